@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+STUDIES ?= ../shared/data/studies
+
+.PHONY: demo test format accuracy
+
+demo: .venv/installed
+	$(BIN)/losscast forecast --example --params 7B --tokens 2T --report report.html
+
+test: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -q
+
+format: .venv/installed-dev
+	$(BIN)/ruff check --fix-only -q .
+	$(BIN)/ruff format -q .
+
+accuracy: .venv/installed
+	$(BIN)/python benchmarks/accuracy.py $(STUDIES)
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/pip install -q torch==2.13.0
+	$(BIN)/pip install -q -e '.[train,slurm,formats,dev]'
+	touch $@

@@ -1,0 +1,109 @@
+"""Reading within limits, and writing atomically."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from losscast.errors import InputError
+
+PathLike = str | os.PathLike[str]
+MAX_BYTES = 1_000_000_000
+MAX_NESTING = 50
+
+
+def check_size(size: int, name: object) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"{name} is over the limit of 1 GB. Export fewer columns or checkpoints.")
+
+
+def read_bytes(path: PathLike) -> bytes:
+    """The contents of a file, or of standard input for `-`."""
+    try:
+        if str(path) == "-":
+            content = sys.stdin.buffer.read(MAX_BYTES + 1)
+        else:
+            check_size(Path(path).stat().st_size, path)
+            with Path(path).open("rb") as file:
+                content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    check_size(len(content), path)
+    return content
+
+
+def decode(content: bytes, name: object) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{name} is not UTF-8 text. Save it as UTF-8 (in Excel: CSV UTF-8).") from error
+
+
+def parse_json(text: str, name: object) -> Any:
+    too_deep = InputError(f"{name} nests deeper than the limit of {MAX_NESTING} levels. Flatten it.")
+    try:
+        value = json.loads(text)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise InputError(f"{name} is not valid JSON: {error}. Mend it or export it again.") from error
+    level = [value]
+    for _ in range(MAX_NESTING):
+        level = [
+            child
+            for parent in level
+            if isinstance(parent, dict | list)
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list)
+        ]
+        if not level:
+            return value
+    raise too_deep
+
+
+def read_json(path: PathLike) -> dict[str, Any]:
+    value = parse_json(decode(read_bytes(path), path), path)
+    if not isinstance(value, dict):
+        raise InputError(f"{path} must hold one JSON object, {{...}}. Check that it is the right file.")
+    return value
+
+
+def check_format(stored: dict[str, Any], kind: str, newest: int, path: PathLike) -> None:
+    """Refuse a stored file of another kind, or one written by a later release."""
+    version = stored.get("version")
+    if stored.get("format") != f"losscast-{kind}" or not isinstance(version, int):
+        raise InputError(f"{path} is not a losscast {kind} file: it lacks that format name or a version.")
+    if version > newest:
+        raise InputError(f"{path} has format version {version}, from a later losscast. Upgrade to open it.")
+
+
+@contextmanager
+def atomic(path: PathLike) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` only once the block has finished."""
+    target = Path(path).resolve()
+    scratch = target.parent / f".{uuid4().hex}{target.suffix}"
+    try:
+        if target.exists() and not target.is_file():
+            raise InputError(f"Cannot write {path}: it is not a plain file. Choose another path.")
+        yield scratch
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())
+        scratch.replace(target)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
+    finally:
+        if scratch.exists():
+            scratch.unlink()
+
+
+def write_text(path: PathLike, text: str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def write_json(path: PathLike, value: dict[str, Any]) -> None:
+    write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")

@@ -1,0 +1,1 @@
+"""Formulas as small frozen values, and published constants."""

@@ -1,0 +1,66 @@
+"""What every result can do: become plain data, print itself, draw itself."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from types import MappingProxyType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from losscast.cautions import Caution
+from losscast.files import PathLike
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+SCHEMA = 1
+UNLISTED = MappingProxyType({"listed": False})  # field metadata: kept for plots, left out of to_dict()
+
+
+def plain(value: Any) -> Any:
+    """A value as JSON-ready data; what cannot be known becomes None."""
+    if isinstance(value, Result):
+        return value.to_dict()
+    if is_dataclass(value):
+        return _listed(value)
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return plain(value.tolist())
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _listed(value: Any) -> dict[str, Any]:
+    return {f.name: plain(getattr(value, f.name)) for f in fields(value) if f.metadata.get("listed", True)}
+
+
+def _report() -> ModuleType:
+    from losscast import report
+
+    return report
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Result:
+    cautions: tuple[Caution, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same object that `--json` prints."""
+        return {"schema": SCHEMA, **_listed(self)}
+
+    def figures(self) -> dict[str, "Figure"]:
+        """The report's plots, by name."""
+        return dict(_report().figures(self))
+
+    def save_report(self, path: PathLike) -> None:
+        """Write one offline HTML file."""
+        _report().save_report(self, path)
+
+    def __repr__(self) -> str:
+        return str(_report().as_text(self))
+
+    def _repr_html_(self) -> str:
+        return str(_report().as_fragment(self))

@@ -1,0 +1,1 @@
+"""Shapes, parameter counts and FLOP counts: the only counter in the product."""

@@ -1,0 +1,98 @@
+"""Quantities as people say them: `7B` and `1e21` in and out."""
+
+import math
+import re
+from collections.abc import Collection
+
+from losscast.errors import InputError
+
+PF_DAY = 8.64e19
+LARGEST = 1e40  # far past any budget, and small enough that products stay finite
+
+Quantity = float | str
+
+MULTIPLIERS = {
+    "": 1.0,
+    **dict.fromkeys(["k", "thousand", "thousands"], 1e3),
+    **dict.fromkeys(["m", "mn", "mio", "million", "millions"], 1e6),
+    **dict.fromkeys(["b", "g", "bn", "billion", "billions", "gflop", "gflops"], 1e9),
+    **dict.fromkeys(["t", "tn", "trillion", "trillions", "tflop", "tflops"], 1e12),
+    **dict.fromkeys(["pflop", "pflops", "petaflop", "petaflops"], 1e15),
+    **dict.fromkeys(["eflop", "eflops", "exaflop", "exaflops"], 1e18),
+    **dict.fromkeys(["zflop", "zflops"], 1e21),
+    **dict.fromkeys(["pfday", "pfdays"], PF_DAY),
+}
+_NUMBER = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)([a-z-]*)")
+
+
+def read_number(text: str) -> float | None:
+    """`350M`, `1e21` or `12 PF-days` as a float; None if it is no such thing."""
+    match = _NUMBER.fullmatch(re.sub(r"[\s_]", "", text.lower())) if len(text) < 100 else None
+    scale = MULTIPLIERS.get(match[2].replace("-", "")) if match else None
+    if match is None or scale is None:
+        return None
+    # Rounding makes 8.2B the same float as 8200000000.
+    return float(match[1]) if scale == 1 else float(f"{float(match[1]) * scale:.15g}")
+
+
+def positive(value: Quantity, name: str, *, or_zero: bool = False) -> float:
+    """An argument as a checked float. `name` is its flag, without the dashes."""
+    if isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2}(,\d{3}){2,}", value):
+        value = value.replace(",", "")
+    number = read_number(value) if isinstance(value, str) else float(value)
+    if number is None:
+        raise InputError(f"Cannot read --{name} {value!r}. Write a number such as 7B, 350M, 0.4 or 1e21.")
+    if not (1 / LARGEST < number < LARGEST or (or_zero and number == 0)):
+        least = "zero or more" if or_zero else "above zero"
+        raise InputError(f"--{name} must be {least} and below {LARGEST:.0e}, not {value}.")
+    return number
+
+
+def optional(value: Quantity | None, name: str, *, or_zero: bool = False) -> float | None:
+    return None if value is None else positive(value, name, or_zero=or_zero)
+
+
+def whole(value: Quantity, name: str) -> int:
+    number = positive(value, name)
+    if not number.is_integer():
+        raise InputError(f"--{name} must be a whole number, not {value}.")
+    return int(number)
+
+
+def interval_level(level: float) -> float:
+    if not 0 < level < 1:
+        raise InputError(f"--level must lie between 0 and 1, such as 0.9, not {level:g}.")
+    return level
+
+
+def one_of(value: str, known: Collection[str], name: str) -> str:
+    if value.lower() not in known:
+        raise InputError(f"Unknown --{name} {value!r}. Choose from: {', '.join(known)}.")
+    return value.lower()
+
+
+def human(count: float) -> str:
+    """7e9 as `7B`, to three digits; compute-sized numbers as `1e21`."""
+    count = float(f"{count:.3g}")
+    if abs(count) >= 1e15:
+        return scientific(count)
+    for suffix, scale in (("T", 1e12), ("B", 1e9), ("M", 1e6), ("k", 1e3)):
+        if abs(count) >= scale:
+            return f"{count / scale:.3g}{suffix}"
+    return f"{count:.3g}"
+
+
+def scientific(number: float) -> str:
+    mantissa, _, exponent = f"{number:.2e}".partition("e")
+    return f"{float(mantissa):g}e{int(exponent)}" if exponent else mantissa
+
+
+def factor(ratio: float) -> str:
+    """A ratio to two digits: 1.8, 270, 14,000."""
+    rounded = float(f"{ratio:.2g}")
+    return f"{rounded:,.0f}" if 10 <= rounded < 1e7 else f"{rounded:.2g}"
+
+
+def decimals(low: float, high: float) -> int:
+    """The decimal places that an interval supports: its width keeps two digits."""
+    return min(max(1 - math.floor(math.log10(high - low)), 0), 6) if high > low else 4
