@@ -1,0 +1,174 @@
+"""Which column holds what, judged from the words of its header."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+
+from losscast.cautions import listing
+from losscast.errors import InputError
+from losscast.units import MULTIPLIERS
+
+TIDY = ("name", "params", "tokens", "flops", "loss")
+VARIABLES = ("params", "tokens", "flops")
+
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+def _phrases(*phrases: str) -> frozenset[str]:
+    return frozenset(phrase.replace(" ", "") for phrase in phrases)
+
+
+@dataclass(frozen=True)
+class Role:
+    """A header fits if it is one of `phrases`, or holds a keyword and otherwise only `allowed` words."""
+
+    phrases: frozenset[str] = frozenset()
+    keywords: frozenset[str] = frozenset()
+    allowed: frozenset[str] = frozenset()
+
+
+_COUNTING = _set("n num number of count total in model final config summary")
+_TRAINING = _COUNTING | _set("train training trained trainer throughput")
+_EMBEDDING = _set("embedding embeddings embed embeds emb embd nonembedding nonembed nonemb")
+_WITHOUT = _set("non no without excl excluding nonembedding nonembed nonemb")
+_FLOP_UNITS = _set("gflops tflops pflops petaflops eflops exaflops zflops pfdays")
+_PERPLEXITY = _set("ppl perplexity")
+_LOSS = _PERPLEXITY | _set("loss nll ce xent crossentropy bpb bpc")
+_NOT_LOSS = _set("scale z aux std sd stderr weight coef fn function type predicted delta unused")
+_VALIDATION = _set("eval evaluation val valid validation test dev heldout")
+_MAGNITUDES = frozenset(word for word in MULTIPLIERS if word)
+
+ROLES = {
+    "params": Role(
+        _phrases("n", "size", "model size", "nparams", "numparams", "model size params"),
+        _set("params param parameters parameter"),
+        _COUNTING | _EMBEDDING | _WITHOUT | _set("with incl including active trainable throughput"),
+    ),
+    "tokens": Role(
+        _phrases("d", "ntokens", "data size", "dataset size", "token budget"),
+        _set("tokens token toks"),
+        _TRAINING | _set("seen consumed processed input data dataset on cumulative so far"),
+    ),
+    "flops": Role(
+        _phrases("c", "pf days"),
+        _FLOP_UNITS | _set("flops flop flos compute"),
+        _TRAINING | _set("budget cumulative pf days"),
+    ),
+    "name": Role(_phrases("name", "run", "run name", "mlflow run name", "display name")),
+    "label": Role(_phrases("run id", "id", "model", "model name", "experiment", "label")),
+    "step": Role(_phrases("step", "global step", "iteration", "iter")),
+    "steps": Role(keywords=_set("steps iters iterations"), allowed=_TRAINING | _set("max planned")),
+    "batch_tokens": Role(
+        _phrases("batch tokens", "batch size in tokens", "batch size tokens", "tokens per step", "tokens per batch")
+    ),
+    "batch_size": Role(_phrases("batch size", "batch", "bs", "global batch size", "train batch size")),
+    "context": Role(
+        _phrases("context", "context length", "seq len", "seq length", "sequence length", "max seq len", "block size")
+    ),
+    "accumulation": Role(_phrases("gradient accumulation steps", "grad accum", "accumulate grad batches")),
+    "lr": Role(_phrases("lr", "learning rate", "peak lr", "max lr", "lr peak", "learning rate peak", "peak learning rate")),
+    "setting": Role(_phrases("weight decay", "wd", "warmup", "warmup steps", "beta 1", "beta 2", "dropout")),
+    "unique_tokens": Role(_phrases("unique tokens")),
+    "epochs": Role(_phrases("epochs", "num epochs", "n epochs")),
+    "seed": Role(_phrases("seed", "random seed")),
+    "status": Role(_phrases("state", "status")),
+    "embeddings": Role(_phrases("embeddings")),
+    "evaluation": Role(_phrases("validation set", "eval set", "val set", "eval dataset", "tokenizer")),
+    "recipe": Role(_phrases("corpus", "dataset", "dataset name", "data", "recipe", "optimizer", "architecture", "arch")),
+}
+
+
+@lru_cache(maxsize=65536)
+def words(header: str) -> tuple[str, ...]:
+    # MLflow's `params.` prefix marks a hyperparameter, not a model size.
+    header = re.sub(r"^(params|metrics|tags)\.(?=.)", "", header.strip()[:300])
+    header = re.sub(r"(?i)flops", "flops", header)
+    header = re.sub(r"(?i)cross.?entropy", " crossentropy ", re.sub(r"(?i)pf.?days?", "pfdays", header))
+    header = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", header)
+    return tuple(re.findall(r"[^\W_]+", header.lower()))
+
+
+def _is_unit(word: str) -> bool:
+    return word in _MAGNITUDES or re.fullmatch(r"x?1e\d\d?", word) is not None
+
+
+def unit_of(header: str) -> float | None:
+    """The multiplier that a header states, as in `Params (M)` or `total_gflops`."""
+    if power := re.search(r"10\^(\d\d?)\b", header):
+        return float(f"1e{power[1]}")
+    units = [word for word in words(header) if _is_unit(word)]
+    return (MULTIPLIERS.get(units[-1]) or float(units[-1].lstrip("x"))) if units else None
+
+
+def fits(header: str, role: str) -> bool:
+    found = words(re.sub(r"(?i)x? ?10\^\d\d?", "", header))
+    if role == "loss":
+        spelled = "".join(found) in ("l", "bitsperbyte", "valloss", "evalloss", "trainloss")
+        return spelled or (bool(_LOSS.intersection(found)) and not _NOT_LOSS.intersection(found))
+    rule = ROLES[role]
+    if role == "flops" and set(found) & _FLOP_UNITS and set(found) <= _FLOP_UNITS | _set("throughput train"):
+        return "pfdays" in found or found == ("exaflops",)  # a bare "TFLOPs" is usually a speed
+    bare = [word for word in found if word in rule.keywords or not (_is_unit(word) or word == "in")]
+    spellings = {"".join(found), "".join(bare)}
+    if role not in (*VARIABLES, "name", "label"):
+        spellings.add("".join(words(re.split(r"[./]", header)[-1])))
+    elif role in VARIABLES:  # `N (params)`, `Tokens D`
+        bare = [word for word in bare if len(word) > 1 or word not in rule.phrases]
+    keyed = bool(rule.keywords.intersection(bare)) and set(bare) <= rule.keywords | rule.allowed
+    if role == "params" and _EMBEDDING.intersection(bare):
+        keyed = keyed and bool((_WITHOUT | _set("with incl including")).intersection(bare))
+    return keyed or bool(spellings & rule.phrases)
+
+
+def candidates(headers: Iterable[str], role: str) -> list[str]:
+    return [header for header in headers if fits(header, role)]
+
+
+def is_perplexity(header: str) -> bool:
+    return bool(_PERPLEXITY.intersection(words(header))) and "log" not in words(header)
+
+
+def embeddings_of(header: str) -> str | None:
+    found = set(words(header))
+    if found & _EMBEDDING:
+        return "excluded" if found & _WITHOUT else "included"
+    return "included" if "total" in found else None
+
+
+def find(headers: Iterable[str], wanted: str, flag: str) -> str:
+    """The header that the user named, in any letter case."""
+    headers = [header for header in headers if not header.startswith("__")]
+    if wanted in headers:
+        return wanted
+    alike = [header for header in headers if words(header) == words(wanted)]
+    if len(alike) != 1:
+        raise InputError(f"{flag}: there is no column {wanted!r}. The columns are: {listing(headers, 40)}.")
+    return alike[0]
+
+
+def _preferred_losses(found: list[str]) -> list[str]:
+    """Validation beats training, a loss beats a perplexity, and a plain `loss` beats its variants."""
+    held_out = [header for header in found if _VALIDATION.intersection(words(header))]
+    found = held_out or [header for header in found if "train" not in "".join(words(header))] or found
+    found = [header for header in found if not is_perplexity(header)] or found
+    return [header for header in found if words(header) == ("loss",)] or found
+
+
+def choose(headers: list[str], role: str, wanted: str | None, *, needed: bool = True) -> str | None:
+    """The one column for a main role. When several fit and it is needed, ask."""
+    flag = f"--{role}-column"
+    if wanted is not None:
+        return find(headers, wanted, flag)
+    if role in headers and tuple(headers[: len(TIDY)]) == TIDY:  # a table that losscast wrote
+        return role
+    found = candidates(headers, role)
+    if role == "loss":
+        found = _preferred_losses(found)
+    else:
+        found = [header for header in found if words(header) == (role,)] or found
+    if len(found) > 1 and needed:
+        raise InputError(f"Several columns could be the {role}: {listing(found, 15)}. Choose one with {flag}.")
+    return found[0] if len(found) == 1 else None

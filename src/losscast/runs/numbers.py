@@ -1,0 +1,102 @@
+"""Cells as numbers, in whichever spelling the table uses."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from losscast.arrays import Array
+from losscast.errors import InputError
+from losscast.units import read_number
+
+_SPACING = re.compile("[\\s'\u2019_~\u2248]")
+_DIGITS = re.compile(r"[+-]?([\d.,]+)")
+_EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # 1,300 is 1300 or 1.3
+_GROUPED = {mark: re.compile(rf"[1-9]\d{{0,2}}(\{mark}\d{{2,3}})*\{mark}\d{{3}}") for mark in ".,"}
+_OTHER = {".": ",", ",": "."}
+
+
+def _squeezed(cell: str) -> str:
+    cell = _SPACING.sub("", cell[:200].replace("\u2212", "-"))
+    return re.sub(r"(?i)(tokens|params|parameters)$", "", re.sub("[x*\u00d7]10\\^", "e", cell))
+
+
+def _shown_mark(cell: str) -> str | None:
+    """The decimal mark that this cell proves, '?' if it reads both ways, None if it has no mark."""
+    match = _DIGITS.match(cell)
+    digits = match[1] if match else ""
+    marks = [char for char in digits if char in ".,"]
+    if not marks:
+        return None
+    if _EITHER.fullmatch(digits):
+        return "?"
+    return _OTHER[marks[-1]] if marks.count(marks[-1]) > 1 else marks[-1]
+
+
+def _evidence(column: Any) -> set[str]:
+    if pd.api.types.is_numeric_dtype(column):
+        return set()
+    cells = (_squeezed(cell) for cell in column.dropna().unique()[:2000] if isinstance(cell, str))
+    return {mark for cell in cells if (mark := _shown_mark(cell)) in (".", ",") and _read(cell, mark) is not None}
+
+
+def decimal_mark(columns: Iterable[Any]) -> str | None:
+    """The table's decimal mark: None if no cell shows it, '?' if its cells disagree."""
+    marks = set().union(*map(_evidence, columns))
+    return "?" if len(marks) > 1 else next(iter(marks), None)
+
+
+def _read(cell: str, mark: str) -> float | None:
+    match = _DIGITS.match(cell)
+    integer = match[1].partition(mark)[0] if match else ""
+    if _OTHER[mark] in integer:
+        if not _GROUPED[_OTHER[mark]].fullmatch(integer):
+            return None
+        cell = cell.replace(_OTHER[mark], "", integer.count(_OTHER[mark]))
+    return read_number(cell.replace(mark, "."))
+
+
+def _number(cell: object, mark: str | None, header: str) -> float:
+    if not isinstance(cell, str):
+        plain = isinstance(cell, int | float | np.number) and not isinstance(cell, bool)
+        return float(cell) if plain and abs(cell) < 1e300 else np.nan  # type: ignore[arg-type, operator]
+    text = _squeezed(cell)
+    own = _shown_mark(text)
+    if own == "?" and (mark == "?" or (mark is None and "," in text)):
+        raise InputError(
+            f"Column {header!r}: {cell!r} could have a decimal mark or a thousands separator, and the "
+            "table does not settle it. Say which mark is the decimal one: --decimal . or --decimal ,"
+        )
+    chosen = own if own in _OTHER else mark if mark in _OTHER else "."
+    if text.endswith("%"):
+        share = _read(text[:-1], chosen)
+        return np.nan if share is None else share / 100
+    number = _read(text, chosen)
+    return np.nan if number is None else number
+
+
+def parse(column: Any, table_mark: str | None, *, stated: bool = False) -> Array:
+    """A column as floats, NaN where a cell is no number. Its own cells outrank the table's mark."""
+    if pd.api.types.is_numeric_dtype(column):
+        return np.array(column.to_numpy(dtype=float, na_value=np.nan))
+    mark = table_mark if stated else decimal_mark([column]) or table_mark
+    position, cells = pd.factorize(column)
+    distinct = np.asarray(cells, dtype=object)
+    values = None
+    if mark in (".", None):
+        try:
+            values = distinct.astype(float)  # the usual case, at C speed
+        except (ValueError, TypeError, OverflowError):
+            values = None
+    if values is None:
+        values = np.array([_number(cell, mark, str(column.name)) for cell in distinct], dtype=float)
+    return np.append(values, np.nan)[position]
+
+
+def has_suffix(column: Any) -> Array:
+    """Cells such as `350M` carry their own unit, so the header's does not apply to them."""
+    if pd.api.types.is_numeric_dtype(column):
+        return np.zeros(len(column), dtype=bool)
+    return np.asarray(column.astype(str).str.contains(r"(?i)\d\s*[kmbgt]", na=False), dtype=bool)

@@ -1,0 +1,109 @@
+"""The checks that set runs aside: duplicates, the losers of a sweep, and diverged runs."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from losscast.arrays import Array
+from losscast.cautions import Caution
+from losscast.runs import columns
+from losscast.runs.curves import group_ids, headers_for
+from losscast.runs.options import ReadOptions
+from losscast.runs.selection import text_of
+from losscast.runs.table import CODE, caution_about, in_use, set_aside
+
+DIVERGED = 1.25  # times the loss that other runs show to be within reach
+STEEPEST = 0.75  # no loss falls faster than this power of size or tokens
+_WITNESSES = 500
+
+
+def screen(table: Any, options: ReadOptions) -> list[Caution]:
+    checks = (
+        ("duplicates", _mark_duplicates, "Rows that repeat an earlier row are counted once"),
+        ("sweep", _mark_sweep, "This is a sweep, so the best setting of each size and token count is used"),
+        ("diverged", _mark_diverged, "Runs whose loss is far out of line with the others are set aside"),
+    )
+    cautions = []
+    for code, check, message in checks:
+        if code not in options.keep and in_use(table).any():
+            check(table)
+            cautions += caution_about(table, table[CODE] == code, code, f"{message} (--keep {code}).")
+    return cautions
+
+
+def cell_keys(table: Any) -> list[str]:
+    """The columns on which runs must agree to be the same experiment."""
+    return [*columns.VARIABLES, *headers_for(table, "unique_tokens", "recipe", "evaluation")]
+
+
+def _settings(table: Any) -> list[str]:
+    return headers_for(table, "lr", "batch_tokens", "batch_size", "setting")
+
+
+def _mark_duplicates(table: Any) -> None:
+    used = table[in_use(table)]
+    keys = used[[*cell_keys(table), "loss", *_settings(table)]].copy()
+    for header in headers_for(table, "seed"):
+        keys[header] = text_of(used[header])
+    # Two seeds can agree to three decimals, so a rounded loss alone does not make a copy.
+    rounded = np.isclose(used["loss"], used["loss"].round(3), rtol=1e-12, atol=0)
+    keys["name"] = used["name"].where(rounded & ~used["name"].str.fullmatch(r"(.* )?row \d+"), "")
+    copies = keys.duplicated().reindex(table.index, fill_value=False)
+    set_aside(table, copies, "duplicates", "it repeats an earlier row")
+
+
+def _mark_sweep(table: Any) -> None:
+    settings = _settings(table)
+    if not settings:
+        return
+    used = table[in_use(table)]
+    cell = group_ids(used, cell_keys(table))
+    trial = group_ids(used, cell_keys(table) + settings)
+    mean = used["loss"].groupby(trial).transform("mean")  # seeds of one setting stand together
+    best = pd.Series(trial, index=used.index).loc[mean.groupby(cell).transform("idxmin")].to_numpy()
+    worse = pd.Series(trial != best, index=used.index).reindex(table.index, fill_value=False)
+    set_aside(table, worse, "sweep", "another setting did better at this size and token count")
+
+
+def _reachable(position: Array, log_loss: Array) -> Array:
+    """The log loss that each run should manage, judged from the two best witnesses among the others.
+
+    A witness with no more parameters and tokens vouches for its own loss. A larger one vouches for
+    its loss scaled up by the steepest believable law, so a run that is merely short is never blamed.
+    """
+    order = np.lexsort((log_loss, position[:, 0], position.sum(axis=1)))
+    witnesses = order[:: -(-len(order) // _WITNESSES)]
+    reachable = np.empty(len(order))
+    for start in range(0, len(order), 2000):
+        rows = np.arange(start, min(start + 2000, len(order)))
+        lead = np.maximum(position[witnesses] - position[rows, None], 0).sum(axis=2)
+        vouched = np.where(witnesses == rows[:, None], np.inf, log_loss[witnesses] + STEEPEST * lead)
+        reachable[rows] = np.partition(vouched, 1, axis=1)[:, 1]
+    return reachable
+
+
+def _mark_diverged(table: Any) -> None:
+    # More epochs over the same tokens can really raise the loss, so such runs are not judged.
+    repeats = np.asarray(table["tokens"] > 4 * table.get("unique_tokens", np.nan))
+    judged = in_use(table) & ~repeats
+    known = [name for name in columns.VARIABLES if table.loc[judged, name].notna().any()][:2]
+    loss = table["loss"].to_numpy()
+    reachable, lowest = np.full(len(table), np.inf), np.zeros(len(table), dtype=bool)
+    groups = group_ids(table, headers_for(table, "recipe", "evaluation"))
+    for _, rows in pd.Series(np.flatnonzero(judged)).groupby(groups[judged]):
+        if len(rows) < 4:
+            continue
+        rows = rows.to_numpy()
+        position = np.log(table[known].to_numpy()[rows])
+        reachable[rows] = np.exp(_reachable(position, np.log(loss[rows])))
+        # The same test mirrored finds a loss too good to be true, such as a slipped decimal point.
+        lowest[rows] = loss[rows] < 0.5 * np.exp(-_reachable(-position, -np.log(loss[rows])))
+        lowest[rows] &= loss[rows] < 0.5 * np.partition(loss[rows], 1)[1]
+    set_aside(table, lowest, "diverged", lambda row: f"its loss of {loss[row]:.4g} is far below every other run's")
+    set_aside(
+        table,
+        loss > DIVERGED * reachable,
+        "diverged",
+        lambda row: f"diverged: its loss is {loss[row]:.4g}, where other runs put {reachable[row]:.3g} within reach",
+    )

@@ -1,0 +1,71 @@
+"""Choosing and completing raw rows: `--where`, `--join`, and values written once for the rows below."""
+
+import operator
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from losscast.arrays import Array
+from losscast.cautions import listing
+from losscast.errors import InputError
+from losscast.runs import columns, numbers
+from losscast.runs.sources import Raw
+from losscast.units import read_number
+
+_ORDER = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
+
+
+def text_of(column: Any) -> Any:
+    """A column as stripped text, empty where it has no value."""
+    position, cells = pd.factorize(column)
+    texts = [f"{cell:.15g}" if isinstance(cell, float) else str(cell).strip() for cell in cells]
+    return pd.Series(np.array([*texts, ""], dtype=object)[position], index=column.index, dtype=object)
+
+
+def name_column(headers: list[str], wanted: str | None) -> str | None:
+    if wanted is not None:
+        return columns.find(headers, wanted, "--name-column")
+    return next(iter(columns.candidates(headers, "name") + columns.candidates(headers, "label")), None)
+
+
+def matching(table: Any, condition: str, aliases: dict[str, str], mark: str | None) -> Array:
+    """The rows that meet a condition such as `corpus=c4` or `params<1B`."""
+    parts = re.fullmatch(r"([^<>=!]+)(<=|>=|!=|==|=|<|>)(.*)", condition, re.DOTALL)
+    if parts is None:
+        raise InputError(f"Cannot read --where {condition!r}. Write it like 'corpus=c4' or 'params<1B'.")
+    wanted, sign, value = parts[1].strip(), parts[2], parts[3].strip().strip("'\"")
+    column = table[aliases.get(wanted) or columns.find(table.columns, wanted, "--where")]
+    number = read_number(value)
+    if sign in _ORDER:
+        if number is None:
+            raise InputError(f"--where {condition!r} compares with {value!r}, which is not a number.")
+        return np.asarray(_ORDER[sign](numbers.parse(column, mark), number))
+    texts = text_of(column)
+    same = np.array(texts.str.casefold() == value.casefold(), dtype=bool)
+    if number is not None:
+        same |= np.isclose(numbers.parse(column, mark), number, rtol=1e-9, atol=0)
+    if sign != "!=" and not same.any():
+        raise InputError(f"No row has {wanted}={value}. Its values are: {listing(texts.unique(), 12)}.")
+    return ~same if sign == "!=" else same
+
+
+def joined(raw: Raw, extra: Raw, wanted: str | None) -> Raw:
+    """Add the columns of a small table, matched by run name. Its values win."""
+    left, right = name_column(list(raw.frame), wanted), name_column(list(extra.frame), None)
+    if left is None or right is None:
+        raise InputError(f"--join matches runs by name, but {extra.name if left else raw.name} has no name column.")
+    lookup = extra.frame.drop(columns=right).set_axis(text_of(extra.frame[right]))
+    if not lookup.index.is_unique:
+        twice = listing(lookup.index[lookup.index.duplicated()])
+        raise InputError(f"{extra.name} lists these runs twice: {twice}. Keep one row for each.")
+    added = lookup.reindex(text_of(raw.frame[left])).set_axis(raw.frame.index)
+    return replace(raw, frame=raw.frame.assign(**{header: added[header] for header in added}))
+
+
+def written_once(sizes: Array, blank: Array) -> bool:
+    """Whether blanks mean "as above": they are common, and no size is written twice in a row."""
+    written = sizes[~blank]
+    return bool(not blank[0] and blank.mean() >= 0.3 and (written[1:] != written[:-1]).all())
