@@ -1,0 +1,89 @@
+"""A fitted law, and its stored form."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from losscast.cautions import Caution
+from losscast.errors import InputError
+from losscast.files import PathLike, check_format, read_json, write_json
+from losscast.fitting.frontier import FRONTIERS, Optimum
+from losscast.laws.forms import LAWS
+from losscast.laws.published import EMBEDDINGS
+from losscast.results import UNLISTED, Result
+from losscast.runs.table import Runs
+from losscast.transformer.flops import training_flops
+from losscast.units import positive
+
+LAW_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Fit(Result):
+    law: str
+    formula: str
+    coefficients: Mapping[str, float]
+    standard_errors: Mapping[str, float]
+    objective: float
+    method: str
+    run_count: int
+    ranges: Mapping[str, tuple[float, float]]  # what the runs spanned
+    embeddings: str | None
+    critical_scale: float | None = None  # Nc of E + (Nc/N)^alpha, for a one-variable law
+    optima: tuple[Optimum, ...] = ()
+    runs: Runs | None = field(default=None, metadata=UNLISTED)
+
+    def predict(self, params: Any = None, tokens: Any = None, flops: Any = None, unique_tokens: Any = None) -> Any:
+        """The law's loss: a float for numbers, an array for sequences."""
+        if self.law not in LAWS:
+            raise InputError(f"The {self.law} fit gives the best size, not a loss. Use another law, or `forecast`.")
+        given = {"params": params, "tokens": tokens, "flops": flops, "unique_tokens": unique_tokens}
+        inputs = {
+            name: np.vectorize(positive, otypes=[float])(np.asarray(value, dtype=object), name)
+            for name, value in given.items()
+            if value is not None
+        }
+        if {"params", "tokens"} <= inputs.keys():
+            inputs.setdefault("flops", training_flops(inputs["params"], inputs["tokens"]))
+            inputs.setdefault("unique_tokens", inputs["tokens"])
+        if missing := [name for name in LAWS[self.law].variables if name not in inputs]:
+            raise InputError(f"The {self.law} law needs {' and '.join(missing)} to predict a loss.")
+        loss = LAWS[self.law].loss(self.coefficients, inputs)
+        return float(loss) if np.ndim(loss) == 0 else loss
+
+    def save(self, path: PathLike) -> None:
+        """Write the law as versioned JSON, which `load_law` reads back exactly."""
+        write_json(path, {"format": "losscast-law", "version": LAW_VERSION, **self.to_dict()})
+
+
+def load_law(path: PathLike) -> Fit:
+    """Open a law saved by `Fit.save` or `losscast fit -o`."""
+    stored = read_json(path)
+    check_format(stored, "law", LAW_VERSION, path)
+    try:
+        names = ("G", "a", "b") if stored["law"] in FRONTIERS else LAWS[stored["law"]].coefficients
+        coefficients = {name: float(stored["coefficients"][name]) for name in names}
+        for name, value in coefficients.items():
+            if not math.isfinite(value) or (value <= 0 and name not in ("E", "a", "b")):
+                raise ValueError(f"{name} is {value}")
+        errors = {name: math.nan if error is None else float(error) for name, error in stored["standard_errors"].items()}
+        return Fit(
+            law=stored["law"],
+            formula=str(stored["formula"]),
+            coefficients=MappingProxyType(coefficients),
+            standard_errors=MappingProxyType(errors),
+            objective=float(stored["objective"]),
+            method=str(stored["method"]),
+            run_count=int(stored["run_count"]),
+            ranges=MappingProxyType({name: (float(low), float(high)) for name, (low, high) in stored["ranges"].items()}),
+            embeddings=stored["embeddings"] if stored["embeddings"] in EMBEDDINGS else None,
+            critical_scale=stored["critical_scale"],
+            optima=tuple(Optimum(**optimum) for optimum in stored["optima"]),
+            cautions=tuple(Caution(c["code"], c["message"], tuple(c["runs"])) for c in stored["cautions"]),
+        )
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"{path} is a damaged law file ({error!r}). Save it again with `fit -o`.") from error
