@@ -1,0 +1,154 @@
+"""Task accuracy: from loss to a score, by a bounded curve."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from losscast.arrays import Array
+from losscast.cautions import Caution
+from losscast.errors import DataError
+from losscast.forecasting.checked import Checked
+from losscast.forecasting.holdout import hold_outs
+from losscast.forecasting.model import place, tails
+from losscast.runs.table import column_of
+from losscast.units import human
+
+MIN_RUNS = 5
+PASS_POINTS, FAIL_POINTS = 0.03, 0.08
+_DRAWS = 2000
+_MAX_RUNS = 200
+# The curve's own error, as a share of the gain that it forecasts past the best run.
+_CURVE_DRIFT = 0.2
+
+
+@dataclass(frozen=True)
+class AccuracyCheck:
+    column: str
+    verdict: str
+    reason: str
+    error: float | None  # the mean miss on the held-out largest runs
+
+
+@dataclass(frozen=True)
+class ScoreCurves:
+    """Equally likely curves: chance + (ceiling - chance) * sigmoid(start + rise * progress)."""
+
+    worst: float  # progress runs from 0 at the highest loss to 1 at the lowest
+    span: float
+    chance: Array
+    ceiling: Array
+    start: Array
+    rise: Array
+    noise: Array
+
+    def at(self, loss: Array) -> Array:
+        """Accuracy (draw, point) at losses given for each point, or for each draw and point."""
+        progress = (self.worst - loss) / self.span
+        return np.asarray(self.chance + (self.ceiling - self.chance) * expit(self.start + self.rise * progress))
+
+    def predict(self, losses: Array, level: float) -> Array:
+        """Median and interval of a new run's accuracy, from draws of its loss."""
+        random = np.random.default_rng(1)
+        score = self.at(losses)
+        gain = np.maximum(score - self.at(np.array([self.worst - self.span])), 0)
+        spread = np.hypot(self.noise, _CURVE_DRIFT * gain)
+        return np.asarray(np.quantile(np.clip(score + spread * random.standard_normal((_DRAWS, 1)), 0, 1), tails(level), axis=0))
+
+
+def fit_curves(loss: Array, accuracy: Array) -> ScoreCurves:
+    """A grid over the curve's start, rise and ceiling; chance is linear and noise is integrated out."""
+    order = np.lexsort((accuracy, loss))[:: -(-len(loss) // _MAX_RUNS)]
+    loss, accuracy = loss[order], accuracy[order]
+    worst, span = loss.max(), np.ptp(loss)
+    progress = (worst - loss) / span
+    middle, rise = (grid.ravel() for grid in np.meshgrid(np.linspace(-8, 4, 241), np.geomspace(0.2, 20, 120)))
+    start = middle - 0.75 * rise
+    climbed = expit(start[:, None] + rise[:, None] * progress)
+    left = 1 - climbed
+    room, both, climbs = (left**2).sum(axis=1), (left * climbed).sum(axis=1), (climbed**2).sum(axis=1)
+
+    # Benchmarks have label errors, but good models come close to their top.
+    ceiling = np.linspace(1, max(0.6, min(accuracy.max(), 0.99)), 21)[:, None]
+    pull = left @ accuracy - ceiling * both
+    chance = np.clip(pull / room, 0, accuracy.mean())
+    squares = accuracy @ accuracy - 2 * ceiling * (climbed @ accuracy) + ceiling**2 * climbs - 2 * chance * pull + chance**2 * room
+    variance = (np.maximum(squares, 0) + 2 * 0.003**2) / (len(loss) + 1)
+    log_weight = -(len(loss) + 1) / 2 * np.log(variance) - np.log(room) / 2 - (1 - ceiling) / 0.08
+
+    random = np.random.default_rng(0)
+    picked = np.searchsorted(np.cumsum(softmax(log_weight).ravel()), (random.permutation(_DRAWS) + 0.5) / _DRAWS)
+    row, column = np.unravel_index(picked, log_weight.shape)
+    noise = np.sqrt(variance[row, column])
+    chances = np.clip(chance[row, column] + noise / np.sqrt(room[column]) * random.standard_normal(_DRAWS), 0, 1)
+    parts = (chances, ceiling[row, 0], start[column], rise[column], noise)
+    return ScoreCurves(worst, span, *(part[:, None] for part in parts))
+
+
+def _rises(loss: Array, accuracy: Array) -> bool:
+    """Whether accuracy clearly improves as loss falls: by 2 points, and by 3 standard errors."""
+    centred = loss - loss.mean()
+    if len(loss) < MIN_RUNS - 1 or not centred.any():
+        return False
+    slope = centred @ accuracy / (centred @ centred)
+    scatter = np.sum((accuracy - accuracy.mean() - slope * centred) ** 2) / (len(loss) - 2)
+    return bool(-slope > 3 * np.sqrt(scatter / (centred @ centred)) and -slope * np.ptp(loss) > 0.02)
+
+
+def scores_of(checked: Checked, column: str) -> tuple[Array, list[Caution]]:
+    """Each run's accuracy as a fraction, NaN where it has none."""
+    accuracy = column_of(checked.runs, column, "--accuracy-column")
+    scored = np.isfinite(accuracy)
+    if scored.sum() < MIN_RUNS:
+        raise DataError(
+            f"Forecasting {column!r} needs at least {MIN_RUNS} runs with a score, and there are {scored.sum()}. "
+            "Evaluate more of the runs on this task."
+        )
+    if accuracy[scored].min() < 0 or accuracy[scored].max() > 100:
+        raise DataError(f"{column!r} is not an accuracy: its values must lie from 0 to 1, or from 0 to 100.")
+    cautions = []
+    if accuracy[scored].max() > 1:
+        accuracy = accuracy / 100
+        cautions.append(Caution("accuracy-percent", f"{column!r} is read as percentages."))
+    if not scored.all():
+        names = tuple(np.array(checked.runs.names)[~scored].tolist())
+        cautions.append(Caution("accuracy-missing", f"Runs with no {column!r} inform only the loss.", names))
+    return np.where(scored, accuracy, np.nan), cautions
+
+
+def forecast_accuracy(
+    checked: Checked, column: str, targets: dict[str, Array], level: float
+) -> tuple[Array, AccuracyCheck, ScoreCurves | None, list[Caution]]:
+    accuracy, cautions = scores_of(checked, column)
+    scored, runs = np.isfinite(accuracy), checked.runs
+    if not _rises(runs.loss[scored], accuracy[scored]):
+        reason = (
+            f"{column!r} cannot be forecast yet: it does not clearly rise as the loss falls, so the runs look still at chance. "
+            f"Add a run of about {human(10 * getattr(runs, checked.axis).max())} {checked.axis}, or choose an easier task."
+        )
+        unknown = np.full((3, len(targets["flops"])), np.nan)
+        return unknown, AccuracyCheck(column, "doubtful", reason, None), None, [*cautions, Caution("at-chance", reason)]
+    curves = fit_curves(runs.loss[scored], accuracy[scored])
+    shares = ((np.arange(_DRAWS) + 0.5) / _DRAWS).tolist()
+    knots = np.linspace(0.002, 0.998, 41).tolist()
+    quantiles = checked.model.posterior.quantiles(place(checked.model.variables, targets), knots)
+    losses = np.exp(np.column_stack([np.interp(shares, knots, each) for each in quantiles.T]))
+    check = _check(checked, column, accuracy)
+    if check.verdict != "pass":
+        cautions.append(Caution(f"accuracy-check-{check.verdict}", check.reason))
+    return curves.predict(losses, level), check, curves, cautions
+
+
+def _check(checked: Checked, column: str, accuracy: Array) -> AccuracyCheck:
+    """Both steps again without the largest runs: their predicted loss goes through the refitted curve."""
+    loss, scored = checked.runs.loss, np.isfinite(accuracy)
+    hidden = hold_outs(checked.runs, checked.model.variables).get("largest", np.zeros_like(scored))
+    seen = scored & ~hidden
+    if not (hidden & scored).any() or not _rises(loss[seen], accuracy[seen]):
+        reason = f"{column!r} could not be checked: without the largest runs, too few rise above chance. Score one more size."
+        return AccuracyCheck(column, "doubtful", reason, None)
+    predicted = np.array([run.predicted for run in checked.check.held_out if run.kind == "largest"])
+    guesses = np.median(fit_curves(loss[seen], accuracy[seen]).at(predicted), axis=0)
+    error = float(np.nanmean(np.abs(guesses - accuracy[hidden])))
+    verdict = "pass" if error <= PASS_POINTS else "doubtful" if error <= FAIL_POINTS else "fail"
+    return AccuracyCheck(column, verdict, f"Held out, the largest runs' {column!r} was missed by {100 * error:.1f} points.", error)

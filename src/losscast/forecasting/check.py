@@ -1,0 +1,113 @@
+"""The `check` verb: refit without some runs, and predict them."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from losscast.arrays import Array
+from losscast.fitting.identify import MIN_POINTS, NOUNS
+from losscast.forecasting.holdout import hold_outs
+from losscast.forecasting.model import BOTH, Model, place, positions, usable
+from losscast.forecasting.prior import PRIORS, Prior, shipped
+from losscast.results import UNLISTED, Result
+from losscast.runs.read import Source, read_runs
+from losscast.runs.table import Runs
+from losscast.units import human, interval_level, one_of
+
+PASS_WITHIN = 0.02
+FAIL_BEYOND = 0.05
+_JUDGED_RATIOS = (5.0, 1000.0)  # runs outside these are not what anyone forecasts
+_ONE_SIGMA = 0.6827
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    kind: str
+    name: str
+    params: float
+    tokens: float
+    flops: float
+    loss: float
+    predicted: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Check(Result):
+    verdict: str
+    reason: str
+    level: float
+    middle_error: float | None = None  # the median relative miss
+    largest_error: float | None = None
+    held_out: tuple[HeldOut, ...] = ()
+    runs: Runs = field(metadata=UNLISTED)
+    _own_drift: float = field(default=0.0, metadata=UNLISTED)
+
+
+def check(runs: Source, *, level: float = 0.9, prior: str = "pooled") -> Check:
+    """Hold out a middle size, then the largest runs, and see how well the forecast predicts them."""
+    return run_check(read_runs(runs), interval_level(level), shipped(), one_of(prior, PRIORS, "prior") == "pooled")
+
+
+def run_check(given: Runs, level: float, prior: Prior, pooled: bool) -> Check:
+    runs, variables = usable(given)
+    where, masks = positions(runs), hold_outs(runs, variables)
+    if not masks:
+        reason = (
+            f"Nothing could be held out: that takes {MIN_POINTS + 1} {NOUNS[variables[0]]}, and there are "
+            f"{MIN_POINTS}. Add a run at {human(2 * where[variables[0]].max())} {variables[0]}."
+        )
+        return Check(verdict="doubtful", reason=reason, level=level, runs=given, cautions=given.cautions)
+
+    held_out: list[HeldOut] = []
+    errors, own_drift = {}, 0.0
+    for kind, hidden in masks.items():
+        model = Model.of(_rows(where, ~hidden), runs.loss[~hidden], variables, prior, pooled)
+        targets, loss = _rows(where, hidden), runs.loss[hidden]
+        predicted = model.predict(targets, level)
+        rows = zip(np.array(runs.names)[hidden].tolist(), np.vstack([*targets.values(), loss, predicted]).T.tolist(), strict=True)
+        held_out += [HeldOut(kind, name, *numbers) for name, numbers in rows]
+        judged = _judged(targets, variables)
+        errors[kind] = float(np.median(np.abs(predicted[0] / loss - 1)[judged]))
+        if kind == "largest":
+            own_drift = _unexplained_drift(model, _rows(targets, judged), loss[judged])
+
+    worst = max(errors.values())
+    verdict = "pass" if worst <= PASS_WITHIN else "doubtful" if worst <= FAIL_BEYOND else "fail"
+    reason = f"Held out, the largest runs were predicted within {errors['largest']:.1%} and the middle ones within {errors['middle']:.1%}."
+    if verdict != "pass":
+        reason += (
+            f" A pass needs {PASS_WITHIN:.0%}. Look for runs that were badly tuned or ran out of data, "
+            "and rerun the worst-predicted one."
+        )
+    return Check(
+        verdict=verdict,
+        reason=reason,
+        level=level,
+        middle_error=errors["middle"],
+        largest_error=errors["largest"],
+        held_out=tuple(held_out),
+        runs=given,
+        cautions=given.cautions,
+        _own_drift=own_drift,
+    )
+
+
+def _rows(where: dict[str, Array], rows: Array) -> dict[str, Array]:
+    return {name: values[rows] for name, values in where.items()}
+
+
+def _judged(targets: dict[str, Array], variables: tuple[str, ...]) -> Array:
+    ratio = targets["tokens"] / targets["params"]
+    usual = (ratio >= 0.99 * _JUDGED_RATIOS[0]) & (ratio <= _JUDGED_RATIOS[1])
+    return np.asarray(usual if variables == BOTH and usual.any() else np.ones_like(usual))
+
+
+def _unexplained_drift(model: Model, targets: dict[str, Array], loss: Array) -> float:
+    """The part of the held-out miss that the model did not expect, for each decade of reach."""
+    predicted, low, high = np.log(model.predict(targets, _ONE_SIGMA))
+    excess = np.sqrt(np.maximum((predicted - np.log(loss)) ** 2 - ((high - low) / 2) ** 2, 0))
+    decades = model.full.departures.decades_past(place(model.variables, targets))
+    # Halved, because one held-out step is a noisy measure of the next.
+    return float(np.median(excess / np.maximum(decades, 0.5)) / 2)

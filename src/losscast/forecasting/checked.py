@@ -1,0 +1,112 @@
+"""The one model behind `forecast`, `plan`, `compare` and `design`, with its check and its doubts."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from losscast.arrays import Array
+from losscast.cautions import Caution
+from losscast.fitting.identify import one_line_message, tells_size_from_data
+from losscast.forecasting.check import Check, run_check
+from losscast.forecasting.model import BOTH, Model, place, positions, usable
+from losscast.forecasting.prior import PRIORS, Prior, shipped
+from losscast.runs.table import Runs, column_of, has_column
+from losscast.transformer.flops import params_at_ratio
+from losscast.units import factor, human, interval_level, one_of
+
+TESTED_REACH = 300.0  # the backtests go this far
+_FAR_RATIO = 2.0
+
+
+@dataclass(frozen=True)
+class Checked:
+    runs: Runs
+    model: Model
+    check: Check
+    pooled: bool
+
+    @classmethod
+    def of(cls, given: Runs, level: float, prior: str = "pooled", numbers: Prior | None = None) -> "Checked":
+        pooled, numbers = one_of(prior, PRIORS, "prior") == "pooled", numbers or shipped()
+        check = run_check(given, interval_level(level), numbers, pooled)
+        runs, variables = usable(given)
+        model = Model.of(positions(runs), runs.loss, variables, numbers, pooled)
+        return cls(runs, replace(model, full=replace(model.full, own_drift=check._own_drift)), check, pooled)
+
+    @property
+    def axis(self) -> str:
+        """The variable that reach is measured in."""
+        return self.model.variables[-1]
+
+    @property
+    def ratio(self) -> float:
+        return float(np.median(self.runs.tokens / self.runs.params))
+
+    def reach(self, targets: dict[str, Array]) -> Array:
+        return np.asarray(targets[self.axis] / getattr(self.runs, self.axis).max())
+
+    def cautions(self, targets: dict[str, Array]) -> list[Caution]:
+        """The verdict if it is bad, the reader's notes, then whatever is doubtful about these targets."""
+        found = [] if self.check.verdict == "pass" else [Caution(f"check-{self.check.verdict}", self.check.reason)]
+        found += self.check.runs.cautions
+        if len(self.runs) < len(self.check.runs):
+            found.append(Caution("best-per-budget", "The best run at each budget is used.", self.runs.names))
+        if has_column(self.runs, "unique_tokens") and (self.runs.tokens > 4 * column_of(self.runs, "unique_tokens")).any():
+            note = "Some runs pass over their data more than 4 times, but the forecast takes every token as new. Use `fit --law repeated`."
+            found.append(Caution("repeated-data", note))
+        found += self._far_in_compute(targets)
+        if self.model.variables == BOTH:
+            found += self._far_in_ratio(targets["tokens"] / targets["params"])
+        return found + self._leaning(targets)
+
+    def _far_in_compute(self, targets: dict[str, Array]) -> list[Caution]:
+        reach, goal = self.reach(targets).max(), targets[self.axis].max()
+        if targets[self.axis].min() < getattr(self.runs, self.axis).min() / 3:
+            return [Caution("below-runs", "A target is far smaller than every run. Check its units: 7B, not 7.")]
+        if reach <= TESTED_REACH:
+            return []
+        step = f"{human(goal / 100)} {self.axis}"
+        if self.model.variables == BOTH:
+            ratio = (targets["tokens"] / targets["params"])[targets["flops"].argmax()]
+            size = params_at_ratio(goal / 100, ratio)
+            step = f"{human(size)} parameters on {human(size * ratio)} tokens"
+        note = (
+            f"The target is {factor(reach)} times the largest run, and intervals are tested only to "
+            f"{TESTED_REACH:.0f} times. A run of {step} would bring it within 100."
+        )
+        return [Caution("far-reach", note)]
+
+    def _far_in_ratio(self, wanted: Array) -> list[Caution]:
+        runs = self.runs
+        ratios = runs.tokens / runs.params
+        gap = np.maximum(wanted / ratios.max(), ratios.min() / wanted)
+        found = []
+        if not tells_size_from_data(runs.params, runs.tokens):
+            line = np.polyfit(np.log(runs.params), np.log(ratios), 1)
+            if gap.max() > 1.5 or abs(line[0]) > 0.3:
+                found.append(Caution("one-ratio", one_line_message(runs.params, runs.tokens)))
+        if gap.max() > _FAR_RATIO:
+            ratio, size = wanted[gap.argmax()], np.median(runs.params)
+            note = (
+                f"The target has {human(ratio)} tokens per parameter, and the runs have {human(ratios.min())} to "
+                f"{human(ratios.max())}. A run of {human(size)} parameters on {human(size * ratio)} tokens would cover it."
+            )
+            found.append(Caution("far-ratio", note))
+        return found
+
+    def _leaning(self, targets: dict[str, Array]) -> list[Caution]:
+        if not self.pooled:
+            return []
+        shares = [0.5, 0.05, 0.95]
+        points = place(self.model.variables, targets)
+        middle, low, high = self.model.posterior.quantiles(points, shares)
+        alone, alone_low, alone_high = self.model.full.without_studies().quantiles(points, shares)
+        leaning = (np.abs(alone - middle) > np.maximum((high - low) / 4, 0.005)) | (alone_high - alone_low > 1.5 * (high - low))
+        if not leaning.any():
+            return []
+        first = int(leaning.argmax())
+        note = (
+            "The answer leans on the curve's usual shape in published studies. These runs alone give about "
+            f"{np.exp(alone[first]):.3g} ({np.exp(alone_low[first]):.3g} to {np.exp(alone_high[first]):.3g}); see --prior none."
+        )
+        return [Caution("leans-on-prior", note)]

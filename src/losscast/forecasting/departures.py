@@ -1,0 +1,65 @@
+"""How real runs depart from the law: noise, a smooth misfit, and drift past the last run."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from losscast.arrays import Array
+from losscast.forecasting.prior import Prior
+
+_DECADE = np.log(10)
+_MISFIT_LENGTH = 2.0  # in log size and log tokens
+_DRIFT_LENGTH = 3.0
+QUIRK = 0.15  # of the misfit: what runs of one size share, such as an awkward depth
+
+
+def _nearness(first: Array, second: Array, length: float) -> Array:
+    squared = (first[:, None, 0] - second[:, 0]) ** 2 + (first[:, None, 1] - second[:, 1]) ** 2
+    return np.asarray(np.exp(-squared / (2 * length**2)))
+
+
+@dataclass(frozen=True)
+class Departures:
+    """Points are rows of (log size, log tokens). Scales are relative to the largest run's."""
+
+    prior: Prior
+    top: float  # the largest run's log(N * D)
+    ratios: tuple[float, float]  # the runs' lowest and highest log tokens per parameter
+
+    @classmethod
+    def around(cls, points: Array, prior: Prior) -> "Departures":
+        ratio = points[:, 1] - points[:, 0]
+        return cls(prior, points.sum(axis=1).max(), (ratio.min(), ratio.max()))
+
+    def _scale(self, points: Array, growth: float) -> Array:
+        below = np.clip(self.top - points.sum(axis=1), 0, 6 * _DECADE)
+        starved = np.minimum(self.prior.undertrained * np.exp(points[:, 0] - points[:, 1]), 100)
+        return np.asarray(np.exp(growth * below) * np.hypot(1, starved))
+
+    def noise_scale(self, points: Array) -> Array:
+        return self._scale(points, self.prior.noise_growth)
+
+    def misfit_scale(self, points: Array) -> Array:
+        return self._scale(points, self.prior.misfit_growth)
+
+    def misfit(self, first: Array, second: Array) -> Array:
+        scales = np.outer(self.misfit_scale(first), self.misfit_scale(second))
+        return np.asarray(scales * _nearness(first, second, _MISFIT_LENGTH))
+
+    def quirks(self, points: Array) -> Array:
+        scale = QUIRK * self.noise_scale(points)
+        return np.asarray(np.outer(scale, scale) * (np.abs(points[:, None, 0] - points[:, 0]) < 0.01))
+
+    def decades_past(self, points: Array) -> Array:
+        return np.asarray(np.maximum(points.sum(axis=1) - self.top, 0) / _DECADE)
+
+    def drift_scale(self, points: Array, own_drift: float) -> Array:
+        ratio = points[:, 1] - points[:, 0]
+        outside = np.abs(ratio - np.clip(ratio, *self.ratios)) / _DECADE
+        past = self.decades_past(points)
+        parts = (self.prior.drift * past, self.prior.ratio_drift * outside, own_drift * np.maximum(past, 0.3))
+        return np.asarray(np.linalg.norm(parts, axis=0))
+
+    def drift(self, points: Array, own_drift: float) -> Array:
+        scale = self.drift_scale(points, own_drift)
+        return np.asarray(np.outer(scale, scale) * _nearness(points, points, _DRIFT_LENGTH))

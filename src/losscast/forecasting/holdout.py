@@ -1,0 +1,34 @@
+"""Which runs a check holds out: whole sizes or whole budgets, so that nothing leaks."""
+
+import numpy as np
+
+from losscast.arrays import Array, cluster
+from losscast.fitting.identify import BUDGET_TOLERANCE, MIN_POINTS
+from losscast.forecasting.model import BOTH
+from losscast.runs.table import Runs, budgets_of
+
+_MANY_SIZES = 12
+
+
+def _groups(runs: Runs, variables: tuple[str, ...]) -> tuple[Array, Array]:
+    """A label for each run, and each run's scale, as a number that grows like compute."""
+    if variables != BOTH:
+        values = getattr(runs, variables[0])
+        return cluster(values, 0.02), values if variables == ("flops",) else values**2
+    sizes, budgets = cluster(runs.params, 0.02), cluster(budgets_of(runs), BUDGET_TOLERANCE)
+    shared = np.mean(np.bincount(budgets)[budgets] >= 3) >= 0.7
+    by_budget = sizes.max() >= _MANY_SIZES or (shared and budgets.max() < sizes.max())
+    if by_budget and budgets.max() >= MIN_POINTS:
+        return budgets, budgets_of(runs)
+    return sizes, runs.params**2
+
+
+def hold_outs(runs: Runs, variables: tuple[str, ...]) -> dict[str, Array]:
+    """Masks of the runs to hold out, by kind. Empty when too few would remain to fit."""
+    labels, scale = _groups(runs, variables)
+    top = int(labels.max())
+    if top < MIN_POINTS:
+        return {}
+    # Holding out only the top group says little if the next is nearly as large.
+    first = max(int(labels[scale > scale.max() / 1.9].min()), MIN_POINTS)
+    return {"middle": labels == top // 2, "largest": labels >= first}

@@ -1,0 +1,70 @@
+"""The runs to forecast, completed from whatever the user gave."""
+
+from typing import Any
+
+import numpy as np
+
+from losscast.arrays import Array
+from losscast.cautions import Caution
+from losscast.errors import DataError, InputError
+from losscast.forecasting.checked import Checked
+from losscast.forecasting.model import BOTH
+from losscast.transformer.flops import other_factor, params_at_ratio, training_flops
+from losscast.units import human, positive
+
+
+def read_targets(**given: Any) -> dict[str, Array]:
+    """Each flag's values as arrays of one length; a single value goes with every target."""
+    lists = {
+        name: [positive(item, name) for item in np.asarray(value, dtype=object).ravel()]
+        for name, value in given.items()
+        if value is not None
+    }
+    lengths = {len(values) for values in lists.values()}
+    if not lists or 0 in lengths:
+        raise InputError("Name a run: --params with --tokens, or --flops.")
+    if len(lengths - {1}) > 1:
+        counts = " and ".join(f"{len(values)} of --{name}" for name, values in lists.items())
+        raise InputError(f"There are {counts}. Give the same number of each, or one for all.")
+    return {name: np.broadcast_to(values, max(lengths)) for name, values in lists.items()}
+
+
+def _completed(given: dict[str, Array]) -> dict[str, Array]:
+    """Any two of size, tokens and FLOPs give the third."""
+    if len(given) < 2:
+        return given
+    params = given["params"] if "params" in given else other_factor(given["flops"], given["tokens"])
+    tokens = given["tokens"] if "tokens" in given else other_factor(given["flops"], params)
+    flops = training_flops(params, tokens)
+    if len(given) == 3 and not np.allclose(flops, given["flops"], rtol=0.01):
+        raise InputError("--params, --tokens and --flops disagree with C = 6ND. Give two of them.")
+    return {"params": params, "tokens": tokens, "flops": flops}
+
+
+def complete(given: dict[str, Array], checked: Checked) -> tuple[dict[str, Array], list[Caution]]:
+    """Size, tokens and FLOPs of each target, with NaN for what cannot be known."""
+    known = _completed(given)
+    first = next(iter(known.values()))
+    if checked.model.variables == BOTH:
+        if len(known) > 1:
+            return known, []
+        ratio = checked.ratio
+        sizes = {"params": first, "tokens": first / ratio, "flops": params_at_ratio(first, ratio)}
+        params = sizes[next(iter(known))]
+        note = f"The target is given the runs' median of {human(ratio)} tokens per parameter. Give --params and --tokens to choose, or let `plan` find the best."
+        return _completed({"params": params, "tokens": params * ratio}), [Caution("assumed-ratio", note)]
+
+    variable, size = checked.axis, checked.runs.params[0]
+    if np.isfinite(size) and variable == "tokens":  # every run has this one size
+        known = _completed({"params": np.full(len(first), size), **known}) if len(known) == 1 else known
+        if not np.allclose(known["params"], size, rtol=0.02):
+            raise DataError(
+                f"Every run has {human(size)} parameters, and forecasting another size needs at least 3 different "
+                f"model sizes. Add runs at {human(size / 2)} and {human(size * 2)}, or give only --tokens."
+            )
+    elif variable in known and len(known) > 1 and variable != "flops":
+        note = f"The runs give only {variable}, so the forecast continues their recipe and ignores the rest of the target."
+        return {**dict.fromkeys(BOTH, first * np.nan), variable: known[variable]}, [Caution("ignored-target", note)]
+    if variable not in known:
+        raise DataError(f"The runs give only {variable}, so name the target with --{variable}.")
+    return {**dict.fromkeys(BOTH, first * np.nan), **known}, []
