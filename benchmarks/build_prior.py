@@ -45,16 +45,24 @@ def _weights(chosen: list[Cut]) -> Array:
 def tune_shape(chosen: list[Cut]) -> Prior:
     """Minimise the backtest's absolute error, with a ridge towards the starting values."""
     start, weights = Prior(), _weights(chosen)
-    data = [(positions(c.seen), c.seen["loss"].to_numpy(), positions(c.targets), c.targets["loss"].to_numpy()) for c in chosen]
+    data = [
+        (positions(c.seen), c.seen["loss"].to_numpy(), positions(c.targets), c.targets["loss"].to_numpy())
+        for c in chosen
+    ]
 
     def moved(steps: Array) -> Prior:
         changes = zip(SHAPE.items(), steps, strict=True)
-        return replace(start, **{name: float(getattr(start, name) * np.exp(size * step)) for (name, size), step in changes})
+        return replace(
+            start,
+            **{name: float(getattr(start, name) * np.exp(size * step)) for (name, size), step in changes},
+        )
 
     def residuals(steps: Array) -> Array:
         parts = [0.6 * steps]
         for (seen, loss, targets, truth), weight in zip(data, weights, strict=True):
-            miss = 100 * np.log(Model.of(seen, loss, BOTH, moved(steps), True).predict(targets, 0.9)[0] / truth)
+            miss = 100 * np.log(
+                Model.of(seen, loss, BOTH, moved(steps), True).predict(targets, 0.9)[0] / truth
+            )
             parts.append(np.sqrt(weight / len(miss)) * miss / (miss**2 + 0.5) ** 0.25)
         return np.concatenate(parts)
 
@@ -76,7 +84,10 @@ def calibrate(prior: Prior, chosen: list[Cut], name: str) -> Prior:
             posterior = replace(model.posterior, departures=replace(model.full.departures, prior=trial))
             answer = Model(BOTH, posterior).predict(positions(cut.targets), 0.9)
             held[index] = score(cut.targets["loss"].to_numpy(), answer, 0.9)["coverage"]
-        if all(np.average(held[tracks == track], weights=weights[tracks == track]) >= AIM for track in set(tracks)):
+        if all(
+            np.average(held[tracks == track], weights=weights[tracks == track]) >= AIM
+            for track in set(tracks)
+        ):
             break
     return trial
 

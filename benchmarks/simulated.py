@@ -30,7 +30,11 @@ class Planted:
         return cls(random.uniform(1, 2.2), *random.uniform(0.3, 1.3, 2), *random.uniform(low, high, 2))
 
     def loss(self, params: Any, tokens: Any) -> Any:
-        return self.floor + self.size_term * (params / 1e8) ** -self.alpha + self.data_term * (tokens / 2e9) ** -self.beta
+        return (
+            self.floor
+            + self.size_term * (params / 1e8) ** -self.alpha
+            + self.data_term * (tokens / 2e9) ** -self.beta
+        )
 
     def runs(self, params: Array, tokens: Array, noise: float = 0.0, seed: Any = 0) -> Any:
         scatter = np.exp(noise * np.random.default_rng(seed).standard_normal(len(params)))
@@ -55,7 +59,9 @@ def at_reach(layout: tuple[Array, Array], noise: float, trials: int) -> tuple[Ar
         law = Planted.random(random)
         result = losscast.forecast(law.runs(*layout, noise, random), params, tokens)
         errors.append(abs(result.loss[0] / law.loss(params, tokens) - 1))
-        held.append(result.low[0] <= law.loss(params, tokens) * np.exp(noise * random.normal()) <= result.high[0])
+        held.append(
+            result.low[0] <= law.loss(params, tokens) * np.exp(noise * random.normal()) <= result.high[0]
+        )
     return np.array(errors), np.array(held)
 
 
@@ -70,7 +76,9 @@ def smooth_ladders(variable: str, trials: int) -> Array:
         values = np.append(values, values[-1] * random.uniform(100, 300))
         loss = random.uniform(1, 2.2) + random.uniform(1, 3) * (values / smallest) ** -exponent
         noisy = loss[:-1] * np.exp(0.0005 * random.standard_normal(len(loss) - 1))
-        result = losscast.forecast(pd.DataFrame({variable: values[:-1], "loss": noisy}), **{variable: values[-1]})
+        result = losscast.forecast(
+            pd.DataFrame({variable: values[:-1], "loss": noisy}), **{variable: values[-1]}
+        )
         errors.append(abs(result.loss[0] / loss[-1] - 1))
     return np.array(errors)
 

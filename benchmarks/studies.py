@@ -39,7 +39,11 @@ def load(path: Path) -> Any:
 
 def _visible(small: Any, track: str) -> Any:
     if track == "sweep":
-        wide = len(small) >= 8 and small["params"].nunique() >= 3 and small["flops"].max() >= 8 * small["flops"].min()
+        wide = (
+            len(small) >= 8
+            and small["params"].nunique() >= 3
+            and small["flops"].max() >= 8 * small["flops"].min()
+        )
         return small if wide else small[:0]
     # One run for each half-octave of size: the one nearest 20 tokens per parameter.
     off = np.abs(np.log2(small["tokens"] / small["params"] / 20))
@@ -70,7 +74,7 @@ def score(truth: Array, answer: Array, level: float) -> dict[str, float]:
     return {
         "error": float(np.abs(middle - 100).mean()),
         "bias": float((middle - 100).mean()),
-        "coverage": float(100 * (outside == 0).mean()),
+        "coverage": float(100 * (1 - np.sign(outside)).mean()),
         "half_width": float((high - low).mean() / 2),
         "score": float((high - low + 2 * outside / (1 - level)).mean()),
     }

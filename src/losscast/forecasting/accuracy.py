@@ -45,7 +45,9 @@ class ScoreCurves:
     def at(self, loss: Array) -> Array:
         """Accuracy (draw, point) at losses given for each point, or for each draw and point."""
         progress = (self.worst - loss) / self.span
-        return np.asarray(self.chance + (self.ceiling - self.chance) * expit(self.start + self.rise * progress))
+        return np.asarray(
+            self.chance + (self.ceiling - self.chance) * expit(self.start + self.rise * progress)
+        )
 
     def predict(self, losses: Array, level: float) -> Array:
         """Median and interval of a new run's accuracy, from draws of its loss."""
@@ -53,7 +55,11 @@ class ScoreCurves:
         score = self.at(losses)
         gain = np.maximum(score - self.at(np.array([self.worst - self.span])), 0)
         spread = np.hypot(self.noise, _CURVE_DRIFT * gain)
-        return np.asarray(np.quantile(np.clip(score + spread * random.standard_normal((_DRAWS, 1)), 0, 1), tails(level), axis=0))
+        return np.asarray(
+            np.quantile(
+                np.clip(score + spread * random.standard_normal((_DRAWS, 1)), 0, 1), tails(level), axis=0
+            )
+        )
 
 
 def fit_curves(loss: Array, accuracy: Array) -> ScoreCurves:
@@ -72,15 +78,25 @@ def fit_curves(loss: Array, accuracy: Array) -> ScoreCurves:
     ceiling = np.linspace(1, max(0.6, min(accuracy.max(), 0.99)), 21)[:, None]
     pull = left @ accuracy - ceiling * both
     chance = np.clip(pull / room, 0, accuracy.mean())
-    squares = accuracy @ accuracy - 2 * ceiling * (climbed @ accuracy) + ceiling**2 * climbs - 2 * chance * pull + chance**2 * room
+    squares = (
+        accuracy @ accuracy
+        - 2 * ceiling * (climbed @ accuracy)
+        + ceiling**2 * climbs
+        - 2 * chance * pull
+        + chance**2 * room
+    )
     variance = (np.maximum(squares, 0) + 2 * 0.003**2) / (len(loss) + 1)
     log_weight = -(len(loss) + 1) / 2 * np.log(variance) - np.log(room) / 2 - (1 - ceiling) / 0.08
 
     random = np.random.default_rng(0)
-    picked = np.searchsorted(np.cumsum(softmax(log_weight).ravel()), (random.permutation(_DRAWS) + 0.5) / _DRAWS)
+    picked = np.searchsorted(
+        np.cumsum(softmax(log_weight).ravel()), (random.permutation(_DRAWS) + 0.5) / _DRAWS
+    )
     row, column = np.unravel_index(picked, log_weight.shape)
     noise = np.sqrt(variance[row, column])
-    chances = np.clip(chance[row, column] + noise / np.sqrt(room[column]) * random.standard_normal(_DRAWS), 0, 1)
+    chances = np.clip(
+        chance[row, column] + noise / np.sqrt(room[column]) * random.standard_normal(_DRAWS), 0, 1
+    )
     parts = (chances, ceiling[row, 0], start[column], rise[column], noise)
     return ScoreCurves(worst, span, *(part[:, None] for part in parts))
 
@@ -127,7 +143,12 @@ def forecast_accuracy(
             f"Add a run of about {human(10 * getattr(runs, checked.axis).max())} {checked.axis}, or choose an easier task."
         )
         unknown = np.full((3, len(targets["flops"])), np.nan)
-        return unknown, AccuracyCheck(column, "doubtful", reason, None), None, [*cautions, Caution("at-chance", reason)]
+        return (
+            unknown,
+            AccuracyCheck(column, "doubtful", reason, None),
+            None,
+            [*cautions, Caution("at-chance", reason)],
+        )
     curves = fit_curves(runs.loss[scored], accuracy[scored])
     shares = ((np.arange(_DRAWS) + 0.5) / _DRAWS).tolist()
     knots = np.linspace(0.002, 0.998, 41).tolist()
@@ -151,4 +172,9 @@ def _check(checked: Checked, column: str, accuracy: Array) -> AccuracyCheck:
     guesses = np.median(fit_curves(loss[seen], accuracy[seen]).at(predicted), axis=0)
     error = float(np.nanmean(np.abs(guesses - accuracy[hidden])))
     verdict = "pass" if error <= PASS_POINTS else "doubtful" if error <= FAIL_POINTS else "fail"
-    return AccuracyCheck(column, verdict, f"Held out, the largest runs' {column!r} was missed by {100 * error:.1f} points.", error)
+    return AccuracyCheck(
+        column,
+        verdict,
+        f"Held out, the largest runs' {column!r} was missed by {100 * error:.1f} points.",
+        error,
+    )

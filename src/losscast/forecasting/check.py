@@ -47,7 +47,9 @@ class Check(Result):
 
 def check(runs: Source, *, level: float = 0.9, prior: str = "pooled") -> Check:
     """Hold out a middle size, then the largest runs, and see how well the forecast predicts them."""
-    return run_check(read_runs(runs), interval_level(level), shipped(), one_of(prior, PRIORS, "prior") == "pooled")
+    return run_check(
+        read_runs(runs), interval_level(level), shipped(), one_of(prior, PRIORS, "prior") == "pooled"
+    )
 
 
 def run_check(given: Runs, level: float, prior: Prior, pooled: bool) -> Check:
@@ -66,7 +68,11 @@ def run_check(given: Runs, level: float, prior: Prior, pooled: bool) -> Check:
         model = Model.of(_rows(where, ~hidden), runs.loss[~hidden], variables, prior, pooled)
         targets, loss = _rows(where, hidden), runs.loss[hidden]
         predicted = model.predict(targets, level)
-        rows = zip(np.array(runs.names)[hidden].tolist(), np.vstack([*targets.values(), loss, predicted]).T.tolist(), strict=True)
+        rows = zip(
+            np.array(runs.names)[hidden].tolist(),
+            np.vstack([*targets.values(), loss, predicted]).T.tolist(),
+            strict=True,
+        )
         held_out += [HeldOut(kind, name, *numbers) for name, numbers in rows]
         judged = _judged(targets, variables)
         errors[kind] = float(np.median(np.abs(predicted[0] / loss - 1)[judged]))

@@ -45,16 +45,26 @@ class Checked:
     def reach(self, targets: dict[str, Array]) -> Array:
         return np.asarray(targets[self.axis] / getattr(self.runs, self.axis).max())
 
-    def cautions(self, targets: dict[str, Array]) -> list[Caution]:
-        """The verdict if it is bad, the reader's notes, then whatever is doubtful about these targets."""
-        found = [] if self.check.verdict == "pass" else [Caution(f"check-{self.check.verdict}", self.check.reason)]
+    def standing_cautions(self) -> list[Caution]:
+        """The verdict if it is bad, then whatever is doubtful about the runs."""
+        found = (
+            []
+            if self.check.verdict == "pass"
+            else [Caution(f"check-{self.check.verdict}", self.check.reason)]
+        )
         found += self.check.runs.cautions
         if len(self.runs) < len(self.check.runs):
             found.append(Caution("best-per-budget", "The best run at each budget is used.", self.runs.names))
-        if has_column(self.runs, "unique_tokens") and (self.runs.tokens > 4 * column_of(self.runs, "unique_tokens")).any():
+        if (
+            has_column(self.runs, "unique_tokens")
+            and (self.runs.tokens > 4 * column_of(self.runs, "unique_tokens")).any()
+        ):
             note = "Some runs pass over their data more than 4 times, but the forecast takes every token as new. Use `fit --law repeated`."
             found.append(Caution("repeated-data", note))
-        found += self._far_in_compute(targets)
+        return found
+
+    def cautions(self, targets: dict[str, Array]) -> list[Caution]:
+        found = self.standing_cautions() + self._far_in_compute(targets)
         if self.model.variables == BOTH:
             found += self._far_in_ratio(targets["tokens"] / targets["params"])
         return found + self._leaning(targets)
@@ -62,7 +72,9 @@ class Checked:
     def _far_in_compute(self, targets: dict[str, Array]) -> list[Caution]:
         reach, goal = self.reach(targets).max(), targets[self.axis].max()
         if targets[self.axis].min() < getattr(self.runs, self.axis).min() / 3:
-            return [Caution("below-runs", "A target is far smaller than every run. Check its units: 7B, not 7.")]
+            return [
+                Caution("below-runs", "A target is far smaller than every run. Check its units: 7B, not 7.")
+            ]
         if reach <= TESTED_REACH:
             return []
         step = f"{human(goal / 100)} {self.axis}"
@@ -101,7 +113,9 @@ class Checked:
         points = place(self.model.variables, targets)
         middle, low, high = self.model.posterior.quantiles(points, shares)
         alone, alone_low, alone_high = self.model.full.without_studies().quantiles(points, shares)
-        leaning = (np.abs(alone - middle) > np.maximum((high - low) / 4, 0.005)) | (alone_high - alone_low > 1.5 * (high - low))
+        leaning = (np.abs(alone - middle) > np.maximum((high - low) / 4, 0.005)) | (
+            alone_high - alone_low > 1.5 * (high - low)
+        )
         if not leaning.any():
             return []
         first = int(leaning.argmax())

@@ -50,7 +50,9 @@ class Forecast(Result):
     _checked: Checked = field(metadata=UNLISTED)
     _score_curves: ScoreCurves | None = field(metadata=UNLISTED)
 
-    def draws(self, params: Any = None, tokens: Any = None, flops: Any = None, *, count: int = 1000, seed: int = 0) -> Array:
+    def draws(
+        self, params: Any = None, tokens: Any = None, flops: Any = None, *, count: int = 1000, seed: int = 0
+    ) -> Array:
         """Joint draws (draw, point) of the loss curve, at the targets or at other points."""
         where = {name: getattr(self, name) for name in BOTH}
         if any(value is not None for value in (params, tokens, flops)):
@@ -67,7 +69,11 @@ class Forecast(Result):
             }
             for index in range(len(self.loss))
         ]
-        used = {"run_count": len(self._checked.runs), "columns": self.runs.columns, "excluded": self.runs.excluded}
+        used = {
+            "run_count": len(self._checked.runs),
+            "columns": self.runs.columns,
+            "excluded": self.runs.excluded,
+        }
         return {**super().to_dict(), **plain({"forecasts": forecasts, **used, "sources": self.runs.sources})}
 
 

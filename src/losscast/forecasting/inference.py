@@ -20,7 +20,7 @@ _HIGHEST = np.array([np.inf, 2, 12, 3.0, 3, 1.5])
 _HOPELESS = 60.0  # nats behind the leader
 
 
-def _cells(points: Array, values: Array) -> tuple[Array, Array, Array]:
+def cells(points: Array, values: Array) -> tuple[Array, Array, Array]:
     """Average near neighbours until few enough remain. Time then grows only with the rows."""
     order = np.lexsort((values, points[:, 1], points[:, 0]))
     points, values = points[order], values[order]
@@ -53,7 +53,9 @@ class _Whitened:
         cost = (self.precision[rows] * residual**2).sum(axis=1) + (surprise**2).sum(axis=(1, 2))
         return residual, gradient, cost / 2
 
-    def newton(self, shapes: Array, residual: Array, gradient: Array, rows: Array) -> tuple[Array, Array, Array]:
+    def newton(
+        self, shapes: Array, residual: Array, gradient: Array, rows: Array
+    ) -> tuple[Array, Array, Array]:
         """The Gauss-Newton step, the fall in cost that it promises, and a triangular root of the curvature."""
         weight, root = np.sqrt(self.precision[rows]), self.hypotheses.root[rows]
         runs = np.concatenate([gradient, residual[:, None]], axis=1) * weight[:, None]
@@ -99,7 +101,16 @@ def _optimise(data: _Whitened, shapes: Array) -> Components:
     shift, covariance, log_share = _keep_floor_positive(shapes, covariance)
     kinds = data.hypotheses
     return Components(
-        kinds.kind, kinds.noise, kinds.misfit, evidence + log_share, shapes, shift, covariance, data.precision, residual, gradient
+        kinds.kind,
+        kinds.noise,
+        kinds.misfit,
+        evidence + log_share,
+        shapes,
+        shift,
+        covariance,
+        data.precision,
+        residual,
+        gradient,
     )
 
 
@@ -116,10 +127,12 @@ def _keep_floor_positive(shapes: Array, covariance: Array) -> tuple[Array, Array
     return along * hazard[:, None], covariance - shrink, log_ndtr(margin)
 
 
-def infer(points: Array, values: Array, variables: tuple[str, ...], prior: Prior, pooled: bool = True) -> Posterior:
+def infer(
+    points: Array, values: Array, variables: tuple[str, ...], prior: Prior, pooled: bool = True
+) -> Posterior:
     """Condition on log losses at points (log size, log tokens)."""
     departures = Departures.around(points, prior)
-    points, values, counts = _cells(points, values)
+    points, values, counts = cells(points, values)
     scale = departures.noise_scale(points) / np.sqrt(counts)
     trust = scale**-2 / (scale**-2).sum()
     centre = trust @ points
@@ -136,7 +149,9 @@ def infer(points: Array, values: Array, variables: tuple[str, ...], prior: Prior
         found = _optimise(_Whitened(hypotheses, points - centre, values, whitener, 1 / variance), shapes)
         # A run over two standard deviations from what the others predict is trusted less the second time.
         best = found.log_weight.argmax()
-        surprise = (whitener @ (found.residual * found.precision)[best]) ** 2 / (whitener**2 @ found.precision[best])
+        surprise = (whitener @ (found.residual * found.precision)[best]) ** 2 / (
+            whitener**2 @ found.precision[best]
+        )
         if surprise.max() <= 4:
             break
         scale, shapes = scale * np.maximum((4 + surprise) / 8, 1), found.shape

@@ -35,7 +35,11 @@ def place(variables: tuple[str, ...], where: Mapping[str, Array]) -> Array:
         params, tokens = np.broadcast_arrays(where["params"], where["tokens"])
     else:
         value = np.asarray(where[variables[0]])
-        sizes = {"params": value, "tokens": value / TOKENS_PER_PARAM, "flops": params_at_ratio(value, TOKENS_PER_PARAM)}
+        sizes = {
+            "params": value,
+            "tokens": value / TOKENS_PER_PARAM,
+            "flops": params_at_ratio(value, TOKENS_PER_PARAM),
+        }
         params, tokens = sizes[variables[0]], sizes[variables[0]] * TOKENS_PER_PARAM
     return np.log(np.column_stack([params.ravel(), tokens.ravel()]))
 
@@ -54,7 +58,9 @@ class Model:
     full: Posterior
 
     @classmethod
-    def of(cls, where: Mapping[str, Array], loss: Array, variables: tuple[str, ...], prior: Prior, pooled: bool) -> "Model":
+    def of(
+        cls, where: Mapping[str, Array], loss: Array, variables: tuple[str, ...], prior: Prior, pooled: bool
+    ) -> "Model":
         return cls(variables, infer(place(variables, where), np.log(loss), variables, prior, pooled))
 
     @cached_property
@@ -63,7 +69,9 @@ class Model:
 
     def predict(self, where: Mapping[str, Array], level: float) -> Array:
         """Rows of the median loss and the two ends of its interval."""
-        return np.exp(np.clip(self.posterior.quantiles(place(self.variables, where), tails(level)), -300, 300))
+        return np.exp(
+            np.clip(self.posterior.quantiles(place(self.variables, where), tails(level)), -300, 300)
+        )
 
     def median(self, params: Array, tokens: Array) -> Array:
         points = place(self.variables, {"params": params, "tokens": tokens})

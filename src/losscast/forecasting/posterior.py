@@ -68,12 +68,16 @@ class Posterior:
     def run_variance(self, points: Array) -> Array:
         """How far one new run falls from the curve, as a variance for each hypothesis and point."""
         parts = self.components
-        return np.outer(parts.noise**2 + (QUIRK * parts.misfit) ** 2, self.departures.noise_scale(points) ** 2)
+        return np.outer(
+            parts.noise**2 + (QUIRK * parts.misfit) ** 2, self.departures.noise_scale(points) ** 2
+        )
 
     def quantiles(self, points: Array, shares: list[float]) -> Array:
         """Quantiles (share, point) of a new run's log loss."""
         if len(points) > 500:
-            return np.hstack([self.quantiles(points[at : at + 500], shares) for at in range(0, len(points), 500)])
+            return np.hstack(
+                [self.quantiles(points[at : at + 500], shares) for at in range(0, len(points), 500)]
+            )
         parts = self.components
         mean, gradient, shared = self._linearised(points)
         size = parts.misfit[:, None] ** 2
@@ -113,7 +117,9 @@ class Posterior:
         mean, covariance = self._joint(points)
         apart = mean - self.weights @ mean
         drift = _TAIL_WEIGHTS @ _TAILS**2 * self.departures.drift(points, self.own_drift)
-        return np.asarray(np.tensordot(self.weights, covariance, 1) + (apart.T * self.weights) @ apart + drift)
+        return np.asarray(
+            np.tensordot(self.weights, covariance, 1) + (apart.T * self.weights) @ apart + drift
+        )
 
     def draws(self, points: Array, count: int, seed: int = 0, *, drift: bool = True) -> Array:
         """Joint draws (draw, point) of the curve itself, without a new run's noise."""
@@ -123,14 +129,14 @@ class Posterior:
         mean, covariance = replace(self, components=self.components.take(used))._joint(points)
         draws = mean[slot]
         for index, matrix in enumerate(covariance):
-            draws[slot == index] += _gaussian(matrix, int((slot == index).sum()), random)
+            draws[slot == index] += gaussian(matrix, int((slot == index).sum()), random)
         if drift:
             tails = random.choice(_TAILS, (count, 1), p=_TAIL_WEIGHTS)
-            draws += tails * _gaussian(self.departures.drift(points, self.own_drift), count, random)
+            draws += tails * gaussian(self.departures.drift(points, self.own_drift), count, random)
         return np.asarray(random.permutation(draws))
 
 
-def _gaussian(covariance: Array, count: int, random: np.random.Generator) -> Array:
+def gaussian(covariance: Array, count: int, random: np.random.Generator) -> Array:
     # The symmetric root is unique, so a seed gives the same draws whatever signs the eigenvectors have.
     values, vectors = np.linalg.eigh(covariance)
     root = (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T

@@ -64,7 +64,9 @@ def complete(given: dict[str, Array], checked: Checked) -> tuple[dict[str, Array
             )
     elif variable in known and len(known) > 1 and variable != "flops":
         note = f"The runs give only {variable}, so the forecast continues their recipe and ignores the rest of the target."
-        return {**dict.fromkeys(BOTH, first * np.nan), variable: known[variable]}, [Caution("ignored-target", note)]
+        return {**dict.fromkeys(BOTH, first * np.nan), variable: known[variable]}, [
+            Caution("ignored-target", note)
+        ]
     if variable not in known:
         raise DataError(f"The runs give only {variable}, so name the target with --{variable}.")
     return {**dict.fromkeys(BOTH, first * np.nan), **known}, []

@@ -62,14 +62,28 @@ ROLES = {
     "step": Role(_phrases("step", "global step", "iteration", "iter")),
     "steps": Role(keywords=_set("steps iters iterations"), allowed=_TRAINING | _set("max planned")),
     "batch_tokens": Role(
-        _phrases("batch tokens", "batch size in tokens", "batch size tokens", "tokens per step", "tokens per batch")
+        _phrases(
+            "batch tokens", "batch size in tokens", "batch size tokens", "tokens per step", "tokens per batch"
+        )
     ),
     "batch_size": Role(_phrases("batch size", "batch", "bs", "global batch size", "train batch size")),
     "context": Role(
-        _phrases("context", "context length", "seq len", "seq length", "sequence length", "max seq len", "block size")
+        _phrases(
+            "context",
+            "context length",
+            "seq len",
+            "seq length",
+            "sequence length",
+            "max seq len",
+            "block size",
+        )
     ),
     "accumulation": Role(_phrases("gradient accumulation steps", "grad accum", "accumulate grad batches")),
-    "lr": Role(_phrases("lr", "learning rate", "peak lr", "max lr", "lr peak", "learning rate peak", "peak learning rate")),
+    "lr": Role(
+        _phrases(
+            "lr", "learning rate", "peak lr", "max lr", "lr peak", "learning rate peak", "peak learning rate"
+        )
+    ),
     "setting": Role(_phrases("weight decay", "wd", "warmup", "warmup steps", "beta 1", "beta 2", "dropout")),
     "unique_tokens": Role(_phrases("unique tokens")),
     "epochs": Role(_phrases("epochs", "num epochs", "n epochs")),
@@ -77,7 +91,9 @@ ROLES = {
     "status": Role(_phrases("state", "status")),
     "embeddings": Role(_phrases("embeddings")),
     "evaluation": Role(_phrases("validation set", "eval set", "val set", "eval dataset", "tokenizer")),
-    "recipe": Role(_phrases("corpus", "dataset", "dataset name", "data", "recipe", "optimizer", "architecture", "arch")),
+    "recipe": Role(
+        _phrases("corpus", "dataset", "dataset name", "data", "recipe", "optimizer", "architecture", "arch")
+    ),
 }
 
 
@@ -170,5 +186,7 @@ def choose(headers: list[str], role: str, wanted: str | None, *, needed: bool = 
     else:
         found = [header for header in found if words(header) == (role,)] or found
     if len(found) > 1 and needed:
-        raise InputError(f"Several columns could be the {role}: {listing(found, 15)}. Choose one with {flag}.")
+        raise InputError(
+            f"Several columns could be the {role}: {listing(found, 15)}. Choose one with {flag}."
+        )
     return found[0] if len(found) == 1 else None

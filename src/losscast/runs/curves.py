@@ -63,7 +63,9 @@ def reduce_curves(table: Any, names_are_runs: bool, options: ReadOptions) -> tup
 def mark_stopped(table: Any, options: ReadOptions) -> list[Caution]:
     """Completion is judged by steps. Trackers call finished runs `failed` and abandoned ones `finished`."""
     missing = pd.Series(np.nan, index=table.index)
-    reached = table.get("step", missing).fillna(table["tokens"] / table.get("batch_tokens", missing)).to_numpy()
+    reached = (
+        table.get("step", missing).fillna(table["tokens"] / table.get("batch_tokens", missing)).to_numpy()
+    )
     planned = table.get("steps", missing).to_numpy()
     short = (reached < COMPLETE * planned) & (reached < planned - 1) & in_use(table)
     cautions = []
@@ -77,7 +79,9 @@ def mark_stopped(table: Any, options: ReadOptions) -> list[Caution]:
         note = "Runs that stopped early, or were not evaluated at their end, are set aside (--keep stopped-early)."
         cautions += caution_about(table, short, "stopped-early", note)
     for header in headers_for(table, "status"):
-        doubted = text_of(table[header]).str.lower().isin(_UNFINISHED).to_numpy() & np.isnan(reached + planned)
+        doubted = text_of(table[header]).str.lower().isin(_UNFINISHED).to_numpy() & np.isnan(
+            reached + planned
+        )
         note = f"Some runs are not marked finished, and no step count settles it. Leave them out with --where '{header}=finished'."
         cautions += caution_about(table, doubted & in_use(table), "maybe-unfinished", note)
     return cautions

@@ -39,7 +39,9 @@ def _evidence(column: Any) -> set[str]:
     if pd.api.types.is_numeric_dtype(column):
         return set()
     cells = (_squeezed(cell) for cell in column.dropna().unique()[:2000] if isinstance(cell, str))
-    return {mark for cell in cells if (mark := _shown_mark(cell)) in (".", ",") and _read(cell, mark) is not None}
+    return {
+        mark for cell in cells if (mark := _shown_mark(cell)) in (".", ",") and _read(cell, mark) is not None
+    }
 
 
 def decimal_mark(columns: Iterable[Any]) -> str | None:

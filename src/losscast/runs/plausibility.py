@@ -43,7 +43,9 @@ def refuse_wrong_units(table: Any, stated: set[str]) -> None:
     for role, (odd, likely, unit) in suspects.items():
         if role not in stated and odd.any():
             run = used[odd].iloc[0]
-            amounts = [f"{human(run[name])} {name}" for name in ("params", "tokens") if np.isfinite(run[name])]
+            amounts = [
+                f"{human(run[name])} {name}" for name in ("params", "tokens") if np.isfinite(run[name])
+            ]
             raise InputError(
                 f"Run {run['name']} has {' on '.join(amounts) or human(run['flops']) + ' FLOPs'}, which suggests "
                 f"that {role} are in {likely} or another unit. State it with --{role}-unit {unit}, or in the "

@@ -44,7 +44,10 @@ def read_groups(source: Source, by: str, **options: Any) -> dict[str, Runs]:
     if (labels == "").any():
         raise InputError(f"Rows {listing(whole.table[ROW][labels == ''])} have no {by!r}. Fill it in.")
     parts = whole.table.groupby(labels.to_numpy(), sort=False)
-    return {label: _assemble(replace(whole, table=part.reset_index(drop=True)), origins, chosen) for label, part in parts}
+    return {
+        label: _assemble(replace(whole, table=part.reset_index(drop=True)), origins, chosen)
+        for label, part in parts
+    }
 
 
 def _gather(source: Any, options: ReadOptions) -> tuple[Tidy, tuple[Origin, ...]]:
@@ -81,7 +84,9 @@ def _merged(parts: list[Tidy]) -> Tidy:
     cautions = [caution for part in parts for caution in part.cautions]
     losses = dict.fromkeys(part.chosen["loss"] for part in parts)
     if len(losses) > 1:
-        message = f"The inputs name their loss differently ({listing(losses)}). Check that it is one measurement."
+        message = (
+            f"The inputs name their loss differently ({listing(losses)}). Check that it is one measurement."
+        )
         cautions.append(Caution("maybe-mixed", message))
     return Tidy(
         pd.concat([part.table for part in parts], ignore_index=True),
@@ -105,14 +110,20 @@ def _assemble(whole: Tidy, origins: tuple[Origin, ...], options: ReadOptions) ->
             set_aside(table, table[name].isna(), "no-size", f"it has no {name}, which other runs have")
     cautions = whole.cautions + notes
     for code, what in (("no-loss", "loss"), ("no-size", "size, tokens or FLOPs")):
-        cautions += caution_about(table, table[CODE] == code, code, f"Rows with no usable {what} are set aside.")
+        cautions += caution_about(
+            table, table[CODE] == code, code, f"Rows with no usable {what} are set aside."
+        )
     plausibility.refuse_mixed(table, options)
     plausibility.refuse_wrong_units(table, whole.stated_units)
     cautions += curves.mark_stopped(table, options)
     cautions += screening.screen(table, options)
     if not np.any(in_use(table)):
-        reasons = listing((f"{name}: {why}" for name, why in zip(table["name"], table[REASON], strict=True)), 3)
-        remedy = "pass --keep stopped-early" if (table[CODE] == "stopped-early").any() else "name other columns"
+        reasons = listing(
+            (f"{name}: {why}" for name, why in zip(table["name"], table[REASON], strict=True)), 3
+        )
+        remedy = (
+            "pass --keep stopped-early" if (table[CODE] == "stopped-early").any() else "name other columns"
+        )
         raise DataError(f"No row of {origins[0].name} is a usable run ({reasons}). Mend them, or {remedy}.")
     cautions += plausibility.doubts(table, options, whole.stated_units)
     read_from = {**whole.chosen, **{role: f"from {how}" for role, how in whole.derived.items()}}

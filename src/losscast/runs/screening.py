@@ -100,10 +100,14 @@ def _mark_diverged(table: Any) -> None:
         # The same test mirrored finds a loss too good to be true, such as a slipped decimal point.
         lowest[rows] = loss[rows] < 0.5 * np.exp(-_reachable(-position, -np.log(loss[rows])))
         lowest[rows] &= loss[rows] < 0.5 * np.partition(loss[rows], 1)[1]
-    set_aside(table, lowest, "diverged", lambda row: f"its loss of {loss[row]:.4g} is far below every other run's")
+    set_aside(
+        table, lowest, "diverged", lambda row: f"its loss of {loss[row]:.4g} is far below every other run's"
+    )
     set_aside(
         table,
         loss > DIVERGED * reachable,
         "diverged",
-        lambda row: f"diverged: its loss is {loss[row]:.4g}, where other runs put {reachable[row]:.3g} within reach",
+        lambda row: (
+            f"diverged: its loss is {loss[row]:.4g}, where other runs put {reachable[row]:.3g} within reach"
+        ),
     )

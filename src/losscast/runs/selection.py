@@ -56,7 +56,9 @@ def joined(raw: Raw, extra: Raw, wanted: str | None) -> Raw:
     """Add the columns of a small table, matched by run name. Its values win."""
     left, right = name_column(list(raw.frame), wanted), name_column(list(extra.frame), None)
     if left is None or right is None:
-        raise InputError(f"--join matches runs by name, but {extra.name if left else raw.name} has no name column.")
+        raise InputError(
+            f"--join matches runs by name, but {extra.name if left else raw.name} has no name column."
+        )
     lookup = extra.frame.drop(columns=right).set_axis(text_of(extra.frame[right]))
     if not lookup.index.is_unique:
         twice = listing(lookup.index[lookup.index.duplicated()])

@@ -81,7 +81,9 @@ def _json(text: str, path: Path, name: str) -> Any:
         return trackers.with_settings(trackers.trainer_state(value, path), path, trackers.run_name(path))
     records = _records(value)
     if not records or not all(isinstance(record, dict) for record in records):
-        raise InputError(f'{name} holds no runs. Use a list of objects: [{{"params": 1e8, "loss": 3.2}}, ...]')
+        raise InputError(
+            f'{name} holds no runs. Use a list of objects: [{{"params": 1e8, "loss": 3.2}}, ...]'
+        )
     sheets.check_shape(len(records), len({key for record in records for key in record}), name)
     return _numbered(pd.json_normalize(records))
 
@@ -121,7 +123,11 @@ def _raw(name: str, frame: Any, sha256: str | None = None) -> Raw:
         headers.append(header if seen[header] == 1 and header else f"{header} #{seen[header]}")
     frame = frame.set_axis(headers, axis=1).dropna(how="all")
     if frame.empty:
-        raise InputError(f"{name} has no rows of runs. It needs a header, such as params,tokens,loss, then rows.")
+        raise InputError(
+            f"{name} has no rows of runs. It needs a header, such as params,tokens,loss, then rows."
+        )
     if sha256 is None:
-        sha256 = hashlib.sha256(pd.util.hash_pandas_object(frame, index=False).to_numpy().tobytes()).hexdigest()
+        sha256 = hashlib.sha256(
+            pd.util.hash_pandas_object(frame, index=False).to_numpy().tobytes()
+        ).hexdigest()
     return Raw(name, frame, sha256)

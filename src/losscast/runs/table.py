@@ -24,7 +24,9 @@ def set_aside(table: Any, rows: Any, code: str, reason: Any) -> None:
     rows = np.asarray(rows, dtype=bool) & in_use(table)
     if rows.any():
         table.loc[rows, CODE] = code
-        table.loc[rows, REASON] = reason if isinstance(reason, str) else list(map(reason, np.flatnonzero(rows)))
+        table.loc[rows, REASON] = (
+            reason if isinstance(reason, str) else list(map(reason, np.flatnonzero(rows)))
+        )
 
 
 def in_use(table: Any) -> Array:
@@ -133,6 +135,12 @@ def column_of(runs: Runs, header: str, flag: str = "The column") -> Array:
 
 def has_column(runs: Runs, header: str) -> bool:
     return header in runs._used and bool(runs._used[header].notna().any())
+
+
+def only_value(runs: Runs | None, header: str) -> str | None:
+    """The value that every run has in a column, if there is one."""
+    values = runs._used[header].unique() if runs and has_column(runs, header) else []
+    return str(values[0]) if len(values) == 1 else None
 
 
 def budgets_of(runs: Runs) -> Array:

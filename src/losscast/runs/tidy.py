@@ -64,7 +64,9 @@ def tidy(raw: Raw, options: ReadOptions) -> Tidy:
     unknown = dict.fromkeys((*columns.VARIABLES, LOGGED_FLOPS), np.nan)
     names = selection.text_of(frame[chosen["name"]]) if "name" in chosen else ""
     table = pd.DataFrame({"name": names, **unknown, **values, **working}, index=frame.index)
-    table["name"] = table["name"].astype(object).map({name: unguarded(name) for name in table["name"].unique()})
+    table["name"] = (
+        table["name"].astype(object).map({name: unguarded(name) for name in table["name"].unique()})
+    )
     result.table = pd.concat([table.astype({"name": object, CODE: object, REASON: object}), others], axis=1)
     _mark_unusable(result.table, read, values)
     return result
@@ -75,7 +77,9 @@ def _choose_columns(raw: Raw, options: ReadOptions) -> dict[str, str]:
     headers = [header for header in raw.frame if header in named or raw.frame[header].notna().any()]
     if tuple(raw.frame.columns[: len(columns.TIDY)]) == columns.TIDY:
         headers = list(dict.fromkeys([*columns.TIDY, *headers]))
-    chosen = {role: columns.choose(headers, role, getattr(options, role)) for role in ("loss", "params", "tokens")}
+    chosen = {
+        role: columns.choose(headers, role, getattr(options, role)) for role in ("loss", "params", "tokens")
+    }
     if chosen["loss"] is None:
         raise InputError(
             f"{raw.name} has no column of losses that losscast recognises. Its filled columns are: "
@@ -104,7 +108,9 @@ def _unit(role: str, header: str, options: ReadOptions) -> float | None:
 def _embeddings(frame: Any, chosen: dict[str, str], options: ReadOptions) -> set[str]:
     if options.embeddings:
         return {options.embeddings}
-    listed = [selection.text_of(frame[header]).str.lower() for header in columns.candidates(frame, "embeddings")]
+    listed = [
+        selection.text_of(frame[header]).str.lower() for header in columns.candidates(frame, "embeddings")
+    ]
     said = {value for column in listed for value in column.unique() if value in EMBEDDINGS}
     from_header = columns.embeddings_of(chosen.get("params", ""))
     return said or ({from_header} if from_header else set())
@@ -137,7 +143,9 @@ def _derive(values: dict[str, Array], options: ReadOptions, result: Tidy) -> Non
     if {"batch_size", "context"} <= values.keys() and "batch_tokens" not in values:
         values["batch_tokens"] = values["batch_size"] * values["context"]
         if "tokens" not in values and progress is not None:
-            note = "Tokens are steps x batch size x context. If that batch is one device's, give --batch-tokens."
+            note = (
+                "Tokens are steps x batch size x context. If that batch is one device's, give --batch-tokens."
+            )
             result.cautions.append(Caution("tokens-from-batch-size", note))
     if progress is not None and "batch_tokens" in values:
         complete("tokens", progress * values["batch_tokens"], "steps x batch")

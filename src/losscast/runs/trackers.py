@@ -135,7 +135,9 @@ def find_logs(root: Path) -> dict[str, Path]:
         found = [state for state in states if state.is_file()]
         if found:
             folders.clear()  # its checkpoints and event files repeat the same run
-        found += [folder / name for name in sorted(files, reverse=True) if name == "metrics.csv" or EVENTS in name]
+        found += [
+            folder / name for name in sorted(files, reverse=True) if name == "metrics.csv" or EVENTS in name
+        ]
         if found:
             logs[folder.relative_to(root).as_posix() if folder != root else run_name(found[0])] = found[0]
     if not logs:

@@ -46,7 +46,9 @@ def count(
     tied: bool = False,
 ) -> Count:
     """Parameters and training FLOPs of a config, of a shape, or of a sensible shape for `params`."""
-    described = any(value is not None for value in (width, layers, heads, kv_heads, mlp_width)) or gated or tied
+    described = (
+        any(value is not None for value in (width, layers, heads, kv_heads, mlp_width)) or gated or tied
+    )
     if (config is not None) + (params is not None) + described != 1 or (config and vocab is not None):
         raise InputError("Give one of: a config.json, a shape (--width and --layers), or a size (--params).")
     cautions = []
@@ -60,7 +62,9 @@ def count(
         size = positive(params, "params")
         shape = shape_for(size, words)
         if not 0.7 < shape.total / size < 1.4:
-            raise InputError(f"No sensible shape has --params {human(size)} with --vocab {words}. Change one.")
+            raise InputError(
+                f"No sensible shape has --params {human(size)} with --vocab {words}. Change one."
+            )
     else:
         shape = replace(_from_flags(width, layers, heads, kv_heads, mlp_width, words), gated=gated, tied=tied)
     if config is None and vocab is None:

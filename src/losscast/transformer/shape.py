@@ -1,11 +1,20 @@
 """A decoder-only transformer's dimensions, and the parameters and FLOPs that follow from them."""
 
 import math
+from bisect import bisect
 from dataclasses import dataclass
 
 from losscast.transformer.flops import SERVING, TRAINING
 
 BYTE_VOCAB = 256
+_WIDTHS = [
+    *range(4, 16, 2),
+    *range(16, 64, 4),
+    *range(64, 129, 8),
+    *range(160, 257, 32),
+    *range(320, 2048, 64),
+]
+_WIDTHS += [*range(2048, 16384, 128), *range(16384, 131073, 1024)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,7 +115,8 @@ def plain_shape(width: int, layers: int, heads: int, vocab: int) -> Shape:
 
 
 def _proportioned(width: int, vocab: int, extra_layers: int = 0) -> Shape:
-    heads = 2 if width <= 128 else width // (32 if width <= 256 else 64 if width < 2048 else 128)
+    heads = width // (32 if width <= 256 else 64 if width < 2048 else 128)
+    heads = heads if width > 128 else 1 if width % 4 else 2
     # Two layers up to width 128, 12 at 768, about 34 at 4,096: the path that published models follow.
     layers = max(2, round(min(width / 64, 12 * (width / 768) ** 0.63)))
     return plain_shape(width, layers + extra_layers, heads, vocab)
@@ -114,12 +124,11 @@ def _proportioned(width: int, vocab: int, extra_layers: int = 0) -> Shape:
 
 def shape_for(params: float, vocab: int, embeddings: str = "included") -> Shape:
     """A well-proportioned shape of nearly this size."""
-    widths = [*range(4, 64, 4), *range(64, 129, 8), *range(160, 257, 32), *range(320, 2048, 64)]
-    widths += [*range(2048, 16384, 128), *range(16384, 131073, 1024)]
 
     def miss(shape: Shape) -> float:
         return abs(math.log(shape.params(embeddings) / params))
 
-    best = min((_proportioned(width, vocab) for width in widths), key=miss)
+    above = bisect(_WIDTHS, params, key=lambda width: _proportioned(width, vocab).params(embeddings))
+    best = min((_proportioned(width, vocab) for width in _WIDTHS[max(above - 1, 0) : above + 1]), key=miss)
     slack = best.layers // 8
     return min((_proportioned(best.width, vocab, extra) for extra in range(-slack, slack + 1)), key=miss)

@@ -1,0 +1,1 @@
+"""What to train for a budget, what it costs, and with which settings."""

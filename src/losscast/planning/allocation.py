@@ -1,0 +1,113 @@
+"""The answer to a planning question on a loss surface, and how sure it is."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from losscast.arrays import Array
+from losscast.errors import DataError
+from losscast.forecasting.model import Model, tails
+from losscast.planning.cost import Bill, bill
+from losscast.planning.question import Question
+from losscast.planning.search import Limits, best_within, cheapest_for, falls_to
+from losscast.planning.surface import Surface
+from losscast.transformer.flops import serving_flops, training_flops
+
+VALLEY = 1.05  # the extra compute that still counts as flat
+SIZE_SPAN = 30.0  # the interval for the best size is sought within this factor of the plan
+
+
+@dataclass(frozen=True)
+class Allocation:
+    chosen: Bill
+    limits: Limits  # the budget line that the plan lies on
+    baseline: Bill | None = None  # with serving: the plan of equal loss that ignores serving,
+    cheapest: Bill | None = None  # and the one that costs least over its life
+
+
+def allocate(surface: Surface, question: Question) -> Allocation:
+    limits = question.limits
+    if surface.no_optimum and limits.ratio is None:
+        raise DataError(f"{surface.no_optimum} Or fix the ratio with --tokens-per-param.")
+
+    def priced(within: Limits) -> Bill:
+        params, tokens = best_within(surface.loss, within)
+        return bill(params, tokens, float(surface.loss(params, tokens)), question.served, question.hardware)
+
+    if question.loss is not None:
+        limits = cheapest_for(surface.loss, question.loss, limits)
+    chosen = priced(limits)
+    if not question.served or surface.no_optimum:
+        return Allocation(chosen, limits)
+    loss = float(surface.loss(chosen.params, chosen.tokens))
+    free = Limits(max_params=limits.max_params)
+    if question.spends_training_budget or limits.ratio is not None:
+        spent = chosen.training_flops + serving_flops(chosen.params, limits.served)
+        return Allocation(
+            chosen,
+            limits,
+            chosen,
+            priced(cheapest_for(surface.loss, loss, replace(free, served=limits.served), spent)),
+        )
+    return Allocation(
+        chosen, limits, priced(cheapest_for(surface.loss, loss, free, chosen.training_flops)), chosen
+    )
+
+
+def break_even(baseline: Bill, cheapest: Bill, serving_weight: float) -> float | None:
+    """The tokens served at which the smaller model has paid for its longer training."""
+    if cheapest.params > 0.999 * baseline.params:
+        return None
+    extra = max(cheapest.training_flops - baseline.training_flops, 0.0)
+    return float(extra / serving_flops(baseline.params - cheapest.params, serving_weight))
+
+
+def sizes_near(allocation: Allocation, span: float, count: int) -> Array:
+    size = allocation.chosen.params
+    return np.geomspace(size / span, min(size * span, allocation.limits.size_at(1e-3)), count)
+
+
+def valley(surface: Surface, allocation: Allocation) -> tuple[float, float]:
+    """The sizes that reach the plan's loss for under 5% more."""
+    limits, size = allocation.limits, allocation.chosen.params
+    # A cap on training stays a cap when the goal is a lifetime budget.
+    roomy = replace(limits, lifetime=VALLEY * limits.lifetime)
+    roomy = roomy if math.isfinite(limits.lifetime) else replace(limits, training=VALLEY * limits.training)
+    target, top = surface.loss(size, allocation.chosen.tokens), roomy.size_at(1e-3)
+    sides = np.array([1.0, -1.0])  # past the plan the loss rises, so its mirror image falls
+    ends = falls_to(
+        lambda at: sides * surface.loss(at, roomy.tokens(at)), sides * target, [size / 1e3, size], [size, top]
+    )
+    return float(np.fmin(ends[0], size)), float(np.fmin(ends[1], top))
+
+
+def size_interval(
+    model: Model, surface: Surface, allocation: Allocation, level: float
+) -> tuple[float, float]:
+    """Joint draws say how the valley may be tilted around the plan; each tilt moves its lowest point."""
+    limits, size = allocation.limits, allocation.chosen.params
+    sides = sizes_near(allocation, 2.0, 2)
+    draws = model.draws(surface.where(sides, limits.tokens(sides)), 4000)
+    tilts = np.diff(np.log(draws / surface.loss(sides, limits.tokens(sides)))) / np.diff(np.log(sides))
+    sizes = sizes_near(allocation, SIZE_SPAN, 301)
+    curve = np.log(surface.loss(sizes, limits.tokens(sizes)))
+    high, low = (
+        sizes[np.argmin(curve + tilt * np.log(sizes))] for tilt in np.quantile(tilts, tails(level)[1:])
+    )
+    step = sizes[1] / sizes[0]  # outwards, so that the grid never makes the interval too narrow
+    return float(min(low / step, size)), float(max(min(high * step, limits.max_params), size))
+
+
+def flops_interval(
+    model: Model, surface: Surface, chosen: Bill, target: float, level: float
+) -> list[float | None]:
+    """The training compute at which the loss interval's ends meet the target, at the plan's ratio."""
+
+    def ends(scale: Array) -> Array:
+        return np.diagonal(
+            model.predict(surface.where(chosen.params * scale, chosen.tokens * scale), level)[1:]
+        )
+
+    scales = falls_to(ends, target, [1e-3, 1.0], [1.0, 1e3]).tolist()
+    return [None if math.isnan(s) else training_flops(chosen.params * s, chosen.tokens * s) for s in scales]

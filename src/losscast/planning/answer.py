@@ -1,0 +1,206 @@
+"""From a question and what it rests on to a plan."""
+
+import math
+from dataclasses import replace
+
+from losscast.cautions import Caution
+from losscast.errors import InputError
+from losscast.fitting.frontier import FRONTIERS
+from losscast.fitting.result import Fit
+from losscast.laws.published import PUBLISHED, TOKENS_PER_PARAM
+from losscast.planning import kaplan
+from losscast.planning.allocation import (
+    SIZE_SPAN,
+    Allocation,
+    allocate,
+    break_even,
+    flops_interval,
+    size_interval,
+    valley,
+)
+from losscast.planning.cost import bill
+from losscast.planning.question import Basis, Question
+from losscast.planning.result import Plan
+from losscast.planning.surface import Surface, borrowed, from_law, from_runs
+from losscast.runs.table import only_value
+from losscast.transformer.count import DEFAULT_VOCAB
+from losscast.transformer.shape import shape_for
+from losscast.units import human, whole
+
+TRUSTED_EPOCHS = 16.0  # docs/accuracy.md measures the repeated-data law by epochs
+
+
+def answer(basis: Basis, question: Question) -> Plan:
+    if basis.law == "kaplan":
+        return _by_kaplan(basis, question)
+    if isinstance(basis.law, Fit) and basis.law.law in FRONTIERS:
+        return _by_frontier(basis, basis.law, question)
+    if basis.checked:
+        return _on_surface(basis, question, question, from_runs(basis.checked, question.unique))
+    if basis.law:
+        return _on_surface(basis, question, question, from_law(basis.law, question.unique))
+    if question.loss is not None:
+        raise InputError("--loss needs a curve: give your runs, or a --law.")
+    ruled = replace(
+        question, limits=replace(question.limits, ratio=question.limits.ratio or TOKENS_PER_PARAM)
+    )
+    if not question.served and not question.unique:
+        return _of_size(basis, question, ruled.limits.size_at(ruled.limits.ratio or TOKENS_PER_PARAM))
+    name, need = ("muennighoff", "repeated data") if question.unique else ("besiroglu", "serving")
+    surface = from_law(name, question.unique)
+    note = Caution("assumed-law", f"Weighing {need} takes a law and none was given, so --law {name} is used.")
+    solved = ruled if question.spends_training_budget and not question.unique else question
+    return _on_surface(basis, question, solved, replace(surface, cautions=(note, *surface.cautions)))
+
+
+def _only_a_budget(question: Question, law: str) -> list[Caution]:
+    limits = question.limits
+    used = {
+        "tokens-per-param": limits.ratio,
+        "unique-tokens": question.unique,
+        "lifetime-flops (or --money with serving)": math.isfinite(limits.lifetime),
+        "loss": question.loss and (law != "kaplan" or math.isfinite(limits.training)),
+        "max-params": law == "kaplan" and math.isfinite(limits.max_params),
+    }
+    if flag := next((name for name, value in used.items() if value), None):
+        raise InputError(
+            f"--law {law} sets the size from the training budget alone, so it cannot honour --{flag}. Use --law besiroglu or your runs."
+        )
+    note = f"The {law} law cannot weigh serving against training, so serving is only priced."
+    return [Caution("serving-only-priced", note)] if question.served else []
+
+
+def _by_kaplan(basis: Basis, question: Question) -> Plan:
+    cautions, exponents = _only_a_budget(question, "kaplan"), kaplan.exponents_of(basis.alphas or {})
+    flops = question.limits.training if question.loss is None else kaplan.flops_for(question.loss, exponents)
+    found = kaplan.schedule(flops, exponents)
+    chosen = bill(found.params, found.tokens, found.loss, question.served, question.hardware)
+    note = "Later studies find that Kaplan's allocation trains too large a model on too few tokens. Compare --law besiroglu."
+    cautions += [borrowed("kaplan"), Caution("kaplan-undertrains", note)]
+    return replace(
+        _assemble(
+            basis,
+            question,
+            Allocation(chosen, question.limits),
+            "kaplan",
+            PUBLISHED["kaplan"].embeddings,
+            cautions,
+        ),
+        batch_tokens=found.batch_tokens,
+        critical_batch_tokens=found.batch_tokens,
+        steps=found.steps,
+        exponents=exponents,
+        growth=kaplan.growth_of(exponents),
+        batch_trade=found.trade,
+    )
+
+
+def _by_frontier(basis: Basis, law: Fit, question: Question) -> Plan:
+    cautions = _only_a_budget(question, law.law)
+    size = law.coefficients["G"] * question.limits.training ** law.coefficients["a"]
+    result = _of_size(basis, question, min(size, question.limits.max_params), law.embeddings)
+    return replace(result, law=law.law, cautions=(*cautions, *result.cautions))
+
+
+def _of_size(basis: Basis, question: Question, params: float, embeddings: str | None = None) -> Plan:
+    chosen = bill(params, float(question.limits.tokens(params)), None, question.served, question.hardware)
+    return _assemble(basis, question, Allocation(chosen, question.limits), None, embeddings, [])
+
+
+def _on_surface(basis: Basis, asked: Question, solved: Question, surface: Surface) -> Plan:
+    found = allocate(surface, solved)
+    chosen, shown = found.chosen, [found.chosen, found.cheapest or found.chosen]
+    cautions = surface.doubts([each.params for each in shown], [each.tokens for each in shown])
+    result = replace(
+        _assemble(basis, asked, found, surface.name, surface.embeddings, cautions), _surface=surface
+    )
+    optimised = found.limits.ratio is None
+    if optimised:
+        result = replace(result, valley=valley(surface, found))
+    if surface.checked is None:
+        return result
+    model, check, where = (
+        surface.checked.model,
+        surface.checked.check,
+        surface.where(chosen.params, chosen.tokens),
+    )
+    _, low, high = model.predict(where, check.level)[:, 0].tolist()
+    reach = float(surface.checked.reach({"flops": chosen.training_flops}))
+    result = replace(result, level=check.level, low=low, high=high, reach=reach, check=check)
+    if asked.loss is not None:
+        least, most = flops_interval(model, surface, chosen, asked.loss, check.level)
+        result = replace(result, flops_low=least, flops_high=most)
+    if optimised:
+        smallest, largest = size_interval(model, surface, found, check.level)
+        result = replace(result, params_low=smallest, params_high=largest)
+        if largest > SIZE_SPAN * smallest:
+            note = "The runs barely locate the best size. `losscast design` with these runs and --allocation names the runs that would."
+            result = replace(result, cautions=(*result.cautions, Caution("size-unsettled", note)))
+    return result
+
+
+def _assemble(
+    basis: Basis,
+    question: Question,
+    found: Allocation,
+    law: str | None,
+    embeddings: str | None,
+    cautions: list[Caution],
+) -> Plan:
+    chosen, baseline, cheapest = found.chosen, found.baseline, found.cheapest
+    if min(chosen.params, chosen.tokens) < 1:
+        raise InputError(
+            "These limits leave less than one parameter or one token. Check the budget against --inference-tokens and the other limits."
+        )
+    epochs = question.unique and chosen.tokens / question.unique
+    if chosen.params >= question.limits.max_params * (1 - 1e-4):
+        cautions.append(
+            Caution(
+                "size-capped",
+                f"The size is held at --max-params {human(chosen.params)}; the rest goes to tokens.",
+            )
+        )
+    most = max(chosen.tokens, (cheapest or chosen).tokens) / (question.unique or math.inf)
+    if most > TRUSTED_EPOCHS:
+        note = f"{human(most)} epochs is past the {TRUSTED_EPOCHS:.0f} up to which the repeated-data law holds. Expect a worse loss, or find more data."
+        cautions.append(Caution("many-epochs", note))
+    vocab = basis.vocab or whole(
+        only_value(basis.checked and basis.checked.runs, "vocab") or DEFAULT_VOCAB, "vocab"
+    )
+    shape = shape_for(chosen.params, vocab, embeddings or "included")
+    result = Plan(
+        params=chosen.params,
+        tokens=chosen.tokens,
+        flops=chosen.training_flops,
+        tokens_per_param=chosen.tokens / chosen.params,
+        epochs=epochs,
+        loss=chosen.loss,
+        law=law,
+        embeddings=embeddings,
+        shape=shape if 0.7 < shape.params(embeddings or "included") / chosen.params < 1.4 else None,
+        inference_tokens=question.served,
+        inference_flops=chosen.inference_flops,
+        lifetime_flops=chosen.lifetime_flops,
+        total_cost=chosen.total_cost,
+        currency=question.hardware.currency,
+        gpu_hours=chosen.gpu_hours,
+        days=chosen.days,
+        saving=None if question.served else 0.0,
+        cautions=tuple(cautions),
+        _basis=basis,
+        _question=question,
+        _surface=None,
+        _allocation=found,
+    )
+    if baseline is None or cheapest is None:
+        return result
+    return replace(
+        result,
+        baseline=baseline,
+        cheapest=cheapest,
+        saving=1 - cheapest.lifetime_flops / baseline.lifetime_flops,
+        cost_saving=1 - cheapest.total_cost / baseline.total_cost
+        if cheapest.total_cost and baseline.total_cost
+        else None,
+        break_even_tokens=break_even(baseline, cheapest, found.limits.served / question.served),
+    )

@@ -1,0 +1,86 @@
+"""The same question at other budgets and serving volumes, and the curves around a plan."""
+
+import math
+from dataclasses import dataclass, replace
+
+from losscast.arrays import Array
+from losscast.errors import LosscastError
+from losscast.forecasting.forecast import Forecast
+from losscast.planning.allocation import sizes_near
+from losscast.planning.answer import answer
+from losscast.planning.hardware import hardware_of
+from losscast.planning.question import Basis, ask
+from losscast.planning.result import Plan
+from losscast.planning.search import falls_to
+from losscast.planning.surface import Surface
+from losscast.transformer.flops import serving_flops, training_flops
+
+_BUDGET_STEPS = (0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0)
+YARDSTICK_GPU = "h100"
+
+
+@dataclass(frozen=True)
+class Choices:
+    goal: str  # what the first control sets: flops, lifetime-flops, money or loss
+    budgets: tuple[float, ...]
+    volumes: tuple[float, ...]
+    plans: tuple[tuple[Plan | None, ...], ...]  # by budget, then volume; None where there is no plan
+    start: tuple[int, int]
+
+
+def plan_for(forecast: Forecast) -> Plan | None:
+    """The best use of the first target's compute, if the runs can tell it."""
+    try:
+        question = ask({"flops": float(forecast.flops[0])}, hardware_of(gpu=YARDSTICK_GPU))
+        return answer(Basis(checked=forecast._checked), question)
+    except LosscastError:
+        return None
+
+
+def choices(plan: Plan) -> Choices:
+    asked, hardware = plan._question, plan._question.hardware
+    limits, decade = asked.limits, asked.served or 10.0 ** round(math.log10(plan.tokens))
+    volumes = sorted(
+        {
+            0.0,
+            asked.served,
+            *(decade * times for times in ((0.1, 10.0) if asked.served else (1.0, 10.0, 100.0))),
+        }
+    )
+    weight = limits.served / asked.served if asked.served else hardware.serving_weight
+    if asked.loss is not None:
+        goal, budgets = "loss", [asked.loss * (1 + step / 100) for step in (6, 4, 2, 0, -2, -4, -6)]
+        questions = [replace(asked, loss=loss) for loss in budgets]
+    else:
+        goal, name = ("flops", "training") if asked.spends_training_budget else ("lifetime-flops", "lifetime")
+        budgets = [getattr(limits, name) * step for step in _BUDGET_STEPS]
+        questions = [replace(asked, limits=replace(limits, **{name: budget})) for budget in budgets]
+        if name == "lifetime" and hardware.price and weight == hardware.serving_weight:
+            goal, budgets = "money", [budget * hardware.price for budget in budgets]
+
+    def solved(index: int, served: float) -> Plan | None:
+        question = questions[index]
+        try:
+            return answer(
+                plan._basis,
+                replace(question, served=served, limits=replace(question.limits, served=served * weight)),
+            )
+        except LosscastError:
+            return None
+
+    plans = tuple(tuple(solved(index, served) for served in volumes) for index in range(len(questions)))
+    return Choices(
+        goal, tuple(budgets), tuple(volumes), plans, (len(budgets) // 2, volumes.index(asked.served))
+    )
+
+
+def loss_by_size(plan: Plan, surface: Surface) -> tuple[Array, Array]:
+    sizes = sizes_near(plan._allocation, 8.0, 81)
+    sizes = sizes[plan._allocation.limits.tokens(sizes) > plan.tokens / 30]
+    return sizes, surface.loss(sizes, plan._allocation.limits.tokens(sizes))
+
+
+def lifetime_by_size(plan: Plan, surface: Surface, sizes: Array) -> tuple[Array, Array]:
+    """Training and serving FLOPs of each size, trained to the plan's loss. NaN where it cannot get there."""
+    tokens = falls_to(lambda data: surface.loss(sizes, data), plan.loss, sizes / 1e3, sizes * 1e7)
+    return training_flops(sizes, tokens), serving_flops(sizes, plan.inference_tokens)

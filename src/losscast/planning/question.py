@@ -1,0 +1,79 @@
+"""A planning question in base units, with contradictions refused by name."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from losscast.errors import InputError
+from losscast.fitting.result import Fit
+from losscast.forecasting.checked import Checked
+from losscast.planning.hardware import Hardware
+from losscast.planning.search import FLOPS_RANGE, Limits
+from losscast.units import PF_DAY, Quantity, human, optional
+
+
+@dataclass(frozen=True)
+class Basis:
+    """What a plan rests on."""
+
+    law: str | Fit | None = None
+    alphas: Mapping[str, float] | None = None
+    vocab: int | None = None
+    checked: Checked | None = None
+
+
+@dataclass(frozen=True)
+class Question:
+    limits: Limits
+    loss: float | None
+    served: float
+    unique: float | None
+    hardware: Hardware
+
+    @property
+    def spends_training_budget(self) -> bool:
+        return self.loss is None and math.isinf(self.limits.lifetime)
+
+
+def ask(flags: Mapping[str, Quantity | None], hardware: Hardware) -> Question:
+    """`flags` holds the arguments by their command-line names."""
+    given = {name: optional(value, name, or_zero=name == "inference-tokens") for name, value in flags.items()}
+    numbers = {name: value for name, value in given.items() if value is not None}
+    served = numbers.get("inference-tokens", 0.0)
+    in_flops = {"flops": 1.0, "pf-days": PF_DAY, "lifetime-flops": 1.0}
+    if "days" in numbers:
+        if hardware.speed is None or hardware.gpus is None:
+            raise InputError("--days needs --gpu and --gpus, to turn time into FLOPs.")
+        in_flops["days"] = 24 * hardware.speed * hardware.gpus
+    if "money" in numbers:
+        if hardware.price is None:
+            raise InputError("--money needs a price: --price-per-exaflop, or --gpu with --price-per-hour.")
+        in_flops["money"] = 1 / hardware.price
+    budgets = {name: numbers[name] * unit for name, unit in in_flops.items() if name in numbers}
+    for name, flops in budgets.items():
+        if not FLOPS_RANGE[0] <= flops <= FLOPS_RANGE[1]:
+            span = " to ".join(map(human, FLOPS_RANGE))
+            raise InputError(
+                f"--{name} comes to {human(flops)} FLOPs, and plans cover {span}. Check its unit."
+            )
+
+    # With serving, money pays for the model's whole life, and a training budget may cap any other goal.
+    goals = [name for name in ("loss", "lifetime-flops", *["money"] * bool(served)) if name in numbers]
+    caps = [name for name in budgets if name not in goals]
+    for rivals in (caps, goals, [] if served else caps + goals):
+        if len(rivals) > 1:
+            raise InputError(f"--{rivals[0]} and --{rivals[1]} each fix the plan. Give one of them.")
+    if not caps and not goals:
+        raise InputError(
+            "Give a budget (--flops, --pf-days, --days, --money or --lifetime-flops), or a --loss to reach."
+        )
+    if "lifetime-flops" in numbers and "inference-tokens" not in numbers:
+        raise InputError("--lifetime-flops needs --inference-tokens. For training alone, give --flops.")
+    limits = Limits(
+        training=budgets[caps[0]] if caps else math.inf,
+        lifetime=budgets.get(goals[0], math.inf) if goals else math.inf,
+        served=served * (1.0 if "lifetime-flops" in numbers else hardware.serving_weight),
+        max_params=numbers.get("max-params", math.inf),
+        ratio=numbers.get("tokens-per-param"),
+    )
+    return Question(limits, numbers.get("loss"), served, numbers.get("unique-tokens"), hardware)

@@ -1,0 +1,68 @@
+"""A plan."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from losscast.forecasting.check import Check
+from losscast.planning.allocation import Allocation
+from losscast.planning.cost import Bill
+from losscast.planning.kaplan import BatchTrade
+from losscast.planning.question import Basis, Question
+from losscast.planning.surface import Surface
+from losscast.results import UNLISTED, Result
+from losscast.transformer.shape import Shape
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Plan(Result):
+    """What to train. None marks what this kind of plan does not tell."""
+
+    params: float
+    tokens: float
+    flops: float
+    tokens_per_param: float
+    epochs: float | None
+    loss: float | None
+    law: str | None
+    embeddings: str | None
+    shape: Shape | None
+    valley: tuple[float, float] | None = None  # the sizes that cost under 5% more
+
+    # From runs
+    level: float | None = None
+    low: float | None = None
+    high: float | None = None
+    params_low: float | None = None
+    params_high: float | None = None
+    flops_low: float | None = None
+    flops_high: float | None = None
+    reach: float | None = None
+    check: Check | None = None
+
+    # Serving and money
+    inference_tokens: float
+    inference_flops: float
+    lifetime_flops: float
+    total_cost: float | None
+    currency: str | None
+    gpu_hours: float | None
+    days: float | None
+    baseline: Bill | None = None  # the plan of equal loss that ignores serving
+    cheapest: Bill | None = None  # the plan of equal loss that costs least over its life
+    saving: float | None = None  # of `cheapest` against `baseline`, as a share of lifetime FLOPs
+    cost_saving: float | None = None  # the same in money
+    break_even_tokens: float | None = None
+
+    # From Kaplan's law, or from tuned settings
+    lr: float | None = None
+    batch_tokens: float | None = None
+    steps: float | None = None
+    critical_batch_tokens: float | None = None
+    exponents: Mapping[str, float] | None = None
+    growth: Mapping[str, float] | None = None  # with ten times the compute
+    batch_trade: tuple[BatchTrade, ...] = ()
+
+    _basis: Basis = field(metadata=UNLISTED)
+    _question: Question = field(metadata=UNLISTED)
+    _surface: Surface | None = field(metadata=UNLISTED)
+    _allocation: Allocation = field(metadata=UNLISTED)

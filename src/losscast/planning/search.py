@@ -1,0 +1,103 @@
+"""One optimiser for every plan: the best size within some limits. Reaching a loss is its inverse."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from losscast.arrays import Array
+from losscast.errors import DataError
+from losscast.transformer.flops import SERVING, TRAINING, other_factor, params_at_ratio, serving_flops
+from losscast.units import human
+
+Loss = Callable[[Any, Any], Array]
+FLOPS_RANGE = (1e6, 1e36)
+_SPAN = 3000.0  # sizes are searched this far on each side of one token per parameter, and further down
+
+
+@dataclass(frozen=True)
+class Limits:
+    training: float = math.inf
+    lifetime: float = math.inf
+    served: float = 0.0  # tokens, weighted by what a FLOP of serving costs
+    max_params: float = math.inf
+    ratio: float | None = None
+
+    def tokens(self, params: Any) -> Any:
+        """The most tokens that a size can afford."""
+        return other_factor(
+            np.minimum(self.training, self.lifetime - serving_flops(params, self.served)), params
+        )
+
+    def size_at(self, ratio: float) -> float:
+        """The largest size that can afford this many tokens per parameter."""
+        size = params_at_ratio(self.training, ratio)
+        if math.isfinite(self.lifetime):  # the root of a quadratic, in the form that does not cancel
+            linear = SERVING * self.served
+            size = min(
+                size,
+                2 * self.lifetime / (linear + math.sqrt(linear**2 + 4 * TRAINING * ratio * self.lifetime)),
+            )
+        return float(min(size, self.max_params))
+
+
+def best_within(loss: Loss, limits: Limits) -> tuple[float, float]:
+    """The size and tokens of lowest loss, by a grid that closes in on its best point."""
+    if limits.ratio is not None:
+        size = limits.size_at(limits.ratio)
+        return size, float(limits.tokens(size))
+    top = limits.size_at(1 / _SPAN)
+    low, high, count = limits.size_at(1.0) / _SPAN**2, top, 61
+    while high > low * (1 + 1e-5):
+        sizes = np.geomspace(low, high, count)
+        best = int(np.argmin(loss(sizes, np.maximum(limits.tokens(sizes), 1e-9))))
+        low, high, count = sizes[max(best - 1, 0)], sizes[min(best + 1, count - 1)], 21
+    return float(sizes[best]), max(float(limits.tokens(sizes[best])), 1e-9)
+
+
+def cheapest_for(loss: Loss, target: float, limits: Limits, guess: float = 1e21) -> Limits:
+    """The limits with the smallest lifetime budget whose best plan reaches a loss."""
+
+    def excess(log_budget: float) -> float:
+        return float(loss(*best_within(loss, replace(limits, lifetime=math.exp(log_budget))))) - target
+
+    least, most = map(math.log, FLOPS_RANGE)
+    here, step = math.log(guess), 0.5
+    value = excess(here)
+    while True:  # walk, in growing steps, until the target lies between two budgets
+        there = min(here + step, most) if value > 0 else max(here - step, least)
+        other = excess(there)
+        if (other > 0) != (value > 0):
+            break
+        if there == most:
+            within = " within these limits" if min(limits.training, limits.max_params) < math.inf else ""
+            raise DataError(
+                f"--loss {target:g} cannot be reached: the loss has a floor of about {other + target:.3f}{within}. "
+                "Ask for a higher loss."
+            )
+        if there == least:
+            raise DataError(
+                f"--loss {target:g} takes under {human(FLOPS_RANGE[0])} FLOPs. Is it a perplexity?"
+            )
+        here, value, step = there, other, 2.5 * step
+    for _ in range(100):  # the Illinois method; SciPy's solvers take longer to import than a plan takes
+        if abs(other) < 1e-12 * target or abs(there - here) < 1e-11:
+            break
+        middle = there - other * (there - here) / (other - value)
+        found = excess(middle)
+        here, value = (here, value / 2) if (found > 0) == (other > 0) else (there, other)
+        there, other = middle, found
+    return replace(limits, lifetime=math.exp(there))
+
+
+def falls_to(curve: Callable[[Array], Array], target: Any, low: Any, high: Any) -> Array:
+    """Where each falling curve meets its target, by bisection in the logarithm. NaN if it never does."""
+    low, high = np.broadcast_arrays(np.asarray(low, dtype=float), np.asarray(high, dtype=float))
+    meets = curve(high) <= target
+    for _ in range(28):
+        middle = np.sqrt(low * high)
+        above = curve(middle) > target
+        low, high = np.where(above, middle, low), np.where(above, high, middle)
+    return np.where(meets, high, np.nan)

@@ -1,0 +1,162 @@
+"""Loss as a function of size and tokens, from a published law, a saved law or the user's runs."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from losscast.arrays import Array
+from losscast.cautions import Caution
+from losscast.errors import DataError, InputError
+from losscast.files import PathLike
+from losscast.fitting.identify import one_line_message, tells_size_from_data
+from losscast.fitting.result import Fit, load_law
+from losscast.forecasting.checked import Checked
+from losscast.forecasting.model import BOTH
+from losscast.laws.forms import LAWS, worth
+from losscast.laws.published import EMBEDDINGS, PUBLISHED, TOKENS_PER_PARAM
+from losscast.planning.search import Limits, best_within
+from losscast.transformer.flops import training_flops
+from losscast.units import human
+
+LawSource = str | PathLike | Fit
+_PAST_MEASURED = 2.0
+
+
+@dataclass(frozen=True)
+class Surface:
+    name: str
+    fresh_loss: Callable[[Array, Array], Array]
+    embeddings: str | None
+    ratios: tuple[float, float] | None  # the tokens per parameter that were measured
+    cautions: tuple[Caution, ...] = ()
+    no_optimum: str | None = None  # why it cannot divide a budget between size and data
+    checked: Checked | None = None
+    supply: tuple[float, float] | None = None  # the parameters and tokens that count in full
+
+    def effective(self, params: Any, tokens: Any) -> tuple[Array, Array]:
+        """The size and fresh tokens that would do as well."""
+        if self.supply is None:
+            return np.asarray(params), np.asarray(tokens)
+        decay = PUBLISHED["muennighoff"].coefficients
+        return worth(params, self.supply[0], decay["params_decay"]), worth(
+            tokens, self.supply[1], decay["tokens_decay"]
+        )
+
+    def loss(self, params: Any, tokens: Any) -> Array:
+        return self.fresh_loss(*self.effective(params, tokens))
+
+    def where(self, params: Any, tokens: Any) -> dict[str, Array]:
+        size, data = np.broadcast_arrays(*map(np.atleast_1d, self.effective(params, tokens)))
+        return {"params": size, "tokens": data, "flops": training_flops(size, data)}
+
+    def doubts(self, params: Any, tokens: Any) -> list[Caution]:
+        if self.checked:
+            return [*self.checked.cautions(self.where(params, tokens)), *self.cautions]
+        low, high = self.ratios or (0, np.inf)
+        far = [
+            r
+            for r in np.ravel(np.divide(tokens, params))
+            if not low / _PAST_MEASURED <= r <= high * _PAST_MEASURED
+        ]
+        if not far:
+            return list(self.cautions)
+        note = (
+            f"{human(far[0])} tokens per parameter is far outside the {human(low)} to {human(high)} that this law "
+            "rests on. Laws overstate the gain from very long training: check with a small run at that ratio."
+        )
+        return [*self.cautions, Caution("far-ratio", note)]
+
+
+def opened(law: LawSource) -> str | Fit:
+    """A published law's name, or a fitted law."""
+    if isinstance(law, Fit):
+        return law
+    if str(law).lower() in PUBLISHED:
+        return str(law).lower()
+    if not Path(law).suffix and not Path(law).exists():
+        raise InputError(
+            f"Unknown --law {str(law)!r}. Give a file from `fit -o`, or one of: {', '.join(PUBLISHED)}."
+        )
+    return load_law(law)
+
+
+def borrowed(name: str) -> Caution:
+    law = PUBLISHED[name]
+    note = (
+        f"These constants are from {law.source}. They describe those authors' data and tokenizer, so your loss "
+        f"will differ. Their sizes {EMBEDDINGS[law.embeddings]}."
+    )
+    return Caution("borrowed-law", note)
+
+
+def _formula(form: str, values: Mapping[str, float], unique: float | None) -> Callable[[Array, Array], Array]:
+    def loss(params: Array, tokens: Array) -> Array:
+        inputs = {"params": params, "tokens": tokens, "flops": training_flops(params, tokens)}
+        return np.asarray(LAWS[form].loss(values, {**inputs, "unique_tokens": unique or tokens}))
+
+    return loss
+
+
+def from_law(law: str | Fit, unique: float | None) -> Surface:
+    if isinstance(law, str):
+        form, known = PUBLISHED[law].form, PUBLISHED[law]
+        surface = Surface(
+            law, _formula(form, known.coefficients, unique), known.embeddings, known.ratios, (borrowed(law),)
+        )
+    else:
+        form = law.law
+        if form not in LAWS:
+            raise DataError(
+                f"The {form} fit gives the best size, not a loss. Fit --law chinchilla for this question."
+            )
+        note = "A fitted law gives no interval and no held-out check. Give the runs themselves to get both."
+        doubts = [
+            caution
+            for caution in law.cautions
+            if caution.code in ("on-bound", "unidentified", "no-spare-runs")
+        ]
+        surface = Surface(
+            form,
+            _formula(form, law.coefficients, unique),
+            law.embeddings,
+            law.ranges.get("tokens_per_param"),
+            (*doubts, Caution("unchecked-law", note)),
+        )
+        if len(LAWS[form].variables) == 1:
+            why = f"The {form} law has one variable, so it cannot divide a budget between size and data."
+            surface = replace(surface, no_optimum=f"{why} Fit --law chinchilla.")
+    return surface if form == "repeated" else _limited(surface, unique)
+
+
+def from_runs(checked: Checked, unique: float | None) -> Surface:
+    runs = checked.runs
+    if checked.model.variables != BOTH:
+        raise DataError(
+            f"These runs vary only in {checked.axis}, and a plan needs runs that vary in both size and tokens. "
+            "`losscast design --allocation` lays them out."
+        )
+    no_optimum = (
+        None if tells_size_from_data(runs.params, runs.tokens) else one_line_message(runs.params, runs.tokens)
+    )
+    return _limited(
+        Surface("runs", checked.model.median, runs.embeddings, None, (), no_optimum, checked), unique
+    )
+
+
+def _limited(surface: Surface, unique: float | None) -> Surface:
+    """Discount repeats as Muennighoff et al. do, with their decay constants."""
+    if unique is None:
+        return surface
+    size = unique / TOKENS_PER_PARAM
+    for _ in range(
+        0 if surface.no_optimum else 3
+    ):  # to the size for which `unique` tokens are the best amount
+        params, tokens = best_within(surface.loss, Limits(training=training_flops(size, unique)))
+        size = unique * params / tokens
+    note = f"Repeated tokens are discounted at the rate measured by {PUBLISHED['muennighoff'].source}, not on your data."
+    return replace(
+        surface, supply=(size, unique), cautions=(*surface.cautions, Caution("borrowed-repeats", note))
+    )

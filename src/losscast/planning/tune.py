@@ -1,0 +1,101 @@
+"""The `tune` verb: the best learning rate and batch size, as power laws in size and tokens."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from losscast.cautions import Caution
+from losscast.errors import InputError
+from losscast.laws.published import PUBLISHED_SETTINGS, Monomial
+from losscast.planning.sweep import BestSetting, Sweep, read_sweep
+from losscast.results import UNLISTED, Result
+from losscast.runs.read import Source, read_runs
+from losscast.runs.table import Runs
+from losscast.transformer.flops import training_flops
+from losscast.units import Quantity, interval_level, one_of, positive
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Tune(Result):
+    """None marks a setting that was not swept, or a range that a published law does not give."""
+
+    params: float
+    tokens: float
+    lr: float | None
+    lr_low: float | None = None
+    lr_high: float | None = None
+    batch_tokens: float | None
+    batch_tokens_low: float | None = None
+    batch_tokens_high: float | None = None
+    level: float | None = None
+    law: str | None = None
+    laws: Mapping[str, Monomial]
+    best: tuple[BestSetting, ...] = ()
+    runs: Runs | None = field(default=None, metadata=UNLISTED)
+    _sweep: Sweep | None = field(default=None, metadata=UNLISTED)
+
+
+SettingsSource = Tune | Source
+
+
+def tune(
+    sweep: Source | None = None,
+    params: Quantity | None = None,
+    tokens: Quantity | None = None,
+    *,
+    law: str | None = None,
+    level: float = 0.9,
+) -> Tune:
+    """The peak learning rate and the batch in tokens for a run, from a sweep or a published law."""
+    if params is None or tokens is None:
+        raise InputError("Name the run to tune for, with both --params and --tokens.")
+    size, data = positive(params, "params"), positive(tokens, "tokens")
+    if sweep is not None and law is None:
+        return _from_sweep(read_sweep(read_runs(sweep)), size, data, interval_level(level))
+    if sweep is not None or law is None:
+        offers = "; ".join(f"{name} ({known.units})" for name, known in PUBLISHED_SETTINGS.items())
+        raise InputError(f"Give either a sweep or one published --law: {offers}.")
+    name = one_of(law, PUBLISHED_SETTINGS, "law")
+    known, run = PUBLISHED_SETTINGS[name], (size, data, training_flops(size, data))
+    note = f"These settings are from {known.source}, for AdamW on those authors' recipe: {known.units}."
+    return Tune(
+        params=size,
+        tokens=data,
+        lr=known.lr.at(*run),
+        batch_tokens=known.batch_tokens.at(*run),
+        law=name,
+        laws=MappingProxyType({"lr": known.lr, "batch_tokens": known.batch_tokens}),
+        cautions=(Caution("borrowed-settings", note),),
+    )
+
+
+def _from_sweep(sweep: Sweep, params: float, tokens: float, level: float) -> Tune:
+    answers: dict[str, Any] = {"lr": None, "batch_tokens": None}
+    for name, trend in sweep.trends.items():
+        answers |= zip(
+            (name, f"{name}_low", f"{name}_high"), trend.predict(params, tokens, level), strict=True
+        )
+    return Tune(
+        params=params,
+        tokens=tokens,
+        **answers,
+        level=level,
+        laws=MappingProxyType({name: trend.law for name, trend in sweep.trends.items()}),
+        best=sweep.best,
+        runs=sweep.runs,
+        cautions=(*sweep.cautions, *sweep.doubts(params, tokens)),
+        _sweep=sweep,
+    )
+
+
+def settings_of(source: SettingsSource, params: float, tokens: float) -> Tune:
+    """The settings of one run, from an earlier `Tune`, a sweep, or a published law's name."""
+    if isinstance(source, Tune):
+        if source._sweep is None:
+            return tune(None, params, tokens, law=source.law)
+        return _from_sweep(source._sweep, params, tokens, source.level or 0.9)
+    if isinstance(source, str) and not Path(source).suffix and not Path(source).exists():
+        return tune(None, params, tokens, law=one_of(source, PUBLISHED_SETTINGS, "settings"))
+    return tune(source, params, tokens)
