@@ -7,12 +7,20 @@ from losscast.errors import LosscastError
 from losscast.version import __version__
 
 if TYPE_CHECKING:
+    from losscast.comparing.compare import Comparison, compare
     from losscast.fitting.fit import fit
     from losscast.fitting.result import Fit, load_law
     from losscast.forecasting.check import Check, check
     from losscast.forecasting.forecast import Forecast, forecast
+    from losscast.ladder.design import Design, design
+    from losscast.planning.cost import Cost, cost
+    from losscast.planning.plan import plan
+    from losscast.planning.result import Plan
+    from losscast.planning.tune import Tune, tune
     from losscast.runs.read import read_runs
     from losscast.runs.table import Runs
+    from losscast.training.train import Training, train
+    from losscast.transformer.count import Count, count
 
 # Imported on first use, so that `losscast --help` need not load NumPy.
 _HOMES = {
@@ -22,9 +30,43 @@ _HOMES = {
     "fitting.result": ("Fit", "load_law"),
     "forecasting.check": ("Check", "check"),
     "forecasting.forecast": ("Forecast", "forecast"),
+    "transformer.count": ("Count", "count"),
+    "planning.cost": ("Cost", "cost"),
+    "planning.plan": ("plan",),
+    "planning.result": ("Plan",),
+    "planning.tune": ("Tune", "tune"),
+    "comparing.compare": ("Comparison", "compare"),
+    "ladder.design": ("Design", "design"),
+    "training.train": ("Training", "train"),
 }
 
-__all__ = ["Check", "Fit", "Forecast", "LosscastError", "Runs", "__version__", "check", "fit", "forecast", "load_law", "read_runs"]
+__all__ = [
+    "Check",
+    "Comparison",
+    "Cost",
+    "Count",
+    "Design",
+    "Fit",
+    "Forecast",
+    "LosscastError",
+    "Plan",
+    "Runs",
+    "Training",
+    "Tune",
+    "__version__",
+    "check",
+    "compare",
+    "cost",
+    "count",
+    "design",
+    "fit",
+    "forecast",
+    "load_law",
+    "plan",
+    "read_runs",
+    "train",
+    "tune",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -18,7 +18,9 @@ from losscast.runs.table import Runs, budgets_of, column_of, has_column, subset,
 from losscast.units import Quantity, human, one_of, optional
 
 
-def fit(runs: Source, law: str | None = None, *, floor: Quantity | None = None, objective: str = "huber") -> Fit:
+def fit(
+    runs: Source, law: str | None = None, *, floor: Quantity | None = None, objective: str = "huber"
+) -> Fit:
     """Fit one law to every usable run at equal weight, with no prior.
 
     The default law is `chinchilla`, or the law of the table's only variable.
@@ -26,7 +28,9 @@ def fit(runs: Source, law: str | None = None, *, floor: Quantity | None = None, 
     """
     runs = read_runs(runs)
     known = variables_of(runs)
-    name = one_of(law or ("chinchilla" if len(known) > 1 else LAW_OF_VARIABLE[known[0]]), [*LAWS, *FRONTIERS], "law")
+    name = one_of(
+        law or ("chinchilla" if len(known) > 1 else LAW_OF_VARIABLE[known[0]]), [*LAWS, *FRONTIERS], "law"
+    )
     method = one_of(objective, OBJECTIVES, "objective")
     fixed = optional(floor, "floor", or_zero=True)
     if fixed is not None and (name in FRONTIERS or not LAWS[name].has_floor):
@@ -35,7 +39,11 @@ def fit(runs: Source, law: str | None = None, *, floor: Quantity | None = None, 
         raise InputError(f"--floor must lie below the lowest loss, {runs.loss.min():.4g}.")
     for variable in LAWS[name].variables if name in LAWS else ("params", "tokens"):
         if not has_column(runs, variable):
-            remedy = "Add a unique_tokens or epochs column" if variable == "unique_tokens" else f"Name them with --{variable}-column, or choose another --law"
+            remedy = (
+                "Add a unique_tokens or epochs column"
+                if variable == "unique_tokens"
+                else f"Name them with --{variable}-column, or choose another --law"
+            )
             raise DataError(f"The {name} law needs each run's {variable}. {remedy}.")
     return _fit_frontier(runs, name) if name in FRONTIERS else _fit_law(runs, LAWS[name], fixed, method)
 
@@ -44,7 +52,9 @@ def _ranges(runs: Runs) -> MappingProxyType[str, tuple[float, float]]:
     spans = {name: column_of(runs, name) for name in variables_of(runs)}
     if len(spans) > 1:
         spans["tokens_per_param"] = runs.tokens / runs.params
-    return MappingProxyType({name: (float(values.min()), float(values.max())) for name, values in spans.items()})
+    return MappingProxyType(
+        {name: (float(values.min()), float(values.max())) for name, values in spans.items()}
+    )
 
 
 def _fit_frontier(runs: Runs, name: str) -> Fit:
@@ -77,7 +87,9 @@ def _fit_law(runs: Runs, law: Law, floor: float | None, method: str) -> Fit:
             cautions.append(Caution("best-per-budget", note, used.names))
     inputs = {name: column_of(used, name) for name in law.variables}
     if "unique_tokens" in inputs:
-        inputs["unique_tokens"] = np.where(inputs["unique_tokens"] > 0, inputs["unique_tokens"], inputs["tokens"])
+        inputs["unique_tokens"] = np.where(
+            inputs["unique_tokens"] > 0, inputs["unique_tokens"], inputs["tokens"]
+        )
     cautions += _require_enough(used, law, inputs, len(law.coefficients) - (floor is not None))
     solution = solve(law, inputs, used.loss, method, floor)
     values = solution.coefficients
@@ -101,7 +113,11 @@ def _fit_law(runs: Runs, law: Law, floor: float | None, method: str) -> Fit:
 def _require_enough(runs: Runs, law: Law, inputs: dict[str, Array], free: int) -> list[Caution]:
     if len(law.variables) == 1:
         identify.require_distinct(inputs[law.variables[0]], law.variables[0], free)
-        if law.name != "compute" and len(variables_of(runs)) > 1 and identify.tells_size_from_data(runs.params, runs.tokens):
+        if (
+            law.name != "compute"
+            and len(variables_of(runs)) > 1
+            and identify.tells_size_from_data(runs.params, runs.tokens)
+        ):
             note = f"Size and tokens vary independently here, and the {law.name} law ignores one. Try --law chinchilla."
             return [Caution("ignored-variable", note)]
         return []
@@ -125,7 +141,9 @@ def _doubts(law: Law, solution: Solution) -> list[Caution]:
     cautions = []
     if solution.on_bound:
         at = ", ".join(f"{name} = {values[name]:.3g}" for name in solution.on_bound)
-        note = f"The fit sits on a bound ({at}), so the runs do not settle it. Fix --floor, or add larger runs."
+        note = (
+            f"The fit sits on a bound ({at}), so the runs do not settle it. Fix --floor, or add larger runs."
+        )
         cautions.append(Caution("on-bound", note))
     if any(math.isnan(error) for error in errors.values()):
         note = "There are only as many runs as coefficients, so the fit is exact and its error unknown. Add a run."

@@ -62,7 +62,9 @@ def envelope_optima(runs: Runs) -> tuple[list[Optimum], list[Caution]]:
     # The smallest and the largest size win at the ends only for want of a rival.
     inner = (winner > runs.params.min()) & (winner < runs.params.max())
     if count_distinct(winner[inner]) < 2:
-        raise DataError("The envelope needs 4 or more sizes whose curves cross. Train the small sizes for longer.")
+        raise DataError(
+            "The envelope needs 4 or more sizes whose curves cross. Train the small sizes for longer."
+        )
     return [Optimum(*row) for row in zip(budgets[inner], winner[inner], lowest[inner], strict=True)], []
 
 

@@ -37,10 +37,14 @@ class Fit(Result):
     optima: tuple[Optimum, ...] = ()
     runs: Runs | None = field(default=None, metadata=UNLISTED)
 
-    def predict(self, params: Any = None, tokens: Any = None, flops: Any = None, unique_tokens: Any = None) -> Any:
+    def predict(
+        self, params: Any = None, tokens: Any = None, flops: Any = None, unique_tokens: Any = None
+    ) -> Any:
         """The law's loss: a float for numbers, an array for sequences."""
         if self.law not in LAWS:
-            raise InputError(f"The {self.law} fit gives the best size, not a loss. Use another law, or `forecast`.")
+            raise InputError(
+                f"The {self.law} fit gives the best size, not a loss. Use another law, or `forecast`."
+            )
         given = {"params": params, "tokens": tokens, "flops": flops, "unique_tokens": unique_tokens}
         inputs = {
             name: np.vectorize(positive, otypes=[float])(np.asarray(value, dtype=object), name)
@@ -70,7 +74,10 @@ def load_law(path: PathLike) -> Fit:
         for name, value in coefficients.items():
             if not math.isfinite(value) or (value <= 0 and name not in ("E", "a", "b")):
                 raise ValueError(f"{name} is {value}")
-        errors = {name: math.nan if error is None else float(error) for name, error in stored["standard_errors"].items()}
+        errors = {
+            name: math.nan if error is None else float(error)
+            for name, error in stored["standard_errors"].items()
+        }
         return Fit(
             law=stored["law"],
             formula=str(stored["formula"]),
@@ -79,7 +86,9 @@ def load_law(path: PathLike) -> Fit:
             objective=float(stored["objective"]),
             method=str(stored["method"]),
             run_count=int(stored["run_count"]),
-            ranges=MappingProxyType({name: (float(low), float(high)) for name, (low, high) in stored["ranges"].items()}),
+            ranges=MappingProxyType(
+                {name: (float(low), float(high)) for name, (low, high) in stored["ranges"].items()}
+            ),
             embeddings=stored["embeddings"] if stored["embeddings"] in EMBEDDINGS else None,
             critical_scale=stored["critical_scale"],
             optima=tuple(Optimum(**optimum) for optimum in stored["optima"]),

@@ -69,7 +69,9 @@ class _Problem:
         return np.where(np.isnan(total), np.inf, total)
 
 
-def solve(law: Law, inputs: Mapping[str, Array], loss: Array, objective: str, floor: float | None) -> Solution:
+def solve(
+    law: Law, inputs: Mapping[str, Array], loss: Array, objective: str, floor: float | None
+) -> Solution:
     order = np.lexsort((loss, *inputs.values()))  # the same arithmetic for any row order
     inputs = {name: values[order] for name, values in inputs.items()}
     problem = _Problem(law, inputs, loss[order], {} if floor is None else {"E": floor}, objective == "huber")
@@ -166,7 +168,9 @@ def _describe(problem: _Problem, point: Array) -> Solution:
     classical = (inverse**2).sum(axis=1) * np.mean(residuals**2)
     sandwich = (inverse @ basis.T) ** 2 @ residuals**2
     penalty = 1 + problem.huber * (np.pi / 2 - 1) * np.mean(np.abs(residuals) > HUBER_DELTA)
-    errors = np.sqrt(np.maximum(classical, sandwich) * penalty * (len(residuals) / spare if spare else np.nan))
+    errors = np.sqrt(
+        np.maximum(classical, sandwich) * penalty * (len(residuals) / spare if spare else np.nan)
+    )
     errors[(np.abs(turn[spread < 1e-9]) > 1e-3).any(axis=0)] = np.inf
     values = {name: float(np.squeeze(value)) for name, value in problem.values(point).items()}
     scale = [values[name] if name in problem.law.scales else 1.0 for name in problem.free]
@@ -175,5 +179,7 @@ def _describe(problem: _Problem, point: Array) -> Solution:
         {name: values[name] for name in problem.law.coefficients},
         float(problem.cost(point)),
         dict(zip(problem.free, (errors * scale).tolist(), strict=True)),
-        tuple(name for name, stuck in zip(problem.free, (point <= low) | (point >= high), strict=True) if stuck),
+        tuple(
+            name for name, stuck in zip(problem.free, (point <= low) | (point >= high), strict=True) if stuck
+        ),
     )

@@ -1,0 +1,1 @@
+"""One recipe against another."""

@@ -1,0 +1,1 @@
+"""Which runs to train next, as plain data."""

@@ -1,0 +1,1 @@
+"""Specifications in, records out. The only importer of torch."""

@@ -1,0 +1,131 @@
+"""The output folder: a job and a record for each run, and the `runs.csv` that lists them."""
+
+import hashlib
+import json
+from collections import Counter
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from filelock import FileLock
+
+from losscast.errors import InputError
+from losscast.files import check_format, read_json, write_json
+from losscast.ladder.spec import Spec
+from losscast.runs.sources import RUNS_FILE
+from losscast.runs.table import write_csv
+from losscast.training.corpus import TokenFile
+from losscast.training.data import Data
+
+RECORD_VERSION = 1
+JOB, RECORD, RESULT, LOG, LOCK = "job.json", "record.json", "result.json", "log.txt", "lock"
+CHECKPOINT, PROGRESS = "checkpoint.npz", "progress"
+_NOT_IN_KEY = ("name", "params", "flops", "embeddings", "tokenizer", "unique_tokens")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """All that a launcher needs for one run. It is written afresh by every `train`."""
+
+    spec: Spec
+    vocab: int
+    row: dict[str, Any]  # the run's line in runs.csv, before its outcome
+    data: Data | None  # for our trainer
+    command: list[str] | None  # for the user's
+    device: str
+    processes: int
+    threads: int
+    checkpoint_seconds: float
+
+
+@dataclass(frozen=True)
+class Record:
+    """`status` is finished, diverged or failed. Only a failed run is tried again."""
+
+    status: str
+    loss: float | None
+    seconds: float
+    reason: str | None
+    run: dict[str, Any]
+
+
+def folder_of(out: Path, row: dict[str, Any]) -> Path:
+    """Named by everything that decides the loss, so a renamed run is not repeated and an edited one is."""
+    decisive = {key: value for key, value in row.items() if key not in _NOT_IN_KEY}
+    return out / "runs" / hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def save_job(folder: Path, job: Job) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    write_json(folder / JOB, asdict(job))
+
+
+def load_job(folder: Path) -> Job:
+    stored = read_json(folder / JOB)
+    if data := stored["data"]:
+        stored["data"] = Data(
+            TokenFile(**data["corpus"]),
+            data["common"] and TokenFile(**data["common"]),
+            data["validation_tokens"],
+        )
+    return Job(**{**stored, "spec": Spec(**stored["spec"])})
+
+
+def save_record(folder: Path, record: Record) -> None:
+    write_json(folder / RECORD, {"format": "losscast-run", "version": RECORD_VERSION, **asdict(record)})
+
+
+def load_record(folder: Path) -> Record | None:
+    path = folder / RECORD
+    if not path.exists():
+        return None
+    stored = read_json(path)
+    check_format(stored, "run", RECORD_VERSION, path)
+    try:
+        return Record(
+            stored["status"], stored["loss"], stored["seconds"], stored["reason"], dict(stored["run"])
+        )
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged ({error!r}). Delete it to train that run again.") from error
+
+
+def is_settled(folder: Path) -> bool:
+    record = load_record(folder)
+    return record is not None and record.status != "failed"
+
+
+def progress_of(folder: Path) -> float:
+    try:
+        return 1.0 if (folder / RECORD).exists() else float((folder / PROGRESS).read_text())
+    except (OSError, ValueError):  # not started, or caught mid-write
+        return 0.0
+
+
+def write_table(out: Path) -> None:
+    """List every record in the folder, earlier ladders' too."""
+    with FileLock(out / LOCK):
+        records = {
+            path.parent.name: record
+            for path in sorted(out.glob(f"runs/*/{RECORD}"))
+            if (record := load_record(path.parent))
+        }
+        names = Counter(record.run["name"] for record in records.values())
+        rows = []
+        for key, record in records.items():
+            run = record.run  # runs that shared a name would be read as one run's checkpoints
+            first = {
+                "name": run["name"] + f"-{key[:4]}" * (names[run["name"]] > 1),
+                **{name: run[name] for name in ("params", "tokens", "flops")},
+            }
+            rows.append(
+                {
+                    **first,
+                    "loss": record.loss,
+                    "status": record.status,
+                    **{**run, **first},
+                    "seconds": record.seconds,
+                }
+            )
+        if rows:
+            write_csv(pd.DataFrame(rows).sort_values(["params", "tokens"], kind="stable"), out / RUNS_FILE)

@@ -1,0 +1,87 @@
+"""A pre-norm decoder with rotary positions, squared ReLU and no biases."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from losscast.transformer.shape import Shape
+
+
+def _rotated(pairs: Tensor, turns: Tensor) -> Tensor:
+    """Rotate neighbouring channels by their position's angles, which `turns` holds as (cos, sin)."""
+    if pairs.device.type == "cpu":  # one complex product is several times faster here, but does not compile
+        return torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(turns))
+    (real, imaginary), (cos, sin) = pairs.unbind(-1), turns.unbind(-1)
+    return torch.stack([real * cos - imaginary * sin, real * sin + imaginary * cos], -1).type_as(pairs)
+
+
+class Block(nn.Module):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.heads = shape.heads
+        # LayerNorm has a fused kernel on every device; on a CPU RMSNorm does not.
+        self.attention_norm = nn.LayerNorm(shape.width, bias=False)
+        self.qkv = nn.Linear(shape.width, 3 * shape.width, bias=False)
+        self.out = nn.Linear(shape.width, shape.width, bias=False)
+        self.mlp_norm = nn.LayerNorm(shape.width, bias=False)
+        self.up = nn.Linear(shape.width, shape.mlp_width, bias=False)
+        self.down = nn.Linear(shape.mlp_width, shape.width, bias=False)
+        nn.init.zeros_(self.out.weight)
+        nn.init.zeros_(self.down.weight)
+
+    def forward(self, hidden: Tensor, turns: Tensor) -> Tensor:
+        batch, length, width = hidden.shape
+        pairs = self.qkv(self.attention_norm(hidden)).view(batch, length, 3, self.heads, -1, 2)
+        query, key, value = (part.transpose(1, 2) for part in _rotated(pairs, turns).flatten(-2).unbind(2))
+        mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+        hidden = hidden + self.out(mixed.transpose(1, 2).reshape(batch, length, width))
+        return hidden + self.down.forward(_squared_relu(self.up(self.mlp_norm(hidden))))
+
+
+class _SquaredRelu(torch.autograd.Function):
+    """Autograd's own backward makes four passes over the widest tensor in the model; this makes two."""
+
+    @staticmethod
+    def forward(context: torch.autograd.function.FunctionCtx, values: Tensor) -> Tensor:
+        positive = values.relu()
+        context.save_for_backward(positive)
+        return positive * positive
+
+    @staticmethod
+    def backward(context: torch.autograd.function.FunctionCtx, *gradients: Tensor) -> Tensor:
+        positive: Tensor = context.saved_tensors[0]  # type: ignore[attr-defined]
+        return (gradients[0] * positive).mul_(2)
+
+
+def _squared_relu(values: Tensor) -> Tensor:
+    return _SquaredRelu.apply(values)  # type: ignore[no-any-return,no-untyped-call]
+
+
+class Decoder(nn.Module):
+    turns: Tensor
+
+    def __init__(self, shape: Shape, context: int) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(shape.vocab, shape.width)
+        self.blocks = nn.ModuleList(Block(shape) for _ in range(shape.layers))
+        self.norm = nn.LayerNorm(shape.width, bias=False)
+        self.head = nn.Linear(shape.width, shape.vocab, bias=False)
+        nn.init.zeros_(self.head.weight)
+        speeds = 10_000.0 ** -(torch.arange(0, shape.head_size, 2) / shape.head_size)
+        # Values turn by zero, so that one product serves queries, keys and values with no copy to split them.
+        angles = (
+            torch.arange(context)[:, None, None, None] * torch.tensor([1.0, 1.0, 0.0])[:, None, None] * speeds
+        )
+        self.register_buffer("turns", torch.stack([angles.cos(), angles.sin()], -1), persistent=False)
+
+    def logits(self, tokens: Tensor) -> Tensor:
+        hidden = self.embedding(tokens)
+        for block in self.blocks:
+            hidden = block(hidden, self.turns[: tokens.shape[1]])
+        return self.head.forward(self.norm(hidden))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        """The summed loss of predicting each row's next tokens."""
+        return functional.cross_entropy(
+            self.logits(rows[:, :-1]).flatten(0, 1).float(), rows[:, 1:].flatten(), reduction="sum"
+        )

@@ -1,0 +1,224 @@
+"""The `train` verb."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from losscast.cautions import Caution
+from losscast.errors import InputError, require
+from losscast.files import PathLike
+from losscast.ladder.design import Design
+from losscast.ladder.spec import load_ladder
+from losscast.results import Result
+from losscast.runs.sources import RUNS_FILE
+from losscast.training.data import VALIDATION_TOKENS
+from losscast.training.devices import DEVICES, cores, find_devices
+from losscast.training.folder import (
+    LOCK,
+    LOG,
+    RECORD,
+    Job,
+    is_settled,
+    load_record,
+    progress_of,
+    save_job,
+    write_table,
+)
+from losscast.training.jobs import command_jobs, own_jobs, prepare
+from losscast.training.launchers import LAUNCHERS, Resources
+from losscast.units import Quantity, one_of, positive, whole
+
+Paths = PathLike | Sequence[PathLike] | None
+# Called before any run starts and then as they go, with the cautions and each run's (name, FLOPs, share done).
+Progress = Callable[[Sequence[Caution], Sequence[tuple[str, float, float]]], None]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    params: float
+    tokens: float
+    loss: float | None
+    status: str
+    seconds: float
+    reused: bool
+    folder: str
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Training(Result):
+    table: str  # the path of runs.csv
+    runs: tuple[Outcome, ...]
+
+
+def train(
+    ladder: Design | PathLike,
+    corpus: Paths = None,
+    out: PathLike = "runs",
+    *,
+    validation: Paths = None,
+    validation_tokens: Quantity = VALIDATION_TOKENS,
+    text_field: str = "text",
+    command: str | None = None,
+    on: str = "local",
+    slurm: Mapping[str, str] | None = None,
+    device: str = "auto",
+    jobs: int | None = None,
+    devices_per_run: int = 1,
+    checkpoint_seconds: Quantity = 60,
+    progress: Progress | None = None,
+) -> Training:
+    """Train a ladder's runs, and write `runs.csv` in `out`. Calling it again resumes, and repeats nothing.
+
+    `validation` is a corpus to evaluate on, in place of a held-out part of `corpus`. `command` runs
+    your own trainer. `slurm` holds sbatch options, such as {"partition": "gpu"}.
+    """
+    if command is None:
+        require("torch", "train")
+    planned, cautions = (ladder._ladder, []) if isinstance(ladder, Design) else load_ladder(ladder)
+    on, device, ranks = (
+        one_of(on, LAUNCHERS, "on"),
+        one_of(device, DEVICES, "device"),
+        whole(devices_per_run, "devices-per-run"),
+    )
+    if command is None and not corpus:
+        raise InputError("Give the text to train on with --corpus, or your own trainer with --command.")
+    if slurm and on != "slurm":
+        raise InputError("--slurm options need --on slurm.")
+    at_once = None if jobs is None else whole(jobs, "jobs")
+    resources = _resources(on, device, command is not None, len(planned.runs), at_once, ranks, slurm or {})
+    blank = Job(
+        spec=planned.runs[0],
+        vocab=planned.vocab,
+        row={},
+        data=None,
+        command=None,
+        device=device,
+        processes=ranks,
+        threads=resources.cpus if command else max(resources.cpus // ranks, 1),
+        checkpoint_seconds=positive(checkpoint_seconds, "checkpoint-seconds"),
+    )
+    root = _output_folder(out)
+    if command is None:
+        data = prepare(
+            planned,
+            _paths(corpus),
+            _paths(validation),
+            whole(validation_tokens, "validation-tokens"),
+            text_field,
+            root,
+        )
+        work, doubts = own_jobs(planned, data, blank, root)
+        cautions += doubts
+    else:
+        work = command_jobs(planned, command, _paths(corpus), _paths(validation), blank, root)
+
+    # The longest first, so that the last to finish is a short one.
+    pending = sorted(
+        (folder for folder in work if not is_settled(folder)), key=lambda folder: -work[folder].row["flops"]
+    )
+    for folder in pending:
+        _queue(folder, work[folder])
+
+    def tick() -> None:
+        if progress:
+            progress(
+                cautions,
+                [
+                    (work[folder].spec.name, work[folder].row["flops"], progress_of(folder))
+                    for folder in pending
+                ],
+            )
+
+    tick()
+    if pending:
+        LAUNCHERS[on](pending, resources, tick)
+        tick()
+    write_table(root)
+    return _outcomes(work, pending, Path(out) / RUNS_FILE, cautions)
+
+
+def _paths(given: Paths) -> list[Path]:
+    return [Path(given)] if isinstance(given, str | os.PathLike) else [Path(path) for path in given or ()]
+
+
+def _output_folder(out: PathLike) -> Path:
+    root = Path(out).resolve()
+    if (root / RUNS_FILE).exists() and not any(root.glob("runs/*/")):
+        raise InputError(
+            f"{out} has a {RUNS_FILE} that `train` did not write and would replace. Choose another --out."
+        )
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        (root / LOCK).touch()
+    except OSError as error:
+        raise InputError(f"Cannot write to {out}: {error.strerror}. Choose another --out.") from error
+    return root
+
+
+def _resources(
+    on: str, device: str, own_trainer: bool, runs: int, jobs: int | None, ranks: int, slurm: Mapping[str, str]
+) -> Resources:
+    """They follow from the whole ladder and not from what is left of it, so a restart computes the same way."""
+    if on == "slurm":
+        return Resources(jobs or runs, *((0, ranks) if device == "cpu" else (ranks, 4 * ranks)), slurm)
+    if own_trainer:
+        return Resources(jobs or 1, ranks * (device == "cuda"), max(cores() // (jobs or 1), 1), slurm)
+    kind, count = find_devices(device)
+    jobs = min(jobs or max(count // ranks, 1), runs)
+    if kind != "cpu" and jobs * ranks > count:
+        raise InputError(
+            f"--jobs {jobs} with --devices-per-run {ranks} takes {jobs * ranks} GPUs, and there are {count}."
+        )
+    return Resources(jobs, ranks * (kind == "cuda"), max(cores() // jobs, 1), slurm)
+
+
+def _queue(folder: Path, job: Job) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(folder / LOCK, timeout=0):
+            save_job(folder, job)
+            if not is_settled(folder):
+                (folder / RECORD).unlink(missing_ok=True)  # of an earlier failure
+    except Timeout:
+        pass  # another `train` has the run
+
+
+def _outcomes(work: dict[Path, Job], trained: list[Path], table: Path, cautions: list[Caution]) -> Training:
+    outcomes = []
+    for folder, job in work.items():
+        if (record := load_record(folder)) is None:
+            continue  # it failed here, and another `train` is trying it again
+        name, run = job.spec.name, record.run
+        outcomes.append(
+            Outcome(
+                name,
+                run["params"],
+                run["tokens"],
+                record.loss,
+                record.status,
+                record.seconds,
+                folder not in trained,
+                str(folder),
+            )
+        )
+        if record.status == "failed":
+            cautions.append(
+                Caution(
+                    "run-failed",
+                    f"A run failed. {record.reason} See {folder / LOG}; `train` again retries it.",
+                    (name,),
+                )
+            )
+        elif record.status == "diverged":
+            cautions.append(
+                Caution(
+                    "run-diverged",
+                    "A run diverged. Lower its learning rates in the ladder, and `train` again.",
+                    (name,),
+                )
+            )
+    return Training(table=str(table), runs=tuple(outcomes), cautions=tuple(cautions))
