@@ -176,12 +176,13 @@ def _rival(
                 f"--flops is {factor(target / high)} times the largest budget that both recipes ran, far outside the runs.",
             )
         )
+    span = (middle, target) if target and target > high else (low ** (2 / 3) * high ** (1 / 3), high)
     budgets = np.geomspace(near, far, 25).tolist()
     return Rival(
         name=name,
         measured=measured,
         target=at_target,
-        trend=trend_of(curves, low ** (2 / 3) * high ** (1 / 3), high, tails(level)),
+        trend=trend_of(curves, *span, tails(level)),
         crossing_flops=crossing_of(curves, low, max(far, 100 * high), level),
         tokens_per_param=ratio,
         pairs=len({*map(tuple, np.round(points[0], 2))} & {*map(tuple, np.round(points[1], 2))}),

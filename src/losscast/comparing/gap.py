@@ -24,7 +24,7 @@ _APART = np.array([0.3, 0.2, 0.4, 0.015, 0.05, 0.05])
 _MISFITS = (0.3, 1.0, 3.0)  # times the usual misfit
 _UNSHARED = (0.05, 0.25, 1.0)  # the gap's misfit, against the shared misfit
 _PAIRED = (0.0, 0.9)  # the share of the noise that runs of equal size and tokens have in common
-_DRIFT, _DRIFT_OF_GAP = 0.001, 0.08  # for each decade past the runs
+_DRIFT, _DRIFT_OF_GAP = 0.001, 0.15  # for each decade past the runs
 _SAME_RUN = 0.03
 
 

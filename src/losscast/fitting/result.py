@@ -59,6 +59,12 @@ class Fit(Result):
         loss = LAWS[self.law].loss(self.coefficients, inputs)
         return float(loss) if np.ndim(loss) == 0 else loss
 
+    def best_params(self, flops: Any) -> Any:
+        """The best size at a budget, for an `isoflop` or `envelope` fit."""
+        if self.law not in FRONTIERS:
+            raise InputError(f"The {self.law} fit gives a loss. Use `plan` to find its best size.")
+        return self.coefficients["G"] * flops ** self.coefficients["a"]
+
     def save(self, path: PathLike) -> None:
         """Write the law as versioned JSON, which `load_law` reads back exactly."""
         write_json(path, {"format": "losscast-law", "version": LAW_VERSION, **self.to_dict()})

@@ -34,6 +34,7 @@ class AccuracyCheck:
 class ScoreCurves:
     """Equally likely curves: chance + (ceiling - chance) * sigmoid(start + rise * progress)."""
 
+    scores: Array  # of the runs, NaN where there is none
     worst: float  # progress runs from 0 at the highest loss to 1 at the lowest
     span: float
     chance: Array
@@ -64,7 +65,10 @@ class ScoreCurves:
 
 def fit_curves(loss: Array, accuracy: Array) -> ScoreCurves:
     """A grid over the curve's start, rise and ceiling; chance is linear and noise is integrated out."""
-    order = np.lexsort((accuracy, loss))[:: -(-len(loss) // _MAX_RUNS)]
+    scores, scored = accuracy, np.isfinite(accuracy)
+    order = np.flatnonzero(scored)[np.lexsort((accuracy[scored], loss[scored]))][
+        :: -(-scored.sum() // _MAX_RUNS)
+    ]
     loss, accuracy = loss[order], accuracy[order]
     worst, span = loss.max(), np.ptp(loss)
     progress = (worst - loss) / span
@@ -98,7 +102,7 @@ def fit_curves(loss: Array, accuracy: Array) -> ScoreCurves:
         chance[row, column] + noise / np.sqrt(room[column]) * random.standard_normal(_DRAWS), 0, 1
     )
     parts = (chances, ceiling[row, 0], start[column], rise[column], noise)
-    return ScoreCurves(worst, span, *(part[:, None] for part in parts))
+    return ScoreCurves(scores, worst, span, *(part[:, None] for part in parts))
 
 
 def _rises(loss: Array, accuracy: Array) -> bool:
@@ -149,7 +153,7 @@ def forecast_accuracy(
             None,
             [*cautions, Caution("at-chance", reason)],
         )
-    curves = fit_curves(runs.loss[scored], accuracy[scored])
+    curves = fit_curves(runs.loss, accuracy)
     shares = ((np.arange(_DRAWS) + 0.5) / _DRAWS).tolist()
     knots = np.linspace(0.002, 0.998, 41).tolist()
     quantiles = checked.model.posterior.quantiles(place(checked.model.variables, targets), knots)

@@ -97,7 +97,7 @@ def _by_kaplan(basis: Basis, question: Question) -> Plan:
 
 def _by_frontier(basis: Basis, law: Fit, question: Question) -> Plan:
     cautions = _only_a_budget(question, law.law)
-    size = law.coefficients["G"] * question.limits.training ** law.coefficients["a"]
+    size = law.best_params(question.limits.training)
     result = _of_size(basis, question, min(size, question.limits.max_params), law.embeddings)
     return replace(result, law=law.law, cautions=(*cautions, *result.cautions))
 

@@ -3,12 +3,15 @@
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from losscast.arrays import Array
 from losscast.errors import LosscastError
 from losscast.forecasting.forecast import Forecast
 from losscast.planning.allocation import sizes_near
 from losscast.planning.answer import answer
-from losscast.planning.hardware import hardware_of
+from losscast.planning.cost import Bill
+from losscast.planning.hardware import Hardware, hardware_of
 from losscast.planning.question import Basis, ask
 from losscast.planning.result import Plan
 from losscast.planning.search import falls_to
@@ -16,7 +19,6 @@ from losscast.planning.surface import Surface
 from losscast.transformer.flops import serving_flops, training_flops
 
 _BUDGET_STEPS = (0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0)
-YARDSTICK_GPU = "h100"
 
 
 @dataclass(frozen=True)
@@ -28,10 +30,15 @@ class Choices:
     start: tuple[int, int]
 
 
+def yardstick() -> Hardware:
+    """The chip in which a cost is quoted when the user names none."""
+    return hardware_of(gpu="h100")
+
+
 def plan_for(forecast: Forecast) -> Plan | None:
     """The best use of the first target's compute, if the runs can tell it."""
     try:
-        question = ask({"flops": float(forecast.flops[0])}, hardware_of(gpu=YARDSTICK_GPU))
+        question = ask({"flops": float(forecast.flops[0])}, yardstick())
         return answer(Basis(checked=forecast._checked), question)
     except LosscastError:
         return None
@@ -80,7 +87,13 @@ def loss_by_size(plan: Plan, surface: Surface) -> tuple[Array, Array]:
     return sizes, surface.loss(sizes, plan._allocation.limits.tokens(sizes))
 
 
-def lifetime_by_size(plan: Plan, surface: Surface, sizes: Array) -> tuple[Array, Array]:
-    """Training and serving FLOPs of each size, trained to the plan's loss. NaN where it cannot get there."""
+def lifetime_by_size(plan: Plan, surface: Surface, marked: list[Bill]) -> tuple[Array, Array, Array, Array]:
+    """Sizes, what training each to the plan's loss and serving it cost, and the totals of some models.
+
+    Costs are in money where there is a price, and otherwise in FLOPs of training.
+    """
+    price, served = plan._question.hardware.price or 1.0, plan._allocation.limits.served
+    sizes = np.geomspace(min(each.params for each in marked) / 3, max(each.params for each in marked) * 3, 80)
     tokens = falls_to(lambda data: surface.loss(sizes, data), plan.loss, sizes / 1e3, sizes * 1e7)
-    return training_flops(sizes, tokens), serving_flops(sizes, plan.inference_tokens)
+    totals = np.array([each.training_flops + serving_flops(each.params, served) for each in marked])
+    return sizes, price * training_flops(sizes, tokens), price * serving_flops(sizes, served), price * totals

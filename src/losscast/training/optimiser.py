@@ -1,4 +1,4 @@
-"""Muon for the hidden matrices and AdamW for the rest, under one schedule."""
+"""Muon for the hidden matrices and Adam for the rest, under one schedule."""
 
 import torch
 from torch import Tensor, nn
@@ -7,6 +7,7 @@ from losscast.ladder.spec import Spec
 
 WARMUP = 0.1
 _MOMENTUM = 0.95
+_BETAS = (0.9, 0.95)
 _QUINTIC = (3.4445, -4.7750, 2.0315)  # Jordan et al. 2024
 
 
@@ -45,25 +46,30 @@ class Optimiser:
                 others.append(parameter)
         self.groups = list(groups.values())  # matrices of one shape are updated in one batch
         self.momenta = [others[0].new_zeros(len(group), *shape) for shape, group in groups.items()]
-        self.adam = torch.optim.AdamW(others, betas=(0.9, 0.95), weight_decay=0.0, fused=True)
-        for parameter in others:  # now and not on the first step, so that `state` is whole from the start
-            moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
-            self.adam.state[parameter] = {"step": parameter.new_zeros(()), **moments}
+        self.others = others
+        self.moments = others[0].new_zeros(2, sum(parameter.numel() for parameter in others))
 
     def state(self) -> list[Tensor]:
         """Every tensor that a checkpoint must hold."""
-        return [
-            *self.parameters,
-            *self.momenta,
-            *(tensor for each in self.adam.state.values() for tensor in each.values()),
-        ]
+        return [*self.parameters, *self.momenta, self.moments]
+
+    def _adam(self, step: int, lr: float) -> None:
+        # Not torch.optim, whose import takes longer than a small run trains.
+        gradient = torch.cat([each.grad.flatten() for each in self.others if each.grad is not None])
+        mean = self.moments[0].lerp_(gradient, 1 - _BETAS[0])
+        square = self.moments[1].lerp_(gradient.square_(), 1 - _BETAS[1])
+        update = mean / (square / (1 - _BETAS[1] ** (step + 1))).sqrt_().add_(1e-8)
+        for parameter, part in zip(
+            self.others, update.split([each.numel() for each in self.others]), strict=True
+        ):
+            parameter.sub_(part.view_as(parameter), alpha=lr / (1 - _BETAS[0] ** (step + 1)))
 
     @torch.no_grad()
     def step(self, step: int) -> None:
         nn.utils.clip_grad_norm_(self.parameters, 1.0, foreach=self.parameters[0].device.type != "mps")
         share = schedule(step, self.spec.steps)
-        self.adam.param_groups[0]["lr"], lr = share * self.spec.adam_lr, share * self.spec.lr
-        self.adam.step()
+        self._adam(step, share * self.spec.adam_lr)
+        lr = share * self.spec.lr
         for group, momentum in zip(self.groups, self.momenta, strict=True):
             gradients = torch.stack([_wide(matrix.grad) for matrix in group if matrix.grad is not None])
             updates = _orthogonalised(gradients.lerp_(momentum.lerp_(gradients, 1 - _MOMENTUM), _MOMENTUM))

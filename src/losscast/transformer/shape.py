@@ -130,5 +130,8 @@ def shape_for(params: float, vocab: int, embeddings: str = "included") -> Shape:
 
     above = bisect(_WIDTHS, params, key=lambda width: _proportioned(width, vocab).params(embeddings))
     best = min((_proportioned(width, vocab) for width in _WIDTHS[max(above - 1, 0) : above + 1]), key=miss)
-    slack = best.layers // 8
-    return min((_proportioned(best.width, vocab, extra) for extra in range(-slack, slack + 1)), key=miss)
+    slack = max(best.layers // 8, int(best.width > 128))
+    return min(
+        (_proportioned(best.width, vocab, extra) for extra in range(max(-slack, 2 - best.layers), slack + 1)),
+        key=miss,
+    )

@@ -1,0 +1,3 @@
+from losscast.cli import main
+
+main()

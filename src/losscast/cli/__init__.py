@@ -1,0 +1,71 @@
+"""The command line: parse, call, print. Nothing heavy is imported until a command runs."""
+
+import io
+import os
+import sys
+
+import typer
+
+from losscast.cli import analyse, decide, experiment
+from losscast.cli.options import with_groups
+from losscast.errors import LosscastError
+from losscast.version import __version__
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 80},
+)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"losscast {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _losscast(
+    version: bool = typer.Option(False, "--version", callback=_version, help="Show the version."),
+) -> None:
+    """Forecast a large language-model run from small ones.
+
+    \b
+    Example:
+      losscast forecast --example --params 1M --tokens 20M
+    """
+
+
+for _command in (
+    analyse.forecast,
+    decide.plan,
+    decide.compare,
+    analyse.check,
+    analyse.fit,
+    analyse.runs,
+    experiment.design,
+    experiment.train,
+    decide.tune,
+    decide.cost,
+    decide.count,
+):
+    app.command()(with_groups(_command))
+
+
+def main() -> None:
+    if (
+        "train" not in sys.argv[1:2]
+    ):  # our matrices are small, so threads only slow them; trainers inherit this
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="losscast")
+    except LosscastError as error:
+        from losscast.report.terminal import complain
+
+        complain(str(error))
+        sys.exit(2)

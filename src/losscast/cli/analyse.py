@@ -1,0 +1,114 @@
+"""The commands that work from finished runs."""
+
+from typing import Annotated
+
+import typer
+
+import losscast
+from losscast.cli.inout import emit, needed_runs, note, spare_inputs
+from losscast.cli.options import Example, Files, Level, ManyParams, ManyTokens, Prior, Values, several, text
+
+
+def forecast(
+    output: Values,
+    reading: Values,
+    files: Files = None,
+    params: ManyParams = None,
+    tokens: ManyTokens = None,
+    flops: Annotated[list[str] | None, text("Or the training FLOPs, such as 1e23.", shape="C")] = None,
+    level: Level = 0.9,
+    prior: Prior = "pooled",
+    accuracy_column: Annotated[str | None, text("Forecast this task score too.", shape="COL")] = None,
+    example: Example = False,
+) -> None:
+    """The loss of a large run, with an interval and a check.
+
+    \b
+    Example:
+      losscast forecast --example --params 1M --tokens 20M --report report.html
+    """
+    spare_inputs([*(files or []), reading.get("join")], output.get("report"))
+    runs = needed_runs(files, example, reading)
+    emit(
+        losscast.forecast(
+            runs,
+            several(params),
+            several(tokens),
+            several(flops),
+            level=level,
+            prior=prior,
+            accuracy=accuracy_column,
+        ),
+        output,
+    )
+
+
+def check(
+    output: Values,
+    reading: Values,
+    files: Files = None,
+    level: Level = 0.9,
+    prior: Prior = "pooled",
+    example: Example = False,
+) -> None:
+    """Hold runs out and predict them. A fail exits with 1.
+
+    \b
+    Example:
+      losscast check --example
+    """
+    spare_inputs([*(files or []), reading.get("join")], output.get("report"))
+    result = losscast.check(needed_runs(files, example, reading), level=level, prior=prior)
+    emit(result, output)
+    raise typer.Exit(int(result.verdict == "fail"))
+
+
+def fit(
+    output: Values,
+    reading: Values,
+    files: Files = None,
+    law: Annotated[
+        str | None,
+        text(
+            "size, data, compute, chinchilla, shared, coupled, kaplan, repeated, isoflop or envelope.",
+            shape="LAW",
+        ),
+    ] = None,
+    floor: Annotated[str | None, text("Fix E; 0 gives a pure power law.", shape="E")] = None,
+    objective: Annotated[str, typer.Option(help="huber or squares.", metavar="NAME")] = "huber",
+    out: Annotated[str | None, text("Save the law as JSON.", "--out", "-o", shape="FILE")] = None,
+    example: Example = False,
+) -> None:
+    """Fit one textbook law, with no prior.
+
+    \b
+    Example:
+      losscast fit --example --law chinchilla -o law.json
+    """
+    spare_inputs([*(files or []), reading.get("join")], out, output.get("report"))
+    result = losscast.fit(needed_runs(files, example, reading), law, floor=floor, objective=objective)
+    if out:
+        result.save(out)
+        note(f"Wrote {out}")
+    emit(result, output)
+
+
+def runs(
+    printing: Values,
+    reading: Values,
+    files: Files = None,
+    out: Annotated[str | None, text("Write the tidy table as CSV.", "--out", "-o", shape="FILE")] = None,
+    example: Example = False,
+) -> None:
+    """Show how a table is read, and what is set aside.
+
+    \b
+    Example:
+      losscast runs --example -o tidy.csv
+    """
+    spare_inputs([*(files or []), reading.get("join")], out)
+    result = needed_runs(files, example, reading)
+    if out:
+        result.save(out)
+        note(f"Wrote {out}")
+    emit(result, printing)

@@ -1,0 +1,196 @@
+"""The commands that say what to train, with what, and at what cost."""
+
+from typing import Annotated
+
+from typer import Argument
+
+import losscast
+from losscast.cli.inout import emit, optional_runs, spare_inputs
+from losscast.cli.options import (
+    Example,
+    Files,
+    Law,
+    Level,
+    ManyParams,
+    ManyTokens,
+    Params,
+    Prior,
+    Served,
+    Settings,
+    Tokens,
+    Unique,
+    Values,
+    Vocab,
+    several,
+    switch,
+    text,
+)
+
+
+def plan(
+    hardware: Values,
+    output: Values,
+    reading: Values,
+    files: Files = None,
+    flops: Annotated[str | None, text("The training budget, such as 1e23.", shape="C")] = None,
+    pf_days: Annotated[str | None, text("Or the training budget in PF-days.")] = None,
+    days: Annotated[str | None, text("Or the days of training, with --gpu and --gpus.")] = None,
+    money: Annotated[str | None, text("Or the money to spend, serving included.")] = None,
+    lifetime_flops: Annotated[str | None, text("Or the budget for training and serving.", shape="C")] = None,
+    loss: Annotated[str | None, text("Or the loss to reach at least cost.", shape="L")] = None,
+    law: Law = None,
+    tokens_per_param: Annotated[str | None, text("Fix the ratio (20 if there is no law).", shape="R")] = None,
+    inference_tokens: Served = None,
+    max_params: Annotated[str | None, text("The largest model allowed.", shape="N")] = None,
+    unique_tokens: Unique = None,
+    alpha_n: Annotated[str | None, text("Kaplan's exponent for size (0.076).")] = None,
+    alpha_b: Annotated[str | None, text("Kaplan's exponent for batch (0.21).")] = None,
+    alpha_s: Annotated[str | None, text("Kaplan's exponent for steps (0.76).")] = None,
+    settings: Settings = None,
+    vocab: Vocab = None,
+    level: Level = 0.9,
+    prior: Prior = "pooled",
+    example: Example = False,
+) -> None:
+    """What to train for a budget, serving included.
+
+    \b
+    Example:
+      losscast plan --gpu h100 --gpus 64 --days 30 --inference-tokens 10T
+    """
+    spare_inputs([*(files or []), reading.get("join"), law, settings], output.get("report"))
+    result = losscast.plan(
+        optional_runs(files, example, reading),
+        flops=flops,
+        pf_days=pf_days,
+        days=days,
+        money=money,
+        lifetime_flops=lifetime_flops,
+        loss=loss,
+        law=law,
+        tokens_per_param=tokens_per_param,
+        inference_tokens=inference_tokens,
+        max_params=max_params,
+        unique_tokens=unique_tokens,
+        alpha_n=alpha_n,
+        alpha_b=alpha_b,
+        alpha_s=alpha_s,
+        settings=settings,
+        vocab=vocab,
+        level=level,
+        prior=prior,
+        **hardware,
+    )
+    emit(result, output)
+
+
+def compare(
+    hardware: Values,
+    output: Values,
+    reading: Values,
+    files: Annotated[
+        list[str], Argument(help="The baseline's runs, then each other recipe's.", metavar="BASE [NEW]...")
+    ],
+    by: Annotated[str | None, text("The column that names each run's recipe.", shape="COL")] = None,
+    baseline: Annotated[
+        str | None, text("The baseline's name, if it is not the first.", shape="NAME")
+    ] = None,
+    flops: Annotated[str | None, text("The target's training FLOPs.", shape="C")] = None,
+    level: Level = 0.9,
+) -> None:
+    """How much compute a better recipe is worth.
+
+    \b
+    Example, with two tables of your own:
+      losscast compare base.csv new.csv --flops 1e22 --price-per-exaflop 2
+    """
+    spare_inputs([*files, reading.get("join")], output.get("report"))
+    emit(
+        losscast.compare(
+            *files, by=by, baseline=baseline, flops=flops, level=level, reading=reading, **hardware
+        ),
+        output,
+    )
+
+
+def tune(
+    output: Values,
+    reading: Values,
+    files: Files = None,
+    params: Params = None,
+    tokens: Tokens = None,
+    law: Annotated[str | None, text("With no sweep: steplaw, deepseek or porian.", shape="LAW")] = None,
+    level: Level = 0.9,
+) -> None:
+    """The learning rate and batch size, from a sweep or a law.
+
+    \b
+    Example:
+      losscast tune --law steplaw --params 1B --tokens 100B
+    """
+    spare_inputs([*(files or []), reading.get("join")], output.get("report"))
+    emit(losscast.tune(optional_runs(files, False, reading), params, tokens, law=law, level=level), output)
+
+
+def cost(
+    hardware: Values,
+    printing: Values,
+    params: ManyParams = None,
+    tokens: ManyTokens = None,
+    inference_tokens: Served = None,
+    law: Law = None,
+    unique_tokens: Unique = None,
+) -> None:
+    """What given models cost to train and to serve.
+
+    \b
+    Example:
+      losscast cost --params 7B --tokens 2T --gpu h100 --gpus 64
+    """
+    emit(
+        losscast.cost(
+            several(params),
+            several(tokens),
+            inference_tokens=inference_tokens,
+            law=law,
+            unique_tokens=unique_tokens,
+            **hardware,
+        ),
+        printing,
+    )
+
+
+def count(
+    printing: Values,
+    config: Annotated[str | None, Argument(help="A Hugging Face config.json.", show_default=False)] = None,
+    context: Annotated[str | None, text("The sequence length, for attention's FLOPs.", shape="S")] = None,
+    params: Annotated[str | None, text("Or a size, to find a sensible shape for.", shape="N")] = None,
+    width: Annotated[int | None, text("Or a shape: its width,")] = None,
+    layers: Annotated[int | None, text("its layers,")] = None,
+    heads: Annotated[int | None, text("its attention heads,")] = None,
+    kv_heads: Annotated[int | None, text("its key and value heads,")] = None,
+    mlp_width: Annotated[int | None, text("and its MLP's width (4 times the width).")] = None,
+    vocab: Vocab = None,
+    gated: Annotated[bool, switch("--gated", "The MLP is gated, as in Llama.")] = False,
+    tied: Annotated[bool, switch("--tied", "The head shares the embedding's weights.")] = False,
+) -> None:
+    """Parameters and FLOPs of a config or a shape.
+
+    \b
+    Example:
+      losscast count --width 768 --layers 12 --vocab 50257
+    """
+    result = losscast.count(
+        config,
+        context=context,
+        params=params,
+        width=width,
+        layers=layers,
+        heads=heads,
+        kv_heads=kv_heads,
+        mlp_width=mlp_width,
+        vocab=vocab,
+        gated=gated,
+        tied=tied,
+    )
+    emit(result, printing)

@@ -1,0 +1,75 @@
+"""Getting runs in and results out, the same way for every command."""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import losscast
+from losscast.cli.options import Values
+from losscast.errors import InputError
+from losscast.units import one_of
+
+if TYPE_CHECKING:
+    from losscast.results import Result
+
+EXAMPLE = Path(losscast.__file__).parent / "example" / "runs.csv"
+
+
+def optional_runs(files: list[str] | None, example: bool, reading: Values) -> "losscast.Runs | None":
+    if files and example:
+        raise InputError("Give a FILE or --example, not both.")
+    if files or example:
+        return losscast.read_runs(files or EXAMPLE, **reading)
+    if reading:
+        raise InputError("Flags for reading runs were given, but no FILE.")
+    return None
+
+
+def needed_runs(files: list[str] | None, example: bool, reading: Values) -> "losscast.Runs":
+    runs = optional_runs(files, example, reading)
+    if runs is None:
+        raise InputError("Name a FILE of runs, or try --example.")
+    return runs
+
+
+def spare_inputs(inputs: list[str | None], *outputs: str | None) -> None:
+    """Refuse to write over a file that this command reads, or writes already."""
+    taken = [Path(name).resolve() for name in inputs if name]
+    taken += [path / "runs.csv" for path in taken]
+    for name in filter(None, outputs):
+        if Path(name).resolve() in taken:
+            raise InputError(
+                f"{name} would be overwritten, and this command uses it already. Choose another path."
+            )
+        taken.append(Path(name).resolve())
+
+
+def note(message: str) -> None:
+    from losscast.report.page import printable
+
+    print(printable(message), file=sys.stderr)
+
+
+def emit(result: "Result", output: Values) -> None:
+    """Files come first, so that a failure to write one leaves standard output empty."""
+    from losscast import report
+
+    kind = one_of(output.get("figure_format", "png"), ("png", "svg", "pdf"), "figure-format")
+    written = []
+    if path := output.get("report"):
+        report.save_report(result, path, shlex.join(["losscast", *sys.argv[1:]]))
+        written.append(f"Wrote {path}")
+    if folder := output.get("figures"):
+        report.save_figures(result, folder, kind)
+        written.append(f"Wrote the plots to {folder}")
+    if output.get("json"):
+        print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
+    else:
+        from losscast.report.terminal import show
+
+        show(report.summary(result))
+    sys.stdout.flush()
+    for message in written:
+        note(message)

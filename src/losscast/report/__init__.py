@@ -1,0 +1,78 @@
+"""Results as terminal text, figures and HTML. Matplotlib and Jinja load only when they are needed."""
+
+import importlib
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from losscast.errors import InputError
+from losscast.files import PathLike, write_text
+from losscast.report.page import Block, Plot, Section
+from losscast.results import Result
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# The module of `report.pages` that describes each kind of result, with `summary` and `sections`.
+_PAGES = {
+    "Runs": "runs",
+    "Fit": "fit",
+    "Check": "check",
+    "Forecast": "forecast",
+    "Plan": "plan",
+    "Cost": "cost",
+    "Count": "count",
+    "Tune": "tune",
+    "Comparison": "compare",
+    "Design": "design",
+    "Training": "train",
+}
+
+
+def summary(result: Result) -> list[Block]:
+    return list(
+        importlib.import_module(f"losscast.report.pages.{_PAGES[type(result).__name__]}").summary(result)
+    )
+
+
+def sections(result: Result) -> list[Section]:
+    page = importlib.import_module(f"losscast.report.pages.{_PAGES[type(result).__name__]}")
+    return list(page.sections(result)) if hasattr(page, "sections") else [Section("Result", summary(result))]
+
+
+def _plots(result: Result) -> list[Plot]:
+    return [block for section in sections(result) for block in section.blocks if isinstance(block, Plot)]
+
+
+def figures(result: Result) -> dict[str, "Figure"]:
+    from losscast.report.canvas import draw
+
+    return {plot.name: draw(plot) for plot in _plots(result)}
+
+
+def save_figures(result: Result, folder: PathLike, kind: str) -> None:
+    from losscast.report.canvas import save
+
+    try:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {folder}: {error.strerror}. Choose another.") from error
+    for name, figure in figures(result).items():
+        save(figure, Path(folder) / f"{name}.{kind}")
+
+
+def save_report(result: Result, path: PathLike, command: str | None = None) -> None:
+    from losscast.report.html import document
+
+    write_text(path, document(_PAGES[type(result).__name__], sections(result), command))
+
+
+def as_text(result: Result) -> str:
+    from losscast.report.terminal import text
+
+    return text(summary(result))
+
+
+def as_fragment(result: Result) -> str:
+    from losscast.report.html import fragment
+
+    return fragment([*summary(result), *_plots(result)[:1]])

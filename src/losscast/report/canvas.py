@@ -1,0 +1,134 @@
+"""What all plots share: style, axes that read `7B`, named points, and saving."""
+
+import html
+import io
+import re
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.collections import Collection
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+
+from losscast.arrays import Array
+from losscast.files import atomic
+from losscast.report.page import Plot, printable
+from losscast.units import human, scientific
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, GREY = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+    "#666666",
+)
+MOST_POINTS = 500
+_LABELS = {"params": "parameters", "tokens": "training tokens", "flops": "training compute, FLOPs"}
+_STYLE: Any = {
+    "font.size": 11,
+    "text.parse_math": False,  # a run may be called $x$
+    "text.usetex": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "losscast",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e8e8e8",
+    "legend.frameon": False,
+    "legend.fontsize": 10,
+}
+_NAMES: WeakKeyDictionary[Collection, Sequence[str]] = WeakKeyDictionary()
+
+
+@contextmanager
+def _styled() -> Iterator[None]:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def draw(plot: Plot) -> Figure:
+    with _styled():
+        figure = Figure(figsize=(6, 4), layout="constrained")
+        axes = figure.subplots()
+        plot.paint(axes)
+        if axes.get_legend_handles_labels()[0]:
+            figure.legend(loc="outside lower center", ncols=2)
+    return figure
+
+
+def thinned(values: Array) -> Array:
+    """The rows to plot: all of them, or an even sample that keeps both ends."""
+    return np.asarray(
+        np.argsort(values, kind="stable")[np.unique(np.linspace(0, len(values) - 1, MOST_POINTS).astype(int))]
+    )
+
+
+def points(axes: Axes, x: Any, y: Any, names: Sequence[str], **style: Any) -> Collection:
+    collection = axes.scatter(x, y, **{"s": 26, "zorder": 3, "linewidths": 0.8, **style})
+    _NAMES[collection] = names
+    return collection
+
+
+def log_ticks(axis: Axis, words: Callable[[float], str]) -> None:
+    low, high = sorted(axis.get_view_interval())
+    steps = (1.0,) if high > 150 * low else (1.0, 3.0) if high > 30 * low else (1.0, 2.0, 5.0)
+    axis.set_major_locator(
+        LogLocator(subs=steps, numticks=7) if high > 8 * low else MaxNLocator(5, steps=[1, 2, 5, 10])
+    )
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter(FuncFormatter(lambda value, _: words(value)))
+
+
+def log_axes(
+    axes: Axes, x: str, y: str | None = "loss", y_words: Callable[[float], str] = "{:.4g}".format
+) -> None:
+    """Call this last, since ticks follow from the limits. With no `y` that axis stays linear."""
+    axes.set(
+        xscale="log",
+        xlabel=_LABELS.get(x, x),
+        **({"yscale": "log", "ylabel": _LABELS.get(y, y)} if y else {}),
+    )
+    log_ticks(axes.xaxis, scientific if x == "flops" else human)
+    if y:
+        log_ticks(axes.yaxis, y_words)
+
+
+def save(figure: Figure, path: Path) -> None:
+    undated = {".svg": {"Date": None}, ".pdf": {"CreationDate": None}}.get(path.suffix, {})
+    with _styled(), atomic(path) as scratch:
+        figure.savefig(scratch, dpi=160, metadata=undated)
+
+
+def inline_svg(plot: Plot) -> str:
+    """The plot as an element whose points show their names on hover."""
+    figure, names, buffer = draw(plot), list[str](), io.StringIO()
+    for collection in figure.axes[0].collections:
+        if collection in _NAMES:  # Matplotlib marks single points only as links, so links become titles below
+            collection.set_urls([f"#point-{len(names) + index}" for index in range(len(_NAMES[collection]))])
+            names += _NAMES[collection]
+    with _styled():
+        figure.savefig(buffer, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
+    svg = buffer.getvalue()
+    svg = re.sub(r'<g id="\w+_\d+">', "<g>", svg[svg.index("<svg") :])
+    svg = re.sub(r'( id="|href="#|url\(#)(?=[A-Za-z]\w*[0-9a-f]{10})', rf"\1{plot.name}-", svg)
+    svg = re.sub(
+        r'<a xlink:href="#point-(\d+)"[^>]*>',
+        lambda m: f"<g><title>{html.escape(printable(names[int(m[1])])[:200])}</title>",
+        svg,
+    )
+    return svg.replace("</a>", "</g>").replace(
+        "<svg ", f'<svg role="img" aria-label="{html.escape(plot.caption)}" ', 1
+    )

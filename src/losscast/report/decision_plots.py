@@ -1,0 +1,170 @@
+"""The plots of plans, ladders, comparisons and sweeps."""
+
+from itertools import cycle
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from losscast.comparing.compare import Comparison
+from losscast.ladder.design import Design
+from losscast.planning import explore
+from losscast.planning.result import Plan
+from losscast.planning.surface import Surface
+from losscast.planning.tune import Tune
+from losscast.report import canvas
+from losscast.report.canvas import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION
+from losscast.report.page import printable
+from losscast.report.plots import named
+from losscast.report.words import model, percent
+from losscast.runs.table import variables_of
+from losscast.units import human, scientific
+
+_RIVALS = ((BLUE, "s"), (VERMILION, "^"), (GREEN, "D"), (PURPLE, "v"), (ORANGE, "P"), (SKY, "X"))
+
+
+def valley(plan: Plan, surface: Surface, axes: Axes) -> None:
+    axes.plot(*explore.loss_by_size(plan, surface), color=BLUE, label="loss at this budget")
+    if plan.valley:
+        axes.axvspan(*plan.valley, color=GREEN, alpha=0.15, linewidth=0, label="under 5% more compute")
+    if plan.params_low and plan.params_high and plan.level and plan.loss:
+        axes.hlines(
+            plan.loss,
+            plan.params_low,
+            plan.params_high,
+            color=VERMILION,
+            label=f"best size, {percent(plan.level)} interval",
+        )
+    canvas.points(
+        axes,
+        [plan.params],
+        [plan.loss],
+        [model(plan.params, plan.tokens)],
+        color=VERMILION,
+        marker="D",
+        label="plan",
+    )
+    canvas.log_axes(axes, "params")
+
+
+def lifetime(plan: Plan, surface: Surface, axes: Axes) -> None:
+    assert plan.baseline and plan.cheapest
+    sizes, training, serving, marks = explore.lifetime_by_size(plan, surface, [plan.baseline, plan.cheapest])
+    axes.plot(sizes, training + serving, color=BLUE, label="lifetime")
+    axes.plot(sizes, training, "--", color=GREY, label="training")
+    axes.plot(sizes, serving, ":", color=GREY, label="serving")
+    for each, height, colour, marker, label in zip(
+        (plan.baseline, plan.cheapest),
+        marks,
+        (GREEN, VERMILION),
+        "sD",
+        ("serving ignored", "cheapest"),
+        strict=True,
+    ):
+        canvas.points(
+            axes,
+            [each.params],
+            [height],
+            [model(each.params, each.tokens)],
+            color=colour,
+            marker=marker,
+            s=45,
+            label=label,
+        )
+    axes.set_yscale("log")
+    axes.set_ylim(marks[1] / 12, marks[0] * 3)
+    if plan.total_cost is None:
+        canvas.log_axes(axes, "params", "cost, in FLOPs of training", scientific)
+    else:
+        canvas.log_axes(axes, "params", printable(f"cost {plan.currency or ''}"), human)
+
+
+def ladder(design: Design, axes: Axes) -> None:
+    if design.finished:
+        rows = canvas.thinned(design.finished.flops)
+        canvas.points(
+            axes,
+            design.finished.params[rows],
+            design.finished.tokens[rows],
+            named(design.finished, rows),
+            color=GREY,
+            label="finished",
+        )
+    params, tokens, names = ([run[key] for run in design.runs] for key in ("params", "tokens", "name"))
+    canvas.points(
+        axes,
+        np.array(params, dtype=float),
+        np.array(tokens, dtype=float),
+        names,
+        color=BLUE,
+        marker="s",
+        label="to train",
+    )
+    canvas.points(
+        axes,
+        [design.params],
+        [design.tokens],
+        [model(design.params, design.tokens)],
+        color=VERMILION,
+        marker="D",
+        label="target",
+    )
+    canvas.log_axes(axes, "params", "tokens", human)
+
+
+def both_curves(result: Comparison, axes: Axes) -> None:
+    first = result.rivals[0]
+    lines = [(result.baseline, first, 0), *((rival.name, rival, 1) for rival in result.rivals)]
+    for (name, rival, row), (colour, marker) in zip(lines, cycle([(GREY, "o"), *_RIVALS])):
+        runs = result.runs[name]
+        # The space keeps Matplotlib from hiding a name that starts with an underscore.
+        axes.plot(
+            [each.flops for each in rival.by_budget],
+            rival.losses[row],
+            color=colour,
+            marker=marker,
+            markevery=[-1],
+            label=f" {printable(name)[:40]}",
+        )
+        if "flops" in variables_of(runs):
+            rows = canvas.thinned(runs.flops)[:: len(lines) // 3 + 1]
+            canvas.points(
+                axes,
+                runs.flops[rows],
+                runs.loss[rows],
+                named(runs, rows),
+                color=colour,
+                marker=marker,
+                s=14,
+                alpha=0.5,
+            )
+    canvas.log_axes(axes, "flops")
+
+
+def multipliers(result: Comparison, axes: Axes) -> None:
+    axes.axhline(1, color=GREY, linewidth=1)
+    for rival, (colour, marker) in zip(result.rivals, cycle(_RIVALS)):
+        flops, middle, low, high = np.array(
+            [(each.flops, each.multiplier, each.low, each.high) for each in rival.by_budget]
+        ).T
+        axes.plot(
+            flops, middle, color=colour, marker=marker, markevery=[-1], label=f" {printable(rival.name)[:40]}"
+        )
+        axes.fill_between(flops, low, high, color=colour, alpha=0.18, linewidth=0)
+    canvas.log_axes(axes, "flops", "compute multiplier")
+
+
+def setting(result: Tune, name: str, label: str, axes: Axes) -> None:
+    cells = [cell for cell in result.best if getattr(cell, name)]
+    axis = "params" if name == "lr" else "tokens"
+    x, y = ([getattr(cell, key) for cell in cells] for key in (axis, name))
+    canvas.points(
+        axes, x, y, [model(cell.params, cell.tokens) for cell in cells], color=BLUE, label="best in the sweep"
+    )
+    axes.vlines(
+        getattr(result, axis),
+        getattr(result, f"{name}_low"),
+        getattr(result, f"{name}_high"),
+        color=VERMILION,
+    )
+    axes.plot(getattr(result, axis), getattr(result, name), "D", color=VERMILION, label="for the target")
+    canvas.log_axes(axes, axis, label, human)

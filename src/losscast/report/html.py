@@ -1,0 +1,40 @@
+"""Blocks as one offline HTML file, or as a fragment for a notebook."""
+
+from dataclasses import asdict
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from losscast.report.canvas import inline_svg
+from losscast.report.page import Block, Section, printable
+from losscast.version import __version__
+
+
+@cache
+def _templates() -> Environment:
+    def tidy(value: Any) -> Any:
+        return printable(value) if type(value) is str else value
+
+    environment = Environment(
+        loader=PackageLoader("losscast.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=tidy,
+    )
+    environment.filters.update(inline_svg=inline_svg, kind=lambda block: type(block).__name__)
+    environment.policies["json.dumps_kwargs"] = {"default": asdict}
+    return environment
+
+
+def document(verb: str, sections: list[Section], command: str | None) -> str:
+    template = _templates().get_template("report.html")
+    return template.render(
+        verb=verb, sections=[each for each in sections if each.blocks], command=command, version=__version__
+    )
+
+
+def fragment(blocks: list[Block]) -> str:
+    return _templates().get_template("blocks.html").render(blocks=blocks)

@@ -1,0 +1,16 @@
+"""What to say about each result: `summary` for a terminal, `sections` for a report, from the same parts."""
+
+import importlib
+from typing import Any
+
+from losscast.report.page import Plot
+
+
+def plot(name: str, caption: str, painter: str, *values: Any) -> Plot:
+    """`painter` is `module.function` in `report`, named so that printing text never loads Matplotlib."""
+    module, _, function = painter.partition(".")
+    return Plot(
+        name,
+        caption,
+        lambda axes: getattr(importlib.import_module(f"losscast.report.{module}"), function)(*values, axes),
+    )

@@ -1,0 +1,51 @@
+from losscast.forecasting.check import Check
+from losscast.report.page import Block, Section, Text
+from losscast.report.pages import plot, runs
+from losscast.report.words import amount, doubts, limited, percent, with_interval
+
+
+def verdict(check: Check) -> Text:
+    return Text(f"Check: {check.verdict}. {check.reason}", "plain" if check.verdict == "pass" else "alarm")
+
+
+def _table(check: Check) -> list[Block]:
+    rows = []
+    for run in sorted(check.held_out, key=lambda run: run.kind):
+        predicted, interval = with_interval(run.predicted, run.low, run.high)
+        loss = f"{run.loss:.{len(predicted.partition('.')[2])}f}"
+        rows.append(
+            [
+                run.kind,
+                amount(run.params),
+                amount(run.tokens),
+                loss,
+                predicted,
+                interval,
+                f"{run.predicted / run.loss - 1:+.1%}",
+            ]
+        )
+    return limited(
+        ["held out", "params", "tokens", "loss", "predicted", f"{percent(check.level)} interval", "miss"],
+        rows,
+        most=20,
+    )
+
+
+def evidence(check: Check) -> list[Block]:
+    caption = f"Each run as predicted by a refit that never saw its size or budget, with its {percent(check.level)} interval."
+    return [
+        verdict(check),
+        *([plot("check", caption, "plots.held_out", check)] if check.held_out else []),
+        *_table(check),
+    ]
+
+
+def summary(check: Check) -> list[Block]:
+    return [*runs.used(check.runs), verdict(check), *_table(check), *doubts(check.cautions)]
+
+
+def sections(check: Check) -> list[Section]:
+    return [
+        Section("Can these runs be forecast from?", [*evidence(check), *doubts(check.cautions)]),
+        runs.inputs(check.runs),
+    ]

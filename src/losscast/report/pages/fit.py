@@ -1,0 +1,59 @@
+import math
+
+from losscast.fitting.result import Fit
+from losscast.report.page import Block, Section, Table, Text
+from losscast.report.pages import plot, runs
+from losscast.report.words import compute, doubts, limited
+from losscast.units import human
+
+_METHODS = {"huber": "Huber sum on log loss", "squares": "Sum of squares"}
+
+
+def _law(fit: Fit) -> list[Block]:
+    rows = []
+    for name, value in fit.coefficients.items():
+        error = fit.standard_errors.get(name, math.nan)
+        rows.append(
+            [
+                name,
+                f"{value:.5g}",
+                "fixed"
+                if error == 0 and name == "E"
+                else f"{error:.2g}"
+                if math.isfinite(error)
+                else "unknown",
+            ]
+        )
+    blocks: list[Block] = [
+        Text(f"{fit.law}: {fit.formula}", "answer"),
+        Table(["coefficient", "value", "standard error"], rows),
+    ]
+    if fit.critical_scale:
+        symbol = fit.formula.partition("/")[2][0]
+        blocks.append(
+            Text(f"The same law: E + ({symbol}c/{symbol})^alpha, with {symbol}c = {fit.critical_scale:.4g}.")
+        )
+    blocks.append(
+        Text(f"{_METHODS.get(fit.method, fit.method)}: {fit.objective:.7g}, over {fit.run_count:,} runs.")
+    )
+    optima = [
+        [compute(each.flops), human(each.params), f"{each.loss:.3f}"]
+        for each in fit.optima[:: len(fit.optima) // 15 + 1]
+    ]
+    return [*blocks, *limited(["FLOPs", "best size", "loss"], optima), *doubts(fit.cautions)]
+
+
+def summary(fit: Fit) -> list[Block]:
+    return [*(runs.used(fit.runs) if fit.runs else []), *_law(fit)]
+
+
+def sections(fit: Fit) -> list[Section]:
+    if fit.runs is None:
+        return [Section("The law", _law(fit))]
+    return [
+        Section(
+            "The law",
+            [*_law(fit), plot("fit", "The runs and the fitted law.", "plots.fitted", fit, fit.runs)],
+        ),
+        runs.inputs(fit.runs),
+    ]

@@ -1,0 +1,155 @@
+import math
+
+from losscast.forecasting.forecast import ASSUMES, Forecast
+from losscast.report.page import Block, Section, Text
+from losscast.report.pages import check, plot, runs
+from losscast.report.words import (
+    alarms,
+    amount,
+    compute,
+    doubts,
+    figure,
+    limited,
+    model,
+    percent,
+    ranged,
+    with_interval,
+)
+from losscast.units import factor
+
+
+def _targets(result: Forecast) -> list[Block]:
+    rows = [
+        [amount(params), amount(tokens), compute(flops), *with_interval(loss, low, high), f"{factor(reach)}x"]
+        for params, tokens, flops, loss, low, high, reach in zip(
+            result.params,
+            result.tokens,
+            result.flops,
+            result.loss,
+            result.low,
+            result.high,
+            result.reach,
+            strict=True,
+        )
+    ]
+    return limited(
+        ["params", "tokens", "FLOPs", "loss", f"{percent(result.level)} interval", "reach"], rows, 0
+    )
+
+
+def _accuracy(result: Forecast) -> list[Block]:
+    task, middle, low, high = (
+        result.accuracy_check,
+        result.accuracy,
+        result.accuracy_low,
+        result.accuracy_high,
+    )
+    if task is None or middle is None or low is None or high is None:
+        return []
+    if math.isnan(middle[0]):
+        return [Text(f"{task.column} cannot be forecast yet.", "answer")]
+    lines = [
+        Text(
+            f"{task.column} of {_name(result, at)}, in %: {ranged(100 * middle[at], 100 * low[at], 100 * high[at])}.",
+            "answer",
+        )
+        for at in range(len(middle))
+    ]
+    return [*lines, Text(f"Its check: {task.verdict}. {task.reason}")]
+
+
+def _name(result: Forecast, at: int) -> str:
+    return model(result.params[at], result.tokens[at]) or f"{compute(result.flops[at])} FLOPs"
+
+
+def _plain_fits(result: Forecast) -> list[Block]:
+    answers = "; ".join(
+        f"{law} {', '.join(f'{loss:.3g}' for loss in losses[:6])}"
+        for law, losses in result.plain_fits.items()
+    )
+    return [Text(f"Plain fits, for comparison: {answers}.", "aside")] if answers else []
+
+
+def summary(result: Forecast) -> list[Block]:
+    return [
+        *runs.used(result.runs),
+        *(
+            alarms(result.cautions)
+            if result.check.verdict != "pass"
+            else [check.verdict(result.check), *alarms(result.cautions)]
+        ),
+        *_targets(result),
+        *_accuracy(result),
+        *doubts(result.cautions),
+        *_plain_fits(result),
+        Text(
+            f"Reach is the target's {result._checked.axis.replace('flops', 'compute')} over the largest run's. {ASSUMES}",
+            "aside",
+        ),
+    ]
+
+
+def _costs(result: Forecast) -> list[Block]:
+    from losscast.planning import explore
+    from losscast.report.pages import plan
+
+    if math.isnan(result.flops[0]):
+        return []
+    hardware = explore.yardstick()
+    chip = f"{str(hardware.gpu).upper()}-hours at {hardware.mfu:.0%} utilisation"
+    blocks: list[Block] = [
+        Text(
+            f"{compute(result.flops[0])} FLOPs, or about {figure(float(f'{hardware.hours(result.flops[0]):.3g}'))} {chip}.",
+            "answer",
+        )
+    ]
+    if best := explore.plan_for(result):
+        note = "The same compute could be divided otherwise. This is the size that your runs favour, for this and other budgets."
+        return [*blocks, Text(note), plan.controls(best)]
+    return [
+        *blocks,
+        Text(
+            "These runs cannot tell whether another size would use this compute better. `losscast plan` names the runs that would.",
+            "aside",
+        ),
+    ]
+
+
+def sections(result: Forecast) -> list[Section]:
+    interval = with_interval(result.loss[0], result.low[0], result.high[0])
+    reach = [
+        Text(f"A loss of {interval[0]}, with a {percent(result.level)} interval of {interval[1]}.", "answer"),
+        *_targets(result),
+        plot(
+            "forecast",
+            "The runs, and the forecast from them. Hover over a point for its name.",
+            "plots.forecast",
+            result,
+        ),
+        *_accuracy(result),
+        *(
+            [plot("accuracy", "Accuracy against loss.", "plots.accuracy", result)]
+            if result._score_curves
+            else []
+        ),
+        *doubts(result.cautions),
+        Text(ASSUMES, "aside"),
+    ]
+    belief = [
+        *check.evidence(result.check),
+        plot(
+            "residuals",
+            "How far each run lies from the curve fitted to all of them.",
+            "plots.residuals",
+            result,
+        ),
+        *_plain_fits(result),
+    ]
+    return [
+        Section("", alarms(result.cautions)),
+        Section("What to train", [Text(f"{_name(result, 0)}.", "answer")]),
+        Section("What it will reach", reach),
+        Section("What it costs", _costs(result)),
+        Section("Why to believe it", belief),
+        runs.inputs(result.runs),
+    ]

@@ -1,0 +1,252 @@
+from collections.abc import Sequence
+
+from losscast.laws.published import EMBEDDINGS
+from losscast.planning import explore
+from losscast.planning.result import Plan
+from losscast.report.page import Block, Choice, Controls, Section, Slider, Table, Text
+from losscast.report.pages import check, cost, count, plot, runs
+from losscast.report.words import (
+    alarms,
+    amount,
+    compute,
+    doubts,
+    figure,
+    limited,
+    model,
+    money,
+    percent,
+    ranged,
+)
+from losscast.units import factor, human
+
+_GOALS = {
+    "flops": "Training budget",
+    "lifetime-flops": "Lifetime budget",
+    "money": "Lifetime budget",
+    "loss": "Loss to reach",
+}
+
+
+def _what(plan: Plan) -> list[Block]:
+    epochs = f", {human(plan.epochs)} epochs" if plan.epochs else ""
+    blocks: list[Block] = [
+        Text(
+            f"Train {model(plan.params, plan.tokens)} ({human(plan.tokens_per_param)} per parameter{epochs}).",
+            "answer",
+        )
+    ]
+    if plan.params_low and plan.params_high and plan.level:
+        blocks.append(
+            Text(
+                f"The best size lies from {human(plan.params_low)} to {human(plan.params_high)} ({percent(plan.level)} interval)."
+            )
+        )
+    if plan.valley:
+        blocks.append(
+            Text(
+                f"Any size from {human(plan.valley[0])} to {human(plan.valley[1])} reaches this loss for under 5% more compute."
+            )
+        )
+    if plan.shape:
+        counted = f" Sizes {EMBEDDINGS[plan.embeddings]}." if plan.embeddings else ""
+        blocks.append(Text(f"A shape near that size: {count.shape_words(plan.shape)}.{counted}"))
+    if plan.lr:
+        blocks.append(Text(f"Peak learning rate: {plan.lr:.2g}."))
+    if plan.batch_tokens and plan.steps:
+        critical = ", the critical batch size" if plan.critical_batch_tokens else ""
+        blocks.append(Text(f"{figure(plan.steps)} steps of {human(plan.batch_tokens)} tokens{critical}."))
+    return blocks
+
+
+def _loss(plan: Plan) -> str | None:
+    if plan.loss and plan.low and plan.high:
+        return ranged(plan.loss, plan.low, plan.high)
+    return None if plan.loss is None else f"{plan.loss:.3f}"
+
+
+def _reaches(plan: Plan) -> list[Block]:
+    if plan.loss is None:
+        return [Text("No loss law was given, so the loss is unknown. Give your runs, or a --law.", "aside")]
+    basis = (
+        f"{percent(plan.level)} interval, at {factor(plan.reach)} times the largest run"
+        if plan.level and plan.reach
+        else f"by the {plan.law} law"
+    )
+    blocks: list[Block] = [Text(f"Loss: {_loss(plan)}, {basis}.", "answer")]
+    if plan.flops_low or plan.flops_high:
+        most = compute(plan.flops_high) if plan.flops_high else "no limit: the floor may lie above it"
+        blocks.append(Text(f"The training FLOPs that this loss takes: {compute(plan.flops_low)} to {most}."))
+    return blocks
+
+
+def _bills(plan: Plan) -> Table:
+    if not (plan.baseline and plan.cheapest):
+        return cost.bills(["plan"], [plan._allocation.chosen], plan.currency, loss=False)
+    if plan.cheapest.params == plan.params:
+        return cost.bills(
+            ["plan", "if serving is ignored"], [plan.cheapest, plan.baseline], plan.currency, loss=False
+        )
+    return cost.bills(
+        ["plan", "cheapest at equal loss"], [plan.baseline, plan.cheapest], plan.currency, loss=False
+    )
+
+
+def _saving(plan: Plan) -> list[str]:
+    if plan.saving is None or not plan.cheapest or not plan.break_even_tokens:
+        return []
+    saved = (
+        f"{plan.saving:.0%} of lifetime FLOPs"
+        if plan.cost_saving is None
+        else f"{plan.cost_saving:.0%} of the lifetime cost"
+    )
+    over = (
+        " Its training goes past the budget."
+        if plan.cheapest.training_flops > 1.001 * plan._question.limits.training
+        else ""
+    )
+    return [
+        f"Serving {human(plan.inference_tokens)} tokens, {model(plan.cheapest.params, plan.cheapest.tokens)} saves {saved} "
+        f"at equal loss. It breaks even after {human(plan.break_even_tokens)} tokens served.{over}"
+    ]
+
+
+def _costs(plan: Plan) -> list[Block]:
+    hardware = plan._question.hardware
+    return [
+        _bills(plan),
+        *map(Text, _saving(plan)),
+        *cost.assumptions(hardware.mfu, hardware.serving_mfu, plan.inference_tokens),
+    ]
+
+
+def _kaplan(plan: Plan) -> list[Block]:
+    if not plan.exponents or not plan.growth:
+        return []
+    names = {"params": "params", "batch": "batch", "steps": "steps", "tokens": None, "loss": "compute"}
+    powers = {
+        name: "" if key is None else f"{'-' * (name == 'loss')}{plan.exponents[key]:.3g}"
+        for name, key in names.items()
+    }
+    growth = Table(
+        ["", "exponent in compute", "with 10x the compute"],
+        [[name, powers[name], f"{plan.growth[name]:.3g}x"] for name in names],
+    )
+    trade = [
+        [amount(each.batch_tokens), figure(each.steps), compute(each.flops)] for each in plan.batch_trade
+    ]
+    return [
+        growth,
+        Text("A larger batch trades compute for fewer steps, at the same loss:"),
+        *limited(["batch tokens", "steps", "FLOPs"], trade, 0),
+    ]
+
+
+def summary(plan: Plan) -> list[Block]:
+    read = (
+        [*runs.used(plan.check.runs), *([check.verdict(plan.check)] * (plan.check.verdict == "pass"))]
+        if plan.check
+        else []
+    )
+    return [
+        *read,
+        *alarms(plan.cautions),
+        *_what(plan),
+        *_reaches(plan),
+        *_costs(plan),
+        *_kaplan(plan),
+        *doubts(plan.cautions),
+    ]
+
+
+def _choice(plan: Plan | None) -> Choice:
+    if plan is None:
+        return Choice(Table(["", "plan"], []), ["No plan meets these settings."])
+    table = _bills(plan)
+    rows = list(table.rows)
+    if loss := _loss(plan):
+        rows.insert(
+            2,
+            [
+                f"loss ({percent(plan.level)} interval)" if plan.level else "loss",
+                loss,
+                *["the same"] * (len(table.headers) - 2),
+            ],
+        )
+    if plan.params_low and plan.params_high:
+        rows.insert(
+            1,
+            [
+                "best size lies in",
+                f"{human(plan.params_low)} to {human(plan.params_high)}",
+                *[""] * (len(table.headers) - 2),
+            ],
+        )
+    varying = ("far-reach", "far-ratio", "many-epochs", "size-unsettled", "assumed-law")
+    return Choice(
+        Table(table.headers, rows),
+        [*_saving(plan), *(each.message for each in plan.cautions if each.code in varying)],
+    )
+
+
+def controls(plan: Plan) -> Controls:
+    def solve() -> tuple[Slider, Slider, Sequence[Sequence[Choice]]]:
+        found = explore.choices(plan)
+        texts = [
+            f"{value:.3f}"
+            if found.goal == "loss"
+            else money(value, plan.currency, 4)
+            if found.goal == "money"
+            else f"{compute(value)} FLOPs"
+            for value in found.budgets
+        ]
+        return (
+            Slider(_GOALS[found.goal], found.budgets, texts, found.start[0]),
+            Slider(
+                "Tokens to serve",
+                found.volumes,
+                [human(volume) if volume else "none" for volume in found.volumes],
+                found.start[1],
+            ),
+            [[_choice(each) for each in row] for row in found.plans],
+        )
+
+    return Controls(solve)
+
+
+def sections(plan: Plan) -> list[Section]:
+    surface, reach, costs = plan._surface, _reaches(plan), _costs(plan)
+    if surface and not surface.no_optimum:
+        reach.append(
+            plot(
+                "valley",
+                "The loss of each size, trained on as many tokens as the budget allows.",
+                "decision_plots.valley",
+                plan,
+                surface,
+            )
+        )
+        if plan.cheapest:
+            costs.append(
+                plot(
+                    "lifetime",
+                    "The cost of each size, trained to the plan's loss and then served.",
+                    "decision_plots.lifetime",
+                    plan,
+                    surface,
+                )
+            )
+    rule = [Text("This is a rule of thumb or a given law. Nothing here was checked on your own runs.")]
+    return [
+        Section("", alarms(plan.cautions)),
+        Section("What to train", _what(plan)),
+        Section("What it will reach", reach),
+        Section(
+            "What it costs",
+            [*costs, *_kaplan(plan), Text("With another budget or serving volume:"), controls(plan)],
+        ),
+        Section(
+            "Why to believe it",
+            [*doubts(plan.cautions), *(check.evidence(plan.check) if plan.check else rule)],
+        ),
+        *([runs.inputs(plan.check.runs)] if plan.check else []),
+    ]

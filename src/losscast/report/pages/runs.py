@@ -1,0 +1,63 @@
+from collections import Counter
+
+from losscast.cautions import listing
+from losscast.laws.published import EMBEDDINGS
+from losscast.report.page import Block, Section, Text
+from losscast.report.pages import plot
+from losscast.report.words import amount, compute, doubts, limited
+from losscast.runs.table import Runs
+
+
+def used(runs: Runs) -> list[Block]:
+    counts = Counter(each.code for each in runs.excluded)
+    aside = (
+        f"; {counts.total():,} set aside ({', '.join(f'{count:,} {code}' for code, count in counts.items())})"
+        if counts
+        else ""
+    )
+    columns = ", ".join(
+        f"{role} {header}" if header.startswith("from ") else f"{role} = {header}"
+        for role, header in runs.columns.items()
+        if role != "name"
+    )
+    sizes = f" Sizes {EMBEDDINGS[runs.embeddings]}." if runs.embeddings else ""
+    return [
+        Text(
+            f"Runs: {len(runs):,} from {listing((each.name.rpartition('/')[2] for each in runs.sources), 3)}{aside}."
+        ),
+        Text(f"Columns: {columns}.{sizes}"),
+    ]
+
+
+def set_aside(runs: Runs, most: int) -> list[Block]:
+    # The losers of a sweep are many and expected, so the others come first.
+    excluded = sorted(runs.excluded, key=lambda each: each.code in ("sweep", "duplicates"))
+    return limited(["set aside", "why"], [[each.name[:200], each.reason] for each in excluded], 2, most)
+
+
+def inputs(*tables: Runs) -> Section:
+    """What a later reader needs in order to hold the answer against the real run."""
+    origins = dict.fromkeys(origin for runs in tables for origin in runs.sources)
+    blocks = [block for runs in tables for block in (*used(runs), *set_aside(runs, 200))]
+    return Section(
+        "The runs used",
+        [*blocks, *limited(["input", "SHA-256"], [[each.name, each.sha256] for each in origins], 2, 200)],
+    )
+
+
+def _table(runs: Runs) -> list[Block]:
+    rows = zip(runs.names, runs.params, runs.tokens, runs.flops, runs.loss, strict=True)
+    cells = [
+        [name[:200], amount(params), amount(tokens), compute(flops), f"{loss:.4f}"]
+        for name, params, tokens, flops, loss in rows
+    ]
+    return limited(["name", "params", "tokens", "FLOPs", "loss"], cells)
+
+
+def summary(runs: Runs) -> list[Block]:
+    return [*used(runs), *_table(runs), *set_aside(runs, 20), *doubts(runs.cautions)]
+
+
+def sections(runs: Runs) -> list[Section]:
+    picture = plot("runs", "The runs in use.", "plots.runs_alone", runs)
+    return [Section("Runs", [picture, *_table(runs), *doubts(runs.cautions)]), inputs(runs)]

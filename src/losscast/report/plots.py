@@ -1,0 +1,155 @@
+"""The plots of runs, fits, checks and forecasts."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
+
+from losscast.fitting.result import Fit
+from losscast.forecasting import views
+from losscast.forecasting.check import Check
+from losscast.forecasting.forecast import Forecast
+from losscast.forecasting.model import BOTH, usable
+from losscast.laws.forms import LAWS
+from losscast.report import canvas
+from losscast.report.canvas import BLUE, GREEN, GREY, VERMILION
+from losscast.report.words import model, percent
+from losscast.runs.table import Runs, column_of, variables_of
+from losscast.units import human
+
+
+def named(runs: Runs, rows: np.ndarray) -> list[str]:
+    names, params, tokens, loss = runs.names, runs.params, runs.tokens, runs.loss
+    return [f"{names[row]}: {model(params[row], tokens[row])}, loss {loss[row]:.4g}" for row in rows]
+
+
+def _runs(axes: Axes, runs: Runs, axis: str) -> None:
+    rows = canvas.thinned(getattr(runs, axis))
+    x, loss, ratio = getattr(runs, axis)[rows], runs.loss[rows], (runs.tokens / runs.params)[rows]
+    label = "runs" if len(rows) == len(runs) else f"{len(rows)} of {len(runs):,} runs"
+    if not ratio.max() > 2 * ratio.min():
+        canvas.points(axes, x, loss, named(runs, rows), color=GREY, label=label)
+        return
+    dots = canvas.points(
+        axes, x, loss, named(runs, rows), c=ratio, norm=LogNorm(), cmap="cividis", label=label
+    )
+    bar = axes.figure.colorbar(dots, label="tokens per parameter", aspect=30)
+    assert bar.solids is not None
+    bar.solids.set(rasterized=False, edgecolor="face")
+    canvas.log_ticks(bar.ax.yaxis, human)
+
+
+def runs_alone(runs: Runs, axes: Axes) -> None:
+    _runs(axes, runs, variables_of(runs)[-1])
+    canvas.log_axes(axes, variables_of(runs)[-1])
+
+
+def fitted(fit: Fit, runs: Runs, axes: Axes) -> None:
+    if fit.optima:
+        flops, params = np.array([(optimum.flops, optimum.params) for optimum in fit.optima]).T
+        axes.plot(flops, params, "o", color=GREY, label="best size at a budget")
+        axes.plot(flops, fit.best_params(flops), color=BLUE, label="fitted")
+        canvas.log_axes(axes, "flops", "params", human)
+        return
+    variables = LAWS[fit.law].variables
+    axis = variables[0] if len(variables) == 1 else "flops"
+    _runs(axes, runs, axis)
+    rows = canvas.thinned(getattr(runs, axis))
+    inputs = {
+        name: np.fmin(column_of(runs, name), np.inf if name != "unique_tokens" else runs.tokens)[rows]
+        for name in variables
+    }
+    axes.plot(
+        getattr(runs, axis)[rows],
+        fit.predict(**inputs),
+        "-" if len(variables) == 1 else "+",
+        color=VERMILION,
+        label="fitted",
+        zorder=4,
+    )
+    canvas.log_axes(axes, axis)
+
+
+def forecast(result: Forecast, axes: Axes) -> None:
+    checked = result._checked
+    axis, targets = checked.axis, getattr(result, checked.axis)
+    far = int(targets.argmax())
+    x, (middle, low, high) = views.band(
+        checked, {name: getattr(result, name)[far] for name in BOTH}, result.level
+    )
+    ratio = (
+        f" at {human(result.tokens[far] / result.params[far])} tokens per parameter"
+        if checked.model.variables == BOTH
+        else ""
+    )
+    axes.plot(x, middle, color=BLUE, label=f"curve{ratio}")
+    axes.fill_between(
+        x, low, high, color=BLUE, alpha=0.18, linewidth=0, label=f"{percent(result.level)} interval"
+    )
+    _runs(axes, checked.runs, axis)
+    if held := [run for run in result.check.held_out if run.kind == "largest"][:100]:
+        spots = [getattr(run, axis) for run in held], [run.predicted for run in held]
+        axes.plot(
+            *spots,
+            "o",
+            markersize=9,
+            markerfacecolor="none",
+            color=GREEN,
+            label="predicted while held out",
+            zorder=2,
+        )
+    axes.vlines(targets, result.low, result.high, color=VERMILION)
+    names = [
+        f"forecast: {model(*run[:2])}, loss {run[2]:.4g}"
+        for run in zip(result.params, result.tokens, result.loss, strict=True)
+    ]
+    canvas.points(axes, targets, result.loss, names, color=VERMILION, marker="D", s=45, label="forecast")
+    canvas.log_axes(axes, axis)
+
+
+def residuals(result: Forecast, axes: Axes) -> None:
+    checked = result._checked
+    x = getattr(checked.runs, checked.axis)
+    rows = canvas.thinned(x)
+    axes.axhline(0, color=GREY, linewidth=1)
+    canvas.points(axes, x[rows], 100 * views.residuals(checked, rows), named(checked.runs, rows), color=BLUE)
+    axes.set_ylabel("loss above the curve, %")
+    canvas.log_axes(axes, checked.axis, None)
+
+
+def held_out(check: Check, axes: Axes) -> None:
+    axis = usable(check.runs)[1][-1]
+    axes.axhline(0, color=GREY, linewidth=1)
+    for kind, colour, marker in (("middle", BLUE, "o"), ("largest", VERMILION, "s")):
+        runs = [run for run in check.held_out if run.kind == kind]
+        runs = runs[:: len(runs) // 100 + 1]
+        x, miss = (
+            [getattr(run, axis) for run in runs],
+            100 * np.array([(run.predicted, run.low, run.high) / np.array(run.loss) - 1 for run in runs]),
+        )
+        axes.vlines(x, miss[:, 1], miss[:, 2], color=colour, alpha=0.4)
+        canvas.points(
+            axes, x, miss[:, 0], [run.name for run in runs], color=colour, marker=marker, label=f"{kind} runs"
+        )
+    axes.set_ylabel("prediction above the true loss, %")
+    canvas.log_axes(axes, axis, None)
+
+
+def accuracy(result: Forecast, axes: Axes) -> None:
+    runs, curves = result._checked.runs, result._score_curves
+    assert (
+        curves
+        and result.accuracy is not None
+        and result.accuracy_low is not None
+        and result.accuracy_high is not None
+    )
+    rows = canvas.thinned(runs.loss)
+    rows = rows[np.isfinite(curves.scores[rows])]
+    losses = np.linspace(min(result.low.min(), runs.loss.min()), runs.loss.max(), 60)
+    axes.plot(losses, 100 * np.median(curves.at(losses), axis=0), color=BLUE, label="curve")
+    canvas.points(
+        axes, runs.loss[rows], 100 * curves.scores[rows], named(runs, rows), color=GREY, label="runs"
+    )
+    axes.vlines(result.loss, 100 * result.accuracy_low, 100 * result.accuracy_high, color=VERMILION)
+    axes.plot(result.loss, 100 * result.accuracy, "D", color=VERMILION, label="forecast")
+    axes.set(xlabel="loss", ylabel="accuracy, %")
+    axes.invert_xaxis()
