@@ -5,7 +5,7 @@ STUDIES ?= ../shared/data/studies
 .PHONY: demo test format accuracy
 
 demo: .venv/installed
-	$(BIN)/losscast forecast --example --params 7B --tokens 2T --report report.html
+	$(BIN)/losscast forecast --example --params 427k --tokens 8.5M --report report.html
 
 test: .venv/installed-dev
 	$(BIN)/ruff check .

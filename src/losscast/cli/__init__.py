@@ -34,7 +34,7 @@ def _losscast(
 
     \b
     Example:
-      losscast forecast --example --params 1M --tokens 20M
+      losscast forecast --example --params 427k --tokens 8.5M
     """
 
 

@@ -25,7 +25,7 @@ def forecast(
 
     \b
     Example:
-      losscast forecast --example --params 1M --tokens 20M --report report.html
+      losscast forecast --example --params 427k --tokens 8.5M --report report.html
     """
     spare_inputs([*(files or []), reading.get("join")], output.get("report"))
     runs = needed_runs(files, example, reading)

@@ -36,7 +36,7 @@ def design(
 
     \b
     Example:
-      losscast design --params 1M --tokens 20M --budget 3e12 -o ladder.toml
+      losscast design --params 427k --tokens 8.5M --budget 5e12 -o ladder.toml
     """
     spare_inputs([*(files or []), reading.get("join"), settings], out, output.get("report"))
     embeddings = reading.get("embeddings") if files or example else reading.pop("embeddings", None)

@@ -160,6 +160,9 @@ def _polish(problem: _Problem, point: Array) -> Array:
 def _describe(problem: _Problem, point: Array) -> Solution:
     residuals, jacobian = problem.residuals(point), np.nan_to_num(problem.jacobian(point))
     spare = len(residuals) - len(point)
+    if problem.huber and spare >= 20:  # outliers barely move a Huber fit, so they must not swell its errors
+        limit = 3.5 * np.median(np.abs(residuals))
+        residuals = np.clip(residuals, -limit, limit)
     norms = np.linalg.norm(jacobian, axis=0) + 1e-300
     basis, spread, turn = np.linalg.svd(jacobian / norms, full_matrices=False)
     inverse = turn.T / np.maximum(spread, 1e-300) / norms[:, None]

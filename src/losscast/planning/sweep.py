@@ -104,7 +104,7 @@ def read_sweep(given: Runs) -> Sweep:
     table = pd.DataFrame({"params": runs.params, "tokens": runs.tokens, "loss": loss, **knobs})
     whole = (table.drop(columns="loss") > 0).all(axis=1).to_numpy()
     cells = [rows for _, rows in table[whole].groupby(cell[whole]) if np.isfinite(rows["loss"]).any()]
-    best = [found for rows in cells if (found := _centre(rows)).lr or found.batch_tokens]
+    best = [found for rows in cells if knobs and ((found := _centre(rows)).lr or found.batch_tokens)]
 
     trends = {}
     for name in knobs:

@@ -44,7 +44,7 @@ def display() -> Iterator[Progress]:
                     else ""
                 )
                 console.print(f"{name}: {share:.0%}{left}", markup=False, highlight=False, emoji=False)
-            bars.update(task.id, completed=share)
+            bars.update(task.id, completed=max(share, task.completed))
 
     try:
         yield update

@@ -67,7 +67,7 @@ def tidy(raw: Raw, options: ReadOptions) -> Tidy:
     table["name"] = (
         table["name"].astype(object).map({name: unguarded(name) for name in table["name"].unique()})
     )
-    result.table = pd.concat([table.astype({"name": object, CODE: object, REASON: object}), others], axis=1)
+    result.table = pd.concat([table.astype({"name": object, CODE: object, REASON: object}), others], axis=1).copy()
     _mark_unusable(result.table, read, values)
     return result
 

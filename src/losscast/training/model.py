@@ -7,10 +7,15 @@ from torch.nn import functional
 from losscast.transformer.shape import Shape
 
 
-def _rotated(pairs: Tensor, turns: Tensor) -> Tensor:
+def rotated(pairs: Tensor, turns: Tensor) -> Tensor:
     """Rotate neighbouring channels by their position's angles, which `turns` holds as (cos, sin)."""
-    if pairs.device.type == "cpu":  # one complex product is several times faster here, but does not compile
-        return torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(turns))
+    if pairs.device.type != "cpu":
+        return rotated_by_parts(pairs, turns)
+    return torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(turns))
+
+
+def rotated_by_parts(pairs: Tensor, turns: Tensor) -> Tensor:
+    """The same without complex numbers, which neither compile nor come in bf16."""
     (real, imaginary), (cos, sin) = pairs.unbind(-1), turns.unbind(-1)
     return torch.stack([real * cos - imaginary * sin, real * sin + imaginary * cos], -1).type_as(pairs)
 
@@ -32,7 +37,7 @@ class Block(nn.Module):
     def forward(self, hidden: Tensor, turns: Tensor) -> Tensor:
         batch, length, width = hidden.shape
         pairs = self.qkv(self.attention_norm(hidden)).view(batch, length, 3, self.heads, -1, 2)
-        query, key, value = (part.transpose(1, 2) for part in _rotated(pairs, turns).flatten(-2).unbind(2))
+        query, key, value = (part.transpose(1, 2) for part in rotated(pairs, turns).flatten(-2).unbind(2))
         mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         hidden = hidden + self.out(mixed.transpose(1, 2).reshape(batch, length, width))
         return hidden + self.down.forward(_squared_relu(self.up(self.mlp_norm(hidden))))

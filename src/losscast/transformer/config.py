@@ -32,8 +32,9 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "gpt_neox": {"attention_bias": True},
     "mistral": {"num_key_value_heads": 8},
     "mixtral": {"num_key_value_heads": 8, "num_experts_per_tok": 2},
-    "qwen3": {"head_dim": 128},
-    "gemma": {"tie_word_embeddings": True, "head_dim": 256},
+    "qwen2": {"num_key_value_heads": 32},
+    "qwen3": {"head_dim": 128, "num_key_value_heads": 32},
+    "gemma": {"tie_word_embeddings": True, "head_dim": 256, "num_key_value_heads": 16},
     "gemma2": {"tie_word_embeddings": True, "head_dim": 256, "num_key_value_heads": 4},
 }
 

@@ -1,0 +1,88 @@
+"""`tune`, the repeated-data law and task accuracy, on published runs that they did not see.
+
+python benchmarks/sweeps.py DATA
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from studies import load
+
+import losscast
+from losscast.laws.forms import LAWS
+from losscast.laws.published import PUBLISHED, PUBLISHED_SETTINGS
+
+TASKS = ("hellaswag", "arc_challenge", "piqa", "socialiqa")
+
+
+def regrets(path: Path, law: str | None) -> list[float]:
+    """In each cell of 1B parameters, the loss given up by the tried setting nearest to the answer."""
+    table, found = load(path), []
+    for (params, tokens), cell in table[table["params"] >= 1e9].groupby(["params", "tokens"]):
+        answer = losscast.tune(None if law else table[table["params"] < 1e9], params, tokens, law=law)
+        distance = (
+            np.log(cell["lr"] / answer.lr) ** 2 + np.log(cell["batch_tokens"] / answer.batch_tokens) ** 2
+        )
+        found.append(cell["loss"][distance.idxmin()] / cell["loss"].min() - 1)
+    return found
+
+
+def repeats(path: Path) -> None:
+    """Each fifth of the model sizes is held out in turn."""
+    table = load(path)
+    table["epochs"], fold = table["tokens"] / table["unique_tokens"], table["params"].rank(method="dense") % 5
+    inputs = {name: table[name].to_numpy() for name in ("params", "tokens", "unique_tokens")}
+    errors = {"published": LAWS["repeated"].loss(PUBLISHED["muennighoff"].coefficients, inputs)}
+    for name, most in {"fitted to all": np.inf, "fitted to 64 epochs": 64}.items():
+        fits = [
+            losscast.fit(table[(fold != index) & (table["epochs"] <= most)], "repeated") for index in range(5)
+        ]
+        errors[name] = np.choose(fold.astype(int), [fit.predict(**inputs) for fit in fits])
+    percent = 100 * (pd.DataFrame(errors).div(table["loss"], axis=0) - 1).abs()
+    bands = percent.groupby(pd.cut(table["epochs"], [0, 1.5, 4.5, 16.5, 64.5, np.inf]), observed=True)
+    print(
+        bands.mean().assign(runs=bands.size()).round(1).to_string(),
+        percent.mean().round(1).to_string(),
+        sep="\n",
+    )
+
+
+def tasks(path: Path) -> None:
+    table = load(path)
+    small, large = (
+        table[(table["params"] < 2e9) & (table["tokens"] > 19 * table["params"])],
+        table[table["params"] > 2e9],
+    )
+    for route in ("loss", "bpb"):
+        misses, inside = [], 0
+        for task in TASKS:
+            runs = losscast.read_runs(small, loss="loss" if route == "loss" else f"{task}_bpb")
+            result, truth = (
+                losscast.forecast(runs, large["params"], large["tokens"], accuracy=f"{task}_acc"),
+                large[f"{task}_acc"].to_numpy(),
+            )
+            misses += list(100 * (result.accuracy - truth))
+            inside += ((result.accuracy_low <= truth) & (truth <= result.accuracy_high)).sum()
+            print(
+                route,
+                task,
+                *(
+                    np.round(100 * each, 1)
+                    for each in (truth, result.accuracy, result.accuracy_low, result.accuracy_high)
+                ),
+            )
+        print(
+            f"through {route}, from {len(small)} runs: mean error {np.abs(misses).mean():.2f} points, {inside} of {len(misses)} inside"
+        )
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    data = Path(sys.argv[1])
+    for law in (None, *PUBLISHED_SETTINGS):
+        print(law or "tune", *(f"{regret:.3%}" for regret in regrets(data / "sweeps" / "steplaw.csv", law)))
+    repeats(data / "sweeps" / "datablations.csv")
+    tasks(data / "studies" / "olmo.csv")

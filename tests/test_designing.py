@@ -1,0 +1,78 @@
+import next_runs
+import numpy as np
+import pytest
+from simulated import Planted, ladder
+
+import losscast
+from losscast import LosscastError
+from losscast.ladder.spec import load_ladder
+
+
+def ratios(design):
+    return {round(run["tokens"] / run["params"]) for run in design.runs}
+
+
+@pytest.mark.parametrize(
+    ("params", "budget", "vocab"),
+    [(2e4, 2e10, None), (1e6, 3e12, None), (1e9, 1e19, 32000), (7e10, 1e22, 128000)],
+)
+def test_a_first_ladder(params, budget, vocab):
+    design = losscast.design(params=params, budget=budget, vocab=vocab)
+    assert 5 <= len({run["params"] for run in design.runs}) <= 8
+    assert ratios(design) == {20}
+    assert 0.5 * budget < design.total_flops == pytest.approx(sum(run["flops"] for run in design.runs))
+    assert design.total_flops <= budget
+
+
+def test_other_ratios_and_isoflop_grids():
+    assert max(ratios(losscast.design(params="7B", tokens="2T", budget=1e21))) == 286
+    assert ratios(losscast.design(params="7B", budget=1e21, allocation=True)) == {5, 20, 80}
+    runs = losscast.design(params="7B", budget=1e21, isoflop=True).runs
+    table = Planted().runs(
+        *(np.array([run[key] for run in runs], dtype=float) for key in ("params", "tokens"))
+    )
+    assert len(losscast.fit(table, "isoflop").optima) == 4
+
+
+def test_a_larger_budget_promises_a_narrower_interval():
+    small, large = (
+        losscast.design(params="7B", budget=budget).expected_half_width for budget in (1e19, 1e21)
+    )
+    assert large < small / 1.5
+
+
+def test_next_runs_narrow_the_interval_and_settle_the_allocation():
+    finished = Planted().runs(*ladder(5), 0.003)
+    design = losscast.design(finished, "7B", "2T", budget=5e20)
+    assert design.total_flops <= 5e20
+    assert design.expected_half_width < 0.8 * design.current_half_width
+    assert len(ratios(losscast.design(finished, "7B", budget=1e20, allocation=True))) > 1
+
+
+def test_proposals_beat_random_and_cheapest_picks():
+    means = next_runs.simulated(8).groupby("picks")["half_width"].mean()
+    assert means["proposed"] < min(means["random"], means["cheapest"])
+
+
+def test_too_small_a_budget():
+    with pytest.raises(LosscastError, match="smallest ladder costs"):
+        losscast.design(params="7B", budget=1e6)
+
+
+def test_the_ladder_file_is_editable(tmp_path):
+    design, path = losscast.design(params="1M", budget=1e12), tmp_path / "ladder.toml"
+    design.save(path)
+    assert load_ladder(path) == (design._ladder, [])
+    text, first = path.read_text(), design.runs[0]
+    longer = text.replace(f"tokens = {first['tokens']}", 'tokens = "1M"')
+    for edited, words in (
+        (longer, "Delete one"),
+        (text.replace("seed", "sead"), "sead"),
+        (text.replace("version = 1", "version = 2"), "Upgrade"),
+        (text.replace("layers = 2", "layers = -2"), "layers"),
+    ):
+        path.write_text(edited)
+        with pytest.raises(LosscastError, match=words):
+            load_ladder(path)
+    path.write_text(longer.replace(f"steps = {first['steps']}\n", ""))
+    assert load_ladder(path)[0].runs[0].tokens == pytest.approx(1e6, rel=1e-3)

@@ -1,0 +1,298 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import simulated
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+import losscast
+from losscast import LosscastError
+from losscast.planning.surface import from_law
+from losscast.transformer.config import ARCHITECTURES
+
+
+def near(expected, rel=2e-4):
+    return pytest.approx(expected, rel=rel)
+
+
+def size(plan):
+    return plan.params, plan.tokens
+
+
+def test_the_rule_of_twenty():
+    assert size(losscast.plan(flops=1e21)) == near((2.887e9, 57.74e9))
+    assert size(losscast.plan(flops="1e23")) == near((28.87e9, 577.4e9))
+    assert losscast.plan(flops=1e21, tokens_per_param=80).params == near(2.887e9 / 2)
+
+
+def test_budgets_in_every_unit():
+    assert losscast.plan(pf_days=10).flops == near(8.64e20)
+    assert losscast.plan(gpu="H100 SXM", gpus=64, days=30).flops == near(64 * 30 * 86400 * 989e12 * 0.4)
+    assert losscast.plan(money="1M", price_per_exaflop=50).flops == near(2e22)
+    assert losscast.plan(money="1M", gpu="a100", price_per_hour=2, inference_tokens="1T").total_cost == near(
+        1e6
+    )
+
+
+def test_kaplan():
+    plan = losscast.plan(flops=1e21, law="kaplan")
+    assert plan.params == near(4.683e9)
+    assert 6 * plan.params * plan.batch_tokens * plan.steps == near(1e21, 1e-12)
+    assert losscast.plan(loss=plan.loss, law="kaplan").flops == near(1e21)
+    for each in plan.batch_trade:
+        assert (each.steps / (plan.steps / 2) - 1) * (each.flops / 5e20 - 1) == near(1)
+    taught = losscast.plan(flops=1e21, law="kaplan", alpha_n=0.076, alpha_b=0.21, alpha_s=0.17).exponents
+    assert dict(taught) == near({"compute": 0.04201, "params": 0.5528, "batch": 0.2001, "steps": 0.2471})
+    assert losscast.plan(flops=1e21, law="kaplan", alpha_s=0.76).exponents["compute"] == near(0.05199)
+
+
+@pytest.mark.parametrize(
+    ("law", "chinchilla", "gopher", "large", "small"),
+    [
+        ("hoffmann", 1.92085, 1.96724, (4.0361e10, 2.3785e12, 1.9184), (2.2170e9, 7.5178e10)),
+        ("sardana", 1.93228, 1.97991, (4.1716e10, 2.3013e12, 1.9301), (2.2817e9, 7.3044e10)),
+        ("besiroglu", 1.97388, 1.99961, (7.2249e10, 1.3287e12, 1.9744), (2.7785e9, 5.9985e10)),
+    ],
+)
+def test_published_optima(law, chinchilla, gopher, large, small):
+    assert [each.loss for each in losscast.cost(["70B", "280B"], ["1.4T", "300B"], law=law).models] == near(
+        [chinchilla, gopher], 1e-5
+    )
+    plan = losscast.plan(flops=5.76e23, law=law)
+    assert (*size(plan), plan.loss) == near(large, 5e-5)
+    assert size(losscast.plan(flops=1e21, law=law)) == near(small, 5e-5)
+    assert losscast.plan(loss=plan.loss, law=law).flops == near(5.76e23)
+
+
+@pytest.mark.parametrize(
+    ("quality", "data", "served", "best", "saving"),
+    [
+        (1e9, 2.7430e10, 5e10, (6.3255e8, 4.6762e10), 0.0901),
+        (7e9, 2.7644e11, 1e11, (5.9997e9, 3.2502e11), 0.0085),
+        (13e9, 5.7649e11, 2e12, (6.9686e9, 1.2478e12), 0.1745),
+        (30e9, 1.5559e12, 1e13, (1.3613e10, 4.4262e12), 0.27985),
+        (70e9, 4.2547e12, 1e13, (4.1551e10, 7.9225e12), 0.1195),
+    ],
+)
+def test_sardana(quality, data, served, best, saving):
+    capped = losscast.plan(flops=6 * quality * data, law="sardana", inference_tokens=served)
+    plan = losscast.plan(loss=capped.loss, law="sardana", inference_tokens=served)
+    assert size(capped) == near((quality, data))
+    assert (size(plan), size(capped.cheapest)) == (near(best), near(best))
+    assert (plan.saving, capped.saving) == pytest.approx((saving, saving), abs=1e-4)
+    assert size(
+        losscast.plan(lifetime_flops=plan.lifetime_flops, law="sardana", inference_tokens=served)
+    ) == near(best)
+    even = [
+        losscast.cost(*size(each), inference_tokens=plan.break_even_tokens).models[0].lifetime_flops
+        for each in (plan, capped)
+    ]
+    assert even[0] == near(even[1], 1e-5)
+
+
+def test_sardana_in_money():
+    # 1.5e9 requests of 70 tokens in at 50% and 215 out at 1%, served in INT8 at twice the A100's peak.
+    plan = losscast.plan(
+        loss=losscast.plan(flops=6 * 30e9 * 1.5559e12, law="sardana").loss,
+        law="sardana",
+        inference_tokens=1.5e9 * 285,
+        gpu="a100",
+        mfu=0.5,
+        serving_mfu=2 * 285 / (70 / 0.5 + 215 / 0.01),
+        price_per_hour=1.5,
+        serving_price_per_hour=1.1,
+    )
+    assert (*size(plan), plan.cost_saving) == near((1.5667e10, 3.507e12, 0.1899), 5e-4)
+
+
+def test_muennighoff():
+    models = losscast.cost([6.34e9, 8.67e9], [242e9, 178e9], law="muennighoff", unique_tokens=25e9).models
+    assert [each.loss for each in models] == near([2.2256440890, 2.2269634075], 1e-9)
+    plan = losscast.plan(flops=1e22, law="muennighoff", unique_tokens=25e9)
+    assert (*size(plan), plan.loss) == near((7.026e9, 2.372e11, 2.222129))
+
+
+@pytest.mark.parametrize(
+    ("params", "tokens", "total", "share"),
+    [("7B", "140B", 700_294_000, 0.9996), ("70B", "1.4T", 7_029_400_000, 0.9958)],
+)
+def test_serving_dominates(cli, params, tokens, total, share):
+    found = cli(
+        "cost",
+        "--params",
+        params,
+        "--tokens",
+        tokens,
+        "--inference-tokens",
+        "1e15",
+        "--price-per-exaflop",
+        50,
+        "--currency",
+        "SEK",
+        "--json",
+    ).json
+    assert (found["total_cost"], round(found["inference_share"], 4)) == near((total, share), 1e-12)
+
+
+def test_chip_hours():
+    (model,) = losscast.cost("70B", "1.4T", gpu="h100", gpus=1024).models
+    assert (model.gpu_hours, model.days) == near((412_875, 412_875 / 1024 / 24))
+
+
+def powers(low, high):
+    return st.floats(low, high).map(lambda exponent: 10**exponent)
+
+
+LAW_NAMES = st.sampled_from(["hoffmann", "besiroglu", "sardana", "muennighoff"])
+
+
+@given(
+    LAW_NAMES,
+    powers(19, 25),
+    powers(9, 13),
+    st.none() | powers(8, 11),
+    st.none() | powers(10, 13),
+    st.none() | powers(18, 24),
+)
+def test_no_feasible_point_beats_a_plan(law, budget, served, largest, unique, cap):
+    plan = losscast.plan(
+        lifetime_flops=budget,
+        flops=cap,
+        law=law,
+        inference_tokens=served,
+        max_params=largest,
+        unique_tokens=unique,
+    )
+    assert plan.lifetime_flops <= budget * (1 + 1e-9)
+    assert plan.flops <= (cap or np.inf) * (1 + 1e-9)
+    assert plan.params <= (largest or np.inf) * (1 + 1e-9)
+    params, tokens = np.meshgrid(np.geomspace(1e5, largest or 1e13, 500), np.geomspace(1e6, 1e16, 500))
+    feasible = 6 * params * tokens <= np.minimum(cap or np.inf, budget - 2 * params * served)
+    assert from_law(law, unique).loss(params[feasible], tokens[feasible]).min() >= plan.loss - 1e-9
+
+
+@given(LAW_NAMES, st.floats(2.05, 3.0), powers(9, 15), powers(0, 2))
+def test_more_serving_never_gives_a_larger_model(law, loss, served, more):
+    assume(more > 1.01)
+    less, most = (
+        losscast.plan(loss=loss, law=law, inference_tokens=volume) for volume in (served, served * more)
+    )
+    assert most.params <= less.params * (1 + 1e-4)
+    assert (less.loss, most.loss) == near((loss, loss), 1e-9)
+
+
+def test_the_valley_costs_five_percent():
+    plan = losscast.plan(flops=1e22, law="besiroglu")
+    for params in plan.valley:
+        assert losscast.cost(params, 1.05e22 / 6 / params, law="besiroglu").models[0].loss == near(
+            plan.loss, 1e-7
+        )
+
+
+def test_a_plan_from_runs_agrees_with_the_forecast(cases):
+    plan = losscast.plan(cases / "clean.csv", flops=1e22)
+    assert plan.params_low < 9.05e9 < plan.params_high
+    forecast = losscast.forecast(cases / "clean.csv", plan.params, plan.tokens)
+    assert (plan.loss, plan.low, plan.high) == near(
+        (forecast.loss[0], forecast.low[0], forecast.high[0]), 1e-9
+    )
+    inverse = losscast.plan(cases / "clean.csv", loss=plan.loss)
+    assert inverse.flops_low < inverse.flops == near(1e22)
+    assert losscast.plan(cases / "clean.csv", flops=1e22, unique_tokens="20B").loss > plan.loss
+
+
+def test_the_interval_for_the_best_size_holds():
+    assert simulated.best_sizes(40).mean() >= 0.85
+
+
+def test_saved_laws(cases, tmp_path):
+    losscast.fit(cases / "clean.csv").save(tmp_path / "law.json")
+    assert losscast.plan(flops=1e22, law=tmp_path / "law.json").params == near(9.05e9, 0.25)
+    with pytest.raises(LosscastError, match="one variable"):
+        losscast.plan(flops=1e22, law=losscast.fit(cases / "one-ratio.csv", "size"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        ("", "--flops"),
+        ("--flops 0", "--flops"),
+        ("--flops -1e21", "--flops"),
+        ("--flops nan", "--flops"),
+        ("--flops 1e21 --pf-days 3", "--flops and --pf-days"),
+        ("--flops 1e21 --loss 2.5 --law hoffmann", "--flops and --loss"),
+        ("--loss 1.5 --law hoffmann", "floor of about 1.69"),
+        ("--loss 2", "--law"),
+        ("--lifetime-flops 1e22", "--inference-tokens"),
+        ("--flops 1e21 --inference-tokens -1", "--inference-tokens"),
+        ("--flops 1e21 --alpha-s 0.2", "--law kaplan"),
+        ("--days 3 --gpus 8 --gpu z9", "h100"),
+        ("--money 1M", "--price-per"),
+        ("--flops 1e21 --gpu h100 --mfu 40", "--mfu"),
+        ("--flops 1e21 --law nobody", "besiroglu"),
+    ],
+)
+def test_refusals_name_the_argument(cli, flags, named):
+    refusal = cli("plan", *flags.split())
+    assert refusal.status == 2
+    assert named in refusal.err
+
+
+@pytest.mark.parametrize(
+    ("kind", "dimensions", "tied", "total", "body"),
+    [
+        ("gpt2", (50257, 768, 12, 12, 12, 3072), True, 124_439_808, 85_056_000),
+        ("gpt_neox", (50304, 768, 12, 12, 12, 3072), False, 162_322_944, 85_056_000),
+        ("llama", (32000, 4096, 32, 32, 32, 11008), False, 6_738_415_616, 6_476_271_616),
+        ("llama", (128256, 4096, 32, 32, 8, 14336), False, 8_030_261_248, 6_979_588_096),
+        ("mistral", (32000, 4096, 32, 32, 8, 14336), False, 7_241_732_096, 6_979_588_096),
+        ("mixtral", (32000, 4096, 32, 32, 8, 14336), False, 46_702_792_704, 46_440_648_704),
+        ("qwen2", (151936, 896, 24, 14, 2, 4864), True, 494_032_768, 357_898_112),
+        ("llama", (49152, 576, 30, 9, 3, 1536), True, 134_515_008, 106_203_456),
+    ],
+)
+def test_published_parameter_counts(kind, dimensions, tied, total, body):
+    keys = (
+        "vocab_size",
+        "hidden_size",
+        "num_hidden_layers",
+        "num_attention_heads",
+        "num_key_value_heads",
+        "intermediate_size",
+    )
+    count = losscast.count(
+        {
+            "model_type": kind,
+            "tie_word_embeddings": tied,
+            "num_local_experts": 8,
+            **dict(zip(keys, dimensions, strict=True)),
+        }
+    )
+    assert (count.total, count.body, count.active) == (
+        total,
+        body,
+        12_879_925_248 if kind == "mixtral" else total,
+    )
+
+
+def test_counts_equal_those_of_transformers():
+    built = json.loads((Path(__file__).parent / "trackers" / "parameter_counts.json").read_text())
+    assert {each["config"]["model_type"] for each in built} == set(ARCHITECTURES)
+    assert [losscast.count(each["config"]).total for each in built] == [each["total"] for each in built]
+    with pytest.raises(LosscastError, match="mamba"):
+        losscast.count({"model_type": "mamba"})
+
+
+def test_flops_per_token():
+    llama = losscast.count(
+        width=4096, layers=32, heads=32, kv_heads=8, mlp_width=14336, vocab=128256, gated=True, context=8192
+    )
+    assert llama.flops_per_token == 57_914_449_920
+    assert losscast.count(width=768, layers=12, context=1024).flops_per_token_kaplan == 3 * 188_743_680
+
+
+@given(powers(7.5, 12))
+def test_a_shape_is_found_for_any_size(params):
+    assert losscast.count(params=params).total == near(params, 0.15)

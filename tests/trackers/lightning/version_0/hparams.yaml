@@ -1,0 +1,2 @@
+batch_tokens: 50000000
+n_params: 10000000

@@ -1,0 +1,2 @@
+batch_tokens: 5000000000
+n_params: 1000000000
