@@ -109,7 +109,8 @@ def main(folder: Path, picture: str | None) -> None:
         print(f"\n{title}\n{figures.round(2).to_string()}")
     close = at_90[at_90["error"] <= 2]
     print(
-        f"\nThe check passes {(close['verdict'] == 'pass').mean():.0%} of the {len(close)} cuts forecast within 2%."
+        f"\nThe check passes {(close['verdict'] == 'pass').mean():.0%} of the {len(close)} cuts forecast "
+        "within 2%."
     )
     if picture:
         plot(by_reach, picture)

@@ -84,8 +84,9 @@ def real(folder: Path) -> None:
             rival = result.rivals[0]
             for at in (rival.measured, rival.target):
                 print(
-                    f"  runs to 1/{times}, at {at.flops:.1e}: {at.multiplier:.2f} ({at.low:.2f} to {at.high:.2f}), "
-                    f"gap {at.loss_gap:.3f} ({at.loss_gap_low:.3f} to {at.loss_gap_high:.3f}), {at.verdict}, {rival.trend}"
+                    f"  runs to 1/{times}, at {at.flops:.1e}: {at.multiplier:.2f} ({at.low:.2f} to "
+                    f"{at.high:.2f}), gap {at.loss_gap:.3f} ({at.loss_gap_low:.3f} to "
+                    f"{at.loss_gap_high:.3f}), {at.verdict}, {rival.trend}"
                 )
 
 

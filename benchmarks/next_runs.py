@@ -1,4 +1,4 @@
-"""`design`'s proposals against random and cheapest-first picks, and its promised interval against the real one.
+"""`design`'s proposals against random and cheapest-first picks, and its promised width against the real one.
 
 python benchmarks/next_runs.py STUDIES
 """

@@ -1,4 +1,4 @@
-"""Real runs on a real corpus: a forecast put to the test, a polluted corpus found out, and the trainer's memory.
+"""Real training: a forecast put to the test, a polluted corpus found out, and the trainer's memory.
 
 python benchmarks/real_training.py {target,polluted,memory} CORPUS.gz OUT
 """
@@ -28,7 +28,7 @@ def target(corpus: Path, out: Path) -> None:
 
 
 def polluted(corpus: Path, out: Path) -> None:
-    """Shuffle the words within half of the lines, and evaluate both ladders on clean text that neither saw."""
+    """Shuffle the words within half of the lines, and evaluate both ladders on unseen clean text."""
     lines, chance = gzip.decompress(corpus.read_bytes()).splitlines(), random.Random(0)
     held = [line for number, line in enumerate(lines) if number // 1000 % 50 == 0]
     clean = [line for number, line in enumerate(lines) if number // 1000 % 50]
@@ -54,7 +54,8 @@ def memory(corpus: Path, out: Path) -> None:
         command = ["train", ladder, "--corpus", out / "big.txt", "--out", out / f"memory-{megabytes}"]
         subprocess.run([sys.executable, "-m", "losscast", *command], check=True, capture_output=True)
         print(
-            f"{megabytes} MB of text: peak {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024:.0f} MB"
+            f"{megabytes} MB of text: peak "
+            f"{resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024:.0f} MB"
         )
 
 

@@ -66,7 +66,7 @@ def at_reach(layout: tuple[Array, Array], noise: float, trials: int) -> tuple[Ar
 
 
 def smooth_ladders(variable: str, trials: int) -> Array:
-    """Errors at 100 to 300 times reach, from 5 to 8 points over 2 to 3 decades, far from the usual exponent."""
+    """Errors at 100 to 300 times reach, from 5 to 8 points over 2 to 3 decades, at unusual exponents."""
     random = np.random.default_rng(0)
     errors = []
     for _ in range(trials):

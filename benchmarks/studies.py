@@ -68,7 +68,7 @@ def positions(table: Any) -> dict[str, Array]:
 
 
 def score(truth: Array, answer: Array, level: float) -> dict[str, float]:
-    """Percentages of the true loss. The interval score is Gneiting and Raftery's: width plus a price for misses."""
+    """Percentages of the true loss. The score is Gneiting and Raftery's: width plus a price for misses."""
     middle, low, high = 100 * np.asarray(answer) / truth
     outside = np.abs(np.clip(100, low, high) - 100)
     return {

@@ -74,7 +74,8 @@ def tasks(path: Path) -> None:
                 ),
             )
         print(
-            f"through {route}, from {len(small)} runs: mean error {np.abs(misses).mean():.2f} points, {inside} of {len(misses)} inside"
+            f"through {route}, from {len(small)} runs: mean error {np.abs(misses).mean():.2f} points, "
+            f"{inside} of {len(misses)} inside"
         )
 
 

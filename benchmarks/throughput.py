@@ -76,7 +76,8 @@ def main(device: torch.device) -> None:
         )
         share = ours * shape.flops_per_token(spec.context)["exact"] / peak
         print(
-            f"{shape.total:,} parameters: {ours:,.0f} against {theirs:,.0f} tokens/s, {ours / theirs:.2f} times, {share:.0%} of peak"
+            f"{shape.total:,} parameters: {ours:,.0f} against {theirs:,.0f} tokens/s, {ours / theirs:.2f} "
+            f"times, {share:.0%} of peak"
         )
 
 

@@ -55,9 +55,8 @@ for _command in (
 
 
 def main() -> None:
-    if (
-        "train" not in sys.argv[1:2]
-    ):  # our matrices are small, so threads only slow them; trainers inherit this
+    # Our matrices are small, so threads only slow them. A trainer would inherit the setting.
+    if "train" not in sys.argv[1:2]:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -89,7 +89,7 @@ def compare(
     output: Values,
     reading: Values,
     files: Annotated[
-        list[str], Argument(help="The baseline's runs, then each other recipe's.", metavar="BASE [NEW]...")
+        list[str], Argument(help="The baseline's runs, then each other recipe's.", metavar="FILE")
     ],
     by: Annotated[str | None, text("The column that names each run's recipe.", shape="COL")] = None,
     baseline: Annotated[

@@ -22,9 +22,7 @@ def switch(name: str, explanation: str) -> Any:
 Files = Annotated[
     list[str] | None,
     Argument(
-        help="Tables of runs or folders of logs; - is standard input.",
-        metavar="[FILE]...",
-        show_default=False,
+        help="Tables of runs or folders of logs; - is standard input.", metavar="FILE", show_default=False
     ),
 ]
 Example = Annotated[bool, switch("--example", "Use the bundled runs, trained by `losscast train`.")]
@@ -96,9 +94,9 @@ GROUPS: dict[str, dict[str, tuple[Any, Any]]] = {
         **{
             f"{role}_unit": (
                 str | None,
-                text(f"The unit of {_COLUMNS[role]}, such as M.", f"--{role}-unit", shape="UNIT"),
+                text(f"The unit of {_COLUMNS[role]}, such as {unit}.", f"--{role}-unit", shape="UNIT"),
             )
-            for role in ("params", "tokens", "flops")
+            for role, unit in (("params", "M"), ("tokens", "B"), ("flops", "PF-days"))
         },
         "decimal": (str | None, text("The decimal mark: '.' or ','.", "--decimal", shape="MARK")),
         "perplexity": (

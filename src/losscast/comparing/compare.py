@@ -101,15 +101,15 @@ def compare(
     first, *others = checked
     if len({each.model.variables for each in checked.values()}) > 1:
         raise DataError(
-            "The tables do not vary the same quantities. Give every recipe runs at 3 or more sizes, with their tokens."
+            "The tables do not vary the same quantities. Give every recipe runs at 3 or more sizes, with "
+            "their tokens."
         )
     if checked[first].axis != "flops":
-        cautions.append(
-            Caution(
-                "assumed-ratio",
-                f"The runs vary only in {checked[first].axis}, so compute is taken at {TOKENS_PER_PARAM:.0f} tokens per parameter.",
-            )
+        note = (
+            f"The runs vary only in {checked[first].axis}, so compute is taken at {TOKENS_PER_PARAM:.0f} "
+            "tokens per parameter."
         )
+        cautions.append(Caution("assumed-ratio", note))
     rivals = tuple(_rival(name, checked[first], checked[name], target, machine, cautions) for name in others)
     lead = rivals[0].target or rivals[0].measured
     return Comparison(
@@ -131,7 +131,7 @@ def _path_ratio(midway: Posterior, points: Array, flops: float) -> float:
     ratios = np.exp(points[:, 1] - points[:, 0])
     if not tells_size_from_data(*np.exp(points).T):
         return float(np.median(ratios))
-    options = np.geomspace(*np.quantile(ratios, [0.1, 0.9]), 25)
+    options = np.geomspace(np.quantile(ratios, 0.1), np.quantile(ratios, 0.9), 25)
     params = params_at_ratio(flops, options)
     return float(options[midway.quantiles(np.log([params, params * options]).T, [0.5]).argmin()])
 
@@ -150,7 +150,8 @@ def _rival(
     low, high = max(each.min() for each in spent), min(each.max() for each in spent)
     if high < 2 * low:
         raise DataError(
-            f"The runs of {name} and the baseline hardly overlap in compute. Train both at {scientific(min(low, high))} and at {scientific(4 * max(low, high))} FLOPs."
+            f"The runs of {name} and the baseline hardly overlap in compute. Train both at "
+            f"{scientific(min(low, high))} and at {scientific(4 * max(low, high))} FLOPs."
         )
     gap = fit_gap((points[0], np.log(base.runs.loss)), (points[1], np.log(other.runs.loss)), variables)
     middle, far = low ** (1 / 3) * high ** (2 / 3), max(target or 10 * high, high)
@@ -164,25 +165,30 @@ def _rival(
     lead = at_target or measured
     if lead.verdict == UNDECIDED:
         size = params_at_ratio(4 * high, ratio)
-        note = f"The runs cannot yet tell {name} from the baseline. Train both at {human(size)} parameters on {human(size * ratio)} tokens, with the same seed."
+        note = (
+            f"The runs cannot yet tell {name} from the baseline. Train both at {human(size)} parameters on "
+            f"{human(size * ratio)} tokens, with the same seed."
+        )
         cautions.append(Caution("undecided", note))
     if max(lead.high, 1 / lead.low) > 0.999 * LARGEST:
-        note = f"One of {name} and the baseline may never match the other's loss: the multiplier is cut off at {LARGEST:,.0f}. Go by the loss gap."
+        note = (
+            f"One of {name} and the baseline may never match the other's loss: the multiplier is cut off at "
+            f"{LARGEST:,.0f}. Go by the loss gap."
+        )
         cautions.append(Caution("multiplier-capped", note))
     if target and not low / 3 <= target <= TESTED_REACH * high:
-        cautions.append(
-            Caution(
-                "far-reach",
-                f"--flops is {factor(target / high)} times the largest budget that both recipes ran, far outside the runs.",
-            )
+        note = (
+            f"--flops is {factor(target / high)} times the largest budget that both recipes ran, far "
+            "outside the runs."
         )
-    span = (middle, target) if target and target > high else (low ** (2 / 3) * high ** (1 / 3), high)
+        cautions.append(Caution("far-reach", note))
+    start, end = (middle, target) if target and target > high else (low ** (2 / 3) * high ** (1 / 3), high)
     budgets = np.geomspace(near, far, 25).tolist()
     return Rival(
         name=name,
         measured=measured,
         target=at_target,
-        trend=trend_of(curves, *span, tails(level)),
+        trend=trend_of(curves, start, end, tails(level)),
         crossing_flops=crossing_of(curves, low, max(far, 100 * high), level),
         tokens_per_param=ratio,
         pairs=len({*map(tuple, np.round(points[0], 2))} & {*map(tuple, np.round(points[1], 2))}),
@@ -195,17 +201,5 @@ def _advantage(curves: Curves, flops: float, level: float, hardware: Hardware | 
     middle, low, high = np.exp(np.quantile(curves.log_multiplier(flops), tails(level))).tolist()
     base, other = np.exp(curves.at(flops))
     gaps = np.quantile(base - other, tails(level)).tolist()
-    worth = [hardware and hardware.money((times - 1) * flops) for times in (middle, low, high)]
-    return Advantage(
-        float(flops),
-        middle,
-        low,
-        high,
-        verdict_of(low, high),
-        gaps[0],
-        gaps[1],
-        gaps[2],
-        worth[0],
-        worth[1],
-        worth[2],
-    )
+    worth = [hardware.money((times - 1) * flops) if hardware else None for times in (middle, low, high)]
+    return Advantage(float(flops), middle, low, high, verdict_of(low, high), *gaps, *worth)

@@ -65,15 +65,9 @@ def trend_of(curves: Curves, low: float, high: float, shares: list[float]) -> st
     _, least, most = np.quantile(lead, shares)
     if max(-least, most) < _STEADY / 2:
         return "holds"
-    return (
-        "grows"
-        if least > 0
-        else "fades"
-        if most < 0
-        else "holds"
-        if max(-least, most) < _STEADY
-        else UNDECIDED
-    )
+    if least > 0 or most < 0:
+        return "grows" if least > 0 else "fades"
+    return "holds" if max(-least, most) < _STEADY else UNDECIDED
 
 
 def crossing_of(curves: Curves, low: float, high: float, level: float) -> float | None:

@@ -32,7 +32,8 @@ def read_recipes(
         recipes = {str(name): read_runs(source, **options) for name, source in named.items()}
     if not 2 <= len(recipes) <= MAX_RECIPES:
         raise InputError(
-            f"A comparison takes 2 to {MAX_RECIPES} recipes, and there are {len(recipes)}. Give several files, or one file and --by COLUMN."
+            f"A comparison takes 2 to {MAX_RECIPES} recipes, and there are {len(recipes)}. Give several "
+            "files, or one file and --by COLUMN."
         )
     if baseline is None:
         return recipes
@@ -66,15 +67,18 @@ def comparability(recipes: dict[str, Runs]) -> list[Caution]:
         if len(set(values_of.values())) > 1:
             found = listing(f"{name}: {', '.join(sorted(values))}" for name, values in values_of.items())
             raise DataError(
-                f"These losses cannot be compared: the runs differ in {header} ({found}). Evaluate every recipe "
-                "on one validation set with one tokenizer; `train --validation` does that."
+                f"These losses cannot be compared: the runs differ in {header} ({found}). Evaluate every "
+                "recipe on one validation set with one tokenizer; `train --validation` does that."
             )
     if len(conventions := {runs.embeddings for runs in recipes.values() if runs.embeddings}) > 1:
         raise DataError(
-            f"Some sizes {' and others '.join(EMBEDDINGS[name] for name in sorted(conventions))}. Recount them one way."
+            f"Some sizes {' and others '.join(EMBEDDINGS[name] for name in sorted(conventions))}. Recount "
+            "them one way."
         )
     if any(header != "tokenizer" and len(values_of) == len(recipes) for header, values_of in said.items()):
         return []
-    losses = dict.fromkeys(runs.columns["loss"] for runs in recipes.values())
-    note = f"Losses ({listing(losses)}) compare only on the same evaluation set and tokenizer. The tables do not record these, so check them."
+    note = (
+        "Losses compare only on the same evaluation set and tokenizer. The tables do not record these, so "
+        "check them."
+    )
     return [Caution("same-evaluation", note)]

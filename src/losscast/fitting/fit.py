@@ -118,7 +118,10 @@ def _require_enough(runs: Runs, law: Law, inputs: dict[str, Array], free: int) -
             and len(variables_of(runs)) > 1
             and identify.tells_size_from_data(runs.params, runs.tokens)
         ):
-            note = f"Size and tokens vary independently here, and the {law.name} law ignores one. Try --law chinchilla."
+            note = (
+                f"Size and tokens vary independently here, and the {law.name} law ignores one. Try --law "
+                "chinchilla."
+            )
             return [Caution("ignored-variable", note)]
         return []
     identify.require_size_and_data(runs.params, runs.tokens)
@@ -146,7 +149,10 @@ def _doubts(law: Law, solution: Solution) -> list[Caution]:
         )
         cautions.append(Caution("on-bound", note))
     if any(math.isnan(error) for error in errors.values()):
-        note = "There are only as many runs as coefficients, so the fit is exact and its error unknown. Add a run."
+        note = (
+            "There are only as many runs as coefficients, so the fit is exact and its error unknown. Add a "
+            "run."
+        )
         return [*cautions, Caution("no-spare-runs", note)]
     # A scale is a value at N = 1, far from any run, so it is loose even in a good fit.
     limits = {name: 3.0 if name in law.scales else 0.5 for name in errors if name not in solution.on_bound}

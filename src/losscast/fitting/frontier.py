@@ -34,7 +34,8 @@ def isoflop_optima(runs: Runs) -> tuple[list[Optimum], list[Caution]]:
             if size.min() <= best + size.mean() <= size.max():
                 # 6ND at the minimum, which differs from the budget when that counts FLOPs another way.
                 flops = np.polyval(np.polyfit(size - size.mean(), np.log(runs.flops[rows]), 2), best)
-                optima.append(Optimum(*np.exp([flops, best + size.mean()]), np.polyval(parabola, best)))
+                loss = float(np.polyval(parabola, best))
+                optima.append(Optimum(float(np.exp(flops)), float(np.exp(best + size.mean())), loss))
                 continue
         unusable |= rows
     if len(optima) < 2:

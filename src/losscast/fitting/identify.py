@@ -15,9 +15,9 @@ def require_distinct(values: Array, variable: str, needed: int = MIN_POINTS) -> 
     found = count_distinct(values)
     if found < needed:
         raise DataError(
-            f"A scaling law needs at least {needed} different {NOUNS[variable]}, and these runs have {found}. "
-            f"Add a run at {human(2 * values.max())} {variable}; with {needed + 1} or more, one can be held "
-            "out to check the fit."
+            f"A scaling law needs at least {needed} different {NOUNS[variable]}, and these runs have "
+            f"{found}. Add a run at {human(2 * values.max())} {variable}; with {needed + 1} or more, one "
+            "can be held out to check the fit."
         )
 
 

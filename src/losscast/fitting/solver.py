@@ -108,7 +108,7 @@ def _starts(problem: _Problem) -> list[Array]:
     if search_floor:
         axes["E"] = np.linspace(0, 0.92, side) * problem.loss.min()
     grid = {name: mesh.reshape(-1, 1) for name, mesh in zip(axes, np.meshgrid(*axes.values()), strict=True)}
-    values = {**problem.fixed, **grid, **dict.fromkeys(law.scales, 1.0)}
+    values: Values = {**problem.fixed, **grid, **dict.fromkeys(law.scales, 1.0)}
 
     linear, terms = list(law.scales), list(law.terms(values, inputs))
     if "E" in problem.free and not search_floor:

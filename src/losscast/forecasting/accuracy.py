@@ -121,8 +121,8 @@ def scores_of(checked: Checked, column: str) -> tuple[Array, list[Caution]]:
     scored = np.isfinite(accuracy)
     if scored.sum() < MIN_RUNS:
         raise DataError(
-            f"Forecasting {column!r} needs at least {MIN_RUNS} runs with a score, and there are {scored.sum()}. "
-            "Evaluate more of the runs on this task."
+            f"Forecasting {column!r} needs at least {MIN_RUNS} runs with a score, and there are "
+            f"{scored.sum()}. Evaluate more of the runs on this task."
         )
     if accuracy[scored].min() < 0 or accuracy[scored].max() > 100:
         raise DataError(f"{column!r} is not an accuracy: its values must lie from 0 to 1, or from 0 to 100.")
@@ -143,8 +143,9 @@ def forecast_accuracy(
     scored, runs = np.isfinite(accuracy), checked.runs
     if not _rises(runs.loss[scored], accuracy[scored]):
         reason = (
-            f"{column!r} cannot be forecast yet: it does not clearly rise as the loss falls, so the runs look still at chance. "
-            f"Add a run of about {human(10 * getattr(runs, checked.axis).max())} {checked.axis}, or choose an easier task."
+            f"{column!r} cannot be forecast yet: it does not clearly rise as the loss falls, so the runs "
+            f"look still at chance. Add a run of about {human(10 * getattr(runs, checked.axis).max())} "
+            f"{checked.axis}, or choose an easier task."
         )
         unknown = np.full((3, len(targets["flops"])), np.nan)
         return (
@@ -170,7 +171,10 @@ def _check(checked: Checked, column: str, accuracy: Array) -> AccuracyCheck:
     hidden = hold_outs(checked.runs, checked.model.variables).get("largest", np.zeros_like(scored))
     seen = scored & ~hidden
     if not (hidden & scored).any() or not _rises(loss[seen], accuracy[seen]):
-        reason = f"{column!r} could not be checked: without the largest runs, too few rise above chance. Score one more size."
+        reason = (
+            f"{column!r} could not be checked: without the largest runs, too few rise above chance. Score "
+            "one more size."
+        )
         return AccuracyCheck(column, "doubtful", reason, None)
     predicted = np.array([run.predicted for run in checked.check.held_out if run.kind == "largest"])
     guesses = np.median(fit_curves(loss[seen], accuracy[seen]).at(predicted), axis=0)

@@ -81,7 +81,10 @@ def run_check(given: Runs, level: float, prior: Prior, pooled: bool) -> Check:
 
     worst = max(errors.values())
     verdict = "pass" if worst <= PASS_WITHIN else "doubtful" if worst <= FAIL_BEYOND else "fail"
-    reason = f"Held out, the largest runs were predicted within {errors['largest']:.1%} and the middle ones within {errors['middle']:.1%}."
+    reason = (
+        f"Held out, the largest runs were predicted within {errors['largest']:.1%} and the middle ones "
+        f"within {errors['middle']:.1%}."
+    )
     if verdict != "pass":
         reason += (
             f" A pass needs {PASS_WITHIN:.0%}. Look for runs that were badly tuned or ran out of data, "

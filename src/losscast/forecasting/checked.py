@@ -59,7 +59,10 @@ class Checked:
             has_column(self.runs, "unique_tokens")
             and (self.runs.tokens > 4 * column_of(self.runs, "unique_tokens")).any()
         ):
-            note = "Some runs pass over their data more than 4 times, but the forecast takes every token as new. Use `fit --law repeated`."
+            note = (
+                "Some runs pass over their data more than 4 times, but the forecast takes every token as "
+                "new. Use `fit --law repeated`."
+            )
             found.append(Caution("repeated-data", note))
         return found
 
@@ -100,8 +103,9 @@ class Checked:
         if gap.max() > _FAR_RATIO:
             ratio, size = wanted[gap.argmax()], np.median(runs.params)
             note = (
-                f"The target has {human(ratio)} tokens per parameter, and the runs have {human(ratios.min())} to "
-                f"{human(ratios.max())}. A run of {human(size)} parameters on {human(size * ratio)} tokens would cover it."
+                f"The target has {human(ratio)} tokens per parameter, and the runs have "
+                f"{human(ratios.min())} to {human(ratios.max())}. A run of {human(size)} parameters on "
+                f"{human(size * ratio)} tokens would cover it."
             )
             found.append(Caution("far-ratio", note))
         return found
@@ -121,6 +125,7 @@ class Checked:
         first = int(leaning.argmax())
         note = (
             "The answer leans on the curve's usual shape in published studies. These runs alone give about "
-            f"{np.exp(alone[first]):.3g} ({np.exp(alone_low[first]):.3g} to {np.exp(alone_high[first]):.3g}); see --prior none."
+            f"{np.exp(alone[first]):.3g} ({np.exp(alone_low[first]):.3g} to "
+            f"{np.exp(alone_high[first]):.3g}); see --prior none."
         )
         return [Caution("leans-on-prior", note)]

@@ -36,7 +36,7 @@ def cells(points: Array, values: Array) -> tuple[Array, Array, Array]:
 
 @dataclass(frozen=True)
 class _Whitened:
-    """The runs in a basis where every hypothesis's errors are independent: one eigendecomposition serves all."""
+    """The runs in one basis, in which every hypothesis's errors are independent."""
 
     hypotheses: Hypotheses
     offsets: Array
@@ -56,12 +56,13 @@ class _Whitened:
     def newton(
         self, shapes: Array, residual: Array, gradient: Array, rows: Array
     ) -> tuple[Array, Array, Array]:
-        """The Gauss-Newton step, the fall in cost that it promises, and a triangular root of the curvature."""
+        """The Gauss-Newton step, the fall in cost it promises, and a triangular root of the curvature."""
         weight, root = np.sqrt(self.precision[rows]), self.hypotheses.root[rows]
         runs = np.concatenate([gradient, residual[:, None]], axis=1) * weight[:, None]
         prior = np.concatenate([root, root @ (self.hypotheses.mean[rows] - shapes)[..., None]], axis=2)
         # QR, because noiseless runs make the normal equations singular to working precision.
-        triangle = np.linalg.qr(np.concatenate([runs.transpose(0, 2, 1), prior], axis=1), mode="r")
+        stacked = np.concatenate([runs.transpose(0, 2, 1), prior], axis=1)
+        triangle = np.asarray(np.linalg.qr(stacked, mode="r"))
         curvature, pull = triangle[:, :-1, :-1], triangle[:, :-1, -1:]
         return np.linalg.solve(curvature, pull)[..., 0], (pull**2).sum(axis=(1, 2)) / 2, curvature
 
@@ -87,7 +88,7 @@ def _optimise(data: _Whitened, shapes: Array) -> Components:
         step *= (stride[rows] / np.maximum(np.abs(step / _LONGEST_STEP).max(axis=1), 1))[:, None]
         trial = np.clip(shapes[rows] + step, _LOWEST, _HIGHEST)
         new_residual, new_gradient, new_cost = data.at(trial, rows)
-        # Early steps go unchecked: with little noise the valley curves, and a good step first climbs its wall.
+        # Early steps go unchecked: with little noise the valley curves, and a good step first climbs.
         better = (new_cost < cost[rows]) | (turn < 10)
         moved = rows[better]
         shapes[moved], cost[moved] = trial[better], new_cost[better]

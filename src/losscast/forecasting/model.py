@@ -41,7 +41,7 @@ def place(variables: tuple[str, ...], where: Mapping[str, Array]) -> Array:
             "flops": params_at_ratio(value, TOKENS_PER_PARAM),
         }
         params, tokens = sizes[variables[0]], sizes[variables[0]] * TOKENS_PER_PARAM
-    return np.log(np.column_stack([params.ravel(), tokens.ravel()]))
+    return np.column_stack([np.log(params.ravel()), np.log(tokens.ravel())])
 
 
 def positions(runs: Runs) -> dict[str, Array]:
@@ -69,9 +69,8 @@ class Model:
 
     def predict(self, where: Mapping[str, Array], level: float) -> Array:
         """Rows of the median loss and the two ends of its interval."""
-        return np.exp(
-            np.clip(self.posterior.quantiles(place(self.variables, where), tails(level)), -300, 300)
-        )
+        logs = self.posterior.quantiles(place(self.variables, where), tails(level))
+        return np.asarray(np.exp(np.clip(logs, -300, 300)))
 
     def median(self, params: Array, tokens: Array) -> Array:
         points = place(self.variables, {"params": params, "tokens": tokens})

@@ -51,7 +51,10 @@ def complete(given: dict[str, Array], checked: Checked) -> tuple[dict[str, Array
         ratio = checked.ratio
         sizes = {"params": first, "tokens": first / ratio, "flops": params_at_ratio(first, ratio)}
         params = sizes[next(iter(known))]
-        note = f"The target is given the runs' median of {human(ratio)} tokens per parameter. Give --params and --tokens to choose, or let `plan` find the best."
+        note = (
+            f"The target is given the runs' median of {human(ratio)} tokens per parameter. Give --params "
+            "and --tokens to choose, or let `plan` find the best."
+        )
         return _completed({"params": params, "tokens": params * ratio}), [Caution("assumed-ratio", note)]
 
     variable, size = checked.axis, checked.runs.params[0]
@@ -59,11 +62,15 @@ def complete(given: dict[str, Array], checked: Checked) -> tuple[dict[str, Array
         known = _completed({"params": np.full(len(first), size), **known}) if len(known) == 1 else known
         if not np.allclose(known["params"], size, rtol=0.02):
             raise DataError(
-                f"Every run has {human(size)} parameters, and forecasting another size needs at least 3 different "
-                f"model sizes. Add runs at {human(size / 2)} and {human(size * 2)}, or give only --tokens."
+                f"Every run has {human(size)} parameters, and forecasting another size needs at least 3 "
+                f"different model sizes. Add runs at {human(size / 2)} and {human(size * 2)}, or give only "
+                "--tokens."
             )
     elif variable in known and len(known) > 1 and variable != "flops":
-        note = f"The runs give only {variable}, so the forecast continues their recipe and ignores the rest of the target."
+        note = (
+            f"The runs give only {variable}, so the forecast continues their recipe and ignores the rest of "
+            "the target."
+        )
         return {**dict.fromkeys(BOTH, first * np.nan), variable: known[variable]}, [
             Caution("ignored-target", note)
         ]

@@ -8,7 +8,7 @@ from losscast.forecasting.model import BOTH, positions
 
 
 def band(checked: Checked, target: dict[str, float], level: float) -> tuple[Array, Array]:
-    """Positions from the smallest run to a target, at the target's ratio, and the loss with its interval there."""
+    """Positions from the smallest run to a target, at its ratio, and the loss and interval there."""
     known, end = getattr(checked.runs, checked.axis), target[checked.axis]
     values = np.geomspace(min(known.min(), end), max(known.max(), end), 60)
     where = {checked.axis: values}

@@ -1,5 +1,6 @@
 """The `design` verb."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -24,16 +25,7 @@ from losscast.results import UNLISTED, Result
 from losscast.runs.read import Source, read_runs
 from losscast.runs.table import Runs, only_value
 from losscast.transformer.flops import params_at_ratio, training_flops
-from losscast.units import (
-    Quantity,
-    factor,
-    interval_level,
-    one_of,
-    optional,
-    positive,
-    scientific,
-    whole,
-)
+from losscast.units import Quantity, factor, interval_level, one_of, optional, positive, scientific, whole
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -115,34 +107,22 @@ def design(
     reach = goal / max(*map(ladder.flops, ladder.runs), checked.runs.flops.max() if checked else 0)
     cautions = [*(finished.cautions if finished else ()), *(tuned.cautions if tuned else ())]
     if tokens is None:
-        cautions.append(
-            Caution(
-                "assumed-ratio",
-                f"The target is given {TOKENS_PER_PARAM:.0f} tokens per parameter. Give --tokens to choose.",
-            )
-        )
+        note = f"The target is given {TOKENS_PER_PARAM:.0f} tokens per parameter. Give --tokens to choose."
+        cautions.append(Caution("assumed-ratio", note))
     if finished and tokenizer is None and vocab is None and only_value(finished, "vocab") is None:
-        cautions.append(
-            Caution(
-                "assumed-vocab",
-                "The shapes assume byte tokens. Give the --vocab or --tokenizer of your runs.",
-            )
-        )
+        note = "The shapes assume byte tokens. Give the --vocab or --tokenizer of your runs."
+        cautions.append(Caution("assumed-vocab", note))
     if reach > TESTED_REACH:
         note = (
-            f"The target is {factor(reach)} times the largest run, and intervals are tested only to {TESTED_REACH:.0f} "
-            f"times. A --budget of about {scientific(goal / 40)} would bring it near 100."
+            f"The target is {factor(reach)} times the largest run, and intervals are tested only to "
+            f"{TESTED_REACH:.0f} times. A --budget of about {scientific(goal / 40)} would bring it near 100."
         )
         cautions.append(Caution("far-reach", note))
     expected = value.expected_half_width(_points(ladder), target, level, checked)
-    current = checked and value.half_width(checked.model.posterior, target, level)
+    current = value.half_width(checked.model.posterior, target, level) if checked else None
     if current and expected > 0.95 * current and not allocation:
-        cautions.append(
-            Caution(
-                "little-gain",
-                "These runs would barely narrow the interval. Keep the budget, or raise it tenfold.",
-            )
-        )
+        note = "These runs would barely narrow the interval. Keep the budget, or raise it tenfold."
+        cautions.append(Caution("little-gain", note))
     return Design(
         params=size,
         tokens=data,
@@ -163,7 +143,7 @@ def design(
 
 
 def _points(ladder: Ladder) -> Array:
-    return np.log(np.array([(ladder.params(spec), spec.tokens) for spec in ladder.runs], dtype=float))
+    return np.array([(math.log(ladder.params(spec)), math.log(spec.tokens)) for spec in ladder.runs])
 
 
 def _blank(

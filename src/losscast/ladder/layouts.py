@@ -33,9 +33,8 @@ def rungs(recipe: Recipe, count: int, target_ratio: float, allocation: bool) -> 
         steady = min(smallest_size(recipe.ladder, 12), top / 5)  # narrower models are noisy
         sizes = np.geomspace(max(top / _SPAN, steady), top, count).tolist()
         runs = [recipe.at_ratio(size, TOKENS_PER_PARAM) for size in sizes]
-        for (
-            multiple
-        ) in others:  # each on the largest size that costs well under the top run, and one further down
+        # Each goes on the largest size that costs well under the top run, and on one further down.
+        for multiple in others:
             index = max(
                 (i for i, size in enumerate(sizes[:-1]) if multiple * size**2 <= 0.7 * top**2), default=0
             )
@@ -81,11 +80,12 @@ def affordable(recipe: Recipe, layout: Layout, count: int, budget: float, target
         top *= 1.05
     if max(map(ladder.flops, ladder.runs)) >= target_flops:
         raise InputError(
-            f"The target is too small for a ladder: the smallest one reaches {human(top)} parameters. Train the target itself."
+            f"The target is too small for a ladder: the smallest one reaches {human(top)} parameters. Train "
+            "the target itself."
         )
     if total_flops(ladder) <= budget:
         return ladder
     raise InputError(
-        f"--budget {scientific(budget)} FLOPs is too small. With a vocabulary of {ladder.vocab:,}, the smallest "
-        f"ladder costs about {scientific(1.01 * total_flops(ladder))}."
+        f"--budget {scientific(budget)} FLOPs is too small. With a vocabulary of {ladder.vocab:,}, the "
+        f"smallest ladder costs about {scientific(1.01 * total_flops(ladder))}."
     )

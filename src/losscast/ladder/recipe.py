@@ -1,4 +1,4 @@
-"""How shape, batch and learning rate follow from size and tokens. One rule for all sizes keeps the curve smooth."""
+"""Shape, batch and learning rate from size and tokens. One rule for all sizes keeps the curve smooth."""
 
 from dataclasses import dataclass, replace
 

@@ -160,6 +160,7 @@ def _spec(row: dict[str, Any], where: str) -> Spec:
     steps = math.ceil(needed) if needed and "steps" not in row else int(_number(row, "steps", where))
     if needed and abs(steps - needed) >= 1:
         raise InputError(
-            f"In {where}, `tokens` takes {needed:,.0f} steps at this batch, but `steps` is {steps:,}. Delete one of the two."
+            f"In {where}, `tokens` takes {needed:,.0f} steps at this batch, but `steps` is {steps:,}. "
+            "Delete one of the two."
         )
     return Spec(**values, steps=steps)

@@ -64,7 +64,8 @@ def _only_a_budget(question: Question, law: str) -> list[Caution]:
     }
     if flag := next((name for name, value in used.items() if value), None):
         raise InputError(
-            f"--law {law} sets the size from the training budget alone, so it cannot honour --{flag}. Use --law besiroglu or your runs."
+            f"--law {law} sets the size from the training budget alone, so it cannot honour --{flag}. Use "
+            "--law besiroglu or your runs."
         )
     note = f"The {law} law cannot weigh serving against training, so serving is only priced."
     return [Caution("serving-only-priced", note)] if question.served else []
@@ -75,7 +76,10 @@ def _by_kaplan(basis: Basis, question: Question) -> Plan:
     flops = question.limits.training if question.loss is None else kaplan.flops_for(question.loss, exponents)
     found = kaplan.schedule(flops, exponents)
     chosen = bill(found.params, found.tokens, found.loss, question.served, question.hardware)
-    note = "Later studies find that Kaplan's allocation trains too large a model on too few tokens. Compare --law besiroglu."
+    note = (
+        "Later studies find that Kaplan's allocation trains too large a model on too few tokens. Compare "
+        "--law besiroglu."
+    )
     cautions += [borrowed("kaplan"), Caution("kaplan-undertrains", note)]
     return replace(
         _assemble(
@@ -119,13 +123,10 @@ def _on_surface(basis: Basis, asked: Question, solved: Question, surface: Surfac
         result = replace(result, valley=valley(surface, found))
     if surface.checked is None:
         return result
-    model, check, where = (
-        surface.checked.model,
-        surface.checked.check,
-        surface.where(chosen.params, chosen.tokens),
-    )
+    model, check = surface.checked.model, surface.checked.check
+    where = surface.where(chosen.params, chosen.tokens)
     _, low, high = model.predict(where, check.level)[:, 0].tolist()
-    reach = float(surface.checked.reach({"flops": chosen.training_flops}))
+    reach = chosen.training_flops / float(surface.checked.runs.flops.max())
     result = replace(result, level=check.level, low=low, high=high, reach=reach, check=check)
     if asked.loss is not None:
         least, most = flops_interval(model, surface, chosen, asked.loss, check.level)
@@ -134,7 +135,10 @@ def _on_surface(basis: Basis, asked: Question, solved: Question, surface: Surfac
         smallest, largest = size_interval(model, surface, found, check.level)
         result = replace(result, params_low=smallest, params_high=largest)
         if largest > SIZE_SPAN * smallest:
-            note = "The runs barely locate the best size. `losscast design` with these runs and --allocation names the runs that would."
+            note = (
+                "The runs barely locate the best size. `losscast design` with these runs and --allocation "
+                "names the runs that would."
+            )
             result = replace(result, cautions=(*result.cautions, Caution("size-unsettled", note)))
     return result
 
@@ -150,23 +154,22 @@ def _assemble(
     chosen, baseline, cheapest = found.chosen, found.baseline, found.cheapest
     if min(chosen.params, chosen.tokens) < 1:
         raise InputError(
-            "These limits leave less than one parameter or one token. Check the budget against --inference-tokens and the other limits."
+            "These limits leave less than one parameter or one token. Check the budget against "
+            "--inference-tokens and the other limits."
         )
     epochs = question.unique and chosen.tokens / question.unique
     if chosen.params >= question.limits.max_params * (1 - 1e-4):
-        cautions.append(
-            Caution(
-                "size-capped",
-                f"The size is held at --max-params {human(chosen.params)}; the rest goes to tokens.",
-            )
-        )
+        note = f"The size is held at --max-params {human(chosen.params)}; the rest goes to tokens."
+        cautions.append(Caution("size-capped", note))
     most = max(chosen.tokens, (cheapest or chosen).tokens) / (question.unique or math.inf)
     if most > TRUSTED_EPOCHS:
-        note = f"{human(most)} epochs is past the {TRUSTED_EPOCHS:.0f} up to which the repeated-data law holds. Expect a worse loss, or find more data."
+        note = (
+            f"{human(most)} epochs is past the {TRUSTED_EPOCHS:.0f} up to which the repeated-data law "
+            "holds. Expect a worse loss, or find more data."
+        )
         cautions.append(Caution("many-epochs", note))
-    vocab = basis.vocab or whole(
-        only_value(basis.checked and basis.checked.runs, "vocab") or DEFAULT_VOCAB, "vocab"
-    )
+    recorded = only_value(basis.checked.runs, "vocab") if basis.checked else None
+    vocab = basis.vocab or whole(recorded or DEFAULT_VOCAB, "vocab")
     shape = shape_for(chosen.params, vocab, embeddings or "included")
     result = Plan(
         params=chosen.params,

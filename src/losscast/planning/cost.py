@@ -87,13 +87,13 @@ def cost(
     served = optional(inference_tokens, "inference-tokens", or_zero=True) or 0.0
     surface = None if law is None else from_law(opened(law), optional(unique_tokens, "unique-tokens"))
     bills = [
-        bill(size, data, surface and float(surface.loss(size, data)), served, machine)
+        bill(size, data, float(surface.loss(size, data)) if surface else None, served, machine)
         for size, data in np.column_stack([models["params"], models["tokens"]]).tolist()
     ]
     return Cost(
         models=tuple(bills),
         inference_tokens=served,
-        law=surface and surface.name,
+        law=surface.name if surface else None,
         currency=machine.currency,
         cautions=tuple(surface.doubts(models["params"], models["tokens"])) if surface else (),
         _hardware=machine,

@@ -74,8 +74,8 @@ def cheapest_for(loss: Loss, target: float, limits: Limits, guess: float = 1e21)
         if there == most:
             within = " within these limits" if min(limits.training, limits.max_params) < math.inf else ""
             raise DataError(
-                f"--loss {target:g} cannot be reached: the loss has a floor of about {other + target:.3f}{within}. "
-                "Ask for a higher loss."
+                f"--loss {target:g} cannot be reached: the loss has a floor of about "
+                f"{other + target:.3f}{within}. Ask for a higher loss."
             )
         if there == least:
             raise DataError(

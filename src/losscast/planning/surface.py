@@ -64,8 +64,9 @@ class Surface:
         if not far:
             return list(self.cautions)
         note = (
-            f"{human(far[0])} tokens per parameter is far outside the {human(low)} to {human(high)} that this law "
-            "rests on. Laws overstate the gain from very long training: check with a small run at that ratio."
+            f"{human(far[0])} tokens per parameter is far outside the {human(low)} to {human(high)} that "
+            "this law rests on. Laws overstate the gain from very long training: check with a small run at "
+            "that ratio."
         )
         return [*self.cautions, Caution("far-ratio", note)]
 
@@ -86,8 +87,8 @@ def opened(law: LawSource) -> str | Fit:
 def borrowed(name: str) -> Caution:
     law = PUBLISHED[name]
     note = (
-        f"These constants are from {law.source}. They describe those authors' data and tokenizer, so your loss "
-        f"will differ. Their sizes {EMBEDDINGS[law.embeddings]}."
+        f"These constants are from {law.source}. They describe those authors' data and tokenizer, so your "
+        f"loss will differ. Their sizes {EMBEDDINGS[law.embeddings]}."
     )
     return Caution("borrowed-law", note)
 
@@ -135,8 +136,8 @@ def from_runs(checked: Checked, unique: float | None) -> Surface:
     runs = checked.runs
     if checked.model.variables != BOTH:
         raise DataError(
-            f"These runs vary only in {checked.axis}, and a plan needs runs that vary in both size and tokens. "
-            "`losscast design --allocation` lays them out."
+            f"These runs vary only in {checked.axis}, and a plan needs runs that vary in both size and "
+            "tokens. `losscast design --allocation` lays them out."
         )
     no_optimum = (
         None if tells_size_from_data(runs.params, runs.tokens) else one_line_message(runs.params, runs.tokens)
@@ -151,12 +152,14 @@ def _limited(surface: Surface, unique: float | None) -> Surface:
     if unique is None:
         return surface
     size = unique / TOKENS_PER_PARAM
-    for _ in range(
-        0 if surface.no_optimum else 3
-    ):  # to the size for which `unique` tokens are the best amount
+    # Converge on the size for which `unique` tokens are the best amount.
+    for _ in range(0 if surface.no_optimum else 3):
         params, tokens = best_within(surface.loss, Limits(training=training_flops(size, unique)))
         size = unique * params / tokens
-    note = f"Repeated tokens are discounted at the rate measured by {PUBLISHED['muennighoff'].source}, not on your data."
+    note = (
+        f"Repeated tokens are discounted at the rate measured by {PUBLISHED['muennighoff'].source}, not on "
+        "your data."
+    )
     return replace(
         surface, supply=(size, unique), cautions=(*surface.cautions, Caution("borrowed-repeats", note))
     )

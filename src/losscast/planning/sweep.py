@@ -83,11 +83,15 @@ class Sweep:
             size = np.median(sizes) if count_distinct(sizes) > 1 else 3 * sizes[0]
             wanted = size * tokens / params if count_distinct(data) > 1 else 4 * data[0]
             raise DataError(
-                "The sweep's sizes and token counts lie on one line and the target lies off it, so the sweep cannot "
-                f"tell which of the two moves the best setting. Sweep {human(size)} parameters on {human(wanted)} tokens too."
+                "The sweep's sizes and token counts lie on one line and the target lies off it, so the "
+                f"sweep cannot tell which of the two moves the best setting. Sweep {human(size)} parameters "
+                f"on {human(wanted)} tokens too."
             )
         reach = max(params / sizes.max(), tokens / data.max())
-        note = f"The target is {factor(reach)} times the sweep's largest size or token count. Try both ends of the range at a size between."
+        note = (
+            f"The target is {factor(reach)} times the sweep's largest size or token count. Try both ends of "
+            "the range at a size between."
+        )
         return [Caution("far-reach", note)] if reach > _FAR else []
 
 
@@ -121,8 +125,8 @@ def read_sweep(given: Runs) -> Sweep:
             else "The table has no lr or batch_tokens column: add one."
         )
         raise DataError(
-            f"Tuning needs {MIN_CELLS} sizes or token counts that were each run with several learning rates or "
-            f"batch sizes, and there are {len(best)}. {remedy}"
+            f"Tuning needs {MIN_CELLS} sizes or token counts that were each run with several learning rates "
+            f"or batch sizes, and there are {len(best)}. {remedy}"
         )
     cautions = [caution for caution in runs.cautions if caution.code != "maybe-mixed"]
     if not whole.all():
@@ -131,17 +135,16 @@ def read_sweep(given: Runs) -> Sweep:
             Caution("no-setting", "Runs that lack a size, tokens or a setting are left out.", names)
         )
     if has_column(runs, "batch_size") and "batch_tokens" not in knobs:
-        cautions.append(
-            Caution(
-                "batch-not-in-tokens",
-                "To tune the batch size too, add a context column or give it as batch_tokens.",
-            )
-        )
+        note = "To tune the batch size too, add a context column or give it as batch_tokens."
+        cautions.append(Caution("batch-not-in-tokens", note))
     for name in trends:
         if edges := tuple(
             f"{human(each.params)} on {human(each.tokens)}" for each in best if name in each.on_edge
         ):
-            note = f"The best {NAMES[name]} is on the edge of the grid in {len(edges)} of {len(best)} cells, so the true best may lie past it. Extend the grid there."
+            note = (
+                f"The best {NAMES[name]} is on the edge of the grid in {len(edges)} of {len(best)} cells, "
+                "so the true best may lie past it. Extend the grid there."
+            )
             cautions.append(Caution("grid-edge", note, edges))
     return Sweep(replace(runs, cautions=()), tuple(best), trends, tuple(cautions))
 

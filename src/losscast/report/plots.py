@@ -19,7 +19,9 @@ from losscast.units import human
 
 def named(runs: Runs, rows: np.ndarray) -> list[str]:
     names, params, tokens, loss = runs.names, runs.params, runs.tokens, runs.loss
-    return [f"{names[row]}: {model(params[row], tokens[row])}, loss {loss[row]:.4g}" for row in rows]
+    return [
+        f"{names[row]}: {model(params[row], tokens[row])}, loss {loss[row]:.4g}" for row in map(int, rows)
+    ]
 
 
 def _runs(axes: Axes, runs: Runs, axis: str) -> None:

@@ -34,17 +34,17 @@ def display() -> Iterator[Progress]:
             if cautions:
                 show(doubts(cautions), stderr=True)
             for name, share in lines:
-                bars.add_task(name, total=1, completed=share)
+                bars.add_task(name, total=100, completed=int(100 * share))
             bars.start()
         for task, (name, share) in zip(bars.tasks, lines, strict=True):
-            if bars.disable and int(4 * share) > int(4 * task.completed):  # a log gets a line at each quarter
+            if bars.disable and int(4 * share) > task.completed // 25:  # a log gets a line at each quarter
                 left = (
                     f", about {task.time_remaining / 60:.1f} min left"
                     if task.time_remaining and share < 1
                     else ""
                 )
                 console.print(f"{name}: {share:.0%}{left}", markup=False, highlight=False, emoji=False)
-            bars.update(task.id, completed=max(share, task.completed))
+            bars.update(task.id, completed=max(100 * share, task.completed))
 
     try:
         yield update

@@ -76,12 +76,18 @@ def mark_stopped(table: Any, options: ReadOptions) -> list[Caution]:
             "stopped-early",
             lambda row: f"its last evaluation is at step {reached[row]:,.0f} of {planned[row]:,.0f}",
         )
-        note = "Runs that stopped early, or were not evaluated at their end, are set aside (--keep stopped-early)."
+        note = (
+            "Runs that stopped early, or were not evaluated at their end, are set aside (--keep "
+            "stopped-early)."
+        )
         cautions += caution_about(table, short, "stopped-early", note)
     for header in headers_for(table, "status"):
         doubted = text_of(table[header]).str.lower().isin(_UNFINISHED).to_numpy() & np.isnan(
             reached + planned
         )
-        note = f"Some runs are not marked finished, and no step count settles it. Leave them out with --where '{header}=finished'."
+        note = (
+            "Some runs are not marked finished, and no step count settles it. Leave them out with --where "
+            f"'{header}=finished'."
+        )
         cautions += caution_about(table, doubted & in_use(table), "maybe-unfinished", note)
     return cautions

@@ -63,7 +63,7 @@ def _read(cell: str, mark: str) -> float | None:
 def _number(cell: object, mark: str | None, header: str) -> float:
     if not isinstance(cell, str):
         plain = isinstance(cell, int | float | np.number) and not isinstance(cell, bool)
-        return float(cell) if plain and abs(cell) < 1e300 else np.nan  # type: ignore[arg-type, operator]
+        return float(cell) if plain and abs(cell) < 1e300 else np.nan  # type: ignore[arg-type]
     text = _squeezed(cell)
     own = _shown_mark(text)
     if own == "?" and (mark == "?" or (mark is None and "," in text)):
@@ -94,7 +94,7 @@ def parse(column: Any, table_mark: str | None, *, stated: bool = False) -> Array
             values = None
     if values is None:
         values = np.array([_number(cell, mark, str(column.name)) for cell in distinct], dtype=float)
-    return np.append(values, np.nan)[position]
+    return np.asarray(np.append(values, np.nan)[position])
 
 
 def has_suffix(column: Any) -> Array:

@@ -47,9 +47,10 @@ def refuse_wrong_units(table: Any, stated: set[str]) -> None:
                 f"{human(run[name])} {name}" for name in ("params", "tokens") if np.isfinite(run[name])
             ]
             raise InputError(
-                f"Run {run['name']} has {' on '.join(amounts) or human(run['flops']) + ' FLOPs'}, which suggests "
-                f"that {role} are in {likely} or another unit. State it with --{role}-unit {unit}, or in the "
-                f"header, as in '{role} ({unit})'. If the numbers are right, pass --{role}-unit 1. [units]"
+                f"Run {run['name']} has {' on '.join(amounts) or human(run['flops']) + ' FLOPs'}, which "
+                f"suggests that {role} are in {likely} or another unit. State it with --{role}-unit {unit}, "
+                f"or in the header, as in '{role} ({unit})'. If the numbers are right, pass --{role}-unit "
+                "1. [units]"
             )
 
 
@@ -70,8 +71,9 @@ def doubts(table: Any, options: ReadOptions, stated: set[str]) -> list[Caution]:
     far = (gap > 2) | (gap < 0.5)
     if far.any():
         message = (
-            f"For {far.sum()} runs the logged FLOPs are about {factor(gap[far].median())} times 6ND, which is used "
-            "instead. Embeddings or attention explain this in small models; otherwise check --flops-unit."
+            f"For {far.sum()} runs the logged FLOPs are about {factor(gap[far].median())} times 6ND, which "
+            "is used instead. Embeddings or attention explain this in small models; otherwise check "
+            "--flops-unit."
         )
         cautions += caution_about(used, far, "flops-mismatch", message)
     if used["params"].notna().all() and used["tokens"].notna().all() and "sweep" not in options.keep:

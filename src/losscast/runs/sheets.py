@@ -41,7 +41,7 @@ def _header_score(cells: Sequence[Any], options: ReadOptions) -> int:
 
 
 def _with_header(grid: Any, name: str) -> Any:
-    """A frame from a grid whose first row is the header. The index holds row numbers as the user sees them."""
+    """A frame from a grid whose first row is the header. The index holds the user's row numbers."""
     header = ["" if pd.isna(cell) else " ".join(str(cell).split()) for cell in grid.iloc[0]]
     body = grid.iloc[1:]
     width = max((index + 1 for index, text in enumerate(header) if text), default=0)

@@ -116,7 +116,7 @@ def _numbered(frame: Any) -> Any:
 
 
 def _raw(name: str, frame: Any, sha256: str | None = None) -> Raw:
-    sheets.check_shape(*frame.shape, name)
+    sheets.check_shape(len(frame), len(frame.columns), name)
     headers, seen = [], dict[str, int]()
     for header in (str(header).strip().removeprefix("__") for header in frame.columns):
         seen[header] = seen.get(header, 0) + 1

@@ -45,7 +45,10 @@ def tidy(raw: Raw, options: ReadOptions) -> Tidy:
     blank = read["loss"].isna().to_numpy()
     if options.perplexity or (options.perplexity is None and columns.is_perplexity(chosen["loss"])):
         values["loss"] = np.log(values["loss"], where=values["loss"] > 0, out=np.full(len(frame), np.nan))
-        note = f"{chosen['loss']!r} is a perplexity, so its logarithm is used as the loss (--no-perplexity undoes this)."
+        note = (
+            f"{chosen['loss']!r} is a perplexity, so its logarithm is used as the loss (--no-perplexity "
+            "undoes this)."
+        )
         result.cautions.append(Caution("perplexity-converted", note))
     if "params" in read:
         _fill_down(values, read["params"].isna().to_numpy(), result)
@@ -53,9 +56,9 @@ def tidy(raw: Raw, options: ReadOptions) -> Tidy:
         _derive(values, options, result)
     if not any(role in values for role in columns.VARIABLES):
         raise InputError(
-            f"{raw.name} gives no model size, tokens or FLOPs. Its columns are: {listing(frame.columns, 20)}. "
-            "Name one with --params-column, --tokens-column or --flops-column. For a training log, give "
-            "--run-size, or --join a table of sizes by run name."
+            f"{raw.name} gives no model size, tokens or FLOPs. Its columns are: "
+            f"{listing(frame.columns, 20)}. Name one with --params-column, --tokens-column or "
+            "--flops-column. For a training log, give --run-size, or --join a table of sizes by run name."
         )
     others = frame.drop(columns=list(set(chosen.values())))
     taken = {*columns.TIDY, *_NUMERIC}
@@ -67,7 +70,9 @@ def tidy(raw: Raw, options: ReadOptions) -> Tidy:
     table["name"] = (
         table["name"].astype(object).map({name: unguarded(name) for name in table["name"].unique()})
     )
-    result.table = pd.concat([table.astype({"name": object, CODE: object, REASON: object}), others], axis=1).copy()
+    result.table = pd.concat(
+        [table.astype({"name": object, CODE: object, REASON: object}), others], axis=1
+    ).copy()
     _mark_unusable(result.table, read, values)
     return result
 
@@ -153,10 +158,10 @@ def _derive(values: dict[str, Array], options: ReadOptions, result: Tidy) -> Non
         values[LOGGED_FLOPS] = values["flops"]
         for role, other in (("tokens", "params"), ("params", "tokens")):
             if other in values:
-                complete(role, other_factor(values["flops"], values[other]), "C = 6ND")
+                complete(role, other_factor(values["flops"], values[other]), "FLOPs by 6ND")
     if {"params", "tokens"} <= values.keys():
         values["flops"] = training_flops(values["params"], values["tokens"])
-        result.derived["flops"] = "C = 6ND"
+        result.derived["flops"] = "6ND"
     if {"tokens", "epochs"} <= values.keys():
         complete("unique_tokens", values["tokens"] / np.maximum(values["epochs"], 1), "tokens / epochs")
 

@@ -44,7 +44,8 @@ def text_files(paths: list[Path], leave_out: list[Path]) -> list[Path]:
     files = [file for file in dict.fromkeys(files) if not any(map(file.is_relative_to, skipped))]
     if not files:
         raise InputError(
-            f"{paths[0]} holds no text apart from the validation corpus and the output folder. Name text files or a folder of them."
+            f"{paths[0]} holds no text apart from the validation corpus and the output folder. Name text "
+            "files or a folder of them."
         )
     return files
 
@@ -70,7 +71,8 @@ def _pieces(path: Path, field: str) -> Iterator[bytes]:
             while piece := file.read(_CHUNK) + file.readline(MAX_RECORD):
                 if b"\0" in piece:
                     raise InputError(
-                        f"{path} is not UTF-8 text: it holds zero bytes. Convert it, or move it out of the corpus."
+                        f"{path} is not UTF-8 text: it holds zero bytes. Convert it, or move it out of the "
+                        "corpus."
                     )
                 yield piece
             yield b"\n"

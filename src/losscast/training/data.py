@@ -27,7 +27,7 @@ def _segments(file: TokenFile) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class Data:
-    """Validation takes the end of every segment: long stretches, so that near-copies of a passage stay together."""
+    """Validation takes each segment's end: long stretches keep near-copies of a passage together."""
 
     corpus: TokenFile
     common: TokenFile | None  # a validation corpus of its own

@@ -101,11 +101,11 @@ def _result(path: Path, row: dict[str, Any]) -> tuple[float | None, dict[str, An
     loss = result.get("loss", "missing")
     if not isinstance(loss, int | float | None) or (loss is not None and loss <= 0):
         raise InputError('It left no loss above zero. It must write {"loss": 3.21} to the {result} path.')
-    counts = {name: result[name] for name in ("params", "tokens", "unique_tokens") if name in result}
+    counts: dict[str, Any] = {
+        name: result[name] for name in ("params", "tokens", "unique_tokens") if name in result
+    }
     if not all(isinstance(count, int | float) and 0 < count < math.inf for count in counts.values()):
         raise InputError("In its result, params, tokens and unique_tokens must be numbers above zero.")
     row = {**row, **counts, **({"embeddings": None} if "params" in counts else {})}
-    return loss if loss and math.isfinite(loss) else None, {
-        **row,
-        "flops": training_flops(row["params"], row["tokens"]),
-    }
+    row["flops"] = training_flops(row["params"], row["tokens"])
+    return loss if loss and math.isfinite(loss) else None, row

@@ -34,13 +34,15 @@ def prepare(
 ) -> Data:
     if ladder.tokenizer is None:
         raise InputError(
-            "The ladder has a vocabulary size but no tokenizer. Run `design` with --tokenizer, or train with --command."
+            "The ladder has a vocabulary size but no tokenizer. Run `design` with --tokenizer, or train "
+            "with --command."
         )
     tokenizer = None if ladder.tokenizer == BYTES else load_tokenizer(ladder.tokenizer)
     needed = BYTE_VOCAB if tokenizer is None else tokenizer.get_vocab_size()
     if ladder.vocab < needed:
         raise InputError(
-            f"The ladder's vocab is {ladder.vocab:,}, but its tokenizer has {needed:,} tokens. Run `design` with that --tokenizer."
+            f"The ladder's vocab is {ladder.vocab:,}, but its tokenizer has {needed:,} tokens. Run `design` "
+            "with that --tokenizer."
         )
     common = (
         tokenised(text_files(validation, [out]), tokenizer, field, out / "tokens") if validation else None
@@ -51,8 +53,9 @@ def prepare(
     context = max(spec.context for spec in ladder.runs)
     if not data.unique_tokens(context) or (common and not common.count) or len(data.validation()) <= context:
         raise InputError(
-            f"The corpus has {data.corpus.count:,} tokens, too few for a training and a validation window of {context}. "
-            f"The longest run needs {human(max(spec.tokens for spec in ladder.runs))}. Add text."
+            f"The corpus has {data.corpus.count:,} tokens, too few for a training and a validation window "
+            f"of {context}. The longest run needs {human(max(spec.tokens for spec in ladder.runs))}. Add "
+            "text."
         )
     return data
 
@@ -72,8 +75,9 @@ def own_jobs(ladder: Ladder, data: Data, blank: Job, out: Path) -> tuple[dict[Pa
         return jobs, []
     longest = max(rows, key=lambda row: row["tokens"])
     note = (
-        f"The corpus is too small: it has {human(longest['unique_tokens'])} tokens to train on, and the longest run takes "
-        f"{human(longest['tokens'])}, so tokens will repeat. Past 4 epochs that bends the curve; add text."
+        f"The corpus is too small: it has {human(longest['unique_tokens'])} tokens to train on, and the "
+        f"longest run takes {human(longest['tokens'])}, so tokens will repeat. Past 4 epochs that bends the "
+        "curve; add text."
     )
     return jobs, [Caution("corpus-too-small", note, tuple(row["name"] for row in rows))]
 

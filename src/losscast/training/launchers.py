@@ -1,4 +1,4 @@
-"""Where jobs run. A launcher takes run folders, calls `tick` while it waits, and returns when all have ended."""
+"""Where jobs run. A launcher takes run folders, and calls `tick` until all have ended."""
 
 import os
 import queue
@@ -64,7 +64,7 @@ class _Task:
         execute(folder)
 
     def checkpoint(self, folder: Path) -> Any:
-        """submitit calls this on pre-emption or timeout. The requeued job resumes from the run's checkpoint."""
+        """submitit calls this on pre-emption or timeout. The requeued job resumes from its checkpoint."""
         return require("submitit", "slurm").helpers.DelayedSubmission(self, folder)
 
 
@@ -84,7 +84,8 @@ def slurm(folders: list[Path], resources: Resources, tick: Callable[[], None]) -
         jobs = executor.map_array(_Task(), folders)
     except RuntimeError as error:
         raise InputError(
-            f"Slurm did not take the jobs: {str(error).strip()[:300]} Check --slurm, and that `sbatch` works here."
+            f"Slurm did not take the jobs: {str(error).strip()[:300]} Check --slurm, and that `sbatch` "
+            "works here."
         ) from error
     while not all(
         (folder / RECORD).exists() or job.done() for folder, job in zip(folders, jobs, strict=True)

@@ -40,7 +40,8 @@ class Block(nn.Module):
         query, key, value = (part.transpose(1, 2) for part in rotated(pairs, turns).flatten(-2).unbind(2))
         mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         hidden = hidden + self.out(mixed.transpose(1, 2).reshape(batch, length, width))
-        return hidden + self.down.forward(_squared_relu(self.up(self.mlp_norm(hidden))))
+        update: Tensor = self.down(_squared_relu(self.up(self.mlp_norm(hidden))))
+        return hidden + update
 
 
 class _SquaredRelu(torch.autograd.Function):
@@ -83,7 +84,8 @@ class Decoder(nn.Module):
         hidden = self.embedding(tokens)
         for block in self.blocks:
             hidden = block(hidden, self.turns[: tokens.shape[1]])
-        return self.head.forward(self.norm(hidden))
+        logits: Tensor = self.head(self.norm(hidden))
+        return logits
 
     def forward(self, rows: Tensor) -> Tensor:
         """The summed loss of predicting each row's next tokens."""

@@ -59,9 +59,8 @@ class Optimiser:
         mean = self.moments[0].lerp_(gradient, 1 - _BETAS[0])
         square = self.moments[1].lerp_(gradient.square_(), 1 - _BETAS[1])
         update = mean / (square / (1 - _BETAS[1] ** (step + 1))).sqrt_().add_(1e-8)
-        for parameter, part in zip(
-            self.others, update.split([each.numel() for each in self.others]), strict=True
-        ):
+        parts = torch.split(update, [each.numel() for each in self.others])
+        for parameter, part in zip(self.others, parts, strict=True):
             parameter.sub_(part.view_as(parameter), alpha=lr / (1 - _BETAS[0] ** (step + 1)))
 
     @torch.no_grad()

@@ -32,7 +32,7 @@ from losscast.training.launchers import LAUNCHERS, Resources
 from losscast.units import Quantity, one_of, positive, whole
 
 Paths = PathLike | Sequence[PathLike] | None
-# Called before any run starts and then as they go, with the cautions and each run's (name, FLOPs, share done).
+# Called before any run starts and then as they go, with cautions and each run's (name, FLOPs, share done).
 Progress = Callable[[Sequence[Caution], Sequence[tuple[str, float, float]]], None]
 
 
@@ -162,7 +162,7 @@ def _output_folder(out: PathLike) -> Path:
 def _resources(
     on: str, device: str, own_trainer: bool, runs: int, jobs: int | None, ranks: int, slurm: Mapping[str, str]
 ) -> Resources:
-    """They follow from the whole ladder and not from what is left of it, so a restart computes the same way."""
+    """They follow from the whole ladder, not from what is left, so a restart computes the same way."""
     if on == "slurm":
         return Resources(jobs or runs, *((0, ranks) if device == "cpu" else (ranks, 4 * ranks)), slurm)
     if own_trainer:
@@ -206,19 +206,9 @@ def _outcomes(work: dict[Path, Job], trained: list[Path], table: Path, cautions:
             )
         )
         if record.status == "failed":
-            cautions.append(
-                Caution(
-                    "run-failed",
-                    f"A run failed. {record.reason} See {folder / LOG}; `train` again retries it.",
-                    (name,),
-                )
-            )
+            note = f"A run failed. {record.reason} See {folder / LOG}; `train` again retries it."
+            cautions.append(Caution("run-failed", note, (name,)))
         elif record.status == "diverged":
-            cautions.append(
-                Caution(
-                    "run-diverged",
-                    "A run diverged. Lower its learning rates in the ladder, and `train` again.",
-                    (name,),
-                )
-            )
+            note = "A run diverged. Lower its learning rates in the ladder, and `train` again."
+            cautions.append(Caution("run-diverged", note, (name,)))
     return Training(table=str(table), runs=tuple(outcomes), cautions=tuple(cautions))

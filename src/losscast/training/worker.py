@@ -27,7 +27,7 @@ def main(folder: Path) -> None:
     job, rank = load_job(folder), int(os.environ["RANK"])
     assert job.data is not None
     kind = find_devices(job.device)[0]
-    device = torch.device(kind, rank if kind == "cuda" else None)
+    device = torch.device(f"cuda:{rank}" if kind == "cuda" else kind)
     torch.set_flush_denormal(True)
     if kind == "cuda":
         torch.cuda.set_device(device)

@@ -32,7 +32,10 @@ def _table(check: Check) -> list[Block]:
 
 
 def evidence(check: Check) -> list[Block]:
-    caption = f"Each run as predicted by a refit that never saw its size or budget, with its {percent(check.level)} interval."
+    caption = (
+        "Each run as predicted by a refit that never saw its size or budget, with its "
+        f"{percent(check.level)} interval."
+    )
     return [
         verdict(check),
         *([plot("check", caption, "plots.held_out", check)] if check.held_out else []),

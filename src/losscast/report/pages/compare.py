@@ -37,7 +37,8 @@ def _rival(result: Comparison, rival: Rival) -> list[Block]:
         trend = "The multiplier barely changes with scale."
     blocks: list[Block] = [
         Text(
-            f"{verdict}: {result.baseline} needs {_times(lead)[0]} times ({_times(lead)[1]}) the compute to match.",
+            f"{verdict}: {result.baseline} needs {_times(lead)[0]} times ({_times(lead)[1]}) the compute to "
+            "match.",
             "answer",
         ),
         Table(["scale", "FLOPs", f"multiplier ({percent(result.level)})", "loss lower by"], rows),
@@ -54,13 +55,15 @@ def _rival(result: Comparison, rival: Rival) -> list[Block]:
         span = f"{money(lead.worth_low, None, 2)} to {money(lead.worth_high, None, 2)}"
         blocks.append(
             Text(
-                f"At this budget {rival.name} is worth {money(lead.worth, result.currency, 2)} ({span}): what {result.baseline} must add to match."
+                f"At this budget {rival.name} is worth {money(lead.worth, result.currency, 2)} ({span}): "
+                f"what {result.baseline} must add to match."
             )
         )
     return [
         *blocks,
         Text(
-            f"Compared at {human(rival.tokens_per_param)} tokens per parameter, with {rival.pairs} matched pairs of runs.",
+            f"Compared at {human(rival.tokens_per_param)} tokens per parameter, with {rival.pairs} matched "
+            "pairs of runs.",
             "aside",
         ),
     ]

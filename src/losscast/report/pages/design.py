@@ -25,7 +25,8 @@ def _table(design: Design) -> list[Block]:
         ),
         *limited(["params", "tokens", "width", "layers", "batch", "steps", "lr", "FLOPs"], rows, 0),
         Text(
-            f"Batches are in sequences of {design.runs[0]['context']:,} tokens. The vocabulary is {design.vocab:,} ({design.tokenizer or 'no tokenizer named'}).",
+            f"Batches are in sequences of {design.runs[0]['context']:,} tokens. The vocabulary is "
+            f"{design.vocab:,} ({design.tokenizer or 'no tokenizer named'}).",
             "aside",
         ),
     ]
@@ -38,7 +39,8 @@ def _gain(design: Design) -> Text:
         else ", if the runs are as smooth as published ones"
     )
     return Text(
-        f"Expect a {percent(design.level)} interval of about +/-{design.expected_half_width:.1%} of the loss{now}. The target is {factor(design.reach)} times the largest run."
+        f"Expect a {percent(design.level)} interval of about +/-{design.expected_half_width:.1%} of the "
+        f"loss{now}. The target is {factor(design.reach)} times the largest run."
     )
 
 

@@ -50,7 +50,8 @@ def _accuracy(result: Forecast) -> list[Block]:
         return [Text(f"{task.column} cannot be forecast yet.", "answer")]
     lines = [
         Text(
-            f"{task.column} of {_name(result, at)}, in %: {ranged(100 * middle[at], 100 * low[at], 100 * high[at])}.",
+            f"{task.column} of {_name(result, at)}, in %: "
+            f"{ranged(100 * middle[at], 100 * low[at], 100 * high[at])}.",
             "answer",
         )
         for at in range(len(middle))
@@ -83,7 +84,8 @@ def summary(result: Forecast) -> list[Block]:
         *doubts(result.cautions),
         *_plain_fits(result),
         Text(
-            f"Reach is the target's {result._checked.axis.replace('flops', 'compute')} over the largest run's. {ASSUMES}",
+            f"Reach is the target's {result._checked.axis.replace('flops', 'compute')} over the largest "
+            f"run's. {ASSUMES}",
             "aside",
         ),
     ]
@@ -99,17 +101,22 @@ def _costs(result: Forecast) -> list[Block]:
     chip = f"{str(hardware.gpu).upper()}-hours at {hardware.mfu:.0%} utilisation"
     blocks: list[Block] = [
         Text(
-            f"{compute(result.flops[0])} FLOPs, or about {figure(float(f'{hardware.hours(result.flops[0]):.3g}'))} {chip}.",
+            f"{compute(result.flops[0])} FLOPs, or about "
+            f"{figure(float(f'{hardware.hours(result.flops[0]):.3g}'))} {chip}.",
             "answer",
         )
     ]
     if best := explore.plan_for(result):
-        note = "The same compute could be divided otherwise. This is the size that your runs favour, for this and other budgets."
+        note = (
+            "The same compute could be divided otherwise. This is the size that your runs favour, for this "
+            "and other budgets."
+        )
         return [*blocks, Text(note), plan.controls(best)]
     return [
         *blocks,
         Text(
-            "These runs cannot tell whether another size would use this compute better. `losscast plan` names the runs that would.",
+            "These runs cannot tell whether another size would use this compute better. `losscast plan` "
+            "names the runs that would.",
             "aside",
         ),
     ]

@@ -31,20 +31,23 @@ def _what(plan: Plan) -> list[Block]:
     epochs = f", {human(plan.epochs)} epochs" if plan.epochs else ""
     blocks: list[Block] = [
         Text(
-            f"Train {model(plan.params, plan.tokens)} ({human(plan.tokens_per_param)} per parameter{epochs}).",
+            f"Train {model(plan.params, plan.tokens)} ({human(plan.tokens_per_param)} per "
+            f"parameter{epochs}).",
             "answer",
         )
     ]
     if plan.params_low and plan.params_high and plan.level:
         blocks.append(
             Text(
-                f"The best size lies from {human(plan.params_low)} to {human(plan.params_high)} ({percent(plan.level)} interval)."
+                f"The best size lies from {human(plan.params_low)} to {human(plan.params_high)} "
+                f"({percent(plan.level)} interval)."
             )
         )
     if plan.valley:
         blocks.append(
             Text(
-                f"Any size from {human(plan.valley[0])} to {human(plan.valley[1])} reaches this loss for under 5% more compute."
+                f"Any size from {human(plan.valley[0])} to {human(plan.valley[1])} reaches this loss for "
+                "under 5% more compute."
             )
         )
     if plan.shape:
@@ -105,8 +108,9 @@ def _saving(plan: Plan) -> list[str]:
         else ""
     )
     return [
-        f"Serving {human(plan.inference_tokens)} tokens, {model(plan.cheapest.params, plan.cheapest.tokens)} saves {saved} "
-        f"at equal loss. It breaks even after {human(plan.break_even_tokens)} tokens served.{over}"
+        f"Serving {human(plan.inference_tokens)} tokens, "
+        f"{model(plan.cheapest.params, plan.cheapest.tokens)} saves {saved} at equal loss. It breaks even "
+        f"after {human(plan.break_even_tokens)} tokens served.{over}"
     ]
 
 

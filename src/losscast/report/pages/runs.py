@@ -23,7 +23,8 @@ def used(runs: Runs) -> list[Block]:
     sizes = f" Sizes {EMBEDDINGS[runs.embeddings]}." if runs.embeddings else ""
     return [
         Text(
-            f"Runs: {len(runs):,} from {listing((each.name.rpartition('/')[2] for each in runs.sources), 3)}{aside}."
+            f"Runs: {len(runs):,} from "
+            f"{listing((each.name.rpartition('/')[2] for each in runs.sources), 3)}{aside}."
         ),
         Text(f"Columns: {columns}.{sizes}"),
     ]

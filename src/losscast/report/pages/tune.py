@@ -33,7 +33,8 @@ def summary(tune: Tune) -> list[Block]:
     swept = (
         [
             Text(
-                f"From the best settings at {len(tune.best)} sizes and token counts, in {len(tune.runs):,} runs."
+                f"From the best settings at {len(tune.best)} sizes and token counts, in {len(tune.runs):,} "
+                "runs."
             )
         ]
         if tune.runs
