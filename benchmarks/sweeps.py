@@ -49,34 +49,19 @@ def repeats(path: Path) -> None:
     )
 
 
-def tasks(path: Path) -> None:
-    table = load(path)
-    small, large = (
-        table[(table["params"] < 2e9) & (table["tokens"] > 19 * table["params"])],
-        table[table["params"] > 2e9],
-    )
-    for route in ("loss", "bpb"):
-        misses, inside = [], 0
-        for task in TASKS:
-            runs = losscast.read_runs(small, loss="loss" if route == "loss" else f"{task}_bpb")
-            result, truth = (
-                losscast.forecast(runs, large["params"], large["tokens"], accuracy=f"{task}_acc"),
-                large[f"{task}_acc"].to_numpy(),
-            )
-            misses += list(100 * (result.accuracy - truth))
-            inside += ((result.accuracy_low <= truth) & (truth <= result.accuracy_high)).sum()
-            print(
-                route,
-                task,
-                *(
-                    np.round(100 * each, 1)
-                    for each in (truth, result.accuracy, result.accuracy_low, result.accuracy_high)
-                ),
-            )
-        print(
-            f"through {route}, from {len(small)} runs: mean error {np.abs(misses).mean():.2f} points, "
-            f"{inside} of {len(misses)} inside"
-        )
+def tasks(path: Path, route: str) -> pd.DataFrame:
+    """Points of accuracy, for OLMo's larger runs from those of up to 1.3B parameters and 20 tokens each."""
+    table, parts = load(path), []
+    small = table[(table["params"] < 2e9) & (table["tokens"] > 19 * table["params"])]
+    large = table[table["params"] > 2e9]
+    for task in TASKS:
+        runs = losscast.read_runs(small, loss="loss" if route == "loss" else f"{task}_bpb")
+        result = losscast.forecast(runs, large["params"], large["tokens"], accuracy=f"{task}_acc")
+        scores = [large[f"{task}_acc"], result.accuracy, result.accuracy_low, result.accuracy_high]
+        part = 100 * pd.DataFrame(np.transpose(scores), columns=["true", "forecast", "low", "high"])
+        parts.append(part.assign(task=task, size=np.where(large["params"] > 5e9, "7B and 13B", "3B")))
+    found = pd.concat(parts)
+    return found.eval("error = abs(forecast - true)").assign(inside=found.eval("low <= true <= high"))
 
 
 if __name__ == "__main__":
@@ -86,4 +71,7 @@ if __name__ == "__main__":
     for law in (None, *PUBLISHED_SETTINGS):
         print(law or "tune", *(f"{regret:.3%}" for regret in regrets(data / "sweeps" / "steplaw.csv", law)))
     repeats(data / "sweeps" / "datablations.csv")
-    tasks(data / "studies" / "olmo.csv")
+    for route in ("loss", "bpb"):
+        found = tasks(data / "studies" / "olmo.csv", route)
+        print(f"\nThrough {route}", found[found["size"] != "3B"].round(1).to_string(index=False), sep="\n")
+        print(found.groupby("size")[["error", "inside"]].mean().round(2).to_string())

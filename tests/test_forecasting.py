@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 import simulated
 import studies
+import sweeps
 from simulated import Planted, grid, ladder
 
 import losscast
@@ -114,3 +115,9 @@ def test_accuracy_follows_a_planted_curve_and_chance_is_refused():
     assert chance.to_dict()["forecasts"][0]["accuracy"] is None
     with pytest.raises(LosscastError, match="at least 5 runs"):
         losscast.forecast(table.assign(acc=[0.3] * 3 + [None] * 17), "7B", accuracy="acc")
+
+
+def test_olmo_tasks_at_7b_and_13b(data):
+    found = sweeps.tasks(data / "studies" / "olmo.csv", "loss").query("size != '3B'")
+    assert found["error"].mean() <= 2.0
+    assert found["inside"].sum() >= 7

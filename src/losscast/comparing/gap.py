@@ -103,10 +103,8 @@ def _condition(midway: Posterior, points: Array, values: Array, side: Array, sca
     for noise, times, unshared, paired in itertools.product(NOISES, _MISFITS, _UNSHARED, _PAIRED):
         misfit = times * departures.prior.misfit
         scatter = paired * same + (1 - paired) * np.diag(scale**2)
-        root = cho_factor(
-            curves + misfit**2 * (1 + unshared**2 * sides) * (smooth + quirks) + noise**2 * scatter,
-            check_finite=False,
-        )
+        total = curves + misfit**2 * (1 + unshared**2 * sides) * (smooth + quirks) + noise**2 * scatter
+        root = cho_factor(total, check_finite=False)
         pull = cho_solve(root, values - mean, check_finite=False)
         evidence = noise_log_weight(noise) - pull @ (values - mean) / 2 - np.log(np.diag(root[0])).sum()
         fits.append(_Fitted(float(evidence), misfit * unshared, root, pull))

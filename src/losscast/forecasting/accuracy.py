@@ -35,8 +35,8 @@ class ScoreCurves:
     """Equally likely curves: chance + (ceiling - chance) * sigmoid(start + rise * progress)."""
 
     scores: Array  # of the runs, NaN where there is none
-    worst: float  # progress runs from 0 at the highest loss to 1 at the lowest
-    span: float
+    worst: float  # progress, in log loss, runs from 0 at this loss
+    best: float  # to 1 at this one
     chance: Array
     ceiling: Array
     start: Array
@@ -45,7 +45,7 @@ class ScoreCurves:
 
     def at(self, loss: Array) -> Array:
         """Accuracy (draw, point) at losses given for each point, or for each draw and point."""
-        progress = (self.worst - loss) / self.span
+        progress = np.log(self.worst / loss) / np.log(self.worst / self.best)
         return np.asarray(
             self.chance + (self.ceiling - self.chance) * expit(self.start + self.rise * progress)
         )
@@ -54,7 +54,7 @@ class ScoreCurves:
         """Median and interval of a new run's accuracy, from draws of its loss."""
         random = np.random.default_rng(1)
         score = self.at(losses)
-        gain = np.maximum(score - self.at(np.array([self.worst - self.span])), 0)
+        gain = np.maximum(score - self.at(np.array([self.best])), 0)
         spread = np.hypot(self.noise, _CURVE_DRIFT * gain)
         return np.asarray(
             np.quantile(
@@ -66,12 +66,11 @@ class ScoreCurves:
 def fit_curves(loss: Array, accuracy: Array) -> ScoreCurves:
     """A grid over the curve's start, rise and ceiling; chance is linear and noise is integrated out."""
     scores, scored = accuracy, np.isfinite(accuracy)
-    order = np.flatnonzero(scored)[np.lexsort((accuracy[scored], loss[scored]))][
-        :: -(-scored.sum() // _MAX_RUNS)
-    ]
-    loss, accuracy = loss[order], accuracy[order]
-    worst, span = loss.max(), np.ptp(loss)
-    progress = (worst - loss) / span
+    order = np.flatnonzero(scored)[np.lexsort((accuracy[scored], loss[scored]))]
+    kept = order[:: -(-len(order) // _MAX_RUNS)]
+    loss, accuracy = loss[kept], accuracy[kept]
+    worst, best = loss.max(), loss.min()
+    progress = np.log(worst / loss) / np.log(worst / best)
     middle, rise = (grid.ravel() for grid in np.meshgrid(np.linspace(-8, 4, 241), np.geomspace(0.2, 20, 120)))
     start = middle - 0.75 * rise
     climbed = expit(start[:, None] + rise[:, None] * progress)
@@ -102,7 +101,7 @@ def fit_curves(loss: Array, accuracy: Array) -> ScoreCurves:
         chance[row, column] + noise / np.sqrt(room[column]) * random.standard_normal(_DRAWS), 0, 1
     )
     parts = (chances, ceiling[row, 0], start[column], rise[column], noise)
-    return ScoreCurves(scores, worst, span, *(part[:, None] for part in parts))
+    return ScoreCurves(scores, worst, best, *(part[:, None] for part in parts))
 
 
 def _rises(loss: Array, accuracy: Array) -> bool:

@@ -10,6 +10,7 @@ from losscast.forecasting.prior import Prior
 _DECADE = np.log(10)
 _MISFIT_LENGTH = 2.0  # in log size and log tokens
 _DRIFT_LENGTH = 3.0
+_SAME_SIZE = 0.01
 QUIRK = 0.15  # of the misfit: what runs of one size share, such as an awkward depth
 
 
@@ -48,7 +49,8 @@ class Departures:
 
     def quirks(self, points: Array) -> Array:
         scale = QUIRK * self.noise_scale(points)
-        return np.asarray(np.outer(scale, scale) * (np.abs(points[:, None, 0] - points[:, 0]) < 0.01))
+        sizes = points * [1, 0]
+        return np.asarray(np.outer(scale, scale) * _nearness(sizes, sizes, _SAME_SIZE))
 
     def decades_past(self, points: Array) -> Array:
         return np.asarray(np.maximum(points.sum(axis=1) - self.top, 0) / _DECADE)

@@ -14,9 +14,9 @@ from losscast.forecasting.model import BOTH, place, positions, tails
 from losscast.forecasting.posterior import Posterior, gaussian
 from losscast.forecasting.prior import shipped
 
-MOST_PICKS = 8
+MOST_PICKS = 16
 _TRIALS = 9
-_WORTHWHILE = 0.01  # of the variance left
+_WORTHWHILE = 1e-4  # of the variance left; low, because cheap runs also reveal the noise
 
 
 def pick(

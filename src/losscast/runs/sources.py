@@ -56,7 +56,7 @@ def _parse(content: bytes, path: Path, name: str, options: ReadOptions) -> Any:
         return _json(text, path, name)
     frame = sheets.read_delimited(text, name, options)
     if path.name == "metrics.csv" and "step" in frame and "name" not in frame:
-        return trackers.with_settings(frame, path, trackers.run_name(path))
+        return trackers.with_settings(trackers.lightning_metrics(frame), path, trackers.run_name(path))
     return trackers.unfold_chart(frame, name) if len(frame.columns) > 1 and frame.columns.is_unique else frame
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from losscast.errors import InputError, require
 from losscast.files import check_size, decode, read_bytes, read_json
+from losscast.runs import numbers
 from losscast.runs.options import ReadOptions
 from losscast.runs.sheets import check_shape, read_delimited
 from losscast.transformer.config import shape_of
@@ -52,6 +53,13 @@ def trainer_state(state: dict[str, Any], path: Path) -> Any:
     if isinstance(seen, int | float) and isinstance(done, int) and seen > 0 and done > 0:
         frame["batch_tokens"] = seen / done
     return frame
+
+
+def lightning_metrics(frame: Any) -> Any:
+    """Lightning, known by its `epoch` column, numbers steps from 0: step 3 has seen 4 batches."""
+    if not {"epoch", "step"} <= set(frame.columns) or not frame.columns.is_unique:
+        return frame
+    return frame.assign(step=numbers.parse(frame["step"], None) + 1)
 
 
 def _events(paths: list[Path]) -> Any:
@@ -117,7 +125,7 @@ def read_log(path: Path, name: str, options: ReadOptions) -> Any:
     elif path.suffix == ".json":
         frame = trainer_state({"log_history": None, **read_json(path)}, path)
     else:
-        frame = read_delimited(decode(read_bytes(path), path), str(path), options)
+        frame = lightning_metrics(read_delimited(decode(read_bytes(path), path), str(path), options))
     return with_settings(frame, path, name)
 
 

@@ -40,8 +40,7 @@ class Block(nn.Module):
         query, key, value = (part.transpose(1, 2) for part in rotated(pairs, turns).flatten(-2).unbind(2))
         mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         hidden = hidden + self.out(mixed.transpose(1, 2).reshape(batch, length, width))
-        update: Tensor = self.down(_squared_relu(self.up(self.mlp_norm(hidden))))
-        return hidden + update
+        return torch.add(hidden, self.down(_squared_relu(self.up(self.mlp_norm(hidden)))))
 
 
 class _SquaredRelu(torch.autograd.Function):
