@@ -95,7 +95,7 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     real(Path(sys.argv[1]))
     for title, found in {
-        "Simulated": simulated(30),
+        "Simulated": simulated(50),
         "Halves of real studies": halves(Path(sys.argv[1]), 8),
     }.items():
         for key in ("multiplier", "runs"):

@@ -23,7 +23,7 @@ _SHARED = np.array([0.1, 0.3, 0.5, 0.05, 0.3, 0.3])
 _APART = np.array([0.3, 0.2, 0.4, 0.015, 0.05, 0.05])
 _MISFITS = (0.3, 1.0, 3.0)  # times the usual misfit
 _UNSHARED = (0.05, 0.25, 1.0)  # the gap's misfit, against the shared misfit
-_PAIRED = (0.0, 0.9)  # the share of the noise that runs of equal size and tokens have in common
+_PAIRED = (0.0, 4.0)  # the noise that runs of equal size and tokens have in common, against a run's own
 _DRIFT, _DRIFT_OF_GAP = 0.001, 0.15  # for each decade past the runs
 _SAME_RUN = 0.03
 
@@ -91,22 +91,26 @@ def _apart(midway: Posterior, first: Array, second: Array, misfit: float) -> Arr
     return np.asarray(left @ right.T + misfit**2 * midway.departures.misfit(first, second))
 
 
-def _condition(midway: Posterior, points: Array, values: Array, side: Array, scale: Array) -> Gap:
+def _condition(midway: Posterior, points: Array, values: Array, side: Array, distrust: Array) -> Gap:
     mean, gradient = _linearised(midway, points)
     departures, sides = midway.departures, np.outer(side, side)
     curves = (gradient * _SHARED) @ (gradient * _SHARED).T + sides * _apart(midway, points, points, 0.0)
-    smooth, quirks = departures.misfit(points, points), departures.quirks(points)
-    same = np.exp(-((points[:, None] - points) ** 2).sum(axis=2) / (2 * _SAME_RUN**2)) * np.outer(
-        scale, scale
-    )
+    smooth = departures.misfit(points, points) + departures.quirks(points)
+    same = np.exp(-((points[:, None] - points) ** 2).sum(axis=2) / (2 * _SAME_RUN**2))
+    # Small runs are usually the noisier ones. Assuming so when they are not would flatter the large ones.
+    scatters = [
+        np.outer(scale, scale) * (paired**2 * same + np.eye(len(scale)))
+        for scale in (distrust * departures.noise_scale(points), distrust)
+        for paired in _PAIRED
+    ]
     fits: list[_Fitted] = []
-    for noise, times, unshared, paired in itertools.product(NOISES, _MISFITS, _UNSHARED, _PAIRED):
+    for noise, times, unshared, scatter in itertools.product(NOISES, _MISFITS, _UNSHARED, scatters):
         misfit = times * departures.prior.misfit
-        scatter = paired * same + (1 - paired) * np.diag(scale**2)
-        total = curves + misfit**2 * (1 + unshared**2 * sides) * (smooth + quirks) + noise**2 * scatter
+        total = curves + misfit**2 * (1 + unshared**2 * sides) * smooth + noise**2 * scatter
         root = cho_factor(total, check_finite=False)
         pull = cho_solve(root, values - mean, check_finite=False)
-        evidence = noise_log_weight(noise) - pull @ (values - mean) / 2 - np.log(np.diag(root[0])).sum()
+        # Twice the usual noise is expected: a few runs that happen to agree must not make a verdict.
+        evidence = noise_log_weight(noise / 2) - pull @ (values - mean) / 2 - np.log(np.diag(root[0])).sum()
         fits.append(_Fitted(float(evidence), misfit * unshared, root, pull))
         fits = [fit for fit in fits if fit.log_weight > max(each.log_weight for each in fits) - 10]
     return Gap(midway, points, side, tuple(fits))
@@ -123,9 +127,7 @@ def fit_gap(base: tuple[Array, Array], other: tuple[Array, Array], variables: tu
     distrust = np.ones(len(side))
     for _ in range(2):
         midway = infer(points, values - side * shift, variables, shipped()).likely()
-        gap = _condition(
-            midway, points, values, side, distrust * midway.departures.noise_scale(points) / np.sqrt(counts)
-        )
+        gap = _condition(midway, points, values, side, distrust / np.sqrt(counts))
         best, shift = max(gap.fits, key=lambda fit: fit.log_weight), gap.mean(points)
         surprise = best.pull**2 / np.diag(cho_solve(best.root, np.eye(len(side))))
         distrust = np.maximum((4 + surprise) / 8, 1)

@@ -11,6 +11,8 @@ from losscast.transformer.flops import params_at_ratio
 UNDECIDED = "cannot tell yet"
 LARGEST = 1000.0  # multipliers are sought up to this factor either way
 _DRAWS = 2000
+# A gap in loss becomes a multiplier through the curve's local slope, which is less sure than its fit says.
+_SLOPE_ERRORS = np.exp(0.035 * np.random.default_rng(2).standard_normal(_DRAWS))
 _STEADY = np.log(1.25)  # a multiplier that moves less than this in a decade of compute holds
 
 
@@ -48,8 +50,8 @@ class Curves:
             between = distance[first - 1] + np.diff(distance)[first - 1] * before / np.maximum(
                 before - after, 1e-300
             )
-            found[rows] = sign * np.minimum(np.where(after < 0, between, np.inf), np.log(LARGEST))
-        return found
+            found[rows] = sign * np.where(after < 0, between, np.inf)
+        return np.asarray(np.clip(found * _SLOPE_ERRORS, -np.log(LARGEST), np.log(LARGEST)))
 
 
 def verdict_of(low: float, high: float) -> str:
