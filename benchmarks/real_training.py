@@ -8,10 +8,10 @@ import random
 import resource
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import losscast
-from losscast.cli.inout import EXAMPLE
 from losscast.ladder.recipe import Recipe
 from losscast.ladder.spec import Ladder, save_ladder
 
@@ -22,8 +22,14 @@ def _one_run(params: float, tokens: float, path: Path) -> Path:
 
 
 def target(corpus: Path, out: Path) -> None:
-    """Forecast the demo's target from the bundled runs, then train it."""
-    print(losscast.forecast(EXAMPLE, "427k", "8.5M"))
+    """Train a ladder, forecast a run 14 times its largest, then train that. GCIDE gives the bundled runs."""
+    start, ladder = (
+        time.monotonic(),
+        losscast.design(params="427k", tokens="8.5M", budget=5e12, allocation=True),
+    )
+    losscast.train(ladder, corpus, out / "ladder")
+    print(f"The ladder took {time.monotonic() - start:.0f} s.", losscast.check(out / "ladder"), sep="\n")
+    print(losscast.forecast(out / "ladder", "427k", "8.5M"), flush=True)
     print(losscast.train(_one_run(427e3, 8.5e6, out / "target.toml"), corpus, out / "target"))
 
 

@@ -82,8 +82,8 @@ def run_check(given: Runs, level: float, prior: Prior, pooled: bool) -> Check:
     worst = max(errors.values())
     verdict = "pass" if worst <= PASS_WITHIN else "doubtful" if worst <= FAIL_BEYOND else "fail"
     reason = (
-        f"Held out, the largest runs were predicted within {errors['largest']:.1%} and the middle ones "
-        f"within {errors['middle']:.1%}."
+        f"Held out, the median miss was {errors['largest']:.1%} on the largest runs "
+        f"and {errors['middle']:.1%} on the middle ones."
     )
     if verdict != "pass":
         reason += (

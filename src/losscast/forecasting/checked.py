@@ -8,6 +8,7 @@ from losscast.arrays import Array
 from losscast.cautions import Caution
 from losscast.fitting.identify import one_line_message, tells_size_from_data
 from losscast.forecasting.check import Check, run_check
+from losscast.forecasting.departures import CALIBRATED_FROM
 from losscast.forecasting.model import BOTH, Model, place, positions, usable
 from losscast.forecasting.prior import PRIORS, Prior, shipped
 from losscast.runs.table import Runs, column_of, has_column
@@ -70,6 +71,12 @@ class Checked:
         found = self.standing_cautions() + self._far_in_compute(targets)
         if self.model.variables == BOTH:
             found += self._far_in_ratio(targets["tokens"] / targets["params"])
+        if self.runs.flops.max() < CALIBRATED_FROM / 100:
+            note = (
+                "These runs are far smaller than those of the published studies. Tiny models learn in "
+                "spurts, so the interval is widened."
+            )
+            found.append(Caution("tiny-runs", note))
         return found + self._leaning(targets)
 
     def _far_in_compute(self, targets: dict[str, Array]) -> list[Caution]:

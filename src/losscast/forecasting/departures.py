@@ -6,11 +6,13 @@ import numpy as np
 
 from losscast.arrays import Array
 from losscast.forecasting.prior import Prior
+from losscast.transformer.flops import TRAINING
 
 _DECADE = np.log(10)
 _MISFIT_LENGTH = 2.0  # in log size and log tokens
 _DRIFT_LENGTH = 3.0
 _SAME_SIZE = 0.01
+CALIBRATED_FROM = 4e17  # FLOPs: no backtest's largest run is smaller
 QUIRK = 0.15  # of the misfit: what runs of one size share, such as an awkward depth
 
 
@@ -59,7 +61,10 @@ class Departures:
         ratio = points[:, 1] - points[:, 0]
         outside = np.abs(ratio - np.clip(ratio, *self.ratios)) / _DECADE
         past = self.decades_past(points)
-        parts = (self.prior.drift * past, self.prior.ratio_drift * outside, own_drift * np.maximum(past, 0.3))
+        # Tiny models learn in spurts, so their curves wander further than the studies' do.
+        tiny = max(np.log(CALIBRATED_FROM / TRAINING) - self.top, 0) / _DECADE
+        drift = self.prior.drift * (1 + tiny)
+        parts = (drift * past, self.prior.ratio_drift * outside, own_drift * np.maximum(past, 0.3))
         return np.asarray(np.linalg.norm(parts, axis=0))
 
     def drift(self, points: Array, own_drift: float) -> Array:

@@ -119,7 +119,7 @@ def residuals(result: Forecast, axes: Axes) -> None:
 
 
 def held_out(check: Check, axes: Axes) -> None:
-    axis = usable(check.runs)[1][-1]
+    axis = usable(check.runs)[1][0]
     axes.axhline(0, color=GREY, linewidth=1)
     for kind, colour, marker in (("middle", BLUE, "o"), ("largest", VERMILION, "s")):
         runs = [run for run in check.held_out if run.kind == kind]
@@ -132,6 +132,9 @@ def held_out(check: Check, axes: Axes) -> None:
         canvas.points(
             axes, x, miss[:, 0], [run.name for run in runs], color=colour, marker=marker, label=f"{kind} runs"
         )
+    # A starved run's interval can be ten times the others', and would flatten them.
+    reach = max(3.0, 150 * max(abs(run.predicted / run.loss - 1) for run in check.held_out))
+    axes.set_ylim(*np.clip(axes.get_ylim(), -reach, reach))
     axes.set_ylabel("prediction above the true loss, %")
     canvas.log_axes(axes, axis, None)
 

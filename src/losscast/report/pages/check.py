@@ -10,7 +10,7 @@ def verdict(check: Check) -> Text:
 
 def _table(check: Check) -> list[Block]:
     rows = []
-    for run in sorted(check.held_out, key=lambda run: run.kind):
+    for run in sorted(check.held_out, key=lambda run: (run.kind, run.params, run.tokens, run.flops)):
         predicted, interval = with_interval(run.predicted, run.low, run.high)
         loss = f"{run.loss:.{len(predicted.partition('.')[2])}f}"
         rows.append(
@@ -27,7 +27,6 @@ def _table(check: Check) -> list[Block]:
     return limited(
         ["held out", "params", "tokens", "loss", "predicted", f"{percent(check.level)} interval", "miss"],
         rows,
-        most=20,
     )
 
 

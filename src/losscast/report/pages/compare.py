@@ -31,7 +31,7 @@ def _rival(result: Comparison, rival: Rival) -> list[Block]:
     trend = (
         "Cannot tell yet how the multiplier changes with scale."
         if rival.trend == UNDECIDED
-        else f"The lead {rival.trend} with scale."
+        else f"Counted in compute, the lead {rival.trend} with scale."
     )
     if rival.trend == "holds" and lead.verdict == UNDECIDED:
         trend = "The multiplier barely changes with scale."

@@ -13,17 +13,8 @@ def _law(fit: Fit) -> list[Block]:
     rows = []
     for name, value in fit.coefficients.items():
         error = fit.standard_errors.get(name, math.nan)
-        rows.append(
-            [
-                name,
-                f"{value:.5g}",
-                "fixed"
-                if error == 0 and name == "E"
-                else f"{error:.2g}"
-                if math.isfinite(error)
-                else "unknown",
-            ]
-        )
+        spread = f"{float(f'{error:.2g}'):g}" if math.isfinite(error) else "unknown"
+        rows.append([name, f"{value:.5g}", "fixed" if error == 0 and name == "E" else spread])
     blocks: list[Block] = [
         Text(f"{fit.law}: {fit.formula}", "answer"),
         Table(["coefficient", "value", "standard error"], rows),

@@ -114,6 +114,14 @@ def _saving(plan: Plan) -> list[str]:
     ]
 
 
+def _price(plan: Plan) -> Text:
+    parts = [f"{compute(plan.flops)} FLOPs of training"]
+    parts += [f"in {figure(plan.days)} days"] if plan.days else []
+    served = f" with {human(plan.inference_tokens)} tokens served" if plan.inference_tokens else ""
+    total = f": {money(plan.total_cost, plan.currency, 3)}{served}" if plan.total_cost else ""
+    return Text(f"{' '.join(parts)}{total}.", "answer")
+
+
 def _costs(plan: Plan) -> list[Block]:
     hardware = plan._question.hardware
     return [
@@ -218,7 +226,7 @@ def controls(plan: Plan) -> Controls:
 
 
 def sections(plan: Plan) -> list[Section]:
-    surface, reach, costs = plan._surface, _reaches(plan), _costs(plan)
+    surface, reach, costs = plan._surface, _reaches(plan), [_price(plan), *_costs(plan)]
     if surface and not surface.no_optimum:
         reach.append(
             plot(

@@ -1,0 +1,130 @@
+"""Time and memory: of the solver beside its peers, of whole commands, and of large tables.
+
+python benchmarks/speed.py DATA [peers]    # peers takes minutes, and `pip install chinchilla`
+"""
+
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import minimize
+from simulated import Planted
+from studies import load
+
+import losscast
+from losscast.arrays import Array
+from losscast.fitting.solver import HUBER_DELTA
+
+COMMANDS = [
+    "--help",
+    "plan --law besiroglu --flops 1e23 --inference-tokens 10T",
+    "fit studies/chinchilla.csv",
+    "forecast raw/wandb-runs-dclm.csv --params 7B --tokens 2T",
+    "forecast raw/wandb-runs-dclm.csv --params 7B --tokens 2T --report {scratch}/report.html",
+    "forecast studies/olmo.csv --params 70B --tokens 4T --accuracy-column hellaswag_acc",
+    "compare studies/marin-comma.csv studies/marin-dclm.csv --flops 1e22",
+    "tune sweeps/steplaw.csv --params 7B --tokens 2T",
+]
+# A child's peak memory starts from its parent's, so a small process in between does the measuring.
+MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run([sys.executable, "-m", "losscast", *sys.argv[1:]], check=True, capture_output=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+"""
+
+
+def measured(command: str) -> str:
+    tries = [subprocess.check_output([sys.executable, "-c", MEASURE, *command.split()]) for _ in range(3)]
+    seconds, megabytes = np.median([list(map(float, each.split())) for each in tries], axis=0)
+    return f"{seconds:5.2f} s {megabytes:4.0f} MB"
+
+
+def median_seconds(work: Any) -> float:
+    return float(np.median(timeit.repeat(work, number=1, repeat=15)))
+
+
+def large_table(runs: int, checkpoints: int) -> Any:
+    random = np.random.default_rng(0)
+    params = np.round(10 ** random.uniform(7, 9, runs))
+    final = np.round(params * 10 ** random.uniform(0.7, 2.3, runs))
+    run, step = np.divmod(np.arange(runs * checkpoints), checkpoints)
+    table = Planted().runs(params[run], np.round(final[run] * (step + 1) / checkpoints), 0.003)
+    return table.assign(name=[f"run-{index}" for index in run], step=step + 1)
+
+
+def hoffmann_starts(table: Any) -> float:
+    """The least Huber sum from Hoffmann's 4,500 L-BFGS starts, with analytic gradients."""
+    size, data, loss = np.log(table[["params", "tokens", "loss"]].to_numpy()).T
+
+    def cost(point: Array) -> tuple[float, Array]:
+        terms = np.array([point[0] - point[3] * size, point[1] - point[4] * data, 0 * size + point[2]])
+        total = np.logaddexp.reduce(terms)
+        slope = np.clip(total - loss, -HUBER_DELTA, HUBER_DELTA)
+        pulls = np.exp(terms - total) * slope
+        gradient = np.append(pulls.sum(axis=1), [-pulls[0] @ size, -pulls[1] @ data])
+        return slope @ (total - loss - slope / 2), gradient
+
+    scales, exponents = np.linspace(0, 25, 6), np.linspace(0, 2, 5)
+    starts = itertools.product(scales, scales, np.linspace(-1, 1, 5), exponents, exponents)
+    return min(minimize(cost, start, jac=True, method="L-BFGS-B").fun for start in starts)
+
+
+def chinchilla_package(table: Any, scratch: str) -> float:
+    """The Huber sum that PyPI's `chinchilla` reaches from 3,125 starts, on one core."""
+    from chinchilla import Chinchilla
+    from chinchilla._metrics import log_huber
+
+    runs = {"C": table["flops"], "N": table["params"], "D": table["tokens"], "loss": table["loss"]}
+    pd.DataFrame(runs).to_csv(Path(scratch) / "df.csv", index=False)
+    spans = {"E": (1, 2), "a": (1, 10), "b": (1, 10), "alpha": (0.1, 0.7), "beta": (0.1, 0.7)}
+    grid, huber = (
+        {name: np.linspace(*span, 5) for name, span in spans.items()},
+        partial(log_huber, delta=HUBER_DELTA),
+    )
+    peer = Chinchilla(scratch, grid, loss_fn=huber, log_level=40)
+    peer.fit(parallel=False)
+    return float(
+        huber(table["loss"].to_numpy(), peer.predict_loss(table["params"], table["tokens"]).to_numpy()).sum()
+    )
+
+
+def main(scratch: str, peers: bool) -> None:
+    every = load(Path("studies/chinchilla.csv"))
+    table = every.nsmallest(240, "loss")
+    runs = losscast.read_runs(table)
+    ours = median_seconds(lambda: losscast.fit(runs))
+    print(f"fit, 240 runs: {1000 * ours:.1f} ms, Huber sum {losscast.fit(runs).objective:.7g}")
+    print(f"forecast, 245 runs: {median_seconds(lambda: losscast.forecast(every, '70B', '1.4T')):.3f} s")
+    for command in COMMANDS:
+        print(measured(command.format(scratch=scratch)), command)
+    for count, checkpoints in ((100, 1000), (1000, 1000), (1000, 1), (10_000, 1)):
+        large_table(count, checkpoints).to_csv(f"{scratch}/large.csv", index=False)
+        print(
+            measured(f"forecast {scratch}/large.csv --params 7B"), f"{count:,} runs of {checkpoints:,} rows"
+        )
+    rivals = {
+        "4,500 L-BFGS starts": hoffmann_starts,
+        "chinchilla": partial(chinchilla_package, scratch=scratch),
+    }
+    for name, rival in rivals.items() if peers else ():
+        start = time.perf_counter()
+        reached, seconds = rival(table), time.perf_counter() - start
+        print(f"{name}: {seconds:.1f} s, {seconds / ours:,.0f} times ours, Huber sum {reached:.7g}")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    os.chdir(sys.argv[1])
+    with tempfile.TemporaryDirectory() as folder:
+        main(folder, sys.argv[2:] == ["peers"])
