@@ -66,6 +66,14 @@ def test_binary_formats_several_files_and_standard_input(tmp_path, monkeypatch):
     assert numbers(runs) == pytest.approx(numbers(losscast.read_runs(CLEAN)))
 
 
+def test_typeset_numbers_and_a_row_of_averages(tmp_path):
+    text = "name,params,tokens,loss\na,\uff14e7,8\u00d710\u2078,4\nb,8e7,16e8,3.6\nAverage,6e7,12e8,3.8\n"
+    (tmp_path / "runs.csv").write_text(text, encoding="utf-8")
+    runs = losscast.read_runs(tmp_path / "runs.csv")
+    assert numbers(runs).tolist() == [[4e7, 8e8, 4], [8e7, 16e8, 3.6]]
+    assert [(each.name, each.code) for each in runs.excluded] == [("Average", "summary-row")]
+
+
 def test_an_ambiguous_number_is_asked_about(tmp_path):
     text = 'Params (M);loss\n125;4\n350;3\n"1,300";2\n'
     with pytest.raises(LosscastError, match="--decimal"):

@@ -145,18 +145,21 @@ def test_two_processes_match_one(torch, corpus, tmp_path):
 
 
 def test_a_tokenizer_repeats_and_a_diverged_run(torch, corpus, tmp_path):
-    tokenizers = pytest.importorskip("tokenizers")
+    pytest.importorskip("tokenizers")
     (tmp_path / "short.txt").write_text(corpus.read_text()[:8000])
-    tokenizer = tokenizers.ByteLevelBPETokenizer()
-    tokenizer.train([str(corpus)], vocab_size=300, show_progress=False)
-    tokenizer.save(str(tmp_path / "tokenizer.json"))
-    assert losscast.design(params="1M", budget=1e12, tokenizer=tmp_path / "tokenizer.json").vocab == 300
+    merges = [(first, second) for first in "etaoin" for second in "etaoin"]
+    words = [*"etaoinshrdlu .\n", *map("".join, merges)]
+    model = {"type": "BPE", "vocab": {word: at for at, word in enumerate(words)}, "merges": merges}
+    cut = {"max_length": 8, "strategy": "LongestFirst", "stride": 0, "direction": "Right"}  # to be ignored
+    stored = {"version": "1.0", "added_tokens": [], "truncation": cut, "model": model}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(stored))
+    assert losscast.design(params="1M", budget=1e12, tokenizer=tmp_path / "tokenizer.json").vocab == 51
     ladder = ladder_file(
         tmp_path,
         replace(SPEC, steps=60),
         replace(SPEC, name="hot", lr=1e9, adam_lr=1e9),
         tokenizer=str(tmp_path),
-        vocab=300,
+        vocab=51,
     )
     told = []
     result = losscast.train(
@@ -172,7 +175,7 @@ def test_a_tokenizer_repeats_and_a_diverged_run(torch, corpus, tmp_path):
     )
     assert [run.status for run in result.runs] == ["finished", "diverged"]
     (row,) = losscast.read_runs(tmp_path / "out").frame.itertuples()
-    assert row.unique_tokens < 8000 < row.tokens
+    assert 4000 < row.unique_tokens < 7500 < row.tokens
 
 
 def test_a_command_twice_at_once(tmp_path):
@@ -240,6 +243,7 @@ def test_slurm_requeues_a_preempted_run(torch, corpus, tmp_path):
         corpus,
         tmp_path / "cluster",
         on="slurm",
+        slurm={"time": "1:00:00"},
         device="cpu",
         checkpoint_seconds=0.5,
         progress=preempt,

@@ -156,7 +156,7 @@ def _blank(
     blank = Ladder(embeddings=one_of(convention, EMBEDDINGS, "embeddings"))
     if tokenizer is not None and tokenizer != BYTES:
         name = str(Path(tokenizer).resolve() if Path(tokenizer).exists() else tokenizer)
-        return replace(blank, tokenizer=name, vocab=load_tokenizer(name).get_vocab_size())
+        return replace(blank, tokenizer=name, vocab=load_tokenizer(name).vocab)
     if vocab is not None:
         size = whole(vocab, "vocab")
         return blank if size == blank.vocab else replace(blank, tokenizer=None, vocab=size)

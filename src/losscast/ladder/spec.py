@@ -105,6 +105,7 @@ def load_ladder(path: PathLike) -> tuple[Ladder, list[Caution]]:
         raise InputError(
             f"In {path}, tokenizer must be a name or path, and embeddings one of: {', '.join(EMBEDDINGS)}."
         )
+    tokenizer = BYTES if str(tokenizer).strip().lower() == BYTES else tokenizer or None
     specs = tuple(_spec(row, f"run {number} of {path}") for number, row in enumerate(rows, 1))
     ladder = Ladder(
         tokenizer=tokenizer, vocab=int(_number(stored, "vocab", str(path))), embeddings=embeddings, runs=specs

@@ -1,6 +1,7 @@
 """Cells as numbers, in whichever spelling the table uses."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -19,7 +20,8 @@ _OTHER = {".": ",", ",": "."}
 
 
 def _squeezed(cell: str) -> str:
-    cell = _SPACING.sub("", cell[:200].replace("\u2212", "-"))
+    cell = re.sub("10(?=[\u00b2\u00b3\u00b9\u2070-\u207b])", "10^", cell[:200])  # a superscript power
+    cell = _SPACING.sub("", unicodedata.normalize("NFKC", cell).replace("\u2212", "-"))
     return re.sub(r"(?i)(tokens|params|parameters)$", "", re.sub("[x*\u00d7]10\\^", "e", cell))
 
 

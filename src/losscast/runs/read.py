@@ -19,6 +19,7 @@ from losscast.runs.table import CODE, REASON, ROW, SOURCE, Origin, Runs, caution
 from losscast.runs.tidy import Tidy, tidy
 
 Source = Runs | PathLike | Sequence[PathLike] | Any  # Any is a DataFrame
+_SUMMARIES = ("total", "totals", "sum", "average", "avg", "mean", "median")
 
 
 def read_runs(source: Source, **options: Any) -> Runs:
@@ -105,6 +106,8 @@ def _assemble(whole: Tidy, origins: tuple[Origin, ...], options: ReadOptions) ->
     unnamed = table["name"] == ""
     prefix = table[SOURCE].map(lambda name: f"{Path(name).name} ") if len(origins) > 1 else ""
     table["name"] = table["name"].mask(unnamed, prefix + "row " + table[ROW].astype(str)).astype(object)
+    summaries = table["name"].str.lower().str.rstrip(":").isin(_SUMMARIES)
+    set_aside(table, summaries, "summary-row", "its name marks it as a summary of other rows")
     for name in columns.VARIABLES:
         if table.loc[in_use(table), name].notna().any():
             set_aside(table, table[name].isna(), "no-size", f"it has no {name}, which other runs have")
@@ -113,6 +116,8 @@ def _assemble(whole: Tidy, origins: tuple[Origin, ...], options: ReadOptions) ->
         cautions += caution_about(
             table, table[CODE] == code, code, f"Rows with no usable {what} are set aside."
         )
+    note = "Totals and averages are set aside. If such a row is a run, rename it."
+    cautions += caution_about(table, table[CODE] == "summary-row", "summary-row", note)
     plausibility.refuse_mixed(table, options)
     plausibility.refuse_wrong_units(table, whole.stated_units)
     cautions += curves.mark_stopped(table, options)

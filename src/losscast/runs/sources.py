@@ -52,7 +52,10 @@ def _parse(content: bytes, path: Path, name: str, options: ReadOptions) -> Any:
     text = decode(content, name)
     if not text.strip():
         raise InputError(f"{name} is empty. It needs a header row and one row for each run.")
-    if path.suffix.lower() not in (".csv", ".tsv") and text.lstrip()[0] in "[{":
+    suffix = path.suffix.lower()
+    if suffix in (".json", ".jsonl", ".ndjson") or (
+        suffix not in (".csv", ".tsv") and text.lstrip()[0] in "[{"
+    ):
         return _json(text, path, name)
     frame = sheets.read_delimited(text, name, options)
     if path.name == "metrics.csv" and "step" in frame and "name" not in frame:
@@ -71,7 +74,7 @@ def _parquet(content: bytes, name: str) -> Any:
 
 
 def _json(text: str, path: Path, name: str) -> Any:
-    lines = [line for line in text.split("\n") if line.strip()]
+    lines = [line for line in text.replace("\r", "\n").split("\n") if line.strip()]
     sheets.check_shape(len(lines), 1, name)
     if len(lines) > 1 and all(line.strip()[0] + line.strip()[-1] == "{}" for line in lines[:2]):
         value = [parse_json(line, f"Record {number} of {name}") for number, line in enumerate(lines, 1)]
@@ -91,7 +94,7 @@ def _json(text: str, path: Path, name: str) -> Any:
 def _records(value: Any) -> list[Any]:
     """Rows from the layouts that people and pandas write."""
     if not isinstance(value, dict):
-        return list(value)
+        return value if isinstance(value, list) else []
     items = list(value.values())
     lists = [item for item in items if isinstance(item, list) and item and isinstance(item[0], dict)]
     if lists:

@@ -7,13 +7,14 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 from filelock import FileLock
 
 from losscast.errors import InputError
 from losscast.files import atomic, decode, parse_json, read_json, write_json
+from losscast.ladder.tokenizer import Tokenizer
 
 _CHUNK = 1 << 18
 MAX_RECORD = 100_000_000  # bytes in one JSON line
@@ -93,27 +94,24 @@ def _batches(files: list[Path], field: str) -> Iterator[list[tuple[Path, bytes]]
     yield batch
 
 
-def tokenised(files: list[Path], tokenizer: Any, field: str, folder: Path) -> TokenFile:
+def tokenised(files: list[Path], tokenizer: Tokenizer | None, field: str, folder: Path) -> TokenFile:
     """Tokenise once: the result is kept until a file or the tokenizer changes. No tokenizer means bytes."""
     stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    key = hashlib.sha256(json.dumps([stamps, field, tokenizer and tokenizer.to_str()]).encode()).hexdigest()[
-        :16
-    ]
+    inputs = json.dumps([stamps, field, tokenizer.definition if tokenizer else None])
+    key = hashlib.sha256(inputs.encode()).hexdigest()[:16]
     path, note = folder / f"{key}.bin", folder / f"{key}.json"
     folder.mkdir(exist_ok=True)
     with FileLock(folder / f"{key}.lock"):
         if not (note.exists() and path.exists()):
-            dtype = np.min_scalar_type(255 if tokenizer is None else tokenizer.get_vocab_size() - 1)
+            dtype = np.min_scalar_type(255 if tokenizer is None else tokenizer.vocab - 1)
             digest = hashlib.sha256()
             with atomic(path) as scratch, scratch.open("wb") as out:
                 for batch in _batches(files, field):
                     if tokenizer is None:
                         block = b"".join(piece for _, piece in batch)
                     else:
-                        texts = tokenizer.encode_batch(
-                            [decode(piece, file) for file, piece in batch], add_special_tokens=False
-                        )
-                        block = b"".join(np.array(text.ids, dtype=dtype).tobytes() for text in texts)
+                        texts = tokenizer.encode([decode(piece, file) for file, piece in batch])
+                        block = b"".join(np.array(ids, dtype=dtype).tobytes() for ids in texts)
                     digest.update(block)
                     out.write(block)
             write_json(

@@ -38,7 +38,7 @@ def prepare(
             "with --command."
         )
     tokenizer = None if ladder.tokenizer == BYTES else load_tokenizer(ladder.tokenizer)
-    needed = BYTE_VOCAB if tokenizer is None else tokenizer.get_vocab_size()
+    needed = BYTE_VOCAB if tokenizer is None else tokenizer.vocab
     if ladder.vocab < needed:
         raise InputError(
             f"The ladder's vocab is {ladder.vocab:,}, but its tokenizer has {needed:,} tokens. Run `design` "

@@ -2,6 +2,7 @@
 
 import os
 import queue
+import re
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -68,6 +69,17 @@ class _Task:
         return require("submitit", "slurm").helpers.DelayedSubmission(self, folder)
 
 
+def _minutes(limit: str) -> int:
+    """submitit tells a timeout from a pre-emption by the limit, and needs it in minutes."""
+    clock = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", str(limit))
+    if clock:
+        days, hours, minutes, seconds = (int(part or 0) for part in clock.groups())
+        return (24 * days + hours) * 60 + minutes + (seconds > 0)
+    if not str(limit).isdecimal():
+        raise InputError(f"Cannot read --slurm time={limit}. Write minutes, 4:00:00 or 2-00:00:00.")
+    return int(limit)
+
+
 def slurm(folders: list[Path], resources: Resources, tick: Callable[[], None]) -> None:
     submitit, out = require("submitit", "slurm"), folders[0].parent.parent
     try:
@@ -75,7 +87,7 @@ def slurm(folders: list[Path], resources: Resources, tick: Callable[[], None]) -
         options = {"time": "240", **resources.slurm}
         executor.update_parameters(
             job_name="losscast",
-            time=options.pop("time"),
+            time=_minutes(options.pop("time")),
             cpus_per_task=resources.cpus,
             array_parallelism=resources.jobs,
             additional_parameters={"requeue": True, **options},
