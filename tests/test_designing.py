@@ -76,3 +76,10 @@ def test_the_ladder_file_is_editable(tmp_path):
             load_ladder(path)
     path.write_text(longer.replace(f"steps = {first['steps']}\n", ""))
     assert load_ladder(path)[0].runs[0].tokens == pytest.approx(1e6, rel=1e-3)
+
+
+def test_an_edited_ladder_is_not_lost(cli, tmp_path):
+    (tmp_path / "ladder.toml").write_text("# my edits\n")
+    for _ in range(2):
+        assert cli("design", "--params", "1M", "--budget", "1e12", "-o", "ladder.toml").status == 0
+    assert (tmp_path / "ladder.toml.bak").read_text() == "# my edits\n"

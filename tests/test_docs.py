@@ -32,9 +32,11 @@ def run(cli, corpus, tmp_path, monkeypatch):
     shutil.copytree(corpus.parent, tmp_path / "text")
     (tmp_path / "held-out.txt").write_text("a held-out line\n" * 100)
     (tmp_path / "train.py").write_text("import sys; open(sys.argv[-1], 'w').write('{\"loss\": 3.21}')")
-    (tmp_path / "config.json").write_text('{"model_type": "gpt2", "n_embd": 768, "n_layer": 12, "n_head": 12, "vocab_size": 50257}')
+    (tmp_path / "config.json").write_text(
+        '{"model_type": "gpt2", "n_embd": 768, "n_layer": 12, "n_head": 12, "vocab_size": 50257}'
+    )
     base = Planted().runs(*grid(), 0.002)
-    base.eval("hellaswag = 0.9 - loss / 8").to_csv(tmp_path / "base.csv")
+    base.eval("hellaswag_acc = 0.9 - loss / 8").to_csv(tmp_path / "base.csv")
     base.eval("loss = 0.98 * loss").to_csv(tmp_path / "new.csv")
     rates = 1e-3 * 2.0 ** np.arange(-2, 3)
     sweep = [base.assign(lr=lr, loss=base["loss"] + np.log(lr / 1e-3) ** 2 / 50) for lr in rates]
@@ -71,7 +73,9 @@ def test_a_page(run, page):
         linked = page.parent / (target or page.name)
         headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE) if anchor else []
         assert linked.exists()
-        assert not anchor or anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+        assert not anchor or anchor in [
+            re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings
+        ]
 
 
 @pytest.mark.parametrize("name", ["", *typer.main.get_command(app).commands])
@@ -88,6 +92,8 @@ def test_the_reference_lists_every_code_chip_and_architecture():
     source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "src").rglob("*.py"))
     codes = re.findall(r'Caution\(\s*"([a-z-]+)"', source)
     codes += re.findall(r'caution_about\([^\n]*, "([a-z-]+)", \w+\)', source)
-    manual = "".join((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("reference.md", "inputs.md"))
+    manual = "".join(
+        (ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("reference.md", "inputs.md")
+    )
     assert len(codes) > 50
     assert [name for name in (*codes, *PEAK_TFLOPS, *ARCHITECTURES) if f"`{name}`" not in manual] == []

@@ -296,3 +296,22 @@ def test_flops_per_token():
 @given(powers(7.5, 12))
 def test_a_shape_is_found_for_any_size(params):
     assert losscast.count(params=params).total == near(params, 0.15)
+
+
+def test_plans_with_serving_stay_on_sound_ground(data):
+    """A search over sizes visits starved models, where a flexible curve must not dip."""
+    for path in sorted((data / "studies").glob("*.csv")):
+        runs = losscast.read_runs(path)
+        plan = losscast.plan(runs, flops=6e22, inference_tokens="10T")
+        assert plan.cheapest.loss == pytest.approx(plan.loss)
+        assert plan.cheapest.tokens > plan.tokens > plan.params
+        assert plan.within_budget.training_flops == pytest.approx(6e22)
+        assert plan.loss < plan.within_budget.loss < losscast.forecast(runs, "1B", "100M").loss[0] < 20
+
+
+def test_the_size_interval_follows_the_level_and_borrowed_repeats_widen_the_loss(cases):
+    runs = losscast.read_runs(cases / "clean.csv")
+    half, most = (losscast.plan(runs, loss=2.2, inference_tokens="10T", level=level) for level in (0.5, 0.95))
+    assert most.params / 2 < most.params_low < half.params_low
+    fresh, repeated = (losscast.plan(runs, flops=1e22, unique_tokens=supply) for supply in (None, "10B"))
+    assert repeated.high / repeated.low > fresh.high / fresh.low

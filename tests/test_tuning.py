@@ -39,7 +39,7 @@ def test_learning_rate_alone_and_the_edge_of_the_grid():
 
 def test_what_is_missing_is_named():
     table = sweep()
-    with pytest.raises(LosscastError, match="Sweep"):
+    with pytest.raises(LosscastError, match="each of 3 small sizes"):
         losscast.tune(table[table["params"] == 1e8], "1B", "20B")
     with pytest.raises(LosscastError, match="one line"):
         losscast.tune(table[table["tokens"] == 1e9], "1B", "20B")

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import losscast
-from losscast.cli.inout import emit, note, optional_runs, spare_inputs
+from losscast.cli.inout import emit, keeping_earlier, note, optional_runs, spare_inputs
 from losscast.cli.options import Example, Files, Level, Params, Settings, Tokens, Values, Vocab, switch, text
 from losscast.errors import DataError, InputError
 
@@ -56,7 +56,8 @@ def design(
         level=level,
     )
     if out:
-        result.save(out)
+        with keeping_earlier(out):
+            result.save(out)
     emit(result, output)
     note(f"Wrote {out}" if out else "Add -o ladder.toml to write this for `losscast train`.")
 

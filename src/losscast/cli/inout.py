@@ -3,12 +3,15 @@
 import json
 import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import losscast
 from losscast.cli.options import Values
 from losscast.errors import InputError
+from losscast.files import decode, read_bytes, write_text
 from losscast.units import one_of
 
 if TYPE_CHECKING:
@@ -46,6 +49,16 @@ def spare_inputs(inputs: list[str | None], *outputs: str | None) -> None:
         taken.append(Path(name).resolve())
 
 
+@contextmanager
+def keeping_earlier(path: str) -> Iterator[None]:
+    """A ladder may hold the user's edits, so one that is replaced by another is kept beside it."""
+    earlier = decode(read_bytes(path), path) if Path(path).is_file() else None
+    yield
+    if earlier not in (None, decode(read_bytes(path), path)):
+        write_text(f"{path}.bak", earlier or "")
+        note(f"The earlier {path} is now {path}.bak")
+
+
 def note(message: str) -> None:
     from losscast.report.page import printable
 
@@ -59,6 +72,10 @@ def emit(result: "Result", output: Values) -> None:
     kind = one_of(output.get("figure_format", "png"), ("png", "svg", "pdf"), "figure-format")
     written = []
     if path := output.get("report"):
+        if Path(path).suffix.lower() in (".pdf", ".png", ".svg", ".md", ".json", ".csv"):
+            raise InputError(
+                f"--report writes HTML, so name it like {Path(path).stem}.html. For plots, use --figures."
+            )
         report.save_report(result, path, shlex.join(["losscast", *sys.argv[1:]]))
         written.append(f"Wrote {path}")
     if folder := output.get("figures"):

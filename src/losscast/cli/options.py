@@ -52,6 +52,7 @@ _COLUMNS = {
     "flops": "FLOPs",
     "loss": "losses",
     "name": "run names",
+    "lr": "peak learning rates",
 }
 _JSON = {"json": (bool, switch("--json", "Print one JSON object."))}
 

@@ -47,7 +47,8 @@ class Gap:
 
     def _given(self, fit: _Fitted, at: Array) -> tuple[Array, Array]:
         """The gap's mean at some points, and their covariance with the runs."""
-        cross = _apart(self.midway, at, self.points, fit.apart) * self.side
+        misfit = fit.apart**2 * self.midway.departures.misfit_between(at, self.points)
+        cross = (_apart(self.midway, at, self.points) + misfit) * self.side
         return cross @ fit.pull, cross
 
     def mean(self, at: Array) -> Array:
@@ -57,21 +58,13 @@ class Gap:
         """Joint draws (draw, point) of the other recipe's log loss less the baseline's."""
         random = np.random.default_rng(1)
         shares = np.cumsum(softmax([fit.log_weight for fit in self.fits]))
-        parts = []
-        for index, times in zip(
-            *np.unique(np.searchsorted(shares, (np.arange(count) + 0.5) / count), return_counts=True),
-            strict=True,
-        ):
+        picked, parts = np.searchsorted(shares, (np.arange(count) + 0.5) / count), []
+        curves, misfit = _apart(self.midway, at, at), self.midway.departures.asked.misfit(at)
+        for index, times in zip(*np.unique(picked, return_counts=True), strict=True):
             fit = self.fits[index]
             mean, cross = self._given(fit, at)
-            parts.append(
-                mean
-                + gaussian(
-                    _apart(self.midway, at, at, fit.apart) - cross @ cho_solve(fit.root, cross.T),
-                    times,
-                    random,
-                )
-            )
+            covariance = curves + fit.apart**2 * misfit - cross @ cho_solve(fit.root, cross.T)
+            parts.append(mean + gaussian(covariance, times, random))
         drift = np.hypot(
             _DRIFT, _DRIFT_OF_GAP * np.abs(self.mean(self.points[[self.points.sum(axis=1).argmax()]]))
         )
@@ -86,16 +79,16 @@ def _linearised(midway: Posterior, at: Array) -> tuple[Array, Array]:
     return mean[0], gradient[0].T
 
 
-def _apart(midway: Posterior, first: Array, second: Array, misfit: float) -> Array:
+def _apart(midway: Posterior, first: Array, second: Array) -> Array:
     left, right = (_linearised(midway, at)[1] * _APART for at in (first, second))
-    return np.asarray(left @ right.T + misfit**2 * midway.departures.misfit(first, second))
+    return np.asarray(left @ right.T)
 
 
 def _condition(midway: Posterior, points: Array, values: Array, side: Array, distrust: Array) -> Gap:
     mean, gradient = _linearised(midway, points)
     departures, sides = midway.departures, np.outer(side, side)
-    curves = (gradient * _SHARED) @ (gradient * _SHARED).T + sides * _apart(midway, points, points, 0.0)
-    smooth = departures.misfit(points, points) + departures.quirks(points)
+    curves = (gradient * _SHARED) @ (gradient * _SHARED).T + sides * _apart(midway, points, points)
+    smooth = departures.misfit(points) + departures.quirks(points)
     same = np.exp(-((points[:, None] - points) ** 2).sum(axis=2) / (2 * _SAME_RUN**2))
     # Small runs are usually the noisier ones. Assuming so when they are not would flatter the large ones.
     scatters = [

@@ -8,6 +8,7 @@ from typing import Any
 from losscast.cautions import Caution, listing
 from losscast.errors import DataError, InputError
 from losscast.laws.published import EMBEDDINGS
+from losscast.runs.columns import kind_of_loss
 from losscast.runs.curves import headers_for
 from losscast.runs.read import read_groups, read_runs
 from losscast.runs.selection import text_of
@@ -15,12 +16,15 @@ from losscast.runs.table import Runs
 from losscast.units import one_of
 
 MAX_RECIPES = 12
+_YARDSTICKS = {"evaluation": "validation_set", "tokenizer": "tokenizer", "vocab": "vocabulary"}
 
 
 def read_recipes(
     sources: tuple[Any, ...], by: str | None, baseline: str | None, options: dict[str, Any]
 ) -> dict[str, Runs]:
     """Runs by recipe name, the baseline first."""
+    if len(sources) == 1 and isinstance(sources[0], list | tuple):
+        sources = tuple(sources[0])
     if by is not None:
         recipes = read_groups(sources[0] if len(sources) == 1 else list(sources), by, **options)
     else:
@@ -60,9 +64,12 @@ def comparability(recipes: dict[str, Runs]) -> list[Caution]:
     said: dict[str, dict[str, frozenset[str]]] = {}
     for name, runs in recipes.items():
         frame = runs.frame
-        for header in headers_for(frame, "evaluation"):
-            if values := frozenset(text_of(frame[header]).str.casefold()) - {""}:
-                said.setdefault(header.casefold(), {})[name] = values
+        for role, subject in _YARDSTICKS.items():
+            cells = (text_of(frame[header]).str.casefold() for header in headers_for(frame, role))
+            if values := frozenset().union(*cells) - {""}:
+                said.setdefault(subject, {})[name] = values
+        for subject, value in kind_of_loss(runs.columns["loss"]).items():
+            said.setdefault(f"the loss's {subject}", {})[name] = frozenset([value])
     for header, values_of in said.items():
         if len(set(values_of.values())) > 1:
             found = listing(f"{name}: {', '.join(sorted(values))}" for name, values in values_of.items())
@@ -75,7 +82,7 @@ def comparability(recipes: dict[str, Runs]) -> list[Caution]:
             f"Some sizes {' and others '.join(EMBEDDINGS[name] for name in sorted(conventions))}. Recount "
             "them one way."
         )
-    if any(header != "tokenizer" and len(values_of) == len(recipes) for header, values_of in said.items()):
+    if len(said.get(_YARDSTICKS["evaluation"], ())) == len(recipes):
         return []
     note = (
         "Losses compare only on the same evaluation set and tokenizer. The tables do not record these, so "

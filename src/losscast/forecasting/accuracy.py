@@ -125,6 +125,11 @@ def scores_of(checked: Checked, column: str) -> tuple[Array, list[Caution]]:
         )
     if accuracy[scored].min() < 0 or accuracy[scored].max() > 100:
         raise DataError(f"{column!r} is not an accuracy: its values must lie from 0 to 1, or from 0 to 100.")
+    if _rises(checked.runs.loss[scored], -accuracy[scored]):
+        raise DataError(
+            f"{column!r} falls as models improve, so it is no accuracy. Name a column of scores, or "
+            "forecast this one with --loss-column."
+        )
     cautions = []
     if accuracy[scored].max() > 1:
         accuracy = accuracy / 100

@@ -1,6 +1,6 @@
 """How real runs depart from the law: noise, a smooth misfit, and drift past the last run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,16 +28,22 @@ class Departures:
     prior: Prior
     top: float  # the largest run's log(N * D)
     ratios: tuple[float, float]  # the runs' lowest and highest log tokens per parameter
+    most_scale: float = np.inf
 
     @classmethod
     def around(cls, points: Array, prior: Prior) -> "Departures":
         ratio = points[:, 1] - points[:, 0]
         return cls(prior, points.sum(axis=1).max(), (ratio.min(), ratio.max()))
 
+    @property
+    def asked(self) -> "Departures":
+        """At points to predict. A small, starved run may stray without limit, but a prediction must not."""
+        return replace(self, most_scale=50.0)
+
     def _scale(self, points: Array, growth: float) -> Array:
         below = np.clip(self.top - points.sum(axis=1), 0, 6 * _DECADE)
         starved = np.minimum(self.prior.undertrained * np.exp(points[:, 0] - points[:, 1]), 100)
-        return np.asarray(np.exp(growth * below) * np.hypot(1, starved))
+        return np.asarray(np.minimum(np.exp(growth * below) * np.hypot(1, starved), self.most_scale))
 
     def noise_scale(self, points: Array) -> Array:
         return self._scale(points, self.prior.noise_growth)
@@ -45,9 +51,13 @@ class Departures:
     def misfit_scale(self, points: Array) -> Array:
         return self._scale(points, self.prior.misfit_growth)
 
-    def misfit(self, first: Array, second: Array) -> Array:
-        scales = np.outer(self.misfit_scale(first), self.misfit_scale(second))
-        return np.asarray(scales * _nearness(first, second, _MISFIT_LENGTH))
+    def misfit(self, points: Array) -> Array:
+        scale = self.misfit_scale(points)
+        return np.asarray(np.outer(scale, scale) * _nearness(points, points, _MISFIT_LENGTH))
+
+    def misfit_between(self, asked: Array, runs: Array) -> Array:
+        scales = np.outer(self.asked.misfit_scale(asked), self.misfit_scale(runs))
+        return np.asarray(scales * _nearness(asked, runs, _MISFIT_LENGTH))
 
     def quirks(self, points: Array) -> Array:
         scale = QUIRK * self.noise_scale(points)

@@ -23,7 +23,7 @@ from losscast.runs.table import Runs
 
 ASSUMES = (
     "This assumes the same data, tokenizer and recipe as the runs. "
-    "It does not tell abilities, or what better data would do."
+    "A loss does not tell abilities, or what better data would do."
 )
 
 

@@ -141,7 +141,7 @@ def infer(
     hypotheses.mean[:, LEVEL] = trust @ values
     shapes = hypotheses.mean.copy()
     shapes[:, SLOPE] = np.log(0.12)
-    kernel = departures.misfit(points, points) + departures.quirks(points)
+    kernel = departures.misfit(points) + departures.quirks(points)
 
     for _ in range(2):
         spectrum, basis = np.linalg.eigh(kernel / np.outer(scale, scale))

@@ -59,7 +59,7 @@ class Posterior:
         """Means, their sensitivity to the curve's coordinates, and the misfit's covariance with the runs."""
         parts = self.components
         mean, gradient = curve.log_loss(parts.shape, points - self.centre)
-        shared = self.departures.misfit(points, self.points) @ self.whitener
+        shared = self.departures.misfit_between(points, self.points) @ self.whitener
         pull = parts.misfit[:, None] ** 2 * parts.precision
         gradient = gradient - (parts.gradient * pull[:, None]) @ shared.T
         mean = mean + (pull * parts.residual) @ shared.T + (gradient * parts.shift[..., None]).sum(axis=1)
@@ -69,7 +69,7 @@ class Posterior:
         """How far one new run falls from the curve, as a variance for each hypothesis and point."""
         parts = self.components
         return np.outer(
-            parts.noise**2 + (QUIRK * parts.misfit) ** 2, self.departures.noise_scale(points) ** 2
+            parts.noise**2 + (QUIRK * parts.misfit) ** 2, self.departures.asked.noise_scale(points) ** 2
         )
 
     def quantiles(self, points: Array, shares: list[float]) -> Array:
@@ -81,7 +81,9 @@ class Posterior:
         parts = self.components
         mean, gradient, shared = self._linearised(points)
         size = parts.misfit[:, None] ** 2
-        misfit = size * self.departures.misfit_scale(points) ** 2 - size**2 * parts.precision @ shared.T**2
+        misfit = (
+            size * self.departures.asked.misfit_scale(points) ** 2 - size**2 * parts.precision @ shared.T**2
+        )
         variance = (gradient * (parts.covariance @ gradient)).sum(axis=1) + misfit
         variance = np.maximum(variance, 0) + self.run_variance(points)
         drift = _TAILS[:, None, None] * self.departures.drift_scale(points, self.own_drift)
@@ -110,7 +112,7 @@ class Posterior:
         size = parts.misfit[:, None, None] ** 2
         covariance = gradient.transpose(0, 2, 1) @ parts.covariance @ gradient
         explained = (shared * parts.precision[:, None]) @ shared.T
-        return mean, covariance + size * self.departures.misfit(points, points) - size**2 * explained
+        return mean, covariance + size * self.departures.asked.misfit(points) - size**2 * explained
 
     def covariance(self, points: Array) -> Array:
         """The covariance of the curve over all hypotheses."""

@@ -23,7 +23,7 @@ from losscast.laws.published import EMBEDDINGS, TOKENS_PER_PARAM
 from losscast.planning.tune import SettingsSource, settings_of
 from losscast.results import UNLISTED, Result
 from losscast.runs.read import Source, read_runs
-from losscast.runs.table import Runs, only_value
+from losscast.runs.table import Runs, has_column, only_value
 from losscast.transformer.flops import params_at_ratio, training_flops
 from losscast.units import Quantity, factor, interval_level, one_of, optional, positive, scientific, whole
 
@@ -112,6 +112,12 @@ def design(
     if finished and tokenizer is None and vocab is None and only_value(finished, "vocab") is None:
         note = "The shapes assume byte tokens. Give the --vocab or --tokenizer of your runs."
         cautions.append(Caution("assumed-vocab", note))
+    if finished and not has_column(finished, "adam_lr"):
+        note = (
+            "The shapes, batches and learning rates are for losscast's own trainer. New runs must follow "
+            "your finished runs' recipe: take only the sizes and tokens."
+        )
+        cautions.append(Caution("own-recipe", note))
     if reach > TESTED_REACH:
         note = (
             f"The target is {factor(reach)} times the largest run, and intervals are tested only to "

@@ -70,7 +70,7 @@ def _usual_runs(points: Array, random: np.random.Generator) -> Array:
         np.log(prior.outer),
     ]
     departures = Departures.around(points, prior)
-    misfit = departures.misfit(points, points) + departures.quirks(points)
+    misfit = departures.misfit(points) + departures.quirks(points)
     scatter = prior.misfit**2 * misfit + np.diag(USUAL_NOISE * departures.noise_scale(points)) ** 2
     return np.asarray(
         curve.log_loss(np.array([shape]), points - centre)[0] + gaussian(scatter, _TRIALS, random)

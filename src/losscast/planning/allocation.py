@@ -87,7 +87,8 @@ def size_interval(
 ) -> tuple[float, float]:
     """Joint draws say how the valley may be tilted around the plan; each tilt moves its lowest point."""
     limits, size = allocation.limits, allocation.chosen.params
-    sides = sizes_near(allocation, 2.0, 2)
+    # With much serving, twice the size may leave no tokens at all.
+    sides = np.array([size / 2, min(2 * size, limits.size_at(allocation.chosen.tokens / size / 4))])
     draws = model.draws(surface.where(sides, limits.tokens(sides)), 4000)
     tilts = np.diff(np.log(draws / surface.loss(sides, limits.tokens(sides)))) / np.diff(np.log(sides))
     sizes = sizes_near(allocation, SIZE_SPAN, 301)
@@ -97,6 +98,15 @@ def size_interval(
     )
     step = sizes[1] / sizes[0]  # outwards, so that the grid never makes the interval too narrow
     return float(min(low / step, size)), float(max(min(high * step, limits.max_params), size))
+
+
+def with_repeat_doubt(ends: tuple[float, float], middle: float, others: list[float]) -> tuple[float, float]:
+    """Widen an interval, in quadrature of logarithms, by the answers under other rates of decay."""
+    low, high = np.hypot(
+        np.log(np.divide(ends, middle)),
+        np.log(np.divide([min(*others, middle), max(*others, middle)], middle)),
+    )
+    return float(middle / np.exp(low)), float(middle * np.exp(high))
 
 
 def flops_interval(

@@ -17,10 +17,12 @@ from losscast.planning.allocation import (
     flops_interval,
     size_interval,
     valley,
+    with_repeat_doubt,
 )
 from losscast.planning.cost import bill
 from losscast.planning.question import Basis, Question
 from losscast.planning.result import Plan
+from losscast.planning.search import best_within
 from losscast.planning.surface import Surface, borrowed, from_law, from_runs
 from losscast.runs.table import only_value
 from losscast.transformer.count import DEFAULT_VOCAB
@@ -113,11 +115,25 @@ def _of_size(basis: Basis, question: Question, params: float, embeddings: str | 
 
 def _on_surface(basis: Basis, asked: Question, solved: Question, surface: Surface) -> Plan:
     found = allocate(surface, solved)
-    chosen, shown = found.chosen, [found.chosen, found.cheapest or found.chosen]
-    cautions = surface.doubts([each.params for each in shown], [each.tokens for each in shown])
+    chosen = found.chosen
+    cautions = surface.doubts(chosen.params, chosen.tokens)
+    if found.cheapest and found.cheapest is not chosen:
+        said = {caution.code for caution in cautions}
+        cautions += [
+            replace(caution, message=f"For the cheapest plan of equal loss: {caution.message}")
+            for caution in surface.doubts(found.cheapest.params, found.cheapest.tokens)
+            if caution.code not in said
+        ]
     result = replace(
         _assemble(basis, asked, found, surface.name, surface.embeddings, cautions), _surface=surface
     )
+    if found.cheapest and found.cheapest.training_flops > 1.001 * found.limits.training:
+        size = found.cheapest.params
+        data = float(found.limits.tokens(size))
+        result = replace(
+            result,
+            within_budget=bill(size, data, float(surface.loss(size, data)), asked.served, asked.hardware),
+        )
     optimised = found.limits.ratio is None
     if optimised:
         result = replace(result, valley=valley(surface, found))
@@ -125,14 +141,21 @@ def _on_surface(basis: Basis, asked: Question, solved: Question, surface: Surfac
         return result
     model, check = surface.checked.model, surface.checked.check
     where = surface.where(chosen.params, chosen.tokens)
-    _, low, high = model.predict(where, check.level)[:, 0].tolist()
+    middle, low, high = model.predict(where, check.level)[:, 0].tolist()
+    if surface.supply:
+        losses = [float(each.loss(chosen.params, chosen.tokens)) for each in surface.doubted()]
+        low, high = with_repeat_doubt((low, high), middle, losses)
     reach = chosen.training_flops / float(surface.checked.runs.flops.max())
     result = replace(result, level=check.level, low=low, high=high, reach=reach, check=check)
     if asked.loss is not None:
         least, most = flops_interval(model, surface, chosen, asked.loss, check.level)
         result = replace(result, flops_low=least, flops_high=most)
     if optimised:
-        smallest, largest = size_interval(model, surface, found, check.level)
+        ends = size_interval(model, surface, found, check.level)
+        if surface.supply:
+            sizes = [best_within(each.loss, found.limits)[0] for each in surface.doubted()]
+            ends = with_repeat_doubt(ends, chosen.params, sizes)
+        smallest, largest = ends[0], min(ends[1], max(found.limits.max_params, chosen.params))
         result = replace(result, params_low=smallest, params_high=largest)
         if largest > SIZE_SPAN * smallest:
             note = (

@@ -49,6 +49,7 @@ class Plan(Result):
     days: float | None
     baseline: Bill | None = None  # the plan of equal loss that ignores serving
     cheapest: Bill | None = None  # the plan of equal loss that costs least over its life
+    within_budget: Bill | None = None  # the size of `cheapest`, on the tokens that the training budget allows
     saving: float | None = None  # of `cheapest` against `baseline`, as a share of lifetime FLOPs
     cost_saving: float | None = None  # the same in money
     break_even_tokens: float | None = None

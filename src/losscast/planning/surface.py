@@ -35,15 +35,19 @@ class Surface:
     no_optimum: str | None = None  # why it cannot divide a budget between size and data
     checked: Checked | None = None
     supply: tuple[float, float] | None = None  # the parameters and tokens that count in full
+    patience: float = 1.0  # times the published number of repeats that still teach something
 
     def effective(self, params: Any, tokens: Any) -> tuple[Array, Array]:
         """The size and fresh tokens that would do as well."""
         if self.supply is None:
             return np.asarray(params), np.asarray(tokens)
         decay = PUBLISHED["muennighoff"].coefficients
-        return worth(params, self.supply[0], decay["params_decay"]), worth(
-            tokens, self.supply[1], decay["tokens_decay"]
-        )
+        size = worth(params, self.supply[0], self.patience * decay["params_decay"])
+        return size, worth(tokens, self.supply[1], self.patience * decay["tokens_decay"])
+
+    def doubted(self) -> list["Surface"]:
+        """The same with repeats wearing out much faster and much slower, since their rate is borrowed."""
+        return [replace(self, patience=times) for times in (1 / 3, 3.0)]
 
     def loss(self, params: Any, tokens: Any) -> Array:
         return self.fresh_loss(*self.effective(params, tokens))

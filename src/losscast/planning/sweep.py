@@ -19,6 +19,7 @@ NAMES = {"lr": "learning rate", "batch_tokens": "batch size"}
 NEAR = 0.002  # a run this far above its cell's best loss counts 1/e as much
 MIN_CELLS = 3
 _LEAST_SCATTER = 0.1  # a grid in steps of 2 cannot place a best value more closely
+_DRIFT = 0.12  # the error of an exponent past the sweep: published laws differ by this much and more
 _FAR = 30.0
 # Prior spreads of the exponents of size and tokens. Li et al. 2025 find batch size to follow tokens alone.
 _SPREADS = {"lr": (2.0, 2.0), "batch_tokens": (0.1, 2.0)}
@@ -40,6 +41,7 @@ class Trend:
     covariance: Array
     scatter: float
     spare: int
+    bounds: Array  # the sweep's least and greatest log size and log tokens
 
     @classmethod
     def through(cls, points: Array, values: Array, spreads: tuple[float, float], free: int) -> "Trend":
@@ -52,7 +54,7 @@ class Trend:
             )
             weights = covariance @ design.T @ values / scatter**2
             scatter = max(float(np.sqrt(np.sum((values - design @ weights) ** 2) / spare)), _LEAST_SCATTER)
-        return cls(centre, weights, covariance, scatter, spare)
+        return cls(centre, weights, covariance, scatter, spare, np.quantile(points, [0, 1], axis=0))
 
     @property
     def law(self) -> Monomial:
@@ -62,9 +64,9 @@ class Trend:
 
     def predict(self, params: float, tokens: float, level: float) -> list[float]:
         row = np.array([1, *np.log([params, tokens]) - self.centre])
-        half = stdtrit(self.spare + 2, (1 + level) / 2) * np.sqrt(
-            row @ self.covariance @ row + self.scatter**2
-        )
+        outside = np.log([params, tokens]) - np.clip(np.log([params, tokens]), self.bounds[0], self.bounds[1])
+        variance = row @ self.covariance @ row + self.scatter**2 + _DRIFT**2 * outside @ outside
+        half = stdtrit(self.spare + 2, (1 + level) / 2) * np.sqrt(variance)
         return list(np.exp(np.clip(row @ self.weights + half * np.array([0, -1, 1]), -300, 300)).tolist())
 
 
@@ -120,7 +122,8 @@ def read_sweep(given: Runs) -> Sweep:
             trends[name] = Trend.through(np.log(rows[:, :2]), np.log(rows[:, 2]), _SPREADS[name], free)
     if not trends:
         remedy = (
-            f"Sweep {human(2 * np.nanmax(runs.params))} parameters too."
+            "Try 4 rates a factor of 2 apart at each of 3 small sizes, from "
+            f"{human(np.nanmin(runs.params))} parameters up."
             if knobs
             else "The table has no lr or batch_tokens column: add one."
         )

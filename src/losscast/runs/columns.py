@@ -11,6 +11,8 @@ from losscast.units import MULTIPLIERS
 
 TIDY = ("name", "params", "tokens", "flops", "loss")
 VARIABLES = ("params", "tokens", "flops")
+SETTINGS = ("lr", "batch_tokens", "batch_size", "setting")
+RECIPE = ("recipe", "evaluation", "tokenizer")  # runs that differ in these belong to different laws
 
 
 def _set(words: str) -> frozenset[str]:
@@ -57,9 +59,12 @@ ROLES = {
         _FLOP_UNITS | _set("flops flop flos compute"),
         _TRAINING | _set("budget cumulative pf days"),
     ),
-    "name": Role(_phrases("name", "run", "run name", "mlflow run name", "display name")),
-    "label": Role(_phrases("run id", "id", "model", "model name", "experiment", "label")),
-    "step": Role(_phrases("step", "global step", "iteration", "iter")),
+    "name": Role(_phrases("name", "run", "run name", "mlflow run name", "display name", "exp name")),
+    "id": Role(_phrases("run id")),
+    "label": Role(_phrases("id", "model", "model name", "experiment", "label")),
+    "step": Role(
+        _phrases("step", "global step", "train step", "training step", "iteration", "iter", "iter num")
+    ),
     "steps": Role(keywords=_set("steps iters iterations"), allowed=_TRAINING | _set("max planned")),
     "batch_tokens": Role(
         _phrases(
@@ -90,9 +95,14 @@ ROLES = {
     "seed": Role(_phrases("seed", "random seed")),
     "status": Role(_phrases("state", "status")),
     "embeddings": Role(_phrases("embeddings")),
-    "evaluation": Role(_phrases("validation set", "eval set", "val set", "eval dataset", "tokenizer")),
+    "evaluation": Role(_phrases("validation set", "eval set", "val set", "eval dataset", "eval data")),
+    "tokenizer": Role(_phrases("tokenizer", "tokenizer name", "tokeniser")),
+    "vocab": Role(_phrases("vocab", "vocab size")),
     "recipe": Role(
-        _phrases("corpus", "dataset", "dataset name", "data", "recipe", "optimizer", "architecture", "arch")
+        _phrases(
+            "corpus", "dataset", "dataset name", "data", "data mix", "mixture", "train data", "train set"
+        )
+        | _phrases("recipe", "optimizer", "architecture", "arch")
     ),
 }
 
@@ -129,7 +139,9 @@ def fits(header: str, role: str) -> bool:
         return "pfdays" in found or found == ("exaflops",)  # a bare "TFLOPs" is usually a speed
     bare = [word for word in found if word in rule.keywords or not (_is_unit(word) or word == "in")]
     spellings = {"".join(found), "".join(bare)}
-    if role not in (*VARIABLES, "name", "label"):
+    if role in ("batch_size", "batch_tokens", "steps") and _VALIDATION.intersection(found):
+        return False
+    if role not in (*VARIABLES, "name", "id", "label"):
         spellings.add("".join(words(re.split(r"[./]", header)[-1])))
     elif role in VARIABLES:  # `N (params)`, `Tokens D`
         bare = [word for word in bare if len(word) > 1 or word not in rule.phrases]
@@ -145,6 +157,15 @@ def candidates(headers: Iterable[str], role: str) -> list[str]:
 
 def is_perplexity(header: str) -> bool:
     return bool(_PERPLEXITY.intersection(words(header))) and "log" not in words(header)
+
+
+def kind_of_loss(header: str) -> dict[str, str]:
+    """What a loss column's header says of its unit and of the data that it was measured on."""
+    found = set(words(header))
+    said = {"unit": "bits a byte" if found & _set("bpb bpc bits") else "nats a token"}
+    if found & (_VALIDATION | _set("train training")):
+        said["split"] = "validation" if found & _VALIDATION else "training"
+    return said
 
 
 def embeddings_of(header: str) -> str | None:

@@ -10,7 +10,7 @@ from losscast.cautions import Caution
 from losscast.runs import columns
 from losscast.runs.options import ReadOptions
 from losscast.runs.selection import text_of
-from losscast.runs.table import BLANK, RUN, SOURCE, caution_about, in_use, set_aside
+from losscast.runs.table import BLANK, ROW, RUN, SOURCE, caution_about, in_use, set_aside
 
 COMPLETE = 0.95  # of the planned steps; before that the learning rate has not finished decaying
 _UNFINISHED = ("running", "crashed", "failed", "killed", "preempted", "scheduled")
@@ -27,18 +27,34 @@ def headers_for(table: Any, *roles: str) -> list[str]:
     return [header for role in roles for header in columns.candidates(own, role)]
 
 
+def _run_ids(table: Any, progress: Any) -> Array:
+    keys = ["name", "params", *headers_for(table, "seed", *columns.RECIPE)]
+    # With no step column a changing `steps` is progress; with one it is the plan, and tells runs apart.
+    keys += ["steps"] if "step" in table and "steps" in table else []
+    # One log may be split over files, but files that start at the same point hold different runs.
+    starts = table.assign(progress=progress).groupby([SOURCE, *keys], dropna=False)["progress"].min()
+    if starts.reset_index().duplicated([*keys, "progress"]).any() or (table["name"] == "").any():
+        keys.append(SOURCE)
+    run = group_ids(table, keys)
+    # So do rows that are evaluated at one point under different settings: those are a sweep's results.
+    if settings := headers_for(table, *columns.SETTINGS):
+        point = table["tokens"].fillna(progress)
+        trials = table[settings].assign(**{RUN: run, ROW: point})[~table[BLANK]].drop_duplicates()
+        if trials.duplicated([RUN, ROW]).mean() >= 0.25:
+            return np.arange(len(table))
+    if "step" not in table:
+        return np.where(table["name"] == "", -1 - np.arange(len(table)), run)
+    return run
+
+
 def reduce_curves(table: Any, names_are_runs: bool, options: ReadOptions) -> tuple[Any, Any, list[Caution]]:
     """The final rows, every usable checkpoint (or None), and a note."""
     stepped = "step" in table
     identified = stepped or (names_are_runs and table["tokens"].notna().any())
     if "checkpoints" in options.keep or not identified:
         return table.assign(**{RUN: np.arange(len(table))}), None, []
-    keys = [SOURCE, "name", "params", *headers_for(table, "seed", "recipe", "evaluation")]
-    # With no step column a changing `steps` is progress; with one it is the plan, and tells runs apart.
-    run = group_ids(table, keys + (["steps"] if stepped and "steps" in table else []))
-    if not stepped:
-        run = np.where(table["name"] == "", -1 - np.arange(len(table)), run)
     progress = table["step"] if stepped else table["tokens"]
+    run = _run_ids(table, progress)
     logged = progress.groupby(run).transform("max")
     evaluated = progress.where(~table[BLANK]).groupby(run).transform("max").fillna(logged)
     is_curve = (progress.groupby(run).transform("min") < logged).to_numpy()

@@ -14,11 +14,12 @@ KEEPABLE = ("checkpoints", "stopped-early", "duplicates", "sweep", "diverged", "
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    params: str | None = None  # these five name columns
+    params: str | None = None  # these six name columns
     tokens: str | None = None
     flops: str | None = None
     loss: str | None = None
     name: str | None = None
+    lr: str | None = None
     where: str | Sequence[str] | Mapping[str, object] = ()
     params_unit: str | None = None
     tokens_unit: str | None = None

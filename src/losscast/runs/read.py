@@ -19,13 +19,14 @@ from losscast.runs.table import CODE, REASON, ROW, SOURCE, Origin, Runs, caution
 from losscast.runs.tidy import Tidy, tidy
 
 Source = Runs | PathLike | Sequence[PathLike] | Any  # Any is a DataFrame
+_SHOWN = (*columns.TIDY, "lr", "batch_tokens")
 _SUMMARIES = ("total", "totals", "sum", "average", "avg", "mean", "median")
 
 
 def read_runs(source: Source, **options: Any) -> Runs:
     """Read runs from files, folders of logs or a DataFrame.
 
-    `params`, `tokens`, `flops`, `loss` and `name` name columns. The other options are the command
+    `params`, `tokens`, `flops`, `loss`, `name` and `lr` name columns. The other options are the command
     line's reading flags: where, params_unit, tokens_unit, flops_unit, decimal, perplexity, embeddings,
     run_size, batch_tokens, join, sheet and keep.
     """
@@ -101,7 +102,10 @@ def _merged(parts: list[Tidy]) -> Tidy:
 
 
 def _assemble(whole: Tidy, origins: tuple[Origin, ...], options: ReadOptions) -> Runs:
-    names_are_runs = options.name is not None or columns.fits(whole.chosen.get("name", ""), "name")
+    named_by = whole.chosen.get("name", "")
+    names_are_runs = (
+        options.name is not None or columns.fits(named_by, "name") or columns.fits(named_by, "id")
+    )
     table, checkpoints, notes = curves.reduce_curves(whole.table, names_are_runs, options)
     unnamed = table["name"] == ""
     prefix = table[SOURCE].map(lambda name: f"{Path(name).name} ") if len(origins) > 1 else ""
@@ -119,7 +123,7 @@ def _assemble(whole: Tidy, origins: tuple[Origin, ...], options: ReadOptions) ->
     note = "Totals and averages are set aside. If such a row is a run, rename it."
     cautions += caution_about(table, table[CODE] == "summary-row", "summary-row", note)
     plausibility.refuse_mixed(table, options)
-    plausibility.refuse_wrong_units(table, whole.stated_units)
+    plausibility.refuse_wrong_units(table, whole.stated_units, whole.chosen)
     cautions += curves.mark_stopped(table, options)
     cautions += screening.screen(table, options)
     if not np.any(in_use(table)):
@@ -133,7 +137,7 @@ def _assemble(whole: Tidy, origins: tuple[Origin, ...], options: ReadOptions) ->
     cautions += plausibility.doubts(table, options, whole.stated_units)
     read_from = {**whole.chosen, **{role: f"from {how}" for role, how in whole.derived.items()}}
     return Runs(
-        columns=MappingProxyType({role: read_from[role] for role in columns.TIDY if role in read_from}),
+        columns=MappingProxyType({role: read_from[role] for role in _SHOWN if role in read_from}),
         embeddings=next(iter(whole.embeddings), None),
         sources=origins,
         cautions=tuple(cautions),

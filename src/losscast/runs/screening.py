@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from losscast.arrays import Array
+from losscast.arrays import Array, cluster
 from losscast.cautions import Caution
 from losscast.runs import columns
 from losscast.runs.curves import group_ids, headers_for
@@ -16,6 +16,7 @@ from losscast.runs.table import CODE, caution_about, in_use, set_aside
 DIVERGED = 1.25  # times the loss that other runs show to be within reach
 STEEPEST = 0.75  # no loss falls faster than this power of size or tokens
 _WITNESSES = 500
+_DECAYED = 1e-6  # learning rates all under this were logged at the end of their schedule, and are no setting
 
 
 def screen(table: Any, options: ReadOptions) -> list[Caution]:
@@ -34,11 +35,11 @@ def screen(table: Any, options: ReadOptions) -> list[Caution]:
 
 def cell_keys(table: Any) -> list[str]:
     """The columns on which runs must agree to be the same experiment."""
-    return [*columns.VARIABLES, *headers_for(table, "unique_tokens", "recipe", "evaluation")]
+    return [*columns.VARIABLES, *headers_for(table, "unique_tokens", *columns.RECIPE)]
 
 
 def _settings(table: Any) -> list[str]:
-    return headers_for(table, "lr", "batch_tokens", "batch_size", "setting")
+    return headers_for(table, *columns.SETTINGS)
 
 
 def _mark_duplicates(table: Any) -> None:
@@ -58,8 +59,13 @@ def _mark_sweep(table: Any) -> None:
     if not settings:
         return
     used = table[in_use(table)]
-    cell = group_ids(used, cell_keys(table))
-    trial = group_ids(used, cell_keys(table) + settings)
+    if "lr" in used and used["lr"].max() < _DECAYED:
+        settings = [header for header in settings if not columns.fits(header, "lr")]
+    # Whole batches round each run's tokens differently.
+    counts = [name for name in ("tokens", "flops", "unique_tokens") if name in used]
+    used = used.assign(**{name: cluster(np.nan_to_num(used[name].to_numpy()), 0.01) for name in counts})
+    keys = cell_keys(table)
+    cell, trial = group_ids(used, keys), group_ids(used, keys + settings)
     mean = used["loss"].groupby(trial).transform("mean")  # seeds of one setting stand together
     best = pd.Series(trial, index=used.index).loc[mean.groupby(cell).transform("idxmin")].to_numpy()
     worse = pd.Series(trial != best, index=used.index).reindex(table.index, fill_value=False)
@@ -90,7 +96,7 @@ def _mark_diverged(table: Any) -> None:
     known = [name for name in columns.VARIABLES if table.loc[judged, name].notna().any()][:2]
     loss = table["loss"].to_numpy()
     reachable, lowest = np.full(len(table), np.inf), np.zeros(len(table), dtype=bool)
-    groups = group_ids(table, headers_for(table, "recipe", "evaluation"))
+    groups = group_ids(table, headers_for(table, *columns.RECIPE))
     for _, rows in pd.Series(np.flatnonzero(judged)).groupby(groups[judged]):
         if len(rows) < 4:
             continue

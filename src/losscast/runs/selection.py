@@ -28,7 +28,9 @@ def text_of(column: Any) -> Any:
 def name_column(headers: list[str], wanted: str | None) -> str | None:
     if wanted is not None:
         return columns.find(headers, wanted, "--name-column")
-    return next(iter(columns.candidates(headers, "name") + columns.candidates(headers, "label")), None)
+    return next(
+        (found for role in ("name", "id", "label") for found in columns.candidates(headers, role)), None
+    )
 
 
 def matching(table: Any, condition: str, aliases: dict[str, str], mark: str | None) -> Array:
@@ -64,7 +66,8 @@ def joined(raw: Raw, extra: Raw, wanted: str | None) -> Raw:
         twice = listing(lookup.index[lookup.index.duplicated()])
         raise InputError(f"{extra.name} lists these runs twice: {twice}. Keep one row for each.")
     added = lookup.reindex(text_of(raw.frame[left])).set_axis(raw.frame.index)
-    return replace(raw, frame=raw.frame.assign(**{header: added[header] for header in added}))
+    added = {header: cells.where(cells.notna(), raw.frame.get(header)) for header, cells in added.items()}
+    return replace(raw, frame=raw.frame.assign(**added))
 
 
 def written_once(sizes: Array, blank: Array) -> bool:

@@ -49,6 +49,8 @@ def _parse(content: bytes, path: Path, name: str, options: ReadOptions) -> Any:
         return _parquet(content, name)
     if content.startswith(b"PK\x03\x04"):
         return sheets.read_workbook(content, name, options)
+    if content.startswith(b"\x1f\x8b"):
+        raise InputError(f"{name} is compressed. Unpack it, or pipe it in: gunzip -c FILE | losscast runs -")
     text = decode(content, name)
     if not text.strip():
         raise InputError(f"{name} is empty. It needs a header row and one row for each run.")
@@ -56,10 +58,12 @@ def _parse(content: bytes, path: Path, name: str, options: ReadOptions) -> Any:
     if suffix in (".json", ".jsonl", ".ndjson") or (
         suffix not in (".csv", ".tsv") and text.lstrip()[0] in "[{"
     ):
-        return _json(text, path, name)
+        return _json(text, path, name, options)
     frame = sheets.read_delimited(text, name, options)
     if path.name == "metrics.csv" and "step" in frame and "name" not in frame:
-        return trackers.with_settings(trackers.lightning_metrics(frame), path, trackers.run_name(path))
+        return trackers.with_settings(
+            trackers.lightning_metrics(frame), path, trackers.run_name(path), options
+        )
     return trackers.unfold_chart(frame, name) if len(frame.columns) > 1 and frame.columns.is_unique else frame
 
 
@@ -73,7 +77,7 @@ def _parquet(content: bytes, name: str) -> Any:
         raise InputError(f"{name} is not a readable Parquet file ({error}). Export it again.") from error
 
 
-def _json(text: str, path: Path, name: str) -> Any:
+def _json(text: str, path: Path, name: str, options: ReadOptions) -> Any:
     lines = [line for line in text.replace("\r", "\n").split("\n") if line.strip()]
     sheets.check_shape(len(lines), 1, name)
     if len(lines) > 1 and all(line.strip()[0] + line.strip()[-1] == "{}" for line in lines[:2]):
@@ -81,7 +85,9 @@ def _json(text: str, path: Path, name: str) -> Any:
     else:
         value = parse_json(text, name)
     if isinstance(value, dict) and "log_history" in value:
-        return trackers.with_settings(trackers.trainer_state(value, path), path, trackers.run_name(path))
+        return trackers.with_settings(
+            trackers.trainer_state(value, path), path, trackers.run_name(path), options
+        )
     records = _records(value)
     if not records or not all(isinstance(record, dict) for record in records):
         raise InputError(

@@ -17,7 +17,17 @@ from losscast.runs.table import BLANK, CODE, LOGGED_FLOPS, REASON, ROW, SOURCE, 
 from losscast.transformer.flops import other_factor, training_flops
 from losscast.units import LARGEST, positive, read_number
 
-_NUMERIC = ("step", "steps", "batch_tokens", "batch_size", "context", "lr", "unique_tokens", "epochs")
+_NUMERIC = (
+    "step",
+    "steps",
+    "batch_tokens",
+    "batch_size",
+    "context",
+    "lr",
+    "unique_tokens",
+    "epochs",
+    "accumulation",
+)
 
 
 @dataclass
@@ -43,6 +53,7 @@ def tidy(raw: Raw, options: ReadOptions) -> Tidy:
             values[role] = values[role] * np.where(numbers.has_suffix(read[role]), 1.0, unit)
             result.stated_units.add(role)
     blank = read["loss"].isna().to_numpy()
+    names = selection.text_of(frame[chosen["name"]]) if "name" in chosen else pd.Series("", frame.index)
     if options.perplexity or (options.perplexity is None and columns.is_perplexity(chosen["loss"])):
         values["loss"] = np.log(values["loss"], where=values["loss"] > 0, out=np.full(len(frame), np.nan))
         note = (
@@ -51,7 +62,7 @@ def tidy(raw: Raw, options: ReadOptions) -> Tidy:
         )
         result.cautions.append(Caution("perplexity-converted", note))
     if "params" in read:
-        _fill_down(values, read["params"].isna().to_numpy(), result)
+        _fill_down(values, read["params"].isna().to_numpy(), names, result)
     with np.errstate(all="ignore"):  # impossible values are set aside below
         _derive(values, options, result)
     if not any(role in values for role in columns.VARIABLES):
@@ -65,7 +76,6 @@ def tidy(raw: Raw, options: ReadOptions) -> Tidy:
     others = others.rename(columns=lambda header: f"{header} (unused)" if header in taken else header)
     working = {CODE: "", REASON: "", SOURCE: raw.name, ROW: raw.frame.index.to_numpy(), BLANK: blank}
     unknown = dict.fromkeys((*columns.VARIABLES, LOGGED_FLOPS), np.nan)
-    names = selection.text_of(frame[chosen["name"]]) if "name" in chosen else ""
     table = pd.DataFrame({"name": names, **unknown, **values, **working}, index=frame.index)
     table["name"] = (
         table["name"].astype(object).map({name: unguarded(name) for name in table["name"].unique()})
@@ -95,9 +105,18 @@ def _choose_columns(raw: Raw, options: ReadOptions) -> dict[str, str]:
     chosen["name"] = selection.name_column(headers, options.name)
     for role in _NUMERIC:
         free = [header for header in columns.candidates(headers, role) if header not in chosen.values()]
-        chosen[role] = role if role in free else next(iter(free), None)
+        chosen[role] = _likeliest(role, free, raw.frame) if free else None
+    if options.lr is not None:
+        chosen["lr"] = columns.find(headers, options.lr, "--lr-column")
     filled = raw.frame.notna().any()
     return {role: header for role, header in chosen.items() if header and (filled[header] or role == "loss")}
+
+
+def _likeliest(role: str, headers: list[str], frame: Any) -> str:
+    if role == "lr" and len(headers) > 1:  # a tracker also keeps the last rate logged, which has decayed
+        return max(headers, key=lambda header: np.nansum(numbers.parse(frame[header], ".")))
+    # Weights & Biases' own `_step` may count calls to its logger.
+    return max(headers, key=lambda header: ("global" in columns.words(header), header == role))
 
 
 def _unit(role: str, header: str, options: ReadOptions) -> float | None:
@@ -121,7 +140,11 @@ def _embeddings(frame: Any, chosen: dict[str, str], options: ReadOptions) -> set
     return said or ({from_header} if from_header else set())
 
 
-def _fill_down(values: dict[str, Array], blank: Array, result: Tidy) -> None:
+def _fill_down(values: dict[str, Array], blank: Array, names: Any, result: Tidy) -> None:
+    if blank.any():  # a log may give a run's size on one of its rows only
+        sizes = pd.Series(values["params"]).where(names != "").groupby(names)
+        own = sizes.transform("max").where(sizes.transform("nunique") == 1).to_numpy()
+        values["params"], blank = np.where(blank, own, values["params"]), blank & np.isnan(own)
     if {"tokens", "flops"} <= values.keys() or not selection.written_once(values["params"], blank):
         return
     above = np.maximum.accumulate(np.where(blank, 0, np.arange(len(blank))))
@@ -147,10 +170,13 @@ def _derive(values: dict[str, Array], options: ReadOptions, result: Tidy) -> Non
     progress = values.get("step", values.get("steps"))
     if {"batch_size", "context"} <= values.keys() and "batch_tokens" not in values:
         values["batch_tokens"] = values["batch_size"] * values["context"]
+        result.derived["batch_tokens"] = "batch size x context"
+        if "accumulation" in values and "global" not in columns.words(result.chosen["batch_size"]):
+            values["batch_tokens"] *= np.nan_to_num(values["accumulation"], nan=1.0)
+            result.derived["batch_tokens"] += " x accumulation"
         if "tokens" not in values and progress is not None:
-            note = (
-                "Tokens are steps x batch size x context. If that batch is one device's, give --batch-tokens."
-            )
+            how = result.derived["batch_tokens"]
+            note = f"Tokens are steps x {how}. If that batch is one device's, give --batch-tokens."
             result.cautions.append(Caution("tokens-from-batch-size", note))
     if progress is not None and "batch_tokens" in values:
         complete("tokens", progress * values["batch_tokens"], "steps x batch")

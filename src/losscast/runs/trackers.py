@@ -12,7 +12,7 @@ from losscast.files import check_size, decode, read_bytes, read_json
 from losscast.runs import numbers
 from losscast.runs.options import ReadOptions
 from losscast.runs.sheets import check_shape, read_delimited
-from losscast.transformer.config import shape_of
+from losscast.transformer.config import ARCHITECTURES, shape_of
 from losscast.transformer.flops import other_factor
 
 MAX_FOLDERS = 50_000
@@ -35,6 +35,10 @@ def unfold_chart(frame: Any, name: str) -> Any:
     return pd.concat(parts).join(frame[axis])
 
 
+def _countable(config: dict[str, Any]) -> bool:
+    return config.get("model_type") in ARCHITECTURES
+
+
 def trainer_state(state: dict[str, Any], path: Path) -> Any:
     """A Hugging Face `trainer_state.json`."""
     history = state["log_history"]
@@ -45,7 +49,7 @@ def trainer_state(state: dict[str, Any], path: Path) -> Any:
     frame["max_steps"] = str(state.get("max_steps") or "") or None
     seen, work, done = (state.get(key) for key in ("num_input_tokens_seen", "total_flos", "global_step"))
     config = _beside(path, "config.json")
-    if not seen and isinstance(work, int | float) and config is not None:
+    if not seen and isinstance(work, int | float) and config is not None and _countable(read_json(config)):
         # The Trainer counts 6ND with N less its embedding tables, of which a tied head is one.
         shape = shape_of(read_json(config))
         seen = other_factor(work, shape.total - shape.parts["embedding"] - shape.parts["positions"])
@@ -97,7 +101,7 @@ def _is_subfolder(folder: Path) -> bool:
     return re.fullmatch(r"checkpoint-\d+|version_\d+|logs?|tb|tensorboard", folder.name) is not None
 
 
-def with_settings(frame: Any, log: Path, name: str) -> Any:
+def with_settings(frame: Any, log: Path, name: str, options: ReadOptions) -> Any:
     """Add the run's name, and its size and settings from the files beside its log."""
     settings: dict[Any, Any] = {}
     if hparams := _beside(log, "hparams.yaml"):
@@ -109,7 +113,15 @@ def with_settings(frame: Any, log: Path, name: str) -> Any:
         settings = loaded if isinstance(loaded, dict) else {}
     if config := _beside(log, "config.json"):
         loaded = read_json(config)
-        settings |= {"total_params": shape_of(loaded).total} if "model_type" in loaded else loaded
+        if "model_type" not in loaded:
+            settings |= loaded
+        elif _countable(loaded):
+            settings["total_params"] = shape_of(loaded).total
+        elif not (options.run_size or options.join or options.params):
+            raise InputError(
+                f"Cannot count the parameters of model_type {loaded['model_type']!r} in {config}. Give "
+                "--run-size, or --join a table of sizes by run name."
+            )
     scalars = {key: item for key, item in settings.items() if isinstance(item, str | int | float)}
     return frame.assign(**{**{key: item for key, item in scalars.items() if key not in frame}, "name": name})
 
@@ -126,7 +138,7 @@ def read_log(path: Path, name: str, options: ReadOptions) -> Any:
         frame = trainer_state({"log_history": None, **read_json(path)}, path)
     else:
         frame = lightning_metrics(read_delimited(decode(read_bytes(path), path), str(path), options))
-    return with_settings(frame, path, name)
+    return with_settings(frame, path, name, options)
 
 
 def find_logs(root: Path) -> dict[str, Path]:

@@ -1,5 +1,5 @@
 from losscast.comparing.compare import Advantage, Comparison, Rival
-from losscast.comparing.multiplier import UNDECIDED
+from losscast.comparing.multiplier import LARGEST, UNDECIDED
 from losscast.report.page import Block, Section, Table, Text
 from losscast.report.pages import plot, runs
 from losscast.report.words import alarms, compute, doubts, money, percent, ranged
@@ -8,7 +8,15 @@ from losscast.units import factor, human
 
 def _times(at: Advantage) -> tuple[str, str]:
     words = "{:.2f}".format if at.high < 3 and at.high < 1.3 * at.low and at.low > 0.1 else factor
-    return words(at.multiplier), f"{words(at.low)} to {words(at.high)}"
+    middle, low, high = (
+        f"over {LARGEST:,.0f}"
+        if times > 0.999 * LARGEST
+        else f"under {1 / LARGEST:g}"
+        if times < 1.001 / LARGEST
+        else words(times)
+        for times in (at.multiplier, at.low, at.high)
+    )
+    return middle, "or never" if low.startswith("over") else f"{low} to {high}"
 
 
 def _rival(result: Comparison, rival: Rival) -> list[Block]:
@@ -28,10 +36,11 @@ def _rival(result: Comparison, rival: Rival) -> list[Block]:
         ]
         for label, at in scales
     ]
+    leader = rival.name if rival.measured.multiplier > 1 else result.baseline
     trend = (
         "Cannot tell yet how the multiplier changes with scale."
         if rival.trend == UNDECIDED
-        else f"Counted in compute, the lead {rival.trend} with scale."
+        else f"Counted in compute, the lead of {leader} {rival.trend} with scale."
     )
     if rival.trend == "holds" and lead.verdict == UNDECIDED:
         trend = "The multiplier barely changes with scale."
@@ -41,7 +50,7 @@ def _rival(result: Comparison, rival: Rival) -> list[Block]:
             "match.",
             "answer",
         ),
-        Table(["scale", "FLOPs", f"multiplier ({percent(result.level)})", "loss lower by"], rows),
+        Table(["scale", "FLOPs", f"multiplier ({percent(result.level)})", "gain in loss"], rows),
         Text(
             trend
             + (

@@ -39,8 +39,8 @@ def _what(plan: Plan) -> list[Block]:
     if plan.params_low and plan.params_high and plan.level:
         blocks.append(
             Text(
-                f"The best size lies from {human(plan.params_low)} to {human(plan.params_high)} "
-                f"({percent(plan.level)} interval)."
+                f"At this budget the best size lies from {human(plan.params_low)} to "
+                f"{human(plan.params_high)} ({percent(plan.level)} interval)."
             )
         )
     if plan.valley:
@@ -102,11 +102,13 @@ def _saving(plan: Plan) -> list[str]:
         if plan.cost_saving is None
         else f"{plan.cost_saving:.0%} of the lifetime cost"
     )
-    over = (
-        " Its training goes past the budget."
-        if plan.cheapest.training_flops > 1.001 * plan._question.limits.training
-        else ""
-    )
+    over = ""
+    if (capped := plan.within_budget) and capped.loss and plan.loss:
+        over = (
+            f" Its training goes past the budget. Within the budget, that size gets {human(capped.tokens)} "
+            f"tokens: a loss higher by {capped.loss - plan.loss:.2g}, for "
+            f"{1 - capped.lifetime_flops / plan.lifetime_flops:.0%} fewer lifetime FLOPs."
+        )
     return [
         f"Serving {human(plan.inference_tokens)} tokens, "
         f"{model(plan.cheapest.params, plan.cheapest.tokens)} saves {saved} at equal loss. It breaks even "

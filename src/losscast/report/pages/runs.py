@@ -8,6 +8,14 @@ from losscast.report.words import amount, compute, doubts, limited
 from losscast.runs.table import Runs
 
 
+def origins(runs: Runs, *roles: str) -> str:
+    return ", ".join(
+        f"{role} {header}" if header.startswith("from ") else f"{role} = {header}"
+        for role, header in runs.columns.items()
+        if role in ("params", "tokens", "flops", "loss", *roles)
+    )
+
+
 def used(runs: Runs) -> list[Block]:
     counts = Counter(each.code for each in runs.excluded)
     aside = (
@@ -15,18 +23,13 @@ def used(runs: Runs) -> list[Block]:
         if counts
         else ""
     )
-    columns = ", ".join(
-        f"{role} {header}" if header.startswith("from ") else f"{role} = {header}"
-        for role, header in runs.columns.items()
-        if role != "name"
-    )
     sizes = f" Sizes {EMBEDDINGS[runs.embeddings]}." if runs.embeddings else ""
     return [
         Text(
             f"Runs: {len(runs):,} from "
             f"{listing((each.name.rpartition('/')[2] for each in runs.sources), 3)}{aside}."
         ),
-        Text(f"Columns: {columns}.{sizes}"),
+        Text(f"Columns: {origins(runs)}.{sizes}"),
     ]
 
 
@@ -38,11 +41,11 @@ def set_aside(runs: Runs, most: int) -> list[Block]:
 
 def inputs(*tables: Runs) -> Section:
     """What a later reader needs in order to hold the answer against the real run."""
-    origins = dict.fromkeys(origin for runs in tables for origin in runs.sources)
+    files = dict.fromkeys(origin for runs in tables for origin in runs.sources)
     blocks = [block for runs in tables for block in (*used(runs), *set_aside(runs, 200))]
     return Section(
         "The runs used",
-        [*blocks, *limited(["input", "SHA-256"], [[each.name, each.sha256] for each in origins], 2, 200)],
+        [*blocks, *limited(["input", "SHA-256"], [[each.name, each.sha256] for each in files], 2, 200)],
     )
 
 

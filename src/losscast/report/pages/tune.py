@@ -2,7 +2,7 @@ from losscast.laws.published import Monomial
 from losscast.planning.sweep import NAMES
 from losscast.planning.tune import Tune
 from losscast.report.page import Block, Section, Text
-from losscast.report.pages import plot
+from losscast.report.pages import plot, runs
 from losscast.report.words import UNKNOWN, doubts, limited, model, percent
 from losscast.units import human
 
@@ -30,16 +30,15 @@ def summary(tune: Tune) -> list[Block]:
                 _formula(law),
             ]
         )
-    swept = (
-        [
+    swept = []
+    if tune.runs:
+        swept.append(
             Text(
                 f"From the best settings at {len(tune.best)} sizes and token counts, in {len(tune.runs):,} "
                 "runs."
             )
-        ]
-        if tune.runs
-        else []
-    )
+        )
+        swept.append(Text(f"Columns: {runs.origins(tune.runs, *NAMES)}."))
     table = limited(["", "best", f"{percent(tune.level or 0)} range", "law"], rows)
     return [*swept, Text(f"For {model(tune.params, tune.tokens)}:", "answer"), *table, *doubts(tune.cautions)]
 

@@ -1,0 +1,125 @@
+"""Tables that look like something else: each must give the plain table's runs, or say what is wrong."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from simulated import Planted, grid
+
+import losscast
+from losscast import LosscastError
+
+LAW = Planted()
+RUNS = LAW.runs(*grid()).assign(name=[f"run-{index}" for index in range(20)])
+STEPS = RUNS["tokens"] / 1e5
+
+
+def checkpoints():
+    parts = [
+        LAW.runs(RUNS["params"], RUNS["tokens"] * tenth / 10).assign(
+            name=RUNS["name"], step=STEPS * tenth / 10
+        )
+        for tenth in range(1, 11)
+    ]
+    return pd.concat(parts).sort_index(kind="stable").reset_index(drop=True)
+
+
+def swept(best, **columns):
+    """The runs, each beside two at worse learning rates."""
+    worse = [best.assign(lr=lr, loss=1.02 * best["loss"], **columns) for lr in (5e-4, 2e-3)]
+    return pd.concat([*worse, best.assign(lr=1e-3)])
+
+
+TABLES = {
+    "accumulation": RUNS.drop(columns="tokens").assign(
+        step=STEPS, batch_size=25, seq_len=1000, gradient_accumulation_steps=4
+    ),
+    "a global batch": RUNS.drop(columns="tokens").assign(
+        step=STEPS, global_batch_size=100, seq_len=1000, gradient_accumulation_steps=4
+    ),
+    "an evaluation batch": RUNS.drop(columns="tokens").assign(
+        **{"eval.batch_size": 8, "train.batch_size": 100}, step=STEPS, seq_len=1000
+    ),
+    "the logger's own step": RUNS.assign(_step=STEPS / 10, **{"trainer/global_step": STEPS}, max_steps=STEPS),
+    "a sweep with steps and no names": swept(RUNS.drop(columns="name").assign(step=STEPS)),
+    "a sweep that reuses names": swept(RUNS.assign(name=RUNS["params"].astype(str))),
+    "a sweep with rounded tokens": swept(RUNS.drop(columns="name"), tokens=RUNS["tokens"] + 65536),
+    "checkpoints by run id": checkpoints().drop(columns="step").rename(columns={"name": "run_id"}),
+    "a size on each run's first row": checkpoints().assign(
+        params=lambda t: t["params"].where(t.index % 10 == 0)
+    ),
+}
+
+
+def numbers(runs):
+    return np.array(sorted(zip(runs.params, runs.tokens, runs.loss, strict=True)))
+
+
+@pytest.mark.parametrize("kind", TABLES)
+def test_the_same_runs(kind):
+    assert numbers(losscast.read_runs(TABLES[kind])) == pytest.approx(numbers(losscast.read_runs(RUNS)))
+
+
+def test_a_log_split_over_files_and_a_partial_join(tmp_path):
+    log = checkpoints()
+    log[log.index % 10 < 6].to_csv(tmp_path / "first.csv", index=False)
+    log[log.index % 10 >= 6].to_csv(tmp_path / "second.csv", index=False)
+    RUNS[["name", "params"]][:2].to_csv(tmp_path / "sizes.csv", index=False)
+    runs = losscast.read_runs([tmp_path / "first.csv", tmp_path / "second.csv"], join=tmp_path / "sizes.csv")
+    assert numbers(runs) == pytest.approx(numbers(losscast.read_runs(RUNS)))
+
+
+def test_checkpoints_that_name_no_run_are_suspected():
+    runs = losscast.read_runs(checkpoints()[["params", "tokens", "loss"]])
+    assert "maybe-checkpoints" in {caution.code for caution in runs.cautions}
+
+
+def test_a_decayed_learning_rate_is_no_setting():
+    seeds = pd.concat(
+        [LAW.runs(*grid(), 0.002, seed).assign(seed=seed, lr=(1 + seed) * 1e-9) for seed in range(3)]
+    )
+    assert not losscast.read_runs(seeds).excluded
+    both = swept(RUNS).eval("learning_rate = lr").eval("lr = lr / 10")
+    assert losscast.tune(both, "1B", "20B").lr == pytest.approx(1e-3)
+    assert losscast.tune(losscast.read_runs(both, lr="lr"), "1B", "20B").lr == pytest.approx(1e-4)
+
+
+@pytest.mark.parametrize(
+    ("table", "advice"),
+    [
+        (RUNS.eval("tokens = tokens / 1e6"), "--tokens-unit M"),
+        (RUNS.eval("tokens = tokens / 1e9"), "--tokens-unit B"),
+        (RUNS.eval("params = params / 1e9"), "--params-unit B"),
+        (RUNS.eval("flops = 6 * params * tokens / 1e9").drop(columns="tokens"), "--flops-unit GFLOPs"),
+    ],
+)
+def test_the_unit_advised_is_the_right_one(table, advice):
+    with pytest.raises(LosscastError, match=advice):
+        losscast.read_runs(table)
+
+
+@pytest.mark.parametrize(
+    ("base", "new"),
+    [
+        (RUNS.assign(tokenizer_name="gpt2"), RUNS.assign(tokenizer="llama")),
+        (RUNS.assign(eval_set="c4"), RUNS.assign(validation_set="pile")),
+        (RUNS.assign(vocab_size=32000), RUNS.assign(vocab=128000)),
+        (RUNS.rename(columns={"loss": "val_loss"}), RUNS.rename(columns={"loss": "train/loss"})),
+        (RUNS, RUNS.rename(columns={"loss": "val_bpb"})),
+    ],
+)
+def test_losses_of_different_kinds_are_not_compared(base, new):
+    with pytest.raises(LosscastError, match="cannot be compared"):
+        losscast.compare(base, new)
+
+
+def test_a_log_of_an_unknown_architecture_needs_its_size(tmp_path):
+    state = next((Path(__file__).parent / "trackers").rglob("counted/**/trainer_state.json"))
+    shutil.copy(state, tmp_path)
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "mamba"}))
+    with pytest.raises(LosscastError, match="--run-size"):
+        losscast.read_runs(tmp_path)
+    assert losscast.read_runs(tmp_path, run_size="5k", keep="stopped-early").params.tolist() == [5000]
