@@ -14,6 +14,7 @@ from transformers import ArceeConfig, ArceeForCausalLM
 
 from losscast.ladder.recipe import Recipe
 from losscast.ladder.spec import Ladder, Spec
+from losscast.training.kernels import onednn_product
 from losscast.training.loop import Trainer
 from losscast.training.optimiser import Optimiser
 from losscast.transformer.shape import Shape, plain_shape
@@ -64,7 +65,10 @@ def main(device: torch.device) -> None:
     torch.set_flush_denormal(True)
     side, kind = (1024, torch.float32) if device.type == "cpu" else (8192, torch.bfloat16)
     square = torch.randn(side, side, dtype=kind, device=device)
-    peak = 2 * side**3 / best_seconds([lambda: square @ square], device, 5)[0]
+    products = [partial(torch.mm, square, square)]
+    if device.type == "cpu" and torch.backends.mkldnn.is_available():
+        products.append(partial(onednn_product, square, square))
+    peak = 2 * side**3 / min(best_seconds(products, device, 10))
     print(f"matrix-product peak: {peak / 1e9:.0f} GFLOP/s")
     for size in (1e5, 1e6) if device.type == "cpu" else (1.25e8,):
         (spec,) = Recipe(Ladder(), 64 if device.type == "cpu" else 1024).ladder_of([(size, 20 * size)]).runs

@@ -136,6 +136,11 @@ def test_help_loads_nothing_heavy():
     assert not {"numpy", "pandas", "matplotlib", "torch"} & set(loaded)
 
 
+def test_a_plan_from_a_law_loads_neither_pandas_nor_scipy():
+    code = "import sys, losscast; repr(losscast.plan(law='sardana', flops=1e22)); print(*sys.modules)"
+    assert not {b"pandas", b"scipy"} & set(subprocess.check_output([sys.executable, "-c", code]).split())
+
+
 def test_the_controls_agree_with_plan_in_a_browser(cli, cases, tmp_path):
     api = pytest.importorskip("playwright.sync_api", reason="opt in: pip install playwright")
     chromium = os.environ.get("CHROMIUM") or shutil.which("chromium") or pytest.skip("no chromium")

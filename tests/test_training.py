@@ -74,6 +74,22 @@ def test_the_model_cannot_see_the_future_and_its_gradients_are_right(torch):
     )
 
 
+@pytest.mark.parametrize(("inputs", "outputs"), [(32, 128), (128, 32)])
+def test_the_onednn_layer_agrees_with_the_plain_one(torch, monkeypatch, inputs, outputs):
+    from losscast.training import kernels
+
+    if not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+        pytest.skip("this PyTorch has no oneDNN")
+    torch.manual_seed(0)
+    layer, rows, found = kernels.Linear(inputs, outputs), torch.randn(16, 64, inputs, requires_grad=True), []
+    for faster in (True, False):
+        monkeypatch.setattr(kernels, "_onednn_is_faster", lambda faster=faster: faster)
+        result = layer(rows)
+        assert ("Onednn" in result.grad_fn.name()) == faster
+        found.append([result, *torch.autograd.grad(result.square().sum(), (rows, layer.weight))])
+    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-3)
+
+
 def test_the_gpu_form_of_the_rotation_agrees(torch):
     from losscast.training.model import rotated, rotated_by_parts
 

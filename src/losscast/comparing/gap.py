@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
-from scipy.special import softmax
 
 from losscast.arrays import Array
 from losscast.forecasting import curve
@@ -17,6 +16,7 @@ from losscast.forecasting.hypotheses import NOISES, noise_log_weight
 from losscast.forecasting.inference import cells, infer
 from losscast.forecasting.posterior import Posterior, gaussian
 from losscast.forecasting.prior import shipped
+from losscast.lazy import special
 
 # Prior spreads of the curve's coordinates: of what the midway fit may have left, and of the gap.
 _SHARED = np.array([0.1, 0.3, 0.5, 0.05, 0.3, 0.3])
@@ -57,7 +57,7 @@ class Gap:
     def draws(self, at: Array, count: int) -> Array:
         """Joint draws (draw, point) of the other recipe's log loss less the baseline's."""
         random = np.random.default_rng(1)
-        shares = np.cumsum(softmax([fit.log_weight for fit in self.fits]))
+        shares = np.cumsum(special.softmax([fit.log_weight for fit in self.fits]))
         picked, parts = np.searchsorted(shares, (np.arange(count) + 0.5) / count), []
         curves, misfit = _apart(self.midway, at, at), self.midway.departures.asked.misfit(at)
         for index, times in zip(*np.unique(picked, return_counts=True), strict=True):

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, softmax
 
 from losscast.arrays import Array
 from losscast.cautions import Caution
@@ -11,6 +10,7 @@ from losscast.errors import DataError
 from losscast.forecasting.checked import Checked
 from losscast.forecasting.holdout import hold_outs
 from losscast.forecasting.model import place, tails
+from losscast.lazy import special
 from losscast.runs.table import column_of
 from losscast.units import human
 
@@ -47,7 +47,7 @@ class ScoreCurves:
         """Accuracy (draw, point) at losses given for each point, or for each draw and point."""
         progress = np.log(self.worst / loss) / np.log(self.worst / self.best)
         return np.asarray(
-            self.chance + (self.ceiling - self.chance) * expit(self.start + self.rise * progress)
+            self.chance + (self.ceiling - self.chance) * special.expit(self.start + self.rise * progress)
         )
 
     def predict(self, losses: Array, level: float) -> Array:
@@ -73,7 +73,7 @@ def fit_curves(loss: Array, accuracy: Array) -> ScoreCurves:
     progress = np.log(worst / loss) / np.log(worst / best)
     middle, rise = (grid.ravel() for grid in np.meshgrid(np.linspace(-8, 4, 241), np.geomspace(0.2, 20, 120)))
     start = middle - 0.75 * rise
-    climbed = expit(start[:, None] + rise[:, None] * progress)
+    climbed = special.expit(start[:, None] + rise[:, None] * progress)
     left = 1 - climbed
     room, both, climbs = (left**2).sum(axis=1), (left * climbed).sum(axis=1), (climbed**2).sum(axis=1)
 
@@ -93,7 +93,7 @@ def fit_curves(loss: Array, accuracy: Array) -> ScoreCurves:
 
     random = np.random.default_rng(0)
     picked = np.searchsorted(
-        np.cumsum(softmax(log_weight).ravel()), (random.permutation(_DRAWS) + 0.5) / _DRAWS
+        np.cumsum(special.softmax(log_weight).ravel()), (random.permutation(_DRAWS) + 0.5) / _DRAWS
     )
     row, column = np.unravel_index(picked, log_weight.shape)
     noise = np.sqrt(variance[row, column])

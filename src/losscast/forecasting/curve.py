@@ -5,9 +5,9 @@ runs measure well. The exponent, skew and outer power say how it bends, which is
 """
 
 import numpy as np
-from scipy.special import expit
 
 from losscast.arrays import Array
+from losscast.lazy import special
 
 LEVEL, SLOPE, BALANCE, EXPONENT, SKEW, OUTER = range(6)  # all but the exponent are logarithms
 COORDINATES = 6
@@ -16,7 +16,7 @@ COORDINATES = 6
 def log_loss(shapes: Array, offsets: Array) -> tuple[Array, Array]:
     """Log loss (shape, point) and its gradient (shape, coordinate, point) at log offsets from the centre."""
     level, slope, balance, exponent, skew, outer = shapes.T[..., None]
-    slope, outer, weight = np.exp(slope), np.exp(outer), expit(balance - skew)
+    slope, outer, weight = np.exp(slope), np.exp(outer), special.expit(balance - skew)
     by_size = -exponent * np.exp(skew / 2) * offsets[:, 0]
     by_data = -exponent * np.exp(-skew / 2) * offsets[:, 1]
     size_term = weight * np.exp(np.clip(by_size / outer, -100, 100))

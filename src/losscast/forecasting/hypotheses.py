@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from losscast.arrays import Array
 from losscast.forecasting.curve import BALANCE, COORDINATES, EXPONENT, OUTER, SKEW, SLOPE
 from losscast.forecasting.prior import Prior
+from losscast.lazy import special
 from losscast.transformer.flops import TRAINING
 
 # TYPICAL: like the studies, in shape and in steepness for its compute.
@@ -37,7 +37,7 @@ class Hypotheses:
 
 def usual_log_slope(log_work: float) -> float:
     """The studies' slope at this log(N * D): a third of their loss is reducible at 1e20 FLOPs."""
-    return float(np.log(0.33 * expit(-0.7 - 0.165 * (log_work + np.log(TRAINING / 1e20)))))
+    return float(np.log(0.33 * special.expit(-0.7 - 0.165 * (log_work + np.log(TRAINING / 1e20)))))
 
 
 def usual_balance(log_ratio: float) -> float:

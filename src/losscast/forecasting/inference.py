@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import log_ndtr
 
 from losscast.arrays import Array
 from losscast.forecasting import curve
@@ -12,6 +11,7 @@ from losscast.forecasting.departures import Departures
 from losscast.forecasting.hypotheses import Hypotheses, lay_out
 from losscast.forecasting.posterior import Components, Posterior
 from losscast.forecasting.prior import Prior
+from losscast.lazy import special
 
 MAX_CELLS = 150
 _LONGEST_STEP = np.array([1.0, 0.7, 1.0, 0.15, 0.5, 0.5])
@@ -122,10 +122,10 @@ def _keep_floor_positive(shapes: Array, covariance: Array) -> tuple[Array, Array
     spread = np.sqrt(np.maximum(along[:, EXPONENT] - slope * along[:, SLOPE], 1e-24))
     margin = (shapes[:, EXPONENT] - slope) / spread
     score = np.clip(margin, -30, 30)
-    hazard = np.exp(-(score**2) / 2 - log_ndtr(score)) / np.sqrt(2 * np.pi)
+    hazard = np.exp(-(score**2) / 2 - special.log_ndtr(score)) / np.sqrt(2 * np.pi)
     along = along / spread[:, None]
     shrink = (hazard * (hazard + score))[:, None, None] * along[:, None] * along[..., None]
-    return along * hazard[:, None], covariance - shrink, log_ndtr(margin)
+    return along * hazard[:, None], covariance - shrink, special.log_ndtr(margin)
 
 
 def infer(

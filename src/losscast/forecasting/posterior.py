@@ -3,12 +3,12 @@
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
-from scipy.special import ndtr, ndtri, softmax
 
 from losscast.arrays import Array
 from losscast.forecasting import curve
 from losscast.forecasting.departures import QUIRK, Departures
 from losscast.forecasting.hypotheses import UNUSUAL
+from losscast.lazy import special
 
 _TAILS = np.array([1.0, 3.0])  # drift is sometimes three times its usual size
 _TAIL_WEIGHTS = np.array([0.85, 0.15])
@@ -53,7 +53,7 @@ class Posterior:
 
     @property
     def weights(self) -> Array:
-        return np.asarray(softmax(self.components.log_weight))
+        return np.asarray(special.softmax(self.components.log_weight))
 
     def _linearised(self, points: Array) -> tuple[Array, Array, Array]:
         """Means, their sensitivity to the curve's coordinates, and the misfit's covariance with the runs."""
@@ -91,12 +91,12 @@ class Posterior:
         mean, weights = np.tile(mean, (len(_TAILS), 1)), np.outer(_TAIL_WEIGHTS, self.weights).ravel()
 
         wanted = np.array(shares)[:, None]
-        each = mean + spread * ndtri(wanted)[..., None]
+        each = mean + spread * special.ndtri(wanted)[..., None]
         low, high = each.min(axis=1), each.max(axis=1)
         guess = weights @ each
         for _ in range(60):  # Newton's method, falling back on bisection when it leaves the bracket
             score = (guess[:, None] - mean) / spread
-            excess = weights @ ndtr(score) - wanted
+            excess = weights @ special.ndtr(score) - wanted
             if ((np.abs(excess) < 1e-11) | (high - low < 1e-13)).all():
                 break
             low, high = np.where(excess < 0, guess, low), np.where(excess < 0, high, guess)

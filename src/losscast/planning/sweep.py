@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-import pandas as pd
-from scipy.special import stdtrit
 
 from losscast.arrays import Array, cluster, count_distinct
 from losscast.cautions import Caution
 from losscast.errors import DataError
 from losscast.fitting.identify import tells_size_from_data
 from losscast.laws.published import Monomial
+from losscast.lazy import pd, special
 from losscast.runs.table import Runs, column_of, has_column, restored, variables_of
 from losscast.units import factor, human
 
@@ -66,7 +66,7 @@ class Trend:
         row = np.array([1, *np.log([params, tokens]) - self.centre])
         outside = np.log([params, tokens]) - np.clip(np.log([params, tokens]), self.bounds[0], self.bounds[1])
         variance = row @ self.covariance @ row + self.scatter**2 + _DRIFT**2 * outside @ outside
-        half = stdtrit(self.spare + 2, (1 + level) / 2) * np.sqrt(variance)
+        half = special.stdtrit(self.spare + 2, (1 + level) / 2) * np.sqrt(variance)
         return list(np.exp(np.clip(row @ self.weights + half * np.array([0, -1, 1]), -300, 300)).tolist())
 
 
@@ -152,7 +152,7 @@ def read_sweep(given: Runs) -> Sweep:
     return Sweep(replace(runs, cautions=()), tuple(best), trends, tuple(cautions))
 
 
-def _centre(rows: pd.DataFrame) -> BestSetting:
+def _centre(rows: Any) -> BestSetting:
     knobs = [name for name in NAMES if name in rows]
     trials = rows.groupby(knobs, as_index=False)["loss"].mean()  # seeds of one setting count once
     weights = np.exp(-(trials["loss"] / trials["loss"].min() - 1) / NEAR)

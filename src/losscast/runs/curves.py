@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from losscast.arrays import Array
 from losscast.cautions import Caution
+from losscast.lazy import pd
 from losscast.runs import columns
 from losscast.runs.options import ReadOptions
 from losscast.runs.selection import text_of

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from losscast.arrays import Array
 from losscast.errors import InputError
+from losscast.lazy import pd
 from losscast.units import read_number
 
 _SPACING = re.compile("[\\s'\u2019_~\u2248]")

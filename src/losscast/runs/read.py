@@ -7,12 +7,12 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from losscast.cautions import Caution, listing
 from losscast.errors import DataError, InputError
 from losscast.files import PathLike
 from losscast.laws.published import EMBEDDINGS
+from losscast.lazy import pd
 from losscast.runs import columns, curves, plausibility, screening, selection, sources
 from losscast.runs.options import ReadOptions
 from losscast.runs.table import CODE, REASON, ROW, SOURCE, Origin, Runs, caution_about, in_use, set_aside

@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from losscast.arrays import Array, cluster
 from losscast.cautions import Caution
+from losscast.lazy import pd
 from losscast.runs import columns
 from losscast.runs.curves import group_ids, headers_for
 from losscast.runs.options import ReadOptions

@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from losscast.arrays import Array
 from losscast.cautions import listing
 from losscast.errors import InputError
+from losscast.lazy import pd
 from losscast.runs import columns, numbers
 from losscast.runs.sources import Raw
 from losscast.units import read_number

@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
-import pandas as pd
-
 from losscast.cautions import listing
 from losscast.errors import InputError, require
 from losscast.files import check_size
+from losscast.lazy import pd
 from losscast.runs import columns
 from losscast.runs.options import ReadOptions
 

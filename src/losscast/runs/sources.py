@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from losscast.errors import InputError, require
 from losscast.files import PathLike, decode, parse_json, read_bytes
+from losscast.lazy import pd
 from losscast.runs import sheets, trackers
 from losscast.runs.options import ReadOptions
 

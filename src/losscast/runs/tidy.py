@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from losscast.arrays import Array
 from losscast.cautions import Caution, listing
 from losscast.errors import InputError
 from losscast.laws.published import EMBEDDINGS
+from losscast.lazy import pd
 from losscast.runs import columns, numbers, selection
 from losscast.runs.options import ReadOptions
 from losscast.runs.sources import Raw

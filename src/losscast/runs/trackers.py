@@ -5,10 +5,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from losscast.errors import InputError, require
 from losscast.files import check_size, decode, read_bytes, read_json
+from losscast.lazy import pd
 from losscast.runs import numbers
 from losscast.runs.options import ReadOptions
 from losscast.runs.sheets import check_shape, read_delimited

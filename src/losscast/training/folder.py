@@ -7,12 +7,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from filelock import FileLock
 
 from losscast.errors import InputError
 from losscast.files import check_format, read_json, write_json
 from losscast.ladder.spec import Spec
+from losscast.lazy import pd
 from losscast.runs.sources import RUNS_FILE
 from losscast.runs.table import write_csv
 from losscast.training.corpus import TokenFile

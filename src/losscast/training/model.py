@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from losscast.training.kernels import Linear, squared_relu
 from losscast.transformer.shape import Shape
 
 
@@ -26,11 +27,11 @@ class Block(nn.Module):
         self.heads = shape.heads
         # LayerNorm has a fused kernel on every device; on a CPU RMSNorm does not.
         self.attention_norm = nn.LayerNorm(shape.width, bias=False)
-        self.qkv = nn.Linear(shape.width, 3 * shape.width, bias=False)
-        self.out = nn.Linear(shape.width, shape.width, bias=False)
+        self.qkv = Linear(shape.width, 3 * shape.width)
+        self.out = Linear(shape.width, shape.width)
         self.mlp_norm = nn.LayerNorm(shape.width, bias=False)
-        self.up = nn.Linear(shape.width, shape.mlp_width, bias=False)
-        self.down = nn.Linear(shape.mlp_width, shape.width, bias=False)
+        self.up = Linear(shape.width, shape.mlp_width)
+        self.down = Linear(shape.mlp_width, shape.width)
         nn.init.zeros_(self.out.weight)
         nn.init.zeros_(self.down.weight)
 
@@ -40,26 +41,7 @@ class Block(nn.Module):
         query, key, value = (part.transpose(1, 2) for part in rotated(pairs, turns).flatten(-2).unbind(2))
         mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         hidden = hidden + self.out(mixed.transpose(1, 2).reshape(batch, length, width))
-        return torch.add(hidden, self.down(_squared_relu(self.up(self.mlp_norm(hidden)))))
-
-
-class _SquaredRelu(torch.autograd.Function):
-    """Autograd's own backward makes four passes over the widest tensor in the model; this makes two."""
-
-    @staticmethod
-    def forward(context: torch.autograd.function.FunctionCtx, values: Tensor) -> Tensor:
-        positive = values.relu()
-        context.save_for_backward(positive)
-        return positive * positive
-
-    @staticmethod
-    def backward(context: torch.autograd.function.FunctionCtx, *gradients: Tensor) -> Tensor:
-        positive: Tensor = context.saved_tensors[0]  # type: ignore[attr-defined]
-        return (gradients[0] * positive).mul_(2)
-
-
-def _squared_relu(values: Tensor) -> Tensor:
-    return _SquaredRelu.apply(values)  # type: ignore[no-any-return,no-untyped-call]
+        return torch.add(hidden, self.down(squared_relu(self.up(self.mlp_norm(hidden)))))
 
 
 class Decoder(nn.Module):
@@ -70,7 +52,7 @@ class Decoder(nn.Module):
         self.embedding = nn.Embedding(shape.vocab, shape.width)
         self.blocks = nn.ModuleList(Block(shape) for _ in range(shape.layers))
         self.norm = nn.LayerNorm(shape.width, bias=False)
-        self.head = nn.Linear(shape.width, shape.vocab, bias=False)
+        self.head = Linear(shape.width, shape.vocab)
         nn.init.zeros_(self.head.weight)
         speeds = 10_000.0 ** -(torch.arange(0, shape.head_size, 2) / shape.head_size)
         # Values turn by zero, so that one product serves queries, keys and values with no copy to split them.
