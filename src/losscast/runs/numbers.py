@@ -40,7 +40,8 @@ def _shown_mark(cell: str) -> str | None:
 def _evidence(column: Any) -> set[str]:
     if pd.api.types.is_numeric_dtype(column):
         return set()
-    cells = (_squeezed(cell) for cell in column.dropna().unique()[:2000] if isinstance(cell, str))
+    sample = column.dropna().iloc[:20_000].unique()[:2000]
+    cells = (_squeezed(cell) for cell in sample if isinstance(cell, str))
     return {
         mark for cell in cells if (mark := _shown_mark(cell)) in (".", ",") and _read(cell, mark) is not None
     }
