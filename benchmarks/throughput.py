@@ -22,7 +22,7 @@ from losscast.transformer.shape import Shape, plain_shape
 
 def best_seconds(works: list[Callable[[], object]], device: torch.device, repeats: int) -> list[float]:
     """The median over rounds that take turns, so that a busy moment hurts all alike."""
-    times = np.zeros((9, len(works)))
+    times = np.zeros((81, len(works)))
     for turn, index in np.ndindex(times.shape):
         start = time.perf_counter()
         for _ in range(repeats):
@@ -68,7 +68,7 @@ def main(device: torch.device) -> None:
     products = [partial(torch.mm, square, square)]
     if device.type == "cpu" and torch.backends.mkldnn.is_available():
         products.append(partial(onednn_product, square, square))
-    peak = 2 * side**3 / min(best_seconds(products, device, 10))
+    peak = 2 * side**3 / min(best_seconds(products, device, 2))
     print(f"matrix-product peak: {peak / 1e9:.0f} GFLOP/s")
     for size in (1e5, 1e6) if device.type == "cpu" else (1.25e8,):
         (spec,) = Recipe(Ladder(), 64 if device.type == "cpu" else 1024).ladder_of([(size, 20 * size)]).runs
@@ -76,7 +76,7 @@ def main(device: torch.device) -> None:
         rows = np.random.default_rng(0).integers(256, size=(spec.batch, spec.context + 1))
         steps = [partial(Trainer(spec, shape, device).step, 10, rows), peer_step(spec, shape, rows, device)]
         ours, theirs = (
-            spec.batch_tokens / seconds for seconds in best_seconds(steps, device, 20 if size < 5e5 else 3)
+            spec.batch_tokens / seconds for seconds in best_seconds(steps, device, 5 if size < 5e5 else 1)
         )
         share = ours * shape.flops_per_token(spec.context)["exact"] / peak
         print(
