@@ -63,7 +63,8 @@ def refuse_wrong_units(table: Any, stated: set[str], chosen: Collection[str]) ->
 
 def _likely_unit(role: str, column: str, used: Any) -> tuple[str, str]:
     """The unit that brings the runs nearest to the usual tokens per parameter, or else to a usual size."""
-    params, tokens = used["params"].median(), used["tokens"].median()
+    # pandas 2 warns about the median of a column that is all missing.
+    params, tokens = used["params"].dropna().median(), used["tokens"].dropna().median()
     short = {
         "params": tokens / TOKENS_PER_PARAM / params if tokens > 1e6 else 2e8 / params,
         "tokens": TOKENS_PER_PARAM * params / tokens if params > 0 else 1e10 / tokens,
