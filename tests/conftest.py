@@ -12,6 +12,8 @@ from hypothesis import settings
 
 from losscast.cli import main
 
+pytest_plugins = ["messages"]
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 

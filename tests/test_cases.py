@@ -74,7 +74,7 @@ def test_unlabelled_perplexity(cases):
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [("two-sizes", "at least 3"), ("units-missing", "params_unit='M'"), ("two-losses", "`loss")],
+    [("two-sizes", "at least 3"), ("units-missing", "params_unit='M'"), ("two-losses", "`read_runs\\(loss=")],
 )
 def test_refusals(cases, name, words):
     with pytest.raises(LosscastError, match=words):

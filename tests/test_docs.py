@@ -13,6 +13,7 @@ import pytest
 import typer
 from simulated import Planted, grid, swarm
 
+from losscast.cautions import table
 from losscast.cli import app
 from losscast.cli.inout import EXAMPLE
 from losscast.ladder.spec import load_ladder, save_ladder
@@ -95,10 +96,8 @@ def test_each_help_has_a_working_example(cli, run, name):
 
 
 def test_the_reference_lists_every_code_chip_and_architecture():
-    source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "src").rglob("*.py"))
-    codes = re.findall(r'Caution\(\s*"([a-z-]+)"', source)
-    codes += re.findall(r'caution_about\([^\n]*, "([a-z-]+)", \w+\)', source)
-    pages = ("reference.md", "inputs.md", "planning.md")
+    codes = {entry.partition("/")[0] for entry in table()}
+    pages = ("reference.md", "inputs.md", "planning.md", "training.md")
     manual = "".join((ROOT / "docs" / name).read_text(encoding="utf-8") for name in pages)
     assert len(codes) > 50
     assert [name for name in (*codes, *CHIPS, *ARCHITECTURES) if f"`{name}`" not in manual] == []

@@ -120,7 +120,7 @@ def test_a_log_of_an_unknown_architecture_needs_its_size(tmp_path):
     state = next((Path(__file__).parent / "trackers").rglob("counted/**/trainer_state.json"))
     shutil.copy(state, tmp_path)
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "mamba"}))
-    with pytest.raises(LosscastError, match="`run_size`"):
+    with pytest.raises(LosscastError, match=r"`read_runs\(run_size="):
         losscast.read_runs(tmp_path)
     assert losscast.read_runs(tmp_path, run_size="5k", keep="stopped-early").params.tolist() == [5000]
 

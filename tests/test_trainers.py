@@ -121,7 +121,7 @@ def test_tokens_that_cannot_be_known_are_not_made_up():
 
 
 def test_a_size_is_not_made_up_from_a_trainers_flops(data):
-    with pytest.raises(LosscastError, match="`run_size`"):
+    with pytest.raises(LosscastError, match=r"`read_runs\(run_size="):
         losscast.read_runs(
             data / "raw" / "olmo-history-190M-1xC.csv", loss="eval/ice-validation/CrossEntropyLoss"
         )

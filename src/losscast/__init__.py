@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from losscast import presenting
 from losscast.cautions import Caution
 from losscast.errors import DataError, InputError, LosscastError, MissingExtraError
+from losscast.options import HardwareOptions, Reading
 from losscast.version import __version__
 
 if TYPE_CHECKING:
@@ -17,11 +18,9 @@ if TYPE_CHECKING:
     from losscast.ladder.design import Design, design
     from losscast.mixing.mix import Mix, mix
     from losscast.planning.cost import Cost, cost
-    from losscast.planning.hardware import HardwareOptions
     from losscast.planning.plan import plan
     from losscast.planning.result import Plan
     from losscast.planning.tune import Tune, tune
-    from losscast.runs.options import Reading
     from losscast.runs.read import read_runs
     from losscast.runs.table import Runs
     from losscast.training.train import Training, train
@@ -46,8 +45,6 @@ _HOMES = {
     "watching.watch": ("watch",),
     "watching.result": ("Watch",),
     "mixing.mix": ("Mix", "mix"),
-    "planning.hardware": ("HardwareOptions",),
-    "runs.options": ("Reading",),
     "ladder.design": ("Design", "design"),
     "training.train": ("Training", "train"),
 }

@@ -1,22 +1,24 @@
 """The exceptions that losscast raises. Each message gives the cause, then the remedy."""
 
 import importlib
-import re
+from collections.abc import Callable
 from types import ModuleType
+from typing import Self
 
-# What stands in backticks is a command to type, and what stands in quotes is the user's own.
-_VALUE = r"'[^']*'|[A-Z]\w*|\d(?:[\w.]*\w)?|(?<=keep )\w+|(?<=decimal )[.,]"
-_FLAG = re.compile(rf"`[^`]*`|(?<![\w'\"/-])--([a-z]+(?:-[a-z]+)*)(?: ({_VALUE}))?")
+from losscast.options import argument_for
 
 
-def _argument(flag: re.Match[str]) -> str:
-    if flag[1] is None:
-        return flag[0]
-    name = flag[1].removesuffix("-column").replace("-", "_")
-    if flag[2]:
-        value = flag[2].strip("'")
-        return f"`{name}={value!r}`"
-    return f"`{name.removeprefix('no_')}=False`" if name.startswith("no_") else f"`{name}`"
+def _with_flags(text: str, spell: Callable[[str], str]) -> str:
+    """A message writes a flag in backticks, with its value if it has one: `--keep sweep`."""
+    first, *rest = text.split("`--")
+    for part in rest:
+        flag, _, after = part.partition("`")
+        first += spell(flag) + after
+    return first
+
+
+def for_shell(text: str) -> str:
+    return _with_flags(text, "--{}".format)
 
 
 class LosscastError(ValueError):
@@ -24,10 +26,14 @@ class LosscastError(ValueError):
 
     def __init__(self, message: str = "") -> None:
         super().__init__(message)
-        self.message = message
+        self.message = for_shell(message)
 
     def __str__(self) -> str:
-        return _FLAG.sub(_argument, self.message)
+        return _with_flags(self.args[0], lambda flag: f"`{argument_for(flag)}`")
+
+    def about(self, name: str) -> Self:
+        """The same error, said of one table or column among several."""
+        return type(self)(f"{name}: {self.args[0]}")
 
 
 class InputError(LosscastError):

@@ -11,8 +11,8 @@ from typing import Any
 from uuid import uuid4
 
 from losscast.errors import InputError
+from losscast.options import PathLike as PathLike
 
-PathLike = str | os.PathLike[str]
 MAX_BYTES = 1_000_000_000
 MAX_NESTING = 50
 _spared: ContextVar[set[str] | None] = ContextVar("spared", default=None)

@@ -20,6 +20,9 @@ class Frozen(Mapping[Key, Value]):
     def __len__(self) -> int:
         return len(self._items)
 
+    def __hash__(self) -> int:
+        return hash(frozenset(self._items))
+
     def __repr__(self) -> str:
         return repr(self._items)
 

@@ -5,11 +5,11 @@ import re
 from collections.abc import Collection, Iterable
 
 from losscast.errors import InputError
+from losscast.options import Quantity as Quantity
 
 PF_DAY = 8.64e19
 LARGEST = 1e40  # far past any budget, and small enough that products stay finite
 
-Quantity = float | str
 Quantities = Quantity | Iterable[Quantity]
 
 MULTIPLIERS = {
@@ -42,10 +42,10 @@ def positive(value: Quantity, name: str, *, or_zero: bool = False) -> float:
         value = value.replace(",", "")
     number = read_number(value) if isinstance(value, str) else float(value)
     if number is None:
-        raise InputError(f"Cannot read --{name} {value!r}. Write a number such as 7B, 350M, 0.4 or 1e21.")
+        raise InputError(f"Cannot read `--{name}` {value!r}. Write a number such as 7B, 350M, 0.4 or 1e21.")
     if not (1 / LARGEST < number < LARGEST or (or_zero and number == 0)):
         least = "zero or more" if or_zero else "above zero"
-        raise InputError(f"--{name} must be {least} and below {LARGEST:.0e}, not {value}.")
+        raise InputError(f"`--{name}` must be {least} and below {LARGEST:.0e}, not {value}.")
     return number
 
 
@@ -63,19 +63,19 @@ def gigabytes(value: Quantity, name: str) -> float:
 def whole(value: Quantity, name: str) -> int:
     number = positive(value, name)
     if not number.is_integer():
-        raise InputError(f"--{name} must be a whole number, not {value}.")
+        raise InputError(f"`--{name}` must be a whole number, not {value}.")
     return int(number)
 
 
 def interval_level(level: float) -> float:
     if not 0 < level < 1:
-        raise InputError(f"--level must lie between 0 and 1, such as 0.9, not {level:g}.")
+        raise InputError(f"`--level` must lie between 0 and 1, such as 0.9, not {level:g}.")
     return level
 
 
 def one_of(value: str, known: Collection[str], name: str) -> str:
     if value.lower() not in known:
-        raise InputError(f"Unknown --{name} {value!r}. Choose from: {', '.join(known)}.")
+        raise InputError(f"Unknown `--{name}` {value!r}. Choose from: {', '.join(known)}.")
     return value.lower()
 
 

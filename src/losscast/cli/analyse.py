@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import losscast
-from losscast.cli.groups import Output, Printing, Reading
+from losscast.cli.groups import Output, Printing
 from losscast.cli.inout import emit, needed_runs, note
 from losscast.cli.options import (
     Accuracy,
@@ -19,6 +19,7 @@ from losscast.cli.options import (
     several,
     text,
 )
+from losscast.options import Reading
 
 
 def forecast(

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument
 
 import losscast
-from losscast.cli.groups import Output, Printing, Reading, ServingMachine
+from losscast.cli.groups import Output, Printing
 from losscast.cli.inout import emit, optional_runs
 from losscast.cli.options import (
     MORE,
@@ -29,10 +29,11 @@ from losscast.cli.options import (
     switch,
     text,
 )
+from losscast.options import HardwareOptions, Reading
 
 
 def plan(
-    hardware: ServingMachine,
+    hardware: HardwareOptions,
     output: Output,
     reading: Reading,
     files: Files = None,
@@ -94,13 +95,13 @@ def plan(
         vocab=vocab,
         level=level,
         prior=prior,
-        **hardware.given(),
+        **hardware,
     )
     emit(result, output)
 
 
 def compare(
-    hardware: ServingMachine,
+    hardware: HardwareOptions,
     output: Output,
     reading: Reading,
     files: Annotated[
@@ -127,9 +128,9 @@ def compare(
             baseline=baseline,
             flops=flops,
             level=level,
-            reading=reading.given(),
+            reading=reading,
             accuracy=accuracy_column,
-            **hardware.given(),
+            **hardware,
         ),
         output,
     )
@@ -169,7 +170,7 @@ def mix(
         cap=cap or (),
         baseline=baseline,
         supply=supply,
-        reading=reading.given(),
+        reading=reading,
     )
     emit(result, output)
 
@@ -193,7 +194,7 @@ def tune(
 
 
 def cost(
-    hardware: ServingMachine,
+    hardware: HardwareOptions,
     printing: Printing,
     params: ManyParams = None,
     tokens: ManyTokens = None,
@@ -220,7 +221,7 @@ def cost(
             total_params=several(total_params),
             like=like,
             context=context,
-            **hardware.given(),
+            **hardware,
         ),
         printing,
     )

@@ -3,22 +3,23 @@
 import sys
 import time
 from contextlib import nullcontext
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import losscast
-from losscast.cli.groups import Machine, Output, Reading
+from losscast.cli.groups import Output
 from losscast.cli.inout import EXAMPLE, emit, note
 from losscast.cli.options import MORE, Level, Params, Tokens, TotalParams, several, switch, text
 from losscast.errors import InputError, LosscastError
 from losscast.files import sparing_inputs
+from losscast.options import Reading, TrainingHardware
 from losscast.units import positive
 
 
 def watch(
     output: Output,
-    machine: Machine,
+    machine: TrainingHardware,
     reading: Reading,
     live: Annotated[
         list[str] | None,
@@ -56,15 +57,15 @@ def watch(
       losscast watch --example --report watch.html
     """
     if bool(live) == example:
-        raise InputError("Name the LIVE log of a run, or try --example; not both.")
+        raise InputError("Name the LIVE log of a run, or try `--example`; not both.")
     logs, pause, options = (
         live or [str(EXAMPLE.with_name("live.csv"))],
         positive(every, "every"),
-        reading.given(),
+        reading,
     )
     smaller = runs or ([str(EXAMPLE.with_name("curves.csv"))] if example else None)
     # These say which rows to take, or describe the run in progress.
-    shared = {name: value for name, value in options.items() if name not in ("run_size", "where")}
+    shared: Any = {name: value for name, value in options.items() if name not in ("run_size", "where")}
     shown = None
     try:
         while True:
@@ -81,14 +82,14 @@ def watch(
                         extend=several(extend),
                         cooldown=cooldown,
                         reading=options,
-                        **machine.given(),
+                        **machine,
                     )
                     if shown is None or result.to_dict() != shown.to_dict():
                         if follow and sys.stdout.isatty():
                             print("\x1b[2J\x1b[H", end="")
                         emit(shown := result, output)
                 except LosscastError as error:
-                    if shown is None:
+                    if shown is None or not follow:
                         raise
                     note(f"{error.message} Trying again.")  # a log may be caught between two writes
             if not follow or shown.tokens_seen >= 0.999 * shown.tokens or shown.status == "diverged":

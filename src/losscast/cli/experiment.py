@@ -1,12 +1,11 @@
 """The commands that lay out and train small runs."""
 
-from dataclasses import replace
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import losscast
-from losscast.cli.groups import Machine, Output, Printing, Reading
+from losscast.cli.groups import Output, Printing
 from losscast.cli.inout import emit, keeping_earlier, note, optional_runs
 from losscast.cli.options import (
     MORE,
@@ -22,11 +21,12 @@ from losscast.cli.options import (
     text,
 )
 from losscast.errors import DataError
+from losscast.options import Reading, TrainingHardware
 
 
 def design(
     output: Output,
-    machine: Machine,
+    machine: TrainingHardware,
     reading: Reading,
     files: Files = None,
     params: Params = None,
@@ -59,10 +59,7 @@ def design(
     Example:
       losscast design --params 427k --tokens 8.5M --budget 5e12 -o ladder.toml
     """
-    embeddings, reading = (
-        reading.embeddings,
-        reading if files or example else replace(reading, embeddings=None),
-    )
+    embeddings = reading.get("embeddings") if files or example else reading.pop("embeddings", None)
     result = losscast.design(
         optional_runs(files, example, reading),
         params,
@@ -83,7 +80,7 @@ def design(
         domains=domains,
         chip_hours=chip_hours,
         money=money,
-        **machine.given(),
+        **machine,
     )
     if out:
         with keeping_earlier(out):

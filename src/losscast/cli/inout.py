@@ -6,12 +6,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import losscast
-from losscast.cli.groups import Output, Printing, Reading
+from losscast.cli.groups import Output, Printing
 from losscast.errors import InputError
 from losscast.files import atomic
+from losscast.options import Reading
 from losscast.units import one_of
 
 if TYPE_CHECKING:
@@ -22,10 +23,10 @@ EXAMPLE = Path(losscast.__file__).parent / "example" / "runs.csv"
 
 def optional_runs(files: list[str] | None, example: bool, reading: Reading) -> "losscast.Runs | None":
     if files and example:
-        raise InputError("Give a FILE or --example, not both.")
+        raise InputError("Give a FILE or `--example`, not both.")
     if files or example:
-        return losscast.read_runs(files or EXAMPLE, **reading.given())
-    if reading.given():
+        return losscast.read_runs(files or EXAMPLE, **reading)
+    if reading:
         raise InputError("Flags for reading runs were given, but no FILE.")
     return None
 
@@ -33,7 +34,7 @@ def optional_runs(files: list[str] | None, example: bool, reading: Reading) -> "
 def needed_runs(files: list[str] | None, example: bool, reading: Reading) -> "losscast.Runs":
     runs = optional_runs(files, example, reading)
     if runs is None:
-        raise InputError("Name a FILE of runs, or try --example.")
+        raise InputError("Name a FILE of runs, or try `--example`.")
     return runs
 
 
@@ -58,20 +59,20 @@ def emit(result: "Result", output: Printing) -> None:
     """Files come first, so that a failure to write one leaves standard output empty."""
     from losscast import report
 
-    files = output if isinstance(output, Output) else Output()
-    kind = one_of(files.figure_format, ("png", "svg", "pdf"), "figure-format")
+    files = cast(Output, output)
+    kind = one_of(files.get("figure_format", "png"), ("png", "svg", "pdf"), "figure-format")
     written = []
-    if path := files.report:
+    if path := files.get("report"):
         if Path(path).suffix.lower() in (".pdf", ".png", ".svg", ".md", ".json", ".csv"):
             raise InputError(
-                f"--report writes HTML, so name it like {Path(path).stem}.html. For plots, use --figures."
+                f"`--report` writes HTML, so name it like {Path(path).stem}.html. For plots, use `--figures`."
             )
         report.save_report(result, path, shlex.join(["losscast", *sys.argv[1:]]))
         written.append(f"Wrote {path}")
-    if folder := files.figures:
+    if folder := files.get("figures"):
         report.save_figures(result, folder, kind)
         written.append(f"Wrote the plots to {folder}")
-    if output.json:
+    if output.get("json"):
         print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
     else:
         from losscast.report.terminal import show

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Unpack
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.cautions import Caution
+from losscast.cautions import Caution, caution
 from losscast.comparing.joint import matched
 from losscast.comparing.multiplier import (
     LARGEST,
@@ -30,13 +30,13 @@ from losscast.forecasting.mixture import tails
 from losscast.forecasting.space import positions
 from losscast.frozen import Frozen
 from losscast.laws.published import TOKENS_PER_PARAM
-from losscast.planning.hardware import Hardware, HardwareOptions, hardware_of
+from losscast.options import HardwareOptions, Reading
+from losscast.planning.hardware import Hardware, hardware_of
 from losscast.results import UNLISTED, Result, frame_of
-from losscast.runs.options import Reading
 from losscast.runs.read import Source
 from losscast.runs.table import Runs
 from losscast.transformer.flops import training_flops
-from losscast.units import Quantity, factor, human, optional, scientific
+from losscast.units import Quantity, optional, scientific
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -131,12 +131,12 @@ def compare(
     """
     target, machine = optional(flops, "flops"), hardware_of(**hardware)
     if machine.price and target is None:
-        raise InputError("A price needs the budget that it applies to. Give --flops.")
+        raise InputError("A price needs the budget that it applies to. Give `--flops`.")
     tables = read_recipes(recipes, by, baseline, reading or {})
     whole = _compared(tables, target, machine, level, accuracy)
     if len({runs.losses for runs in tables.values()}) > 1:
         raise DataError(
-            "The tables do not have the same losses. Name those that they share with --loss-column."
+            "The tables do not have the same losses. Name those that they share with `--loss-column`."
         )
     each = {name: for_each_loss(runs, lambda one: one) for name, runs in tables.items()}
     metrics = {
@@ -158,7 +158,7 @@ def _compared(
         try:
             checked[name] = Checked.of(runs, level)
         except DataError as error:
-            raise DataError(f"{name}: {error.message}") from error
+            raise error.about(name) from error
         cautions += [
             replace(caution, message=f"{name}: {caution.message}")
             for caution in checked[name].standing_cautions()
@@ -169,11 +169,7 @@ def _compared(
     if unplaced and (len(unplaced) > 1 or any(space.knows_compute for space in spaces)):
         raise DataError("The tables do not give the same quantities. Give every run its size and its tokens.")
     if unplaced:
-        note = (
-            f"The runs vary only in {checked[first].axis}, so compute is taken at {TOKENS_PER_PARAM:.0f} "
-            "tokens per parameter."
-        )
-        cautions.append(Caution("assumed-ratio", note))
+        cautions.append(caution("assumed-ratio", axis=checked[first].axis, tokens_per_param=TOKENS_PER_PARAM))
     rivals = tuple(
         _rival(name, checked[first], checked[name], target, machine, cautions, accuracy) for name in others
     )
@@ -248,12 +244,7 @@ def _rival(
             replace(measured, verdict=UNDECIDED),
             at_target and replace(at_target, verdict=UNDECIDED),
         )
-        note = (
-            f"At equal compute the losses of {name} and the baseline differ by {factor(np.exp(apart))} "
-            "times, which means different evaluation sets or tokenizers. No winner is named and nothing is "
-            "priced. Evaluate both on one set; if they were, record it in a validation_set column."
-        )
-        cautions.append(Caution("different-evaluations", note))
+        cautions.append(caution("different-evaluations", name=name, apart=np.exp(apart)))
     else:
         cautions += _doubts(name, other, at_target or measured, (low, high), ratio)
     start, end = (middle, target) if target and target > high else (low ** (2 / 3) * high ** (1 / 3), high)
@@ -279,23 +270,13 @@ def _doubts(
     found = []
     if lead.verdict == UNDECIDED:
         run = other.model.space.at_budget(np.array(4 * ran[1]), ratio)
-        note = (
-            f"The runs cannot yet tell {name} from the baseline. Train both at {human(float(run['params']))} "
-            f"parameters on {human(float(run['tokens']))} tokens, with the same seed."
+        found.append(
+            caution("undecided", name=name, params=float(run["params"]), tokens=float(run["tokens"]))
         )
-        found.append(Caution("undecided", note))
     if lead.low == 0 or np.isinf(lead.high):
-        note = (
-            f"One of {name} and the baseline may never match the other's loss, even with {LARGEST:,.0f} "
-            "times the compute. That end of the interval is open, and is not priced. Go by the gap."
-        )
-        found.append(Caution("multiplier-capped", note))
+        found.append(caution("multiplier-capped", name=name, largest=LARGEST))
     if not ran[0] / 3 <= lead.flops <= TESTED_REACH * ran[1]:
-        note = (
-            f"--flops is {factor(lead.flops / ran[1])} times the largest budget that both recipes ran, far "
-            "outside the runs."
-        )
-        found.append(Caution("far-reach", note))
+        found.append(caution("far-reach", ran=lead.flops / ran[1]))
     return found
 
 

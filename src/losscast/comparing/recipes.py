@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from losscast.cautions import Caution, listing
+from losscast.cautions import Caution, caution, listing
 from losscast.errors import DataError, InputError
 from losscast.laws.published import EMBEDDINGS
+from losscast.options import Reading
 from losscast.runs.columns import kind_of_loss
-from losscast.runs.options import Reading
 from losscast.runs.read import finished_runs, read_groups
 from losscast.runs.rows import headers_for
 from losscast.runs.selection import text_of
@@ -38,7 +38,7 @@ def read_recipes(
     if not 2 <= len(recipes) <= MAX_RECIPES:
         raise InputError(
             f"A comparison takes 2 to {MAX_RECIPES} recipes, and there are {len(recipes)}. Give several "
-            "files, or one file and --by COLUMN."
+            "files, or one file and `--by COLUMN`."
         )
     if baseline is None:
         return recipes
@@ -85,8 +85,4 @@ def comparability(recipes: dict[str, Runs]) -> list[Caution]:
         )
     if len(said.get(_YARDSTICKS["evaluation"], ())) == len(recipes):
         return []
-    note = (
-        "Losses compare only on the same evaluation set and tokenizer. The tables do not record these, so "
-        "check them."
-    )
-    return [Caution("same-evaluation", note)]
+    return [caution("same-evaluation")]

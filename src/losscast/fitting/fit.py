@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.cautions import Caution
+from losscast.cautions import Caution, caution
 from losscast.errors import DataError, InputError
 from losscast.fitting import identify
 from losscast.fitting.frontier import FRONTIER_FORMULA, FRONTIERS, power_law_through
@@ -37,15 +37,15 @@ def fit(
     method = one_of(objective, OBJECTIVES, "objective")
     fixed = optional(floor, "floor", or_zero=True)
     if fixed is not None and (name in FRONTIERS or not LAWS[name].has_floor):
-        raise InputError(f"The {name} law has no floor. Leave out --floor.")
+        raise InputError(f"The {name} law has no floor. Leave out `--floor`.")
     if fixed is not None and fixed >= runs.loss.min():
-        raise InputError(f"--floor must lie below the lowest loss, {runs.loss.min():.4g}.")
+        raise InputError(f"`--floor` must lie below the lowest loss, {runs.loss.min():.4g}.")
     for variable in LAWS[name].variables if name in LAWS else ("params", "tokens"):
         if not has_column(runs, variable):
             remedy = (
                 "Add a unique_tokens or epochs column"
                 if variable == "unique_tokens"
-                else f"Name them with --{variable}-column, or choose another --law"
+                else f"Name them with `--{variable}-column`, or choose another `--law`"
             )
             raise DataError(f"The {name} law needs each run's {variable}. {remedy}.")
     return _fit_frontier(runs, name) if name in FRONTIERS else _fit_law(runs, LAWS[name], fixed, method)
@@ -85,8 +85,7 @@ def _fit_law(runs: Runs, law: Law, floor: float | None, method: str) -> Fit:
         best = identify.best_at_each_budget(budgets_of(runs), runs.loss)
         used = subset(runs, np.isin(np.arange(len(runs)), best))
         if len(used) < len(runs):
-            note = f"The best run at each budget is used: {len(used)} of {len(runs)}."
-            cautions.append(Caution("best-per-budget", note, used.names))
+            cautions.append(caution("best-per-budget", used.names, used=len(used), count=len(runs)))
     inputs = {name: column_of(used, name) for name in law.variables}
     if "unique_tokens" in inputs:
         inputs["unique_tokens"] = np.where(
@@ -121,11 +120,7 @@ def _require_enough(runs: Runs, law: Law, inputs: dict[str, Array], free: int) -
             and len(variables_of(runs)) > 1
             and identify.tells_size_from_data(runs.params, runs.tokens)
         ):
-            note = (
-                f"Size and tokens vary independently here, and the {law.name} law ignores one. Try --law "
-                "chinchilla."
-            )
-            return [Caution("ignored-variable", note)]
+            return [caution("ignored-variable", name=law.name)]
         return []
     identify.require_size_and_data(runs.params, runs.tokens)
     distinct = np.unique(np.array(list(inputs.values())), axis=1).shape[1]
@@ -147,22 +142,11 @@ def _doubts(law: Law, solution: Solution) -> list[Caution]:
     cautions = []
     if solution.on_bound:
         at = ", ".join(f"{name} = {values[name]:.3g}" for name in solution.on_bound)
-        note = (
-            f"The fit sits on a bound ({at}), so the runs do not settle it. Fix --floor, or add larger runs."
-        )
-        cautions.append(Caution("on-bound", note))
+        cautions.append(caution("on-bound", at=at))
     if any(math.isnan(error) for error in errors.values()):
-        note = (
-            "There are only as many runs as coefficients, so the fit is exact and its error unknown. Add a "
-            "run."
-        )
-        return [*cautions, Caution("no-spare-runs", note)]
+        return [*cautions, caution("no-spare-runs")]
     # A scale is a value at N = 1, far from any run, so it is loose even in a good fit.
     limits = {name: 3.0 if name in law.scales else 0.5 for name in errors if name not in solution.on_bound}
     if loose := [name for name, limit in limits.items() if errors[name] > limit * values[name] + 1e-6]:
-        note = (
-            f"The runs cannot identify {', '.join(loose)}: very different values fit about as well. "
-            "Add runs over a wider range, or use a law with fewer coefficients."
-        )
-        cautions.append(Caution("unidentified", note))
+        cautions.append(caution("unidentified", loose=", ".join(loose)))
     return cautions

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from losscast.arrays import Array, cluster, count_distinct
-from losscast.cautions import Caution, listing
+from losscast.cautions import Caution, caution, listing
 from losscast.errors import DataError
 from losscast.fitting.identify import BUDGET_TOLERANCE
 from losscast.runs.rows import RUN
@@ -45,9 +45,8 @@ def isoflop_optima(runs: Runs) -> tuple[list[Optimum], list[Caution]]:
             f"these runs have {len(optima)}. `losscast design --isoflop` lays out such a grid."
         )
     skipped = listing(dict.fromkeys(map(human, np.sort(runs.flops[unusable]))))
-    note = f"Budgets with under 3 sizes, or whose best size is not bracketed, are left out: {skipped}."
     names = tuple(np.array(runs.names)[unusable].tolist())
-    return optima, [Caution("profile-skipped", note, names)] if names else []
+    return optima, [caution("profile-skipped", names, skipped=skipped)] if names else []
 
 
 def envelope_optima(runs: Runs) -> tuple[list[Optimum], list[Caution]]:

@@ -74,6 +74,6 @@ def refuse_jump(runs: Runs, variable: str) -> None:
         before, after = (f"{runs.names[row]} ({runs.loss[row]:.3g})" for row in order[at : at + 2])
         raise DataError(
             f"The loss jumps between runs {before} and {after}, and hardly moves on either side, so one law "
-            "cannot describe them. Check whether the data, tokenizer or evaluation changed there, and choose "
-            "one side with --where."
+            "cannot describe them. Check whether the data, tokenizer or evaluation changed there, and "
+            "choose one side with `--where`."
         )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from losscast.arrays import Array, expit, softmax
-from losscast.cautions import Caution
+from losscast.cautions import Caution, caution
 from losscast.errors import DataError
 from losscast.forecasting.check import AccuracyCheck, CheckVerdict
 from losscast.forecasting.checked import Checked
@@ -16,7 +16,6 @@ from losscast.forecasting.prior import current
 from losscast.forecasting.task_prior import TaskPrior
 from losscast.runs.columns import find_all
 from losscast.runs.table import column_of
-from losscast.units import human
 
 MIN_RUNS = 5
 PASS_POINTS, FAIL_POINTS = 0.03, 0.08
@@ -120,16 +119,16 @@ def scores_of(checked: Checked, column: str) -> tuple[Array, list[Caution]]:
         raise DataError(f"{column!r} is not an accuracy: its values must lie from 0 to 1, or from 0 to 100.")
     if _rises(checked.runs.loss[scored], -accuracy[scored]):
         raise DataError(
-            f"{column!r} falls as models improve, so it is no accuracy. Name a column of scores, or "
-            "forecast this one with --loss-column."
+            f"{column!r} falls as models improve, so it is no accuracy. Name a column of scores, or forecast "
+            "this one with `--loss-column`."
         )
     cautions = []
     if accuracy[scored].max() > 1:
         accuracy = accuracy / 100
-        cautions.append(Caution("accuracy-percent", f"{column!r} is read as percentages."))
+        cautions.append(caution("accuracy-percent", column=column))
     if not scored.all():
         names = tuple(np.array(checked.runs.names)[~scored].tolist())
-        cautions.append(Caution("accuracy-missing", f"Runs with no {column!r} inform only the loss.", names))
+        cautions.append(caution("accuracy-missing", names, column=column))
     return np.where(scored, accuracy, np.nan), cautions
 
 
@@ -168,13 +167,15 @@ def tasks_of(checked: Checked, wanted: str | Sequence[str] | None) -> list[Task]
 def _task(checked: Checked, column: str, accuracy: Array, cautions: list[Caution]) -> Task:
     scored, runs = np.isfinite(accuracy), checked.runs
     if not _rises(runs.loss[scored], accuracy[scored]):
-        reason = (
-            f"{column!r} cannot be forecast yet: it does not clearly rise as the loss falls, so the runs "
-            f"look still at chance. Add a run of about {human(10 * getattr(runs, checked.axis).max())} "
-            f"{checked.axis}, or choose an easier task."
-        )
         return Task(
-            AccuracyCheck(column, "doubtful", reason, None), None, (*cautions, Caution("at-chance", reason))
+            AccuracyCheck(column, "doubtful", "It is still at chance.", None),
+            None,
+            (
+                *cautions,
+                caution(
+                    "at-chance", column=column, most=10 * getattr(runs, checked.axis).max(), axis=checked.axis
+                ),
+            ),
         )
     check = _check(checked, column, accuracy)
     doubts = [Caution(f"accuracy-check-{check.verdict}", check.reason)] * (check.verdict != "pass")

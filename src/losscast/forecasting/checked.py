@@ -5,23 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from losscast.arrays import Array, count_distinct
-from losscast.cautions import Caution
+from losscast.cautions import Caution, caution
 from losscast.fitting.identify import one_line_message, tells_size_from_data
 from losscast.forecasting.check import Check, judge, try_hold_outs
 from losscast.forecasting.model import Evidence, Model
 from losscast.forecasting.prior import PRIORS, Prior, current
 from losscast.forecasting.suspect import find_suspect
 from losscast.runs.table import Runs, column_of, has_column
-from losscast.units import factor, human, interval_level, one_of
+from losscast.units import human, interval_level, one_of
 
 TESTED_REACH = 300.0  # the backtests go this far
 _FAR_RATIO = 2.0
 _FAR_SPARSITY = 1.5
-TINY_RUNS = Caution(
-    "tiny-runs",
-    "These runs are smaller than those of the published studies. Tiny models learn in spurts, so the "
-    "interval is widened.",
-)
+TINY_RUNS = caution("tiny-runs")
 
 
 @dataclass(frozen=True)
@@ -66,21 +62,14 @@ class Checked:
         )
         found += self.check.runs.cautions
         if not self.model.posterior.converged:
-            note = (
-                "The fit did not converge, so these numbers may be off. Look for runs that are out of line."
-            )
-            found.append(Caution("not-converged", note))
+            found.append(caution("not-converged"))
         if len(self.runs) < len(self.check.runs):
-            found.append(Caution("best-per-budget", "The best run at each budget is used.", self.runs.names))
+            found.append(caution("best-per-budget/checked", self.runs.names))
         if (
             has_column(self.runs, "unique_tokens")
             and (self.runs.tokens > 4 * column_of(self.runs, "unique_tokens")).any()
         ):
-            note = (
-                "Some runs pass over their data more than 4 times, but the forecast takes every token as "
-                "new. Use `fit --law repeated`."
-            )
-            found.append(Caution("repeated-data", note))
+            found.append(caution("repeated-data"))
         return found
 
     def cautions(self, targets: dict[str, Array]) -> list[Caution]:
@@ -93,19 +82,15 @@ class Checked:
         found += self._far_in_sparsity(targets)
         if other := self.model.without_suspect:
             middle, low, high = other.predict(targets, self.check.level)[:, 0]
-            note = (
-                f"Without run {self.check.suspect!r} the loss is {middle:.3f} ({low:.3f} to {high:.3f}). The "
-                "interval given covers both answers."
+            found.append(
+                caution("one-run-decides", suspect=self.check.suspect, middle=middle, low=low, high=high)
             )
-            found.append(Caution("one-run-decides", note))
         return found + self._leaning(targets)
 
     def _far_in_compute(self, targets: dict[str, Array]) -> list[Caution]:
         reach, goal = self.reach(targets).max(), targets[self.axis].max()
         if targets[self.axis].min() < getattr(self.runs, self.axis).min() / 3:
-            return [
-                Caution("below-runs", "A target is far smaller than every run. Check its units: 7B, not 7.")
-            ]
+            return [caution("below-runs")]
         if reach <= TESTED_REACH:
             return []
         step = f"{human(goal / 100)} {self.axis}"
@@ -113,11 +98,7 @@ class Checked:
             ratio = (targets["tokens"] / targets["params"])[targets["flops"].argmax()]
             size = self.runs.meter.params_at_ratio(goal / 100, ratio)
             step = f"{human(size)} parameters on {human(size * ratio)} tokens"
-        note = (
-            f"The target is {factor(reach)} times the largest run, and intervals are tested only to "
-            f"{TESTED_REACH:.0f} times. A run of {step} would bring it within 100."
-        )
-        return [Caution("far-reach", note)]
+        return [caution("far-reach/checked", reach=reach, tested_reach=TESTED_REACH, step=step)]
 
     def _far_in_ratio(self, wanted: Array) -> list[Caution]:
         runs = self.runs
@@ -130,12 +111,16 @@ class Checked:
                 found.append(Caution("one-ratio", one_line_message(runs.params, runs.tokens)))
         if gap.max() > _FAR_RATIO:
             ratio, size = wanted[gap.argmax()], np.median(runs.params)
-            note = (
-                f"The target has {human(ratio)} tokens per parameter, and the runs have "
-                f"{human(ratios.min())} to {human(ratios.max())}. A run of {human(size)} parameters on "
-                f"{human(size * ratio)} tokens would cover it."
+            found.append(
+                caution(
+                    "far-ratio",
+                    ratio=ratio,
+                    least=ratios.min(),
+                    most=ratios.max(),
+                    size=size,
+                    ratio2=size * ratio,
+                )
             )
-            found.append(Caution("far-ratio", note))
         return found
 
     def _far_in_sparsity(self, targets: dict[str, Array]) -> list[Caution]:
@@ -159,11 +144,7 @@ class Checked:
             if np.ptp(own) < np.log(_FAR_SPARSITY)
             else "The target's sparsity lies outside the runs'"
         )
-        note = (
-            f"{why}, and the interval is widened. Runs of {which}, on the same tokens as yours, would "
-            f"settle it."
-        )
-        return [Caution("borrowed-experts", note)]
+        return [caution("borrowed-experts", why=why, which=which)]
 
     def _leaning(self, targets: dict[str, Array]) -> list[Caution]:
         if not self.evidence.pooled:
@@ -179,8 +160,4 @@ class Checked:
             return []
         first = int(leaning.argmax())
         loss, least, most = self.model.as_loss(np.array([alone, alone_low, alone_high])[:, first])
-        note = (
-            "The answer leans on the curve's usual shape in published studies. These runs alone give about "
-            f"{loss:.3g} ({least:.3g} to {most:.3g}); see --prior none."
-        )
-        return [Caution("leans-on-prior", note)]
+        return [caution("leans-on-prior", loss=loss, least=least, most=most)]

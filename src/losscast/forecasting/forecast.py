@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from losscast.arrays import Array, frozen
-from losscast.cautions import Caution, listing
+from losscast.cautions import caution
 from losscast.errors import DataError
 from losscast.fitting.fit import fit
 from losscast.fitting.identify import tells_size_from_data
@@ -165,8 +165,7 @@ class Fitted:
         first, other = next(iter(scores.values()), None), checked.model.without_suspect
         metrics = {name: each.at(given) for name, each in self.metrics.items()}
         if doubted := tuple(name for name, each in metrics.items() if each.check.verdict != "pass"):
-            note = f"The check of these losses did not pass, so trust their rows less: {listing(doubted)}."
-            notes.append(Caution("metric-doubtful", note))
+            notes.append(caution("metric-doubtful", doubted=doubted))
         return Forecast(
             level=level,
             prior="pooled" if checked.evidence.pooled else "none",
@@ -204,7 +203,7 @@ def for_each_loss(runs: Runs, work: Callable[[Runs], Each]) -> dict[str, Each]:
         try:
             found[name] = work(finished_runs(runs, loss=name))
         except DataError as error:
-            raise DataError(f"{name}: {error.message}") from error
+            raise error.about(name) from error
     return found
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.cautions import Caution
+from losscast.cautions import Caution, caution
 from losscast.errors import DataError, InputError
 from losscast.forecasting.checked import Checked
 from losscast.runs.columns import VARIABLES
@@ -22,9 +22,9 @@ def read_targets(**given: Any) -> dict[str, Array]:
     }
     lengths = {len(values) for values in lists.values()}
     if not lists.keys() - {"total_params"} or 0 in lengths:
-        raise InputError("Name a run: --params with --tokens, or --flops.")
+        raise InputError("Name a run: `--params` with `--tokens`, or `--flops`.")
     if len(lengths - {1}) > 1:
-        counts = " and ".join(f"{len(values)} of --{name}" for name, values in lists.items())
+        counts = " and ".join(f"{len(values)} of `--{name}`" for name, values in lists.items())
         raise InputError(f"There are {counts}. Give the same number of each, or one for all.")
     return {name: np.broadcast_to(values, max(lengths)) for name, values in lists.items()}
 
@@ -32,7 +32,7 @@ def read_targets(**given: Any) -> dict[str, Array]:
 def totals_of(targets: dict[str, Array]) -> Array:
     totals = targets.get("total_params", targets["params"])
     if (totals < 0.999 * targets["params"]).any():
-        raise InputError("--total-params counts every expert, so it cannot be under the active size.")
+        raise InputError("`--total-params` counts every expert, so it cannot be under the active size.")
     return totals
 
 
@@ -44,7 +44,7 @@ def _completed(given: dict[str, Array], meter: Meter) -> dict[str, Array]:
     tokens = given["tokens"] if "tokens" in given else meter.tokens(given["flops"], params)
     flops = meter.flops(params, tokens)
     if len(given) == 3 and not np.allclose(flops, given["flops"], rtol=0.01):
-        raise InputError("--params, --tokens and --flops disagree with each other. Give two of them.")
+        raise InputError("`--params`, `--tokens` and `--flops` disagree with each other. Give two of them.")
     return {"params": params, "tokens": tokens, "flops": flops}
 
 
@@ -53,16 +53,14 @@ def complete(given: dict[str, Array], checked: Checked) -> tuple[dict[str, Array
     found, notes = _placed({name: values for name, values in given.items() if name in VARIABLES}, checked)
     usual = checked.model.space.sparsity
     if "total_params" in given and np.isnan(found["params"]).any():
-        raise DataError("--total-params needs runs that give their sizes.")
+        raise DataError("`--total-params` needs runs that give their sizes.")
     if "total_params" not in given and (checked.runs.total_params > 1.01 * checked.runs.params).any():
         kind = (
             "dense"
             if usual == 1
             else f"as sparse as the largest run, with {human(usual)} times its active size"
         )
-        notes.append(
-            Caution("assumed-sparsity", f"The target is taken to be {kind}. Give --total-params to choose.")
-        )
+        notes.append(caution("assumed-sparsity", kind=kind))
     found["total_params"] = given.get("total_params", usual * found["params"])
     return found | {"total_params": totals_of(found)}, notes
 
@@ -77,12 +75,8 @@ def _placed(given: dict[str, Array], checked: Checked) -> tuple[dict[str, Array]
         ratio = checked.ratio
         sizes = {"params": first, "tokens": first / ratio, "flops": meter.params_at_ratio(first, ratio)}
         params = sizes[next(iter(known))]
-        note = (
-            f"The target is given the runs' median of {human(ratio)} tokens per parameter. Give --params "
-            "and --tokens to choose, or let `plan` find the best."
-        )
         return _completed({"params": params, "tokens": params * ratio}, meter), [
-            Caution("assumed-ratio", note)
+            caution("assumed-ratio/targets", ratio=ratio)
         ]
 
     variable, size = checked.axis, checked.runs.params[0]
@@ -94,16 +88,12 @@ def _placed(given: dict[str, Array], checked: Checked) -> tuple[dict[str, Array]
             raise DataError(
                 f"Every run has {human(size)} parameters, and forecasting another size needs at least 3 "
                 f"different model sizes. Add runs at {human(size / 2)} and {human(size * 2)}, or give only "
-                "--tokens."
+                "`--tokens`."
             )
     elif variable in known and len(known) > 1 and variable != "flops":
-        note = (
-            f"The runs give only {variable}, so the forecast continues their recipe and ignores the rest of "
-            "the target."
-        )
         return {**dict.fromkeys(VARIABLES, first * np.nan), variable: known[variable]}, [
-            Caution("ignored-target", note)
+            caution("ignored-target", variable=variable)
         ]
     if variable not in known:
-        raise DataError(f"The runs give only {variable}, so name the target with --{variable}.")
+        raise DataError(f"The runs give only {variable}, so name the target with `--{variable}`.")
     return {**dict.fromkeys(VARIABLES, first * np.nan), **known}, []

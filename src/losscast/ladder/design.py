@@ -19,7 +19,8 @@ from losscast.ladder.spec import Ladder, save_ladder
 from losscast.laws.published import TOKENS_PER_PARAM
 from losscast.mixing.mix import fit_swarm
 from losscast.mixing.swarm import read_swarm
-from losscast.planning.hardware import Hardware, HardwareOptions
+from losscast.options import HardwareOptions
+from losscast.planning.hardware import Hardware
 from losscast.planning.tune import SettingsSource, settings_of
 from losscast.results import UNLISTED, Result, frame_of
 from losscast.runs.columns import domains_in
@@ -131,15 +132,15 @@ def design(
     )
     size = optional(params, "params") or (config and float(shape_of(config).params(blank.embeddings)))
     if not size:
-        raise InputError("Name the target: its --params, or its config with --like.")
+        raise InputError("Name the target: its `--params`, or its config with `--like`.")
     data, total = (
         optional(tokens, "tokens") or TOKENS_PER_PARAM * size,
         optional(total_params, "total-params"),
     )
     if total and (total < size or (config and not shape_of(config).experts)):
         raise InputError(
-            "--total-params counts every expert. It cannot be under the active size, or be for a "
-            "dense config."
+            "`--total-params` counts every expert. It cannot be under the active size, or be for a dense "
+            "config."
         )
     length = only_value(finished, "context") if context is None else context
     recipe = Recipe(
@@ -200,15 +201,15 @@ def design(
     current = value.half_width(checked.model.posterior, target, level) if checked else None
     doubts = {
         "assumed-ratio": tokens is None
-        and f"The target is given {TOKENS_PER_PARAM:.0f} tokens per parameter. Give --tokens to choose.",
+        and f"The target is given {TOKENS_PER_PARAM:.0f} tokens per parameter. Give `--tokens` to choose.",
         "own-recipe": finished
         and not followed
         and "New runs must follow your own recipe. Where these settings do not, take only sizes and tokens.",
         "far-reach": reach > TESTED_REACH
         and (
             f"The target is {factor(reach)} times the largest run, and intervals are tested only to "
-            f"{TESTED_REACH:.0f} times. A --budget of about {scientific(spend * reach / 100)} would "
-            f"bring it near 100."
+            f"{TESTED_REACH:.0f} times. A `--budget` of about {scientific(spend * reach / 100)} would bring "
+            "it near 100."
         ),
         "little-gain": current
         and expected > 0.95 * current

@@ -15,7 +15,8 @@ from losscast.ladder.spec import BYTES, Ladder
 from losscast.ladder.tokenizer import load_tokenizer
 from losscast.laws.published import EMBEDDINGS, TOKENS_PER_PARAM
 from losscast.mixing.swarm import MOST_DOMAINS
-from losscast.planning.hardware import Hardware, HardwareOptions, amount_of, hardware_of
+from losscast.options import HardwareOptions
+from losscast.planning.hardware import Hardware, amount_of, hardware_of
 from losscast.runs.table import Runs, only_value
 from losscast.transformer.config import Config, shape_of
 from losscast.transformer.count import DEFAULT_VOCAB
@@ -28,7 +29,9 @@ def budget_of(
 ) -> tuple[float, Hardware]:
     """In FLOPs. A budget that names a currency is money, and one that ends in `h` is chip-hours."""
     if (flops is not None) + (hours is not None) + (money is not None) != 1:
-        raise InputError("Give one budget for the experiments: --budget in FLOPs, --chip-hours or --money.")
+        raise InputError(
+            "Give one budget for the experiments: `--budget` in FLOPs, `--chip-hours` or `--money`."
+        )
     if isinstance(flops, str) and (
         timed := re.fullmatch(r"(?i)(.*?)[ -]?(?:(?:gpu|chip)[ -]?)?h(?:ours?)?", flops)
     ):
@@ -37,10 +40,10 @@ def budget_of(
         flops, money = None, flops
     machine = hardware_of(money, **hardware)
     if hours is not None and machine.speed is None:
-        raise InputError("A budget in chip-hours needs the chip: give --gpu.")
+        raise InputError("A budget in chip-hours needs the chip: give `--gpu`.")
     if money is not None and machine.price is None:
         raise InputError(
-            "A budget in money needs a price: --price-per-exaflop, or --gpu with --price-per-hour."
+            "A budget in money needs a price: `--price-per-exaflop`, or `--gpu` with `--price-per-hour`."
         )
     by_time = (optional(hours, "chip-hours") or 0) * (machine.speed or 0)
     return optional(flops, "budget") or by_time or (amount_of(money, "money")[0] or 0) / (
@@ -62,7 +65,7 @@ def first_ladder(
     count = (layouts.FEWEST_SIZES if isoflop else layouts.SIZES) if sizes is None else sizes
     if not 4 <= count <= 20:
         raise InputError(
-            f"--sizes must be from 4 to 20, not {count}: three fit a law, and one more checks it."
+            f"`--sizes` must be from 4 to 20, not {count}: three fit a law, and one more checks it."
         )
     if domains is not None:
         names = list(
@@ -71,7 +74,7 @@ def first_ladder(
             )
         )
         if not 2 <= len(names) <= MOST_DOMAINS or not all(re.fullmatch(r"[\w-]+", name) for name in names):
-            raise InputError(f"--domains takes 2 to {MOST_DOMAINS} plain names, such as web,code,books.")
+            raise InputError(f"`--domains` takes 2 to {MOST_DOMAINS} plain names, such as web,code,books.")
         return layouts.affordable(recipe, layouts.swarm(recipe, names, TOKENS_PER_PARAM), 4, budget, goal)
     layout = (
         layouts.isoflop_grid(recipe, count)
@@ -89,9 +92,10 @@ def assumed_vocab(recipe: Recipe, size: float, laid_out: Callable[[Recipe], Ladd
             laid_out(usual)
             return (
                 usual,
-                f"No tokenizer was named, so a vocabulary of {DEFAULT_VOCAB:,} is assumed. Give --tokenizer.",
+                f"No tokenizer was named, so a vocabulary of {DEFAULT_VOCAB:,} is assumed. Give "
+                "`--tokenizer`.",
             )
-    return recipe, "The shapes assume byte tokens. Give the --vocab or --tokenizer that you will use."
+    return recipe, "The shapes assume byte tokens. Give the `--vocab` or `--tokenizer` that you will use."
 
 
 def with_vocab(config: Config, vocab: int) -> dict[str, Any]:
@@ -109,7 +113,7 @@ def blank_ladder(
 ) -> Ladder:
     """A ladder with no runs yet, which continues the finished runs unless told otherwise."""
     if tokenizer is not None and vocab is not None:
-        raise InputError("--tokenizer and --vocab both set the vocabulary. Give one.")
+        raise InputError("`--tokenizer` and `--vocab` both set the vocabulary. Give one.")
     convention = embeddings or (finished and finished.embeddings) or Ladder.embeddings
     blank = Ladder(
         embeddings=one_of(convention, EMBEDDINGS, "embeddings"),

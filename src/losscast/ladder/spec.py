@@ -9,7 +9,7 @@ from typing import Any
 
 import tomli_w
 
-from losscast.cautions import Caution, listing
+from losscast.cautions import Caution, caution, listing
 from losscast.errors import InputError
 from losscast.files import PathLike, check_format, decode, parse_json, read_bytes, write_text
 from losscast.laws.published import EMBEDDINGS
@@ -198,8 +198,7 @@ def load_ladder(path: PathLike) -> tuple[Ladder, list[Caution]]:
         for spec, row in zip(specs, rows, strict=True)
         if row.get("params", ladder.params(spec)) != ladder.params(spec)
     )
-    note = "The `params` of some runs do not match their width and layers, which are what is trained."
-    return ladder, [Caution("stale-params", note, stale)] if stale else []
+    return ladder, [caution("stale-params", stale)] if stale else []
 
 
 def _refuse_unknown(table: dict[str, Any], known: set[str], where: str) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from losscast.arrays import Array, count_distinct
-from losscast.cautions import Caution
+from losscast.cautions import Caution, caution
 from losscast.fitting.identify import MIN_POINTS
 from losscast.forecasting.checked import Checked
 from losscast.forecasting.hypotheses import usual
@@ -17,7 +17,6 @@ from losscast.lazy import pd
 from losscast.mixing.response import Response
 from losscast.mixing.swarm import Swarm
 from losscast.runs.read import finished_runs
-from losscast.units import human
 
 
 @dataclass(frozen=True)
@@ -56,9 +55,7 @@ def level_of(
         (middle, larger, longer), low, high = np.log(checked.model.predict(where, level))
         # The swarm has a check of its own, which is about the weights.
         doubts = [
-            Caution("level-doubtful", f"The loss at the target is less sure than the weights. {each.message}")
-            if each.code.startswith("check-")
-            else each
+            caution("level-doubtful", message=each.message) if each.code.startswith("check-") else each
             for each in checked.cautions({name: values[:1] for name, values in where.items()})
         ]
         return Level(
@@ -75,13 +72,17 @@ def level_of(
     used, notes = int(apart.argmin()) if apart.min() <= 0.1 else top, []
     if apart.min() > 0.1:
         ranking = "assumed" if not scales.span else "checked only between the sizes that were run"
-        note = (
-            f"That the ranking of mixtures holds at the target is {ranking}. The losses are those of "
-            f"{human(sizes[top])} parameters on {human(lengths[top])} tokens, not the target's: that takes "
-            f"{MIN_POINTS} sizes. Train a few mixtures at {human(2 * sizes[top])} and "
-            f"{human(4 * sizes[top])}."
+        notes.append(
+            caution(
+                "level-not-forecast",
+                ranking=ranking,
+                top=sizes[top],
+                top2=lengths[top],
+                min_points=MIN_POINTS,
+                top22=2 * sizes[top],
+                top222=4 * sizes[top],
+            )
         )
-        notes.append(Caution("level-not-forecast", note))
     found = Level(
         losses[used],
         0.0,

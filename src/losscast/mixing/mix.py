@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from losscast.arrays import Array, frozen
-from losscast.cautions import Caution
+from losscast.cautions import Caution, caution
 from losscast.errors import DataError, InputError
 from losscast.files import PathLike
 from losscast.forecasting.mixture import tails
@@ -21,8 +21,9 @@ from losscast.mixing.prior import MixPrior
 from losscast.mixing.response import Response, Scales
 from losscast.mixing.swarm import Swarm, pairs_of, read_supply, read_swarm
 from losscast.mixing.validation import MixCheck, held_out, judge
+from losscast.options import Reading
 from losscast.results import UNLISTED, Result, frame_of
-from losscast.runs.options import Frame, Reading
+from losscast.runs.options import Frame
 from losscast.runs.read import Source
 from losscast.runs.table import Runs
 from losscast.units import Quantity, interval_level, optional, positive
@@ -129,7 +130,7 @@ def fit_swarm(
         named = _amounts(aim, swarm, "aim", "1")
         shares = np.array([named.get(index, 0.0) for index in range(len(shares))])
     if not shares.any():
-        raise InputError("--aim gives no loss any weight.")
+        raise InputError("`--aim` gives no loss any weight.")
     shares, scales = shares / shares.sum(), Scales.of(swarm.params, swarm.tokens)
     if len(swarm.names) - scales.group.max() <= len(swarm.domains):
         raise DataError(
@@ -157,7 +158,7 @@ def best_weights(
     ]
     rows = np.array([each for each in found if each is not None])
     if not len(rows):
-        raise DataError("No mixture near those tried keeps every capped loss. Loosen --cap, as in code=1%.")
+        raise DataError("No mixture near those tried keeps every capped loss. Loosen `--cap`, as in code=1%.")
     best = rows[(model.losses(rows) @ model.aim).argmin()]
     # A draw moves a capped loss at the best mixture too, and its cap moves with it.
     here = model.losses(best[None])[0]
@@ -201,15 +202,11 @@ def mix(
     model, predicted, cautions = fit_swarm(swarm, aim, size, data, level)
     if supply is not None:
         if data is None:
-            raise InputError("--supply needs the target's --tokens.")
+            raise InputError("`--supply` needs the target's `--tokens`.")
         unique, notes = read_supply(supply, swarm)
-        note = (
-            "Repeats are discounted at the rate of Muennighoff et al. 2023, and the swarm is taken to "
-            "have had none."
-        )
         model, cautions = (
             replace(model, supply=unique),
-            [*cautions, *notes, Caution("borrowed-repeats", note)],
+            [*cautions, *notes, caution("borrowed-repeats")],
         )
     row = int((model.losses(swarm.weights) @ model.aim).argmin())
     present = swarm.weights[[row]] if baseline is None else swarm.mixtures(baseline)

@@ -105,9 +105,9 @@ class MixModel:
         most = TRUSTED_EPOCHS * self.supply / self.tokens
         if np.minimum(highest, most).sum() < 1:
             raise DataError(
-                f"No mixture like those tried fills these tokens within {TRUSTED_EPOCHS:.0f} passes "
-                f"over each "
-                "domain. Find more data, lower --tokens, or try mixtures with more of the largest domains."
+                f"No mixture like those tried fills these tokens within {TRUSTED_EPOCHS:.0f} passes over "
+                "each domain. Find more data, lower `--tokens`, or try mixtures with more of the largest "
+                "domains."
             )
         return np.minimum(lowest, most), np.minimum(highest, most)
 

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.cautions import Caution, listing
+from losscast.cautions import Caution, caution, listing
 from losscast.errors import DataError, InputError
 from losscast.lazy import pd
+from losscast.options import Reading
 from losscast.runs import columns, numbers, selection, sources
-from losscast.runs.options import ANY_LOSSES, Reading, ReadOptions
+from losscast.runs.options import ANY_LOSSES, ReadOptions
 from losscast.runs.read import Source, finished_runs
 from losscast.runs.table import Runs, column_of, restored
 from losscast.runs.tidy import stored_as
@@ -88,14 +89,16 @@ class Swarm:
                 at for at, each in enumerate(self.metrics) if columns.words(each) == columns.words(spelling)
             ]:
                 return alike[0]
-        raise InputError(f"--{flag}: there is no loss {name!r}. The losses are: {listing(self.metrics, 30)}.")
+        raise InputError(
+            f"`--{flag}`: there is no loss {name!r}. The losses are: {listing(self.metrics, 30)}."
+        )
 
 
 def pairs_of(text: str, flag: str, default: str | None = None) -> dict[str, str]:
     """`a=1,b=2` as a mapping."""
     parts = [part.partition("=") for part in re.split(r"\s*[,;]\s*", text.strip()) if part]
     if not parts or (default is None and not all(sign for _, sign, _ in parts)):
-        raise InputError(f"Cannot read --{flag} {text!r}. Write it like web=0.7,code=0.3.")
+        raise InputError(f"Cannot read `--{flag}` {text!r}. Write it like web=0.7,code=0.3.")
     return {name.strip(): value.strip() or default or "" for name, _, value in parts}
 
 
@@ -125,17 +128,12 @@ def read_swarm(source: Source, options: Reading) -> Swarm:
     losses = np.where([columns.is_perplexity(each) for each in runs.losses] or False, np.log(losses), losses)
     cautions = [each for each in runs.cautions if each.code not in ("maybe-mixed", "maybe-checkpoints")]
     if (fixed := np.ptp(weights, axis=0) < 1e-3).any():
-        note = (
-            f"The runs do not vary {listing(np.array(list(found))[fixed])}, so those weights are kept "
-            f"as they are."
-        )
-        cautions.append(Caution("untried-domain", note))
+        cautions.append(caution("untried-domain", fixed=np.array(list(found))[fixed]))
     distinct, needed = len(np.unique(weights.round(3), axis=0)), int((~fixed).sum()) + 3
     if distinct < needed:
         raise DataError(
             f"{len(found)} domains take at least {needed} different mixtures, and these runs have "
-            f"{distinct}. "
-            "Merge some domains, or lay out a swarm with `losscast design --domains`."
+            f"{distinct}. Merge some domains, or lay out a swarm with `losscast design --domains`."
         )
     order = np.lexsort((*losses.T[:1], *weights.T, runs.flops))
     return Swarm(
@@ -178,8 +176,6 @@ def read_supply(source: Any, swarm: Swarm) -> tuple[Array, list[Caution]]:
                 "with its tokens in full, such as 300B."
             )
         supply[spelled.index(name.lower())] = count
-    note = (
-        f"No supply is given for {listing(np.array(swarm.domains)[np.isinf(supply)])}, so there is no "
-        f"limit on them."
+    return supply, [caution("assumed-supply", supply=np.array(swarm.domains)[np.isinf(supply)])] * bool(
+        np.isinf(supply).any()
     )
-    return supply, [Caution("assumed-supply", note)] * bool(np.isinf(supply).any())

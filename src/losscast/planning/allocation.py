@@ -29,7 +29,7 @@ class Allocation:
 def allocate(surface: Surface, question: Question) -> Allocation:
     limits = question.limits
     if surface.no_optimum and limits.ratio is None:
-        raise DataError(f"{surface.no_optimum} Or fix the ratio with --tokens-per-param.")
+        raise DataError(f"{surface.no_optimum} Or fix the ratio with `--tokens-per-param`.")
 
     def priced(within: Limits) -> Bill:
         params, tokens = best_within(surface.loss, within)

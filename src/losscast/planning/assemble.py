@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from losscast.cautions import Caution
+from losscast.cautions import Caution, caution
 from losscast.errors import InputError
 from losscast.fitting.frontier import FRONTIERS
 from losscast.fitting.result import Fit
@@ -28,7 +28,7 @@ from losscast.planning.result import Plan
 from losscast.runs.table import only_value
 from losscast.transformer.count import DEFAULT_VOCAB
 from losscast.transformer.shape import shape_for
-from losscast.units import human, whole
+from losscast.units import whole
 
 
 def answer(basis: Basis, question: Question) -> Plan:
@@ -41,7 +41,7 @@ def answer(basis: Basis, question: Question) -> Plan:
     if basis.law:
         return _on_surface(basis, question, question, from_law(basis.law, question.unique))
     if question.loss is not None:
-        raise InputError("--loss needs a curve: give your runs, or a --law.")
+        raise InputError("`--loss` needs a curve: give your runs, or a `--law`.")
     ruled = replace(
         question, limits=replace(question.limits, ratio=question.limits.ratio or TOKENS_PER_PARAM)
     )
@@ -55,7 +55,7 @@ def answer(basis: Basis, question: Question) -> Plan:
         else ("besiroglu", "experts" if sparse else "serving")
     )
     surface = from_law(name, question.unique)
-    note = Caution("assumed-law", f"Weighing {need} takes a law and none was given, so --law {name} is used.")
+    note = caution("assumed-law", need=need, name=name)
     solved = ruled if question.spends_training_budget and not (question.unique or sparse) else question
     return _on_surface(basis, question, solved, replace(surface, cautions=(note, *surface.cautions)))
 
@@ -63,20 +63,19 @@ def answer(basis: Basis, question: Question) -> Plan:
 def _only_a_budget(question: Question, law: str) -> list[Caution]:
     limits = question.limits
     used = {
-        "--tokens-per-param": limits.ratio,
-        "--unique-tokens": question.unique,
+        "`--tokens-per-param`": limits.ratio,
+        "`--unique-tokens`": question.unique,
         "experts": limits.experts != DENSE,
         "a lifetime budget": math.isfinite(limits.lifetime),
-        "--loss": question.loss and (law != "kaplan" or math.isfinite(limits.training)),
+        "`--loss`": question.loss and (law != "kaplan" or math.isfinite(limits.training)),
         "a cap on size": law == "kaplan" and math.isfinite(limits.max_params),
     }
     if flag := next((name for name, value in used.items() if value), None):
         raise InputError(
             f"The {law} law sets the size from the training budget alone, so it cannot honour {flag}. Use "
-            "--law besiroglu or your runs."
+            "`--law besiroglu` or your runs."
         )
-    note = f"The {law} law cannot weigh serving against training, so serving is only priced."
-    return [Caution("serving-only-priced", note)] if question.served else []
+    return [caution("serving-only-priced", law=law)] if question.served else []
 
 
 def _by_kaplan(basis: Basis, question: Question) -> Plan:
@@ -84,11 +83,7 @@ def _by_kaplan(basis: Basis, question: Question) -> Plan:
     flops = question.limits.training if question.loss is None else kaplan.flops_for(question.loss, exponents)
     found = kaplan.schedule(flops, exponents)
     chosen = question.bill(found.params, found.tokens, found.loss)
-    note = (
-        "Later studies find that Kaplan's allocation trains too large a model on too few tokens. Compare "
-        "--law besiroglu."
-    )
-    cautions += [borrowed("kaplan"), Caution("kaplan-undertrains", note)]
+    cautions += [borrowed("kaplan"), caution("kaplan-undertrains")]
     return replace(
         _assemble(
             basis,
@@ -170,11 +165,7 @@ def _on_surface(basis: Basis, asked: Question, solved: Question, surface: Surfac
         smallest, largest = ends[0], min(ends[1], max(found.limits.max_params, chosen.params))
         result = replace(result, params_low=smallest, params_high=largest)
         if largest > SIZE_SPAN * smallest:
-            note = (
-                "The runs barely locate the best size. `losscast design` with these runs and --allocation "
-                "names the runs that would."
-            )
-            result = replace(result, cautions=(*result.cautions, Caution("size-unsettled", note)))
+            result = replace(result, cautions=(*result.cautions, caution("size-unsettled")))
     return result
 
 
@@ -194,15 +185,10 @@ def _assemble(
         )
     epochs = question.unique and chosen.tokens / question.unique
     if chosen.params >= question.limits.max_params * (1 - 1e-4):
-        note = f"The size is held at {human(chosen.params)} by the limits given; the rest goes to tokens."
-        cautions.append(Caution("size-capped", note))
+        cautions.append(caution("size-capped", params=chosen.params))
     most = max(chosen.tokens, (cheapest or chosen).tokens) / (question.unique or math.inf)
     if most > TRUSTED_EPOCHS:
-        note = (
-            f"{human(most)} epochs is past the {TRUSTED_EPOCHS:.0f} up to which the repeated-data law "
-            "holds. Expect a worse loss, or find more data."
-        )
-        cautions.append(Caution("many-epochs", note))
+        cautions.append(caution("many-epochs/assemble", most=most, trusted_epochs=TRUSTED_EPOCHS))
     recorded = only_value(basis.checked.runs, "vocab") if basis.checked else None
     vocab = basis.vocab or whole(recorded or DEFAULT_VOCAB, "vocab")
     shape = shape_for(chosen.params, vocab, embeddings or "included")

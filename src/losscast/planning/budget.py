@@ -70,18 +70,20 @@ def ask(flags: Mapping[str, Quantity | None], hardware: Hardware, meter: Meter) 
     in_flops = {"flops": 1.0, "pf-days": PF_DAY, "lifetime-flops": 1.0}
     if "days" in numbers:
         if hardware.speed is None or hardware.gpus is None:
-            raise InputError("--days needs --gpu and --gpus, to turn time into FLOPs.")
+            raise InputError("`--days` needs `--gpu` and `--gpus`, to turn time into FLOPs.")
         in_flops["days"] = 24 * hardware.speed * hardware.gpus
     if "money" in numbers:
         if hardware.price is None:
-            raise InputError("--money needs a price: --price-per-exaflop, or --gpu with --price-per-hour.")
+            raise InputError(
+                "`--money` needs a price: `--price-per-exaflop`, or `--gpu` with `--price-per-hour`."
+            )
         in_flops["money"] = 1 / hardware.price
     budgets = {name: numbers[name] * unit for name, unit in in_flops.items() if name in numbers}
     for name, flops in budgets.items():
         if not FLOPS_RANGE[0] <= flops <= FLOPS_RANGE[1]:
             span = " to ".join(map(human, FLOPS_RANGE))
             raise InputError(
-                f"--{name} comes to {human(flops)} FLOPs, and plans cover {span}. Check its unit."
+                f"`--{name}` comes to {human(flops)} FLOPs, and plans cover {span}. Check its unit."
             )
 
     # With serving, money pays for the model's whole life, and a training budget may cap any other goal.
@@ -89,13 +91,14 @@ def ask(flags: Mapping[str, Quantity | None], hardware: Hardware, meter: Meter) 
     caps = [name for name in budgets if name not in goals]
     for rivals in (caps, goals, [] if served else caps + goals):
         if len(rivals) > 1:
-            raise InputError(f"--{rivals[0]} and --{rivals[1]} each fix the plan. Give one of them.")
+            raise InputError(f"`--{rivals[0]}` and `--{rivals[1]}` each fix the plan. Give one of them.")
     if not caps and not goals:
         raise InputError(
-            "Give a budget (--flops, --pf-days, --days, --money or --lifetime-flops), or a --loss to reach."
+            "Give a budget (`--flops`, `--pf-days`, `--days`, `--money` or `--lifetime-flops`), or a "
+            "`--loss` to reach."
         )
     if "lifetime-flops" in numbers and "inference-tokens" not in numbers:
-        raise InputError("--lifetime-flops needs --inference-tokens. For training alone, give --flops.")
+        raise InputError("`--lifetime-flops` needs `--inference-tokens`. For training alone, give `--flops`.")
     limits = Limits(
         training=budgets[caps[0]] if caps else math.inf,
         lifetime=budgets.get(goals[0], math.inf) if goals else math.inf,

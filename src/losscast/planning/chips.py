@@ -41,12 +41,12 @@ def chip_named(name: str, flag: str) -> Chip:
     if found := next((chip for known, chip in CHIPS.items() if bare(known) == bare(name)), None):
         return found
     raise InputError(
-        f"Unknown --{flag} {name!r}. Known chips: {', '.join(CHIPS)}. For another, give --peak-tflops."
+        f"Unknown `--{flag}` {name!r}. Known chips: {', '.join(CHIPS)}. For another, give `--peak-tflops`."
     )
 
 
 def peak_of(name: str, precision: str, flag: str) -> float:
     chip = chip_named(name, flag)
     if (peak := chip.fp8 if precision == "fp8" else chip.bf16) is None:
-        raise InputError(f"The {name} has no fp8 peak. Use bf16, or give its --peak-tflops.")
+        raise InputError(f"The {name} has no fp8 peak. Use bf16, or give its `--peak-tflops`.")
     return peak

@@ -8,7 +8,8 @@ import numpy as np
 from losscast.errors import InputError
 from losscast.files import PathLike
 from losscast.forecasting.targets import read_targets, totals_of
-from losscast.planning.hardware import Hardware, HardwareOptions, hardware_of
+from losscast.options import HardwareOptions
+from losscast.planning.hardware import Hardware, hardware_of
 from losscast.planning.loss_surface import LawSource, from_law, opened
 from losscast.planning.optimiser import Experts
 from losscast.planning.serving import Replica
@@ -126,13 +127,13 @@ def cost(
     """
     shape = None if like is None else shape_of(read_config(like))
     if shape and (params or total_params):
-        raise InputError("--like gives the model's size. Leave out the other sizes.")
+        raise InputError("`--like` gives the model's size. Leave out the other sizes.")
     if shape:
         params, total_params = shape.active, shape.total
     if params is None or tokens is None:
-        raise InputError("Name a model with --tokens, and --params or --like.")
+        raise InputError("Name a model with `--tokens`, and `--params` or `--like`.")
     if unique_tokens is not None and law is None:
-        raise InputError("--unique-tokens changes only the loss, so it needs a --law.")
+        raise InputError("`--unique-tokens` changes only the loss, so it needs a `--law`.")
     models, machine = (
         read_targets(params=params, tokens=tokens, total_params=total_params),
         hardware_of(**hardware),

@@ -2,9 +2,10 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any, TypedDict, Unpack
+from typing import Any, Unpack
 
 from losscast.errors import InputError
+from losscast.options import HardwareOptions
 from losscast.planning.chips import BYTES, chip_named, peak_of
 from losscast.planning.serving import Roofline
 from losscast.transformer.flops import SERVING
@@ -16,26 +17,6 @@ _EXAFLOP = 1e18
 _CURRENCY = re.compile(
     r"\s*([$\u20ac\u00a3\u00a5]|[A-Z]{3}(?=[\s\d]))?\s*(.*?)\s*([$\u20ac\u00a3\u00a5]|(?<=\s)[A-Z]{3})?\s*"
 )
-
-
-class HardwareOptions(TypedDict, total=False):
-    """The chips and prices that `plan`, `cost`, `compare`, `design` and `watch` take as keywords."""
-
-    gpu: str | None
-    gpus: Quantity | None
-    peak_tflops: Quantity | None
-    mfu: Quantity | None
-    precision: str | None
-    price_per_hour: Quantity | None
-    price_per_exaflop: Quantity | None
-    currency: str | None
-    serving_gpu: str | None
-    serving_mfu: Quantity | None
-    serving_precision: str | None
-    serving_price_per_hour: Quantity | None
-    prompt_tokens: Quantity | None
-    output_tokens: Quantity | None
-    user_speed: Quantity | None
 
 
 @dataclass(frozen=True)
@@ -109,13 +90,13 @@ def hardware_of(*spent: Quantity | None, **given: Unpack[HardwareOptions]) -> Ha
             f"The amounts are in {' and '.join(sorted(currencies))}. Convert them to one currency."
         )
     if per_hour and per_exaflop:
-        raise InputError("--price-per-hour and --price-per-exaflop both set the price. Give one.")
+        raise InputError("`--price-per-hour` and `--price-per-exaflop` both set the price. Give one.")
     for flag, value in {"gpus": gpus, "price-per-hour": per_hour, "serving-gpu": serving_gpu}.items():
         if value is not None and peak is None:
-            raise InputError(f"--{flag} needs the chip: give --gpu, or its --peak-tflops.")
+            raise InputError(f"`--{flag}` needs the chip: give `--gpu`, or its `--peak-tflops`.")
     if (serving_per_hour and not per_hour) or (serving_gpu and per_hour and not serving_per_hour):
         raise InputError(
-            "To price serving on its own chip, give both --price-per-hour and --serving-price-per-hour."
+            "To price serving on its own chip, give both `--price-per-hour` and `--serving-price-per-hour`."
         )
 
     training_share = _share(given.get("mfu"), "mfu") or USUAL_MFU
@@ -160,7 +141,7 @@ def _roofline(
         return None
     if not (prompt and output and name and peak):
         raise InputError(
-            "A workload needs --prompt-tokens, --output-tokens, and a --gpu from the table of chips."
+            "A workload needs `--prompt-tokens`, `--output-tokens`, and a `--gpu` from the table of chips."
         )
     chip = chip_named(name, "gpu")
     return Roofline(
@@ -179,5 +160,5 @@ def _roofline(
 def _share(value: Quantity | None, flag: str) -> float | None:
     share = optional(value, flag)
     if share and share > 1:
-        raise InputError(f"--{flag} is a fraction of the chip's peak, such as 0.4, not {value}.")
+        raise InputError(f"`--{flag}` is a fraction of the chip's peak, such as 0.4, not {value}.")
     return share

@@ -56,7 +56,7 @@ def flops_for(loss: float, exponents: Mapping[str, float]) -> float:
     if not lowest <= loss <= highest:
         span = " to ".join(map(human, FLOPS_RANGE))
         raise InputError(
-            f"--loss must lie from {lowest:.3g} to {highest:.3g}, which {span} FLOPs reach under this law."
+            f"`--loss` must lie from {lowest:.3g} to {highest:.3g}, which {span} FLOPs reach under this law."
         )
     return float(2 * PF_DAY * (KAPLAN_PIVOT["loss"] / loss) ** (1 / exponents["compute"]))
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.cautions import Caution
+from losscast.cautions import Caution, caution
 from losscast.errors import DataError, InputError
 from losscast.files import PathLike
 from losscast.fitting.identify import one_line_message, tells_size_from_data
@@ -22,15 +22,10 @@ from losscast.laws.forms import LAWS, worth
 from losscast.laws.published import EMBEDDINGS, PUBLISHED, TOKENS_PER_PARAM
 from losscast.planning.optimiser import DENSE, Experts, Limits, best_within
 from losscast.transformer.flops import SIX_ND, Meter, training_flops
-from losscast.units import human
 
 LawSource = str | PathLike | Fit
 _PAST_MEASURED = 2.0
-_BORROWED_EXPERTS = Caution(
-    "borrowed-experts",
-    "The law knows only dense models, so what experts gain is borrowed from published studies. Runs at two "
-    "sparsities would settle it: see `losscast design --total-params`.",
-)
+_BORROWED_EXPERTS = caution("borrowed-experts/loss-surface")
 
 
 @dataclass(frozen=True)
@@ -87,12 +82,7 @@ class Surface:
         ]
         if not far:
             return list(self.cautions)
-        note = (
-            f"{human(far[0])} tokens per parameter is far outside the {human(low)} to {human(high)} that "
-            "this law rests on. Laws overstate the gain from very long training: check with a small run at "
-            "that ratio."
-        )
-        return [*self.cautions, Caution("far-ratio", note)]
+        return [*self.cautions, caution("far-ratio/loss-surface", far=far[0], low=low, high=high)]
 
 
 def opened(law: LawSource) -> str | Fit:
@@ -103,18 +93,14 @@ def opened(law: LawSource) -> str | Fit:
         return str(law).lower()
     if not Path(law).suffix and not Path(law).exists():
         raise InputError(
-            f"Unknown --law {str(law)!r}. Give a file from `fit -o`, or one of: {', '.join(PUBLISHED)}."
+            f"Unknown `--law` {str(law)!r}. Give a file from `fit -o`, or one of: {', '.join(PUBLISHED)}."
         )
     return load_law(law)
 
 
 def borrowed(name: str) -> Caution:
     law = PUBLISHED[name]
-    note = (
-        f"These constants are from {law.source}. They describe those authors' data and tokenizer, so your "
-        f"loss will differ. Their sizes {EMBEDDINGS[law.embeddings]}."
-    )
-    return Caution("borrowed-law", note)
+    return caution("borrowed-law", source=law.source, embeddings=EMBEDDINGS[law.embeddings])
 
 
 @dataclass(frozen=True)
@@ -145,9 +131,8 @@ def from_law(law: str | Fit, unique: float | None) -> Surface:
         form = law.law
         if form not in LAWS:
             raise DataError(
-                f"The {form} fit gives the best size, not a loss. Fit --law chinchilla for this question."
+                f"The {form} fit gives the best size, not a loss. Fit `--law chinchilla` for this question."
             )
-        note = "A fitted law gives no interval and no held-out check. Give the runs themselves to get both."
         doubts = [
             caution
             for caution in law.cautions
@@ -158,11 +143,11 @@ def from_law(law: str | Fit, unique: float | None) -> Surface:
             _Formula(form, law.coefficients, unique, law.meter),
             law.embeddings,
             law.ranges.get("tokens_per_param"),
-            (*doubts, Caution("unchecked-law", note)),
+            (*doubts, caution("unchecked-law")),
         )
         if len(LAWS[form].variables) == 1:
             why = f"The {form} law has one variable, so it cannot divide a budget between size and data."
-            surface = replace(surface, no_optimum=f"{why} Fit --law chinchilla.")
+            surface = replace(surface, no_optimum=f"{why} Fit `--law chinchilla`.")
     return surface if form == "repeated" else _limited(surface, unique)
 
 
@@ -190,10 +175,11 @@ def _limited(surface: Surface, unique: float | None) -> Surface:
     for _ in range(0 if surface.no_optimum else 3):
         params, tokens = best_within(surface.loss, Limits(training=training_flops(size, unique)))
         size = unique * params / tokens
-    note = (
-        f"Repeated tokens are discounted at the rate measured by {PUBLISHED['muennighoff'].source}, not on "
-        "your data."
-    )
     return replace(
-        surface, supply=(size, unique), cautions=(*surface.cautions, Caution("borrowed-repeats", note))
+        surface,
+        supply=(size, unique),
+        cautions=(
+            *surface.cautions,
+            caution("borrowed-repeats/loss-surface", source=PUBLISHED["muennighoff"].source),
+        ),
     )

@@ -101,12 +101,12 @@ def cheapest_for(loss: Loss, target: float, limits: Limits, guess: float = 1e21)
         if there == most:
             within = " within these limits" if min(limits.training, limits.max_params) < math.inf else ""
             raise DataError(
-                f"--loss {target:g} cannot be reached: the loss has a floor of about "
+                f"`--loss` {target:g} cannot be reached: the loss has a floor of about "
                 f"{other + target:.3f}{within}. Ask for a higher loss."
             )
         if there == least:
             raise DataError(
-                f"--loss {target:g} takes under {human(FLOPS_RANGE[0])} FLOPs. Is it a perplexity?"
+                f"`--loss` {target:g} takes under {human(FLOPS_RANGE[0])} FLOPs. Is it a perplexity?"
             )
         here, value, step = there, other, 2.5 * step
     for _ in range(100):  # the Illinois method; SciPy's solvers take longer to import than a plan takes

@@ -8,14 +8,15 @@ from typing import Unpack, cast
 
 import numpy as np
 
-from losscast.cautions import Caution
+from losscast.cautions import caution
 from losscast.errors import InputError, LosscastError
 from losscast.fitting.result import Fit
 from losscast.forecasting.checked import Checked
+from losscast.options import HardwareOptions
 from losscast.planning.assemble import answer
 from losscast.planning.budget import Basis, Question, ask
 from losscast.planning.chips import BYTES
-from losscast.planning.hardware import PLAUSIBLE, Hardware, HardwareOptions, amount_of, hardware_of
+from losscast.planning.hardware import PLAUSIBLE, Hardware, amount_of, hardware_of
 from losscast.planning.loss_surface import LawSource, opened
 from losscast.planning.optimiser import Experts
 from losscast.planning.result import Plan, Sensitivity
@@ -89,14 +90,13 @@ def plan(
         "unique-tokens": unique_tokens,
     }
     if runs is not None and law is not None:
-        raise InputError("Runs and --law are two sources for one curve. Give one of them.")
+        raise InputError("Runs and `--law` are two sources for one curve. Give one of them.")
     source = None if law is None else opened(law)
     table = None if runs is None else finished_runs(runs)
     meter = table.meter if table else source.meter if isinstance(source, Fit) else SIX_ND
     length, notes = None if context is None else whole(context, "context"), []
     if length and meter != SIX_ND:
-        note = "The runs count FLOPs their own way, attention included or not, so --context is not added."
-        length, notes = None, [Caution("context-ignored", note)]
+        length, notes = None, [caution("context-ignored")]
     memory = None if max_memory is None else gigabytes(max_memory, "max-memory")
     total = optional(max_total_params, "max-total-params")
     given = {"alpha_n": alpha_n, "alpha_b": alpha_b, "alpha_s": alpha_s}
@@ -104,7 +104,7 @@ def plan(
         name: positive(value, name.replace("_", "-")) for name, value in given.items() if value is not None
     }
     if alphas and source != "kaplan":
-        raise InputError(f"--{next(iter(alphas)).replace('_', '-')} goes only with --law kaplan.")
+        raise InputError(f"`--{next(iter(alphas)).replace('_', '-')}` goes only with `--law kaplan`.")
 
     basis = Basis(source, alphas, None if vocab is None else whole(vocab, "vocab"))
     if table:
@@ -129,16 +129,14 @@ def plan(
             model = other.cheapest if name == "serving_mfu" and other.cheapest else other
             ends.append(Sensitivity(name, value, model.params, model.tokens, model.total_cost))
     if table and result.total_params > result.params and not (total or memory):
-        note = "The plan is as sparse as the largest run. Give --max-total-params or --max-memory to choose."
-        notes.append(Caution("assumed-sparsity", note))
+        notes.append(caution("assumed-sparsity/plan"))
     if money and result.total_cost and result.total_cost < 0.9 * (amount_of(money, "money")[0] or 0):
-        note = "Another limit, such as the training budget, stops the plan short of its money. Loosen that."
-        notes.append(Caution("money-unspent", note))
+        notes.append(caution("money-unspent"))
     result = replace(result, context=length, sensitivity=tuple(ends), cautions=(*result.cautions, *notes))
     if settings is None:
         return result
     if result.exponents:
-        raise InputError("--law kaplan and --settings both set the batch size. Give one of them.")
+        raise InputError("`--law kaplan` and `--settings` both set the batch size. Give one of them.")
     tuned = settings_of(
         settings,
         result.tokens,
@@ -177,7 +175,7 @@ def _within(
         )
     if math.isinf(cap) and experts:
         raise InputError(
-            "More idle experts always help, so --experts needs --max-total-params or --max-memory."
+            "More idle experts always help, so `--experts` needs `--max-total-params` or `--max-memory`."
         )
     usual = basis.checked.model.space.sparsity if basis.checked else 1.0
     chosen = Experts(cap, usual if math.isinf(cap) else max(tried, _MOST_SPARSITY))

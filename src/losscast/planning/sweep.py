@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from losscast.arrays import Array, cluster, count_distinct
-from losscast.cautions import Caution
+from losscast.cautions import Caution, caution
 from losscast.errors import DataError
 from losscast.fitting.identify import tells_size_from_data
 from losscast.laws.published import Monomial
 from losscast.lazy import pd, special
 from losscast.runs.table import Runs, column_of, has_column, restored, variables_of
-from losscast.units import factor, human
+from losscast.units import human
 
 NAMES = {"lr": "learning rate", "batch_tokens": "batch size"}
 NEAR = 0.002  # a run this far above its cell's best loss counts 1/e as much
@@ -90,17 +90,14 @@ class Sweep:
                 f"on {human(wanted)} tokens too."
             )
         reach = max(params / sizes.max(), tokens / data.max())
-        note = (
-            f"The target is {factor(reach)} times the sweep's largest size or token count. Try both ends of "
-            "the range at a size between."
-        )
-        return [Caution("far-reach", note)] if reach > _FAR else []
+        return [caution("far-reach/sweep", reach=reach)] if reach > _FAR else []
 
 
 def read_sweep(given: Runs) -> Sweep:
     if len(variables_of(given)) == 1:
         raise DataError(
-            "A sweep needs each run's size and tokens. Name them with --params-column and --tokens-column."
+            "A sweep needs each run's size and tokens. Name them with `--params-column` and "
+            "`--tokens-column`."
         )
     # A diverged run says that its setting is too high, so it belongs to the grid even with no loss.
     runs = restored(given, "sweep", "diverged", "no-loss")
@@ -134,21 +131,14 @@ def read_sweep(given: Runs) -> Sweep:
     cautions = [caution for caution in runs.cautions if caution.code != "maybe-mixed"]
     if not whole.all():
         names = tuple(np.array(runs.names)[~whole].tolist())
-        cautions.append(
-            Caution("no-setting", "Runs that lack a size, tokens or a setting are left out.", names)
-        )
+        cautions.append(caution("no-setting", names))
     if has_column(runs, "batch_size") and "batch_tokens" not in knobs:
-        note = "To tune the batch size too, add a context column or give it as batch_tokens."
-        cautions.append(Caution("batch-not-in-tokens", note))
+        cautions.append(caution("batch-not-in-tokens"))
     for name in trends:
         if edges := tuple(
             f"{human(each.params)} on {human(each.tokens)}" for each in best if name in each.on_edge
         ):
-            note = (
-                f"The best {NAMES[name]} is on the edge of the grid in {len(edges)} of {len(best)} cells, "
-                "so the true best may lie past it. Extend the grid there."
-            )
-            cautions.append(Caution("grid-edge", note, edges))
+            cautions.append(caution("grid-edge", edges, name=NAMES[name], edges=len(edges), best=len(best)))
     return Sweep(replace(runs, cautions=()), tuple(best), trends, tuple(cautions))
 
 

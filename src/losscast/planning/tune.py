@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from losscast.cautions import Caution
+from losscast.cautions import caution
 from losscast.errors import InputError
 from losscast.frozen import Frozen
 from losscast.laws.published import PUBLISHED_SETTINGS, Monomial
@@ -65,16 +65,15 @@ def tune(
         level: how often the interval should hold.
     """
     if params is None or tokens is None:
-        raise InputError("Name the run to tune for, with both --params and --tokens.")
+        raise InputError("Name the run to tune for, with both `--params` and `--tokens`.")
     size, data, level = positive(params, "params"), positive(tokens, "tokens"), interval_level(level)
     if sweep is not None and law is None:
         return _from_sweep(read_sweep(finished_runs(sweep)), size, data, level)
     if sweep is not None or law is None:
         offers = "; ".join(f"{name} ({known.units})" for name, known in PUBLISHED_SETTINGS.items())
-        raise InputError(f"Give either a sweep or one published --law: {offers}.")
+        raise InputError(f"Give either a sweep or one published `--law`: {offers}.")
     name = one_of(law, PUBLISHED_SETTINGS, "law")
     known, run = PUBLISHED_SETTINGS[name], (size, data, training_flops(size, data))
-    note = f"These settings are from {known.source}, for AdamW on those authors' recipe: {known.units}."
     return Tune(
         params=size,
         tokens=data,
@@ -82,7 +81,7 @@ def tune(
         batch_tokens=known.batch_tokens.at(*run),
         law=name,
         laws=Frozen({"lr": known.lr, "batch_tokens": known.batch_tokens}),
-        cautions=(Caution("borrowed-settings", note),),
+        cautions=(caution("borrowed-settings", source=known.source, units=known.units),),
     )
 
 

@@ -62,9 +62,10 @@ class Chooser:
             return columns.find(self.every, wanted, flag)
         found = [header for header in found if columns.words(header) == (role,)] or found
         if len(found) > 1 and needed:
-            several = ", or all with --loss-column '*'" * (role == "loss")
+            several = ", or all with `--loss-column '*'`" * (role == "loss")
             raise InputError(
-                f"Several columns could be the {role}: {listing(found, 15)}. Choose one with {flag}{several}."
+                f"Several columns could be the {role}: {listing(found, 15)}. Choose one with "
+                f"`{flag}`{several}."
             )
         return found[0] if len(found) == 1 else None
 
@@ -114,7 +115,7 @@ class Chooser:
         if chosen["loss"] is None:
             raise InputError(
                 f"{self.name} has no column of losses that losscast recognises. Its filled columns are: "
-                f"{listing(self.filled, 20)}. Name it with --loss-column."
+                f"{listing(self.filled, 20)}. Name it with `--loss-column`."
             )
         chosen["tokens"] = self._main("tokens", self.candidates("tokens"))
         spare = bool(chosen["params"] and chosen["tokens"])

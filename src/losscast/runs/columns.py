@@ -234,7 +234,7 @@ def find(headers: Iterable[str], wanted: str, flag: str) -> str:
     if wanted in headers:
         return wanted
     if len(alike := spelt(headers, wanted)) != 1:
-        raise InputError(f"{flag}: there is no column {wanted!r}. The columns are: {listing(headers, 40)}.")
+        raise InputError(f"`{flag}`: there is no column {wanted!r}. The columns are: {listing(headers, 40)}.")
     return alike[0]
 
 

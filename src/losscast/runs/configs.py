@@ -52,7 +52,7 @@ def settings_in(folder: Path, names: list[str], options: ReadOptions) -> dict[st
             if not (options.run_size or options.join or options.params):
                 raise InputError(
                     f"Cannot count the parameters of model_type {loaded['model_type']!r} in {path}. Give "
-                    "--run-size, or --join a table of sizes by run name."
+                    "`--run-size`, or `--join` a table of sizes by run name."
                 )
             loaded = {}
         # A config's loss is the name of a function, and a measured one belongs to its own step.

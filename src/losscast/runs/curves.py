@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.cautions import Caution
+from losscast.cautions import Caution, caution
 from losscast.lazy import pd
 from losscast.runs import columns
 from losscast.runs.options import ReadOptions
@@ -107,11 +107,9 @@ def finals(table: Any) -> tuple[Any, list[Caution]]:
         )
     if final.all():
         return ends, []
-    note = (
-        f"{len(table):,} rows are checkpoints of {len(np.unique(run)):,} runs; each run's last evaluation is "
-        "used. If the rows are separate runs, pass --keep checkpoints."
-    )
-    return ends.drop(columns="rate", errors="ignore").reset_index(drop=True), [Caution("checkpoints", note)]
+    return ends.drop(columns="rate", errors="ignore").reset_index(drop=True), [
+        caution("checkpoints", table=len(table), run=len(np.unique(run)))
+    ]
 
 
 def curve_table(table: Any, ends: Any, meter: Meter) -> Any:
@@ -157,28 +155,18 @@ def mark_stopped(table: Any, options: ReadOptions) -> list[Caution]:
             return f"its last evaluation is at step {reached[row]:,.0f} of {planned[row]:,.0f}"
 
         set_aside(table, short, "stopped-early", reason)
-        note = (
-            "Runs that stopped early, or were not evaluated at their end, are set aside (--keep "
-            "stopped-early)."
-        )
-        cautions += caution_about(table, short, "stopped-early", note)
+        cautions += caution_about(table, short, "stopped-early")
     for header in headers_for(table, "status"):
         doubted = text_of(table[header]).str.lower().isin(_UNFINISHED).to_numpy() & np.isnan(
             reached + planned
         )
-        note = (
-            "Some runs are not marked finished, and no step count settles it. Leave them out with --where "
-            f"'{header}=finished'."
+        cautions += caution_about(
+            table, doubted & np.isnan(goal) & in_use(table), "maybe-unfinished", header=header
         )
-        cautions += caution_about(table, doubted & np.isnan(goal) & in_use(table), "maybe-unfinished", note)
     left = table.get(RATE_LEFT, missing).to_numpy()
     if (judged := in_use(table) & np.isfinite(left)).sum() > 1:
         usual = np.quantile(left[judged], 0.25, method="lower")
         unplanned = np.isnan(goal) & ~np.asarray(table.get(PLANNED, False), dtype=bool)
-        note = (
-            "The learning rate of some runs has not come down as the others' did, so they may have stopped "
-            "early. Give their plan in a planned_tokens column, or leave them out with --where."
-        )
         warm = judged & unplanned & (left > usual + 0.1) & (usual < 0.35)
-        cautions += caution_about(table, warm, "maybe-unfinished", note)
+        cautions += caution_about(table, warm, "maybe-unfinished/curves")
     return cautions

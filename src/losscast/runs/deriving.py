@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.cautions import Caution, listing
+from losscast.cautions import Caution, caution, listing
 from losscast.errors import InputError
 from losscast.lazy import pd
 from losscast.runs import columns, numbers, trainers
 from losscast.runs.choosing import Chooser
 from losscast.transformer.flops import other_factor
-from losscast.units import factor, positive
+from losscast.units import positive
 
 _AGREE = 1.05
 _MOST_PARTS = 10
@@ -101,11 +101,7 @@ class Derivation:
             self.how["batch_tokens"] += " x accumulation"
         values["batch_tokens"] = values["batch_size"] * values["context"] * times
         if "tokens" not in values and self._progress is not None and not sure:
-            note = (
-                f"Tokens are steps x {self.how['batch_tokens']}. If that batch is one device's, give "
-                f"--batch-tokens."
-            )
-            self.cautions.append(Caution("tokens-from-batch-size", note))
+            self.cautions.append(caution("tokens-from-batch-size", batch_tokens=self.how["batch_tokens"]))
 
     def _cross_check(self) -> None:
         """Tokens are given twice. A whole factor between them is the sign of a count for one device."""
@@ -118,13 +114,9 @@ class Derivation:
         ratios = other / self.values["tokens"]
         ratios = ratios[np.isfinite(ratios) & (ratios > 0)]
         if len(ratios) and abs(np.log(np.median(ratios))) > np.log(_AGREE):
-            note = (
-                f"The tokens are read from {self.chosen['tokens']!r}, but {what} is "
-                f"{factor(np.median(ratios))} "
-                "times that. One of them may count a single device. If the tokens do, name another column "
-                "with --tokens-column, or give the number of devices as --tokens-unit."
+            self.cautions.append(
+                caution("tokens-disagree", tokens=self.chosen["tokens"], what=what, ratios=np.median(ratios))
             )
-            self.cautions.append(Caution("tokens-disagree", note))
 
     def _summed_size(self) -> None:
         """Where size is split by part, the logged FLOPs show which sum its owner meant."""
@@ -171,20 +163,15 @@ class Derivation:
                 " + ".join(best),
             )
             self.chosen.pop("params", None)
-            note = (
-                f"The logged FLOPs follow {self.how['params']}, so that sum is the size. Count a target's "
-                "--params the same way, or choose with --params-column 'a+b'."
-            )
-            self.cautions.append(Caution("size-summed", note))
+            self.cautions.append(caution("size-summed", params=self.how["params"]))
 
     def _from_flops(self) -> None:
         values, trainer = self.values, self.chooser.trainer
         if trainer and "flops" in trainer.keys:  # each counts FLOPs its own way, and none by 6ND
             if "params" not in values:
                 raise InputError(
-                    f"{self.chooser.name} is a log of {trainer.name}, which gives no model size, and "
-                    f"its FLOPs "
-                    "are not 6ND. Give --run-size, or --join a table of sizes by run name."
+                    f"{self.chooser.name} is a log of {trainer.name}, which gives no model size, and its "
+                    "FLOPs are not 6ND. Give `--run-size`, or `--join` a table of sizes by run name."
                 )
             if "tokens" not in values:
                 del values["flops"], self.chosen["flops"]
@@ -201,10 +188,7 @@ class Derivation:
     def _passed_over(self) -> None:
         chooser, trainer = self.chooser, self.chooser.trainer
         if trainer and "tokens" not in self.values and "params" in self.values:
-            note = (
-                f"The tokens cannot be known from these logs, so only size is used: {trainer.tokens_advice}."
-            )
-            self.cautions.append(Caution("tokens-unknown", note))
+            self.cautions.append(caution("tokens-unknown", tokens_advice=trainer.tokens_advice))
         spare = [header for header in chooser.headers if header not in self.chosen.values()]
         if "tokens" in self.chosen and not chooser.options.tokens and not chooser.ours:
             for header in (each for each in chooser.candidates("tokens") if each in spare):
@@ -212,11 +196,7 @@ class Derivation:
         sizes = chooser.candidates("params") if "params" in self.chosen else []
         for total in (each for each in sizes if each in spare and "total" in columns.words(each)):
             if (self._numbers(total) > 2 * self.values["params"]).all():
-                note = (
-                    f"{total!r} is taken to add only embeddings, and is not used. If it counts experts, "
-                    f"rename {self.chosen['params']!r} to active_params."
-                )
-                self.cautions.append(Caution("total-unused", note))
+                self.cautions.append(caution("total-unused", total=total, params=self.chosen["params"]))
         for role in ("params", "tokens"):
             if self.how.get(role, "-") not in ("FLOPs by 6ND", "steps x batch"):
                 continue
@@ -227,8 +207,4 @@ class Derivation:
             ]
             if found or role == "params":
                 others = f" {listing(map(repr, found))} might hold them." if found else ""
-                note = (
-                    f"The {role} are worked out from {self.how[role]}.{others} To read them instead, "
-                    f"use --{role}-column."
-                )
-                self.cautions.append(Caution("derived", note))
+                self.cautions.append(caution("derived", role=role, role2=self.how[role], others=others))

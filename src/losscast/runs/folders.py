@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from losscast.cautions import Caution, listing
+from losscast.cautions import Caution, caution, listing
 from losscast.errors import InputError
 from losscast.lazy import pd
 from losscast.runs import columns
@@ -182,11 +182,10 @@ def read_folder(root: Path, options: ReadOptions) -> list[Raw]:
     ]
     if not logs:
         raise InputError(
-            f"{root} holds no table or log with a loss in it, and no TensorBoard events. Name a table "
-            f"of runs, "
-            "or a folder of logs, and if need be the --loss-column."
+            f"{root} holds no table or log with a loss in it, and no TensorBoard events. Name a table of "
+            "runs, or a folder of logs, and if need be the `--loss-column`."
         )
-    note = Caution("skipped-files", f"Files with no loss in them are not read: {listing(reader.skipped, 3)}.")
+    note = caution("skipped-files", skipped=listing(reader.skipped, 3))
     return _stacked(logs, str(root), *[note] * bool(reader.skipped))
 
 

@@ -77,8 +77,8 @@ def _number(cell: object, mark: str | None, header: str) -> float:
     own = _shown_mark(text)
     if own == "?" and (mark == "?" or (mark is None and "," in text)):
         raise InputError(
-            f"Column {header!r}: {cell!r} could have a decimal mark or a thousands separator, and the "
-            "table does not settle it. Say which mark is the decimal one: --decimal . or --decimal ,"
+            f"Column {header!r}: {cell!r} could have a decimal mark or a thousands separator, and the table "
+            "does not settle it. Say which mark is the decimal one: `--decimal .` or `--decimal ,`"
         )
     chosen = own if own in _OTHER else mark if mark in _OTHER else "."
     if text.endswith("%"):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypedDict
+from typing import Any, Protocol
 
 from losscast.errors import InputError
 from losscast.files import PathLike
@@ -23,29 +23,6 @@ class Frame(Protocol):
 
     @property
     def iloc(self) -> Any: ...
-
-
-class Reading(TypedDict, total=False):
-    """The options of `read_runs`, as other verbs take them in `reading`."""
-
-    params: str | None
-    tokens: str | None
-    flops: str | None
-    loss: str | Sequence[str] | None
-    name: str | None
-    lr: str | None
-    where: str | Sequence[str] | Mapping[str, object]
-    params_unit: str | None
-    tokens_unit: str | None
-    flops_unit: str | None
-    decimal: str | None
-    perplexity: bool | None
-    embeddings: str | None
-    run_size: Quantity | None
-    batch_tokens: Quantity | None
-    join: PathLike | None
-    sheet: str | None
-    keep: str | Sequence[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +52,7 @@ class ReadOptions:
         if self.embeddings is not None:
             object.__setattr__(self, "embeddings", one_of(self.embeddings, EMBEDDINGS, "embeddings"))
         if self.decimal not in (None, ".", ","):
-            raise InputError(f"--decimal must be '.' or ',', not {self.decimal!r}.")
+            raise InputError(f"`--decimal` must be '.' or ',', not {self.decimal!r}.")
 
     @property
     def losses(self) -> tuple[str, ...]:

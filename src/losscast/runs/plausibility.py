@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from losscast.cautions import Caution
+from losscast.cautions import Caution, caution
 from losscast.errors import InputError
 from losscast.laws.published import TOKENS_PER_PARAM
 from losscast.runs.options import ReadOptions
@@ -42,8 +42,8 @@ def refuse_wrong_units(table: Any, stated: set[str], chosen: Collection[str]) ->
             raise InputError(
                 f"Run {run['name']} has {' on '.join(amounts) or human(run['flops']) + ' FLOPs'}, which "
                 f"suggests that {column} are in {likely} or another unit.{lone} State it with "
-                f"--{column}-unit {unit}, or in the header, as in '{column} ({unit})'. If the numbers "
-                f"are right, pass --{column}-unit 1. [units]"
+                f"`--{column}-unit {unit}`, or in the header, as in '{column} ({unit})'. If the numbers are "
+                f"right, pass `--{column}-unit 1`. [units]"
             )
 
 
@@ -65,29 +65,15 @@ def doubts(table: Any, options: ReadOptions, stated: set[str]) -> list[Caution]:
     loss = used["loss"]
     cautions = []
     if options.perplexity is None and loss.median() > _HIGHEST_LOSS:
-        message = (
-            f"A loss of {loss.min():.0f} to {loss.max():.0f} looks like perplexity. "
-            "If it is, pass --perplexity to convert it; if not, --no-perplexity."
-        )
-        cautions.append(Caution("looks-like-perplexity", message))
+        cautions.append(caution("looks-like-perplexity", least=loss.min(), most=loss.max()))
     if "params" not in stated:
-        message = "Some models have under 1,000 parameters. If sizes are in millions, pass --params-unit M."
-        cautions += caution_about(used, used["params"] < 1000, "units", message)
+        cautions += caution_about(used, used["params"] < 1000, "units")
     if used["params"].notna().all() and used["tokens"].notna().all() and "sweep" not in options.keep:
         repeats = loss.groupby(group_ids(used, cell_keys(table)))
         apart = repeats.transform("max") > TOO_FAR_FOR_SEEDS * repeats.transform("min")
-        message = (
-            "Runs of equal size and tokens differ by over 4% in loss, too much for seeds. "
-            "If they are different corpora or recipes, choose one with --where."
-        )
-        cautions += caution_about(used, apart, "maybe-mixed", message)
+        cautions += caution_about(used, apart, "maybe-mixed")
     if "checkpoints" not in options.keep and _evenly_spaced(used):
-        message = (
-            "Many rows of one size are evenly spaced in tokens, as checkpoints are, but each is taken as a "
-            "finished run. If they are checkpoints, name the runs' column with --name-column; if not, pass "
-            "--keep checkpoints."
-        )
-        cautions.append(Caution("maybe-checkpoints", message))
+        cautions.append(caution("maybe-checkpoints"))
     return cautions
 
 
@@ -116,13 +102,5 @@ def meter_of(table: Any) -> tuple[Meter, list[Caution]]:
         or stray > 0.3
         or len(used) < in_use(table).sum() / 2
     ):
-        note = (
-            f"The logged FLOPs are {span} times 6ND, which no way of counting explains, so 6ND is used "
-            "instead. Check --flops-unit, and whether they are one device's."
-        )
-        return SIX_ND, [Caution("flops-mismatch", note)]
-    note = (
-        f"The table's FLOPs are {span} times 6ND. Every budget and every count of FLOPs here is in the "
-        "table's unit, not in 6ND."
-    )
-    return meter, [Caution("flops-mismatch", note)]
+        return SIX_ND, [caution("flops-mismatch", span=span)]
+    return meter, [caution("flops-mismatch/plausibility", span=span)]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from losscast.arrays import Array, cluster
-from losscast.cautions import Caution, listing
+from losscast.cautions import Caution, caution, listing
 from losscast.errors import InputError
 from losscast.lazy import pd
 from losscast.runs import columns, numbers
@@ -63,8 +63,8 @@ def refuse_mixed(table: Any, options: ReadOptions, loss_header: str) -> None:
             first = "Give active_params and total_params, choose" if role == "experts" else "Choose"
             raise InputError(
                 f"The runs differ in {header!r} ({listing(values)}), and one law cannot describe them all. "
-                f"{first} one with --where '{header}={values[0]}', set them side by side with "
-                f"`losscast compare --by {header}`, or pass --keep mixed. [mixed]"
+                f"{first} one with `--where '{header}={values[0]}'`, set them side by side with `losscast "
+                f"compare --by {header}`, or pass `--keep mixed`. [mixed]"
             )
 
 
@@ -130,8 +130,7 @@ def mark_populations(table: Any, options: ReadOptions) -> list[Caution]:
         and (used[list(weights.values())].nunique() > 1).any()
     ):
         table[POPULATION] = group_ids(table, list(weights.values()))
-        note = "The runs differ in their data mixture, and one law cannot describe them. Use `losscast mix`."
-        return [Caution("maybe-mixed", note)]
+        return [caution("maybe-mixed/populations")]
     if not 4 <= len(used) <= _MOST_ROWS or not (labels := _labels(used)):
         return []
     found = _among_equals(used, labels) or _by_offset(used, labels)
@@ -139,10 +138,16 @@ def mark_populations(table: Any, options: ReadOptions) -> list[Caution]:
         return []
     table[POPULATION] = group_ids(table, found[:1])
     values = sorted(text_of(used[found[0]]).unique())
-    note = (
-        f"The runs' losses differ with {listing(map(repr, found), 3)} ({listing(values)}), beyond what size "
-        f"and tokens explain, so one law may not describe them. Choose one with --where "
-        f"'{found[0]}={values[0]}', "
-        f"or use `losscast compare --by {found[0]}`."
+    return (
+        []
+        if "mixed" in options.keep
+        else caution_about(
+            used,
+            used["loss"] > 0,
+            "maybe-mixed/populations2",
+            found=listing(map(repr, found), 3),
+            values=values,
+            found2=found[0],
+            values2=values[0],
+        )
     )
-    return [] if "mixed" in options.keep else caution_about(used, used["loss"] > 0, "maybe-mixed", note)

@@ -8,15 +8,16 @@ from typing import Any, Unpack
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.cautions import Caution, listing
+from losscast.cautions import Caution, caution, listing
 from losscast.errors import DataError, InputError
 from losscast.files import PathLike
 from losscast.frozen import Frozen
 from losscast.laws.published import EMBEDDINGS
 from losscast.lazy import pd
+from losscast.options import Reading
 from losscast.runs import columns, curves, numbers, plausibility, populations, screening, selection, sources
 from losscast.runs.live import labels
-from losscast.runs.options import ANY_LOSSES, KEEPABLE, KEPT, Frame, Reading, ReadOptions
+from losscast.runs.options import ANY_LOSSES, KEEPABLE, KEPT, Frame, ReadOptions
 from losscast.runs.raw import SOURCE, Origin
 from losscast.runs.rows import CODE, LOGGED_FLOPS, ROW, RUN, caution_about, in_use, set_aside
 from losscast.runs.table import Runs
@@ -71,7 +72,7 @@ def finished_runs(source: Source, **options: Unpack[Reading]) -> Runs:
     reasons = listing((f"{each.name}: {each.reason}" for each in runs.excluded), 3)
     remedy = "name other columns"
     if any(each.code == "stopped-early" for each in runs.excluded):
-        remedy = "pass --keep stopped-early. For a run in progress, use `losscast watch`"
+        remedy = "pass `--keep stopped-early`. For a run in progress, use `losscast watch`"
     raise DataError(f"No row of {runs.sources[0].name} is a usable run ({reasons}). Mend them, or {remedy}.")
 
 
@@ -109,8 +110,8 @@ def _gather(source: Any, options: ReadOptions) -> tuple[Tidy, tuple[Origin, ...]
     for condition in options.conditions:
         rows = selection.matching(whole.table, condition, aliases, whole.decimal)
         if not rows.any():
-            raise InputError(f"No row meets --where {condition!r}. Loosen it.")
-        note = Caution("where", f"{condition} selects {rows.sum():,} of {len(rows):,} rows.")
+            raise InputError(f"No row meets `--where` {condition!r}. Loosen it.")
+        note = caution("where", condition=condition, rows=rows.sum(), rows2=len(rows))
         whole = replace(
             whole, table=whole.table[rows].reset_index(drop=True), cautions=(*whole.cautions, note)
         )
@@ -122,16 +123,13 @@ def _merged(parts: list[Tidy]) -> Tidy:
     if len(conventions) > 1:
         said = " and others ".join(EMBEDDINGS[name] for name in sorted(conventions))
         raise InputError(
-            f"Some sizes {said}. Recount them one way (`losscast count` gives both), "
-            "or pass --embeddings if they do agree. [embeddings]"
+            f"Some sizes {said}. Recount them one way (`losscast count` gives both), or pass `--embeddings` "
+            "if they do agree. [embeddings]"
         )
     cautions = [caution for part in parts for caution in part.cautions]
     losses = dict.fromkeys(part.chosen["loss"] for part in parts)
     if len(losses) > 1:
-        message = (
-            f"The inputs name their loss differently ({listing(losses)}). Check that it is one measurement."
-        )
-        cautions.append(Caution("maybe-mixed", message))
+        cautions.append(caution("maybe-mixed/read", losses=losses))
     return Tidy(
         pd.concat([part.table for part in parts], ignore_index=True),
         {role: header for part in reversed(parts) for role, header in part.chosen.items()},
@@ -154,8 +152,7 @@ def _by_run(whole: Tidy, options: ReadOptions) -> Tidy:
     table[RUN] = curves.run_ids(table, names_are_runs, options)
     if not (abandoned := curves.superseded(table)).any():
         return replace(whole, table=table)
-    note = f"{abandoned.sum():,} rows belong to attempts that a restart went back behind, and are left out."
-    cautions = (*whole.cautions, *caution_about(table, abandoned, "restarted", note))
+    cautions = (*whole.cautions, *caution_about(table, abandoned, "restarted", abandoned=abandoned.sum()))
     return replace(whole, table=table[~abandoned].reset_index(drop=True), cautions=cautions)
 
 
@@ -178,14 +175,8 @@ def _mark_unfit(table: Any, several_files: bool) -> list[Caution]:
             "no-size",
             "its total size is under its active size",
         )
-    notes = {
-        "no-loss": "Rows with no usable loss are set aside.",
-        "no-size": "Rows with no usable size, tokens or FLOPs are set aside.",
-        "summary-row": "Totals and averages are set aside. If such a row is a run, rename it.",
-    }
-    return [
-        each for code, note in notes.items() for each in caution_about(table, table[CODE] == code, code, note)
-    ]
+    codes = ("no-loss", "no-size", "summary-row")
+    return [each for code in codes for each in caution_about(table, table[CODE] == code, code)]
 
 
 def _assemble(whole: Tidy, origins: tuple[Origin, ...], options: ReadOptions) -> Runs:

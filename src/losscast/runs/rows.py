@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.cautions import Caution
+from losscast.cautions import Caution, caution
 from losscast.files import PathLike, write_text
 from losscast.runs import columns
 
@@ -31,10 +31,10 @@ def in_use(table: Any) -> Array:
     return np.asarray(table[CODE].to_numpy() == "", dtype=bool)
 
 
-def caution_about(table: Any, rows: Any, code: str, message: str) -> list[Caution]:
+def caution_about(table: Any, rows: Any, entry: str, /, **facts: Any) -> list[Caution]:
     """A caution that names the rows, or none if there are no such rows."""
     names = tuple(dict.fromkeys(table["name"][rows]))
-    return [Caution(code, message, names)] if names else []
+    return [caution(entry, names, **facts)] if names else []
 
 
 def group_ids(table: Any, keys: list[str]) -> Array:

@@ -20,16 +20,12 @@ _DECAYED = 1e-6  # learning rates all under this were logged at the end of their
 
 
 def screen(table: Any, options: ReadOptions) -> list[Caution]:
-    checks = (
-        ("duplicates", _mark_duplicates, "Rows that repeat an earlier row are counted once"),
-        ("sweep", _mark_sweep, "This is a sweep, so the best setting of each size and token count is used"),
-        ("diverged", _mark_diverged, "Runs whose loss is far out of line with the others are set aside"),
-    )
+    checks = {"duplicates": _mark_duplicates, "sweep": _mark_sweep, "diverged": _mark_diverged}
     cautions = []
-    for code, check, message in checks:
+    for code, check in checks.items():
         if code not in options.keep and in_use(table).any():
             check(table)
-            cautions += caution_about(table, table[CODE] == code, code, f"{message} (--keep {code}).")
+            cautions += caution_about(table, table[CODE] == code, code)
     return cautions
 
 

@@ -39,13 +39,13 @@ def matching(table: Any, condition: str, aliases: dict[str, str], mark: str | No
     """The rows that meet a condition such as `corpus=c4` or `params<1B`."""
     parts = re.fullmatch(r"([^<>=!]+)(<=|>=|!=|==|=|<|>)(.*)", condition, re.DOTALL)
     if parts is None:
-        raise InputError(f"Cannot read --where {condition!r}. Write it like 'corpus=c4' or 'params<1B'.")
+        raise InputError(f"Cannot read `--where` {condition!r}. Write it like 'corpus=c4' or 'params<1B'.")
     wanted, sign, value = parts[1].strip(), parts[2], parts[3].strip().strip("'\"")
     column = table[aliases.get(wanted) or columns.find(table.columns, wanted, "--where")]
     number = read_number(value)
     if sign in _ORDER:
         if number is None:
-            raise InputError(f"--where {condition!r} compares with {value!r}, which is not a number.")
+            raise InputError(f"`--where` {condition!r} compares with {value!r}, which is not a number.")
         return np.asarray(_ORDER[sign](numbers.parse(column, mark), number))
     texts = text_of(column)
     same = np.array(texts.str.casefold() == value.casefold(), dtype=bool)
@@ -67,7 +67,7 @@ def joined(raw: Raw, extra: Raw, wanted: str | None) -> Raw:
     """Add the columns of a small table, matched by run, file or folder name. Its values win."""
     left, right = name_column(list(raw.frame), wanted), name_column(list(extra.frame), None)
     if right is None:
-        raise InputError(f"--join matches runs by name, but {extra.name} has no name column.")
+        raise InputError(f"`--join` matches runs by name, but {extra.name} has no name column.")
     lookup = extra.frame.drop(columns=right).set_axis(text_of(extra.frame[right], str.casefold))
     if not lookup.index.is_unique:
         twice = listing(lookup.index[lookup.index.duplicated()])
@@ -82,7 +82,7 @@ def joined(raw: Raw, extra: Raw, wanted: str | None) -> Raw:
     ]
     if not left and not any(keys):
         raise InputError(
-            f"--join matches by name, but {raw.name} has no name column, and {extra.name} does not list it."
+            f"`--join` matches by name, but {raw.name} has no name column, and {extra.name} does not list it."
         )
     added = lookup.reindex([key and key.casefold() for key in keys]).iloc[position].set_axis(frame.index)
     added = {header: cells.where(cells.notna(), frame.get(header)) for header, cells in added.items()}

@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import islice, takewhile
 from typing import Any
 
-from losscast.cautions import Caution, listing
+from losscast.cautions import Caution, caution, listing
 from losscast.errors import InputError, require
 from losscast.files import check_size
 from losscast.lazy import pd
@@ -111,9 +111,7 @@ def _grid(text: str, separator: str, width: int) -> Any:
 
 
 def still_writing(name: str) -> Caution:
-    return Caution(
-        "still-writing", f"The last line of {name} is cut off, as in a log being written, and is left out."
-    )
+    return caution("still-writing", name=name)
 
 
 def _whole_lines(text: str, header: list[str], separator: str, name: str) -> tuple[str, list[Caution]]:
@@ -167,15 +165,16 @@ def one_table(tables: Mapping[str, Any], name: str, options: ReadOptions) -> tup
         else [title for title in tables if rank(title) == best][: None if best[0] else 1]
     )
     if options.sheet or len({frozenset(tables[title].columns) for title in found}) != 1:
-        raise InputError(f"Choose a table of {name} with --sheet: {listing(tables, 20)}.")
+        raise InputError(f"Choose a table of {name} with `--sheet`: {listing(tables, 20)}.")
     if len(found) == len(tables) == 1:
         return tables[found[0]], []
-    note = f"{name} holds {len(tables)} tables, and {listing(map(repr, found))} is read. --sheet chooses one."
     parts = [
         with_distinct_headers(tables[title]).assign(**({"table": title} if found[1:] else {}))
         for title in found
     ]
-    return pd.concat(parts), [Caution("several-tables", note)]
+    return pd.concat(parts), [
+        caution("several-tables", name=name, tables=len(tables), found=list(map(repr, found)))
+    ]
 
 
 def read_workbook(content: bytes, name: str, options: ReadOptions) -> Any:
@@ -189,7 +188,7 @@ def read_workbook(content: bytes, name: str, options: ReadOptions) -> Any:
         tables = [title for title in tops if max(scores[title], default=0) > 1] or list(tops)[:1]
         title = options.sheet or (tables[0] if len(tables) == 1 else None)
         if title not in tops:
-            raise InputError(f"Choose a sheet of {name} with --sheet: {listing(tops, 20)}.")
+            raise InputError(f"Choose a sheet of {name} with `--sheet`: {listing(tops, 20)}.")
         if not tops[title]:
             raise InputError(f"{name} is empty. It needs a header row and one row for each run.")
         rows = []

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.cautions import Caution, listing
+from losscast.cautions import Caution, caution, listing
 from losscast.errors import InputError
 from losscast.laws.published import EMBEDDINGS
 from losscast.lazy import pd
@@ -72,14 +72,16 @@ def tidy(raw: Raw, options: ReadOptions) -> Tidy:
             )
     if "step" in values and not any(role in values for role in columns.VARIABLES):
         raise InputError(
-            f"{raw.name} gives steps, but no tokens and no model size. Give --batch-tokens, the tokens in a "
-            "step. A forecast needs the size too: give --run-size, or --join a table of sizes by run name."
+            f"{raw.name} gives steps, but no tokens and no model size. Give `--batch-tokens`, the tokens in "
+            "a step. A forecast needs the size too: give `--run-size`, or `--join` a table of sizes by run "
+            "name."
         )
     if not any(role in values for role in columns.VARIABLES):
         raise InputError(
             f"{raw.name} gives no model size, tokens or FLOPs. Its columns are: "
-            f"{listing(chooser.every, 20)}. Name one with --params-column, --tokens-column or "
-            "--flops-column. For a training log, give --run-size, or --join a table of sizes by run name."
+            f"{listing(chooser.every, 20)}. Name one with `--params-column`, `--tokens-column` or "
+            "`--flops-column`. For a training log, give `--run-size`, or `--join` a table of sizes by run "
+            "name."
         )
     working = {LOGGED_FLOPS: logged, SOURCE: sources, ROW: raw.frame.index.to_numpy()}
     table = pd.DataFrame(
@@ -171,10 +173,7 @@ def _with_loss(whole: Tidy, cells: Any, options: ReadOptions) -> Tidy:
     )
     if options.perplexity or (options.perplexity is None and columns.is_perplexity(header)):
         loss = np.log(loss, where=loss > 0, out=np.full(len(loss), np.nan))
-        note = (
-            f"{header!r} is a perplexity, so its logarithm is used as the loss (--no-perplexity undoes this)."
-        )
-        whole = replace(whole, cautions=(*whole.cautions, Caution("perplexity-converted", note)))
+        whole = replace(whole, cautions=(*whole.cautions, caution("perplexity-converted", header=header)))
     table["loss"], table[BLANK] = loss, cells.isna().to_numpy()
     _mark_unusable(table, "loss", cells)
     return whole
@@ -202,7 +201,7 @@ def _unit(role: str, header: str, options: ReadOptions) -> float | None:
         return columns.unit_of(header)
     unit = read_number(stated) or read_number(f"1{stated}")
     if unit is None or not 0 < unit < LARGEST:
-        raise InputError(f"Cannot read --{role}-unit {stated!r}. Use 1, k, M, B, T, PF-days or a number.")
+        raise InputError(f"Cannot read `--{role}-unit` {stated!r}. Use 1, k, M, B, T, PF-days or a number.")
     return unit
 
 
@@ -229,8 +228,7 @@ def _fill_down(values: dict[str, Array], read: dict[str, Any], names: Any) -> li
     if {"tokens", "flops"} <= values.keys() or not selection.written_once(values["params"], blank):
         return []
     values["params"] = values["params"][np.maximum.accumulate(np.where(blank, 0, np.arange(len(blank))))]
-    note = f"{blank.sum()} rows with no size take the size written above them. Fill them in if that is wrong."
-    return [Caution("sizes-filled-down", note)]
+    return [caution("sizes-filled-down", blank=blank.sum())]
 
 
 def _mark_unusable(table: Any, role: str, cells: Any) -> None:

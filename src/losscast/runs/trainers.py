@@ -14,7 +14,7 @@ class Trainer:
     keys: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by role, the best first
     traps: str = "$^"  # headers that look like a role and are not it
     per_replica: tuple[str, ...] = ()  # what multiplies its batch size into the whole batch
-    tokens_advice: str = "give --batch-tokens"
+    tokens_advice: str = "give `--batch-tokens`"
 
     def headers_for(self, role: str, headers: Iterable[str]) -> list[str]:
         found = (matching(pattern, headers) for pattern in self.keys.get(role, ()))
@@ -162,7 +162,7 @@ TRAINERS = (
         },
         # train_loss is the whole run's mean, and no batch size here counts the processes.
         "(train/)?train_loss|(per_device_)?train_batch_size|num_train_epochs",
-        tokens_advice="give --batch-tokens (batch x accumulation x processes x length), or train with "
+        tokens_advice="give `--batch-tokens` (batch x accumulation x processes x length), or train with "
         "include_num_input_tokens_seen",
     ),
     Trainer(

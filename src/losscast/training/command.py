@@ -17,11 +17,11 @@ def arguments(command: str, values: Mapping[str, Any]) -> list[str]:
     try:
         words = shlex.split(command)
     except ValueError as error:
-        raise InputError(f"Cannot read --command: {error}. Check its quotes.") from error
+        raise InputError(f"Cannot read `--command`: {error}. Check its quotes.") from error
     used = _FIELD.findall(command)
     if unknown := [name for name in used if values.get(name) is None]:
         known = ", ".join(name for name, value in values.items() if value is not None)
-        raise InputError(f"--command uses {{{unknown[0]}}}, which has no value. It can use: {known}.")
+        raise InputError(f"`--command` uses {{{unknown[0]}}}, which has no value. It can use: {known}.")
     if "result" not in used:
-        raise InputError('--command must use {result}: the path to which it writes {"loss": 3.21}.')
+        raise InputError('`--command` must use {result}: the path to which it writes {"loss": 3.21}.')
     return [_FIELD.sub(lambda match: str(values[match[1]]), word) for word in words]

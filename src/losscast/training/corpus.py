@@ -63,7 +63,7 @@ def _documents(file: IO[bytes] | gzip.GzipFile, path: Path, field: str) -> Itera
         if line.strip():
             record = parse_json(decode(line, where), where)
             if not isinstance(record, dict) or not isinstance(record.get(field), str):
-                raise InputError(f"{where} has no text under {field!r}. Name the key with --text-field.")
+                raise InputError(f"{where} has no text under {field!r}. Name the key with `--text-field`.")
             yield record[field].encode(errors="replace") + b"\n\n"
 
 

@@ -35,7 +35,7 @@ def find_devices(wanted: str) -> tuple[str, int]:
     unusable = _why_not_cuda(torch) if wanted in ("auto", "cuda") and torch.cuda.device_count() else None
     if unusable and wanted == "cuda":
         raise InputError(
-            f"PyTorch cannot use the GPU here ({unusable}). Mend the driver, or give --device cpu."
+            f"PyTorch cannot use the GPU here ({unusable}). Mend the driver, or give `--device` cpu."
         )
     counts = {
         "cuda": 0 if unusable else torch.cuda.device_count(),
@@ -45,6 +45,6 @@ def find_devices(wanted: str) -> tuple[str, int]:
     kind = next(kind for kind, count in counts.items() if count) if wanted == "auto" else wanted
     if not counts[kind]:
         raise InputError(
-            f"PyTorch sees no {kind} device here. Leave out --device, or install a build of torch for it."
+            f"PyTorch sees no {kind} device here. Leave out `--device`, or install a build of torch for it."
         )
     return kind, counts[kind]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from losscast.cautions import Caution, listing
+from losscast.cautions import Caution, caution, listing
 from losscast.errors import InputError
 from losscast.files import write_text
 from losscast.ladder.spec import BYTES, Ladder, Spec
@@ -57,7 +57,9 @@ def by_domain(ladder: Ladder, paths: list[Path], flag: str) -> dict[str, list[Pa
             name = label if rest and label in found else each.name.partition(".")[0]
             found.get(name, []).append(Path(rest) if rest and label in found else each)
     if missing := [domain for domain, text in found.items() if not text]:
-        raise InputError(f"There is no text for the domain {missing[0]!r}. Give --{flag} {missing[0]}=PATH.")
+        raise InputError(
+            f"There is no text for the domain {missing[0]!r}. Give `--{flag} {missing[0]}=PATH`."
+        )
     return found
 
 
@@ -68,8 +70,8 @@ def prepare(
     needed = BYTE_VOCAB if tokenizer is None else tokenizer.vocab
     if (smallest := min(ladder.shape(spec).vocab for spec in ladder.runs)) < needed:
         raise InputError(
-            f"The ladder's vocab is {smallest:,}, but its tokenizer has {needed:,} tokens. Run `design` "
-            f"with that --tokenizer."
+            f"The ladder's vocab is {smallest:,}, but its tokenizer has {needed:,} tokens. Run `design` with "
+            "that `--tokenizer`."
         )
     context, domains = max(spec.context for spec in ladder.runs), dict[str, Data]()
     for (name, text), held in zip(
@@ -92,18 +94,14 @@ def prepare(
                 f"validation window of {context}. The longest run needs "
                 f"{human(max(spec.tokens for spec in ladder.runs))}. Add text."
             )
-    note = (
-        f"The ladder names no tokenizer, so it trains on bytes, and most of its vocabulary of "
-        f"{ladder.vocab:,} "
-        "is idle. For a forecast of a real model, stop, and run `design` with --tokenizer."
-    )
-    return domains, [Caution("no-tokenizer", note)] * (ladder.tokenizer is None)
+    return domains, [caution("no-tokenizer", vocab=ladder.vocab)] * (ladder.tokenizer is None)
 
 
 def own_jobs(ladder: Ladder, domains: dict[str, Data], blank: Job, out: Path) -> tuple[Jobs, list[Caution]]:
     if min(spec.batch for spec in ladder.runs) < blank.processes:
         raise InputError(
-            f"--devices-per-run {blank.processes} is more than some runs' batch. Lower it, or raise `batch`."
+            f"`--devices-per-run` {blank.processes} is more than some runs' batch. Lower it, or raise "
+            "`batch`."
         )
     names = [(f"c-{data.corpus.sha256[:10]}", data.validation_id()) for data in domains.values()]
     corpus, held = (
@@ -124,12 +122,14 @@ def own_jobs(ladder: Ladder, domains: dict[str, Data], blank: Job, out: Path) ->
     if not rows:
         return _linked(jobs), []
     longest = max(rows, key=lambda row: row["tokens"])
-    note = (
-        f"The corpus is too small: it has {human(longest['unique_tokens'])} tokens to train on, and the "
-        f"longest run takes {human(longest['tokens'])}, so tokens will repeat. Past 4 epochs that bends the "
-        "curve; add text."
-    )
-    return _linked(jobs), [Caution("corpus-too-small", note, tuple(row["name"] for row in rows))]
+    return _linked(jobs), [
+        caution(
+            "corpus-too-small",
+            tuple(row["name"] for row in rows),
+            unique_tokens=longest["unique_tokens"],
+            tokens=longest["tokens"],
+        )
+    ]
 
 
 def _linked(jobs: Jobs) -> Jobs:
@@ -165,7 +165,9 @@ def command_jobs(
     ladder: Ladder, command: str, corpus: list[Path], validation: list[Path], blank: Job, out: Path
 ) -> tuple[Jobs, list[Caution]]:
     if max(len(corpus), len(validation)) > 1:
-        raise InputError("With --command, give one --corpus and one --validation: each fills one argument.")
+        raise InputError(
+            "With `--command`, give one `--corpus` and one `--validation`: each fills one argument."
+        )
     text, held = (str(paths[0].resolve()) if paths else None for paths in (corpus, validation))
     content, jobs, unchecked = fingerprint(corpus + validation, [out]) if text or held else None, {}, []
     for spec in ladder.runs:
@@ -197,17 +199,9 @@ def command_jobs(
         jobs[folder] = replace(job, command=arguments(command, values))
     doubts = []
     if unchecked:
-        note = (
-            "These runs are reused from before corpora were hashed. If the corpus has changed since, "
-            "use another --out."
-        )
-        doubts.append(Caution("corpus-unchecked", note, tuple(unchecked)))
+        doubts.append(caution("corpus-unchecked", tuple(unchecked)))
     if any(spec.trunk for spec in ladder.runs) and not (
         "{branch_from}" in command and "{save_at}" in command
     ):
-        note = (
-            "The command lacks {save_at} or {branch_from}, so branches train from scratch, at their "
-            "full cost."
-        )
-        doubts.append(Caution("no-branching", note))
+        doubts.append(caution("no-branching"))
     return jobs, doubts

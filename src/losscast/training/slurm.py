@@ -40,7 +40,7 @@ def parsed(words: list[str]) -> dict[str, str | bool]:
             r"-*([A-Za-z][\w-]*)(?:[= ]\s*(.*))?", word.strip()
         )
         if parts is None:
-            raise InputError(f"Cannot read --slurm {word!r}. Write it like partition=gpu, or exclusive.")
+            raise InputError(f"Cannot read `--slurm` {word!r}. Write it like partition=gpu, or exclusive.")
         found[parts[1]] = True if parts[2] is None else parts[2]
     return found
 
@@ -58,7 +58,7 @@ def minutes(limit: object) -> int:
     text = str(limit).lower()
     clock = re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", "0" if text in ("infinite", "unlimited") else text)
     if clock is None:
-        raise InputError(f"Cannot read --slurm time={limit}. Write minutes, 30:00, 4:00:00 or 2-00.")
+        raise InputError(f"Cannot read `--slurm` time={limit}. Write minutes, 30:00, 4:00:00 or 2-00.")
     parts = list(map(int, clock[2].split(":")))
     hours, whole, seconds = ([0] * (not clock[1] and len(parts) < 3) + parts + [0, 0])[:3]
     return (24 * int(clock[1] or 0) + hours) * 60 + whole + -(-seconds // 60)
@@ -130,6 +130,6 @@ def submit(folders: list[Path], options: dict[str, Any], at_once: int) -> list[A
         return list(executor.map_array(_Task(), folders))
     except RuntimeError as error:
         raise InputError(
-            f"Slurm did not take the jobs: {str(error).strip()[:300]} Check --slurm, and that `sbatch` "
+            f"Slurm did not take the jobs: {str(error).strip()[:300]} Check `--slurm`, and that `sbatch` "
             "works here."
         ) from error

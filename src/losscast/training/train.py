@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
-from losscast.cautions import Caution
+from losscast.cautions import Caution, caution
 from losscast.errors import InputError, require
 from losscast.files import PathLike, write_json
 from losscast.ladder.design import Design
@@ -117,9 +117,9 @@ def train(
         whole(devices_per_run, "devices-per-run"),
     )
     if command is None and not corpus:
-        raise InputError("Give the text to train on with --corpus, or your own trainer with --command.")
+        raise InputError("Give the text to train on with `--corpus`, or your own trainer with `--command`.")
     if slurm and on != "slurm":
-        raise InputError("--slurm options need --on slurm.")
+        raise InputError("`--slurm` options need `--on` slurm.")
     at_once = None if jobs is None else whole(jobs, "jobs")
     resources = _resources(on, device, command is not None, len(planned.runs), at_once, ranks, slurm or {})
     blank = Job(
@@ -189,13 +189,13 @@ def _output_folder(out: PathLike) -> Path:
     root = Path(out).resolve()
     if (root / RUNS_FILE).exists() and not any(root.glob("runs/*/")):
         raise InputError(
-            f"{out} has a {RUNS_FILE} that `train` did not write and would replace. Choose another --out."
+            f"{out} has a {RUNS_FILE} that `train` did not write and would replace. Choose another `--out`."
         )
     try:
         root.mkdir(parents=True, exist_ok=True)
         (root / LOCK).touch()
     except OSError as error:
-        raise InputError(f"Cannot write to {out}: {error.strerror}. Choose another --out.") from error
+        raise InputError(f"Cannot write to {out}: {error.strerror}. Choose another `--out`.") from error
     return root
 
 
@@ -213,7 +213,7 @@ def _resources(
         options, gpus = named(slurm), 0 if device == "cpu" else ranks
         if str(options.get("nodes", 1)) != "1" and not own_trainer:
             raise InputError(
-                "The built-in trainer uses one machine for each run. For several nodes, give --command."
+                "The built-in trainer uses one machine for each run. For several nodes, give `--command`."
             )
         cpus = whole(str(options.get("cpus_per_task", 4 * gpus or ranks)), "slurm cpus-per-task")
         minutes(options.get("time", 1))
@@ -224,7 +224,8 @@ def _resources(
     jobs = min(jobs or max(count // ranks, 1), runs)
     if kind != "cpu" and jobs * ranks > count:
         raise InputError(
-            f"--jobs {jobs} with --devices-per-run {ranks} takes {jobs * ranks} GPUs, and there are {count}."
+            f"`--jobs` {jobs} with `--devices-per-run` {ranks} takes {jobs * ranks} GPUs, and there are "
+            f"{count}."
         )
     return Resources(jobs, ranks * (kind == "cuda"), max(cores() // jobs, 1), slurm)
 
@@ -262,12 +263,9 @@ def _outcomes(work: dict[Path, Job], trained: list[Path], table: Path, cautions:
             )
         )
         if folder in trained and (folder / DAMAGED).exists():
-            note = f"A checkpoint was damaged, so the run started again. It is kept as {folder / DAMAGED}."
-            cautions.append(Caution("checkpoint-damaged", note, (name,)))
+            cautions.append(caution("checkpoint-damaged", (name,), damaged=folder / DAMAGED))
         if record.status == "failed":
-            note = f"A run failed. {record.reason} See {folder / LOG}; `train` again retries it."
-            cautions.append(Caution("run-failed", note, (name,)))
+            cautions.append(caution("run-failed", (name,), reason=record.reason, log=folder / LOG))
         elif record.status == "diverged":
-            note = "A run diverged. Lower its learning rates in the ladder, and `train` again."
-            cautions.append(Caution("run-diverged", note, (name,)))
+            cautions.append(caution("run-diverged", (name,)))
     return Training(table=str(table), runs=tuple(outcomes), cautions=tuple(cautions))

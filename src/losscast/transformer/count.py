@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from losscast.cautions import Caution
+from losscast.cautions import caution
 from losscast.errors import InputError
 from losscast.files import PathLike
 from losscast.frozen import Frozen
@@ -67,7 +67,9 @@ def count(
         any(value is not None for value in (width, layers, heads, kv_heads, mlp_width)) or gated or tied
     )
     if (config is not None) + (params is not None) + described != 1 or (config and vocab is not None):
-        raise InputError("Give one of: a config.json, a shape (--width and --layers), or a size (--params).")
+        raise InputError(
+            "Give one of: a config.json, a shape (`--width` and `--layers`), or a size (`--params`)."
+        )
     cautions = []
     length = DEFAULT_CONTEXT
     words = DEFAULT_VOCAB if vocab is None else whole(vocab, "vocab")
@@ -75,24 +77,20 @@ def count(
         config = read_config(config)
         shape, length = shape_of(config), min(context_of(config, length), LONGEST_ASSUMED)
         if "text_config" in config:
-            cautions.append(
-                Caution("text-only", "Only the language model is counted, without its vision tower.")
-            )
+            cautions.append(caution("text-only"))
     elif params is not None:
         size = positive(params, "params")
         shape = shape_for(size, words)
         if not 0.7 < shape.total / size < 1.4:
             raise InputError(
-                f"No sensible shape has --params {human(size)} with --vocab {words}. Change one."
+                f"No sensible shape has `--params` {human(size)} with `--vocab` {words}. Change one."
             )
     else:
         shape = replace(_from_flags(width, layers, heads, kv_heads, mlp_width, words), gated=gated, tied=tied)
     if config is None and vocab is None:
-        cautions.append(Caution("assumed-vocab", f"No --vocab was given, so {words:,} is assumed."))
+        cautions.append(caution("assumed-vocab", words=words))
     if context is None:
-        cautions.append(
-            Caution("assumed-context", f"No --context was given, so {length:,} tokens is assumed.")
-        )
+        cautions.append(caution("assumed-context", length=length))
     length = length if context is None else whole(context, "context")
     flops = shape.flops_per_token(length)
     return Count(
@@ -118,13 +116,13 @@ def _from_flags(
     vocab: int,
 ) -> Shape:
     if width is None or layers is None:
-        raise InputError("A shape needs both --width and --layers.")
+        raise InputError("A shape needs both `--width` and `--layers`.")
     if heads is None and kv_heads is not None:
-        raise InputError("--kv-heads needs --heads.")
+        raise InputError("`--kv-heads` needs `--heads`.")
     heads = 1 if heads is None else whole(heads, "heads")
     kv_heads = heads if kv_heads is None else whole(kv_heads, "kv-heads")
     if width % heads or heads % kv_heads:
-        raise InputError("--heads must divide --width, and --kv-heads must divide --heads.")
+        raise InputError("`--heads` must divide `--width`, and `--kv-heads` must divide `--heads`.")
     shape = plain_shape(whole(width, "width"), whole(layers, "layers"), heads, vocab)
     mlp_width = shape.mlp_width if mlp_width is None else whole(mlp_width, "mlp-width")
     return replace(shape, kv_heads=kv_heads, mlp_width=mlp_width)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from losscast.cautions import Caution
+from losscast.cautions import Caution, caution
 from losscast.errors import DataError
 from losscast.forecasting.checked import Checked
 from losscast.forecasting.mixture import Mixture
@@ -81,22 +81,10 @@ class Smaller:
         )
         headers = f"The run logs {loss_header!r} and the smaller runs {self.runs.columns['loss']!r}"
         if any(theirs.get(key, kind) != kind for key, kind in ours.items()):
-            note = (
-                f"{headers}, which do not compare. Only their curves' shape is used. Name one with "
-                f"--loss-column."
-            )
-            return Expectation(cautions=[Caution("other-loss", note)])
-        notes = (
-            []
-            if ours == theirs
-            else [Caution("other-loss", f"{headers}. They are taken to be one measurement.")]
-        )
+            return Expectation(cautions=[caution("other-loss", headers=headers)])
+        notes = [] if ours == theirs else [caution("other-loss/ladder", headers=headers)]
         if np.isnan(where["params"]) or np.isnan(self.runs.params + self.runs.tokens).any():
-            note = (
-                "Without every size and token count, only the shape of the smaller runs is used. Give "
-                "--params."
-            )
-            return Expectation(cautions=[Caution("thin-ladder", note)])
+            return Expectation(cautions=[caution("thin-ladder")])
         unlike = {
             trace.name
             for trace, own in self.curves
@@ -104,8 +92,7 @@ class Smaller:
         }
         rows = ~np.isin(self.runs.names, list(unlike))
         if not rows.any():
-            note = "The smaller runs end on another learning rate, so only the shape of their curves is used."
-            return Expectation(cautions=[Caution("schedule-differs", note)])
+            return Expectation(cautions=[caution("schedule-differs")])
         found = self._forecast(rows, {name: np.array([value]) for name, value in where.items()})
         return Expectation(found.mixture, found.ends, notes + found.cautions)
 
@@ -122,9 +109,7 @@ class Smaller:
         except DataError:
             pass
         seen = Observations.final(PLANE.place(positions(runs)), runs.loss)
-        note = (
-            f"The {len(runs)} smaller runs are too few to check a forecast, so the curve's usual shape in "
-            "published studies stands in. Runs at 4 sizes would settle it."
-        )
         weights, mean, spread = infer(seen, PLANE, current(Prior)).likely().predictive(PLANE.place(where))
-        return Expectation((weights, mean, 2 * spread), None, [Caution("thin-ladder", note)])
+        return Expectation(
+            (weights, mean, 2 * spread), None, [caution("thin-ladder/ladder", count=len(runs))]
+        )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.cautions import Caution
+from losscast.cautions import Caution, caution
 from losscast.errors import InputError
 from losscast.runs.read import read_rates
 from losscast.units import one_of, positive
@@ -84,7 +84,8 @@ def read_schedule(given: Any, tokens: float) -> Schedule:
         places, rates = read_rates(given)
         if places.max() < 0.95 * tokens:
             raise InputError(
-                f"The schedule's table ends at {places.max() / tokens:.0%} of --tokens. Give the whole plan."
+                f"The schedule's table ends at {places.max() / tokens:.0%} of `--tokens`. Give the whole "
+                "plan."
             )
         return Schedule.through("the table of rates", places / tokens, rates)
     kind, *pairs = re.split(r"[:,;()\s]+", re.sub(r"\s*=\s*", "=", given.strip().lower().rstrip(")")))
@@ -92,7 +93,7 @@ def read_schedule(given: Any, tokens: float) -> Schedule:
     for key, _, text in (pair.partition("=") for pair in pairs):
         if key not in ("floor", "warmup", "decay"):
             raise InputError(
-                f"Cannot read --schedule {given!r}. Write it like wsd:decay=0.2,floor=0,warmup=0.01."
+                f"Cannot read `--schedule` {given!r}. Write it like wsd:decay=0.2,floor=0,warmup=0.01."
             )
         value = positive(text.rstrip("%"), f"schedule's {key}", or_zero=key != "decay") / (
             100 if "%" in text else 1
@@ -149,8 +150,11 @@ def possible(
         return not len(rates) or schedule.mismatch(shares, rates) < 3 * _MATCH
 
     if given:
-        note = f"The logged learning rates do not follow {given.name}. Check --schedule and --tokens."
-        return [given], given.name, [] if agrees(given) else [Caution("schedule-differs", note)]
+        return (
+            [given],
+            given.name,
+            [] if agrees(given) else [caution("schedule-differs/schedule", name=given.name)],
+        )
     distinct: list[Schedule] = []
     for each in filter(agrees, ladder):
         distinct += [each] * all(each.distance(other) > 0.05 for other in distinct)
@@ -167,12 +171,11 @@ def possible(
             logged.continued("held where it is", now, 1, logged.at),
             logged.continued("down to 0", now, 1, lambda at: logged.at(now) * (1 - at) / max(1 - now, 1e-9)),
         ]
-    note = (
-        f"The schedule cannot be known, so the interval covers these: "
-        f"{'; '.join(dict.fromkeys(each.name for each in found))}. "
-        "Give --schedule to narrow it."
+    return (
+        found,
+        "unknown",
+        [caution("schedule-unknown", found="; ".join(dict.fromkeys(each.name for each in found)))],
     )
-    return found, "unknown", [Caution("schedule-unknown", note)]
 
 
 def described(shares: Array, rates: Array) -> Schedule | None:

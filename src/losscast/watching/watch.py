@@ -13,9 +13,10 @@ from losscast.forecasting.prior import Prior, current
 from losscast.forecasting.targets import read_targets
 from losscast.forecasting.terms import decades_too_small
 from losscast.lazy import pd
-from losscast.planning.hardware import Hardware, HardwareOptions, hardware_of
+from losscast.options import HardwareOptions, Reading
+from losscast.planning.hardware import Hardware, hardware_of
 from losscast.runs.live import with_blowups
-from losscast.runs.options import Frame, Reading
+from losscast.runs.options import Frame
 from losscast.runs.read import Source, finished_runs, read_live, read_runs
 from losscast.runs.sources import with_curves
 from losscast.runs.table import Runs, each_curve
@@ -75,7 +76,7 @@ def watch(
     if not 0 < len(curves) <= MOST_RUNS:
         raise InputError(
             f"`watch` takes 1 to {MOST_RUNS} runs with a logged loss, and there are {len(curves)}. Use "
-            f"--where."
+            "`--where`."
         )
     about = _About(
         size,
@@ -148,14 +149,14 @@ class _About:
     ) -> tuple[Assessment, str, list[Caution]]:
         logged = curve.iloc[-1] if len(curve) else _NOTHING_YET
         if len(curve) and curve["tokens"].isna().all():
-            raise InputError("The log gives steps but no tokens. Give --batch-tokens.")
+            raise InputError("The log gives steps but no tokens. Give `--batch-tokens`.")
         planned, size = self.tokens or float(logged["planned_tokens"]), self.params or float(logged["params"])
         if np.isnan(planned):
-            raise InputError("The log does not say where the run is to end. Give --tokens.")
+            raise InputError("The log does not say where the run is to end. Give `--tokens`.")
         trace = Trace.of(logged["name"], size, planned, curve)
         if trace.now > 1.05:
             raise InputError(
-                f"The run has seen {human(trace.now * planned)} tokens, past its --tokens of "
+                f"The run has seen {human(trace.now * planned)} tokens, past its `--tokens` of "
                 f"{human(planned)}. Raise it."
             )
         given = None if self.schedule is None else read_schedule(self.schedule, planned)
@@ -169,7 +170,8 @@ class _About:
         expected = smaller.expectation(where, schedules[0], self.header) if smaller else Expectation()
         if expected.mixture is None and not len(trace):
             raise DataError(
-                "The run has logged no loss yet. Wait for one, or give smaller runs with --runs and --params."
+                "The run has logged no loss yet. Wait for one, or give smaller runs with `--runs` and "
+                "`--params`."
             )
         tiny = decades_too_small(current(Prior), np.log(size * planned))
         return (
@@ -200,7 +202,7 @@ def _endings(
     for tokens in longer:
         if (end := tokens / trace.planned) <= now:
             raise InputError(
-                f"--extend {human(tokens)} is not past the {human(now * trace.planned)} tokens seen so far."
+                f"`--extend` {human(tokens)} is not past the {human(now * trace.planned)} tokens seen so far."
             )
         stretched = [_stretched(each, now, end) for each in run.schedules]
         found.append(ending(f"train to {human(tokens)}", end, run.otherwise(stretched, end).tolist()))

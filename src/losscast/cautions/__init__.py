@@ -1,0 +1,54 @@
+"""Doubts that travel with a result: a stable code and its facts. The table beside this file words them.
+
+An entry is `code` or `code/variant`. Its fields are typed by their format: `count` (7B), `flops` (1e21),
+`factor` (a ratio), `names` (a list), or any of Python's own. Flags stand in backticks, as in errors.
+"""
+
+import tomllib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.resources import files
+from string import Formatter
+from typing import Any
+
+from losscast.errors import for_shell
+from losscast.frozen import Frozen
+from losscast.units import factor, human, scientific
+
+SUBJECTS = ("reading", "answers", "training")
+
+
+@dataclass(frozen=True)
+class Caution:
+    """A doubt about a result: a stable code, a message with the remedy, and the runs concerned."""
+
+    code: str
+    message: str
+    runs: tuple[str, ...] = ()
+    facts: Mapping[str, Any] = field(default=Frozen({}), compare=False, metadata={"listed": False})
+
+
+def listing(names: Iterable[object], most: int = 6) -> str:
+    """The first few names, for a message."""
+    shown = [str(name)[:80] for name in names]
+    more = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + more
+
+
+class _Wording(Formatter):
+    def format_field(self, value: Any, format_spec: str) -> str:
+        types: dict[str, Callable[[Any], str]]
+        types = {"count": human, "flops": scientific, "factor": factor, "names": listing}
+        return types[format_spec](value) if format_spec in types else format(value, format_spec)
+
+
+@cache
+def table() -> dict[str, str]:
+    parts = (files(__package__).joinpath(f"{each}.toml").read_text(encoding="utf-8") for each in SUBJECTS)
+    return tomllib.loads("\n".join(parts))
+
+
+def caution(entry: str, runs: Iterable[str] = (), /, **facts: Any) -> Caution:
+    message = for_shell(_Wording().format(table()[entry], **facts))
+    return Caution(entry.partition("/")[0], message, tuple(map(str, runs)), Frozen(facts))
