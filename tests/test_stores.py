@@ -11,7 +11,7 @@ import pytest
 
 import losscast
 from losscast import LosscastError
-from losscast.runs import stores
+from losscast.runs.sources import stores
 
 SIZES = (1e7, 2e7, 4e7)
 KEY = "0123456789" * 4

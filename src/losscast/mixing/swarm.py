@@ -16,7 +16,7 @@ from losscast.runs import columns, numbers, selection, sources
 from losscast.runs.options import ANY_LOSSES, ReadOptions
 from losscast.runs.read import Source, finished_runs
 from losscast.runs.table import Runs, column_of, restored
-from losscast.runs.tidy import stored_as
+from losscast.runs.tidying.tidy import stored_as
 
 MOST_DOMAINS = 100
 _JUDGES_NOTHING = ("sweep", "diverged", "mixed")  # these checks take runs of one size for one experiment

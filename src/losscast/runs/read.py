@@ -15,13 +15,14 @@ from losscast.frozen import Frozen
 from losscast.laws.published import EMBEDDINGS
 from losscast.lazy import pd
 from losscast.options import Reading
-from losscast.runs import columns, curves, numbers, plausibility, populations, screening, selection, sources
+from losscast.runs import columns, numbers, selection, sources
 from losscast.runs.live import labels
 from losscast.runs.options import ANY_LOSSES, KEEPABLE, KEPT, Frame, ReadOptions
 from losscast.runs.raw import SOURCE, Origin
 from losscast.runs.rows import CODE, LOGGED_FLOPS, ROW, RUN, caution_about, in_use, set_aside
+from losscast.runs.screens import curves, plausibility, populations, screening
 from losscast.runs.table import Runs
-from losscast.runs.tidy import Tidy, metric_headers, tidy, with_mean, with_metric
+from losscast.runs.tidying.tidy import Tidy, metric_headers, tidy, with_mean, with_metric
 from losscast.transformer.flops import SIX_ND
 
 Source = Runs | PathLike | Frame | Sequence[PathLike | Frame]

@@ -11,12 +11,12 @@ from losscast.arrays import Array, frozen
 from losscast.files import PathLike
 from losscast.results import UNLISTED, Result, plain
 from losscast.runs import columns, numbers
-from losscast.runs.curves import curve_table
 from losscast.runs.options import KEPT, ReadOptions
 from losscast.runs.raw import Origin
 from losscast.runs.rows import CODE, LOGGED_FLOPS, REASON, RUN, in_use, write_csv
+from losscast.runs.screens.curves import curve_table
 from losscast.runs.selection import text_of
-from losscast.runs.tidy import Tidy, metric_headers
+from losscast.runs.tidying.tidy import Tidy, metric_headers
 from losscast.transformer.flops import Meter
 
 if TYPE_CHECKING:

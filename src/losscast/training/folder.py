@@ -13,11 +13,11 @@ from losscast.errors import InputError
 from losscast.files import check_format, read_json, write_json
 from losscast.ladder.spec import Spec
 from losscast.lazy import pd
-from losscast.runs.formats import read_file
 from losscast.runs.options import ReadOptions
 from losscast.runs.rows import unguarded, write_csv
 from losscast.runs.selection import text_of
 from losscast.runs.sources import CURVE_FILE, RUNS_FILE
+from losscast.runs.sources.formats import read_file
 from losscast.training.corpus import TokenFile
 from losscast.training.data import Data
 

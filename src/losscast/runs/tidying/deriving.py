@@ -11,7 +11,7 @@ from losscast.cautions import Caution, caution, listing
 from losscast.errors import InputError
 from losscast.lazy import pd
 from losscast.runs import columns, numbers, trainers
-from losscast.runs.choosing import Chooser
+from losscast.runs.tidying.choosing import Chooser
 from losscast.transformer.flops import other_factor
 from losscast.units import positive
 

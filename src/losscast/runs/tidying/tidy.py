@@ -11,11 +11,11 @@ from losscast.errors import InputError
 from losscast.laws.published import EMBEDDINGS
 from losscast.lazy import pd
 from losscast.runs import columns, numbers, selection
-from losscast.runs.choosing import COUNTS, LESSER, Chooser
-from losscast.runs.deriving import Derivation
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import SOURCE, Raw
 from losscast.runs.rows import BLANK, CODE, LOGGED_FLOPS, REASON, ROW, set_aside, unguarded
+from losscast.runs.tidying.choosing import COUNTS, LESSER, Chooser
+from losscast.runs.tidying.deriving import Derivation
 from losscast.transformer.flops import training_flops
 from losscast.units import LARGEST, read_number
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from losscast.errors import InputError
 from losscast.lazy import pd
-from losscast.runs import folders, formats, stores
-from losscast.runs.events import EVENTS
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import Raw
+from losscast.runs.sources import folders, formats, stores
+from losscast.runs.sources.events import EVENTS
 
 RUNS_FILE = "runs.csv"  # what `train` writes
 CURVE_FILE = "curve.csv"  # and for each run

@@ -9,10 +9,10 @@ from losscast.cautions import Caution, caution, listing
 from losscast.errors import InputError
 from losscast.lazy import pd
 from losscast.runs import columns, numbers
-from losscast.runs.choosing import COUNTS, LESSER
 from losscast.runs.options import ReadOptions
 from losscast.runs.rows import POPULATION, caution_about, group_ids, headers_for, in_use
 from losscast.runs.selection import text_of
+from losscast.runs.tidying.choosing import COUNTS, LESSER
 
 TOO_FAR_FOR_SEEDS = 1.04
 _MOST_VALUES = 8

@@ -11,9 +11,9 @@ from losscast import files
 from losscast.cautions import Caution
 from losscast.errors import InputError, require
 from losscast.lazy import pd
-from losscast.runs import exports, sheets
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import Raw, check_shape, from_records
+from losscast.runs.sources import exports, sheets
 
 JSON = (".json", ".jsonl", ".ndjson")
 

@@ -9,8 +9,8 @@ from losscast.cautions import Caution, caution
 from losscast.errors import InputError
 from losscast.laws.published import TOKENS_PER_PARAM
 from losscast.runs.options import ReadOptions
-from losscast.runs.populations import TOO_FAR_FOR_SEEDS, cell_keys
 from losscast.runs.rows import LOGGED_FLOPS, caution_about, group_ids, in_use
+from losscast.runs.screens.populations import TOO_FAR_FOR_SEEDS, cell_keys
 from losscast.transformer.flops import SIX_ND, Meter
 from losscast.units import PF_DAY, human, positive
 

@@ -9,8 +9,8 @@ from losscast.cautions import Caution
 from losscast.lazy import pd
 from losscast.runs import columns
 from losscast.runs.options import ReadOptions
-from losscast.runs.populations import cell_keys
 from losscast.runs.rows import CODE, POPULATION, caution_about, group_ids, headers_for, in_use, set_aside
+from losscast.runs.screens.populations import cell_keys
 from losscast.runs.selection import text_of
 
 DIVERGED = 1.25  # times the loss that other runs show to be within reach

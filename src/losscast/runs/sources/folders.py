@@ -13,12 +13,12 @@ from losscast.cautions import Caution, caution, listing
 from losscast.errors import InputError
 from losscast.lazy import pd
 from losscast.runs import columns
-from losscast.runs.configs import SETTINGS_FILES, settings_in
-from losscast.runs.events import EVENTS, read_events
-from losscast.runs.formats import read_file
-from losscast.runs.launches import LAUNCH, Log, join_launches
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import SOURCE, Raw, check_shape
+from losscast.runs.sources.configs import SETTINGS_FILES, settings_in
+from losscast.runs.sources.events import EVENTS, read_events
+from losscast.runs.sources.formats import read_file
+from losscast.runs.sources.launches import LAUNCH, Log, join_launches
 
 MAX_FOLDERS = 50_000
 STATE = "trainer_state.json"
