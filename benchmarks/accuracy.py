@@ -5,6 +5,7 @@ python benchmarks/accuracy.py DATA [coverage.svg]    # the priors come from buil
 
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,12 @@ import baselines
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from search import left_out
+from search import without
 from studies import FAR, NEAR, Cut, by_family, cuts, expert_cuts, other_sets, positions, score, tables
 
 import losscast
-from losscast.forecasting.checked import Checked
-from losscast.forecasting.prior import Prior, current, using
+from losscast.forecasting.study import Study
+from losscast.priors import priors_of
 
 LEVELS = (0.5, 0.8, 0.9, 0.95)
 HELD_OUT = "losscast, family left out"
@@ -36,19 +37,18 @@ def _rows(cut: Cut, rivals: bool) -> list[dict[str, Any]]:
         for name, method in BASELINES.get(cut.track, {}).items()
         if rivals
     ]
-    variants = {HELD_OUT: ("pooled", left_out(Prior)[cut.family])}
+    variants = {HELD_OUT: without(cut.family)}
     if rivals:
         variants |= {
-            "losscast, as shipped": ("pooled", current(Prior)),
-            "losscast, --prior none": ("none", variants[HELD_OUT][1]),
+            "losscast, as shipped": priors_of(),
+            "losscast, --prior none": replace(variants[HELD_OUT], pooled=False),
         }
-    for name, (prior, numbers) in variants.items():
-        with using(numbers):
-            checked = Checked.of(runs, 0.9, prior)
+    for name, priors in variants.items():
+        study = Study.of(runs, priors)
         for level in LEVELS:
-            figures = score(truth, checked.model.predict(positions(cut.targets), level), level)
+            figures = score(truth, study.model.predict(positions(cut.targets), level), level)
             rows.append(
-                {**about, "method": name, "level": level, "verdict": checked.check.verdict, **figures}
+                {**about, "method": name, "level": level, "verdict": study.check(0.9).verdict, **figures}
             )
     return rows
 

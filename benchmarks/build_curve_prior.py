@@ -12,16 +12,15 @@ from pathlib import Path
 
 import numpy as np
 from curves import HEALTHY, SHARES, Target, targets
-from search import ASKED, Local, Numbers, Search, Start, left_out, rebuild, rounded, store
+from search import ASKED, Local, Numbers, Search, Start, rebuild, rounded, store, without
 
 from losscast.arrays import Array
 from losscast.forecasting import mixture
 from losscast.forecasting.mixture import Mixture
-from losscast.forecasting.prior import Prior, current, using
+from losscast.priors import CurvePrior
 from losscast.runs.read import finished_runs
 from losscast.watching.ladder import Smaller
 from losscast.watching.outlook import Course, Outlook, joined, nearest
-from losscast.watching.prior import CurvePrior
 from losscast.watching.run_model import RunFit
 from losscast.watching.schedule import Schedule
 from losscast.watching.status import likeliest_step
@@ -78,13 +77,12 @@ def cases_of(target: Target) -> Iterator[Case]:
     course, ladders = Course(trace, Schedule.through("", trace.shares, trace.rates)), [([], None)]
     if target.smaller is not None:
         smaller, where = (
-            Smaller(finished_runs(target.smaller), 0.9),
+            Smaller(finished_runs(target.smaller), 0.9, without(target.family)),
             {"params": trace.params, "tokens": trace.planned},
         )
-        with using(left_out(Prior).get(target.family, current(Prior))):
-            ladders.append(
-                (smaller.courses(course.schedule), smaller.expectation(where, course.schedule, None).mixture)
-            )
+        ladders.append(
+            (smaller.courses(course.schedule), smaller.expectation(where, course.schedule, None).mixture)
+        )
     for ladder, forecast in ladders:
         for share in (share for share in SHARES if len(trace.until(share)) >= 4):
             yield Case(target.family, target.study, share, course, ladder, forecast)

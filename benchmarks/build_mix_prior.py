@@ -12,13 +12,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from search import ASKED, Local, Numbers, Search, Start, rebuild, rounded, store
-from studies import score
 
-import losscast
 from losscast.arrays import Array
-from losscast.forecasting.prior import using
-from losscast.mixing.prior import MixPrior
 from losscast.mixing.response import Response, Scales
+from losscast.priors import MixPrior
 
 STARTS = dict.fromkeys(("linear", "joint", "with_scale", "pooling"), Start(1, 1))
 FEW = 40
@@ -88,28 +85,7 @@ def build(cases: list[Case], local: Local | None = None) -> MixPrior:
     return MixPrior(**rounded(SEARCH.run(cases, local)[0]))
 
 
-def scored(case: Case, prior: MixPrior) -> dict[str, Any]:
-    truth, size = case.hidden.filter(like="loss_").mean(axis=1), case.hidden["params"].iloc[0]
-    with using(prior):
-        found = losscast.mix(case.seen, size, case.hidden["tokens"].median())
-    answer = found.predict(case.hidden.filter(like="weight_"))
-    figures = score(truth.to_numpy(), [answer.loss, answer.low, answer.high], 0.9)
-    return {
-        "track": case.track,
-        "study": case.family,
-        "rank": truth.corr(pd.Series(answer.loss, truth.index), method="spearman"),
-        "regret": 100 * (truth.iloc[answer.loss.argmin()] / truth.min() - 1),
-        **({name: figures[name] for name in ("error", "coverage")} if np.isclose(found.params, size) else {}),
-    }
-
-
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    cases = every_case(Path(sys.argv[1]))
-    shipped, folds = rebuild(SEARCH, build, cases)
-    store(shipped, folds)
-    table = (
-        pd.DataFrame([scored(case, folds[case.family]) for case in cases]).groupby(["track", "study"]).mean()
-    )
-    print("With each study left out", table.round(2), table.groupby("track").mean().round(2), sep="\n")
+    store(*rebuild(SEARCH, build, every_case(Path(sys.argv[1]))))

@@ -22,8 +22,8 @@ from losscast.forecasting.holdout import hold_outs
 from losscast.forecasting.model import Evidence
 from losscast.forecasting.observations import Observations
 from losscast.forecasting.posterior import Posterior, condition, infer
-from losscast.forecasting.prior import Prior
 from losscast.forecasting.space import PLANE
+from losscast.priors import Prior
 from losscast.runs.read import finished_runs
 
 SHAPE = {
@@ -54,8 +54,8 @@ SHAPE = {
     "misfit_sd": Start(0.7, 0.5),
     "misfit_growth": Start(0.5, 0.5),
     "misfit_length": Start(2, 0.5),
-    "quirk": Start(0.3, 0.7),
-    "starved": Start(10, 0.7),
+    "model_effect": Start(0.3, 0.7),
+    "min_tokens_per_param": Start(10, 0.7),
 }
 EXPERTS = {
     "expert_gain": Start(0.5, 0.3),
@@ -72,7 +72,7 @@ DRIFT = {
     "sparsity_drift": Start(0.01, 1),
     "drift_per_slope": Start(0.5, 0.7, True),
     "drift_tail": Start(3, 0.3),
-    "surplus": Start(0.5, 0.7),
+    "excess_holdout_error": Start(0.5, 0.7),
 }
 STARTS = SHAPE | EXPERTS | DRIFT
 MOST_CUTS = 24  # of one family, to save time
@@ -81,20 +81,20 @@ MOST_CUTS = 24  # of one family, to save time
 def _fitted(cut: Cut, prior: Prior) -> Posterior:
     evidence = Evidence.of(finished_runs(cut.seen[["params", "tokens", "loss"]]), prior)
     seen = Observations.final(PLANE.place(positions(cut.seen)), cut.seen["loss"].to_numpy())
-    hidden, surplus = hold_outs(evidence.runs, evidence.space).get("largest"), 0.0
+    hidden, excess_holdout_error = hold_outs(evidence.runs, evidence.space).get("largest"), 0.0
     if hidden is not None and "total_params" not in cut.seen:
-        surplus = unexplained_drift(evidence.infer(~hidden), evidence, hidden)
-    fitted = infer(seen, PLANE, prior, surplus=surplus).likely(1e-3)
-    return condition(fitted.seen, PLANE, prior, True, surplus, fitted.fits)
+        excess_holdout_error = unexplained_drift(evidence.infer(~hidden), evidence, hidden)
+    fitted = infer(seen, PLANE, prior, excess_holdout_error=excess_holdout_error).likely(1e-3)
+    return condition(fitted.seen, PLANE, prior, True, excess_holdout_error, fitted.fits)
 
 
 def _misses_of(cut: Cut, fitted: Posterior, nudged: dict[str, Prior]) -> Array:
-    targets, surplus = PLANE.place(positions(cut.targets)), fitted.drift.surplus
+    targets, excess_holdout_error = PLANE.place(positions(cut.targets)), fitted.drift.excess_holdout_error
     answers = [fitted.quantiles(targets, ASKED)]
     for name, other in nudged.items():
         moved = replace(fitted, drift=replace(fitted.drift, prior=other))
         if name in SHAPE or (name in EXPERTS and targets.sparsity.any()):
-            moved = condition(fitted.seen, PLANE, other, True, surplus, fitted.fits)
+            moved = condition(fitted.seen, PLANE, other, True, excess_holdout_error, fitted.fits)
         answers.append(moved.quantiles(targets, ASKED))
     return 100 * (np.array(answers) - np.log(cut.targets["loss"].to_numpy()))
 

@@ -17,9 +17,8 @@ from studies import load, positions
 import losscast
 from losscast.arrays import Array
 from losscast.forecasting.accuracy import ScoreCurves, loss_draws, tasks_of
-from losscast.forecasting.checked import Checked
-from losscast.forecasting.prior import Prior, using
-from losscast.forecasting.task_prior import TaskPrior
+from losscast.forecasting.study import Study
+from losscast.priors import Prior, TaskPrior, using
 
 STARTS = {"drift": Start(0.1, 1), "near_drift": Start(0.03, 1), "noise_times": Start(1, 0.5)}
 LARGEST_SEEN = (1e9, 2e9, 5e9)
@@ -44,11 +43,11 @@ def every_case(data: Path) -> list[Case]:
     for most in LARGEST_SEEN:
         seen, hidden = table[table["params"] < most], table[table["params"] >= most]
         with using(left_out(Prior)["olmo"]):
-            checked = Checked.of(losscast.read_runs(seen, loss="loss"), 0.9)
-        losses = loss_draws(checked, positions(hidden))
+            study = Study.of(losscast.read_runs(seen, loss="loss"), 0.9)
+        losses = loss_draws(study, positions(hidden))
         found += [
             Case(name, hidden["params"].to_numpy(), task.curves, losses, hidden[name].to_numpy())
-            for task in tasks_of(checked, "*_acc")[1:]
+            for task in tasks_of(study, "*_acc")[1:]
             for name in [task.check.column]
             if task.curves
         ]

@@ -14,8 +14,8 @@ from studies import cuts, positions, score, tables
 
 import losscast
 from losscast.arrays import Array
-from losscast.forecasting.checked import Checked
 from losscast.forecasting.space import Points
+from losscast.forecasting.study import Study
 from losscast.ladder import value
 
 
@@ -35,7 +35,7 @@ def contest(
     known: Any, pool: Any, targets: Any, budget: float, random: np.random.Generator
 ) -> list[dict[str, Any]]:
     """Each way of picking spends the same budget on runs of the pool, whose losses are then revealed."""
-    costs, posterior = pool["flops"].to_numpy(), Checked.of(losscast.read_runs(known), 0.9).model.posterior
+    costs, posterior = pool["flops"].to_numpy(), Study.of(losscast.read_runs(known)).model.posterior
     picks = [
         ("proposed", value.pick(posterior, _points(pool), costs, _points(targets).mean(), budget)),
         ("cheapest", _fill(np.argsort(costs), costs, budget)),
@@ -43,7 +43,7 @@ def contest(
     ]
     rows = []
     for name, chosen in picks:
-        model = Checked.of(losscast.read_runs(pd.concat([known, pool.iloc[chosen]])), 0.9).model
+        model = Study.of(losscast.read_runs(pd.concat([known, pool.iloc[chosen]]))).model
         rows.append(
             {"picks": name, **score(targets["loss"].to_numpy(), model.predict(positions(targets), 0.9), 0.9)}
         )
@@ -91,7 +91,7 @@ def promises(folder: Path) -> Array:
     for cut in (cut for cut in cuts(tables(folder)) if cut.track == "ladder"):
         target, posterior = (
             _points(cut.targets)[-1:],
-            Checked.of(losscast.read_runs(cut.seen), 0.9).model.posterior,
+            Study.of(losscast.read_runs(cut.seen)).model.posterior,
         )
         ratios.append(
             value.half_width(posterior, target, 0.9)

@@ -5,9 +5,11 @@ round measures how every case's quantiles move with each constant, and steps as 
 """
 
 import json
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from scipy.stats import norm
 
 from losscast.arrays import Array
 from losscast.files import write_json
+from losscast.priors import Priors, priors_of
 
 ASKED = np.array([0.5, 0.25, 0.75, 0.05, 0.95])
 _WORTH = np.array([0.5, 0.05, 0.05, 0.2, 0.2]) * 0.8
@@ -107,6 +110,7 @@ def _left_out_file(kind: type) -> Path:
     return Path(__file__).parent / "left_out" / f"{kind.__name__}.json"
 
 
+@cache
 def left_out(kind: type) -> dict[str, Any]:
     """For each family, the constants that were built without it."""
     return {
@@ -116,11 +120,19 @@ def left_out(kind: type) -> dict[str, Any]:
 
 def store(shipped: Any, folds: Mapping[str, Any]) -> None:
     kind = type(shipped)
-    write_json(
-        Path(__file__).parent.parent.joinpath("src", *kind.__module__.split(".")).with_suffix(".json"),
-        asdict(shipped),
-    )
+    write_json(Path(sys.modules[kind.__module__].__file__).with_suffix(".json"), asdict(shipped))
     write_json(_left_out_file(kind), {family: asdict(each) for family, each in folds.items()})
+
+
+def without(family: str) -> Priors:
+    """Every set of constants, as built without one family."""
+    shipped = priors_of()
+    parts = {
+        name: left_out(type(each)).get(family, each)
+        for name, each in vars(shipped).items()
+        if name != "pooled"
+    }
+    return replace(shipped, **parts)
 
 
 def rebuild(search: Search, build: Callable[..., Any], cases: Sequence[Any]) -> tuple[Any, dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""`watch` on published curves: the tables of docs/accuracy.md.
+"""`watch` on real cooldowns and on runs that went wrong. `scores.py` has the backtests.
 
 python benchmarks/watching.py DATA
 """
@@ -11,12 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from curves import FAULTY, HEALTHY, SHARES, Target, targets
-from search import left_out
+from search import without
 from studies import by_family, score
 
 import losscast
-from losscast.forecasting.prior import Prior, using
-from losscast.watching.prior import CurvePrior
 
 CALM = ("on-track", "ahead")
 FAULTS = [
@@ -24,7 +22,7 @@ FAULTS = [
     ("k2-65b", "K2-65B-abandoned", ("diverged",)),
     ("misfitting", "1183M-lr0.004-20000", ("behind",)),
     *(("datablations-c4", f"{size}-44ep", ("diverged", "behind")) for size in ("2.8B", "4.2B", "8.7B")),
-    *(("datablations-c4", f"8.7B-{epochs}ep", (*CALM, "behind")) for epochs in (1, 4, 7)),
+    *(("datablations-c4", f"8.7B-{epochs}ep", CALM) for epochs in (1, 4, 7)),
 ]
 
 
@@ -32,38 +30,15 @@ def _curves(data: Path, study: str) -> Any:
     return pd.read_csv(data / "curves" / f"{study}.csv").astype({"params": float, "tokens": float})
 
 
-def _look(curve: Any, smaller: Any, share: float) -> losscast.Watch:
+def _look(curve: Any, family: str, share: float) -> losscast.Watch:
     """At a share of what was logged, with the rates known to that end."""
     end = curve["tokens"].max()
     live = curve.loc[curve["tokens"] <= share * end, ["tokens", "loss", "lr"]]
-    return losscast.watch(live, smaller, curve["params"].iloc[0], end, curve[["tokens", "lr"]])
+    return losscast.watch(live, None, curve["params"].iloc[0], end, curve[["tokens", "lr"]], prior=without(family))
 
 
-def _unseen(family: str) -> Any:
-    return using(left_out(Prior).get(family), left_out(CurvePrior).get(family))
 
 
-def _rows(target: Target) -> list[dict[str, Any]]:
-    rows, truth = [], target.curve["loss"].to_numpy()[-1:]
-    ladders = {"alone": None} | ({} if target.smaller is None else {"ladder": target.smaller})
-    for method, priors in (("family left out", _unseen(target.family)), ("as shipped", using())):
-        with priors:
-            about = {"method": method, "study": target.family}
-            for (kind, smaller), share in ((each, share) for each in ladders.items() for share in SHARES):
-                if share * len(target.curve) >= 4:
-                    found = _look(target.curve, smaller, share)
-                    figures = score(truth, [found.loss, found.low, found.high], 0.9)
-                    rows.append({**about, "track": f"{kind} at {share:.0%}", **figures})
-            for rise, start, share in (HEALTHY + FAULTY) * ("ladder" in ladders):
-                found = _look(target.faulty(rise, start).curve, target.smaller, share)
-                rows.append(
-                    {
-                        **about,
-                        "alarm": "faults caught" if rise else "false alarms",
-                        "rate": 100 * found.alarming,
-                    }
-                )
-    return rows
 
 
 def at_share(data: Path, study: str, name: str, share: float) -> losscast.Watch:
@@ -78,10 +53,8 @@ def at_share(data: Path, study: str, name: str, share: float) -> losscast.Watch:
 
 def olmo_13b(data: Path) -> tuple[losscast.Watch, float]:
     curve = _curves(data, "olmo2-large").query("name == '13B'")
-    with _unseen("olmo"):
-        return losscast.watch(curve.query("tokens <= 1e12"), _curves(data, "olmo-ladder")), curve[
-            "loss"
-        ].iloc[-1]
+    found = losscast.watch(curve.query("tokens <= 1e12"), _curves(data, "olmo-ladder"), prior=without("olmo"))
+    return found, curve["loss"].iloc[-1]
 
 
 def cooldowns(data: Path) -> Any:
@@ -91,8 +64,7 @@ def cooldowns(data: Path) -> Any:
         for name, curve in _curves(data, study).groupby("name"):
             full = curve["tokens"][curve["lr"] >= 0.999 * curve["lr"].max()]
             if "wsd" in name and len(full) >= 4:
-                with _unseen(study.partition("-")[0]):
-                    found = _look(curve, None, full.max() / curve["tokens"].max() + 1e-9)
+                found = _look(curve, study.partition("-")[0], full.max() / curve["tokens"].max() + 1e-9)
                 truth = curve["loss"].to_numpy()[-1:]
                 fall = 100 * (found.loss_now / truth[0] - 1)
                 rows.append(
@@ -102,17 +74,10 @@ def cooldowns(data: Path) -> Any:
 
 
 def main(data: Path) -> None:
-    with ProcessPoolExecutor() as pool:
-        found = pd.DataFrame([row for rows in pool.map(_rows, targets(data)) for row in rows])
-    alarms = found.groupby(["method", "alarm", "study"])["rate"].mean().groupby(level=[0, 1]).mean()
-    ends, cooled = found.dropna(subset="track"), cooldowns(data).groupby("study")
-    for table in (
-        by_family(ends, "method", "track"),
-        by_family(ends, "method"),
-        alarms,
-        cooled.mean().assign(runs=cooled.size()),
-    ):
-        print(table.round(2).to_string(), end="\n\n")
+    cooled = cooldowns(data).groupby("study")
+    print(cooled.mean().assign(runs=cooled.size()).round(2).to_string(), end="
+
+")
     for study, name, _ in FAULTS:
         looks = [at_share(data, study, name, share) for share in np.arange(1, 26) / 25]
         last, calm = looks[-1], max((at + 1 for at, each in enumerate(looks) if not each.alarming), default=0)

@@ -1,4 +1,4 @@
-"""Two checks on every test: the cautions that it is marked with are raised, and all advice can be followed."""
+"""Two checks on every test: it raises the cautions that mark it, and all its advice can be followed."""
 
 import inspect
 import re

@@ -96,7 +96,7 @@ def test_each_help_has_a_working_example(cli, run, name):
 
 
 def test_the_reference_lists_every_code_chip_and_architecture():
-    codes = {entry.partition("/")[0] for entry in table()}
+    codes = {entry.partition("/")[0] for entry in table()} - {"reason"}
     pages = ("reference.md", "inputs.md", "planning.md", "training.md")
     manual = "".join((ROOT / "docs" / name).read_text(encoding="utf-8") for name in pages)
     assert len(codes) > 50

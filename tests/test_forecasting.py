@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +11,7 @@ from simulated import Planted, grid, ladder
 
 import losscast
 from losscast import LosscastError
-from losscast.forecasting.prior import Prior, using
+from losscast.priors import priors_of
 
 
 def width(result):
@@ -35,10 +37,11 @@ def test_smooth_ladders_in_one_variable(variable):
 
 
 def test_published_studies_with_their_family_left_out(data):
-    rows, priors = [], search.left_out(Prior)
+    rows = []
     for cut in studies.cuts(studies.tables(data), (30,)):
-        with using(priors[cut.family]):
-            result = losscast.forecast(cut.seen, cut.targets["params"], cut.targets["tokens"])
+        result = losscast.forecast(
+            cut.seen, cut.targets["params"], cut.targets["tokens"], prior=search.without(cut.family)
+        )
         figures = studies.score(cut.targets["loss"].to_numpy(), [result.loss, result.low, result.high], 0.9)
         rows.append({"study": cut.study, "track": cut.track, **figures})
     mean = studies.by_family(pd.DataFrame(rows))
@@ -109,15 +112,15 @@ def test_one_token_count_needs_no_ratios(cases):
     assert not codes(result)
 
 
-@pytest.mark.parametrize("shrink", [1, 30, 100, 1000])
-def test_the_tiny_runs_caution_comes_with_the_widening(shrink):
+@pytest.mark.cautions("tiny-runs")
+def test_the_tiny_runs_caution_comes_with_the_widening():
     params, tokens = ladder(5)
-    table = Planted().runs(params, tokens, 0.002).assign(params=params / shrink, tokens=tokens / shrink)
-    result = losscast.forecast(table, 3e9 / shrink)
-    assert ("tiny-runs" in codes(result)) == (
-        result._fitted.checked.model.posterior.drift.decades_too_small > 0
-    )
-    assert ("tiny-runs" in codes(result)) == (shrink >= 100)
+    for shrink in (1, 30, 100, 1000):
+        table = Planted().runs(params, tokens, 0.002).assign(params=params / shrink, tokens=tokens / shrink)
+        shipped = priors_of()
+        untouched = replace(shipped, loss=replace(shipped.loss, smallest_tested=1.0))
+        result, plain = (losscast.forecast(table, 3e9 / shrink, prior=each) for each in (shipped, untouched))
+        assert ("tiny-runs" in codes(result)) == (width(result) > width(plain)) == (shrink >= 100)
 
 
 @pytest.mark.parametrize("prior", ["pooled", "none"])

@@ -139,7 +139,7 @@ def test_a_trunk_column_reaches_the_model(header):
         losscast.forecast(each, "300M")
         for each in (table, table.assign(**{header: np.repeat(table["name"][2::3], 3).to_numpy()}))
     )
-    assert shared._fitted.checked.evidence.observations.run.tolist().count(0) == 3
+    assert shared._fitted.study.evidence.observations.run.tolist().count(0) == 3
     assert shared.loss[0] != alone.loss[0]
 
 

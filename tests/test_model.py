@@ -13,11 +13,11 @@ from simulated import Planted, grid, ladder
 import losscast
 from losscast.forecasting import laplace, mixture, normal
 from losscast.forecasting.hypotheses import usual
-from losscast.forecasting.laplace import Belief, Bounds, Hypothesis, Whitened
+from losscast.forecasting.laplace import Bounds, Hypothesis, NormalPrior, Whitened
 from losscast.forecasting.law import CoupledLaw, coupled
-from losscast.forecasting.prior import Prior, current
 from losscast.forecasting.space import Points
 from losscast.forecasting.terms import Drift, Terms
+from losscast.priors import priors_of
 
 
 def scattered(random, count=12):
@@ -30,8 +30,8 @@ def scattered(random, count=12):
 def test_the_gradient_is_the_finite_difference(seed):
     random = np.random.default_rng(seed)
     points = scattered(random)
-    law = CoupledLaw(points.mean(), current(Prior))
-    at = {name: each.mean + 0.03 * random.normal() for name, each in usual(law).items()} | {"level": 1.0}
+    law = CoupledLaw(points.mean(), priors_of().loss)
+    at = {name: each.mean + 0.03 * random.normal() for name, each in usual(law).items()} | {"intercept": 1.0}
     gradient = law.log_loss(at, points)[1]
     for name in law.coordinates:
         up, down = (law.log_loss(at | {name: at[name] + step}, points)[0] for step in (1e-6, -1e-6))
@@ -45,7 +45,7 @@ def test_a_linear_law_gets_the_exact_evidence_and_posterior():
         np.exp(-((x[:, None] - x) ** 2)),
         np.diag(1 + x**2),
     )
-    beliefs = {"a": Belief(0, 2), "b": Belief(1, 0.5, follows={"a": 0.3})}
+    beliefs = {"a": NormalPrior(0, 2), "b": NormalPrior(1, 0.5, follows={"a": 0.3})}
     fits = laplace.solve(
         lambda at: (at["a"] + at["b"] * x, {"a": 1.0, "b": x}),
         {"a": Bounds(), "b": Bounds()},
@@ -68,8 +68,8 @@ def test_a_fit_that_did_not_converge_says_so(monkeypatch):
 
 def test_each_covariance_term_is_a_covariance_and_drift_is_zero_among_the_runs():
     runs, asked = (scattered(np.random.default_rng(seed)) for seed in (0, 1))
-    terms, drift = Terms.around(runs, current(Prior)), Drift(current(Prior), runs)
-    for term in (terms.misfit, terms.quirk, drift):
+    terms, drift = Terms.around(runs, priors_of().loss), Drift(priors_of().loss, runs)
+    for term in (terms.misfit, terms.model_effect, drift):
         assert np.linalg.eigvalsh(term.between(asked, asked)).min() > -1e-9
     assert not drift.scale(runs).any()
 
@@ -94,7 +94,7 @@ def test_the_rebuild_learns_a_planted_exponent_and_ignores_the_shipped_prior():
 
     flat, steep = built(0.15), built(0.45)
     assert flat.exponent < build_prior.STARTS["exponent"].value < steep.exponent
-    assert asdict(current(Prior)).keys() == build_prior.STARTS.keys() | {"smallest_tested", "recipes_share"}
+    assert asdict(priors_of().loss).keys() == build_prior.STARTS.keys() | {"smallest_tested", "recipes_share"}
 
 
 def test_the_normal_distribution_equals_scipys():
@@ -108,7 +108,7 @@ def test_the_normal_distribution_equals_scipys():
 
 def test_the_centred_law_is_the_textbook_coupled_law():
     params, tokens = grid()
-    centre = {"level": 1.1, "slope": -2.3, "balance": 0.4, "exponent": 0.2, "skew": 0.3, "outer": -0.4}
+    centre = {"intercept": 1.1, "slope": -2.3, "balance": 0.4, "exponent": 0.2, "skew": 0.3, "outer": -0.4}
     loss = np.exp(coupled(centre, np.log(params / 1e8), np.log(tokens / 3e9))[0])
     fitted = losscast.fit(pd.DataFrame({"params": params, "tokens": tokens, "loss": loss}), "coupled")
     assert fitted.coefficients["k"] == pytest.approx(np.exp(-0.4), rel=0.01)

@@ -49,6 +49,13 @@ def positive(value: Quantity, name: str, *, or_zero: bool = False) -> float:
     return number
 
 
+def fraction(value: Quantity, name: str, *, or_zero: bool = False) -> float:
+    """As `positive`, with `45%` for 0.45."""
+    if isinstance(value, str) and value.strip().endswith("%"):
+        return positive(value.strip()[:-1], name, or_zero=or_zero) / 100
+    return positive(value, name, or_zero=or_zero)
+
+
 def optional(value: Quantity | None, name: str, *, or_zero: bool = False) -> float | None:
     return None if value is None else positive(value, name, or_zero=or_zero)
 

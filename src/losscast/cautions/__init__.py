@@ -52,3 +52,8 @@ def table() -> dict[str, str]:
 def caution(entry: str, runs: Iterable[str] = (), /, **facts: Any) -> Caution:
     message = for_shell(_Wording().format(table()[entry], **facts))
     return Caution(entry.partition("/")[0], message, tuple(map(str, runs)), Frozen(facts))
+
+
+def reason(entry: str, /, **facts: Any) -> str:
+    """The sentence for a verdict or a status, from the same table."""
+    return caution(f"reason/{entry}", **facts).message

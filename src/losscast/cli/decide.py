@@ -154,6 +154,7 @@ def mix(
         text("A loss that may not get worse, or only by so much: code=1%. Repeatable.", shape="LOSS"),
     ] = None,
     level: Level = 0.9,
+    prior: Prior = "pooled",
 ) -> None:
     """Which data to train on.
 
@@ -170,6 +171,7 @@ def mix(
         cap=cap or (),
         baseline=baseline,
         supply=supply,
+        prior=prior,
         reading=reading,
     )
     emit(result, output)

@@ -10,7 +10,7 @@ import typer
 import losscast
 from losscast.cli.groups import Output
 from losscast.cli.inout import EXAMPLE, emit, note
-from losscast.cli.options import MORE, Level, Params, Tokens, TotalParams, several, switch, text
+from losscast.cli.options import MORE, Level, Params, Prior, Tokens, TotalParams, several, switch, text
 from losscast.errors import InputError, LosscastError
 from losscast.files import sparing_inputs
 from losscast.options import Reading, TrainingHardware
@@ -49,6 +49,7 @@ def watch(
     every: Annotated[str, text("Seconds between looks, with --follow (30).", more=MORE)] = "30",
     total_params: TotalParams = None,
     level: Level = 0.9,
+    prior: Prior = "pooled",
 ) -> None:
     """Is a run on track, and where will it end? An alarm exits with 1.
 
@@ -82,6 +83,7 @@ def watch(
                         extend=several(extend),
                         cooldown=cooldown,
                         reading=options,
+                        prior=prior,
                         **machine,
                     )
                     if shown is None or result.to_dict() != shown.to_dict():

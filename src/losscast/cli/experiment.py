@@ -13,6 +13,7 @@ from losscast.cli.options import (
     Files,
     Level,
     Params,
+    Prior,
     Settings,
     Tokens,
     TotalParams,
@@ -51,6 +52,7 @@ def design(
     context: Annotated[str | None, text("The sequence length.", shape="S")] = None,
     settings: Settings = None,
     level: Level = 0.9,
+    prior: Prior = "pooled",
     example: Example = False,
 ) -> None:
     """Which small runs to train, first or next.
@@ -74,6 +76,7 @@ def design(
         embeddings=embeddings,
         settings=settings,
         level=level,
+        prior=prior,
         like=like,
         total_params=total_params,
         branch=branch,

@@ -24,10 +24,11 @@ from losscast.comparing.recipes import comparability, read_recipes
 from losscast.comparing.scores import ScoreGap, score_gaps
 from losscast.errors import DataError, InputError
 from losscast.fitting.identify import tells_size_from_data
-from losscast.forecasting.checked import TESTED_REACH, Checked
+from losscast.forecasting.cautions import TESTED_REACH, about_check
 from losscast.forecasting.forecast import for_each_loss
 from losscast.forecasting.mixture import tails
 from losscast.forecasting.space import positions
+from losscast.forecasting.study import Study
 from losscast.frozen import Frozen
 from losscast.laws.published import TOKENS_PER_PARAM
 from losscast.options import HardwareOptions, Reading
@@ -153,25 +154,25 @@ def _compared(
     level: float,
     accuracy: str | Sequence[str] | None,
 ) -> Comparison:
-    cautions, checked = comparability(tables), {}
+    cautions, study = comparability(tables), {}
     for name, runs in tables.items():
         try:
-            checked[name] = Checked.of(runs, level)
+            study[name] = Study.of(runs)
         except DataError as error:
             raise error.about(name) from error
         cautions += [
             replace(caution, message=f"{name}: {caution.message}")
-            for caution in checked[name].standing_cautions()
+            for caution in (*about_check(study[name].check(level)), *runs.cautions)
         ]
-    first, *others = checked
-    spaces = [each.model.space for each in checked.values()]
+    first, *others = study
+    spaces = [each.model.space for each in study.values()]
     unplaced = {space.axis for space in spaces if not space.knows_compute}
     if unplaced and (len(unplaced) > 1 or any(space.knows_compute for space in spaces)):
         raise DataError("The tables do not give the same quantities. Give every run its size and its tokens.")
     if unplaced:
-        cautions.append(caution("assumed-ratio", axis=checked[first].axis, tokens_per_param=TOKENS_PER_PARAM))
+        cautions.append(caution("assumed-ratio", axis=study[first].axis, tokens_per_param=TOKENS_PER_PARAM))
     rivals = tuple(
-        _rival(name, checked[first], checked[name], target, machine, cautions, accuracy) for name in others
+        _rival(name, study[first], study[name], target, machine, cautions, accuracy, level) for name in others
     )
     lead = rivals[0].target or rivals[0].measured
     return Comparison(
@@ -188,7 +189,7 @@ def _compared(
     )
 
 
-def _path_ratio(pair: tuple[Checked, Checked], flops: float) -> float:
+def _path_ratio(pair: tuple[Study, Study], flops: float) -> float:
     """The tokens per parameter to compare at: the best for this budget, among those that were measured."""
     free = [each for each in pair if each.model.space.plane]
     if not free:
@@ -208,23 +209,24 @@ def _path_ratio(pair: tuple[Checked, Checked], flops: float) -> float:
     return float(options[np.log(losses).sum(axis=0).argmin()])
 
 
-def _spent(checked: Checked) -> Array:
-    if checked.model.space.knows_compute:
-        return checked.runs.flops
-    points = checked.model.space.place(positions(checked.runs))
-    return np.asarray(training_flops(np.exp(points.size), np.exp(points.data)))
+def _spent(study: Study) -> Array:
+    if study.model.space.knows_compute:
+        return study.runs.flops
+    points = study.model.space.place(positions(study.runs))
+    return np.asarray(training_flops(np.exp(points.log_params), np.exp(points.log_tokens)))
 
 
 def _rival(
     name: str,
-    base: Checked,
-    other: Checked,
+    base: Study,
+    other: Study,
     target: float | None,
     hardware: Hardware,
     cautions: list[Caution],
     accuracy: str | Sequence[str] | None,
+    level: float,
 ) -> Rival:
-    level, spent = base.check.level, [_spent(base), _spent(other)]
+    spent = [_spent(base), _spent(other)]
     low, high = max(each.min() for each in spent), min(each.max() for each in spent)
     if high < 1.5 * low:
         raise DataError(
@@ -265,7 +267,7 @@ def _rival(
 
 
 def _doubts(
-    name: str, other: Checked, lead: Advantage, ran: tuple[float, float], ratio: float
+    name: str, other: Study, lead: Advantage, ran: tuple[float, float], ratio: float
 ) -> list[Caution]:
     found = []
     if lead.verdict == UNDECIDED:
@@ -276,7 +278,7 @@ def _doubts(
     if lead.low == 0 or np.isinf(lead.high):
         found.append(caution("multiplier-capped", name=name, largest=LARGEST))
     if not ran[0] / 3 <= lead.flops <= TESTED_REACH * ran[1]:
-        found.append(caution("far-reach", ran=lead.flops / ran[1]))
+        found.append(caution("far-reach/compare", reach=lead.flops / ran[1]))
     return found
 
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from losscast.arrays import Array, gaussian
 from losscast.forecasting.posterior import Posterior
-from losscast.forecasting.prior import Prior
 from losscast.forecasting.space import Points
-from losscast.forecasting.terms import nearness
+from losscast.forecasting.terms import rbf_kernel
 from losscast.lazy import special
+from losscast.priors import Prior
 
 DRAWS = 2000
 _SAME_RUN = 0.03
@@ -41,10 +41,10 @@ def _paired_share(pair: tuple[Posterior, Posterior]) -> float | None:
     return float(np.clip(1 - apart * special.fdtri(spare, spare, _SURELY), 0, 1))
 
 
-def _louder(posterior: Posterior) -> float:
+def inflate_variance(posterior: Posterior) -> float:
     """Large runs are expected to be quieter. This is how much more the top third scatters."""
     surprise = np.divide(*posterior.errors.left_out(posterior.fits, int(posterior.weights.argmax()))) ** 2
-    work = posterior.seen.points.work
+    work = posterior.seen.points.log_compute
     return float(np.sqrt(max(surprise[work >= np.quantile(work, 2 / 3)].mean(), 1)))
 
 
@@ -62,10 +62,10 @@ def draw_together(pair: tuple[Posterior, Posterior], paths: list[Points], prior:
     shapes = _fields(np.eye(max(len(each.law.coordinates) for each in pair)), prior.recipes_share, random)
     paired = _paired_share(pair)
     alike = prior.recipes_share if paired is None else paired  # matched runs show what the two really share
-    misfits = _fields(nearness(every.squared_distance(every), terms.misfit.length), alike, random)
-    quirks = _fields(terms.quirk.correlation(runs, runs), alike, random)
+    misfits = _fields(rbf_kernel(every.squared_distance(every), terms.misfit.length), alike, random)
+    quirks = _fields(terms.model_effect.correlation(runs, runs), alike, random)
     noises = [
-        _fields(nearness(runs.squared_distance(runs), _SAME_RUN), paired or 0.0, random),
+        _fields(rbf_kernel(runs.squared_distance(runs), _SAME_RUN), paired or 0.0, random),
         _fields(np.eye(len(runs)), 0.0, random),
     ]
     drifts = _fields(pair[0].drift.correlation(paths[0], paths[0]), prior.recipes_share, random)
@@ -79,11 +79,11 @@ def draw_together(pair: tuple[Posterior, Posterior], paths: list[Points], prior:
         own, seen, fits = used.terms, used.seen, used.fits
         at_runs, at_path = slice(*ends[side : side + 2]), slice(*ends[side + 2 : side + 4])
         rough = own.misfit.growth(seen.points) * misfits[side][:, at_runs]
-        rough += own.quirk.scale(seen.points) * quirks[side][:, at_runs]
+        rough += own.model_effect.scale(seen.points) * quirks[side][:, at_runs]
         # Seeds of one configuration are matched with each other too, and must stay independent.
         twins = (seen.points.squared_distance(seen.points) < _SAME_RUN**2).sum(axis=1) > 1
         luck = np.where(twins, noises[1][side][:, at_runs], noises[0][side][:, at_runs])
-        luck = luck * np.sqrt(np.diag(own.noise.among(seen))) * _louder(posterior)
+        luck = luck * np.sqrt(np.diag(own.noise.among(seen))) * inflate_variance(posterior)
         ahead = own.misfit.growth(path) * misfits[side][:, at_path]
         curves, smoother = used.joint(path)[0][slot[order]], used.smoother(path)
         unexplained = used.mean_law(path)[1] - used.mean_law(seen.points)[1] @ smoother.transpose(0, 2, 1)

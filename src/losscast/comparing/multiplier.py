@@ -7,7 +7,7 @@ import numpy as np
 
 from losscast.arrays import Array
 from losscast.comparing.joint import draw_together
-from losscast.forecasting.checked import Checked
+from losscast.forecasting.study import Study
 
 Verdict = Literal["better", "worse", "cannot tell yet"]
 Trend = Literal["grows", "holds", "fades", "cannot tell yet"]
@@ -25,7 +25,7 @@ class Curves:
     other: Array
 
     @classmethod
-    def of(cls, base: Checked, other: Checked, low: float, high: float, ratio: float) -> "Curves":
+    def of(cls, base: Study, other: Study, low: float, high: float, ratio: float) -> "Curves":
         flops = np.geomspace(low / 3, high * LARGEST, 60)
         flops = np.append(np.geomspace(low / LARGEST, flops[0], 6, endpoint=False), flops)
         paths = [each.model.space.place(each.model.space.at_budget(flops, ratio)) for each in (base, other)]

@@ -8,8 +8,8 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.comparing.multiplier import UNDECIDED, Verdict
 from losscast.forecasting.accuracy import tasks_of
-from losscast.forecasting.checked import Checked
 from losscast.forecasting.mixture import tails
+from losscast.forecasting.study import Study
 
 
 @dataclass(frozen=True)
@@ -24,16 +24,18 @@ class ScoreGap:
 
 
 def score_gaps(
-    base: Checked,
-    other: Checked,
+    base: Study,
+    other: Study,
     log_losses: tuple[Array, Array],
     wanted: str | Sequence[str] | None,
     level: float,
 ) -> tuple[ScoreGap, ...]:
     found, (first, second) = [], np.exp(log_losses)[..., None]
-    for ours, theirs in zip(tasks_of(base, wanted), tasks_of(other, wanted), strict=False):
+    by_name = {task.check.column: task for task in tasks_of(other, wanted)}
+    for ours in tasks_of(base, wanted):
+        theirs = by_name.get(ours.check.column)
         gap = low = high = np.nan
-        if ours.curves and theirs.curves:
+        if ours.curves and theirs and theirs.curves:
             gap, low, high = np.quantile(
                 theirs.curves.draws(second, 2) - ours.curves.draws(first), tails(level)
             )

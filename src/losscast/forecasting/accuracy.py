@@ -9,11 +9,10 @@ from losscast.arrays import Array, expit, softmax
 from losscast.cautions import Caution, caution
 from losscast.errors import DataError
 from losscast.forecasting.check import AccuracyCheck, CheckVerdict
-from losscast.forecasting.checked import Checked
 from losscast.forecasting.holdout import hold_outs
 from losscast.forecasting.mixture import tails
-from losscast.forecasting.prior import current
-from losscast.forecasting.task_prior import TaskPrior
+from losscast.forecasting.study import Study
+from losscast.priors import TaskPrior
 from losscast.runs.columns import find_all
 from losscast.runs.table import column_of
 
@@ -27,6 +26,7 @@ _MAX_RUNS = 200
 class ScoreCurves:
     """Equally likely curves: chance + (ceiling - chance) * sigmoid(start + rise * progress)."""
 
+    prior: TaskPrior
     scores: Array  # of the runs, NaN where there is none
     worst: float  # progress, in log loss, runs from 0 at this loss
     best: float  # to 1 at this one
@@ -45,7 +45,7 @@ class ScoreCurves:
 
     def draws(self, losses: Array, seed: int = 1) -> Array:
         """A new run's accuracy (draw, point), from draws of its loss."""
-        score, prior = self.at(losses), current(TaskPrior)
+        score, prior = self.at(losses), self.prior
         gain = np.maximum(score - self.at(np.array([self.best])), 0)
         spread = np.sqrt(
             (prior.noise_times * self.noise) ** 2 + (prior.drift * gain) ** 2 + prior.near_drift**2 * gain
@@ -55,7 +55,7 @@ class ScoreCurves:
         )
 
 
-def fit_curves(loss: Array, accuracy: Array) -> ScoreCurves:
+def fit_curves(loss: Array, accuracy: Array, prior: TaskPrior) -> ScoreCurves:
     """A grid over the curve's start, rise and ceiling; chance is linear and noise is integrated out."""
     scores, scored = accuracy, np.isfinite(accuracy)
     order = np.flatnonzero(scored)[np.lexsort((accuracy[scored], loss[scored]))]
@@ -93,7 +93,7 @@ def fit_curves(loss: Array, accuracy: Array) -> ScoreCurves:
         chance[row, column] + noise / np.sqrt(room[column]) * random.standard_normal(_DRAWS), 0, 1
     )
     parts = (chances, ceiling[row, 0], start[column], rise[column], noise)
-    return ScoreCurves(scores, worst, best, *(part[:, None] for part in parts))
+    return ScoreCurves(prior, scores, worst, best, *(part[:, None] for part in parts))
 
 
 def _rises(loss: Array, accuracy: Array) -> bool:
@@ -106,9 +106,9 @@ def _rises(loss: Array, accuracy: Array) -> bool:
     return bool(-slope > 3 * np.sqrt(scatter / (centred @ centred)) and -slope * np.ptp(loss) > 0.02)
 
 
-def scores_of(checked: Checked, column: str) -> tuple[Array, list[Caution]]:
+def scores_of(study: Study, column: str) -> tuple[Array, list[Caution]]:
     """Each run's accuracy as a fraction, NaN where it has none."""
-    accuracy = column_of(checked.runs, column, "--accuracy-column")
+    accuracy = column_of(study.runs, column, "--accuracy-column")
     scored = np.isfinite(accuracy)
     if scored.sum() < MIN_RUNS:
         raise DataError(
@@ -117,7 +117,7 @@ def scores_of(checked: Checked, column: str) -> tuple[Array, list[Caution]]:
         )
     if accuracy[scored].min() < 0 or accuracy[scored].max() > 100:
         raise DataError(f"{column!r} is not an accuracy: its values must lie from 0 to 1, or from 0 to 100.")
-    if _rises(checked.runs.loss[scored], -accuracy[scored]):
+    if _rises(study.runs.loss[scored], -accuracy[scored]):
         raise DataError(
             f"{column!r} falls as models improve, so it is no accuracy. Name a column of scores, or forecast "
             "this one with `--loss-column`."
@@ -127,7 +127,7 @@ def scores_of(checked: Checked, column: str) -> tuple[Array, list[Caution]]:
         accuracy = accuracy / 100
         cautions.append(caution("accuracy-percent", column=column))
     if not scored.all():
-        names = tuple(np.array(checked.runs.names)[~scored].tolist())
+        names = tuple(np.array(study.runs.names)[~scored].tolist())
         cautions.append(caution("accuracy-missing", names, column=column))
     return np.where(scored, accuracy, np.nan), cautions
 
@@ -147,13 +147,13 @@ class Task:
         return np.asarray(np.quantile(self.curves.draws(losses), tails(level), axis=0))
 
 
-def tasks_of(checked: Checked, wanted: str | Sequence[str] | None) -> list[Task]:
+def tasks_of(study: Study, wanted: str | Sequence[str] | None) -> list[Task]:
     """One for each column that is named. With several, their mean comes first."""
     named = [wanted] if isinstance(wanted, str) else wanted or []
     columns = (
         {
-            each: scores_of(checked, each)
-            for each in find_all(checked.runs.frame.columns, named, "--accuracy-column")
+            each: scores_of(study, each)
+            for each in find_all(study.runs.frame.columns, named, "--accuracy-column")
         }
         if named
         else {}
@@ -161,11 +161,11 @@ def tasks_of(checked: Checked, wanted: str | Sequence[str] | None) -> list[Task]
     if len(columns) > 1:
         mean = np.mean([scores for scores, _ in columns.values()], axis=0)
         columns = {f"the mean of {len(columns)} tasks": (mean, []), **columns}
-    return [_task(checked, column, *found) for column, found in columns.items()]
+    return [_task(study, column, *found) for column, found in columns.items()]
 
 
-def _task(checked: Checked, column: str, accuracy: Array, cautions: list[Caution]) -> Task:
-    scored, runs = np.isfinite(accuracy), checked.runs
+def _task(study: Study, column: str, accuracy: Array, cautions: list[Caution]) -> Task:
+    scored, runs = np.isfinite(accuracy), study.runs
     if not _rises(runs.loss[scored], accuracy[scored]):
         return Task(
             AccuracyCheck(column, "doubtful", "It is still at chance.", None),
@@ -173,26 +173,28 @@ def _task(checked: Checked, column: str, accuracy: Array, cautions: list[Caution
             (
                 *cautions,
                 caution(
-                    "at-chance", column=column, most=10 * getattr(runs, checked.axis).max(), axis=checked.axis
+                    "at-chance", column=column, most=10 * getattr(runs, study.axis).max(), axis=study.axis
                 ),
             ),
         )
-    check = _check(checked, column, accuracy)
-    doubts = [Caution(f"accuracy-check-{check.verdict}", check.reason)] * (check.verdict != "pass")
-    return Task(check, fit_curves(runs.loss, accuracy), (*cautions, *doubts))
+    check = _check(study, column, accuracy)
+    doubts = (
+        [caution(f"accuracy-check-{check.verdict}", reason=check.reason)] if check.verdict != "pass" else []
+    )
+    return Task(check, fit_curves(runs.loss, accuracy, study.priors.task), (*cautions, *doubts))
 
 
-def loss_draws(checked: Checked, targets: dict[str, Array]) -> Array:
+def loss_draws(study: Study, targets: dict[str, Array]) -> Array:
     """Evenly spread (draw, target)."""
     shares, knots = (np.arange(_DRAWS) + 0.5) / _DRAWS, np.linspace(0.002, 0.998, 41).tolist()
-    quantiles = checked.model.posterior.quantiles(checked.model.space.place(targets), knots)
+    quantiles = study.model.posterior.quantiles(study.model.space.place(targets), knots)
     return np.column_stack([np.exp(np.interp(shares, knots, each)) for each in quantiles.T])
 
 
-def _check(checked: Checked, column: str, accuracy: Array) -> AccuracyCheck:
+def _check(study: Study, column: str, accuracy: Array) -> AccuracyCheck:
     """Both steps again without the largest runs: their predicted loss goes through the refitted curve."""
-    loss, scored = checked.runs.loss, np.isfinite(accuracy)
-    hidden = hold_outs(checked.runs, checked.model.space).get("largest", np.zeros_like(scored))
+    loss, scored = study.runs.loss, np.isfinite(accuracy)
+    hidden = hold_outs(study.runs, study.model.space).get("largest", np.zeros_like(scored))
     seen = scored & ~hidden
     if not (hidden & scored).any() or not _rises(loss[seen], accuracy[seen]):
         reason = (
@@ -200,8 +202,8 @@ def _check(checked: Checked, column: str, accuracy: Array) -> AccuracyCheck:
             "one more size."
         )
         return AccuracyCheck(column, "doubtful", reason, None)
-    predicted = np.array([run.predicted for run in checked.check.held_out if run.kind == "largest"])
-    guesses = np.median(fit_curves(loss[seen], accuracy[seen]).at(predicted), axis=0)
+    predicted = np.array([run.predicted for run in study.check(0.9).held_out if run.kind == "largest"])
+    guesses = np.median(fit_curves(loss[seen], accuracy[seen], study.priors.task).at(predicted), axis=0)
     error = float(np.nanmean(np.abs(guesses - accuracy[hidden])))
     verdict: CheckVerdict = "pass" if error <= PASS_POINTS else "doubtful" if error <= FAIL_POINTS else "fail"
     return AccuracyCheck(

@@ -1,22 +1,23 @@
 """Refit without some runs, predict them, and judge the misses."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from losscast.arrays import Array
+from losscast.cautions import reason
 from losscast.fitting.identify import MIN_POINTS, NOUNS
 from losscast.forecasting.holdout import Kind, hold_outs
 from losscast.forecasting.mixture import tails
 from losscast.forecasting.model import Evidence, Model
 from losscast.forecasting.posterior import Posterior
-from losscast.forecasting.space import Points, Space, positions, rows_of
+from losscast.forecasting.space import Points, Space
 from losscast.forecasting.suspect import PROBE_REACH, Suspect
 from losscast.results import UNLISTED, Result, frame_of
 from losscast.runs.table import Runs
-from losscast.units import human
+from losscast.units import interval_level
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -29,10 +30,6 @@ _ONE_SIGMA = 0.6827
 _FAR_OUTSIDE = 0.98  # whatever level the user asks for, so that the verdict does not depend on it
 _TRIFLE = {"largest": 0.01, "middle": PASS_WITHIN}  # a middle run hardly moves a forecast
 _STRAYS = 0.2  # the share of a large sweep's runs that may lie far outside
-NEEDS = (
-    f"A pass needs a loss that falls with scale, median misses within {PASS_WITHIN:.0%}, runs near their "
-    "intervals, and no one run that moves the forecast."
-)
 
 
 @dataclass(frozen=True)
@@ -88,11 +85,12 @@ class Check(Result):
 class Trial:
     """One refit, and how it did on the hidden runs that are judged."""
 
-    held_out: list[HeldOut]
+    model: Model
+    hidden: Array
     rows: Array
     misses: Array
     far_out: Array  # rows, the worst first
-    surplus: float
+    excess_holdout_error: float
 
     @property
     def error(self) -> float:
@@ -114,85 +112,90 @@ def unexplained_drift(without: Posterior, evidence: Evidence, hidden: Array) -> 
     return float(np.median(excess / np.maximum(without.drift.decades_past(held.points), 0.5)))
 
 
-def try_hold_outs(evidence: Evidence, level: float) -> dict[str, Trial]:
+def try_hold_outs(evidence: Evidence) -> dict[str, Trial]:
     runs, trials = evidence.runs, dict[str, Trial]()
     for kind, hidden in hold_outs(runs, evidence.space).items():
         model, points = Model(evidence.space, evidence.infer(~hidden)), evidence.observations.points[hidden]
-        shares = [*tails(level), *tails(_FAR_OUTSIDE)[1:]]
-        middle, low, high, lowest, highest = model.as_loss(model.posterior.quantiles(points, shares))
-        where, loss, rows = rows_of(positions(runs), hidden), runs.loss[hidden], np.flatnonzero(hidden)
-        numbers = np.column_stack([where["params"], where["tokens"], where["flops"], loss, middle, low, high])
-        names, missed = runs.names, ((loss < low) | (loss > high)).tolist()
-        held_out = [
-            HeldOut(kind, names[row], *each, out)  # type: ignore[call-arg]
-            for row, each, out in zip(rows, numbers.tolist(), missed, strict=True)
-        ]
+        middle, lowest, highest = model.as_loss(model.posterior.quantiles(points, tails(_FAR_OUTSIDE)))
+        loss, rows = runs.loss[hidden], np.flatnonzero(hidden)
         judged, misses = _judged(points, evidence.space), middle / loss - 1
-        matters = np.abs(misses) > _TRIFLE[kind]
-        beyond = np.maximum(lowest - loss, loss - highest) / (highest - lowest) * matters
+        beyond = (
+            np.maximum(lowest - loss, loss - highest) / (highest - lowest) * (np.abs(misses) > _TRIFLE[kind])
+        )
         worst = np.argsort(-beyond * judged, kind="stable")[: int(((beyond > 0) & judged).sum())]
-        surplus = unexplained_drift(model.posterior, evidence, hidden)
-        trials[kind] = Trial(held_out, rows[judged], misses[judged], rows[worst], surplus)
+        excess = unexplained_drift(model.posterior, evidence, hidden)
+        trials[kind] = Trial(model, hidden, rows[judged], misses[judged], rows[worst], excess)
     return trials
+
+
+def _held_out(evidence: Evidence, kind: Any, trial: Trial, level: float) -> Iterator[HeldOut]:
+    runs, points = evidence.runs, evidence.observations.points[trial.hidden]
+    ends = trial.model.as_loss(trial.model.posterior.quantiles(points, tails(level)))
+    known = np.column_stack([runs.params, runs.tokens, runs.flops, runs.loss])[trial.hidden].tolist()
+    names = np.array(runs.names, dtype=object)[trial.hidden]
+    for name, (params, tokens, flops, loss), (middle, low, high) in zip(
+        names, known, ends.T.tolist(), strict=True
+    ):
+        yield HeldOut(kind, name, params, tokens, flops, loss, middle, low, high, not low <= loss <= high)
 
 
 def _falls(evidence: Evidence) -> bool:
     """Whether the larger half of the runs gets below the smaller half."""
     seen = evidence.observations
-    larger = seen.points.work > np.median(np.unique(seen.points.work))
+    larger = seen.points.log_compute > np.median(np.unique(seen.points.log_compute))
     return bool(not larger.any() or seen.log_loss[larger].min() < seen.log_loss[~larger].min())
 
 
-def _faults(evidence: Evidence, trials: dict[str, Trial], suspect: Suspect | None) -> dict[str, CheckVerdict]:
-    """What stands in the way of a pass, in words, and how much."""
-    names, found = evidence.runs.names, dict[str, CheckVerdict]()
+def _faults(
+    evidence: Evidence, trials: dict[str, Trial], suspect: Suspect | None
+) -> Iterator[tuple[bool, str]]:
+    """What stands in the way of a pass: whether it fails the check, and why."""
+    names = evidence.runs.names
     if not _falls(evidence):
-        found["The loss does not fall with scale. Check the columns, and the largest runs' tuning."] = "fail"
+        yield True, reason("not-falling")
     if suspect:
-        note = (
-            f"Run {names[suspect.row]!r} lies {suspect.miss:+.1%} from the others' curve, and alone moves a "
-            f"forecast at {PROBE_REACH:.0f} times the largest run by {suspect.shift:+.1%}. Rerun it."
+        yield (
+            False,
+            reason(
+                "suspect", name=names[suspect.row], miss=suspect.miss, reach=PROBE_REACH, shift=suspect.shift
+            ),
         )
-        found[note] = "doubtful"
     for kind, trial in trials.items():
-        leading = trial.rows[evidence.observations.points.work[trial.rows].argmax()]
+        leading = trial.rows[evidence.observations.points.log_compute[trial.rows].argmax()]
         strays = len(trial.far_out) > _STRAYS * len(trial.rows) or (
             kind == "largest" and leading in trial.far_out
         )
         if trial.error > PASS_WITHIN or strays:
             row = trial.far_out[0] if strays else trial.rows[np.abs(trial.misses).argmax()]
-            note = (
-                f"Run {names[row]!r} was missed by {trial.misses[trial.rows == row].item():+.1%}"
-                f"{', far outside its interval' if strays else ''}. See whether it was badly tuned or ran "
-                "out of data, and rerun it."
-            )
-            found["" if suspect and suspect.row == row else note] = (
-                "fail" if trial.error > FAIL_BEYOND else "doubtful"
-            )
-    return found
+            miss = 1 / (1 + trial.misses[trial.rows == row].item()) - 1
+            said = suspect and suspect.row == row
+            yield trial.error > FAIL_BEYOND, "" if said else reason("missed", name=names[row], miss=miss)
 
 
 def judge(
     given: Runs, evidence: Evidence, trials: dict[str, Trial], suspect: Suspect | None, level: float
 ) -> Check:
-    faults, rungs = _faults(evidence, trials, suspect), evidence.space.rungs
+    faults, rungs = list(_faults(evidence, trials, suspect)), evidence.space.rungs
     if trials:
-        reason = (
-            f"Held out, the median miss was {trials['largest'].error:.1%} on the largest runs "
-            f"and {trials['middle'].error:.1%} on the middle ones."
-        )
+        summary = reason("held-out", largest=trials["largest"].error, middle=trials["middle"].error)
     else:
-        reason = (
-            f"Nothing could be held out: that takes {MIN_POINTS + 1} {NOUNS[rungs]}, and there are "
-            f"{MIN_POINTS}. Add a run at {human(2 * getattr(evidence.runs, rungs).max())} {rungs}."
+        larger = 2 * getattr(evidence.runs, rungs).max()
+        summary = reason(
+            "nothing-held-out", needed=MIN_POINTS + 1, noun=NOUNS[rungs], larger=larger, axis=rungs
         )
     return Check(
-        verdict="fail" if "fail" in faults.values() else "doubtful" if faults or not trials else "pass",
-        reason=" ".join(filter(None, [reason, *faults, NEEDS if faults else ""])),
-        level=level,
+        verdict="fail"
+        if any(fails for fails, _ in faults)
+        else "doubtful"
+        if faults or not trials
+        else "pass",
+        reason=" ".join([*(why for _, why in faults if why), summary]),
+        level=interval_level(level),
         middle_error=trials["middle"].error if trials else None,
         largest_error=trials["largest"].error if trials else None,
-        held_out=tuple(run for trial in trials.values() for run in trial.held_out),
+        held_out=tuple(
+            run for kind, each in trials.items() for run in _held_out(evidence, kind, each, level)
+        ),
         suspect=evidence.runs.names[suspect.row] if suspect else None,
         runs=given,
         cautions=given.cautions,

@@ -12,11 +12,13 @@ from losscast.errors import DataError
 from losscast.fitting.fit import fit
 from losscast.fitting.identify import tells_size_from_data
 from losscast.forecasting.accuracy import Task, loss_draws, tasks_of
+from losscast.forecasting.cautions import about_forecast
 from losscast.forecasting.check import AccuracyCheck, Check
-from losscast.forecasting.checked import Checked
+from losscast.forecasting.study import Study
 from losscast.forecasting.targets import complete, read_targets
 from losscast.frozen import Frozen
 from losscast.laws.forms import LAW_OF_VARIABLE
+from losscast.priors import PriorSource
 from losscast.results import UNLISTED, Result, frame_of, plain
 from losscast.runs.columns import VARIABLES
 from losscast.runs.read import Source, finished_runs
@@ -105,10 +107,10 @@ class Forecast(Result):
         seed: int = 0,
     ) -> Array:
         """Joint draws (draw, point) of the loss curve, at the targets or at other points."""
-        where, checked = {name: getattr(self, name) for name in _PLACE}, self._fitted.checked
+        where, study = {name: getattr(self, name) for name in _PLACE}, self._fitted.study
         if any(value is not None for value in (params, tokens, flops)):
-            where = complete(read_targets(params=params, tokens=tokens, flops=flops), checked)[0]
-        return checked.model.draws(where, count, seed)
+            where = complete(read_targets(params=params, tokens=tokens, flops=flops), study)[0]
+        return study.model.draws(where, count, seed)
 
     def to_dict(self) -> dict[str, Any]:
         names = [*_PLACE, "loss", "low", "high", "reach"]
@@ -124,7 +126,7 @@ class Forecast(Result):
             for each, answer in zip(forecasts, self.without_suspect.T, strict=True):
                 each["without_suspect"] = dict(zip(("loss", "low", "high"), answer, strict=True))
         used = {
-            "run_count": len(self._fitted.checked.runs),
+            "run_count": len(self._fitted.study.runs),
             "columns": self.runs.columns,
             "excluded": self.runs.excluded,
         }
@@ -135,41 +137,47 @@ class Forecast(Result):
 class Fitted:
     """Everything that does not depend on the targets."""
 
-    checked: Checked
+    study: Study
+    level: float
     tasks: list[Task]
     metrics: dict[str, "Fitted"]
 
     @classmethod
     def of(
-        cls, runs: Runs, level: float, prior: str, accuracy: str | Sequence[str] | None = None
+        cls, runs: Runs, level: float, prior: PriorSource, accuracy: str | Sequence[str] | None = None
     ) -> "Fitted":
-        checked = Checked.of(runs, level, prior)
+        study = Study.of(runs, prior)
         return cls(
-            checked, tasks_of(checked, accuracy), for_each_loss(runs, lambda each: cls.of(each, level, prior))
+            study,
+            level,
+            tasks_of(study, accuracy),
+            for_each_loss(runs, lambda each: cls.of(each, level, prior)),
         )
 
     @property
     def check(self) -> Check:
         metrics = Frozen({name: each.check for name, each in self.metrics.items()})
-        return replace(self.checked.check, metrics=metrics, tasks=tuple(task.check for task in self.tasks))
+        return replace(
+            self.study.check(self.level), metrics=metrics, tasks=tuple(task.check for task in self.tasks)
+        )
 
     def at(self, given: dict[str, Array]) -> Forecast:
-        checked, level = self.checked, self.checked.check.level
-        targets, notes = complete(given, checked)
-        loss, low, high = map(frozen, checked.model.predict(targets, level))
-        draws = loss_draws(checked, targets) if self.tasks else loss
+        study, level, check = self.study, self.level, self.study.check(self.level)
+        targets, notes = complete(given, study)
+        loss, low, high = map(frozen, study.model.predict(targets, level))
+        draws = loss_draws(study, targets) if self.tasks else loss
         scores = {}
         for task in self.tasks:
             middle, least, most = map(frozen, task.predict(draws, level))
             scores[task.check.column] = Scores(middle, least, most, task.check)
-        first, other = next(iter(scores.values()), None), checked.model.without_suspect
+        first, other = next(iter(scores.values()), None), study.model.without_suspect
         metrics = {name: each.at(given) for name, each in self.metrics.items()}
         if doubted := tuple(name for name, each in metrics.items() if each.check.verdict != "pass"):
             notes.append(caution("metric-doubtful", doubted=doubted))
         return Forecast(
             level=level,
-            prior="pooled" if checked.evidence.pooled else "none",
-            check=checked.check,
+            prior="pooled" if study.evidence.pooled else "none",
+            check=check,
             accuracy_check=first.check if first else None,
             metrics=Frozen(metrics),
             tasks=Frozen(dict(list(scores.items())[1:] or scores.items())),
@@ -180,15 +188,15 @@ class Fitted:
             loss=loss,
             low=low,
             high=high,
-            reach=frozen(checked.reach(targets)),
+            reach=frozen(study.reach(targets)),
             accuracy=first.accuracy if first else None,
             accuracy_low=first.low if first else None,
             accuracy_high=first.high if first else None,
-            plain_fits=Frozen(_plain_fits(checked, targets)),
+            plain_fits=Frozen(_plain_fits(study, targets)),
             without_suspect=None if other is None else frozen(other.predict(targets, level)),
-            runs=checked.check.runs,
+            runs=study.given,
             cautions=(
-                *checked.cautions(targets),
+                *about_forecast(study, check, targets),
                 *notes,
                 *(each for task in self.tasks for each in task.cautions),
             ),
@@ -214,7 +222,7 @@ def forecast(
     flops: Quantities | None = None,
     *,
     level: float = 0.9,
-    prior: str = "pooled",
+    prior: PriorSource = "pooled",
     accuracy: str | Sequence[str] | None = None,
     total_params: Quantities | None = None,
 ) -> Forecast:
@@ -234,7 +242,11 @@ def forecast(
 
 
 def check(
-    runs: Source, *, level: float = 0.9, prior: str = "pooled", accuracy: str | Sequence[str] | None = None
+    runs: Source,
+    *,
+    level: float = 0.9,
+    prior: PriorSource = "pooled",
+    accuracy: str | Sequence[str] | None = None,
 ) -> Check:
     """Hold out a middle size, then the largest runs, and see how well the forecast predicts them.
 
@@ -247,9 +259,9 @@ def check(
     return Fitted.of(finished_runs(runs), level, prior, accuracy).check
 
 
-def _plain_fits(checked: Checked, targets: dict[str, Array]) -> dict[str, Array]:
-    runs, laws = checked.runs, [LAW_OF_VARIABLE[checked.axis]]
-    if checked.model.space.plane and tells_size_from_data(runs.params, runs.tokens):
+def _plain_fits(study: Study, targets: dict[str, Array]) -> dict[str, Array]:
+    runs, laws = study.runs, [LAW_OF_VARIABLE[study.axis]]
+    if study.model.space.plane and tells_size_from_data(runs.params, runs.tokens):
         laws.insert(0, "chinchilla")
     if (targets["total_params"] > targets["params"]).any() or (runs.total_params > runs.params).any():
         return {}  # the plain laws know nothing of experts

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.forecasting.laplace import Belief, Hypothesis
+from losscast.forecasting.laplace import Hypothesis, NormalPrior
 from losscast.forecasting.law import CoupledLaw
-from losscast.forecasting.prior import Prior
 from losscast.forecasting.space import Points, Space
+from losscast.priors import Prior
 
 BORROWING = ("typical", "atypical", "rescaled")
 REFERENCE = Points.of(1e9, 2e10)
@@ -16,47 +16,47 @@ _FIXED = 1e-4
 _FORMULA_ODDS = 0.05  # that runs follow the law exactly, as simulated ones do
 # Wide enough for any curve that falls and flattens. Nothing here is learnt.
 VAGUE = {
-    "slope": Belief(-2, 1),
-    "balance": Belief(0, 1.2),
-    "exponent": Belief(0.35, 0.2),
-    "skew": Belief(0, 0.6),
-    "outer": Belief(0, 0.5),
-    "embeddings": Belief(0, 0.5),
-    "warmup": Belief(0, 0.5),
-    "expert_gain": Belief(0.5, 0.3),
-    "expert_bend": Belief(-2, 1),
-    "expert_fade": Belief(0, 0.15),
+    "slope": NormalPrior(-2, 1),
+    "balance": NormalPrior(0, 1.2),
+    "exponent": NormalPrior(0.35, 0.2),
+    "skew": NormalPrior(0, 0.6),
+    "outer": NormalPrior(0, 0.5),
+    "embeddings": NormalPrior(0, 0.5),
+    "warmup": NormalPrior(0, 0.5),
+    "expert_gain": NormalPrior(0.5, 0.3),
+    "expert_bend": NormalPrior(-2, 1),
+    "expert_fade": NormalPrior(0, 0.15),
 }
 
 
-def usual_experts(prior: Prior) -> dict[str, Belief]:
+def usual_experts(prior: Prior) -> dict[str, NormalPrior]:
     return {
-        "expert_gain": Belief(prior.expert_gain, prior.expert_gain_sd),
+        "expert_gain": NormalPrior(prior.expert_gain, prior.expert_gain_sd),
         "expert_bend": replace(VAGUE["expert_bend"], mean=np.log(prior.expert_bend)),
-        "expert_fade": Belief(prior.expert_fade, prior.expert_fade_sd),
+        "expert_fade": NormalPrior(prior.expert_fade, prior.expert_fade_sd),
     }
 
 
-def usual(law: CoupledLaw) -> dict[str, Belief]:
+def usual(law: CoupledLaw) -> dict[str, NormalPrior]:
     """The published studies' curve, as it looks from this law's centre."""
     prior = law.prior
     beliefs = {
-        "slope": Belief(np.log(prior.exponent * prior.reducible), prior.slope_sd),
-        "balance": Belief(prior.balance, prior.balance_sd),
-        "exponent": Belief(prior.exponent, prior.exponent_sd),
-        "skew": Belief(prior.skew, prior.skew_sd),
-        "outer": Belief(np.log(prior.outer), prior.outer_sd),
-        "embeddings": Belief(prior.embeddings, prior.embeddings_sd),
-        "warmup": Belief(prior.warmup, prior.warmup_sd),
+        "slope": NormalPrior(np.log(prior.exponent * prior.reducible), prior.slope_sd),
+        "balance": NormalPrior(prior.balance, prior.balance_sd),
+        "exponent": NormalPrior(prior.exponent, prior.exponent_sd),
+        "skew": NormalPrior(prior.skew, prior.skew_sd),
+        "outer": NormalPrior(np.log(prior.outer), prior.outer_sd),
+        "embeddings": NormalPrior(prior.embeddings, prior.embeddings_sd),
+        "warmup": NormalPrior(prior.warmup, prior.warmup_sd),
         **usual_experts(prior),
     }
-    at = {name: belief.mean for name, belief in beliefs.items()} | {"level": 0.0}
+    at = {name: belief.mean for name, belief in beliefs.items()} | {"intercept": 0.0}
     slopes = replace(law, centre=REFERENCE).log_loss(at, law.centre)[1]
     by_size, by_data = (max(-slopes[name].item(), 1e-6) for name in ("size", "data"))
     lean = np.exp(prior.skew / 2)
     return beliefs | {
-        "slope": Belief(np.log(by_size / lean + by_data * lean), prior.slope_sd),
-        "balance": Belief(np.log(by_size / by_data), prior.balance_sd),
+        "slope": NormalPrior(np.log(by_size / lean + by_data * lean), prior.slope_sd),
+        "balance": NormalPrior(np.log(by_size / by_data), prior.balance_sd),
     }
 
 
@@ -77,16 +77,16 @@ def _errors(prior: Prior, odds: float, exact: bool = False) -> Array:
 
 def lay_out(law: CoupledLaw, level: float, space: Space, pooled: bool) -> list[Hypothesis]:
     prior, known = law.prior, usual(law)
-    anywhere = {"level": Belief(level, 10)}
+    anywhere = {"intercept": NormalPrior(level, 10)}
     if space.on_line:  # size and data cannot be told apart
         anywhere |= {name: replace(known[name], sd=_FIXED) for name in ("balance", "skew")}
     vague = VAGUE | {"balance": replace(VAGUE["balance"], mean=known["balance"].mean)}
-    formula = vague | dict.fromkeys(("embeddings", "warmup"), Belief(0, _FIXED))
+    formula = vague | dict.fromkeys(("embeddings", "warmup"), NormalPrior(0, _FIXED))
     exact = _errors(prior, _FORMULA_ODDS if pooled else 1, exact=True)
     found = [
         ("unusual", vague, _errors(prior, prior.unusual_odds if pooled else 1)),
         ("exact", formula, exact),
-        ("additive", formula | {"outer": Belief(0, _FIXED)}, exact),
+        ("additive", formula | {"outer": NormalPrior(0, _FIXED)}, exact),
     ]
     if pooled:
         typical = known | {

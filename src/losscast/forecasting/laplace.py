@@ -23,7 +23,7 @@ class Bounds:
 
 
 @dataclass(frozen=True)
-class Belief:
+class NormalPrior:
     """A Gaussian prior on one coordinate. Its mean may move with other coordinates' departures."""
 
     mean: float
@@ -36,7 +36,7 @@ class Hypothesis:
     """One explanation of the runs: beliefs about the law, and the sizes that its errors may have."""
 
     name: str
-    beliefs: Mapping[str, Belief]
+    beliefs: Mapping[str, NormalPrior]
     errors: Array  # rows of noise, misfit, and the log of their prior odds
 
 
@@ -113,7 +113,7 @@ def stacked(names: Sequence[str], gradient: Named, shape: tuple[int, ...]) -> Ar
     return result
 
 
-def _prior_root(beliefs: Mapping[str, Belief], names: Sequence[str]) -> Array:
+def _prior_root(beliefs: Mapping[str, NormalPrior], names: Sequence[str]) -> Array:
     root = np.eye(len(names))
     for row, name in enumerate(names):
         for other, slope in beliefs[name].follows.items():

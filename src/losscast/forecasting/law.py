@@ -14,11 +14,11 @@ import numpy as np
 from losscast.arrays import Array, expit
 from losscast.forecasting import normal
 from losscast.forecasting.laplace import Bounds, Fits, Named
-from losscast.forecasting.prior import Prior
 from losscast.forecasting.space import Points
+from losscast.priors import Prior
 
 _COORDINATES = {
-    "level": Bounds(),  # log
+    "intercept": Bounds(),  # log
     "slope": Bounds(-12, 2, 0.7),  # log
     "balance": Bounds(-12, 12, 1.0),  # log
     "exponent": Bounds(0.01, 3, 0.15),
@@ -56,8 +56,8 @@ def coupled(at: Named, size: Array, data: Array) -> tuple[Array, dict[str, Array
     gain = slope * reducible / (exponent * loss)
     by_size, by_data = share * by_size, (1 - share) * by_data
     by_balance = gain * outer * (share - weight)
-    return at["level"] + np.log(loss), {
-        "level": np.ones(1),
+    return at["intercept"] + np.log(loss), {
+        "intercept": np.ones(1),
         "slope": change / loss,
         "balance": by_balance,
         "exponent": (gain * (by_size + by_data) - change / loss) / exponent,
@@ -70,7 +70,7 @@ def coupled(at: Named, size: Array, data: Array) -> tuple[Array, dict[str, Array
 
 def expert_size(at: Named, points: Points) -> tuple[Array, dict[str, Array]]:
     """What idle experts add to a model's log size, with its derivatives."""
-    bend, scale = np.exp(at["expert_bend"]), np.tanh((points.size - _EXPERTS_AT) / 4) * 4
+    bend, scale = np.exp(at["expert_bend"]), np.tanh((points.log_params - _EXPERTS_AT) / 4) * 4
     left, fade = np.exp(-bend * points.sparsity), np.exp(at["expert_fade"] * scale)
     counted = fade * (1 - left) / bend
     added = at["expert_gain"] * counted
@@ -94,11 +94,13 @@ class CoupledLaw:
         def from_centre(values: Array) -> Array:
             return np.asarray(values[..., 1:] - values[..., :1])
 
-        embeddings = from_centre(_idle(_EMBEDDING_POWER * (np.log(self.prior.embeddings_below) - both.size)))
-        warmup = from_centre(_idle(np.log(self.prior.warmup_below) - both.data))
+        embeddings = from_centre(
+            _idle(_EMBEDDING_POWER * (np.log(self.prior.embeddings_below) - both.log_params))
+        )
+        warmup = from_centre(_idle(np.log(self.prior.warmup_below) - both.log_tokens))
         added, by_experts = expert_size(at, both) if both.sparsity.any() else (both.sparsity, {})
-        size = from_centre(both.size + added) - at["embeddings"] * embeddings
-        log_loss, slopes = coupled(at, size, from_centre(both.data) - at["warmup"] * warmup)
+        size = from_centre(both.log_params + added) - at["embeddings"] * embeddings
+        log_loss, slopes = coupled(at, size, from_centre(both.log_tokens) - at["warmup"] * warmup)
         slopes |= {name: slopes["size"] * from_centre(each) for name, each in by_experts.items()}
         return log_loss, slopes | {
             "embeddings": -slopes["size"] * embeddings,

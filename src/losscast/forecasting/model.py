@@ -1,5 +1,6 @@
 """The posterior in the user's units."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,8 +12,8 @@ from losscast.forecasting.mixture import tails
 from losscast.forecasting.monotone import Rises, falling
 from losscast.forecasting.observations import Observations
 from losscast.forecasting.posterior import Posterior, infer
-from losscast.forecasting.prior import Prior
 from losscast.forecasting.space import Space, Where, positions
+from losscast.priors import Prior
 from losscast.runs.table import Runs, subset, trunks_of
 
 _READABLE = float(np.log(1000))  # no end of an interval is further than this from the runs
@@ -43,8 +44,8 @@ class Evidence:
             self.space.place(positions(runs)), runs.loss, trunks_of(runs), runs.columns["loss"]
         )
 
-    def infer(self, rows: Array | slice = slice(None), surplus: float = 0.0) -> Posterior:
-        return infer(self.observations[rows], self.space, self.prior, self.pooled, surplus)
+    def infer(self, rows: Array | slice = slice(None), excess_holdout_error: float = 0.0) -> Posterior:
+        return infer(self.observations[rows], self.space, self.prior, self.pooled, excess_holdout_error)
 
 
 @dataclass(frozen=True)
@@ -61,16 +62,19 @@ class Model:
     def _rises(self) -> Rises:
         return Rises.of(self.posterior, self.space.on_line)
 
+    def quantiles(self, where: Where, shares: Sequence[float]) -> Array:
+        """(share, target) of a new run's loss. With a suspect run, the tails cover the answer without it."""
+        points, side = self.space.place(where), np.sign(np.array(shares) - 0.5)[:, None]
+        logs = self.posterior.quantiles(points, shares)
+        lowered = falling(points, logs[0] - self._rises.at(points))
+        answer = self.as_loss(logs + (lowered - logs[0]) * (side <= 0))
+        if self.without_suspect:
+            answer += side * np.maximum(side * (self.without_suspect.quantiles(where, shares) - answer), 0)
+        return answer
+
     def predict(self, where: Where, level: float) -> Array:
         """Rows of the median loss and the two ends of its interval."""
-        points = self.space.place(where)
-        middle, low, high = self.posterior.quantiles(points, tails(level))
-        lowered = falling(points, middle - self._rises.at(points))
-        answer = self.as_loss(np.array([lowered, low + lowered - middle, high]))
-        if self.without_suspect:
-            _, low, high = self.without_suspect.predict(where, level)
-            answer[1:] = np.minimum(answer[1], low), np.maximum(answer[2], high)
-        return answer
+        return self.quantiles(where, tails(level))
 
     def as_loss(self, logs: Array) -> Array:
         seen = self.posterior.seen.log_loss
@@ -83,4 +87,7 @@ class Model:
 
     def draws(self, where: Where, count: int, seed: int = 0) -> Array:
         points = self.space.place(where)
-        return self.as_loss(self.posterior.draws(points, count, seed) - self._rises.at(points))
+        draws = self.as_loss(self.posterior.draws(points, count, seed) - self._rises.at(points))
+        if self.without_suspect:  # it is as likely to be wrong as right
+            draws[::2] = self.without_suspect.draws(where, count, seed)[::2]
+        return draws

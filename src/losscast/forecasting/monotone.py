@@ -29,7 +29,8 @@ class Rises:
     def of(cls, posterior: Posterior, on_line: bool) -> "Rises":
         runs = posterior.seen.points
         sizes, data = (
-            np.linspace(v.min() - _BELOW, v.max() + _ABOVE, _STEPS) for v in (runs.size, runs.data)
+            np.linspace(v.min() - _BELOW, v.max() + _ABOVE, _STEPS)
+            for v in (runs.log_params, runs.log_tokens)
         )
         size, tokens = (sizes, data) if on_line else np.meshgrid(sizes, data, indexing="ij")
         lattice = Points(size.ravel(), tokens.ravel(), np.full(size.size, np.median(runs.sparsity)))
@@ -42,7 +43,7 @@ class Rises:
     def at(self, points: Points) -> Array:
         (row, down), (column, across) = (
             np.divmod(np.interp(asked, knots, np.linspace(0, _FINE - 1.001, _FINE)), 1)
-            for asked, knots in ((points.size, self.sizes), (points.data, self.data))
+            for asked, knots in ((points.log_params, self.sizes), (points.log_tokens, self.data))
         )
         corners = (
             self.excess[row.astype(int) + i, column.astype(int) + j] * abs(1 - i - down) * abs(1 - j - across)
@@ -66,5 +67,7 @@ def falling(points: Points, median: Array) -> Array:
         return median
     order = np.argsort(median, kind="stable")
     others, kind = points[order], np.unique(points.sparsity.round(8), return_inverse=True)[1]
-    smaller = (others.size <= points.size[:, None]) & (others.data <= points.data[:, None])
+    smaller = (others.log_params <= points.log_params[:, None]) & (
+        others.log_tokens <= points.log_tokens[:, None]
+    )
     return np.asarray(median[order][(smaller & (kind[order] == kind[:, None])).argmax(axis=1)])

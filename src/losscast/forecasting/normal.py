@@ -12,32 +12,32 @@ _FURTHEST = 36.0  # standard deviations; a float cannot hold a tail much past th
 _KNEE = 4.0
 
 
-def _scaled_tail(nearness: Array) -> Array:
-    far = _KNEE / nearness - _KNEE
+def _scaled_tail(reciprocal: Array) -> Array:
+    far = _KNEE / reciprocal - _KNEE
     return np.array([math.erfc(each / math.sqrt(2)) * math.exp(each**2 / 2) / 2 for each in far])
 
 
-# The tail over the bell's own fall is smooth in this variable: the polynomial is within 1e-10 of it.
+# The Mills ratio is smooth in this variable: the polynomial is within 1e-10 of it.
 _FITTED = Chebyshev.interpolate(_scaled_tail, 14, (_KNEE / (_KNEE + _FURTHEST), 1))
 _POWERS = _FITTED.convert(kind=Polynomial).coef
 
 
-def _ratio(far: Array) -> Array:
-    nearness, total = _KNEE / (_KNEE + np.minimum(far, _FURTHEST)), np.zeros(np.shape(far))
+def _mills_ratio(far: Array) -> Array:
+    reciprocal, total = _KNEE / (_KNEE + np.minimum(far, _FURTHEST)), np.zeros(np.shape(far))
     for power in _POWERS[::-1]:
-        total *= nearness
+        total *= reciprocal
         total += power
     return total
 
 
 def cdf(score: Array) -> Array:
-    tail = _ratio(np.abs(score)) * np.exp(-np.minimum(score**2, _FURTHEST**2) / 2)
+    tail = _mills_ratio(np.abs(score)) * np.exp(-np.minimum(score**2, _FURTHEST**2) / 2)
     return np.asarray(np.where(score < 0, tail, 1 - tail))
 
 
 def log_cdf(score: Array) -> Array:
     far = np.maximum(-score, 0)
-    tail = np.log(_ratio(far) / np.maximum(far / _FURTHEST, 1)) - far**2 / 2
+    tail = np.log(_mills_ratio(far) / np.maximum(far / _FURTHEST, 1)) - far**2 / 2
     return np.where(score < 0, tail, np.log(cdf(np.abs(score))))
 
 

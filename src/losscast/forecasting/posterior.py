@@ -12,9 +12,9 @@ from losscast.forecasting.hypotheses import BORROWING, lay_out
 from losscast.forecasting.laplace import Fits, Whitened
 from losscast.forecasting.law import CoupledLaw
 from losscast.forecasting.observations import Observations
-from losscast.forecasting.prior import Prior
 from losscast.forecasting.space import Points, Space
 from losscast.forecasting.terms import Drift, Terms
+from losscast.priors import Prior
 
 _AT_ONCE = 500
 
@@ -68,7 +68,7 @@ class Posterior:
     def run_variance(self, points: Points) -> Array:
         """How far one new run falls from the curve, as a variance for each hypothesis and point."""
         own = np.outer(self.fits.noise, self.terms.noise.growth(points)) ** 2
-        return np.asarray(own + np.outer(self.fits.misfit, self.terms.quirk.scale(points)) ** 2)
+        return np.asarray(own + np.outer(self.fits.misfit, self.terms.model_effect.scale(points)) ** 2)
 
     def predictive(self, points: Points) -> tuple[Array, Array, Array]:
         """A new run's log loss as a mixture: weights, and means and spreads (component, point)."""
@@ -121,29 +121,36 @@ class Posterior:
 
 
 def condition(
-    seen: Observations, space: Space, prior: Prior, pooled: bool, surplus: float, start: Fits | None = None
+    seen: Observations,
+    space: Space,
+    prior: Prior,
+    pooled: bool,
+    excess_holdout_error: float,
+    start: Fits | None = None,
 ) -> Posterior:
     """One pass over runs that are already thinned and weighted."""
     terms, points = Terms.around(seen.points, prior), seen.points
     trust = seen.count / terms.noise.growth(points) ** 2
     law = CoupledLaw(points.mean(trust), prior)
     hypotheses = lay_out(law, float(np.average(seen.log_loss, weights=trust)), space, pooled)
-    smooth = terms.misfit.between(points, points) + terms.quirk.between(points, points)
+    smooth = terms.misfit.between(points, points) + terms.model_effect.between(points, points)
     errors = Whitened.of(terms.noise.among(seen), smooth)
     fits = laplace.solve(
         partial(law.log_loss, points=points), law.coordinates, seen.log_loss, errors, hypotheses, start
     )
     found = Posterior(seen, law, terms, errors, law.with_positive_floor(fits), Drift(prior, points))
-    return replace(found, drift=Drift(prior, points, float(np.exp(found.coordinate("slope"))), surplus))
+    return replace(
+        found, drift=Drift(prior, points, float(np.exp(found.coordinate("slope"))), excess_holdout_error)
+    )
 
 
 def infer(
-    seen: Observations, space: Space, prior: Prior, pooled: bool = True, surplus: float = 0.0
+    seen: Observations, space: Space, prior: Prior, pooled: bool = True, excess_holdout_error: float = 0.0
 ) -> Posterior:
-    first = condition(seen.thinned(), space, prior, pooled, surplus)
+    first = condition(seen.thinned(), space, prior, pooled, excess_holdout_error)
     # A run over two standard deviations from what the others predict is trusted less the second time.
     surprise = np.divide(*first.errors.left_out(first.fits, int(first.weights.argmax()))) ** 2
     if surprise.max() <= 4:
         return first
     seen = replace(first.seen, count=first.seen.count / np.maximum((4 + surprise) / 8, 1) ** 2)
-    return condition(seen, space, prior, pooled, surplus, first.fits)
+    return condition(seen, space, prior, pooled, excess_holdout_error, first.fits)

@@ -19,8 +19,8 @@ DECADE = float(np.log(10))
 class Points:
     """Logarithms, with one value for each point."""
 
-    size: Array  # active parameters
-    data: Array  # tokens
+    log_params: Array  # active
+    log_tokens: Array
     sparsity: Array  # total over active parameters, so zero for a dense model
 
     @classmethod
@@ -37,17 +37,17 @@ class Points:
         return tuple(getattr(self, field.name) for field in fields(self))
 
     @property
-    def work(self) -> Array:
-        """Size times tokens, which is compute up to a factor."""
-        return np.asarray(self.size + self.data)
+    def log_compute(self) -> Array:
+        """Of size times tokens, which is compute up to a factor."""
+        return np.asarray(self.log_params + self.log_tokens)
 
     @property
     def ratio(self) -> Array:
         """Tokens per parameter."""
-        return np.asarray(self.data - self.size)
+        return np.asarray(self.log_tokens - self.log_params)
 
     def __len__(self) -> int:
-        return len(self.size)
+        return len(self.log_params)
 
     def __getitem__(self, rows: Any) -> "Points":
         return Points(*(column[rows] for column in self.columns))
@@ -56,11 +56,15 @@ class Points:
         return Points(*(np.average(column, weights=weights, keepdims=True) for column in self.columns))
 
     def squared_distance(self, other: "Points") -> Array:
-        return np.asarray(self.squared_shape_distance(other) + (self.data[:, None] - other.data) ** 2)
+        return np.asarray(
+            self.squared_shape_distance(other) + (self.log_tokens[:, None] - other.log_tokens) ** 2
+        )
 
     def squared_shape_distance(self, other: "Points") -> Array:
         """Between the models, however long they are trained."""
-        apart = (self.size[:, None] - other.size) ** 2 + (self.sparsity[:, None] - other.sparsity) ** 2
+        apart = (self.log_params[:, None] - other.log_params) ** 2 + (
+            self.sparsity[:, None] - other.sparsity
+        ) ** 2
         return np.asarray(apart)
 
 

@@ -24,10 +24,10 @@ class Suspect:
 
 
 def _probe(points: Points) -> Points:
-    work, ratio = points.work.max() + np.log(PROBE_REACH), np.median(points.ratio)
-    size = np.where(np.ptp(points.size), (work - ratio) / 2, points.size[0])
-    size = np.where(np.ptp(points.data) > 0.02, size, work - points.data[0])
-    return Points(*np.atleast_1d(size, work - size, points.sparsity[points.work.argmax()]))
+    work, ratio = points.log_compute.max() + np.log(PROBE_REACH), np.median(points.ratio)
+    size = np.where(np.ptp(points.log_params), (work - ratio) / 2, points.log_params[0])
+    size = np.where(np.ptp(points.log_tokens) > 0.02, size, work - points.log_tokens[0])
+    return Points(*np.atleast_1d(size, work - size, points.sparsity[points.log_compute.argmax()]))
 
 
 def find_suspect(evidence: Evidence, whole: Posterior, far_out: Array) -> Suspect | None:

@@ -7,7 +7,7 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.cautions import Caution, caution
 from losscast.errors import DataError, InputError
-from losscast.forecasting.checked import Checked
+from losscast.forecasting.study import Study
 from losscast.runs.columns import VARIABLES
 from losscast.transformer.flops import Meter
 from losscast.units import human, positive
@@ -48,13 +48,13 @@ def _completed(given: dict[str, Array], meter: Meter) -> dict[str, Array]:
     return {"params": params, "tokens": tokens, "flops": flops}
 
 
-def complete(given: dict[str, Array], checked: Checked) -> tuple[dict[str, Array], list[Caution]]:
+def complete(given: dict[str, Array], study: Study) -> tuple[dict[str, Array], list[Caution]]:
     """Sizes, tokens and FLOPs of each target, with NaN for what cannot be known."""
-    found, notes = _placed({name: values for name, values in given.items() if name in VARIABLES}, checked)
-    usual = checked.model.space.sparsity
+    found, notes = _placed({name: values for name, values in given.items() if name in VARIABLES}, study)
+    usual = study.model.space.sparsity
     if "total_params" in given and np.isnan(found["params"]).any():
         raise DataError("`--total-params` needs runs that give their sizes.")
-    if "total_params" not in given and (checked.runs.total_params > 1.01 * checked.runs.params).any():
+    if "total_params" not in given and (study.runs.total_params > 1.01 * study.runs.params).any():
         kind = (
             "dense"
             if usual == 1
@@ -65,21 +65,21 @@ def complete(given: dict[str, Array], checked: Checked) -> tuple[dict[str, Array
     return found | {"total_params": totals_of(found)}, notes
 
 
-def _placed(given: dict[str, Array], checked: Checked) -> tuple[dict[str, Array], list[Caution]]:
-    meter = checked.runs.meter
+def _placed(given: dict[str, Array], study: Study) -> tuple[dict[str, Array], list[Caution]]:
+    meter = study.runs.meter
     known = _completed(given, meter)
     first = next(iter(known.values()))
-    if checked.model.space.plane:
+    if study.model.space.plane:
         if len(known) > 1:
             return known, []
-        ratio = checked.ratio
+        ratio = study.ratio
         sizes = {"params": first, "tokens": first / ratio, "flops": meter.params_at_ratio(first, ratio)}
         params = sizes[next(iter(known))]
         return _completed({"params": params, "tokens": params * ratio}, meter), [
-            caution("assumed-ratio/targets", ratio=ratio)
+            caution("assumed-ratio/median", ratio=ratio)
         ]
 
-    variable, size = checked.axis, checked.runs.params[0]
+    variable, size = study.axis, study.runs.params[0]
     if np.isfinite(size) and variable == "tokens":  # every run has this one size
         known = (
             _completed({"params": np.full(len(first), size), **known}, meter) if len(known) == 1 else known

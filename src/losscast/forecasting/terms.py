@@ -6,39 +6,40 @@ import numpy as np
 
 from losscast.arrays import Array
 from losscast.forecasting.observations import Observations
-from losscast.forecasting.prior import Prior
 from losscast.forecasting.space import DECADE, Points
+from losscast.priors import Prior
 from losscast.transformer.flops import TRAINING
 
+TAIL_CHANCES = np.array([5, 1]) / 6  # of the usual drift and the far one; `drift_tail` is learnt given these
 _ROUGHEST = 50.0  # times the largest run's errors: past this a run says nothing anyway
 _BEFORE_COOLDOWN = 0.8  # of a branch's tokens
-_UNIT_SLOPE = 0.1
-_SAME_SHAPE = 0.01
-_DRIFT_LENGTH = 3.0  # shapes joint draws only: no interval depends on it
+_UNIT_SLOPE = 0.1  # about the published studies' slope; `drift_per_slope` is learnt relative to it
+_SAME_SHAPE = 0.01  # sizes this close, in logs, are one model
+_DRIFT_LENGTH = 3.0  # e-folds, chosen by hand. It shapes joint draws, and so the interval on a difference
 
 
-def nearness(squared_distance: Array, length: float) -> Array:
+def rbf_kernel(squared_distance: Array, length: float) -> Array:
     return np.asarray(np.exp(-squared_distance / (2 * length**2)))
 
 
-def decades_too_small(prior: Prior, work: float) -> float:
+def decades_too_small(prior: Prior, log_compute: float) -> float:
     """How far a run's compute lies under anything that the intervals were tested on."""
-    return float(np.fmax(np.log(prior.smallest_tested / TRAINING) - work, 0) / DECADE)
+    return float(np.fmax(np.log(prior.smallest_tested / TRAINING) - log_compute, 0) / DECADE)
 
 
 @dataclass(frozen=True)
 class Growth:
     """How much further than the largest run a smaller or a starved one may stray."""
 
-    top: float  # the largest run's work
+    top: float  # the largest run's log compute
     power: float
-    starved: float  # tokens per parameter
+    min_tokens_per_param: float  # tokens per parameter
 
     def __call__(self, points: Points) -> Array:
-        below = np.minimum(np.logaddexp(0, self.top - points.work), 6 * DECADE) - np.log(
+        below = np.minimum(np.logaddexp(0, self.top - points.log_compute), 6 * DECADE) - np.log(
             2
         )  # no corner at the top
-        starved = np.minimum(self.starved * np.exp(-points.ratio), 100)
+        starved = np.minimum(self.min_tokens_per_param * np.exp(-points.ratio), 100)
         return np.asarray(1 / np.hypot(np.exp(-self.power * below) / np.hypot(1, starved), 1 / _ROUGHEST))
 
 
@@ -50,7 +51,7 @@ class Noise:
 
     def among(self, seen: Observations) -> Array:
         """Branches off one trunk share the luck of the tokens that they have in common."""
-        scale, data = self.growth(seen.points) / np.sqrt(seen.count), seen.points.data
+        scale, data = self.growth(seen.points) / np.sqrt(seen.count), seen.points.log_tokens
         shared = (
             (seen.run[:, None] == seen.run) * _BEFORE_COOLDOWN * np.exp(-np.abs(data[:, None] - data) / 2)
         )
@@ -66,11 +67,11 @@ class Misfit:
 
     def between(self, first: Points, second: Points) -> Array:
         scales = np.outer(self.growth(first), self.growth(second))
-        return np.asarray(scales * nearness(first.squared_distance(second), self.length))
+        return np.asarray(scales * rbf_kernel(first.squared_distance(second), self.length))
 
 
 @dataclass(frozen=True)
-class Quirk:
+class ModelEffect:
     """What the runs of one model share, such as an awkward depth, in units of the misfit."""
 
     growth: Growth
@@ -80,7 +81,7 @@ class Quirk:
         return self.size * self.growth(points)
 
     def correlation(self, first: Points, second: Points) -> Array:
-        return nearness(first.squared_shape_distance(second), _SAME_SHAPE)
+        return rbf_kernel(first.squared_shape_distance(second), _SAME_SHAPE)
 
     def between(self, first: Points, second: Points) -> Array:
         return np.asarray(np.outer(self.scale(first), self.scale(second)) * self.correlation(first, second))
@@ -93,14 +94,14 @@ class Drift:
     prior: Prior
     runs: Points
     slope: float = _UNIT_SLOPE  # the fall in log loss for each e-fold of size and tokens
-    surplus: float = 0.0  # for each decade: what the user's own check found beyond the usual
+    excess_holdout_error: float = 0.0  # for each decade: what the user's own check found beyond the usual
 
     def decades_past(self, points: Points) -> Array:
-        return np.asarray(np.maximum(points.work - self.runs.work.max(), 0) / DECADE)
+        return np.asarray(np.maximum(points.log_compute - self.runs.log_compute.max(), 0) / DECADE)
 
     @property
     def decades_too_small(self) -> float:
-        return decades_too_small(self.prior, self.runs.work.max())
+        return decades_too_small(self.prior, self.runs.log_compute.max())
 
     def scale(self, points: Points) -> Array:
         prior, past = self.prior, self.decades_past(points)
@@ -112,19 +113,19 @@ class Drift:
         usual = (
             # Tiny models learn in spurts, so their curves wander further than the studies' do.
             prior.drift * (1 + self.decades_too_small) * past,
-            prior.near_drift * np.sqrt(past + outside("size")),
-            prior.size_drift * outside("size"),
+            prior.near_drift * np.sqrt(past + outside("log_params")),
+            prior.size_drift * outside("log_params"),
             prior.ratio_drift * outside("ratio"),
             prior.sparsity_drift * outside("sparsity"),
         )
         steepness = np.clip(self.slope / _UNIT_SLOPE, 0.5, 4) ** prior.drift_per_slope
         # A short run of a larger model hangs on its batch and warm-up, which the law does not see.
-        steepness = steepness * np.hypot(1, np.minimum(prior.starved * np.exp(-points.ratio), 2))
-        found = prior.surplus * self.surplus * np.maximum(past, 0.3)
+        steepness = steepness * np.hypot(1, np.minimum(prior.min_tokens_per_param * np.exp(-points.ratio), 2))
+        found = prior.excess_holdout_error * self.excess_holdout_error * np.maximum(past, 0.3)
         return np.asarray(np.hypot(steepness * np.linalg.norm(usual, axis=0), found))
 
     def correlation(self, first: Points, second: Points) -> Array:
-        return nearness(first.squared_distance(second), _DRIFT_LENGTH)
+        return rbf_kernel(first.squared_distance(second), _DRIFT_LENGTH)
 
     def between(self, first: Points, second: Points) -> Array:
         return np.asarray(np.outer(self.scale(first), self.scale(second)) * self.correlation(first, second))
@@ -132,7 +133,7 @@ class Drift:
     @property
     def tails(self) -> tuple[Array, Array]:
         """Multiples of its usual size, and their chances."""
-        return np.array([1.0, self.prior.drift_tail]), np.array([5, 1]) / 6
+        return np.array([1.0, self.prior.drift_tail]), TAIL_CHANCES
 
 
 @dataclass(frozen=True)
@@ -141,13 +142,13 @@ class Terms:
 
     noise: Noise
     misfit: Misfit
-    quirk: Quirk
+    model_effect: ModelEffect
 
     @classmethod
     def around(cls, points: Points, prior: Prior) -> "Terms":
-        rough = Growth(points.work.max(), prior.noise_growth, prior.starved)
+        rough = Growth(points.log_compute.max(), prior.noise_growth, prior.min_tokens_per_param)
         return cls(
             Noise(rough),
             Misfit(replace(rough, power=prior.misfit_growth), prior.misfit_length),
-            Quirk(rough, prior.quirk),
+            ModelEffect(rough, prior.model_effect),
         )

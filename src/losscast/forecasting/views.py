@@ -5,28 +5,28 @@ from dataclasses import dataclass
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.forecasting.checked import Checked
 from losscast.forecasting.space import positions
+from losscast.forecasting.study import Study
 
 _STEP = 0.2
 _AROUND = np.array([-0.3, -0.15, -0.06, 0, 0.06, 0.15, 0.3])
 _RATIOS = (5, 5000)
 
 
-def band(checked: Checked, target: dict[str, float], level: float) -> tuple[Array, Array]:
+def band(study: Study, target: dict[str, float], level: float) -> tuple[Array, Array]:
     """Positions from the smallest run to a target, at its ratio, and the loss and interval there."""
-    known, end = getattr(checked.runs, checked.axis), target[checked.axis]
+    known, end = getattr(study.runs, study.axis), target[study.axis]
     values = np.geomspace(min(known.min(), end), max(known.max(), end), 60)
-    where = {checked.axis: values}
-    if checked.model.space.plane:
+    where = {study.axis: values}
+    if study.model.space.plane:
         where |= {name: target[name] * np.sqrt(values / end) for name in ("params", "total_params", "tokens")}
-    return values, checked.model.predict(where, level)
+    return values, study.model.predict(where, level)
 
 
-def residuals(checked: Checked, rows: Array) -> Array:
+def residuals(study: Study, rows: Array) -> Array:
     """How far runs lie above the fitted curve, as a share of it."""
-    where = {name: values[rows] for name, values in positions(checked.runs).items()}
-    return np.asarray(checked.runs.loss[rows] / checked.model.predict(where, 0.5)[0] - 1)
+    where = {name: values[rows] for name, values in positions(study.runs).items()}
+    return np.asarray(study.runs.loss[rows] / study.model.predict(where, 0.5)[0] - 1)
 
 
 @dataclass(frozen=True)
@@ -46,13 +46,13 @@ def _knots(low: float, high: float, edges: Array) -> Array:
     return np.unique(np.append(even, near[(near > low) & (near < high)]).round(2))
 
 
-def grid(checked: Checked, targets: dict[str, Array], level: float) -> Grid:
+def grid(study: Study, targets: dict[str, Array], level: float) -> Grid:
     """From the larger runs to 30 times the targets, at the first target's sparsity."""
-    space, axis = checked.model.space, checked.model.space.rungs
+    space, axis = study.model.space, study.model.space.rungs
     ran, asked, ratios = (
-        getattr(checked.runs, axis),
+        getattr(study.runs, axis),
         targets[axis],
-        checked.evidence.observations.points.ratio,
+        study.evidence.observations.points.ratio,
     )
     first = min(np.median(ran), asked.min())
     last = min(30 * max(ran.max(), asked.max()), 1e7 * first)
@@ -67,5 +67,5 @@ def grid(checked: Checked, targets: dict[str, Array], level: float) -> Grid:
             "tokens": values * np.tile(np.exp(columns), len(rows)),
             "total_params": values * targets["total_params"][0] / asked[0],
         }
-    logs = np.round(1e5 * np.log(checked.model.predict(where, level))).astype(int)
+    logs = np.round(1e5 * np.log(study.model.predict(where, level))).astype(int)
     return Grid(axis, rows.tolist(), columns.tolist(), logs.ravel().tolist())

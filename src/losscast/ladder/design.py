@@ -9,8 +9,9 @@ import numpy as np
 from losscast.cautions import Caution
 from losscast.errors import InputError
 from losscast.files import PathLike
-from losscast.forecasting.checked import TESTED_REACH, Checked
+from losscast.forecasting.cautions import TESTED_REACH
 from losscast.forecasting.space import Points
+from losscast.forecasting.study import Study
 from losscast.frozen import Frozen
 from losscast.ladder import layouts, next_runs, value
 from losscast.ladder.recipe import TINY, USUAL_LAW, Recipe
@@ -22,6 +23,7 @@ from losscast.mixing.swarm import read_swarm
 from losscast.options import HardwareOptions
 from losscast.planning.hardware import Hardware
 from losscast.planning.tune import SettingsSource, settings_of
+from losscast.priors import PriorSource, priors_of
 from losscast.results import UNLISTED, Result, frame_of
 from losscast.runs.columns import domains_in
 from losscast.runs.read import Source, finished_runs
@@ -94,6 +96,7 @@ def design(
     domains: str | Sequence[str] | None = None,
     chip_hours: Quantity | None = None,
     money: Quantity | None = None,
+    prior: PriorSource = "pooled",
     **hardware: Unpack[HardwareOptions],
 ) -> Design:
     """The small runs to train, within a budget, in order to forecast a target.
@@ -113,9 +116,11 @@ def design(
         embeddings: what sizes count: "included", "head" or "excluded".
         settings: a `Tune`, a sweep or a published law's name, for the learning rate and batch.
         level: how often the interval should hold.
+        prior: "pooled", or "none" to borrow no shape from published studies.
         hardware: chips and prices: the keys of `HardwareOptions`. Batches divide by gpus.
     """
     level, devices = interval_level(level), whole(hardware.pop("gpus", None) or 1, "gpus")
+    priors = priors_of(prior)
     spend, machine = budget_of(budget, chip_hours, money, hardware)
     if runs is not None and (isoflop or sizes is not None or domains):
         raise InputError(
@@ -146,7 +151,7 @@ def design(
     recipe = Recipe(
         blank, None if length is None else whole(length, "context"), devices=devices, branch=branch
     )
-    checked = Checked.of(finished, level) if finished and not domains_in(finished.frame.columns) else None
+    study = Study.of(finished, priors) if finished and not domains_in(finished.frame.columns) else None
     sparsity = (total or size) / size
     if config and not total:
         sparsity = 1 + shape_of(config).idle / shape_of(config).params(blank.embeddings)
@@ -160,11 +165,11 @@ def design(
             recipe = replace(
                 recipe, like=Architecture(with_vocab(shaped, recipe.ladder.vocab), blank.embeddings)
             )
-        if checked:
-            return next_runs.most_telling(recipe, checked, target, spend, allocation)
+        if study:
+            return next_runs.most_telling(recipe, study, target, spend, allocation)
         if finished:
             return next_runs.next_mixtures(
-                recipe, fit_swarm(read_swarm(finished, {}), None, None, None, level)[0], spend
+                recipe, fit_swarm(read_swarm(finished, {}), None, None, None, level, priors)[0], spend
             )
         return first_ladder(
             recipe,
@@ -178,9 +183,7 @@ def design(
             goal,
         )
 
-    cautions = (
-        [each for each in finished.cautions if checked or each.code != "maybe-mixed"] if finished else []
-    )
+    cautions = [each for each in finished.cautions if study or each.code != "maybe-mixed"] if finished else []
     if not (tokenizer or vocab or config or only_value(finished, "vocab")):
         recipe, note = assumed_vocab(recipe, size, laid_out)
         cautions += [Caution("assumed-vocab", note)] * bool(finished or size > TINY)
@@ -197,8 +200,8 @@ def design(
     reach = goal / max(*largest, finished.flops.max() if finished else 0)
     points, cost = next_runs.points_of(ladder), layouts.total_flops(ladder)
     trunks = np.unique([spec.trunk or spec.name for spec in ladder.runs], return_inverse=True)[1]
-    expected = value.expected_half_width(points, target, level, checked, trunks)
-    current = value.half_width(checked.model.posterior, target, level) if checked else None
+    expected = value.expected_half_width(points, target, level, priors.loss, study, trunks)
+    current = value.half_width(study.model.posterior, target, level) if study else None
     doubts = {
         "assumed-ratio": tokens is None
         and f"The target is given {TOKENS_PER_PARAM:.0f} tokens per parameter. Give `--tokens` to choose.",

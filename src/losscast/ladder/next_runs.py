@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from losscast.errors import DataError, InputError
-from losscast.forecasting.checked import Checked
 from losscast.forecasting.space import Points
+from losscast.forecasting.study import Study
 from losscast.ladder import value
 from losscast.ladder.layouts import FEWER_EXPERTS, total_flops
 from losscast.ladder.recipe import Recipe, Wanted
@@ -26,15 +26,15 @@ def points_of(ladder: Ladder) -> Points:
     return Points.of(sizes, [float(spec.tokens) for spec in ladder.runs], 1 + idle / sizes)
 
 
-def most_telling(recipe: Recipe, checked: Checked, target: Points, budget: float, allocation: bool) -> Ladder:
-    if not checked.model.space.plane:
+def most_telling(recipe: Recipe, study: Study, target: Points, budget: float, allocation: bool) -> Ladder:
+    if not study.model.space.plane:
         raise DataError(
             "To propose the next runs, the finished ones need sizes and tokens, at 3 or more sizes."
         )
-    (size, data), meter = np.exp([target.size[0], target.data[0]]).tolist(), checked.runs.meter
+    (size, data), meter = np.exp([target.log_params[0], target.log_tokens[0]]).tolist(), study.runs.meter
     ceiling, least = (
         min(budget, meter.flops(size, data) / 4),
-        max(recipe.smallest(), checked.runs.params.min() / 2),
+        max(recipe.smallest(), study.runs.params.min() / 2),
     )
     ratios = {5.0, 10.0, TOKENS_PER_PARAM, 40.0, 80.0, data / size, (TOKENS_PER_PARAM * data / size) ** 0.5}
     options = [
@@ -47,12 +47,12 @@ def most_telling(recipe: Recipe, checked: Checked, target: Points, budget: float
     if options:
         offered = replace(recipe, branch=False).ladder_of(options)
         costs, points = np.array([offered.flops(spec) for spec in offered.runs]), points_of(offered)
-        if chosen := value.pick(checked.model.posterior, points, costs, target, budget, allocation):
+        if chosen := value.pick(study.model.posterior, points, costs, target, budget, allocation):
             specs = [offered.runs[index] for index in sorted(chosen)]
             return replace(offered, runs=tuple(recipe.branched(specs) if recipe.branch else specs))
     raise InputError(
         f"No useful run fits a budget of {scientific(budget)} FLOPs and stays well under the target. "
-        f"The largest finished run cost {scientific(checked.runs.flops.max())}."
+        f"The largest finished run cost {scientific(study.runs.flops.max())}."
     )
 
 

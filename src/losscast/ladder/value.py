@@ -6,15 +6,15 @@ from functools import cache
 import numpy as np
 
 from losscast.arrays import Array, gaussian
-from losscast.forecasting.checked import Checked
 from losscast.forecasting.hypotheses import usual
 from losscast.forecasting.law import CoupledLaw
 from losscast.forecasting.mixture import tails
 from losscast.forecasting.observations import Observations
 from losscast.forecasting.posterior import Posterior, infer
-from losscast.forecasting.prior import Prior, current
 from losscast.forecasting.space import PLANE, Points
+from losscast.forecasting.study import Study
 from losscast.forecasting.terms import Terms
+from losscast.priors import Prior
 
 MOST_PICKS = 16
 _TRIALS = 9
@@ -34,7 +34,10 @@ def pick(
     Greedy picks by gain per FLOP can fill up on cheap runs, and picks by gain alone can spend everything
     at once. Both are tried, with a rule between them, and the best set is kept.
     """
-    sides = [replace(target, size=target.size + step, data=target.data - step) for step in np.log([2, 0.5])]
+    sides = [
+        replace(target, log_params=target.log_params + step, log_tokens=target.log_tokens - step)
+        for step in np.log([2, 0.5])
+    ]
     joint = posterior.covariance(Points.join(points, target, *sides))
     noise = posterior.weights @ posterior.run_variance(points)
     questions = np.zeros((1 + allocation, len(joint)))  # the target's loss, and the tilt of its valley
@@ -76,32 +79,43 @@ def half_width(posterior: Posterior, target: Points, level: float) -> float:
     return float((high - low) / 2 / middle)
 
 
-def _usual_runs(planned: Observations, random: np.random.Generator) -> Array:
+def _usual_runs(planned: Observations, prior: Prior, random: np.random.Generator) -> Array:
     """Log losses (trial, point) of a study like the published ones."""
-    prior, points = current(Prior), planned.points
+    points = planned.points
     law, terms = CoupledLaw(points.mean(), prior), Terms.around(points, prior)
-    misfit = terms.misfit.between(points, points) + terms.quirk.between(points, points)
+    misfit = terms.misfit.between(points, points) + terms.model_effect.between(points, points)
     scatter = prior.misfit**2 * misfit + prior.noise**2 * terms.noise.among(planned)
-    curve = law.log_loss({name: each.mean for name, each in usual(law).items()} | {"level": 1.0}, points)[0]
+    curve = law.log_loss({name: each.mean for name, each in usual(law).items()} | {"intercept": 1.0}, points)[
+        0
+    ]
     return np.asarray(curve + gaussian(scatter, _TRIALS, random))
 
 
 def expected_half_width(
-    points: Points, target: Points, level: float, checked: Checked | None, trunks: Array | None = None
+    points: Points,
+    target: Points,
+    level: float,
+    prior: Prior,
+    study: Study | None,
+    trunks: Array | None = None,
 ) -> float:
     """Simulate the new runs several times, forecast from each outcome, and take the median width."""
-    random, surplus = np.random.default_rng(0), 0.0
+    random, excess_holdout_error = np.random.default_rng(0), 0.0
     planned = Observations.final(points, np.ones(len(points)), trunks)
-    if checked is None:
-        outcomes = _usual_runs(planned, random)
+    if study is None:
+        outcomes = _usual_runs(planned, prior, random)
     else:
-        known, done = checked.model.posterior, checked.evidence.observations
+        known, done = study.model.posterior, study.evidence.observations
         noise = np.sqrt(known.weights @ known.run_variance(points))
         new = known.draws(points, _TRIALS) + noise * random.standard_normal((_TRIALS, len(points)))
-        outcomes, surplus = np.hstack([np.tile(done.log_loss, (_TRIALS, 1)), new]), known.drift.surplus
+        outcomes, excess_holdout_error = (
+            np.hstack([np.tile(done.log_loss, (_TRIALS, 1)), new]),
+            known.drift.excess_holdout_error,
+        )
         runs = np.append(done.run, done.run.max() + 1 + planned.run)
         planned = Observations.final(Points.join(done.points, points), np.ones(len(runs)), runs)
     trials = (
-        infer(replace(planned, log_loss=each), PLANE, current(Prior), surplus=surplus) for each in outcomes
+        infer(replace(planned, log_loss=each), PLANE, prior, excess_holdout_error=excess_holdout_error)
+        for each in outcomes
     )
     return float(np.median([half_width(posterior.likely(), target, level) for posterior in trials]))

@@ -7,15 +7,16 @@ import numpy as np
 from losscast.arrays import Array, count_distinct
 from losscast.cautions import Caution, caution
 from losscast.fitting.identify import MIN_POINTS
-from losscast.forecasting.checked import Checked
+from losscast.forecasting.cautions import about_fit
 from losscast.forecasting.hypotheses import usual
 from losscast.forecasting.law import CoupledLaw
-from losscast.forecasting.prior import Prior, current
 from losscast.forecasting.space import Points
+from losscast.forecasting.study import Study
 from losscast.laws.published import TOKENS_PER_PARAM
 from losscast.lazy import pd
 from losscast.mixing.response import Response
 from losscast.mixing.swarm import Swarm
+from losscast.priors import Prior, Priors
 from losscast.runs.read import finished_runs
 
 
@@ -33,7 +34,13 @@ class Level:
 
 
 def level_of(
-    swarm: Swarm, response: Response, aim: Array, params: float | None, tokens: float | None, level: float
+    swarm: Swarm,
+    response: Response,
+    aim: Array,
+    params: float | None,
+    tokens: float | None,
+    level: float,
+    priors: Priors,
 ) -> tuple[Level, list[Caution]]:
     scales, centre = response.scales, swarm.weights.mean(axis=0, keepdims=True)
     sizes, lengths, work = scales.levels(np.column_stack([swarm.params, swarm.tokens, scales.work])).T
@@ -44,20 +51,19 @@ def level_of(
     slope = float(-np.polyfit(work, np.log(losses @ aim), 1)[0]) if np.ptp(work) > 1 else None
     apart = np.abs(np.nan_to_num(np.log([sizes / size, lengths / data]))).max(axis=0)
     if apart.min() > 0.1 and count_distinct(sizes) >= MIN_POINTS and np.isfinite(sizes + lengths).all():
-        checked = Checked.of(
+        study = Study.of(
             finished_runs(
                 pd.DataFrame({"params": sizes, "tokens": lengths, "loss": losses @ aim}), keep="diverged"
             ),
-            level,
+            priors,
         )
         where = {"params": size * np.array([1, 1.1, 1]), "tokens": data * np.array([1, 1.1, 1.1])}
-        where["flops"] = checked.runs.meter.flops(where["params"], where["tokens"])
-        (middle, larger, longer), low, high = np.log(checked.model.predict(where, level))
+        where["flops"] = study.runs.meter.flops(where["params"], where["tokens"])
+        (middle, larger, longer), low, high = np.log(study.model.predict(where, level))
         # The swarm has a check of its own, which is about the weights.
-        doubts = [
-            caution("level-doubtful", message=each.message) if each.code.startswith("check-") else each
-            for each in checked.cautions({name: values[:1] for name, values in where.items()})
-        ]
+        check = study.check(level)
+        cautions = [caution("level-doubtful", reason=check.reason)] * (check.verdict != "pass")
+        cautions += about_fit(study, {name: values[:1] for name, values in where.items()}, level)
         return Level(
             losses[top] * np.exp(middle) / (losses[top] @ aim),
             middle - low[0],
@@ -68,7 +74,7 @@ def level_of(
             True,
             (middle - larger) / np.log(1.21),
             (middle - longer) / np.log(1.1),
-        ), doubts
+        ), cautions
     used, notes = int(apart.argmin()) if apart.min() <= 0.1 else top, []
     if apart.min() > 0.1:
         ranking = "assumed" if not scales.span else "checked only between the sizes that were run"
@@ -76,11 +82,11 @@ def level_of(
             caution(
                 "level-not-forecast",
                 ranking=ranking,
-                top=sizes[top],
-                top2=lengths[top],
-                min_points=MIN_POINTS,
-                top22=2 * sizes[top],
-                top222=4 * sizes[top],
+                params=sizes[top],
+                tokens=lengths[top],
+                sizes=MIN_POINTS,
+                twice=2 * sizes[top],
+                fourfold=4 * sizes[top],
             )
         )
     found = Level(
@@ -92,17 +98,17 @@ def level_of(
         lengths[used],
         False,
         slope,
-        _usual_data_slope(size, data),
+        _usual_data_slope(size, data, priors.loss),
     )
     return found, notes
 
 
-def _usual_data_slope(params: float, tokens: float) -> float:
+def _usual_data_slope(params: float, tokens: float, prior: Prior) -> float:
     params = params if np.isfinite(params) else np.nan_to_num(tokens / TOKENS_PER_PARAM, nan=1e9)
     point = Points.of(params, tokens if np.isfinite(tokens) else TOKENS_PER_PARAM * params)
-    law = CoupledLaw(point, current(Prior))
+    law = CoupledLaw(point, prior)
     return float(
-        -law.log_loss({name: each.mean for name, each in usual(law).items()} | {"level": 0.0}, point)[1][
+        -law.log_loss({name: each.mean for name, each in usual(law).items()} | {"intercept": 0.0}, point)[1][
             "data"
         ].item()
     )

@@ -11,22 +11,21 @@ from losscast.cautions import Caution, caution
 from losscast.errors import DataError, InputError
 from losscast.files import PathLike
 from losscast.forecasting.mixture import tails
-from losscast.forecasting.prior import current
 from losscast.frozen import Frozen
 from losscast.lazy import special
-from losscast.mixing.doubts import doubts
+from losscast.mixing.cautions import about_mixture
 from losscast.mixing.level import level_of
 from losscast.mixing.model import MixModel
-from losscast.mixing.prior import MixPrior
 from losscast.mixing.response import Response, Scales
 from losscast.mixing.swarm import Swarm, pairs_of, read_supply, read_swarm
 from losscast.mixing.validation import MixCheck, held_out, judge
 from losscast.options import Reading
+from losscast.priors import Priors, PriorSource, priors_of
 from losscast.results import UNLISTED, Result, frame_of
 from losscast.runs.options import Frame
 from losscast.runs.read import Source
 from losscast.runs.table import Runs
-from losscast.units import Quantity, interval_level, optional, positive
+from losscast.units import Quantity, fraction, interval_level, optional
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -114,15 +113,11 @@ def _amounts(given: Shares | Sequence[str], swarm: Swarm, flag: str, default: st
         if isinstance(given, Mapping)
         else pairs_of(given if isinstance(given, str) else ",".join(given), flag, default)
     )
-    return {
-        swarm.metric(name, flag): positive(str(value).rstrip("%"), flag, or_zero=True)
-        / (100 if "%" in str(value) else 1)
-        for name, value in pairs.items()
-    }
+    return {swarm.metric(name, flag): fraction(value, flag, or_zero=True) for name, value in pairs.items()}
 
 
 def fit_swarm(
-    swarm: Swarm, aim: Shares | None, params: float | None, tokens: float | None, level: float
+    swarm: Swarm, aim: Shares | None, params: float | None, tokens: float | None, level: float, priors: Priors
 ) -> tuple[MixModel, Array, list[Caution]]:
     """The model, each run's held-out log aim, and what is doubtful about the level."""
     shares = np.ones(len(swarm.metrics))
@@ -136,10 +131,10 @@ def fit_swarm(
         raise DataError(
             "Mixtures compare only at one size and token count, and too few runs share those. Add some."
         )
-    response = Response.of(swarm.weights, np.log(swarm.losses), scales, current(MixPrior))
+    response = Response.of(swarm.weights, np.log(swarm.losses), scales, priors.mix)
     predicted = held_out(swarm, response, shares)
     misses = (predicted - np.log(swarm.losses @ shares))[np.bincount(scales.group)[scales.group] > 1]
-    found, notes = level_of(swarm, response, shares, params, tokens, level)
+    found, notes = level_of(swarm, response, shares, params, tokens, level, priors)
     return (
         MixModel(swarm, response, shares, found, float(np.sqrt(np.mean(misses**2))), tokens or found.tokens),
         predicted,
@@ -184,6 +179,7 @@ def mix(
     baseline: Shares | None = None,
     supply: Shares | PathLike | Frame | None = None,
     reading: Reading | None = None,
+    prior: PriorSource = "pooled",
 ) -> Mix:
     """The weights of the training domains that give the lowest loss.
 
@@ -196,10 +192,11 @@ def mix(
         baseline: the present mixture: weights by domain, "uniform", or a run's name.
         supply: each domain's unique tokens, as a mapping or a table.
         reading: options of `read_runs`.
+        prior: "pooled", or "none" to borrow no shape from published studies.
     """
     size, data, level = optional(params, "params"), optional(tokens, "tokens"), interval_level(level)
     swarm = read_swarm(runs, reading or {})
-    model, predicted, cautions = fit_swarm(swarm, aim, size, data, level)
+    model, predicted, cautions = fit_swarm(swarm, aim, size, data, level, priors_of(prior))
     if supply is not None:
         if data is None:
             raise InputError("`--supply` needs the target's `--tokens`.")
@@ -218,7 +215,7 @@ def mix(
     after, answer = model.losses(best[None])[0], _predicted(model, best[None], level)
     gap, half = (
         np.log(before @ model.aim / answer.loss[0]),
-        _score(model, level) * model.doubt(best[None], present)[0],
+        _score(model, level) * model.std(best[None], present)[0],
     )
     check, slope = judge(swarm, model.response, model.aim, predicted), model.level.compute_slope
     more = best + _MORE * np.eye(len(best))
@@ -259,10 +256,10 @@ def mix(
         runs=swarm.runs,
         held_out=np.expm1([measured, predicted] - scales.levels(measured[:, None])[scales.group, 0]),
         cautions=(
-            *[Caution(f"check-{check.verdict}", check.reason)] * (check.verdict != "pass"),
+            *([] if check.verdict == "pass" else [caution(f"check-{check.verdict}", reason=check.reason)]),
             *swarm.cautions,
             *cautions,
-            *doubts(model, best, present[0], predicted),
+            *about_mixture(model, best, present[0], predicted),
         ),
         _model=model,
     )

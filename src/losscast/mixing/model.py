@@ -75,7 +75,7 @@ class MixModel:
             / (shares @ sizes)
         )
 
-    def doubt(self, weights: Array, against: Array | None = None) -> Array:
+    def std(self, weights: Array, against: Array | None = None) -> Array:
         """The standard deviation of each mixture's log aim, or of its difference from another's."""
         both = np.vstack([weights, self.centre if against is None else against])
         here, further = (self._design(both, self._place + more)[0] for more in (0, 1))
@@ -87,14 +87,14 @@ class MixModel:
 
     def spread(self, weights: Array) -> Array:
         """Of a new run's log aim. Among the mixtures tried it is what the held-out ones showed."""
-        usual = np.mean(self._tried_doubt**2)
+        usual = np.mean(self._tried_std**2)
         return np.asarray(
-            np.sqrt(np.maximum(self.scatter**2 - usual, self.scatter**2 / 2) + self.doubt(weights) ** 2)
+            np.sqrt(np.maximum(self.scatter**2 - usual, self.scatter**2 / 2) + self.std(weights) ** 2)
         )
 
     @cached_property
-    def _tried_doubt(self) -> Array:
-        return self.doubt(self.swarm.weights)
+    def _tried_std(self) -> Array:
+        return self.std(self.swarm.weights)
 
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
@@ -124,7 +124,7 @@ class MixModel:
             rows = np.maximum(weights, 0) + _NUDGE * np.eye(len(weights) + 1, len(weights), -1)
             rows /= rows.sum(axis=1, keepdims=True)
             losses = self.losses(rows, effects)
-            wary = _PESSIMISM * self.doubt(rows) if effects is None else 0
+            wary = _PESSIMISM * self.std(rows) if effects is None else 0
             values = (
                 np.column_stack([np.log(losses @ self.aim) + wary, np.log(limits / losses[:, capped])]) / unit
             )

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from losscast.arrays import Array, cluster, gaussian
-from losscast.mixing.prior import MixPrior
+from losscast.priors import MixPrior
 
 _OFFSETS = np.geomspace(
     3e-4, 0.3, 7

@@ -7,9 +7,9 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.forecasting.check import CheckVerdict
 from losscast.lazy import pd
-from losscast.mixing.prior import MixPrior
 from losscast.mixing.response import Response, Scales
 from losscast.mixing.swarm import Swarm
+from losscast.priors import MixPrior
 
 _FOLDS = 5
 PASS_RANK, FAIL_RANK = 0.7, 0.3

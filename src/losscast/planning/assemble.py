@@ -7,6 +7,7 @@ from losscast.cautions import Caution, caution
 from losscast.errors import InputError
 from losscast.fitting.frontier import FRONTIERS
 from losscast.fitting.result import Fit
+from losscast.forecasting.check import Check
 from losscast.laws.published import PUBLISHED, TOKENS_PER_PARAM, TRUSTED_EPOCHS
 from losscast.planning import kaplan
 from losscast.planning.allocation import (
@@ -36,10 +37,10 @@ def answer(basis: Basis, question: Question) -> Plan:
         return _by_kaplan(basis, question)
     if isinstance(basis.law, Fit) and basis.law.law in FRONTIERS:
         return _by_frontier(basis, basis.law, question)
-    if basis.checked:
-        return _on_surface(basis, question, question, from_runs(basis.checked, question.unique))
+    if basis.study:
+        return _on_surface(basis, question, question, from_runs(basis.study, question.unique))
     if basis.law:
-        return _on_surface(basis, question, question, from_law(basis.law, question.unique))
+        return _on_surface(basis, question, question, from_law(basis.law, question.unique, basis.priors.loss))
     if question.loss is not None:
         raise InputError("`--loss` needs a curve: give your runs, or a `--law`.")
     ruled = replace(
@@ -54,7 +55,7 @@ def answer(basis: Basis, question: Question) -> Plan:
         if question.unique
         else ("besiroglu", "experts" if sparse else "serving")
     )
-    surface = from_law(name, question.unique)
+    surface = from_law(name, question.unique, basis.priors.loss)
     note = caution("assumed-law", need=need, name=name)
     solved = ruled if question.spends_training_budget and not (question.unique or sparse) else question
     return _on_surface(basis, question, solved, replace(surface, cautions=(note, *surface.cautions)))
@@ -119,12 +120,12 @@ def _on_surface(basis: Basis, asked: Question, solved: Question, surface: Surfac
     asked, surface = asked.having(solved.limits.experts), surface.having(solved.limits.experts)
     found = allocate(surface, solved)
     chosen = found.chosen
-    cautions = surface.doubts(chosen.params, chosen.tokens)
+    cautions = surface.cautions_at(chosen.params, chosen.tokens, basis.check)
     if found.cheapest and found.cheapest is not chosen:
         said = {caution.code for caution in cautions}
         cautions += [
             replace(caution, message=f"For the cheapest plan of equal loss: {caution.message}")
-            for caution in surface.doubts(found.cheapest.params, found.cheapest.tokens)
+            for caution in surface.cautions_at(found.cheapest.params, found.cheapest.tokens, basis.check)
             if caution.code not in said
         ]
     result = replace(
@@ -139,25 +140,28 @@ def _on_surface(basis: Basis, asked: Question, solved: Question, surface: Surfac
         )
     if result.total_params > chosen.params:
         result = replace(result, dense_equivalent=dense_equivalent(surface, asked, chosen))
-    optimised = found.limits.ratio is None
-    if optimised:
+    if found.limits.ratio is None:
         result = replace(result, valley=valley(surface, found))
-    if surface.checked is None:
-        return result
-    model, check = surface.checked.model, surface.checked.check
+    return _with_intervals(result, surface, asked, basis.check) if basis.check else result
+
+
+def _with_intervals(result: Plan, surface: Surface, asked: Question, check: Check) -> Plan:
+    assert surface.study
+    found, chosen = result._allocation, result._allocation.chosen
+    model = surface.study.model
     where = surface.where(chosen.params, chosen.tokens)
     middle, low, high = model.predict(where, check.level)[:, 0].tolist()
     if surface.supply:
         losses = [float(each.loss(chosen.params, chosen.tokens)) for each in surface.doubted()]
         low, high = with_repeat_doubt((low, high), middle, losses)
     reach = float(
-        surface.checked.runs.meter.flops(chosen.params, chosen.tokens) / surface.checked.runs.flops.max()
+        surface.study.runs.meter.flops(chosen.params, chosen.tokens) / surface.study.runs.flops.max()
     )
     result = replace(result, level=check.level, low=low, high=high, reach=reach, check=check)
     if asked.loss is not None:
         least, most = flops_interval(model, surface, chosen, asked.loss, check.level)
         result = replace(result, flops_low=least, flops_high=most)
-    if optimised:
+    if found.limits.ratio is None:
         ends = size_interval(model, surface, found, check.level)
         if surface.supply:
             sizes = [best_within(each.loss, found.limits)[0] for each in surface.doubted()]
@@ -188,8 +192,8 @@ def _assemble(
         cautions.append(caution("size-capped", params=chosen.params))
     most = max(chosen.tokens, (cheapest or chosen).tokens) / (question.unique or math.inf)
     if most > TRUSTED_EPOCHS:
-        cautions.append(caution("many-epochs/assemble", most=most, trusted_epochs=TRUSTED_EPOCHS))
-    recorded = only_value(basis.checked.runs, "vocab") if basis.checked else None
+        cautions.append(caution("many-epochs/plan", most=most, trusted_epochs=TRUSTED_EPOCHS))
+    recorded = only_value(basis.study.runs, "vocab") if basis.study else None
     vocab = basis.vocab or whole(recorded or DEFAULT_VOCAB, "vocab")
     shape = shape_for(chosen.params, vocab, embeddings or "included")
     dense = (chosen.total_params or 0) <= chosen.params

@@ -3,16 +3,19 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from losscast.errors import InputError
 from losscast.fitting.result import Fit
-from losscast.forecasting.checked import Checked
+from losscast.forecasting.check import Check
+from losscast.forecasting.study import Study
 from losscast.planning.cost import Bill, bill
 from losscast.planning.hardware import Hardware
 from losscast.planning.optimiser import FLOPS_RANGE, Experts, Limits
-from losscast.transformer.flops import Meter
+from losscast.priors import Priors
+from losscast.transformer.flops import SIX_ND, Meter
 from losscast.units import PF_DAY, Quantity, human, optional
 
 
@@ -20,10 +23,22 @@ from losscast.units import PF_DAY, Quantity, human, optional
 class Basis:
     """What a plan rests on."""
 
+    priors: Priors
+    level: float
     law: str | Fit | None = None
     alphas: Mapping[str, float] | None = None
     vocab: int | None = None
-    checked: Checked | None = None
+    study: Study | None = None
+
+    @cached_property
+    def check(self) -> Check | None:
+        return self.study.check(self.level) if self.study else None
+
+    @property
+    def meter(self) -> Meter:
+        return (
+            self.study.runs.meter if self.study else self.law.meter if isinstance(self.law, Fit) else SIX_ND
+        )
 
 
 @dataclass(frozen=True)

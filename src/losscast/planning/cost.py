@@ -13,6 +13,7 @@ from losscast.planning.hardware import Hardware, hardware_of
 from losscast.planning.loss_surface import LawSource, from_law, opened
 from losscast.planning.optimiser import Experts
 from losscast.planning.serving import Replica
+from losscast.priors import priors_of
 from losscast.results import Result, frame_of, plain
 from losscast.transformer.config import Config, read_config, shape_of
 from losscast.transformer.flops import SIX_ND, Meter, serving_flops, training_flops
@@ -141,7 +142,11 @@ def cost(
     if shape and machine.roofline:
         machine = replace(machine, roofline=replace(machine.roofline, shape=shape))
     served = optional(inference_tokens, "inference-tokens", or_zero=True) or 0.0
-    surface = None if law is None else from_law(opened(law), optional(unique_tokens, "unique-tokens"))
+    surface = (
+        None
+        if law is None
+        else from_law(opened(law), optional(unique_tokens, "unique-tokens"), priors_of().loss)
+    )
     length, bills = None if context is None else whole(context, "context"), []
     for size, total, data in np.column_stack(
         [models["params"], totals_of(models), models["tokens"]]
@@ -160,7 +165,7 @@ def cost(
         inference_tokens=served,
         law=surface.name if surface else None,
         currency=machine.currency,
-        cautions=tuple(surface.doubts(models["params"], models["tokens"])) if surface else (),
+        cautions=tuple(surface.cautions_at(models["params"], models["tokens"])) if surface else (),
         context=length,
         hardware=machine,
     )

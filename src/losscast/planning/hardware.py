@@ -2,14 +2,14 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 from losscast.errors import InputError
 from losscast.options import HardwareOptions
 from losscast.planning.chips import BYTES, chip_named, peak_of
 from losscast.planning.serving import Roofline
 from losscast.transformer.flops import SERVING
-from losscast.units import Quantity, one_of, optional, positive, whole
+from losscast.units import Quantity, fraction, one_of, optional, positive, whole
 
 USUAL_MFU = 0.4  # Llama 3 reports 38 to 43%, PaLM 46%
 PLAUSIBLE = {"mfu": (0.25, 0.55), "serving_mfu": (0.04, 0.4)}
@@ -69,60 +69,89 @@ def amount_of(money: Quantity | None, flag: str) -> tuple[float | None, str | No
     return positive(re.sub(r",(?=\d{3}\b)", "", parts[2]) if symbol else parts[2], flag), symbol
 
 
+@dataclass(frozen=True)
+class _Prices:
+    hour: float | None
+    exaflop: float | None
+    serving_hour: float | None
+    currency: str | None
+
+    @classmethod
+    def of(cls, given: HardwareOptions, spent: tuple[Quantity | None, ...]) -> "_Prices":
+        keys = ("price_per_hour", "price_per_exaflop", "serving_price_per_hour")
+        amounts = [amount_of(cast(Any, given).get(key), key.replace("_", "-")) for key in keys]
+        labels = {label for _, label in [*amounts, *(amount_of(each, "money") for each in spent)] if label}
+        hour, exaflop, serving_hour = (amount for amount, _ in amounts)
+        if len(labels) > 1:
+            raise InputError(
+                f"The amounts are in {' and '.join(sorted(labels))}. Convert them to one currency."
+            )
+        if hour and exaflop:
+            raise InputError("`--price-per-hour` and `--price-per-exaflop` both set the price. Give one.")
+        if (serving_hour and not hour) or (given.get("serving_gpu") and hour and not serving_hour):
+            raise InputError(
+                "To price serving on its own chip, give both `--price-per-hour` and "
+                "`--serving-price-per-hour`."
+            )
+        return cls(hour, exaflop, serving_hour, given.get("currency") or next(iter(labels), None))
+
+    def per_flop(self, speed: float | None) -> float | None:
+        return self.hour / speed if self.hour and speed else self.exaflop and self.exaflop / _EXAFLOP
+
+
+def _peaks(given: HardwareOptions, precision: str, served_in: str) -> tuple[float | None, float | None]:
+    """TFLOP/s, of the chip that trains and of the one that serves."""
+    gpu, serving_gpu = given.get("gpu"), given.get("serving_gpu")
+    peak = optional(given.get("peak_tflops"), "peak-tflops") or (
+        peak_of(gpu, precision, "gpu") if gpu else None
+    )
+    for key in ("gpus", "price_per_hour", "serving_gpu"):
+        if given.get(key) is not None and peak is None:
+            raise InputError(
+                f"`--{key.replace('_', '-')}` needs the chip: give `--gpu`, or its `--peak-tflops`."
+            )
+    if serving_gpu:
+        return peak, peak_of(serving_gpu, served_in, "serving-gpu")
+    return peak, peak_of(gpu, served_in, "gpu") if gpu and served_in != precision else peak
+
+
 def hardware_of(*spent: Quantity | None, **given: Unpack[HardwareOptions]) -> Hardware:
     """`spent` holds any other amounts of money, whose currency must agree with the prices'."""
     if unknown := given.keys() - HardwareOptions.__annotations__.keys():
         raise TypeError(f"Unexpected keyword argument {min(unknown)!r}.")
-    gpu, gpus, serving_gpu = given.get("gpu"), given.get("gpus"), given.get("serving_gpu")
     precision = one_of(given.get("precision") or "bf16", BYTES, "precision")
     served_in = one_of(given.get("serving_precision") or precision, BYTES, "serving-precision")
-    stated = optional(given.get("peak_tflops"), "peak-tflops")
-    peak = stated or (None if gpu is None else peak_of(gpu, precision, "gpu"))
-    amounts = [
-        amount_of(given.get("price_per_hour"), "price-per-hour"),
-        amount_of(given.get("price_per_exaflop"), "price-per-exaflop"),
-        amount_of(given.get("serving_price_per_hour"), "serving-price-per-hour"),
-    ]
-    per_hour, per_exaflop, serving_per_hour = (amount for amount, _ in amounts)
-    currencies = {label for _, label in [*amounts, *(amount_of(each, "money") for each in spent)] if label}
-    if len(currencies) > 1:
-        raise InputError(
-            f"The amounts are in {' and '.join(sorted(currencies))}. Convert them to one currency."
-        )
-    if per_hour and per_exaflop:
-        raise InputError("`--price-per-hour` and `--price-per-exaflop` both set the price. Give one.")
-    for flag, value in {"gpus": gpus, "price-per-hour": per_hour, "serving-gpu": serving_gpu}.items():
-        if value is not None and peak is None:
-            raise InputError(f"`--{flag}` needs the chip: give `--gpu`, or its `--peak-tflops`.")
-    if (serving_per_hour and not per_hour) or (serving_gpu and per_hour and not serving_per_hour):
-        raise InputError(
-            "To price serving on its own chip, give both `--price-per-hour` and `--serving-price-per-hour`."
-        )
-
-    training_share = _share(given.get("mfu"), "mfu") or USUAL_MFU
-    serving_mfu = _share(given.get("serving_mfu"), "serving-mfu")
-    serving_peak = peak
-    if serving_gpu or (gpu and served_in != precision):
-        serving_peak = peak_of(serving_gpu or gpu or "", served_in, "serving-gpu" if serving_gpu else "gpu")
-    slowdown = training_share / (serving_mfu or training_share) * (peak or 1) / (serving_peak or 1)
-    speed = None if peak is None else peak * 1e12 * training_share * 3600
-    hourly = serving_per_hour or per_hour or (per_exaflop and speed and per_exaflop / _EXAFLOP * speed)
+    (peak, serving_peak), prices = _peaks(given, precision, served_in), _Prices.of(given, spent)
+    mfu, serving_mfu = (
+        _share(given.get("mfu"), "mfu") or USUAL_MFU,
+        _share(given.get("serving_mfu"), "serving-mfu"),
+    )
+    slowdown = mfu / (serving_mfu or mfu) * (peak or 1) / (serving_peak or 1)
+    speed, gpus = peak and peak * 1e12 * mfu * 3600, given.get("gpus")
+    price = prices.per_flop(speed)
     return Hardware(
-        gpu=gpu,
+        gpu=given.get("gpu"),
         gpus=None if gpus is None else whole(gpus, "gpus"),
-        mfu=training_share if peak else None,
+        mfu=peak and mfu,
         serving_mfu=serving_mfu,
-        currency=given.get("currency") or next(iter(currencies), None),
+        currency=prices.currency,
         speed=speed,
         serving_speed=speed and speed / slowdown,
-        price=per_hour / speed if per_hour and speed else per_exaflop and per_exaflop / _EXAFLOP,
-        serving_weight=slowdown * (serving_per_hour or per_hour or 1) / (per_hour or 1),
+        price=price,
+        serving_weight=slowdown
+        * (prices.serving_hour / prices.hour if prices.serving_hour and prices.hour else 1),
         precision=precision,
         serving_precision=served_in,
-        serving_gpu=serving_gpu,
-        price_per_hour=per_hour,
-        serving_price_per_hour=serving_per_hour,
-        roofline=_roofline(given, serving_peak, serving_mfu or training_share, served_in, hourly),
+        serving_gpu=given.get("serving_gpu"),
+        price_per_hour=prices.hour,
+        serving_price_per_hour=prices.serving_hour,
+        roofline=_roofline(
+            given,
+            serving_peak,
+            serving_mfu or mfu,
+            served_in,
+            prices.serving_hour or (price and speed and price * speed),
+        ),
     )
 
 
@@ -158,7 +187,7 @@ def _roofline(
 
 
 def _share(value: Quantity | None, flag: str) -> float | None:
-    share = optional(value, flag)
+    share = None if value is None else fraction(value, flag)
     if share and share > 1:
-        raise InputError(f"`--{flag}` is a fraction of the chip's peak, such as 0.4, not {value}.")
+        raise InputError(f"`--{flag}` is a fraction of the chip's peak, such as 0.4 or 40%, not {value}.")
     return share

@@ -13,19 +13,20 @@ from losscast.errors import DataError, InputError
 from losscast.files import PathLike
 from losscast.fitting.identify import one_line_message, tells_size_from_data
 from losscast.fitting.result import Fit, load_law
-from losscast.forecasting.checked import Checked
+from losscast.forecasting.cautions import about_forecast
+from losscast.forecasting.check import Check
 from losscast.forecasting.hypotheses import usual_experts
 from losscast.forecasting.law import expert_size
-from losscast.forecasting.prior import Prior, current
 from losscast.forecasting.space import Points
+from losscast.forecasting.study import Study
 from losscast.laws.forms import LAWS, worth
 from losscast.laws.published import EMBEDDINGS, PUBLISHED, TOKENS_PER_PARAM
 from losscast.planning.optimiser import DENSE, Experts, Limits, best_within
+from losscast.priors import Prior
 from losscast.transformer.flops import SIX_ND, Meter, training_flops
 
 LawSource = str | PathLike | Fit
 _PAST_MEASURED = 2.0
-_BORROWED_EXPERTS = caution("borrowed-experts/loss-surface")
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Surface:
     ratios: tuple[float, float] | None  # the tokens per parameter that were measured
     cautions: tuple[Caution, ...] = ()
     no_optimum: str | None = None  # why it cannot divide a budget between size and data
-    checked: Checked | None = None
+    study: Study | None = None
     supply: tuple[float, float] | None = None  # the parameters and tokens that count in full
     patience: float = 1.0  # times the published number of repeats that still teach something
     experts: Experts = DENSE
@@ -66,23 +67,20 @@ class Surface:
             "params": size,
             "total_params": size * self.experts.total(params) / params,
             "tokens": data,
-            "flops": (self.checked.runs.meter if self.checked else SIX_ND).flops(size, data),
+            "flops": (self.study.runs.meter if self.study else SIX_ND).flops(size, data),
         }
 
-    def doubts(self, params: Any, tokens: Any) -> list[Caution]:
-        if self.checked:
-            return [*self.checked.cautions(self.where(params, tokens)), *self.cautions]
-        if np.any(self.experts.total(params) > params) and _BORROWED_EXPERTS not in self.cautions:
-            return replace(self, cautions=(*self.cautions, _BORROWED_EXPERTS)).doubts(params, tokens)
-        low, high = self.ratios or (0, np.inf)
-        far = [
-            r
-            for r in np.ravel(np.divide(tokens, params))
-            if not low / _PAST_MEASURED <= r <= high * _PAST_MEASURED
+    def cautions_at(self, params: Any, tokens: Any, check: Check | None = None) -> list[Caution]:
+        if self.study and check:
+            return [*about_forecast(self.study, check, self.where(params, tokens)), *self.cautions]
+        found = [
+            *self.cautions,
+            *[caution("borrowed-experts/law")] * bool(np.any(self.experts.total(params) > params)),
         ]
-        if not far:
-            return list(self.cautions)
-        return [*self.cautions, caution("far-ratio/loss-surface", far=far[0], low=low, high=high)]
+        low, high = self.ratios or (0, np.inf)
+        ratios = np.ravel(np.divide(tokens, params))
+        far = ratios[(ratios < low / _PAST_MEASURED) | (ratios > high * _PAST_MEASURED)]
+        return found + [caution("far-ratio/law", far=each, low=low, high=high) for each in far[:1]]
 
 
 def opened(law: LawSource) -> str | Fit:
@@ -108,12 +106,13 @@ class _Formula:
     form: str
     values: Mapping[str, float]
     unique: float | None
+    prior: Prior
     meter: Meter = SIX_ND
 
     def __call__(self, params: Array, tokens: Array, total: Array) -> Array:
         if np.any(total > params):
             points = Points.of(params, 1.0, total / params)
-            usual = {name: each.mean for name, each in usual_experts(current(Prior)).items()}
+            usual = {name: each.mean for name, each in usual_experts(self.prior).items()}
             params = params * np.exp(expert_size(usual, points)[0]).reshape(np.shape(params))
         inputs = {"params": params, "tokens": tokens, "flops": self.meter.flops(params, tokens)}
         return np.asarray(
@@ -121,11 +120,15 @@ class _Formula:
         )
 
 
-def from_law(law: str | Fit, unique: float | None) -> Surface:
+def from_law(law: str | Fit, unique: float | None, prior: Prior) -> Surface:
     if isinstance(law, str):
         form, known = PUBLISHED[law].form, PUBLISHED[law]
         surface = Surface(
-            law, _Formula(form, known.coefficients, unique), known.embeddings, known.ratios, (borrowed(law),)
+            law,
+            _Formula(form, known.coefficients, unique, prior),
+            known.embeddings,
+            known.ratios,
+            (borrowed(law),),
         )
     else:
         form = law.law
@@ -133,17 +136,12 @@ def from_law(law: str | Fit, unique: float | None) -> Surface:
             raise DataError(
                 f"The {form} fit gives the best size, not a loss. Fit `--law chinchilla` for this question."
             )
-        doubts = [
-            caution
-            for caution in law.cautions
-            if caution.code in ("on-bound", "unidentified", "no-spare-runs")
-        ]
         surface = Surface(
             form,
-            _Formula(form, law.coefficients, unique, law.meter),
+            _Formula(form, law.coefficients, unique, prior, law.meter),
             law.embeddings,
             law.ranges.get("tokens_per_param"),
-            (*doubts, caution("unchecked-law")),
+            (*(each for each in law.cautions if not each.runs), caution("unchecked-law")),
         )
         if len(LAWS[form].variables) == 1:
             why = f"The {form} law has one variable, so it cannot divide a budget between size and data."
@@ -151,19 +149,17 @@ def from_law(law: str | Fit, unique: float | None) -> Surface:
     return surface if form == "repeated" else _limited(surface, unique)
 
 
-def from_runs(checked: Checked, unique: float | None) -> Surface:
-    runs = checked.runs
-    if not checked.model.space.plane:
+def from_runs(study: Study, unique: float | None) -> Surface:
+    runs = study.runs
+    if not study.model.space.plane:
         raise DataError(
-            f"These runs vary only in {checked.axis}, and a plan needs runs that vary in both size and "
+            f"These runs vary only in {study.axis}, and a plan needs runs that vary in both size and "
             "tokens. `losscast design --allocation` lays them out."
         )
     no_optimum = (
         None if tells_size_from_data(runs.params, runs.tokens) else one_line_message(runs.params, runs.tokens)
     )
-    return _limited(
-        Surface("runs", checked.model.median, runs.embeddings, None, (), no_optimum, checked), unique
-    )
+    return _limited(Surface("runs", study.model.median, runs.embeddings, None, (), no_optimum, study), unique)
 
 
 def _limited(surface: Surface, unique: float | None) -> Surface:
@@ -180,6 +176,6 @@ def _limited(surface: Surface, unique: float | None) -> Surface:
         supply=(size, unique),
         cautions=(
             *surface.cautions,
-            caution("borrowed-repeats/loss-surface", source=PUBLISHED["muennighoff"].source),
+            caution("borrowed-repeats/plan", source=PUBLISHED["muennighoff"].source),
         ),
     )

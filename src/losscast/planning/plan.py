@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Unpack, cast
@@ -10,21 +11,21 @@ import numpy as np
 
 from losscast.cautions import caution
 from losscast.errors import InputError, LosscastError
-from losscast.fitting.result import Fit
-from losscast.forecasting.checked import Checked
+from losscast.forecasting.study import Study
 from losscast.options import HardwareOptions
 from losscast.planning.assemble import answer
 from losscast.planning.budget import Basis, Question, ask
 from losscast.planning.chips import BYTES
-from losscast.planning.hardware import PLAUSIBLE, Hardware, amount_of, hardware_of
+from losscast.planning.hardware import PLAUSIBLE, amount_of, hardware_of
 from losscast.planning.loss_surface import LawSource, opened
 from losscast.planning.optimiser import Experts
 from losscast.planning.result import Plan, Sensitivity
 from losscast.planning.tune import SettingsSource, settings_of
-from losscast.runs.read import Source, finished_runs
+from losscast.priors import PriorSource, priors_of
+from losscast.runs.read import Source
 from losscast.transformer.flops import SIX_ND, Meter
 from losscast.transformer.shape import meter_at, recounted
-from losscast.units import Quantity, gigabytes, optional, positive, whole
+from losscast.units import Quantity, gigabytes, interval_level, optional, positive, whole
 
 _MOST_SPARSITY = 32.0  # about that of the sparsest large open models
 
@@ -49,7 +50,7 @@ def plan(
     settings: SettingsSource | None = None,
     vocab: Quantity | None = None,
     level: float = 0.9,
-    prior: str = "pooled",
+    prior: PriorSource = "pooled",
     max_total_params: Quantity | None = None,
     max_memory: Quantity | None = None,
     experts: bool = False,
@@ -89,75 +90,94 @@ def plan(
         "max-params": max_params,
         "unique-tokens": unique_tokens,
     }
+    basis = _basis(runs, law, {"n": alpha_n, "b": alpha_b, "s": alpha_s}, vocab, level, prior)
+    memory = None if max_memory is None else gigabytes(max_memory, "max-memory")
+    total = optional(max_total_params, "max-total-params")
+    length = None if context is None or basis.meter != SIX_ND else whole(context, "context")
+
+    def solved(machine: HardwareOptions, meter: Meter) -> Plan:
+        question = ask(flags, hardware_of(money, **machine), meter)
+        return answer(basis, _within(question, basis, total, memory, experts))
+
+    meter = basis.meter
+    result = solved(hardware, meter)
+    for _ in range(2 if length else 0):  # attention's share depends on the size that is found
+        meter = meter_at(length or 0, result.params)
+        result = solved(hardware, meter)
+    notes = {
+        "context-ignored": context and not length,
+        "assumed-sparsity/plan": basis.study
+        and result.total_params > result.params
+        and not (total or memory),
+        "money-unspent": (result.total_cost or math.inf) < 0.9 * (amount_of(money, "money")[0] or 0),
+    }
+    result = replace(
+        result,
+        context=length,
+        sensitivity=tuple(_sensitivity(result, flags, hardware, partial(solved, meter=meter))),
+        cautions=(*result.cautions, *(caution(entry) for entry, holds in notes.items() if holds)),
+    )
+    return result if settings is None else _tuned(result, settings)
+
+
+def _basis(
+    runs: Source | None,
+    law: LawSource | None,
+    alphas: dict[str, Quantity | None],
+    vocab: Quantity | None,
+    level: float,
+    prior: PriorSource,
+) -> Basis:
     if runs is not None and law is not None:
         raise InputError("Runs and `--law` are two sources for one curve. Give one of them.")
     source = None if law is None else opened(law)
-    table = None if runs is None else finished_runs(runs)
-    meter = table.meter if table else source.meter if isinstance(source, Fit) else SIX_ND
-    length, notes = None if context is None else whole(context, "context"), []
-    if length and meter != SIX_ND:
-        length, notes = None, [caution("context-ignored")]
-    memory = None if max_memory is None else gigabytes(max_memory, "max-memory")
-    total = optional(max_total_params, "max-total-params")
-    given = {"alpha_n": alpha_n, "alpha_b": alpha_b, "alpha_s": alpha_s}
-    alphas = {
-        name: positive(value, name.replace("_", "-")) for name, value in given.items() if value is not None
+    given = {
+        f"alpha_{key}": positive(each, f"alpha-{key}") for key, each in alphas.items() if each is not None
     }
-    if alphas and source != "kaplan":
-        raise InputError(f"`--{next(iter(alphas)).replace('_', '-')}` goes only with `--law kaplan`.")
-
-    basis = Basis(source, alphas, None if vocab is None else whole(vocab, "vocab"))
-    if table:
-        basis = replace(basis, checked=Checked.of(table, level, prior))
-
-    def solved(machine: Hardware, meter: Meter) -> Plan:
-        return answer(basis, _within(ask(flags, machine, meter), basis, total, memory, experts))
-
-    machine = hardware_of(money, **hardware)
-    result = solved(machine, meter)
-    for _ in range(2 if length else 0):  # attention's share depends on the size that is found
-        meter = meter_at(length or 0, result.params)
-        result = solved(machine, meter)
-    assumed = ["mfu"] * bool(machine.mfu and not hardware.get("mfu") and (days or machine.price_per_hour))
-    assumed += ["serving_mfu"] * bool(
-        result.cheapest and not machine.serving_mfu and not machine.roofline and not lifetime_flops
+    if given and source != "kaplan":
+        raise InputError(f"`--{next(iter(given)).replace('_', '-')}` goes only with `--law kaplan`.")
+    size, study = (
+        None if vocab is None else whole(vocab, "vocab"),
+        None if runs is None else Study.of(runs, prior),
     )
-    ends = []
-    for name, value in [(each, end) for each in assumed for end in PLAUSIBLE[each]]:
-        with contextlib.suppress(LosscastError):
-            other = solved(hardware_of(money, **cast(HardwareOptions, {**hardware, name: value})), meter)
-            model = other.cheapest if name == "serving_mfu" and other.cheapest else other
-            ends.append(Sensitivity(name, value, model.params, model.tokens, model.total_cost))
-    if table and result.total_params > result.params and not (total or memory):
-        notes.append(caution("assumed-sparsity/plan"))
-    if money and result.total_cost and result.total_cost < 0.9 * (amount_of(money, "money")[0] or 0):
-        notes.append(caution("money-unspent"))
-    result = replace(result, context=length, sensitivity=tuple(ends), cautions=(*result.cautions, *notes))
-    if settings is None:
-        return result
+    return Basis(priors_of(prior), interval_level(level), source, given, size, study)
+
+
+def _sensitivity(
+    result: Plan,
+    flags: Mapping[str, object],
+    given: HardwareOptions,
+    solved: Callable[[HardwareOptions], Plan],
+) -> Iterator[Sensitivity]:
+    """The plan at each end of the range of a utilisation that matters and was not given."""
+    machine = result.hardware
+    matters = {
+        "mfu": machine.mfu and (flags["days"] or machine.price_per_hour),
+        "serving_mfu": result.cheapest and not machine.roofline and not flags["lifetime-flops"],
+    }
+    for name in (name for name in matters if matters[name] and not given.get(name)):
+        for value in PLAUSIBLE[name]:
+            with contextlib.suppress(LosscastError):
+                other = solved(cast(HardwareOptions, {**given, name: value}))
+                model = other.cheapest if name == "serving_mfu" and other.cheapest else other
+                yield Sensitivity(name, value, model.params, model.tokens, model.total_cost)
+
+
+def _tuned(result: Plan, settings: SettingsSource) -> Plan:
     if result.exponents:
         raise InputError("`--law kaplan` and `--settings` both set the batch size. Give one of them.")
-    tuned = settings_of(
-        settings,
-        result.tokens,
-        partial(recounted, result.params, result.vocab, result.embeddings or "included"),
-        result.params,
-    )
+    counted = partial(recounted, result.params, result.vocab, result.embeddings or "included")
+    tuned = settings_of(settings, result.tokens, counted, result.params)
     steps = tuned.batch_tokens and result.tokens / tuned.batch_tokens
-    return replace(
-        result,
-        lr=tuned.lr,
-        batch_tokens=tuned.batch_tokens,
-        steps=steps,
-        cautions=result.cautions + tuned.cautions,
-    )
+    cautions = result.cautions + tuned.cautions
+    return replace(result, lr=tuned.lr, batch_tokens=tuned.batch_tokens, steps=steps, cautions=cautions)
 
 
 def _within(
     question: Question, basis: Basis, total: float | None, memory: float | None, experts: bool
 ) -> Question:
     """Under the caps on total size and memory. A plan has experts if asked, or if the runs do."""
-    hardware, runs = question.hardware, basis.checked.runs if basis.checked else None
+    hardware, runs = question.hardware, basis.study.runs if basis.study else None
     if memory and (roofline := hardware.roofline):
         hardware = replace(
             hardware,
@@ -177,6 +197,6 @@ def _within(
         raise InputError(
             "More idle experts always help, so `--experts` needs `--max-total-params` or `--max-memory`."
         )
-    usual = basis.checked.model.space.sparsity if basis.checked else 1.0
+    usual = basis.study.model.space.sparsity if basis.study else 1.0
     chosen = Experts(cap, usual if math.isinf(cap) else max(tried, _MOST_SPARSITY))
     return replace(question, limits=replace(question.limits, experts=chosen))

@@ -70,20 +70,20 @@ def fitted(fit: Fit, runs: Runs, axes: Axes) -> None:
 
 
 def forecast(result: Forecast, axes: Axes) -> None:
-    checked = result._fitted.checked
-    axis, targets = checked.axis, getattr(result, checked.axis)
+    study = result._fitted.study
+    axis, targets = study.axis, getattr(result, study.axis)
     far = int(targets.argmax())
     x, (middle, low, high) = views.band(
-        checked, {name: getattr(result, name)[far] for name in (*VARIABLES, "total_params")}, result.level
+        study, {name: getattr(result, name)[far] for name in (*VARIABLES, "total_params")}, result.level
     )
     ratio = (
-        f", {human(result.tokens[far] / result.params[far])} tokens each" if checked.model.space.plane else ""
+        f", {human(result.tokens[far] / result.params[far])} tokens each" if study.model.space.plane else ""
     )
     axes.plot(x, middle, color=BLUE, label=f"curve{ratio}")
     axes.fill_between(
         x, low, high, color=BLUE, alpha=0.18, linewidth=0, label=f"{percent(result.level)} interval"
     )
-    _runs(axes, checked.runs, axis)
+    _runs(axes, study.runs, axis)
     if held := [run for run in result.check.held_out if run.kind == "largest"][:100]:
         spots = [getattr(run, axis) for run in held], [run.predicted for run in held]
         axes.plot(
@@ -105,13 +105,13 @@ def forecast(result: Forecast, axes: Axes) -> None:
 
 
 def residuals(result: Forecast, axes: Axes) -> None:
-    checked = result._fitted.checked
-    x = getattr(checked.runs, checked.axis)
+    study = result._fitted.study
+    x = getattr(study.runs, study.axis)
     rows = canvas.thinned(x)
     axes.axhline(0, color=GREY, linewidth=1)
-    canvas.points(axes, x[rows], 100 * views.residuals(checked, rows), named(checked.runs, rows), color=BLUE)
+    canvas.points(axes, x[rows], 100 * views.residuals(study, rows), named(study.runs, rows), color=BLUE)
     axes.set_ylabel("loss above the curve, %")
-    canvas.log_axes(axes, checked.axis, None)
+    canvas.log_axes(axes, study.axis, None)
 
 
 def held_out(check: Check, axes: Axes) -> None:
@@ -136,7 +136,7 @@ def held_out(check: Check, axes: Axes) -> None:
 
 
 def accuracy(result: Forecast, axes: Axes) -> None:
-    runs, curves = result._fitted.checked.runs, result._fitted.tasks[0].curves
+    runs, curves = result._fitted.study.runs, result._fitted.tasks[0].curves
     assert (
         curves
         and result.accuracy is not None

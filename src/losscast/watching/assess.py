@@ -8,10 +8,10 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.forecasting import mixture
 from losscast.forecasting.mixture import Mixture
+from losscast.priors import CurvePrior
 from losscast.units import human
 from losscast.watching.ladder import Expectation, Smaller
 from losscast.watching.outlook import Course, Outlook, either, joined, moments
-from losscast.watching.prior import CurvePrior
 from losscast.watching.result import Band, Status
 from losscast.watching.run_model import Stages
 from losscast.watching.schedule import Schedule

@@ -8,12 +8,13 @@ import numpy as np
 
 from losscast.cautions import Caution, caution
 from losscast.errors import DataError
-from losscast.forecasting.checked import Checked
+from losscast.forecasting.cautions import about_check, about_fit
 from losscast.forecasting.mixture import Mixture
 from losscast.forecasting.observations import Observations
 from losscast.forecasting.posterior import infer
-from losscast.forecasting.prior import Prior, current
 from losscast.forecasting.space import PLANE, Space, positions
+from losscast.forecasting.study import Study
+from losscast.priors import Priors
 from losscast.runs import columns
 from losscast.runs.read import read_live
 from losscast.runs.sources import RUNS_FILE, curve_files
@@ -39,7 +40,8 @@ class Expectation:
 class Smaller:
     runs: Runs
     level: float
-    _checked: dict[bytes, Checked] = field(default_factory=dict)
+    priors: Priors
+    _subsets: dict[bytes, Runs] = field(default_factory=dict)
 
     @cached_property
     def _logs(self) -> Runs | None:
@@ -82,7 +84,7 @@ class Smaller:
         headers = f"The run logs {loss_header!r} and the smaller runs {self.runs.columns['loss']!r}"
         if any(theirs.get(key, kind) != kind for key, kind in ours.items()):
             return Expectation(cautions=[caution("other-loss", headers=headers)])
-        notes = [] if ours == theirs else [caution("other-loss/ladder", headers=headers)]
+        notes = [] if ours == theirs else [caution("other-loss/assumed", headers=headers)]
         if np.isnan(where["params"]) or np.isnan(self.runs.params + self.runs.tokens).any():
             return Expectation(cautions=[caution("thin-ladder")])
         unlike = {
@@ -97,19 +99,16 @@ class Smaller:
         return Expectation(found.mixture, found.ends, notes + found.cautions)
 
     def _forecast(self, rows: np.ndarray, where: dict[str, np.ndarray]) -> Expectation:
-        runs, key = subset(self.runs, rows), rows.tobytes()
+        runs = self.runs if rows.all() else self._subsets.setdefault(rows.tobytes(), subset(self.runs, rows))
         where["flops"] = runs.meter.flops(where["params"], where["tokens"])
         try:
             if Space.of(runs).plane:
-                checked = self._checked[key] = self._checked.get(key) or Checked.of(runs, self.level)
-                posterior, ends = checked.model.posterior, checked.model.predict(where, self.level)[:, 0]
-                reading = set(runs.cautions)
-                doubts = [each for each in checked.cautions(where) if each not in reading]
-                return Expectation(posterior.predictive(PLANE.place(where)), tuple(ends.tolist()), doubts)
+                study = Study.of(runs, self.priors)
+                posterior, ends = study.model.posterior, study.model.predict(where, self.level)[:, 0]
+                cautions = about_check(study.check(self.level)) + about_fit(study, where, self.level)
+                return Expectation(posterior.predictive(PLANE.place(where)), tuple(ends.tolist()), cautions)
         except DataError:
             pass
         seen = Observations.final(PLANE.place(positions(runs)), runs.loss)
-        weights, mean, spread = infer(seen, PLANE, current(Prior)).likely().predictive(PLANE.place(where))
-        return Expectation(
-            (weights, mean, 2 * spread), None, [caution("thin-ladder/ladder", count=len(runs))]
-        )
+        weights, mean, spread = infer(seen, PLANE, self.priors.loss).likely().predictive(PLANE.place(where))
+        return Expectation((weights, mean, 2 * spread), None, [caution("thin-ladder/few", count=len(runs))])

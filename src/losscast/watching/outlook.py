@@ -8,7 +8,7 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.forecasting import mixture
 from losscast.forecasting.mixture import Mixture
-from losscast.watching.prior import CurvePrior
+from losscast.priors import CurvePrior
 from losscast.watching.run_model import RunFit, Stages
 from losscast.watching.schedule import Schedule
 from losscast.watching.trace import Trace

@@ -8,15 +8,16 @@ import numpy as np
 from losscast.arrays import Array, softmax
 from losscast.forecasting import laplace
 from losscast.forecasting.hypotheses import student
-from losscast.forecasting.laplace import Belief, Bounds, Fits, Hypothesis, Named, Whitened
+from losscast.forecasting.laplace import Bounds, Fits, Hypothesis, Named, NormalPrior, Whitened
 from losscast.forecasting.mixture import Mixture
-from losscast.watching.prior import CurvePrior
+from losscast.forecasting.terms import TAIL_CHANCES
+from losscast.priors import CurvePrior
 from losscast.watching.schedule import SHARES, Schedule
 from losscast.watching.trace import Trace
 
 _UNUSUAL = 3.0  # times the usual spread
 _COORDINATES = {
-    "level": Bounds(),
+    "intercept": Bounds(),
     "slope": Bounds(-9, 1, 0.7),  # log
     "exponent": Bounds(0.02, 3, 0.2),
     "annealing": Bounds(-8, 0, 0.7),  # log
@@ -38,15 +39,15 @@ class Stages:
             return np.append(0, np.cumsum(heights[1:] + heights[:-1]) * SHARES[1] / 2)
 
         # A fall in the rate pays late, and later still once the rate is low.
-        owed = (
+        annealing_target = (
             1 - (schedule.rates / np.maximum.accumulate(np.maximum(schedule.rates, 1e-9))) ** prior.rate_power
         )
-        clock = area(prior.lag_power)
-        ticks = SHARES * clock[-1]
-        falls = np.diff(np.interp(ticks, clock, owed), prepend=0)
-        paid = np.convolve(falls, 1 - np.exp(-(ticks + ticks[1]) / prior.lag))[: len(SHARES)]
-        progress, times = (np.interp(shares, SHARES, each) for each in (area(prior.progress_power), clock))
-        return cls(shares, np.log(progress), np.interp(times, ticks, paid))
+        lr_area = area(prior.lag_power)
+        ticks = SHARES * lr_area[-1]
+        falls = np.diff(np.interp(ticks, lr_area, annealing_target), prepend=0)
+        annealing_area = np.convolve(falls, 1 - np.exp(-(ticks + ticks[1]) / prior.lag))[: len(SHARES)]
+        progress, times = (np.interp(shares, SHARES, each) for each in (area(prior.progress_power), lr_area))
+        return cls(shares, np.log(progress), np.interp(times, ticks, annealing_area))
 
 
 def log_loss(at: Named, progress: Array, cooled: Array) -> tuple[Array, Named]:
@@ -55,8 +56,8 @@ def log_loss(at: Named, progress: Array, cooled: Array) -> tuple[Array, Named]:
     reducible = np.exp(np.minimum(-exponent * progress, 50))
     change = slope * (reducible - 1) / exponent
     loss = np.maximum(1 + change, 1e-2)
-    return at["level"] + np.log(loss) - annealing * cooled, {
-        "level": 1.0,
+    return at["intercept"] + np.log(loss) - annealing * cooled, {
+        "intercept": 1.0,
         "slope": change / loss,
         "exponent": -(slope * progress * reducible + change) / (exponent * loss),
         "annealing": -annealing * cooled,
@@ -80,10 +81,10 @@ class Wander:
 
 def _hypotheses(prior: CurvePrior, level: float) -> list[Hypothesis]:
     beliefs = {
-        "level": Belief(level, 10),
-        "slope": Belief(np.log(prior.slope), 1),
-        "exponent": Belief(prior.exponent, prior.exponent_sd, {"slope": prior.exponent_per_slope}),
-        "annealing": Belief(
+        "intercept": NormalPrior(level, 10),
+        "slope": NormalPrior(np.log(prior.slope), 1),
+        "exponent": NormalPrior(prior.exponent, prior.exponent_sd, {"slope": prior.exponent_per_slope}),
+        "annealing": NormalPrior(
             np.log(prior.annealing), prior.annealing_sd, {"slope": prior.annealing_per_slope}
         ),
     }
@@ -143,7 +144,7 @@ class RunFit:
             prior.drift * further, prior.drift_per_fall * (fits.mode[:, :1] - law) * (further > 0)
         )
         spread = np.sqrt(np.vstack([variance + (times * drift) ** 2 for times in (1, prior.drift_tail)]))
-        return np.outer([5 / 6, 1 / 6], self.weights).ravel(), np.tile(mean, (2, 1)), spread
+        return np.outer(TAIL_CHANCES, self.weights).ravel(), np.tile(mean, (2, 1)), spread
 
     @cached_property
     def _linear(self) -> Fits:

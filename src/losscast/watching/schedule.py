@@ -12,7 +12,7 @@ from losscast.arrays import Array
 from losscast.cautions import Caution, caution
 from losscast.errors import InputError
 from losscast.runs.read import read_rates
-from losscast.units import one_of, positive
+from losscast.units import fraction, one_of
 
 SHARES = np.linspace(0, 1, 501)
 _MATCH = 0.01  # root-mean-square difference from the logged rates, as a share of the peak
@@ -23,6 +23,7 @@ _SHAPES: dict[str, Callable[[Array, float], Array]] = {
     "constant": lambda done, _: np.ones_like(done),
     "wsd": lambda done, decay: np.minimum((1 - done) / decay, 1),
 }
+_MOST_STEPS = 1e6  # a longer warm-up or decay can only be in tokens
 _LONGEST_WARMUP = 0.1  # a later peak is part of the schedule
 _USUAL_FLOOR = {"cosine": 0.1}
 _OTHER_NAMES = {"warmup-stable-decay": "wsd", "trapezoid": "wsd", "flat": "constant"}
@@ -78,8 +79,10 @@ class Schedule:
         return Schedule(name, np.where(shares <= now, self.at(shares), future(shares)))
 
 
-def read_schedule(given: Any, tokens: float) -> Schedule:
-    """`cosine`, `wsd:decay=0.1,floor=0`, or a table of tokens and rates."""
+def read_schedule(given: Any, tokens: float, batch_tokens: float) -> tuple[Schedule, list[Caution]]:
+    """`cosine`, `wsd:decay=0.1,warmup=2000steps`, or a table of tokens and rates."""
+    if isinstance(given, Schedule):
+        return given, []
     if not isinstance(given, str) or Path(given).suffix[1:].isalpha():
         places, rates = read_rates(given)
         if places.max() < 0.95 * tokens:
@@ -87,23 +90,33 @@ def read_schedule(given: Any, tokens: float) -> Schedule:
                 f"The schedule's table ends at {places.max() / tokens:.0%} of `--tokens`. Give the whole "
                 "plan."
             )
-        return Schedule.through("the table of rates", places / tokens, rates)
-    kind, *pairs = re.split(r"[:,;()\s]+", re.sub(r"\s*=\s*", "=", given.strip().lower().rstrip(")")))
-    kind, settings = one_of(_OTHER_NAMES.get(kind.replace("_", "-"), kind), _SHAPES, "schedule"), {}
+        return Schedule.through("the table of rates", places / tokens, rates), []
+    spelt = re.sub(r"\s*(=|(?=steps?))\s*", r"\1", given.strip().lower().rstrip(")"))
+    kind, *pairs = re.split(r"[:,;()\s]+", spelt)
+    kind, settings, notes = (
+        one_of(_OTHER_NAMES.get(kind.replace("_", "-"), kind), _SHAPES, "schedule"),
+        {},
+        [],
+    )
     for key, _, text in (pair.partition("=") for pair in pairs):
         if key not in ("floor", "warmup", "decay"):
             raise InputError(
                 f"Cannot read `--schedule` {given!r}. Write it like wsd:decay=0.2,floor=0,warmup=0.01."
             )
-        value = positive(text.rstrip("%"), f"schedule's {key}", or_zero=key != "decay") / (
-            100 if "%" in text else 1
-        )
-        settings[key] = value / tokens if value > 1000 and key != "floor" else value
-        if settings[key] > 1 or (key == "warmup" and settings[key] == 1):
+        value = fraction(re.sub("steps?$", "", text), "schedule", or_zero=key != "decay")
+        if "step" in text and np.isnan(batch_tokens):
+            raise InputError(f"The log has no steps, so give the schedule's {key} in tokens, or as a share.")
+        if "step" in text:
+            value *= batch_tokens / tokens
+        elif value > 1 and key != "floor":
+            notes += [caution("schedule-tokens", key=key, tokens=value)] * (value < _MOST_STEPS)
+            value /= tokens
+        if value > 1 or (key == "warmup" and value == 1):
             raise InputError(
-                f"The schedule's {key} is a share, such as 0.1, or a count of tokens; not {text}."
+                f"The schedule's {key} is a share, a count of tokens, or steps within the plan; not {text}."
             )
-    return Schedule.named(kind, **settings)
+        settings[key] = value
+    return Schedule.named(kind, **settings), notes
 
 
 def _usual(shares: Array, rates: Array) -> list[Schedule]:
@@ -153,7 +166,7 @@ def possible(
         return (
             [given],
             given.name,
-            [] if agrees(given) else [caution("schedule-differs/schedule", name=given.name)],
+            [] if agrees(given) else [caution("schedule-differs/logged", name=given.name)],
         )
     distinct: list[Schedule] = []
     for each in filter(agrees, ladder):

@@ -5,16 +5,15 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from losscast.cautions import Caution
+from losscast.cautions import Caution, caution
 from losscast.errors import DataError, InputError
 from losscast.files import PathLike
-from losscast.forecasting.checked import TINY_RUNS
-from losscast.forecasting.prior import Prior, current
 from losscast.forecasting.targets import read_targets
 from losscast.forecasting.terms import decades_too_small
 from losscast.lazy import pd
 from losscast.options import HardwareOptions, Reading
 from losscast.planning.hardware import Hardware, hardware_of
+from losscast.priors import Priors, PriorSource, priors_of
 from losscast.runs.live import with_blowups
 from losscast.runs.options import Frame
 from losscast.runs.read import Source, finished_runs, read_live, read_runs
@@ -24,7 +23,6 @@ from losscast.transformer.flops import SIX_ND
 from losscast.units import Quantities, Quantity, human, interval_level, optional
 from losscast.watching.assess import Assessment
 from losscast.watching.ladder import Expectation, Smaller
-from losscast.watching.prior import CurvePrior
 from losscast.watching.result import Ending, Standing, Watch
 from losscast.watching.schedule import Schedule, possible, read_schedule
 from losscast.watching.trace import Trace
@@ -52,6 +50,7 @@ def watch(
     extend: Quantities | None = None,
     cooldown: Quantity | None = None,
     reading: Reading | None = None,
+    prior: PriorSource = "pooled",
     **hardware: Unpack[HardwareOptions],
 ) -> Watch:
     """Where a run in progress will end, and whether it is on track.
@@ -66,11 +65,12 @@ def watch(
         extend: other token counts to ask about.
         cooldown: the tokens for cooling down now.
         reading: options of `read_runs`. They apply to `live`.
+        prior: "pooled", or "none" to borrow no shape from published studies.
         hardware: chips and prices: the keys of `HardwareOptions`.
     """
     size, plan, level = optional(params, "params"), optional(tokens, "tokens"), interval_level(level)
-    machine = hardware_of(**hardware)
-    smaller = None if runs is None else Smaller(finished_runs(runs), level)
+    machine, priors = hardware_of(**hardware), priors_of(prior)
+    smaller = None if runs is None else Smaller(finished_runs(runs), level, priors)
     log = _read(live, size, smaller, reading or {})
     curves = each_curve(log) if log is not None else [pd.DataFrame(columns=["tokens", "loss", "lr"])]
     if not 0 < len(curves) <= MOST_RUNS:
@@ -85,7 +85,7 @@ def watch(
         schedule,
         log.columns["loss"] if log is not None else None,
     )
-    assessed = [about.assess(curve, smaller, level) for curve in curves]
+    assessed = [about.assess(curve, smaller, level, priors) for curve in curves]
     assessed.sort(key=lambda each: (each[0].trace.blown_since is not None, each[0].ends[0]))
     best, source, cautions = assessed[0]
     trace, finding = best.trace, best.finding
@@ -145,7 +145,7 @@ class _About:
     header: str | None
 
     def assess(
-        self, curve: Any, smaller: Smaller | None, level: float
+        self, curve: Any, smaller: Smaller | None, level: float, priors: Priors
     ) -> tuple[Assessment, str, list[Caution]]:
         logged = curve.iloc[-1] if len(curve) else _NOTHING_YET
         if len(curve) and curve["tokens"].isna().all():
@@ -159,7 +159,8 @@ class _About:
                 f"The run has seen {human(trace.now * planned)} tokens, past its `--tokens` of "
                 f"{human(planned)}. Raise it."
             )
-        given = None if self.schedule is None else read_schedule(self.schedule, planned)
+        pace = curve["tokens"].max() / curve["step"].max() if len(curve) else np.nan
+        given, notes = (None, []) if self.schedule is None else read_schedule(self.schedule, planned, pace)
         theirs = [each for _, each in smaller.curves if each] if smaller else []
         schedules, source, cautions = possible(given, trace.shares, trace.rates, theirs)
         where = {
@@ -173,11 +174,11 @@ class _About:
                 "The run has logged no loss yet. Wait for one, or give smaller runs with `--runs` and "
                 "`--params`."
             )
-        tiny = decades_too_small(current(Prior), np.log(size * planned))
+        tiny = decades_too_small(priors.loss, np.log(size * planned))
         return (
-            Assessment(trace, schedules, smaller, expected, current(CurvePrior).rougher(1 + tiny), level),
+            Assessment(trace, schedules, smaller, expected, priors.curve.rougher(1 + tiny), level),
             source,
-            cautions + expected.cautions + [TINY_RUNS] * bool(tiny),
+            notes + cautions + expected.cautions + [caution("tiny-runs")] * bool(tiny),
         )
 
 

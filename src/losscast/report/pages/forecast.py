@@ -143,7 +143,7 @@ def summary(result: Forecast) -> list[Block]:
         *doubts(result.cautions),
         *_plain_fits(result),
         Text(
-            f"Reach is the target's {result._fitted.checked.axis.replace('flops', 'compute')} over the "
+            f"Reach is the target's {result._fitted.study.axis.replace('flops', 'compute')} over the "
             f"largest "
             f"run's. {ASSUMES}",
             "aside",
@@ -152,10 +152,10 @@ def summary(result: Forecast) -> list[Block]:
 
 
 def _ask(result: Forecast) -> Ask:
-    checked = result._fitted.checked
+    study = result._fitted.study
     targets = {name: getattr(result, name) for name in ("params", "total_params", "tokens", "flops")}
-    grid = views.grid(checked, targets, result.level)
-    values = [human(targets[name][0]) for name in (grid.axis, *["tokens"] * checked.model.space.plane)]
+    grid = views.grid(study, targets, result.level)
+    values = [human(targets[name][0]) for name in (grid.axis, *["tokens"] * study.model.space.plane)]
     files = [each.name for each in result.runs.sources if each.name != "the table"]
     return Ask(
         grid,

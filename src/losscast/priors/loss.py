@@ -1,16 +1,6 @@
-"""Every constant that was learnt from published runs. `benchmarks/build_prior.py` rebuilds them all."""
+"""The law of final losses, and its errors. `benchmarks/build_prior.py` rebuilds these."""
 
-import json
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache
-from importlib.resources import files
-from typing import Literal, TypeVar
-
-PriorName = Literal["pooled", "none"]
-PRIORS = ("pooled", "none")
 
 
 @dataclass(frozen=True)
@@ -50,8 +40,8 @@ class Prior:
     misfit_sd: float  # of its logarithm
     misfit_growth: float
     misfit_length: float  # in e-folds of size and tokens
-    quirk: float  # as a share of the misfit
-    starved: float  # errors grow again under this many tokens per parameter
+    model_effect: float  # as a share of the misfit
+    min_tokens_per_param: float  # errors grow again under this many tokens per parameter
     # The law's error past the runs, in log loss.
     drift: float  # for each decade of compute
     near_drift: float  # for the root of the decades of compute and size
@@ -60,33 +50,6 @@ class Prior:
     sparsity_drift: float  # for each decade of total over active size
     drift_per_slope: float  # steep curves drift further, by this power of their slope
     drift_tail: float  # how many times further one family in six drifts
-    surplus: float  # the share of a held-out surprise that is expected again
+    excess_holdout_error: float  # the share of a held-out surprise that is expected again
     smallest_tested: float  # FLOPs: no backtest's largest run is smaller
     recipes_share: float  # of the law's error, between two recipes of one team
-
-
-Learnt = TypeVar("Learnt")
-_chosen: ContextVar[tuple[object, ...]] = ContextVar("priors", default=())
-
-
-@cache
-def _stored(module: str) -> dict[str, float]:
-    package, _, name = module.rpartition(".")
-    return dict(json.loads(files(package).joinpath(f"{name}.json").read_text(encoding="utf-8")))
-
-
-def current(kind: type[Learnt]) -> Learnt:
-    """The constants of one kind: those in use, or else the JSON file beside its class."""
-    return next((each for each in _chosen.get() if isinstance(each, kind)), None) or kind(
-        **_stored(kind.__module__)
-    )
-
-
-@contextmanager
-def using(*priors: object) -> Iterator[None]:
-    """Run any verb on other constants, as a backtest does with a family left out."""
-    token = _chosen.set(priors)
-    try:
-        yield
-    finally:
-        _chosen.reset(token)

@@ -7,4 +7,4 @@ from dataclasses import dataclass
 class TaskPrior:
     drift: float  # as a share of the gain that is forecast past the best run
     near_drift: float  # for the root of that gain
-    noise_times: float  # a new size's own quirk, in units of the runs' scatter
+    noise_times: float  # a new size's own model_effect, in units of the runs' scatter

@@ -8,7 +8,7 @@ from losscast.laws.published import TRUSTED_EPOCHS
 from losscast.mixing.model import MixModel
 
 
-def doubts(model: MixModel, best: Array, present: Array, predicted: Array) -> list[Caution]:
+def about_mixture(model: MixModel, best: Array, present: Array, predicted: Array) -> list[Caution]:
     swarm, found = model.swarm, []
     lowest, highest, domains = swarm.weights.min(axis=0), swarm.weights.max(axis=0), np.array(swarm.domains)
     passes = model.tokens / (np.inf if model.supply is None else model.supply)
@@ -23,7 +23,7 @@ def doubts(model: MixModel, best: Array, present: Array, predicted: Array) -> li
     ).any():
         found.append(caution("mixture-edge", edge=domains[edge]))
     if (outside := (present > highest + 0.02) | (present < lowest - 0.02)).any():
-        found.append(caution("mixture-edge/doubts", outside=domains[outside]))
+        found.append(caution("mixture-edge/baseline", outside=domains[outside]))
     misses = np.log(swarm.losses @ model.aim) - predicted
     if (wild := misses > max(10 * np.median(np.abs(misses)), 0.2)).any():
         found.append(caution("maybe-diverged", tuple(swarm.names[wild].tolist())))

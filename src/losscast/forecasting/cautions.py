@@ -1,0 +1,115 @@
+"""What is doubtful about a study, and about its forecast for some targets."""
+
+import numpy as np
+
+from losscast.arrays import Array, count_distinct
+from losscast.cautions import Caution, caution
+from losscast.fitting.identify import one_line_message, tells_size_from_data
+from losscast.forecasting.check import Check
+from losscast.forecasting.mixture import tails
+from losscast.forecasting.space import Where
+from losscast.forecasting.study import Study
+from losscast.runs.table import column_of, has_column
+from losscast.units import human
+
+TESTED_REACH = 300.0  # the backtests go this far
+_FAR_RATIO = 2.0
+_FAR_SPARSITY = 1.5
+_FRESH_EPOCHS = 4.0  # up to which repeats are as good as new tokens (Muennighoff et al. 2023)
+
+
+def about_check(check: Check) -> list[Caution]:
+    return [] if check.verdict == "pass" else [caution(f"check-{check.verdict}", reason=check.reason)]
+
+
+def about_forecast(study: Study, check: Check, targets: Where) -> list[Caution]:
+    """The verdict if it is bad, then what is doubtful about the reading, then about the fit."""
+    return [*about_check(check), *study.given.cautions, *about_fit(study, targets, check.level)]
+
+
+def about_fit(study: Study, targets: Where, level: float) -> list[Caution]:
+    runs, model, found = study.runs, study.model, []
+    if not model.posterior.converged:
+        found.append(caution("not-converged"))
+    if len(runs) < len(study.given):
+        found.append(caution("best-per-budget", runs.names, used=len(runs), count=len(study.given)))
+    if (
+        has_column(runs, "unique_tokens")
+        and (runs.tokens > _FRESH_EPOCHS * column_of(runs, "unique_tokens")).any()
+    ):
+        found.append(caution("repeated-data", epochs=_FRESH_EPOCHS))
+    found += _far_in_compute(study, targets)
+    # With one token count throughout, size is the only question, and the runs answer it.
+    if model.space.plane and count_distinct(np.append(runs.tokens, targets["tokens"]), 0.1) > 1:
+        found += _far_in_ratio(study, targets["tokens"] / targets["params"])
+    if model.posterior.drift.decades_too_small:
+        found.append(caution("tiny-runs"))
+    found += _far_in_sparsity(study, targets)
+    if model.without_suspect and study.suspect:
+        loss, low, high = model.without_suspect.predict(targets, level)[:, 0]
+        found.append(
+            caution("one-run-decides", name=runs.names[study.suspect.row], loss=loss, low=low, high=high)
+        )
+    return found + _leaning(study, targets) if study.priors.pooled else found
+
+
+def _far_in_compute(study: Study, targets: Where) -> list[Caution]:
+    axis = study.axis
+    reach, goal = study.reach(targets).max(), targets[axis].max()
+    if targets[axis].min() < getattr(study.runs, axis).min() / 3:
+        return [caution("below-runs")]
+    if reach <= TESTED_REACH:
+        return []
+    run = f"{human(goal / 100)} {axis}"
+    if study.model.space.plane:
+        ratio = (targets["tokens"] / targets["params"])[targets["flops"].argmax()]
+        size = study.runs.meter.params_at_ratio(goal / 100, ratio)
+        run = f"{human(size)} parameters on {human(size * ratio)} tokens"
+    return [caution("far-reach", reach=reach, tested=TESTED_REACH, run=run)]
+
+
+def _far_in_ratio(study: Study, wanted: Array) -> list[Caution]:
+    runs, found = study.runs, []
+    ratios = runs.tokens / runs.params
+    gap = np.maximum(wanted / ratios.max(), ratios.min() / wanted)
+    if not tells_size_from_data(runs.params, runs.tokens):
+        tilt = np.polyfit(np.log(runs.params), np.log(ratios), 1)[0]
+        if gap.max() > 1.5 or abs(tilt) > 0.3:
+            found.append(caution("one-ratio", cause=one_line_message(runs.params, runs.tokens)))
+    if gap.max() > _FAR_RATIO:
+        ratio, size = wanted[gap.argmax()], np.median(runs.params)
+        found.append(
+            caution(
+                "far-ratio",
+                ratio=ratio,
+                least=ratios.min(),
+                most=ratios.max(),
+                params=size,
+                tokens=size * ratio,
+            )
+        )
+    return found
+
+
+def _far_in_sparsity(study: Study, targets: Where) -> list[Caution]:
+    seen, wanted = study.evidence.observations.points, study.model.space.place(targets).sparsity
+    outside = np.abs(wanted - np.clip(wanted, seen.sparsity.min(), seen.sparsity.max()))
+    if outside.max() < np.log(_FAR_SPARSITY):
+        return []
+    times, sizes = np.exp(wanted[outside.argmax()]), seen.log_params
+    small, large = np.exp(np.quantile(sizes, [0.25, 0.75], method="nearest"))
+    # Sparsity that only follows size says nothing of its own.
+    own = seen.sparsity - (np.polyval(np.polyfit(sizes, seen.sparsity, 1), sizes) if np.ptp(sizes) else 0)
+    entry = "borrowed-experts" if np.ptp(own) < np.log(_FAR_SPARSITY) else "borrowed-experts/outside"
+    return [caution(entry, small=small, small_total=times * small, large=large, large_total=times * large)]
+
+
+def _leaning(study: Study, targets: Where) -> list[Caution]:
+    model, points = study.model, study.model.space.place(targets)
+    middle, low, high = model.posterior.quantiles(points, tails(0.9))
+    alone = model.every_hypothesis.without_studies().quantiles(points, tails(0.9))
+    moved = np.abs(alone[0] - middle) > np.maximum((high - low) / 4, 0.005)
+    if not (leaning := moved | (alone[2] - alone[1] > 1.5 * (high - low))).any():
+        return []
+    loss, least, most = model.as_loss(alone[:, leaning.argmax()])
+    return [caution("leans-on-prior", loss=loss, low=least, high=most)]
