@@ -35,7 +35,7 @@ class Cut:
 
 def family_of(study: str) -> str:
     """Studies that share a name prefix share a team and a recipe."""
-    return study.partition("-")[0]
+    return study.partition("-")[0].rstrip("0123456789")
 
 
 def load(path: Path) -> Any:

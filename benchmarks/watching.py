@@ -4,15 +4,13 @@ python benchmarks/watching.py DATA
 """
 
 import sys
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from curves import FAULTY, HEALTHY, SHARES, Target, targets
 from search import without
-from studies import by_family, score
+from studies import score
 
 import losscast
 
@@ -34,11 +32,9 @@ def _look(curve: Any, family: str, share: float) -> losscast.Watch:
     """At a share of what was logged, with the rates known to that end."""
     end = curve["tokens"].max()
     live = curve.loc[curve["tokens"] <= share * end, ["tokens", "loss", "lr"]]
-    return losscast.watch(live, None, curve["params"].iloc[0], end, curve[["tokens", "lr"]], prior=without(family))
-
-
-
-
+    return losscast.watch(
+        live, None, curve["params"].iloc[0], end, curve[["tokens", "lr"]], prior=without(family)
+    )
 
 
 def at_share(data: Path, study: str, name: str, share: float) -> losscast.Watch:
@@ -75,9 +71,7 @@ def cooldowns(data: Path) -> Any:
 
 def main(data: Path) -> None:
     cooled = cooldowns(data).groupby("study")
-    print(cooled.mean().assign(runs=cooled.size()).round(2).to_string(), end="
-
-")
+    print(cooled.mean().assign(runs=cooled.size()).round(2).to_string(), end="\n\n")
     for study, name, _ in FAULTS:
         looks = [at_share(data, study, name, share) for share in np.arange(1, 26) / 25]
         last, calm = looks[-1], max((at + 1 for at, each in enumerate(looks) if not each.alarming), default=0)

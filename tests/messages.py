@@ -2,18 +2,17 @@
 
 import inspect
 import re
-import sys
-from functools import cache
+from functools import cache, wraps
 
 import pytest
 import typer
 
 import losscast
-from losscast import cautions, errors
+from losscast import cautions
 from losscast.cli import app
 from losscast.options import argument_for
 
-FLAG = re.compile(r"`--([^`]+)`")
+FLAG = re.compile(r"(?<![\w/-])--([a-z]+(?:-[a-z]+)*)")
 VERBS = {"read_runs" if name == "runs" else name: name for name in typer.main.get_command(app).commands}
 
 
@@ -36,37 +35,43 @@ def has_argument(verb, flag):
     return spelt.partition("=")[0] in arguments_of(verb)
 
 
-def outermost_verb():
-    frame, found = sys._getframe(), None
-    while frame:
-        module, name = frame.f_globals.get("__name__", ""), frame.f_code.co_qualname
-        if name in VERBS and module.startswith("losscast.") and ".cli." not in module:
-            found = name
-        frame = frame.f_back
+def unusable(verb, message):
+    """The flags that a message names and its verb lacks. A quoted command is checked against its own."""
+    found = []
+    for index, part in enumerate(re.sub(r"'[^' ]*--[^']*'", "", message).split("`")):
+        named = next((word for word in part.split()[:2] if index % 2 and word in VERBS.values()), None)
+        for flag in FLAG.findall(part):
+            if flag not in flags_of(named or VERBS[verb]) or not (named or has_argument(verb, flag)):
+                found.append((verb, flag, message))
     return found
 
 
 @pytest.fixture(autouse=True)
 def checked_messages(request, monkeypatch):
-    raised, wrong, for_shell = set(), [], errors.for_shell
+    raised, wrong = set(), []
 
     class Recording(dict):
         def __getitem__(self, entry):
             raised.add(entry.partition("/")[0])
             return super().__getitem__(entry)
 
-    def checked(text):
-        if verb := outermost_verb():
-            for flag in FLAG.findall(text):
-                name = flag.partition(" ")[0]
-                if not (name in flags_of(VERBS[verb]) and has_argument(verb, name)):
-                    wrong.append((verb, name, text))
-        return for_shell(text)
+    def checked(verb, call):
+        @wraps(call)
+        def wrapper(*arguments, **options):
+            try:
+                result = call(*arguments, **options)
+            except losscast.LosscastError as error:
+                wrong.extend(unusable(verb, error.message))
+                raise
+            wrong.extend(each for caution in result.cautions for each in unusable(verb, caution.message))
+            return result
+
+        return wrapper
 
     entries = Recording(cautions.table())
     monkeypatch.setattr(cautions, "table", lambda: entries)
-    for module in (cautions, errors):
-        monkeypatch.setattr(module, "for_shell", checked)
+    for verb in VERBS:
+        monkeypatch.setattr(losscast, verb, checked(verb, getattr(losscast, verb)))
     yield
     assert not wrong, "a message names a flag or an argument that its verb lacks"
     for mark in request.node.iter_markers("cautions"):
