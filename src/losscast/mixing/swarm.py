@@ -13,13 +13,14 @@ from losscast.errors import DataError, InputError
 from losscast.lazy import pd
 from losscast.options import Reading
 from losscast.runs import columns, numbers, selection, sources
-from losscast.runs.options import ANY_LOSSES, ReadOptions
+from losscast.runs.options import ANY, ReadOptions
 from losscast.runs.read import Source, finished_runs
-from losscast.runs.table import Runs, column_of, restored
-from losscast.runs.tidying.tidy import stored_as
+from losscast.runs.screens import EVERY
+from losscast.runs.table import Runs, losses_of
 
 MOST_DOMAINS = 100
-_JUDGES_NOTHING = ("sweep", "diverged", "mixed")  # these checks take runs of one size for one experiment
+# These take runs of one size for one experiment.
+SCREENS = EVERY - {"sweep", "diverged", "mixed", "maybe-mixed", "maybe-checkpoints"}
 
 
 def shares_of(weights: Array, names: Any) -> Array:
@@ -103,13 +104,8 @@ def pairs_of(text: str, flag: str, default: str | None = None) -> dict[str, str]
 
 
 def read_swarm(source: Source, options: Reading) -> Swarm:
-    if isinstance(source, Runs):
-        runs = restored(source, *_JUDGES_NOTHING)
-    else:
-        keep = ReadOptions(**options).keep
-        runs = finished_runs(
-            source, **Reading(loss=ANY_LOSSES) | options | Reading(keep=(*keep, *_JUDGES_NOTHING))
-        )
+    given = Reading() if isinstance(source, Runs) else Reading(loss=ANY) | options
+    runs = finished_runs(source, screens=SCREENS, **given)
     frame, names = runs.frame, np.array(runs.names)
     found = columns.domains_in(frame.columns)
     if not 2 <= len(found) <= MOST_DOMAINS:
@@ -120,13 +116,8 @@ def read_swarm(source: Source, options: Reading) -> Swarm:
         )
     weights = shares_of(_cells(frame, list(found.values()), names), names)
     metrics = runs.losses or (runs.columns["loss"],)
-    losses = (
-        np.column_stack([column_of(runs, stored_as(each)) for each in metrics])
-        if runs.losses
-        else runs.loss[:, None]
-    )
-    losses = np.where([columns.is_perplexity(each) for each in runs.losses] or False, np.log(losses), losses)
-    cautions = [each for each in runs.cautions if each.code not in ("maybe-mixed", "maybe-checkpoints")]
+    losses = np.column_stack([losses_of(runs, each) for each in metrics])
+    cautions = list(runs.cautions)
     if (fixed := np.ptp(weights, axis=0) < 1e-3).any():
         cautions.append(caution("untried-domain", fixed=np.array(list(found))[fixed]))
     distinct, needed = len(np.unique(weights.round(3), axis=0)), int((~fixed).sum()) + 3

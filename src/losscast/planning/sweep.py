@@ -12,7 +12,9 @@ from losscast.errors import DataError
 from losscast.fitting.identify import tells_size_from_data
 from losscast.laws.published import Monomial
 from losscast.lazy import pd, special
-from losscast.runs.table import Runs, column_of, has_column, restored, variables_of
+from losscast.runs.read import finished_runs
+from losscast.runs.screens import EVERY
+from losscast.runs.table import Runs, column_of, has_column, variables_of
 from losscast.units import human
 
 NAMES = {"lr": "learning rate", "batch_tokens": "batch size"}
@@ -100,7 +102,7 @@ def read_sweep(given: Runs) -> Sweep:
             "`--tokens-column`."
         )
     # A diverged run says that its setting is too high, so it belongs to the grid even with no loss.
-    runs = restored(given, "sweep", "diverged", "no-loss")
+    runs = finished_runs(given, screens=EVERY - {"sweep", "diverged", "no-loss", "maybe-mixed"})
     knobs = {name: column_of(runs, name) for name in NAMES if has_column(runs, name)}
     cell = cluster(np.nan_to_num(runs.params), 0.02) * len(runs) + cluster(np.nan_to_num(runs.tokens), 0.05)
     loss = np.where(runs.loss > 0.5 * given.loss.min(), runs.loss, np.inf)
@@ -128,7 +130,7 @@ def read_sweep(given: Runs) -> Sweep:
             f"Tuning needs {MIN_CELLS} sizes or token counts that were each run with several learning rates "
             f"or batch sizes, and there are {len(best)}. {remedy}"
         )
-    cautions = [caution for caution in runs.cautions if caution.code != "maybe-mixed"]
+    cautions = list(runs.cautions)
     if not whole.all():
         names = tuple(np.array(runs.names)[~whole].tolist())
         cautions.append(caution("no-setting", names))

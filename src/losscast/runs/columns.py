@@ -12,6 +12,8 @@ from losscast.units import MULTIPLIERS
 
 TIDY = ("name", "params", "tokens", "flops", "loss")
 VARIABLES = ("params", "tokens", "flops")
+COUNTS = ("total_params", "planned_tokens", "unique_tokens", "batch_tokens")
+LESSER = ("step", "steps", "samples", "batch_size", "context", "lr", "rate", "epochs", "accumulation")
 SETTINGS = ("lr", "batch_tokens", "batch_size", "setting")
 RECIPE = ("recipe", "evaluation", "tokenizer")  # runs that differ in these belong to different laws
 

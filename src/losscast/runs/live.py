@@ -7,21 +7,25 @@ from typing import Any
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.runs import columns, numbers
-from losscast.runs.rows import BLANK, RUN, headers_for
+from losscast.runs import columns
+from losscast.runs.log import Log
+from losscast.runs.raw import SOURCE
+from losscast.runs.rows import RUN, progress_of
 from losscast.runs.table import Runs
 
 _FEWEST = 3  # steps without a number; one or two may be an overflow that the trainer skipped
 _EVERY_ROW = 0.95
 
 
-def labels(sources: list[str]) -> dict[str, str]:
-    """A run's name from its file's, or from its folder's where files are named alike."""
-    paths = list(map(Path, sources))
-    for found in ([path.stem for path in paths], [path.parent.name for path in paths]):
-        if all(found) and len(set(found)) == len(found):
-            return dict(zip(sources, found, strict=True))
-    return dict(zip(sources, sources, strict=True))
+def named_by_file(log: Log) -> Log:
+    """Rows that name no run take their file's name, or its folder's where files are named alike."""
+    table, files = log.table, log.table[SOURCE].unique().tolist()
+    paths = list(map(Path, files))
+    options = ([path.stem for path in paths], [path.parent.name for path in paths], files)
+    found = next(each for each in options if all(each) and len(set(each)) == len(each))
+    names = table[SOURCE].map(dict(zip(files, found, strict=True))).replace("the table", "the run")
+    table = table.assign(name=table["name"].mask(table["name"] == "", names))
+    return replace(log, table=table, options=log.options._but(name="name", keep=()))
 
 
 def with_blowups(runs: Runs) -> Runs:
@@ -29,17 +33,13 @@ def with_blowups(runs: Runs) -> Runs:
 
     Training loss shows a blow-up long before the next evaluation does. JSON and pandas write it as a blank.
     """
-    table = runs._whole.table
-    others = [each for each in headers_for(table, "loss") if each != "loss" and not columns.is_held_out(each)]
-    values = np.column_stack(
-        [table["loss"], *(numbers.parse(table[each], runs._whole.decimal) for each in others)]
-    )
-    written = np.column_stack([~table[BLANK], *(table[each].notna() for each in others)])
-    progress, blown = table.get("step", table["tokens"]).to_numpy(), np.zeros(len(table), dtype=bool)
+    log, table = runs._log, runs._log.table
+    others = [each for each in columns.candidates(log.headers, "loss") if not columns.is_held_out(each)]
+    values = np.column_stack([table["loss"], *(log.loss_in(table, each) for each in others)])
+    progress, blown = progress_of(table).to_numpy(), np.zeros(len(table), dtype=bool)
     for rows in table.groupby(RUN).indices.values():
-        blown[rows] = _blown(progress[rows], np.isfinite(values[rows]), written[rows])
-    marked = table.assign(**{BLANK: table[BLANK] & ~blown})
-    return replace(runs, _whole=replace(runs._whole, table=marked)) if blown.any() else runs
+        blown[rows] = _blown(progress[rows], np.isfinite(values[rows]), ~np.isnan(values[rows]))
+    return replace(runs, _log=replace(log, table=table.assign(loss=table["loss"].mask(blown, np.inf))))
 
 
 def _blown(progress: Array, finite: Array, written: Array) -> Any:

@@ -1,17 +1,17 @@
 """What a user can say about a table that the table does not say itself."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, make_dataclass, replace
 from typing import Any, Protocol
 
 from losscast.errors import InputError
-from losscast.files import PathLike
 from losscast.laws.published import EMBEDDINGS
-from losscast.units import Quantity, one_of
+from losscast.options import Reading
+from losscast.units import one_of
 
 # The checks that `keep` switches off.
 KEEPABLE = ("checkpoints", "stopped-early", "duplicates", "sweep", "diverged", "mixed")
-ANY_LOSSES = "*"  # every validation loss
+ANY = "*"  # as `loss`, every validation loss; as `weight`, the columns that sum to 1
 KEPT = "checks_off"  # the column in which a tidy table remembers them
 
 
@@ -25,41 +25,35 @@ class Frame(Protocol):
     def iloc(self) -> Any: ...
 
 
+def several(given: Any) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given or ())
+
+
+_Fields: Any = make_dataclass(
+    "_Fields", [(name, Any, None) for name in Reading.__annotations__], frozen=True, kw_only=True
+)
+
+
 @dataclass(frozen=True, kw_only=True)
-class ReadOptions:
-    params: str | None = None  # these six name columns
-    tokens: str | None = None
-    flops: str | None = None
-    loss: str | Sequence[str] | None = None  # several, or a pattern such as loss_*, are averaged
-    name: str | None = None
-    lr: str | None = None
-    where: str | Sequence[str] | Mapping[str, object] = ()
-    params_unit: str | None = None
-    tokens_unit: str | None = None
-    flops_unit: str | None = None
-    decimal: str | None = None
-    perplexity: bool | None = None
-    embeddings: str | None = None
-    run_size: Quantity | None = None
-    batch_tokens: Quantity | None = None
-    join: PathLike | None = None
-    sheet: str | None = None
-    keep: str | Sequence[str] = ()
+class ReadOptions(_Fields):  # type: ignore[misc]
+    """The keys of `Reading`, checked. One that was not given is None."""
 
     def __post_init__(self) -> None:
-        kept = [self.keep] if isinstance(self.keep, str) else self.keep
-        object.__setattr__(self, "keep", tuple(one_of(check, KEEPABLE, "keep") for check in kept))
+        object.__setattr__(self, "keep", tuple(one_of(each, KEEPABLE, "keep") for each in several(self.keep)))
         if self.embeddings is not None:
             object.__setattr__(self, "embeddings", one_of(self.embeddings, EMBEDDINGS, "embeddings"))
         if self.decimal not in (None, ".", ","):
             raise InputError(f"`--decimal` must be '.' or ',', not {self.decimal!r}.")
 
+    def _but(self, **changes: Any) -> "ReadOptions":
+        return replace(self, **changes)
+
     @property
     def losses(self) -> tuple[str, ...]:
-        return (self.loss,) if isinstance(self.loss, str) else tuple(self.loss or ())
+        return several(self.loss)
 
     @property
     def conditions(self) -> list[str]:
         if isinstance(self.where, Mapping):
             return [f"{column}={value}" for column, value in self.where.items()]
-        return [self.where] if isinstance(self.where, str) else list(self.where)
+        return list(several(self.where))

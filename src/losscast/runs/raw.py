@@ -14,6 +14,10 @@ MAX_COLUMNS = 20_000
 MAX_CELLS = 100_000_000
 
 
+class EmptyLogError(InputError):
+    """A file has no rows yet. If a job is writing it, they may come."""
+
+
 @dataclass(frozen=True)
 class Origin:
     name: str
@@ -33,7 +37,7 @@ class Raw:
         check_shape(len(frame), len(frame.columns), name)
         frame = with_distinct_headers(frame)
         if not (filled := frame.notna().to_numpy().any(axis=1)).any():
-            raise InputError(
+            raise EmptyLogError(
                 f"{name} has no rows of runs. It needs a header, such as params,tokens,loss, then rows."
             )
         if content is None:

@@ -7,11 +7,13 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.cautions import Caution, caution
 from losscast.files import PathLike, write_text
+from losscast.lazy import pd
 from losscast.runs import columns
+from losscast.units import LARGEST
 
 # A row is in use while its CODE is empty.
 CODE, REASON, ROW, RUN = "__code", "__reason", "__row", "__run"
-LOGGED_FLOPS, BLANK = "__logged_flops", "__blank"
+LOGGED_FLOPS = "__logged_flops"
 RATE_LEFT = "__rate_left"  # a run's last learning rate over its peak
 POPULATION = "__population"  # runs that differ in it are not judged against each other
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -31,16 +33,44 @@ def in_use(table: Any) -> Array:
     return np.asarray(table[CODE].to_numpy() == "", dtype=bool)
 
 
+def judged(table: Any) -> Array:
+    """The rows in use that have a loss to be judged by."""
+    return np.asarray(in_use(table) & np.isfinite(table["loss"].to_numpy()))
+
+
+def unusable(table: Any, role: str, cells: Any, code: str) -> None:
+    """Set aside the rows whose value is no number above zero, quoting their cells."""
+    values, cells = table[role].to_numpy(), cells.to_numpy()
+    if (bad := ~((values > 1 / LARGEST) & (values < LARGEST))).any():
+        set_aside(table, bad & pd.isna(cells), code, f"it has no {role}")
+        reason = f"its {role} cell, '{{}}', is not a usable number above zero"
+        set_aside(table, bad, code, lambda row: reason.format(str(cells[row])[:40]))
+
+
 def caution_about(table: Any, rows: Any, entry: str, /, **facts: Any) -> list[Caution]:
     """A caution that names the rows, or none if there are no such rows."""
-    names = tuple(dict.fromkeys(table["name"][rows]))
+    names = tuple(dict.fromkeys(table["name"].to_numpy()[np.asarray(rows, dtype=bool)]))
     return [caution(entry, names, **facts)] if names else []
 
 
+def excluding(table: Any, rows: Any, code: str, reason: Any) -> list[Caution]:
+    """Set rows aside, with a caution that names them."""
+    rows = np.asarray(rows, dtype=bool) & judged(table)
+    set_aside(table, rows, code, reason)
+    return caution_about(table, rows, code)
+
+
+def progress_of(table: Any) -> Any:
+    return table["step"] if "step" in table else table["tokens"]
+
+
 def group_ids(table: Any, keys: list[str]) -> Array:
-    if not keys:
-        return np.zeros(len(table), dtype=int)
-    return np.asarray(table[keys].groupby(keys, dropna=False, sort=False).ngroup())
+    """A number for each combination of values, in order of appearance. `groupby` is slow to start."""
+    ids = np.zeros(len(table), dtype=int)
+    for key in keys:
+        codes, values = pd.factorize(table[key].to_numpy(), use_na_sentinel=False)
+        ids = pd.factorize(ids * len(values) + codes)[0]
+    return ids
 
 
 def headers_for(table: Any, *roles: str) -> list[str]:

@@ -9,14 +9,14 @@ import numpy as np
 
 from losscast.arrays import Array, frozen
 from losscast.files import PathLike
+from losscast.lazy import pd
 from losscast.results import UNLISTED, Result, plain
 from losscast.runs import columns, numbers
-from losscast.runs.options import KEPT, ReadOptions
+from losscast.runs.log import Log
+from losscast.runs.options import KEPT
 from losscast.runs.raw import Origin
 from losscast.runs.rows import CODE, LOGGED_FLOPS, REASON, RUN, in_use, write_csv
-from losscast.runs.screens.curves import curve_table
 from losscast.runs.selection import text_of
-from losscast.runs.tidying.tidy import Tidy, metric_headers
 from losscast.transformer.flops import Meter
 
 if TYPE_CHECKING:
@@ -43,8 +43,13 @@ class Runs(Result):
     meter: Meter  # how the table's FLOPs relate to 6ND
     losses: tuple[str, ...]  # the columns that the loss is the mean of, if several were asked for
     _table: Any = field(metadata=UNLISTED)  # the rows set aside too
-    _whole: Tidy = field(metadata=UNLISTED)  # and the checkpoints
-    _options: ReadOptions = field(metadata=UNLISTED)
+    _log: Log = field(metadata=UNLISTED)  # and the checkpoints
+    _screens: frozenset[str] = field(metadata=UNLISTED)
+
+    @property
+    def _from_perplexity(self) -> bool:
+        """Whether the loss is the logarithm of what its column holds."""
+        return any(map(self._log.is_perplexity, self._log.losses))
 
     @cached_property
     def _used(self) -> Any:
@@ -52,7 +57,7 @@ class Runs(Result):
 
     @cached_property
     def _curves(self) -> Any:
-        return curve_table(self._whole.table, self._table, self.meter)
+        return _curve_table(self._log.table, self._table, self.meter)
 
     def __len__(self) -> int:
         return len(self._used)
@@ -74,8 +79,8 @@ class Runs(Result):
     @property
     def metrics(self) -> tuple[str, ...]:
         """Every column of losses or scores. `read_runs(runs, loss=...)` makes one of them the loss."""
-        first, *others = metric_headers(self._whole)
-        return (first, *(each for each in others if not each.startswith("__") and columns.is_metric(each)))
+        first = self._log.loss_name
+        return (first, *(each for each in self._log.headers if each != first and columns.is_metric(each)))
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -117,8 +122,34 @@ class Runs(Result):
 
     def save(self, path: PathLike) -> None:
         """Write the runs in use as a tidy CSV."""
-        said = {"embeddings": self.embeddings, KEPT: " ".join(self._options.keep)}
+        said = {"embeddings": self.embeddings, KEPT: " ".join(self._log.options.keep)}
         write_csv(self.frame.assign(**{header: text for header, text in said.items() if text}), path)
+
+
+def _curve_table(table: Any, ends: Any, meter: Meter) -> Any:
+    """Every evaluation, by run and in order. A loss that is no number stays, as NaN: it marks a blow-up."""
+    missing, run = pd.Series(np.nan, index=table.index), table[RUN]
+    tokens, step, planned = table["tokens"], table.get("step", missing), table.get("planned_tokens", missing)
+    # A config's token count stands on every row of its log. It is the plan, and the steps give the way there.
+    fixed = (tokens.groupby(run).transform("nunique") == 1) & (step.groupby(run).transform("nunique") > 1)
+    last = table.get("steps", missing).fillna(step.groupby(run).transform("max"))
+    planned, tokens = planned.fillna(tokens.where(fixed)), tokens.mask(fixed, tokens * step / last)
+    pace = tokens.groupby(run).transform("max") / step.groupby(run).transform("max")
+    curves = table[[RUN, "params"]].assign(
+        loss=table["loss"].where(np.isfinite(table["loss"])),
+        name=run.map(ends[ends[CODE] != "summary-row"].drop_duplicates(RUN).set_index(RUN)["name"]),
+        total_params=table.get("total_params", missing),
+        tokens=tokens,
+        step=step,
+        flops=meter.flops(table["params"], tokens),
+        planned_tokens=planned.fillna(table.get("steps", missing) * pace),
+        lr=table.get("rate", table.get("lr", missing)),
+    )
+    curves["lr"] = curves["lr"].groupby(curves[RUN]).ffill()
+    shown = (
+        table["loss"].notna() & curves["name"].notna() & (curves["tokens"].notna() | curves["step"].notna())
+    )
+    return curves[shown].reset_index(drop=True)
 
 
 def variables_of(runs: Runs) -> tuple[str, ...]:
@@ -127,7 +158,12 @@ def variables_of(runs: Runs) -> tuple[str, ...]:
 
 def column_of(runs: Runs, header: str, flag: str = "The column") -> Array:
     """Any column of the runs in use, as numbers."""
-    return numbers.parse(runs._used[columns.find(runs._used.columns, header, flag)], runs._whole.decimal)
+    return numbers.parse(runs._used[columns.find(runs._used.columns, header, flag)], runs._log.decimal)
+
+
+def losses_of(runs: Runs, header: str) -> Array:
+    """One of the columns that the loss is the mean of, converted as the loss is."""
+    return runs._log.loss_in(runs._used, header)
 
 
 def has_column(runs: Runs, header: str) -> bool:
@@ -160,13 +196,6 @@ def curves_of(runs: Runs) -> Any:
 
 def subset(runs: Runs, rows: Array) -> Runs:
     return replace(runs, _table=runs._used[rows])
-
-
-def restored(runs: Runs, *codes: str) -> Runs:
-    """Bring back the rows that some checks set aside."""
-    table = runs._table.copy()
-    table.loc[table[CODE].isin(codes), [CODE, REASON]] = ""
-    return replace(runs, _table=table, cautions=tuple(c for c in runs.cautions if c.code not in codes))
 
 
 def each_curve(runs: Runs, *, finished: bool = False) -> list[Any]:

@@ -1,1 +1,96 @@
 """A log to finished runs: which rows are set aside, and what is doubtful about the rest."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from losscast.cautions import Caution, caution
+from losscast.frozen import Frozen
+from losscast.lazy import pd
+from losscast.runs import columns
+from losscast.runs.log import Log, stored_as
+from losscast.runs.raw import SOURCE
+from losscast.runs.rows import CODE, LOGGED_FLOPS, ROW, RUN, caution_about, judged, set_aside, unusable
+from losscast.runs.screens import curves, plausibility, populations, screening
+from losscast.runs.table import Runs
+from losscast.transformer.flops import SIX_ND
+
+Screens = frozenset[str]
+# In the order in which they judge. One with no name always does.
+_SCREENS: tuple[tuple[str, Callable[[Any, Log], list[Caution] | None]], ...] = (
+    ("mixed", populations.refuse_mixed),
+    ("", plausibility.refuse_wrong_units),
+    ("stopped-early", curves.mark_stopped),
+    ("maybe-unfinished", curves.doubt_unfinished),
+    ("", populations.mark_mixtures),
+    ("maybe-mixed", populations.mark_populations),
+    ("duplicates", screening.mark_duplicates),
+    ("sweep", screening.mark_sweep),
+    ("diverged", screening.mark_diverged),
+    ("", plausibility.doubt_scale),
+    ("maybe-mixed", plausibility.doubt_repeats),
+    ("maybe-checkpoints", plausibility.doubt_checkpoints),
+)
+# Without "no-loss", a run with no usable loss stays in use, at NaN, and no screen judges it.
+EVERY: Screens = frozenset({"checkpoints", "no-loss", *(name for name, _ in _SCREENS if name)})
+LIVE: Screens = frozenset()
+_SHOWN = (*columns.TIDY, "total_params", "planned_tokens", "lr", "batch_tokens")
+_SUMMARIES = ("total", "totals", "sum", "average", "avg", "mean", "median")
+
+
+def screened(log: Log, screens: Screens) -> Runs:
+    table, cautions = curves.finals(log.table), list(log.cautions)
+    cautions += [
+        caution("perplexity-converted", header=each) for each in log.losses if log.is_perplexity(each)
+    ]
+    if "checkpoints" in screens and len(table) < len(log.table):
+        cautions.append(caution("checkpoints", rows=len(log.table), runs=table[RUN].nunique()))
+    cautions += _mark_unfit(table, log, screens)
+    for name, screen in _SCREENS:
+        if (not name or name in screens) and name not in log.options.keep and judged(table).any():
+            cautions += screen(table, log) or []
+    meter, notes = plausibility.meter_of(table)
+    read_from = (
+        log.chosen | {role: f"from {how}" for role, how in log.derived.items()} | {"loss": log.loss_name}
+    )
+    if meter != SIX_ND:
+        table["flops"] = table[LOGGED_FLOPS].fillna(meter.flops(table["params"], table["tokens"]))
+        read_from["flops"] = log.chosen["flops"]
+    return Runs(
+        columns=Frozen({role: read_from[role] for role in _SHOWN if role in read_from}),
+        embeddings=next(iter(log.embeddings), None),
+        sources=log.origins,
+        trainer=", ".join(log.trainers) or None,
+        meter=meter,
+        losses=log.losses if log.losses[1:] else (),
+        cautions=(*cautions, *notes),
+        _table=table,
+        _log=log,
+        _screens=screens,
+    )
+
+
+def _mark_unfit(table: Any, log: Log, screens: Screens) -> list[Caution]:
+    """Name the unnamed, and set aside the rows that are no runs."""
+    names = [
+        name or f"{Path(file).name} " * (len(log.origins) > 1) + f"row {row}"
+        for name, file, row in zip(table["name"], table[SOURCE], table[ROW], strict=True)
+    ]
+    table["name"] = pd.Series(names, table.index, dtype=object)
+    cells = table.pop(stored_as(log.loss_name)) if stored_as(log.loss_name) in table else table["loss"]
+    if "no-loss" in screens:
+        unusable(table, "loss", cells, "no-loss")
+    table["loss"] = table["loss"].where(np.isfinite(table["loss"]))
+    if any(summaries := [name.lower().strip("*_:") in _SUMMARIES for name in names]):
+        table.loc[summaries, CODE] = ""  # whatever else it lacks, this is the reason to give
+        set_aside(table, summaries, "summary-row", "its name marks it as a summary of other rows")
+    for name in columns.VARIABLES:
+        if not (missing := np.isnan(table[name].to_numpy()))[judged(table)].all():
+            set_aside(table, missing, "no-size", f"it has no {name}, which other runs have")
+    if "total_params" in table:
+        under = table["total_params"] < 0.98 * table["params"]  # beyond rounding
+        set_aside(table, under, "no-size", "its total size is under its active size")
+    codes = ("no-loss", "no-size", "summary-row")
+    return [each for code in codes for each in caution_about(table, table[CODE].to_numpy() == code, code)]

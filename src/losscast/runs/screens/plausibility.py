@@ -1,6 +1,5 @@
 """Checks on the table as a whole: units, perplexities and logged FLOPs."""
 
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -8,8 +7,9 @@ import numpy as np
 from losscast.cautions import Caution, caution
 from losscast.errors import InputError
 from losscast.laws.published import TOKENS_PER_PARAM
-from losscast.runs.options import ReadOptions
-from losscast.runs.rows import LOGGED_FLOPS, caution_about, group_ids, in_use
+from losscast.runs import columns
+from losscast.runs.log import Log
+from losscast.runs.rows import LOGGED_FLOPS, caution_about, group_ids, judged
 from losscast.runs.screens.populations import TOO_FAR_FOR_SEEDS, cell_keys
 from losscast.transformer.flops import SIX_ND, Meter
 from losscast.units import PF_DAY, human, positive
@@ -20,24 +20,22 @@ _ROUNDING = 0.02
 _HIGHEST_LOSS = 12.5  # guessing among 270,000 tokens
 
 
-def refuse_wrong_units(table: Any, stated: set[str], chosen: Collection[str]) -> None:
-    used = table[in_use(table)]
-    if used.empty:
-        return
-    ratio = (used["tokens"] / used["params"]).fillna(1.0)
+def refuse_wrong_units(table: Any, log: Log) -> None:
+    used = {name: table[name].to_numpy()[judged(table)] for name in columns.TIDY}
+    stated, chosen, ratio = log.stated_units, log.chosen, used["tokens"] / used["params"]
     suspects = {
         "params": (used["params"] < 100) | ((ratio > 5e5) & (used["params"] < 1e5)),
         "tokens": (used["tokens"] < 100) | ((ratio < 1e-3) & (used["tokens"] < 1e6)),
-        "flops": (used["flops"] < 1e5) & used["params"].isna(),
+        "flops": (used["flops"] < 1e5) & np.isnan(used["params"]),
     }
     for role, odd in suspects.items():
         column = "flops" if role not in chosen and "flops" in chosen else role  # what it was derived from
         if column not in stated and odd.any():
-            run = used[odd].iloc[0]
+            run = {name: values[odd][0] for name, values in used.items()}
             amounts = [
                 f"{human(run[name])} {name}" for name in ("params", "tokens") if np.isfinite(run[name])
             ]
-            unit, likely = _likely_unit(role, column, used)
+            unit, likely = _likely_unit(role, column, table[judged(table)])
             lone = " If only that cell lacks its unit, mend it." * bool(odd.mean() < 0.5)
             raise InputError(
                 f"Run {run['name']} has {' on '.join(amounts) or human(run['flops']) + ' FLOPs'}, which "
@@ -60,34 +58,43 @@ def _likely_unit(role: str, column: str, used: Any) -> tuple[str, str]:
     return min(options.items(), key=lambda unit: abs(np.log(positive(f"1{unit[0]}", column) / short)))
 
 
-def doubts(table: Any, options: ReadOptions, stated: set[str]) -> list[Caution]:
-    used = table[in_use(table)]
-    loss = used["loss"]
-    cautions = []
-    if options.perplexity is None and loss.median() > _HIGHEST_LOSS:
+def doubt_scale(table: Any, log: Log) -> list[Caution]:
+    loss, cautions = table["loss"].to_numpy()[judged(table)], []
+    if log.options.perplexity is None and np.median(loss) > _HIGHEST_LOSS:
         cautions.append(caution("looks-like-perplexity", least=loss.min(), most=loss.max()))
-    if "params" not in stated:
-        cautions += caution_about(used, used["params"] < 1000, "units")
-    if used["params"].notna().all() and used["tokens"].notna().all() and "sweep" not in options.keep:
-        repeats = loss.groupby(group_ids(used, cell_keys(table)))
-        apart = repeats.transform("max") > TOO_FAR_FOR_SEEDS * repeats.transform("min")
-        cautions += caution_about(used, apart, "maybe-mixed")
-    if "checkpoints" not in options.keep and _evenly_spaced(used):
-        cautions.append(caution("maybe-checkpoints"))
-    return cautions
+    tiny = judged(table) & (table["params"].to_numpy() < 1000) & ("params" not in log.stated_units)
+    return cautions + caution_about(table, tiny, "units")
 
 
-def _evenly_spaced(used: Any) -> bool:
+def doubt_repeats(table: Any, log: Log) -> list[Caution]:
+    rows = judged(table)
+    if (
+        "sweep" in log.options.keep
+        or np.isnan(table["params"].to_numpy() + table["tokens"].to_numpy())[rows].any()
+    ):
+        return []
+    cell, loss = group_ids(table, cell_keys(table)), table["loss"].to_numpy()
+    least, most = np.full(len(table), np.inf), np.zeros(len(table))
+    np.minimum.at(least, cell[rows], loss[rows])
+    np.maximum.at(most, cell[rows], loss[rows])
+    return caution_about(table, rows & (most > TOO_FAR_FOR_SEEDS * least)[cell], "maybe-mixed/repeats")
+
+
+def doubt_checkpoints(table: Any, log: Log) -> list[Caution]:
     """Whether half the rows lie midway between the rows around them, at one size. Ladders grow by factors."""
-    used = used[["params", "tokens"]].sort_values(["params", "tokens"])
-    gaps = used["tokens"].groupby(used["params"].fillna(0)).diff().to_numpy()
+    params, tokens = (table[name].to_numpy()[judged(table)] for name in ("params", "tokens"))
+    order = np.lexsort((tokens, params))
+    gaps = np.where(np.diff(np.nan_to_num(params[order])) == 0, np.diff(tokens[order]), np.nan)
     even = np.isclose(gaps[1:], gaps[:-1], rtol=0.01) & (gaps[1:] > 0)
-    return bool(even.sum() >= max(len(used) / 2, 6))
+    doubted = even.sum() >= max(len(order) / 2, 6) and "checkpoints" not in log.options.keep
+    return [caution("maybe-checkpoints")] if doubted else []
 
 
 def meter_of(table: Any) -> tuple[Meter, list[Caution]]:
     """How the table's owner counts compute. A logged count becomes the unit of every budget."""
-    used = table[in_use(table) & np.isfinite(table[LOGGED_FLOPS] / table["flops"]) & table["params"].notna()]
+    if table[LOGGED_FLOPS].isna().all():
+        return SIX_ND, []
+    used = table[judged(table) & np.isfinite(table[LOGGED_FLOPS] / table["flops"]) & table["params"].notna()]
     times = (used[LOGGED_FLOPS] / used["flops"]).to_numpy()
     if not len(times) or np.quantile(np.abs(times - 1), 0.8) < _ROUNDING:
         return SIX_ND, []
@@ -100,7 +107,7 @@ def meter_of(table: Any) -> tuple[Meter, list[Caution]]:
         meter == SIX_ND
         or not 0.1 < np.median(times) < 30
         or stray > 0.3
-        or len(used) < in_use(table).sum() / 2
+        or len(used) < judged(table).sum() / 2
     ):
-        return SIX_ND, [caution("flops-mismatch", span=span)]
-    return meter, [caution("flops-mismatch/plausibility", span=span)]
+        return SIX_ND, [caution("flops-mismatch/unexplained", span=span)]
+    return meter, [caution("flops-mismatch/adopted", span=span)]

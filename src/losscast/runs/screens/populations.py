@@ -9,29 +9,15 @@ from losscast.cautions import Caution, caution, listing
 from losscast.errors import InputError
 from losscast.lazy import pd
 from losscast.runs import columns, numbers
-from losscast.runs.options import ReadOptions
-from losscast.runs.rows import POPULATION, caution_about, group_ids, headers_for, in_use
+from losscast.runs.columns import COUNTS, LESSER
+from losscast.runs.log import Log
+from losscast.runs.rows import POPULATION, group_ids, headers_for, judged
 from losscast.runs.selection import text_of
-from losscast.runs.tidying.choosing import COUNTS, LESSER
 
 TOO_FAR_FOR_SEEDS = 1.04
 _MOST_VALUES = 8
 _MOST_ROWS = 2000
-_TUNING = {
-    "trunk",
-    "seconds",
-    "lr",
-    "learning",
-    "batch",
-    "warmup",
-    "step",
-    "steps",
-    "decay",
-    "beta",
-    "eps",
-    "seed",
-    "epochs",
-}
+_TUNING = set("trunk seconds lr learning batch warmup step steps decay beta eps seed epochs".split())  # noqa: SIM905
 
 
 def cell_keys(table: Any) -> list[str]:
@@ -52,11 +38,9 @@ def _values(used: Any, header: str, role: str) -> list[str]:
     return [value for value in cells.unique() if value]
 
 
-def refuse_mixed(table: Any, options: ReadOptions, loss_header: str) -> None:
-    if "mixed" in options.keep:
-        return
-    used, roles = table[in_use(table)], list(columns.RECIPE)
-    roles += ["vocab"] * (columns.kind_of_loss(loss_header)["unit"] == "nats a token")
+def refuse_mixed(table: Any, log: Log) -> None:
+    used, roles = table[judged(table)], list(columns.RECIPE)
+    roles += ["vocab"] * (columns.kind_of_loss(log.loss_name)["unit"] == "nats a token")
     roles += ["experts"] * ("total_params" not in table)
     for role, header in [(each, header) for each in roles for header in headers_for(table, each)]:
         if len(values := _values(used, header, role)) > 1:
@@ -123,14 +107,16 @@ def _by_offset(used: Any, labels: dict[str, Array]) -> list[str]:
     return found
 
 
-def mark_populations(table: Any, options: ReadOptions) -> list[Caution]:
-    used = table[in_use(table)]
-    if (
-        len(weights := columns.domains_in(table.columns)) > 1
-        and (used[list(weights.values())].nunique() > 1).any()
-    ):
-        table[POPULATION] = group_ids(table, list(weights.values()))
-        return [caution("maybe-mixed/populations")]
+def mark_mixtures(table: Any, _: Log) -> None:
+    weights = list(columns.domains_in(table.columns).values())
+    if weights and (table.loc[judged(table), weights].nunique() > 1).any():
+        table[POPULATION] = group_ids(table, weights)
+
+
+def mark_populations(table: Any, log: Log) -> list[Caution]:
+    if POPULATION in table:
+        return [caution("maybe-mixed/mixtures")]
+    used = table[judged(table)]
     if not 4 <= len(used) <= _MOST_ROWS or not (labels := _labels(used)):
         return []
     found = _among_equals(used, labels) or _by_offset(used, labels)
@@ -138,16 +124,9 @@ def mark_populations(table: Any, options: ReadOptions) -> list[Caution]:
         return []
     table[POPULATION] = group_ids(table, found[:1])
     values = sorted(text_of(used[found[0]]).unique())
+    facts = {"headers": list(map(repr, found[:3])), "values": values, "header": found[0], "value": values[0]}
     return (
         []
-        if "mixed" in options.keep
-        else caution_about(
-            used,
-            used["loss"] > 0,
-            "maybe-mixed/populations2",
-            found=listing(map(repr, found), 3),
-            values=values,
-            found2=found[0],
-            values2=values[0],
-        )
+        if "mixed" in log.options.keep
+        else [caution("maybe-mixed/column", dict.fromkeys(used["name"]), **facts)]
     )

@@ -8,8 +8,14 @@ from losscast.arrays import Array, cluster
 from losscast.cautions import Caution
 from losscast.lazy import pd
 from losscast.runs import columns
-from losscast.runs.options import ReadOptions
-from losscast.runs.rows import CODE, POPULATION, caution_about, group_ids, headers_for, in_use, set_aside
+from losscast.runs.log import Log
+from losscast.runs.rows import (
+    POPULATION,
+    excluding,
+    group_ids,
+    headers_for,
+    judged,
+)
 from losscast.runs.screens.populations import cell_keys
 from losscast.runs.selection import text_of
 
@@ -19,22 +25,14 @@ _WITNESSES = 500
 _DECAYED = 1e-6  # learning rates all under this were logged at the end of their schedule, and are no setting
 
 
-def screen(table: Any, options: ReadOptions) -> list[Caution]:
-    checks = {"duplicates": _mark_duplicates, "sweep": _mark_sweep, "diverged": _mark_diverged}
-    cautions = []
-    for code, check in checks.items():
-        if code not in options.keep and in_use(table).any():
-            check(table)
-            cautions += caution_about(table, table[CODE] == code, code)
-    return cautions
-
-
 def _settings(table: Any) -> list[str]:
     return headers_for(table, *columns.SETTINGS)
 
 
-def _mark_duplicates(table: Any) -> None:
-    used = table[in_use(table)]
+def mark_duplicates(table: Any, _: Log) -> list[Caution]:
+    if table["loss"].is_unique:
+        return []
+    used = table[judged(table)]
     keys = used[[*cell_keys(table), "loss", *_settings(table)]].copy()
     for header in headers_for(table, "seed"):
         keys[header] = text_of(used[header])
@@ -42,14 +40,14 @@ def _mark_duplicates(table: Any) -> None:
     rounded = np.isclose(used["loss"], used["loss"].round(3), rtol=1e-12, atol=0)
     keys["name"] = used["name"].where(rounded & ~used["name"].str.fullmatch(r"(.* )?row \d+"), "")
     copies = keys.duplicated().reindex(table.index, fill_value=False)
-    set_aside(table, copies, "duplicates", "it repeats an earlier row")
+    return excluding(table, copies, "duplicates", "it repeats an earlier row")
 
 
-def _mark_sweep(table: Any) -> None:
+def mark_sweep(table: Any, _: Log) -> list[Caution]:
     settings = _settings(table)
     if not settings:
-        return
-    used = table[in_use(table)]
+        return []
+    used = table[judged(table)]
     if "lr" in used and used["lr"].max() < _DECAYED:
         settings = [header for header in settings if not columns.fits(header, "lr")]
     # Whole batches round each run's tokens differently.
@@ -60,7 +58,7 @@ def _mark_sweep(table: Any) -> None:
     mean = used["loss"].groupby(trial).transform("mean")  # seeds of one setting stand together
     best = pd.Series(trial, index=used.index).loc[mean.groupby(cell).transform("idxmin")].to_numpy()
     worse = pd.Series(trial != best, index=used.index).reindex(table.index, fill_value=False)
-    set_aside(table, worse, "sweep", "another setting did better at this size and token count")
+    return excluding(table, worse, "sweep", "another setting did better at this size and token count")
 
 
 def _reachable(position: Array, log_loss: Array) -> Array:
@@ -80,19 +78,19 @@ def _reachable(position: Array, log_loss: Array) -> Array:
     return reachable
 
 
-def _mark_diverged(table: Any) -> None:
+def mark_diverged(table: Any, _: Log) -> list[Caution]:
     # More epochs over the same tokens can really raise the loss, so such runs are not judged.
-    repeats = np.asarray(table["tokens"] > 4 * table.get("unique_tokens", np.nan))
-    judged = in_use(table) & ~repeats
-    known = [name for name in columns.VARIABLES if table.loc[judged, name].notna().any()][:2]
+    repeats = table["tokens"].to_numpy() > 4 * np.asarray(table.get("unique_tokens", np.nan))
+    rated = judged(table) & ~repeats
+    known = [name for name in columns.VARIABLES if np.isfinite(table[name].to_numpy()[rated]).any()][:2]
     loss = table["loss"].to_numpy()
+    logs = np.log(np.column_stack([table[name].to_numpy().clip(1e-30) for name in known]))
     reachable, lowest = np.full(len(table), np.inf), np.zeros(len(table), dtype=bool)
     groups = group_ids(table, headers_for(table, *columns.RECIPE) + [POPULATION] * (POPULATION in table))
-    for _, rows in pd.Series(np.flatnonzero(judged)).groupby(groups[judged]):
+    for rows in (np.flatnonzero(rated & (groups == group)) for group in np.unique(groups[rated])):
         if len(rows) < 4:
             continue
-        rows = rows.to_numpy()
-        position = np.log(table[known].to_numpy()[rows])
+        position = logs[rows]
         if "total_params" in table:  # idle experts help too
             position = np.column_stack(
                 [position, np.log(table[["total_params", "params"]].max(axis=1)).to_numpy()[rows]]
@@ -101,14 +99,12 @@ def _mark_diverged(table: Any) -> None:
         # The same test mirrored finds a loss too good to be true, such as a slipped decimal point.
         lowest[rows] = loss[rows] < 0.5 * np.exp(-_reachable(-position, -np.log(loss[rows])))
         lowest[rows] &= loss[rows] < 0.5 * np.partition(loss[rows], 1)[1]
-    set_aside(
-        table, lowest, "diverged", lambda row: f"its loss of {loss[row]:.4g} is far below every other run's"
-    )
-    set_aside(
-        table,
-        loss > DIVERGED * reachable,
-        "diverged",
-        lambda row: (
+
+    def reason(row: int) -> str:
+        if lowest[row]:
+            return f"its loss of {loss[row]:.4g} is far below every other run's"
+        return (
             f"diverged: its loss is {loss[row]:.4g}, where other runs put {reachable[row]:.3g} within reach"
-        ),
-    )
+        )
+
+    return excluding(table, lowest | (loss > DIVERGED * reachable), "diverged", reason)

@@ -1,5 +1,6 @@
 """Whatever the user names, as raw frames."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,28 @@ from losscast.lazy import pd
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import Raw
 from losscast.runs.sources import folders, formats, stores
-from losscast.runs.sources.events import EVENTS
 
 RUNS_FILE = "runs.csv"  # what `train` writes
 CURVE_FILE = "curve.csv"  # and for each run
+
+
+def _is_sqlite(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(15) == b"SQLite format 3"
+
+
+def _index_of(path: Path) -> Path:
+    """The one file that stands for a folder, if it has one."""
+    return next((path / name for name in (RUNS_FILE, "mlflow.db") if (path / name).is_file()), path)
+
+
+# What a path can be, and its reader. The first that fits reads it.
+READERS: tuple[tuple[Callable[[Path], bool], Callable[[Path, ReadOptions], list[Raw]]], ...] = (
+    (Path.is_dir, folders.read_folder),
+    (lambda path: path.is_file() and _is_sqlite(path), lambda path, _: [stores.mlflow_file(path)]),
+    (lambda path: path.is_file() and folders.is_trainers_own(path), folders.read_log),
+    (lambda _: True, lambda path, options: [formats.read_file(path, options)]),
+)
 
 
 def load(source: Any, options: ReadOptions) -> list[Raw]:
@@ -23,22 +42,10 @@ def load(source: Any, options: ReadOptions) -> list[Raw]:
     try:
         if isinstance(source, str) and stores.ADDRESS.match(source):
             return [stores.read_address(source)]
-        return _at(Path(source), options)
+        path = _index_of(Path(source))
+        return next(read for fits, read in READERS if fits(path))(path, options)
     except OSError as error:
         raise InputError(f"Cannot read {source}: {error.strerror}. Check the path.") from error
-
-
-def _at(path: Path, options: ReadOptions) -> list[Raw]:
-    if path.is_dir():
-        inside = next((path / name for name in (RUNS_FILE, "mlflow.db") if (path / name).is_file()), None)
-        return _at(inside, options) if inside else folders.read_folder(path, options)
-    if path.is_file():
-        with path.open("rb") as file:
-            if file.read(15) == b"SQLite format 3":
-                return [stores.mlflow_file(path)]
-        if EVENTS in path.name or path.name in (folders.STATE, "metrics.csv"):
-            return folders.read_log(path, options)
-    return [formats.read_file(path, options)]
 
 
 def curve_files(folder: Path) -> list[Path]:

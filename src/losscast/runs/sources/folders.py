@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from losscast.cautions import Caution, caution, listing
+from losscast.cautions import Caution, caution
 from losscast.errors import InputError
 from losscast.lazy import pd
 from losscast.runs import columns
 from losscast.runs.options import ReadOptions
-from losscast.runs.raw import SOURCE, Raw, check_shape
+from losscast.runs.raw import SOURCE, EmptyLogError, Raw, check_shape
 from losscast.runs.sources.configs import SETTINGS_FILES, settings_in
 from losscast.runs.sources.events import EVENTS, read_events
 from losscast.runs.sources.formats import read_file
-from losscast.runs.sources.launches import LAUNCH, Log, join_launches
+from losscast.runs.sources.launches import LAUNCH, Launch, join_launches
 
 MAX_FOLDERS = 50_000
 STATE = "trainer_state.json"
@@ -73,13 +73,13 @@ class _Reader:
         headers = raw.frame.columns.tolist()
         return bool(set(self.options.losses) & set(headers) or columns.candidates(headers, "loss"))
 
-    def logs_in(self, folder: Path, names: list[str]) -> tuple[list[Log], list[Log]]:
+    def logs_in(self, folder: Path, names: list[str]) -> tuple[list[Launch], list[Launch]]:
         """The parts of this folder's run, and the files that stand alone."""
         name, events = _name_of(folder, self.root), [folder / each for each in names if EVENTS in each]
         if STATE in names or "metrics.csv" in names:  # event files beside these repeat them
             names, events = [STATE] if STATE in names else names, []
         if events and (frame := read_events(events)) is not None:
-            return [Log(Raw.of(str(events[-1]), frame), name, self.settings_at(folder))], []
+            return [Launch(Raw.of(str(events[-1]), frame), name, self.settings_at(folder))], []
         parts, alone, ends = [], [], dict[str, Any]()
         for each in (each for each in names if _TABLE.fullmatch(each) and each not in SETTINGS_FILES):
             path, is_part = folder / each, each == STATE or _PART_FILE.fullmatch(each)
@@ -88,18 +88,18 @@ class _Reader:
             try:
                 raw = read_file(path, self.options)
             except InputError as error:
-                if is_part or not (".json" in each or "is empty" in str(error)):
+                if is_part or not (".json" in each or isinstance(error, EmptyLogError)):
                     raise
                 self.skipped.append(str(path))  # such as a tokenizer
                 continue
             if not self.has_loss(raw):
                 self.skipped.append(str(path))
             elif is_part:
-                parts.append(Log(raw, name, self.settings_at(folder)))
+                parts.append(Launch(raw, name, self.settings_at(folder)))
             else:
                 stem = each.removesuffix(".gz").rpartition(".")[0]
                 alone.append(
-                    Log(raw, stem if folder == self.root else f"{name}/{stem}", self.settings_at(folder))
+                    Launch(raw, stem if folder == self.root else f"{name}/{stem}", self.settings_at(folder))
                 )
         if len(alone) == 1 and not parts and folder != self.root:
             parts, alone = [replace(alone[0], name=name)], []
@@ -116,8 +116,8 @@ class _Reader:
             parts = [replace(parts[0], raw=replace(parts[0].raw, frame=frame))]
         return parts, alone
 
-    def walk(self) -> tuple[dict[Path, list[Log]], list[Log]]:
-        runs, files = defaultdict[Path, list[Log]](list), []
+    def walk(self) -> tuple[dict[Path, list[Launch]], list[Launch]]:
+        runs, files = defaultdict[Path, list[Launch]](list), []
         for visited, (here, folders, names) in enumerate(os.walk(self.root)):
             if visited > MAX_FOLDERS:
                 raise InputError(
@@ -139,7 +139,7 @@ class _Reader:
         return runs, files
 
 
-def _stacked(logs: list[Log], name: str, *cautions: Caution) -> list[Raw]:
+def _stacked(logs: list[Launch], name: str, *cautions: Caution) -> list[Raw]:
     """One frame for each set of columns, built in one go: pandas is slow with thousands of small ones."""
     of_run, kinds = defaultdict(set), defaultdict(list)
     for log in logs:
@@ -185,8 +185,12 @@ def read_folder(root: Path, options: ReadOptions) -> list[Raw]:
             f"{root} holds no table or log with a loss in it, and no TensorBoard events. Name a table of "
             "runs, or a folder of logs, and if need be the `--loss-column`."
         )
-    note = caution("skipped-files", skipped=listing(reader.skipped, 3))
+    note = caution("skipped-files", files=reader.skipped)
     return _stacked(logs, str(root), *[note] * bool(reader.skipped))
+
+
+def is_trainers_own(path: Path) -> bool:
+    return EVENTS in path.name or path.name in (STATE, "metrics.csv")
 
 
 def read_log(path: Path, options: ReadOptions) -> list[Raw]:

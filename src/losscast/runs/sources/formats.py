@@ -12,7 +12,7 @@ from losscast.cautions import Caution
 from losscast.errors import InputError, require
 from losscast.lazy import pd
 from losscast.runs.options import ReadOptions
-from losscast.runs.raw import Raw, check_shape, from_records
+from losscast.runs.raw import EmptyLogError, Raw, check_shape, from_records
 from losscast.runs.sources import exports, sheets
 
 JSON = (".json", ".jsonl", ".ndjson")
@@ -31,7 +31,7 @@ def read_file(path: Path, options: ReadOptions) -> Raw:
         return Raw.of(name, sheets.read_workbook(content, name, options), content)
     text = files.decode(_unpacked(content, name) if content.startswith(b"\x1f\x8b") else content, name)
     if not text or text.isspace():
-        raise InputError(f"{name} is empty. It needs a header row and one row for each run.")
+        raise EmptyLogError(f"{name} is empty. It needs a header row and one row for each run.")
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix not in JSON and (suffix in (".csv", ".tsv") or text.lstrip()[0] not in "[{"):
         frame, notes = sheets.read_delimited(text, name, options)

@@ -16,7 +16,7 @@ LAUNCH = re.compile(
 
 
 @dataclass
-class Log:
+class Launch:
     """One launch of a run, or one part of a launch."""
 
     raw: Raw
@@ -33,7 +33,7 @@ class Log:
         return numbers.parse(self.raw.frame[found[0]], ".") if found else np.zeros(len(self.raw.frame))
 
 
-def _is_restart(earlier: Log, later: Log, run_is_root: bool) -> bool:
+def _is_restart(earlier: Launch, later: Launch, run_is_root: bool) -> bool:
     """A launch that resumes is one. From scratch, it is one only where its folder says so."""
     if any(
         earlier.settings.get(key, item) != item for key, item in later.settings.items() if _identifies(key)
@@ -52,7 +52,7 @@ def _identifies(key: str) -> bool:
     return any(columns.fits(key, role) for role in ("params", "seed", "lr", "tokens", "planned_tokens"))
 
 
-def join_launches(logs: list[Log], name: str, run_is_root: bool) -> list[Log]:
+def join_launches(logs: list[Launch], name: str, run_is_root: bool) -> list[Launch]:
     """The runs that one run folder's logs make. A later launch replaces what it goes back over."""
     runs = [[logs[0]]]
     for log in logs[1:]:
@@ -73,5 +73,5 @@ def join_launches(logs: list[Log], name: str, run_is_root: bool) -> list[Log]:
                 if losses.intersection(each.headers)
             ]
             frame = log.raw.frame[~(log.steps >= min(starts))] if starts else log.raw.frame
-            found.append(Log(replace(log.raw, frame=frame, name=run[0].raw.name), own, settings))
+            found.append(Launch(replace(log.raw, frame=frame, name=run[0].raw.name), own, settings))
     return found

@@ -173,7 +173,7 @@ def one_table(tables: Mapping[str, Any], name: str, options: ReadOptions) -> tup
         for title in found
     ]
     return pd.concat(parts), [
-        caution("several-tables", name=name, tables=len(tables), found=list(map(repr, found)))
+        caution("several-tables", name=name, tables=len(tables), read=list(map(repr, found)))
     ]
 
 

@@ -1,1 +1,58 @@
-"""Raw frames to one typed log: columns, units, derived quantities, and the run of each row."""
+"""Raw frames to one typed log: columns, units and derived quantities."""
+
+from dataclasses import replace
+
+from losscast.cautions import caution
+from losscast.errors import InputError
+from losscast.laws.published import EMBEDDINGS
+from losscast.lazy import pd
+from losscast.runs import columns, selection
+from losscast.runs.log import CONVERTED, Log
+from losscast.runs.options import KEEPABLE, KEPT, ReadOptions
+from losscast.runs.raw import Raw
+from losscast.runs.tidying.tidy import tidy
+
+
+def gather(raws: list[Raw], extras: list[Raw], options: ReadOptions) -> Log:
+    """Every row of every input that `where` selects, with the columns of `extras`. It empties `raws`."""
+    origins = tuple(origin for raw in (*raws, *extras) for origin in raw.origins)
+    for extra in extras:
+        raws[:] = [selection.joined(raw, extra, options.name) for raw in raws]
+    log = _merged([tidy(raws.pop(0), options) for _ in range(len(raws))])
+    table, cautions = log.table, list(log.cautions)
+    for header in columns.spelt(table.columns, KEPT):
+        kept = " ".join(selection.text_of(table.pop(header)).unique()).split()
+        options = options._but(keep=(*options.keep, *(check for check in kept if check in KEEPABLE)))
+    aliases = {header: role for role, header in log.chosen.items()} | {log.loss_name: "loss"}
+    for condition in options.conditions:
+        if not (rows := selection.matching(table, condition, aliases, log.decimal)).any():
+            raise InputError(f"No row meets `--where` {condition!r}. Loosen it.")
+        cautions.append(caution("where", condition=condition, selected=rows.sum(), rows=len(rows)))
+        table = table[rows].reset_index(drop=True)
+    return replace(log, table=table, options=options, origins=origins, cautions=tuple(cautions))
+
+
+def _merged(parts: list[Log]) -> Log:
+    conventions = set().union(*(part.embeddings for part in parts))
+    if len(conventions) > 1:
+        said = " and others ".join(EMBEDDINGS[name] for name in sorted(conventions))
+        raise InputError(
+            f"Some sizes {said}. Recount them one way (`losscast count` gives both), or pass `--embeddings` "
+            "if they do agree. [embeddings]"
+        )
+    cautions = [caution for part in parts for caution in part.cautions]
+    table = pd.concat([part.table for part in parts], ignore_index=True)
+    if len(losses := dict.fromkeys(part.loss_name for part in parts)) > 1:
+        cautions.append(caution("maybe-mixed/loss-names", losses=losses))
+        table = table.drop(columns=[each for each in table if each.startswith(CONVERTED)])
+        table[CONVERTED + parts[0].loss_name] = table["loss"]
+    return replace(
+        parts[0],
+        table=table,
+        chosen={role: header for part in reversed(parts) for role, header in part.chosen.items()},
+        derived={role: how for part in reversed(parts) for role, how in part.derived.items()},
+        stated_units=set.intersection(*(part.stated_units for part in parts)),
+        embeddings=conventions,
+        trainers=tuple(dict.fromkeys(name for part in parts for name in part.trainers)),
+        cautions=tuple(dict.fromkeys(cautions)),
+    )

@@ -9,10 +9,9 @@ from losscast.cautions import listing
 from losscast.errors import InputError
 from losscast.lazy import pd
 from losscast.runs import columns, numbers, selection, trainers
-from losscast.runs.options import ANY_LOSSES, ReadOptions
+from losscast.runs.columns import COUNTS, LESSER
+from losscast.runs.options import ANY, ReadOptions
 
-COUNTS = ("total_params", "planned_tokens", "unique_tokens", "batch_tokens")
-LESSER = ("step", "steps", "samples", "batch_size", "context", "lr", "rate", "epochs", "accumulation")
 _MOST_EMBEDDINGS = 2 * 300_000 * 3  # two tables of 300k tokens, at a width of 3 cube roots of the size
 
 
@@ -52,7 +51,7 @@ class Chooser:
     def losses(self) -> list[str]:
         """Those that the user asked for. A swarm of mixtures is about all of its own."""
         swarm = self.options.loss is None and len(columns.domains_in(self.headers)) > 1
-        if self.options.loss == ANY_LOSSES or (swarm and len(self.candidates("loss")) > 1):
+        if self.options.loss == ANY or (swarm and len(self.candidates("loss")) > 1):
             return columns.every_loss(self.headers)
         return columns.find_all(self.every, self.options.losses, "--loss-column")
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.cautions import Caution, caution, listing
+from losscast.cautions import Caution, caution
 from losscast.errors import InputError
 from losscast.lazy import pd
 from losscast.runs import columns, numbers, trainers
@@ -101,7 +101,7 @@ class Derivation:
             self.how["batch_tokens"] += " x accumulation"
         values["batch_tokens"] = values["batch_size"] * values["context"] * times
         if "tokens" not in values and self._progress is not None and not sure:
-            self.cautions.append(caution("tokens-from-batch-size", batch_tokens=self.how["batch_tokens"]))
+            self.cautions.append(caution("tokens-from-batch-size", batch=self.how["batch_tokens"]))
 
     def _cross_check(self) -> None:
         """Tokens are given twice. A whole factor between them is the sign of a count for one device."""
@@ -115,7 +115,7 @@ class Derivation:
         ratios = ratios[np.isfinite(ratios) & (ratios > 0)]
         if len(ratios) and abs(np.log(np.median(ratios))) > np.log(_AGREE):
             self.cautions.append(
-                caution("tokens-disagree", tokens=self.chosen["tokens"], what=what, ratios=np.median(ratios))
+                caution("tokens-disagree", header=self.chosen["tokens"], other=what, ratio=np.median(ratios))
             )
 
     def _summed_size(self) -> None:
@@ -163,7 +163,7 @@ class Derivation:
                 " + ".join(best),
             )
             self.chosen.pop("params", None)
-            self.cautions.append(caution("size-summed", params=self.how["params"]))
+            self.cautions.append(caution("size-summed", parts=self.how["params"]))
 
     def _from_flops(self) -> None:
         values, trainer = self.values, self.chooser.trainer
@@ -188,8 +188,12 @@ class Derivation:
     def _passed_over(self) -> None:
         chooser, trainer = self.chooser, self.chooser.trainer
         if trainer and "tokens" not in self.values and "params" in self.values:
-            self.cautions.append(caution("tokens-unknown", tokens_advice=trainer.tokens_advice))
-        spare = [header for header in chooser.headers if header not in self.chosen.values()]
+            self.cautions.append(caution("tokens-unknown", advice=trainer.tokens_advice))
+        spare = [
+            header
+            for header in chooser.headers
+            if header not in self.chosen.values() and not columns.is_metric(header)
+        ]
         if "tokens" in self.chosen and not chooser.options.tokens and not chooser.ours:
             for header in (each for each in chooser.candidates("tokens") if each in spare):
                 self._compare(self._numbers(header), repr(header))
@@ -206,5 +210,7 @@ class Derivation:
                 if columns.mentions(each, role) and numbers.holds_numbers(chooser.frame[each])
             ]
             if found or role == "params":
-                others = f" {listing(map(repr, found))} might hold them." if found else ""
-                self.cautions.append(caution("derived", role=role, role2=self.how[role], others=others))
+                entry = "derived/candidates" if found else "derived"
+                self.cautions.append(
+                    caution(entry, role=role, how=self.how[role], headers=list(map(repr, found)))
+                )

@@ -1,6 +1,5 @@
 """One raw frame into our columns, in base units."""
 
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,39 +10,28 @@ from losscast.errors import InputError
 from losscast.laws.published import EMBEDDINGS
 from losscast.lazy import pd
 from losscast.runs import columns, numbers, selection
+from losscast.runs.columns import COUNTS
+from losscast.runs.log import Log, stored_as
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import SOURCE, Raw
-from losscast.runs.rows import BLANK, CODE, LOGGED_FLOPS, REASON, ROW, set_aside, unguarded
-from losscast.runs.tidying.choosing import COUNTS, LESSER, Chooser
+from losscast.runs.rows import CODE, LOGGED_FLOPS, REASON, ROW, unguarded, unusable
+from losscast.runs.tidying.choosing import Chooser
 from losscast.runs.tidying.deriving import Derivation
 from losscast.transformer.flops import training_flops
 from losscast.units import LARGEST, read_number
 
 
-@dataclass(frozen=True)
-class Tidy:
-    """Every row that was read, checkpoints included, before any is judged against the others."""
-
-    table: Any
-    chosen: dict[str, str]  # role: header
-    derived: dict[str, str]  # role: how it was computed
-    stated_units: set[str]
-    embeddings: set[str]
-    decimal: str | None
-    trainers: tuple[str, ...]
-    cautions: tuple[Caution, ...]
-    losses: tuple[str, ...] = ()  # the columns that the loss is the mean of, if several
-
-
-def tidy(raw: Raw, options: ReadOptions) -> Tidy:
+def tidy(raw: Raw, options: ReadOptions) -> Log:
     frame = _with_sum(raw.frame.reset_index(drop=True), options)
     chooser = Chooser(frame, raw.name, options)
     chosen = chooser.choose()
+    losses = chooser.losses or [chosen["loss"]]
     read = {role: frame[header] for role, header in chosen.items() if role != "name"}
     mark = options.decimal or numbers.decimal_mark(read.values())
     mark = mark or numbers.decimal_mark(
         frame[header] for header in chooser.filled[:50] if header != chosen.get("name")
     )
+    del read["loss"], chosen["loss"]
     values = {role: numbers.parse(cells, mark, stated=bool(options.decimal)) for role, cells in read.items()}
     stated = set()
     for role in (*columns.VARIABLES, *COUNTS):
@@ -84,99 +72,27 @@ def tidy(raw: Raw, options: ReadOptions) -> Tidy:
             "name."
         )
     working = {LOGGED_FLOPS: logged, SOURCE: sources, ROW: raw.frame.index.to_numpy()}
-    table = pd.DataFrame(
-        {"name": names.astype(object), **dict.fromkeys(columns.VARIABLES, np.nan), **values, **working}
-    )
-    others, taken = (
-        frame.drop(columns=[*chosen.values(), SOURCE], errors="ignore"),
-        {*columns.TIDY, *COUNTS, *LESSER},
-    )
-    table = pd.concat(
-        [table, others.set_axis([f"{h} (unused)" if h in taken else h for h in others], axis=1)], axis=1
-    )
+    ours = {"name": names.astype(object), **dict.fromkeys((*columns.VARIABLES, "loss"), np.nan), **values}
+    others = frame.drop(columns=[*set(chosen.values()) - set(losses), SOURCE], errors="ignore")
+    table = pd.concat([pd.DataFrame(ours | working), others.rename(columns=stored_as)], axis=1)
     table = table.copy() if len(others.columns) > 50 else table  # pandas warns of many separate columns
     table[CODE] = table[REASON] = pd.Series("", table.index, dtype=object)
     for role in (role for role in columns.VARIABLES if role in values):
-        _mark_unusable(table, role, read.get(role) if role in chosen else None)
+        unusable(table, role, read[role] if role in chosen else table[role], "no-size")
         table[role] = table[role].mask(table[role] >= LARGEST)  # or it would pass for the end of its curve
-    trainer = (chooser.trainer.name,) if chooser.trainer else raw.trainers
-    found = Tidy(
+    return Log(
         table,
+        options,
+        raw.origins,
+        (),
         chosen,
         derivation.how,
         stated,
         _embeddings(chooser, chosen),
         mark,
-        trainer,
+        (chooser.trainer.name,) if chooser.trainer else raw.trainers,
         (*cautions, *derivation.cautions),
-    )
-    found = _with_loss(found, read["loss"], options)
-    return with_mean(found, chooser.losses, options) if chooser.losses[1:] else found
-
-
-def stored_as(header: str) -> str:
-    """Where a column lies while another is the loss."""
-    return "loss (unused)" if header == "loss" else header
-
-
-def metric_headers(whole: Tidy) -> list[str]:
-    others = [
-        "loss" if each == stored_as("loss") else each for each in whole.table.columns.drop("loss").tolist()
-    ]
-    return [whole.chosen["loss"], *others]
-
-
-def with_metric(whole: Tidy, wanted: str, options: ReadOptions) -> Tidy:
-    """The same rows with another column as their loss. What was set aside for the last one comes back."""
-    present = whole.chosen["loss"]
-    header = columns.find(metric_headers(whole), wanted, "--loss-column")
-    if header == present:
-        return whole
-    cells = whole.table[stored_as(header)]
-    table = whole.table.rename(columns={stored_as(header): stored_as(present)})
-    converted = any(caution.code == "perplexity-converted" for caution in whole.cautions)
-    table[stored_as(present)] = np.exp(table["loss"]) if converted else table["loss"]
-    for column in (REASON, CODE):
-        table[column] = table[column].where(table[CODE] != "no-loss", "")
-    cautions = tuple(caution for caution in whole.cautions if caution.code != "perplexity-converted")
-    return _with_loss(
-        replace(whole, table=table, chosen=whole.chosen | {"loss": header}, cautions=cautions, losses=()),
-        cells,
-        options,
-    )
-
-
-def with_mean(whole: Tidy, headers: list[str], options: ReadOptions) -> Tidy:
-    """With the mean of several losses as the loss. A row needs every one of them."""
-    parts, notes = [], list(whole.cautions)
-    for header in headers:
-        each = with_metric(whole, header, options)
-        parts.append(
-            np.where(each.table[BLANK], np.nan, np.where(each.table["loss"] > 0, each.table["loss"], np.inf))
-        )
-        notes += each.cautions
-    name = f"the mean of {len(headers)} losses"
-    found = with_metric(
-        replace(whole, table=whole.table.assign(**{name: np.mean(parts, axis=0)})),
-        name,
-        replace(options, perplexity=False),
-    )
-    return replace(found, losses=tuple(headers), cautions=tuple(dict.fromkeys(notes)))
-
-
-def _with_loss(whole: Tidy, cells: Any, options: ReadOptions) -> Tidy:
-    table, header = whole.table, whole.chosen["loss"]
-    loss = (
-        table["loss"].to_numpy()
-        if BLANK not in table
-        else numbers.parse(cells, whole.decimal, stated=bool(options.decimal))
-    )
-    if options.perplexity or (options.perplexity is None and columns.is_perplexity(header)):
-        loss = np.log(loss, where=loss > 0, out=np.full(len(loss), np.nan))
-        whole = replace(whole, cautions=(*whole.cautions, caution("perplexity-converted", header=header)))
-    table["loss"], table[BLANK] = loss, cells.isna().to_numpy()
-    _mark_unusable(table, "loss", cells)
-    return whole
+    ).with_losses(losses)
 
 
 def _with_sum(frame: Any, options: ReadOptions) -> Any:
@@ -228,13 +144,4 @@ def _fill_down(values: dict[str, Array], read: dict[str, Any], names: Any) -> li
     if {"tokens", "flops"} <= values.keys() or not selection.written_once(values["params"], blank):
         return []
     values["params"] = values["params"][np.maximum.accumulate(np.where(blank, 0, np.arange(len(blank))))]
-    return [caution("sizes-filled-down", blank=blank.sum())]
-
-
-def _mark_unusable(table: Any, role: str, cells: Any) -> None:
-    values, cells = table[role].to_numpy(), (table[role] if cells is None else cells).to_numpy()
-    bad, code = ~((values > 1 / LARGEST) & (values < LARGEST)), "no-loss" if role == "loss" else "no-size"
-    if bad.any():
-        set_aside(table, bad & pd.isna(cells), code, f"it has no {role}")
-        reason = f"its {role} cell, '{{}}', is not a usable number above zero"
-        set_aside(table, bad, code, lambda row: reason.format(str(cells[row])[:40]))
+    return [caution("sizes-filled-down", rows=blank.sum())]

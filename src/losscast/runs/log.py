@@ -1,0 +1,70 @@
+"""The typed log: every row that was read, by run and in time order, before any is judged."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from losscast.arrays import Array
+from losscast.cautions import Caution
+from losscast.lazy import pd
+from losscast.runs import columns, numbers
+from losscast.runs.options import ReadOptions
+from losscast.runs.raw import Origin
+from losscast.units import LARGEST
+
+CONVERTED = "__loss "  # before a header: that column as a loss
+
+
+def stored_as(header: str) -> str:
+    """Where an input's column lies, if its header is one of ours."""
+    return f"{header} (unused)" if header in (*columns.TIDY, *columns.COUNTS, *columns.LESSER) else header
+
+
+@dataclass(frozen=True)
+class Log:
+    """A loss is NaN where none was logged, and infinite where what was logged is no usable number."""
+
+    table: Any
+    options: ReadOptions
+    origins: tuple[Origin, ...]
+    losses: tuple[str, ...]  # the columns that the loss is, or is the mean of
+    chosen: dict[str, str]  # role: header
+    derived: dict[str, str]  # role: how it was computed
+    stated_units: set[str]
+    embeddings: set[str]
+    decimal: str | None
+    trainers: tuple[str, ...]
+    cautions: tuple[Caution, ...]
+
+    @property
+    def loss_name(self) -> str:
+        return f"the mean of {len(self.losses)} losses" if self.losses[1:] else self.losses[0]
+
+    @property
+    def headers(self) -> list[str]:
+        """The input's own, of the columns that could be a loss."""
+        stored = self.table.columns.drop("loss").tolist()
+        return ["loss" if each == stored_as("loss") else each for each in stored if each[:2] != "__"]
+
+    def is_perplexity(self, header: str) -> bool:
+        return columns.is_perplexity(header) if self.options.perplexity is None else self.options.perplexity
+
+    def loss_in(self, table: Any, header: str) -> Array:
+        """A column of this log's rows as a loss. It is converted from its own cells, and only once."""
+        if CONVERTED + header in table:
+            return np.asarray(table[CONVERTED + header])
+        cells = table.get(stored_as(header), table.get(header))
+        loss = numbers.parse(cells, self.decimal, stated=bool(self.options.decimal))
+        if self.is_perplexity(header):
+            loss = np.log(loss, where=loss > 0, out=np.zeros(len(loss)))
+        return np.select([cells.isna(), (loss > 1 / LARGEST) & (loss < LARGEST)], [np.nan, loss], np.inf)
+
+    def with_losses(self, headers: Sequence[str]) -> "Log":
+        """The same rows, with the mean of these columns as their loss. A row needs every one of them."""
+        found = {CONVERTED + each: self.loss_in(self.table, each) for each in headers}
+        mean = np.sort(list(found.values()), axis=0).mean(axis=0)  # sorted, so that order cannot round it
+        fresh = {name: loss for name, loss in found.items() if name not in self.table}
+        table = self.table.assign(loss=mean)
+        return replace(self, table=table.join(pd.DataFrame(fresh, table.index)), losses=tuple(headers))
