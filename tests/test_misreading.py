@@ -11,6 +11,8 @@ from simulated import Planted, grid
 
 import losscast
 from losscast import LosscastError
+from losscast.runs.read import finished_runs, read_groups, read_live
+from losscast.runs.screens import EVERY
 
 LAW = Planted()
 RUNS = LAW.runs(*grid()).assign(name=[f"run-{index}" for index in range(20)])
@@ -152,3 +154,59 @@ def test_params_beside_total_params():
     assert (embedded.total_params.tolist(), embedded.cautions) == (embedded.params.tolist(), ())
     unclear = losscast.read_runs(RUNS.assign(total_params=2.1 * RUNS["params"]).query("params < 5e8"))
     assert [each.code for each in unclear.cautions] == ["total-unused"]
+
+
+@pytest.mark.cautions("tokens-guessed", "tokens-unknown")
+def test_tokens_under_an_unknown_prefix_are_read_or_named():
+    log = checkpoints().rename(columns={"tokens": "perf/tokens"})
+    assert numbers(losscast.read_runs(log)) == pytest.approx(numbers(losscast.read_runs(RUNS)))
+    for table in (log.assign(**{"perf/tokens": 1e5}), log.rename(columns={"perf/tokens": "tokens_real"})):
+        runs = losscast.read_runs(table)
+        assert np.isnan(runs.tokens).all()
+        assert any("tokens' holds" in each.message or "tokens_real" in each.message for each in runs.cautions)
+
+
+@pytest.mark.cautions("split", "where")
+@pytest.mark.parametrize("header", ["split", "Phase"])
+def test_validation_rows_are_preferred(header):
+    log = checkpoints()
+    parts = {"train": 0.9, "test": 1.1, "val": 1.0}
+    table = pd.concat(
+        [log.assign(**{header: name}, loss=log["loss"] * times) for name, times in parts.items()]
+    )
+    for options in ({}, {"loss": "loss"}):
+        assert numbers(losscast.read_runs(table, **options)) == pytest.approx(
+            numbers(losscast.read_runs(RUNS))
+        )
+    for options in ({"where": f"{header}=train"}, {"loss": "train_loss"}):
+        assert losscast.read_runs(table, **options).loss == pytest.approx(0.9 * RUNS["loss"].to_numpy())
+
+
+@pytest.mark.cautions("perplexity-converted")
+def test_another_loss_comes_from_its_own_cells():
+    runs = losscast.read_runs(
+        RUNS.rename(columns={"loss": "train_loss"}).assign(val_ppl=np.exp(RUNS["loss"]))
+    )
+    other = losscast.read_runs(runs, loss="train_loss")
+    assert (runs._from_perplexity, other._from_perplexity, other.cautions) == (True, False, ())
+    assert other.frame["val_ppl"].tolist() == np.exp(RUNS["loss"]).tolist()
+    assert losscast.read_runs(other, loss="val_ppl").loss.tolist() == runs.loss.tolist()
+
+
+@pytest.mark.cautions("sweep", "no-loss", "diverged")
+def test_a_verb_chooses_its_screens():
+    table = swept(RUNS).reset_index(drop=True)
+    table.loc[0, "loss"], table.loc[[19, 39, 59], "loss"] = np.nan, [9.1, 9.2, 9.0]
+    runs = losscast.read_runs(table)
+    kept = finished_runs(runs, screens=EVERY - {"sweep", "no-loss", "diverged", "maybe-mixed"})
+    assert (len(runs), len(kept), kept.cautions, np.isnan(kept.loss).sum()) == (19, 60, (), 1)
+    assert finished_runs(kept, screens=EVERY).to_dict() == runs.to_dict()
+    groups = read_groups(table, "lr", screens=EVERY - {"no-loss", "diverged"})
+    assert [len(each) for each in groups.values()] == [20, 20, 20]
+    unfinished = checkpoints().query("step < 4000").assign(max_steps=1e6, state="running")
+    assert read_live(unfinished).cautions == read_live(losscast.read_runs(unfinished)).cautions == ()
+
+
+def test_a_header_that_was_guarded_against_formulas_reads_back(tmp_path):
+    losscast.read_runs(RUNS.assign(**{"=score": 1})).save(tmp_path / "runs.csv")
+    assert list(losscast.read_runs(tmp_path / "runs.csv").frame)[-1] == "=score"

@@ -9,6 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from simulated import Planted, grid, ladder
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 import losscast
 from losscast import LosscastError
@@ -328,3 +331,30 @@ def test_no_input_is_overwritten_and_bad_paths_are_errors(cli, tmp_path):
         done = cli(*words, "logs", "--join", SIZES)
         assert (done.status, "Traceback" in done.err) == (2, False), words
     assert log.read_bytes() == before
+
+
+def write_events(folder, points):
+    """As PyTorch's writer does, from (tag, step, value)."""
+    writer = EventFileWriter(str(folder))
+    for tag, step, value in points:
+        summary = Summary(value=[Summary.Value(tag=tag, simple_value=value)])
+        writer.add_event(Event(step=step, summary=summary))
+    writer.close()
+
+
+@pytest.mark.parametrize("folders", [("loss_train", "loss_val"), ("train", "validation")])
+def test_a_subfolder_for_each_series_is_one_run(tmp_path, folders):
+    for run in "ab":
+        write_events(tmp_path / run, [("tokens", step, 1e6 * step) for step in range(1, 11)])
+        write_events(tmp_path / run / folders[0], [("loss", step, 2 + 1 / step) for step in range(1, 11)])
+        write_events(tmp_path / run / folders[1], [("loss", step, 3 + 5 / step) for step in (5, 10)])
+    runs = losscast.read_runs(tmp_path, run_size="1M")
+    assert (runs.names, runs.tokens.tolist(), runs.loss.tolist()) == (("a", "b"), [1e7] * 2, [3.5] * 2)
+    assert losscast.read_runs(tmp_path / "a", run_size="1M").curves["loss"].tolist() == [4, 3.5]
+
+
+@pytest.mark.parametrize("batch", [500, 1e6])
+def test_nanotrons_batch_in_either_unit(batch):
+    logged = {"consumed_tokens": RUNS["tokens"], "iteration_step": RUNS["tokens"] / 1e6}
+    table = RUNS[["name", "params"]].assign(lm_loss=RUNS["loss"], global_batch_size=batch, **logged)
+    assert losscast.read_runs(table).frame["batch_tokens"].tolist() == pytest.approx([1e6] * 5)

@@ -25,6 +25,9 @@ class Reading(TypedDict, total=False):
     flops: Annotated[str | None, Flag("The column of FLOPs.", "COL")]
     name: Annotated[str | None, Flag("The column of run names.", "COL")]
     lr: Annotated[str | None, Flag("The column of peak learning rates.", "COL")]
+    weight: Annotated[
+        str | Sequence[str] | None, Flag("The columns of a swarm's weights, such as 'train_*'.", "COL")
+    ]
     where: Annotated[
         str | Sequence[str] | Mapping[str, object],
         Flag("Select rows: 'corpus=c4', 'params<1B'. Repeatable.", "TEST"),
@@ -75,7 +78,7 @@ def flag_for(name: str, about: Flag) -> str:
 
 
 _READING = {flag_for(name, kind.__metadata__[0]): name for name, kind in Reading.__annotations__.items()}
-_RENAMED = {"accuracy-column": "accuracy", "weight-column": "weights", "change": "changes"}
+_RENAMED = {"accuracy-column": "accuracy", "change": "changes"}
 
 
 def argument_for(flag: str) -> str:

@@ -77,6 +77,8 @@ class Swarm:
             raise InputError(
                 f"The runs have no domain {unknown[0]!r}. Theirs are: {listing(self.domains, 30)}."
             )
+        if len({domain.lower() for domain in named}) < len(named):
+            raise InputError(f"A domain is named twice among {listing(named, 30)}. Give each once.")
         rows = [f"mixture {row + 1}" for row in range(len(frame))]
         weights = np.zeros((len(frame), len(self.domains)))
         weights[:, [self.domains.index(spelled[domain.lower()]) for domain in named]] = _cells(
@@ -90,6 +92,11 @@ class Swarm:
                 at for at, each in enumerate(self.metrics) if columns.words(each) == columns.words(spelling)
             ]:
                 return alike[0]
+        partly = [
+            at for at, each in enumerate(self.metrics) if {*columns.words(name)} < {*columns.words(each)}
+        ]
+        if len(partly) == 1:
+            return partly[0]
         raise InputError(
             f"`--{flag}`: there is no loss {name!r}. The losses are: {listing(self.metrics, 30)}."
         )
@@ -100,22 +107,25 @@ def pairs_of(text: str, flag: str, default: str | None = None) -> dict[str, str]
     parts = [part.partition("=") for part in re.split(r"\s*[,;]\s*", text.strip()) if part]
     if not parts or (default is None and not all(sign for _, sign, _ in parts)):
         raise InputError(f"Cannot read `--{flag}` {text!r}. Write it like web=0.7,code=0.3.")
+    names = [name.strip().lower() for name, _, _ in parts]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"`--{flag}` names {twice[0]!r} twice. Give each name once.")
     return {name.strip(): value.strip() or default or "" for name, _, value in parts}
 
 
 def read_swarm(source: Source, options: Reading) -> Swarm:
-    given = Reading() if isinstance(source, Runs) else Reading(loss=ANY) | options
+    given = Reading() if isinstance(source, Runs) else Reading(loss=ANY, weight=ANY) | options
     runs = finished_runs(source, screens=SCREENS, **given)
     frame, names = runs.frame, np.array(runs.names)
-    found = columns.domains_in(frame.columns)
+    # Domains, losses and runs are sorted, so that no answer depends on the order of the table.
+    found = dict(sorted(columns.domains_in(frame.columns).items()))
     if not 2 <= len(found) <= MOST_DOMAINS:
         raise InputError(
             f"`mix` needs a column for each of 2 to {MOST_DOMAINS} domains, such as weight_web and "
-            f"weight_code. "
-            f"The columns are: {listing(frame.columns, 20)}."
+            f"weight_code. Name others with `--weight-column`. The columns are: {listing(frame.columns, 20)}."
         )
     weights = shares_of(_cells(frame, list(found.values()), names), names)
-    metrics = runs.losses or (runs.columns["loss"],)
+    metrics = tuple(sorted(runs.losses)) or (runs.columns["loss"],)
     losses = np.column_stack([losses_of(runs, each) for each in metrics])
     cautions = list(runs.cautions)
     if (fixed := np.ptp(weights, axis=0) < 1e-3).any():
@@ -126,7 +136,7 @@ def read_swarm(source: Source, options: Reading) -> Swarm:
             f"{len(found)} domains take at least {needed} different mixtures, and these runs have "
             f"{distinct}. Merge some domains, or lay out a swarm with `losscast design --domains`."
         )
-    order = np.lexsort((*losses.T[:1], *weights.T, runs.flops))
+    order = np.lexsort((*losses.T, *weights.T, runs.params, runs.flops))
     return Swarm(
         runs,
         names[order],

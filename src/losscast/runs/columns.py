@@ -43,7 +43,7 @@ _FLOP_UNITS = _set("gflops tflops pflops petaflops eflops exaflops zflops pfdays
 _PERPLEXITY = _set("ppl perplexity")
 _LOSS = _PERPLEXITY | _set("loss nll ce xent crossentropy bpb bpc")
 _NOT_LOSS = _set("scale z aux std sd stderr weight coef fn function type predicted delta unused")
-_VALIDATION = _set("eval evaluation val valid validation test dev heldout")
+_VALIDATION = _set("eval evaluation val valid validation validate test dev heldout")
 _RATES = _set("per sec second s rate ratio tps batch norm include eval val validation id ids unique")
 _SCORES = _set("acc accuracy score f1 em")
 _WEIGHT = re.compile(
@@ -115,6 +115,7 @@ ROLES = {
     "unique_tokens": Role(_phrases("unique tokens")),
     "epochs": Role(_phrases("epochs", "num epochs", "n epochs")),
     "seed": Role(_phrases("seed", "random seed")),
+    "split": Role(_phrases("split", "phase", "mode", "stage", "set", "subset", "type", "kind")),
     "status": Role(_phrases("state", "status")),
     "embeddings": Role(_phrases("embeddings")),
     "evaluation": Role(_phrases("validation set", "eval set", "val set", "eval dataset", "eval data")),
@@ -205,6 +206,13 @@ def is_held_out(header: str) -> bool:
     return bool(_VALIDATION.intersection(words(header)))
 
 
+def split_of(header: str) -> str | None:
+    """The data that a header says its loss was measured on."""
+    if is_held_out(header):
+        return "validation"
+    return "training" if {"train", "training"}.intersection(words(header)) else None
+
+
 def is_perplexity(header: str) -> bool:
     return bool(_PERPLEXITY.intersection(words(header))) and "log" not in words(header)
 
@@ -213,9 +221,7 @@ def kind_of_loss(header: str) -> dict[str, str]:
     """What a loss column's header says of its unit and of the data that it was measured on."""
     found = set(words(header))
     said = {"unit": "bits a byte" if found & _set("bpb bpc bits") else "nats a token"}
-    if found & (_VALIDATION | _set("train training")):
-        said["split"] = "validation" if found & _VALIDATION else "training"
-    return said
+    return said | ({"split": split} if (split := split_of(header)) else {})
 
 
 def embeddings_of(header: str) -> str | None:
@@ -240,10 +246,19 @@ def find(headers: Iterable[str], wanted: str, flag: str) -> str:
     return alike[0]
 
 
+def has_loss(headers: Iterable[str], wanted: Iterable[str]) -> bool:
+    headers = list(map(str, headers))
+    named = (
+        fnmatchcase(header.lower(), each.lower()) for each in wanted if each != "*" for header in headers
+    )
+    return bool(candidates(headers, "loss") or set(wanted) & set(headers)) or any(named)
+
+
 def preferred_losses(found: list[str]) -> list[str]:
-    """Validation beats training, a loss beats a perplexity, and a plain `loss` beats its variants."""
+    """Validation beats test and training, a loss a perplexity, and a plain `loss` its variants."""
     held_out = [header for header in found if is_held_out(header)]
     found = held_out or [header for header in found if "train" not in "".join(words(header))] or found
+    found = [header for header in found if "test" not in words(header)] or found
     found = [header for header in found if not is_perplexity(header)] or found
     return [header for header in found if words(header) == ("loss",)] or found
 

@@ -7,6 +7,7 @@ from typing import Any
 from losscast.cautions import Caution
 from losscast.errors import InputError
 from losscast.lazy import pd
+from losscast.runs.rows import unguarded
 
 SOURCE = "__source"  # the column that names each row's file, where a frame holds several
 MAX_ROWS = 5_000_000
@@ -57,7 +58,7 @@ def check_shape(rows: int, width: int, name: str) -> None:
 def with_distinct_headers(frame: Any) -> Any:
     headers, seen = [], dict[str, int]()
     for header in (
-        str(header).strip().lstrip("_") if str(header).startswith("__") else str(header).strip()
+        str(header).strip().lstrip("_") if str(header).startswith("__") else unguarded(str(header).strip())
         for header in frame.columns.tolist()
     ):
         seen[header] = seen.get(header, 0) + 1

@@ -63,9 +63,18 @@ def _spellings(name: str) -> list[str]:
     return [name, *above, path.name.partition(".")[0], path.stem, *reversed(path.parts)]
 
 
+def shared_keys(raw: Raw, extra: Raw) -> list[str]:
+    """The columns of both that tell the rows of `extra` apart, and measure nothing."""
+    shared = [header for header in extra.frame if header in raw.frame and extra.frame[header].is_unique]
+    roles = (*columns.VARIABLES, "loss", "step")
+    return [header for header in shared if not any(columns.fits(header, role) for role in roles)]
+
+
 def joined(raw: Raw, extra: Raw, wanted: str | None) -> Raw:
     """Add the columns of a small table, matched by run, file or folder name. Its values win."""
     left, right = name_column(list(raw.frame), wanted), name_column(list(extra.frame), None)
+    if shared := [] if left and right else shared_keys(raw, extra):
+        left = right = shared[0]
     if right is None:
         raise InputError(f"`--join` matches runs by name, but {extra.name} has no name column.")
     lookup = extra.frame.drop(columns=right).set_axis(text_of(extra.frame[right], str.casefold))
@@ -86,7 +95,7 @@ def joined(raw: Raw, extra: Raw, wanted: str | None) -> Raw:
         )
     added = lookup.reindex([key and key.casefold() for key in keys]).iloc[position].set_axis(frame.index)
     added = {header: cells.where(cells.notna(), frame.get(header)) for header, cells in added.items()}
-    if not left and columns.candidates(frame.columns, "step"):
+    if not name_column(list(frame), wanted) and (left or columns.candidates(frame.columns, "step")):
         added["name"] = np.array(keys, dtype=object)[position]
     return replace(raw, frame=frame.assign(**added))
 

@@ -14,6 +14,7 @@ class Trainer:
     keys: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by role, the best first
     traps: str = "$^"  # headers that look like a role and are not it
     per_replica: tuple[str, ...] = ()  # what multiplies its batch size into the whole batch
+    steady_batch: bool = False  # whether its batch is its tokens over its steps
     tokens_advice: str = "give `--batch-tokens`"
 
     def headers_for(self, role: str, headers: Iterable[str]) -> list[str]:
@@ -133,7 +134,8 @@ TRAINERS = (
             "context": (r"tokens\.sequence_length",),
         },
         "global_batch_size|dataloader/.*|(num_)?training_steps",
-        per_replica=("batch_accumulation_per_replica", r"parallelism\.dp"),
+        per_replica=("batch_accumulation_per_replica", r"(?<!lighteval\.)parallelism\.dp"),
+        steady_batch=True,  # its global_batch_size is in sequences in some releases, and in tokens in others
     ),
     Trainer(
         "nanochat",

@@ -7,6 +7,7 @@ from typing import Any
 from losscast.errors import require
 from losscast.files import note_input
 from losscast.lazy import pd
+from losscast.runs import columns
 from losscast.runs.raw import check_shape
 
 EVENTS = "tfevents"
@@ -65,3 +66,18 @@ def read_events(paths: list[Path]) -> Any:
     frame = pd.DataFrame(scalars, dtype=object).drop(columns="step", errors="ignore").sort_index()
     frame = frame.rename_axis("step").reset_index()
     return frame.assign(**{key: text for key, text in settings.items() if key not in frame})
+
+
+def as_series(folder: Path, frame: Any) -> tuple[Path, Any]:
+    """The folder that these events belong to, and their tags with what their own folder's name says.
+
+    `add_scalars("loss", {"val": ...})` writes the tag `loss` into `loss_val/`. Keras has a folder a split.
+    """
+    tags = frame.columns.drop("step").tolist()
+    start = f"{tags[0].replace('/', '_')}_"
+    if len(tags) == 1 and folder.name.startswith(start) and not folder.name[len(start) :][:1].isdigit():
+        return folder.parent, frame.rename(columns={tags[0]: f"{tags[0]}/{folder.name[len(start) :]}"})
+    if len(columns.words(folder.name)) == 1 and columns.split_of(folder.name):
+        plain = [each for each in columns.candidates(tags, "loss") if not columns.split_of(each)]
+        return folder, frame.rename(columns={each: f"{folder.name}/{each}" for each in plain})
+    return folder, frame

@@ -16,7 +16,7 @@ from losscast.runs import columns
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import SOURCE, EmptyLogError, Raw, check_shape
 from losscast.runs.sources.configs import SETTINGS_FILES, settings_in
-from losscast.runs.sources.events import EVENTS, read_events
+from losscast.runs.sources.events import EVENTS, as_series, read_events
 from losscast.runs.sources.formats import read_file
 from losscast.runs.sources.launches import LAUNCH, Launch, join_launches
 
@@ -55,6 +55,7 @@ class _Reader:
     def __init__(self, root: Path, options: ReadOptions) -> None:
         self.root, self.options = root, options
         self.settings: dict[Path, dict[str, Any]] = {}
+        self.homes: dict[Path, Path] = {}  # the folder that a series' own belongs to
         self.skipped: list[str] = []
 
     def settings_at(self, folder: Path) -> dict[str, Any]:
@@ -69,17 +70,17 @@ class _Reader:
             )
         return self.settings[folder]
 
-    def has_loss(self, raw: Raw) -> bool:
-        headers = raw.frame.columns.tolist()
-        return bool(set(self.options.losses) & set(headers) or columns.candidates(headers, "loss"))
-
     def logs_in(self, folder: Path, names: list[str]) -> tuple[list[Launch], list[Launch]]:
         """The parts of this folder's run, and the files that stand alone."""
         name, events = _name_of(folder, self.root), [folder / each for each in names if EVENTS in each]
         if STATE in names or "metrics.csv" in names:  # event files beside these repeat them
             names, events = [STATE] if STATE in names else names, []
         if events and (frame := read_events(events)) is not None:
-            return [Launch(Raw.of(str(events[-1]), frame), name, self.settings_at(folder))], []
+            home, frame = as_series(folder, frame) if folder != self.root else (folder, frame)
+            self.homes[folder] = home
+            return [
+                Launch(Raw.of(str(events[-1]), frame), _name_of(home, self.root), self.settings_at(home))
+            ], []
         parts, alone, ends = [], [], dict[str, Any]()
         for each in (each for each in names if _TABLE.fullmatch(each) and each not in SETTINGS_FILES):
             path, is_part = folder / each, each == STATE or _PART_FILE.fullmatch(each)
@@ -92,7 +93,7 @@ class _Reader:
                     raise
                 self.skipped.append(str(path))  # such as a tokenizer
                 continue
-            if not self.has_loss(raw):
+            if not columns.has_loss(raw.frame.columns, self.options.losses):
                 self.skipped.append(str(path))
             elif is_part:
                 parts.append(Launch(raw, name, self.settings_at(folder)))
@@ -135,7 +136,7 @@ class _Reader:
             parts, alone = self.logs_in(folder, sorted(names, key=_natural))
             files += alone
             if parts:
-                runs[_run_folder(folder, self.root)] += parts
+                runs[_run_folder(self.homes.get(folder, folder), self.root)] += parts
         return runs, files
 
 

@@ -154,9 +154,7 @@ def one_table(tables: Mapping[str, Any], name: str, options: ReadOptions) -> tup
 
     def rank(title: str) -> tuple[bool, int]:
         headers = list(map(str, tables[title].columns))
-        return bool(set(options.losses) & set(headers) or columns.candidates(headers, "loss")), _header_score(
-            headers, options
-        )
+        return columns.has_loss(headers, options.losses), _header_score(headers, options)
 
     best = max(map(rank, tables), default=(False, 0))
     found = (

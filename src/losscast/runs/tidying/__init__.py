@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from losscast.cautions import caution
+from losscast.cautions import Caution, caution
 from losscast.errors import InputError
 from losscast.laws.published import EMBEDDINGS
 from losscast.lazy import pd
@@ -16,10 +16,12 @@ from losscast.runs.tidying.tidy import tidy
 def gather(raws: list[Raw], extras: list[Raw], options: ReadOptions) -> Log:
     """Every row of every input that `where` selects, with the columns of `extras`. It empties `raws`."""
     origins = tuple(origin for raw in (*raws, *extras) for origin in raw.origins)
-    for extra in extras:
+    beside = _side_by_side(raws, options)
+    raws[:] = [raw for raw in raws if not any(raw is each for each, _ in beside)]
+    for extra in (*(each for each, _ in beside), *extras):
         raws[:] = [selection.joined(raw, extra, options.name) for raw in raws]
     log = _merged([tidy(raws.pop(0), options) for _ in range(len(raws))])
-    table, cautions = log.table, list(log.cautions)
+    table, cautions = log.table, [*(note for _, note in beside), *log.cautions]
     for header in columns.spelt(table.columns, KEPT):
         kept = " ".join(selection.text_of(table.pop(header)).unique()).split()
         options = options._but(keep=(*options.keep, *(check for check in kept if check in KEEPABLE)))
@@ -30,6 +32,22 @@ def gather(raws: list[Raw], extras: list[Raw], options: ReadOptions) -> Log:
         cautions.append(caution("where", condition=condition, selected=rows.sum(), rows=len(rows)))
         table = table[rows].reset_index(drop=True)
     return replace(log, table=table, options=options, origins=origins, cautions=tuple(cautions))
+
+
+def _side_by_side(raws: list[Raw], options: ReadOptions) -> list[tuple[Raw, Caution]]:
+    """The inputs with no loss, where a shared key makes them further columns of those that have one."""
+    measured = [raw for raw in raws if columns.has_loss(raw.frame.columns, options.losses)]
+    found = []
+    for raw in (raw for raw in raws if measured and not any(raw is each for each in measured)):
+        if all(keys := [selection.shared_keys(each, raw) for each in measured]):
+            key = keys[0][0]
+            listed = {
+                name for each in measured if key in each.frame for name in selection.text_of(each.frame[key])
+            }
+            unmatched = [name for name in selection.text_of(raw.frame[key]) if name not in listed]
+            entry = "joined/unmatched" if unmatched else "joined"
+            found.append((raw, caution(entry, unmatched, name=raw.name, key=key)))
+    return found
 
 
 def _merged(parts: list[Log]) -> Log:

@@ -1,5 +1,6 @@
 """Size, tokens and FLOPs from whatever is known, and a caution wherever that could be wrong."""
 
+import re
 from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any
@@ -17,6 +18,7 @@ from losscast.units import positive
 
 _AGREE = 1.05
 _MOST_PARTS = 10
+_MOSTLY = 0.8  # of a count's changes are rises, which leaves room for restarts; of a speed's, half
 
 
 @dataclass
@@ -35,6 +37,7 @@ class Derivation:
         values, options = self.values, self.chooser.options
         if options.run_size is not None:
             self._fill("params", positive(options.run_size, "run-size"), "--run-size")
+        self._prefixed_tokens()
         self._spread_tokens()
         self._batch()
         if {"samples", "context"} <= values.keys():
@@ -62,6 +65,33 @@ class Derivation:
         known = self.values.get(role, np.full(len(self.run), np.nan))
         self.values[role] = np.where(np.isnan(known), computed, known)
 
+    def _prefixed_tokens(self) -> None:
+        """A column such as `perf/tokens` is the last resort, and only if it grows with the steps."""
+        if {"tokens", "flops", "batch_tokens"} & self.values.keys() or self.chooser.options.batch_tokens:
+            return
+        found = [
+            each for each in self._mentioning("tokens") if columns.fits(re.split("[./]", each)[-1], "tokens")
+        ]
+        if (
+            len(found) != 1
+            or (self.chooser.trainer and self.chooser.trainer.keys.get("tokens"))
+            or {"batch_size", "context"} <= self.values.keys()
+        ):
+            return
+        tokens = self._numbers(found[0])
+        order = np.lexsort((self.values.get("step", tokens), self.run))
+        order = order[np.isfinite(tokens[order])]
+        growth = np.diff(tokens[order])[np.diff(self.run[order]) == 0]
+        if "step" not in self.values or (growth > 0).sum() >= _MOSTLY * len(growth):
+            self.values["tokens"], self.chosen["tokens"] = tokens, found[0]
+            self.cautions.append(caution("tokens-guessed", header=found[0]))
+
+    def _mentioning(self, role: str) -> list[str]:
+        """The columns of numbers that are not read, and might hold a count."""
+        spare = (each for each in self.chooser.headers if each not in self.chosen.values())
+        found = (each for each in spare if columns.mentions(each, role) and not columns.is_metric(each))
+        return [each for each in found if numbers.holds_numbers(self.chooser.frame[each])]
+
     def _spread_tokens(self) -> None:
         """Validation rows often carry only a step. They take their tokens from the rows around them."""
         if "step" not in self.values:
@@ -86,6 +116,8 @@ class Derivation:
                 len(self.run), positive(self.chooser.options.batch_tokens, "batch-tokens")
             )
             values.pop("samples", None)
+        elif trainer and trainer.steady_batch and {"tokens", "step"} <= values.keys():
+            self._fill("batch_tokens", values["tokens"] / values["step"], "tokens / steps")
         if "batch_tokens" in values or not {"batch_size", "context"} <= values.keys():
             return
         sure = bool(trainer and trainer.headers_for("batch_size", [self.chosen["batch_size"]]))
@@ -189,11 +221,9 @@ class Derivation:
         chooser, trainer = self.chooser, self.chooser.trainer
         if trainer and "tokens" not in self.values and "params" in self.values:
             self.cautions.append(caution("tokens-unknown", advice=trainer.tokens_advice))
-        spare = [
-            header
-            for header in chooser.headers
-            if header not in self.chosen.values() and not columns.is_metric(header)
-        ]
+        elif "tokens" not in self.values and (found := self._mentioning("tokens")):
+            self.cautions.append(caution("tokens-unknown/passed-over", headers=list(map(repr, found))))
+        spare = [header for header in chooser.headers if header not in self.chosen.values()]
         if "tokens" in self.chosen and not chooser.options.tokens and not chooser.ours:
             for header in (each for each in chooser.candidates("tokens") if each in spare):
                 self._compare(self._numbers(header), repr(header))
@@ -204,12 +234,7 @@ class Derivation:
         for role in ("params", "tokens"):
             if self.how.get(role, "-") not in ("FLOPs by 6ND", "steps x batch"):
                 continue
-            found = [
-                each
-                for each in spare
-                if columns.mentions(each, role) and numbers.holds_numbers(chooser.frame[each])
-            ]
-            if found or role == "params":
+            if (found := self._mentioning(role)) or role == "params":
                 entry = "derived/candidates" if found else "derived"
                 self.cautions.append(
                     caution(entry, role=role, how=self.how[role], headers=list(map(repr, found)))

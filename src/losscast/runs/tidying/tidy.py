@@ -15,6 +15,7 @@ from losscast.runs.log import Log, stored_as
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import SOURCE, Raw
 from losscast.runs.rows import CODE, LOGGED_FLOPS, REASON, ROW, unguarded, unusable
+from losscast.runs.tidying import layouts
 from losscast.runs.tidying.choosing import Chooser
 from losscast.runs.tidying.deriving import Derivation
 from losscast.transformer.flops import training_flops
@@ -22,7 +23,8 @@ from losscast.units import LARGEST, read_number
 
 
 def tidy(raw: Raw, options: ReadOptions) -> Log:
-    frame = _with_sum(raw.frame.reset_index(drop=True), options)
+    frame, splits = layouts.by_split(layouts.with_sum(raw.frame.reset_index(drop=True), options), options)
+    frame, weights = layouts.with_weights(frame, options)
     chooser = Chooser(frame, raw.name, options)
     chosen = chooser.choose()
     losses = chooser.losses or [chosen["loss"]]
@@ -48,7 +50,7 @@ def tidy(raw: Raw, options: ReadOptions) -> Log:
         else pd.Series("", frame.index)
     )
     sources = frame[SOURCE] if SOURCE in frame else pd.Series(raw.name, frame.index, dtype=object)
-    cautions = [*raw.cautions, *_fill_down(values, read, names)]
+    cautions = [*raw.cautions, *splits, *weights, *_fill_down(values, read, names)]
     derivation = Derivation(values, _rough_runs(names, sources, values), chooser, chosen, mark)
     with np.errstate(all="ignore"):  # impossible values are set aside below
         derivation.complete()
@@ -61,8 +63,8 @@ def tidy(raw: Raw, options: ReadOptions) -> Log:
     if "step" in values and not any(role in values for role in columns.VARIABLES):
         raise InputError(
             f"{raw.name} gives steps, but no tokens and no model size. Give `--batch-tokens`, the tokens in "
-            "a step. A forecast needs the size too: give `--run-size`, or `--join` a table of sizes by run "
-            "name."
+            "a step, or name their column with `--tokens-column`. A forecast needs the size too: give "
+            "`--run-size`, or `--join` a table of sizes by run name."
         )
     if not any(role in values for role in columns.VARIABLES):
         raise InputError(
@@ -74,11 +76,13 @@ def tidy(raw: Raw, options: ReadOptions) -> Log:
     working = {LOGGED_FLOPS: logged, SOURCE: sources, ROW: raw.frame.index.to_numpy()}
     ours = {"name": names.astype(object), **dict.fromkeys((*columns.VARIABLES, "loss"), np.nan), **values}
     others = frame.drop(columns=[*set(chosen.values()) - set(losses), SOURCE], errors="ignore")
-    table = pd.concat([pd.DataFrame(ours | working), others.rename(columns=stored_as)], axis=1)
+    clashes = {stored_as(each): f"{stored_as(each)} #2" for each in others if stored_as(each) != each}
+    others = others.rename(columns=lambda each: clashes.get(each) or stored_as(each))
+    table = pd.concat([pd.DataFrame(ours | working), others], axis=1)
     table = table.copy() if len(others.columns) > 50 else table  # pandas warns of many separate columns
     table[CODE] = table[REASON] = pd.Series("", table.index, dtype=object)
     for role in (role for role in columns.VARIABLES if role in values):
-        unusable(table, role, read[role] if role in chosen else table[role], "no-size")
+        unusable(table, role, frame[chosen[role]] if role in chosen else table[role], "no-size")
         table[role] = table[role].mask(table[role] >= LARGEST)  # or it would pass for the end of its curve
     return Log(
         table,
@@ -93,15 +97,6 @@ def tidy(raw: Raw, options: ReadOptions) -> Log:
         (chooser.trainer.name,) if chooser.trainer else raw.trainers,
         (*cautions, *derivation.cautions),
     ).with_losses(losses)
-
-
-def _with_sum(frame: Any, options: ReadOptions) -> Any:
-    """`--params-column a+b` names a column that is their sum."""
-    wanted = options.params or ""
-    if "+" not in wanted or wanted in frame:
-        return frame
-    headers = [columns.find(frame.columns, part.strip(), "--params-column") for part in wanted.split("+")]
-    return frame.assign(**{wanted: sum(numbers.parse(frame[each], options.decimal) for each in headers)})
 
 
 def _rough_runs(names: Any, sources: Any, values: dict[str, Array]) -> Array:

@@ -1,0 +1,81 @@
+"""Columns that a table holds in another form than ours: a sum, a split column, or unmarked weights."""
+
+import re
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from losscast.cautions import Caution, caution
+from losscast.errors import InputError
+from losscast.runs import columns, numbers, selection
+from losscast.runs.options import ANY, ReadOptions, several
+
+_SUMS_TO_ONE = 0.03  # room for the rounding of a few dozen shares to three decimals
+
+
+def with_sum(frame: Any, options: ReadOptions) -> Any:
+    """`--params-column a+b` names a column that is their sum."""
+    wanted = options.params or ""
+    if "+" not in wanted or wanted in frame:
+        return frame
+    headers = [columns.find(frame.columns, part.strip(), "--params-column") for part in wanted.split("+")]
+    return frame.assign(**{wanted: sum(numbers.parse(frame[each], options.decimal) for each in headers)})
+
+
+def by_split(frame: Any, options: ReadOptions) -> tuple[Any, list[Caution]]:
+    """A column for each loss and split, where one column says which split a row was measured on."""
+    selected = {columns.words(re.split("[<>=!]", each)[0]) for each in options.conditions}
+    for header in columns.candidates(frame.columns, "split"):
+        splits = selection.text_of(frame[header], str.lower)
+        found = [each for each in splits.unique() if each]
+        if len(found) < 2 or not all(map(columns.split_of, found)) or columns.words(header) in selected:
+            continue
+        best = columns.preferred_losses(found)[0]
+        asked = [each for each in options.losses if each in frame and not columns.split_of(each)]
+        pooled = [each for each in columns.candidates(frame.columns, "loss") if not columns.split_of(each)]
+        apart = {
+            loss if loss in asked and split == best else f"{split}_{loss}": frame[loss].where(splits == split)
+            for loss in dict.fromkeys(pooled + asked)
+            for split in found
+        }
+        if apart:
+            note = caution("split", header=header, split=best, other=min(set(found) - {best}))
+            return frame.drop(columns=[header, *{*pooled, *asked}]).assign(**apart), [note]
+    return frame, []
+
+
+def with_weights(frame: Any, options: ReadOptions) -> tuple[Any, list[Caution]]:
+    """With the domains' columns named weight_*, as everything after this knows them."""
+    wanted, marked = several(options.weight), list(columns.domains_in(frame.columns).values())
+    if not wanted or (wanted == (ANY,) and marked):
+        return frame, []
+    if wanted != (ANY,):
+        found, notes = columns.find_all(frame.columns, wanted, "--weight-column"), []
+        if len(found) < 2:
+            raise InputError("`--weight-column` must name two domains or more. Repeat it, or use a pattern.")
+    else:
+        found = _summing_to_one(frame, options)
+        notes = [caution("weights-found", headers=found)] * bool(found)
+    starts = (found[0][: mark.end()] for mark in re.finditer(r"[\W_]", found[0]))
+    shared = max((each for each in starts if all(header.startswith(each) for header in found)), default="")
+    names = {each: f"unused {each} column" for each in marked} | {
+        each: f"weight_{each[len(shared) :]}" for each in found
+    }
+    return frame.rename(columns=names), notes
+
+
+def _summing_to_one(frame: Any, options: ReadOptions) -> list[str]:
+    """All the columns of shares, or those of them that begin with one word."""
+    shares, alike = {}, defaultdict(list)
+    for header in frame.columns:
+        if not columns.is_metric(header) and numbers.holds_numbers(frame[header]):
+            values = np.nan_to_num(numbers.parse(frame[header], options.decimal or "."))
+            if values.min() >= 0 and values.max() <= 1 and not columns.fits(header, "lr"):
+                shares[header] = values
+                alike[columns.words(header)[:1]].append(header)
+    for headers in (*alike.values(), list(shares)):
+        total = np.sum([shares[each] for each in headers], axis=0)
+        if len(headers) > 1 and np.median(np.abs(total - 1)) < _SUMS_TO_ONE:
+            return headers
+    return []
