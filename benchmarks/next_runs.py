@@ -17,6 +17,7 @@ from losscast.arrays import Array
 from losscast.forecasting.space import Points
 from losscast.forecasting.study import Study
 from losscast.ladder import value
+from losscast.priors import priors_of
 
 
 def _points(table: Any) -> Points:
@@ -95,7 +96,7 @@ def promises(folder: Path) -> Array:
         )
         ratios.append(
             value.half_width(posterior, target, 0.9)
-            / value.expected_half_width(_points(cut.seen), target, 0.9, None)
+            / value.expected_half_width(_points(cut.seen), target, 0.9, priors_of().loss, None, None)
         )
     return np.array(ratios)
 

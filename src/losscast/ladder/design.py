@@ -1,21 +1,22 @@
 """The `design` verb."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from losscast.cautions import Caution
+from losscast.cautions import Caution, caution
 from losscast.errors import InputError
 from losscast.files import PathLike
 from losscast.forecasting.cautions import TESTED_REACH
-from losscast.forecasting.space import Points
 from losscast.forecasting.study import Study
 from losscast.frozen import Frozen
 from losscast.ladder import layouts, next_runs, value
-from losscast.ladder.recipe import TINY, USUAL_LAW, Recipe
-from losscast.ladder.request import assumed_vocab, blank_ladder, budget_of, first_ladder, with_vocab
+from losscast.ladder.recipe import FEWEST_STEPS, TINY, USUAL_LAW, Recipe, is_tiny
+from losscast.ladder.request import LayOut, Target, blank_ladder, budget_of, first_ladder, target_of
 from losscast.ladder.spec import Ladder, save_ladder
 from losscast.laws.published import TOKENS_PER_PARAM
 from losscast.mixing.mix import fit_swarm
@@ -28,14 +29,15 @@ from losscast.results import UNLISTED, Result, frame_of
 from losscast.runs.columns import domains_in
 from losscast.runs.read import Source, finished_runs
 from losscast.runs.table import Runs, noted, only_value
-from losscast.transformer.config import Config, read_config, shape_of
-from losscast.transformer.flops import SIX_ND
-from losscast.transformer.scaling import Architecture, trainable, usual_experts
-from losscast.transformer.shape import shape_for
-from losscast.units import Quantity, factor, interval_level, optional, scientific, whole
+from losscast.transformer.config import Config, read_config
+from losscast.transformer.count import DEFAULT_VOCAB
+from losscast.transformer.scaling import trainable
+from losscast.units import Quantity, interval_level, whole
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+_BARELY_NARROWER = 0.95  # of today's interval: a smaller gain changes no decision
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -120,134 +122,95 @@ def design(
         hardware: chips and prices: the keys of `HardwareOptions`. Batches divide by gpus.
     """
     level, devices = interval_level(level), whole(hardware.pop("gpus", None) or 1, "gpus")
-    priors = priors_of(prior)
-    spend, machine = budget_of(budget, chip_hours, money, hardware)
+    priors, (spend, machine) = priors_of(prior), budget_of(budget, chip_hours, money, hardware)
     if runs is not None and (isoflop or sizes is not None or domains):
-        raise InputError(
-            "With finished runs the next ones are proposed. Leave out the options that lay out a "
-            "first ladder."
-        )
+        raise InputError("`--sizes`, `--isoflop` and `--domains` are for a first ladder. Leave them out.")
     finished = None if runs is None else finished_runs(runs)
     config = None if like is None else trainable(read_config(like))
-    blank = blank_ladder(
-        tokenizer,
-        vocab or (config and not tokenizer and shape_of(config).vocab) or None,
-        embeddings,
-        finished,
-    )
-    size = optional(params, "params") or (config and float(shape_of(config).params(blank.embeddings)))
-    if not size:
-        raise InputError("Name the target: its `--params`, or its config with `--like`.")
-    data, total = (
-        optional(tokens, "tokens") or TOKENS_PER_PARAM * size,
-        optional(total_params, "total-params"),
-    )
-    if total and (total < size or (config and not shape_of(config).experts)):
-        raise InputError(
-            "`--total-params` counts every expert. It cannot be under the active size, or be for a dense "
-            "config."
-        )
-    length = only_value(finished, "context") if context is None else context
-    recipe = Recipe(
-        blank, None if length is None else whole(length, "context"), devices=devices, branch=branch
-    )
-    study = Study.of(finished, priors) if finished and not domains_in(finished.frame.columns) else None
-    sparsity = (total or size) / size
-    if config and not total:
-        sparsity = 1 + shape_of(config).idle / shape_of(config).params(blank.embeddings)
-    target, goal = Points.of(size, data, sparsity), (blank.meter or SIX_ND).flops(size, data)
+    blank = blank_ladder(tokenizer, vocab, config, embeddings, finished)
+    target, study = target_of(params, tokens, total_params, config, blank), None
+    cautions = [caution("assumed-ratio/design", tokens_per_param=TOKENS_PER_PARAM)] * (tokens is None)
+    if finished is None:
+        vary_experts = total_params is not None or (allocation and target.sparsity > 1)
+        lay_out = first_ladder(target, spend, sizes, isoflop, allocation, domains, vary_experts)
+    elif domains_in(finished.frame.columns):
+        model = fit_swarm(read_swarm(finished, {}), None, None, None, level, priors)[0]
+        lay_out = partial(next_runs.next_mixtures, model, spend)
+        cautions += model.swarm.cautions
+    else:
+        study = Study.of(finished, priors)
+        lay_out = partial(next_runs.most_telling, study, target.points, spend, allocation)
+        cautions += finished.cautions
 
-    def laid_out(recipe: Recipe) -> Ladder:
-        shaped = config or (
-            sparsity > 1 and usual_experts(shape_for(size, recipe.ladder.vocab, blank.embeddings), sparsity)
-        )
-        if shaped:
-            recipe = replace(
-                recipe, like=Architecture(with_vocab(shaped, recipe.ladder.vocab), blank.embeddings)
-            )
-        if study:
-            return next_runs.most_telling(recipe, study, target, spend, allocation)
-        if finished:
-            return next_runs.next_mixtures(
-                recipe, fit_swarm(read_swarm(finished, {}), None, None, None, level, priors)[0], spend
-            )
-        return first_ladder(
-            recipe,
-            sizes,
-            isoflop,
-            allocation,
-            domains,
-            data / size,
-            bool(total) or (allocation and sparsity > 1),
-            spend,
-            goal,
-        )
-
-    cautions = [each for each in finished.cautions if study or each.code != "maybe-mixed"] if finished else []
+    context = only_value(finished, "context") if context is None else context
+    length = None if context is None else whole(context, "context")
+    recipe = Recipe(blank, length, devices=devices, branch=branch)
     if not (tokenizer or vocab or config or only_value(finished, "vocab")):
-        recipe, note = assumed_vocab(recipe, size, laid_out)
-        cautions += [Caution("assumed-vocab", note)] * bool(finished or size > TINY)
-    # Which rules suit depends on the sizes that the budget buys, not on the target.
-    ladder, followed = laid_out(recipe), noted(finished, "adam_lr") is not None
-    real = max(map(ladder.params, ladder.runs)) > TINY
-    adamw = only_value(finished, "optimizer") == "adamw" if followed else real or settings is not None
-    if adamw or settings is not None:
-        tuned = settings_of(USUAL_LAW if settings is None else settings, data, lambda _: size, size)
-        ladder = laid_out(replace(recipe, settings=tuned, optimizer="adamw" if adamw else "muon"))
-        cautions += tuned.cautions
+        recipe, assumed = _assume_vocab(lay_out, recipe, target)
+        cautions += [assumed] * bool(finished or target.params > TINY)
+    ladder, borrowed = _tuned(lay_out, target.scaled_by(recipe), target, finished, settings)
 
-    largest = [(blank.meter or SIX_ND).flops(ladder.params(spec), spec.tokens) for spec in ladder.runs]
-    reach = goal / max(*largest, finished.flops.max() if finished else 0)
+    largest = max(target.meter.flops(ladder.params(spec), spec.tokens) for spec in ladder.runs)
     points, cost = next_runs.points_of(ladder), layouts.total_flops(ladder)
+    unbranched = sum(ladder.flops(replace(spec, trunk="")) for spec in ladder.runs)
     trunks = np.unique([spec.trunk or spec.name for spec in ladder.runs], return_inverse=True)[1]
-    expected = value.expected_half_width(points, target, level, priors.loss, study, trunks)
-    current = value.half_width(study.model.posterior, target, level) if study else None
-    doubts = {
-        "assumed-ratio": tokens is None
-        and f"The target is given {TOKENS_PER_PARAM:.0f} tokens per parameter. Give `--tokens` to choose.",
-        "own-recipe": finished
-        and not followed
-        and "New runs must follow your own recipe. Where these settings do not, take only sizes and tokens.",
-        "far-reach": reach > TESTED_REACH
-        and (
-            f"The target is {factor(reach)} times the largest run, and intervals are tested only to "
-            f"{TESTED_REACH:.0f} times. A `--budget` of about {scientific(spend * reach / 100)} would bring "
-            "it near 100."
-        ),
-        "little-gain": current
-        and expected > 0.95 * current
-        and not allocation
-        and "These runs would barely narrow the interval. Keep the budget, or raise it tenfold.",
-        "over-budget": cost > spend
-        and "With its attention counted, even the smallest ladder costs more than the budget.",
-        "few-steps": real
-        and min(spec.steps for spec in ladder.runs) < 200
-        and "Some runs have under 200 steps, which bends the curve. Use fewer devices or a shorter context.",
-    }
-    return Design(
-        params=size,
-        total_params=size * sparsity,
-        tokens=data,
+    found = Design(
+        params=target.params,
+        total_params=target.params * target.sparsity,
+        tokens=target.tokens,
         budget=spend,
         total_flops=cost,
-        saving=1 - cost / sum(ladder.flops(replace(spec, trunk="")) for spec in ladder.runs)
-        if branch
-        else None,
+        saving=1 - cost / unbranched if branch else None,
         gpu_hours=machine.hours(cost),
         total_cost=machine.money(cost),
         hardware=machine,
-        reach=float(reach),
+        reach=float(target.flops / max(largest, finished.flops.max() if finished else 0)),
         level=level,
-        expected_half_width=expected,
-        current_half_width=current,
+        expected_half_width=value.expected_half_width(
+            points, target.points, level, priors.loss, study, trunks
+        ),
+        current_half_width=value.half_width(study.model.posterior, target.points, level) if study else None,
         tokenizer=ladder.tokenizer,
         vocab=ladder.vocab,
         embeddings=ladder.embeddings,
         runs=tuple(Frozen(ladder.row(spec)) for spec in ladder.runs),
         finished=finished,
-        cautions=(
-            *cautions,
-            *(Caution(code, note) for code, note in doubts.items() if isinstance(note, str)),
-        ),
         _ladder=ladder,
     )
+    return replace(found, cautions=(*cautions, *borrowed, *_weaknesses(found, allocation)))
+
+
+def _assume_vocab(lay_out: LayOut, recipe: Recipe, target: Target) -> tuple[Recipe, Caution]:
+    """A usual vocabulary for a real target, unless the budget cannot afford its head."""
+    usual = replace(recipe, ladder=replace(recipe.ladder, tokenizer=None, vocab=DEFAULT_VOCAB))
+    with suppress(InputError):
+        if target.params > TINY and lay_out(target.scaled_by(usual)):
+            return usual, caution("assumed-vocab/design", vocab=DEFAULT_VOCAB)
+    return recipe, caution("assumed-vocab/bytes")
+
+
+def _tuned(
+    lay_out: LayOut, recipe: Recipe, target: Target, finished: Runs | None, settings: SettingsSource | None
+) -> tuple[Ladder, list[Caution]]:
+    """Which optimiser and rules suit depends on the sizes that the budget buys, not on the target."""
+    ladder, ours, given = lay_out(recipe), noted(finished, "adam_lr") is not None, settings is not None
+    cautions = [caution("own-recipe")] * bool(finished and not ours)
+    adamw = only_value(finished, "optimizer") == "adamw" if ours else given or not is_tiny(ladder)
+    if not (adamw or given):
+        return ladder, cautions
+    source = USUAL_LAW if settings is None else settings
+    tuned = settings_of(source, target.tokens, lambda _: target.params, target.params)
+    recipe = replace(recipe, settings=tuned, optimizer="adamw" if adamw else "muon")
+    return lay_out(recipe), [*tuned.cautions, *cautions]
+
+
+def _weaknesses(design: Design, allocation: bool) -> Iterator[Caution]:
+    reach, current = design.reach, design.current_half_width
+    if reach > TESTED_REACH:
+        yield caution("far-reach/design", reach=reach, tested=TESTED_REACH, flops=design.budget * reach / 100)
+    if current and design.expected_half_width > _BARELY_NARROWER * current and not allocation:
+        yield caution("little-gain")
+    if design.total_flops > design.budget:
+        yield caution("over-budget")
+    if not is_tiny(design._ladder) and min(run["steps"] for run in design.runs) < FEWEST_STEPS:
+        yield caution("few-steps", steps=FEWEST_STEPS)

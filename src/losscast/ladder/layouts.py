@@ -12,29 +12,26 @@ from losscast.laws.published import TOKENS_PER_PARAM
 from losscast.transformer.flops import params_at_ratio, training_flops
 from losscast.units import human, scientific
 
-Layout = Callable[[float], list[Wanted]]  # from the top size
+Layout = Callable[[Recipe, float], list[Wanted]]  # from the top size
 SIZES, FEWEST_SIZES = 7, 5
 FEWER_EXPERTS = (0.0, 0.25)
 _SPAN = 16.0  # largest size over smallest
 _SAME_RATIO = 1.5
 
 
-def rungs(
-    recipe: Recipe, count: int, target_ratio: float, allocation: bool, vary_experts: bool = False
-) -> Layout:
+def rungs(count: int, target_ratio: float, allocation: bool, vary_experts: bool) -> Layout:
     """Sizes at 20 tokens per parameter, with a few cheap runs at the other ratios that matter."""
     times = target_ratio / TOKENS_PER_PARAM
     others = [0.25, 4.0] if allocation else []
     if max(times, 1 / times) > _SAME_RATIO and all(max(times / m, m / times) > _SAME_RATIO for m in others):
         others += [times] + [times**0.5] * (times > 8 and not allocation)
-    others = others or [0.5] * recipe.branch  # a shorter run is nearly free
 
-    def layout(top: float) -> list[Wanted]:
+    def layout(recipe: Recipe, top: float) -> list[Wanted]:
         steady = min(recipe.smallest(12), top / 5)  # narrower models are noisy
         sizes = np.geomspace(max(top / _SPAN, steady), top, count).tolist()
         runs = [recipe.at_ratio(size, TOKENS_PER_PARAM) for size in sizes]
         # Each goes on the largest size that costs well under the top run, and on one further down.
-        for multiple in others:
+        for multiple in others or [0.5] * recipe.branch:  # a shorter branch is nearly free
             index = max(
                 (i for i, size in enumerate(sizes[:-1]) if multiple * size**2 <= 0.7 * top**2), default=0
             )
@@ -48,10 +45,10 @@ def rungs(
     return layout
 
 
-def isoflop_grid(recipe: Recipe, count: int) -> Layout:
+def isoflop_grid(count: int) -> Layout:
     """Four budgets a factor of 3 apart, each with sizes on both sides of 20 tokens per parameter."""
 
-    def layout(top: float) -> list[Wanted]:
+    def layout(recipe: Recipe, top: float) -> list[Wanted]:
         return [
             Wanted(size, TOKENS_PER_PARAM * centre**2 / recipe.size_near(size))
             for centre in (top / 3 ** (step / 2) for step in range(4))
@@ -61,7 +58,7 @@ def isoflop_grid(recipe: Recipe, count: int) -> Layout:
     return layout
 
 
-def swarm(recipe: Recipe, domains: Sequence[str], ratio: float) -> Layout:
+def swarm(domains: Sequence[str]) -> Layout:
     """Mixtures from even to lopsided at three sizes, so that their ranking can be seen to carry."""
     random, count = np.random.default_rng(0), 2 * len(domains) + 4
     even = dict.fromkeys(domains, round(1 / len(domains), 3))
@@ -77,9 +74,9 @@ def swarm(recipe: Recipe, domains: Sequence[str], ratio: float) -> Layout:
         1.0: [],
     }
 
-    def layout(top: float) -> list[Wanted]:
+    def layout(recipe: Recipe, top: float) -> list[Wanted]:
         return [
-            replace(recipe.at_ratio(top * times, ratio), weights=each)
+            replace(recipe.at_ratio(top * times, TOKENS_PER_PARAM), weights=each)
             for times, some in sizes.items()
             for each in (even, *some)
         ]
@@ -99,11 +96,11 @@ def affordable(recipe: Recipe, layout: Layout, count: int, budget: float, target
 
     # Past a quarter of the target's compute, one might as well train the target.
     top = params_at_ratio(min(budget, target_flops / 4), TOKENS_PER_PARAM)
-    while enough(ladder := recipe.ladder_of(layout(top))):
+    while enough(ladder := recipe.ladder_of(layout(recipe, top))):
         if total_flops(ladder) <= budget:
             return ladder
         top *= min(0.98, (2 * budget / total_flops(ladder)) ** 0.5)
-    while not enough(ladder := recipe.ladder_of(layout(top))) and top < 1e14:
+    while not enough(ladder := recipe.ladder_of(layout(recipe, top))) and top < 1e14:
         top *= 1.05
     plain = [training_flops(ladder.params(spec), spec.tokens) for spec in ladder.runs]
     if max(plain) >= target_flops:

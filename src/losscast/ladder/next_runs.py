@@ -26,7 +26,7 @@ def points_of(ladder: Ladder) -> Points:
     return Points.of(sizes, [float(spec.tokens) for spec in ladder.runs], 1 + idle / sizes)
 
 
-def most_telling(recipe: Recipe, study: Study, target: Points, budget: float, allocation: bool) -> Ladder:
+def most_telling(study: Study, target: Points, budget: float, allocation: bool, recipe: Recipe) -> Ladder:
     if not study.model.space.plane:
         raise DataError(
             "To propose the next runs, the finished ones need sizes and tokens, at 3 or more sizes."
@@ -56,7 +56,7 @@ def most_telling(recipe: Recipe, study: Study, target: Points, budget: float, al
     )
 
 
-def next_mixtures(recipe: Recipe, model: MixModel, budget: float) -> Ladder:
+def next_mixtures(model: MixModel, budget: float, recipe: Recipe) -> Ladder:
     """The best mixture, one beyond it, and others that may yet be best, at the largest affordable size."""
     swarm, (best, others) = model.swarm, best_weights(model, {}, 5 * _NEXT_MIXTURES)
     beyond = np.maximum(best + _FURTHER * (best - model.centre[0]), 0)

@@ -14,6 +14,7 @@ from losscast.units import human
 
 TINY = 1e7  # parameters: our own rules were tuned under a tenth of this, and the published laws above it
 USUAL_LAW = "steplaw"
+FEWEST_STEPS = 200  # a shorter run is limited by its number of updates, not by its tokens
 _FASTEST_RATE = 0.01  # Step Law's rate grows without limit as the body shrinks
 _LONGEST_WARMUP = 2000  # steps, as in Step Law
 _COOLDOWN = 0.2  # of a run (Hägele et al. 2024)
@@ -27,6 +28,10 @@ class Wanted:
     tokens: float
     experts: float = 1.0  # the share of the architecture's idle experts
     weights: Mapping[str, float] = field(default_factory=dict)
+
+
+def is_tiny(ladder: Ladder) -> bool:
+    return max(map(ladder.params, ladder.runs)) <= TINY
 
 
 def context_for(width: int) -> int:

@@ -29,7 +29,7 @@ def pick(
     budget: float,
     allocation: bool = False,
 ) -> list[int]:
-    """The candidate points that leave the least doubt about the target, within a budget.
+    """The candidate points that leave the least variance about the target, within a budget.
 
     Greedy picks by gain per FLOP can fill up on cheap runs, and picks by gain alone can spend everything
     at once. Both are tried, with a rule between them, and the best set is kept.
@@ -85,22 +85,16 @@ def _usual_runs(planned: Observations, prior: Prior, random: np.random.Generator
     law, terms = CoupledLaw(points.mean(), prior), Terms.around(points, prior)
     misfit = terms.misfit.between(points, points) + terms.model_effect.between(points, points)
     scatter = prior.misfit**2 * misfit + prior.noise**2 * terms.noise.among(planned)
-    curve = law.log_loss({name: each.mean for name, each in usual(law).items()} | {"intercept": 1.0}, points)[
-        0
-    ]
+    coefficients = {name: each.mean for name, each in usual(law).items()} | {"intercept": 1.0}
+    curve = law.log_loss(coefficients, points)[0]
     return np.asarray(curve + gaussian(scatter, _TRIALS, random))
 
 
 def expected_half_width(
-    points: Points,
-    target: Points,
-    level: float,
-    prior: Prior,
-    study: Study | None,
-    trunks: Array | None = None,
+    points: Points, target: Points, level: float, prior: Prior, study: Study | None, trunks: Array | None
 ) -> float:
     """Simulate the new runs several times, forecast from each outcome, and take the median width."""
-    random, excess_holdout_error = np.random.default_rng(0), 0.0
+    random, excess = np.random.default_rng(0), 0.0
     planned = Observations.final(points, np.ones(len(points)), trunks)
     if study is None:
         outcomes = _usual_runs(planned, prior, random)
@@ -108,14 +102,11 @@ def expected_half_width(
         known, done = study.model.posterior, study.evidence.observations
         noise = np.sqrt(known.weights @ known.run_variance(points))
         new = known.draws(points, _TRIALS) + noise * random.standard_normal((_TRIALS, len(points)))
-        outcomes, excess_holdout_error = (
-            np.hstack([np.tile(done.log_loss, (_TRIALS, 1)), new]),
-            known.drift.excess_holdout_error,
-        )
+        outcomes = np.hstack([np.tile(done.log_loss, (_TRIALS, 1)), new])
+        excess = known.drift.excess_holdout_error
         runs = np.append(done.run, done.run.max() + 1 + planned.run)
         planned = Observations.final(Points.join(done.points, points), np.ones(len(runs)), runs)
     trials = (
-        infer(replace(planned, log_loss=each), PLANE, prior, excess_holdout_error=excess_holdout_error)
-        for each in outcomes
+        infer(replace(planned, log_loss=each), PLANE, prior, excess_holdout_error=excess) for each in outcomes
     )
     return float(np.median([half_width(posterior.likely(), target, level) for posterior in trials]))

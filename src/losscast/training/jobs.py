@@ -70,8 +70,8 @@ def prepare(
     needed = BYTE_VOCAB if tokenizer is None else tokenizer.vocab
     if (smallest := min(ladder.shape(spec).vocab for spec in ladder.runs)) < needed:
         raise InputError(
-            f"The ladder's vocab is {smallest:,}, but its tokenizer has {needed:,} tokens. Run `design` with "
-            "that `--tokenizer`."
+            f"The ladder's vocab is {smallest:,}, but its tokenizer has {needed:,} tokens. Run `design "
+            "--tokenizer` with it."
         )
     context, domains = max(spec.context for spec in ladder.runs), dict[str, Data]()
     for (name, text), held in zip(

@@ -263,7 +263,7 @@ def _outcomes(work: dict[Path, Job], trained: list[Path], table: Path, cautions:
             )
         )
         if folder in trained and (folder / DAMAGED).exists():
-            cautions.append(caution("checkpoint-damaged", (name,), damaged=folder / DAMAGED))
+            cautions.append(caution("checkpoint-damaged", (name,), path=folder / DAMAGED))
         if record.status == "failed":
             cautions.append(caution("run-failed", (name,), reason=record.reason, log=folder / LOG))
         elif record.status == "diverged":

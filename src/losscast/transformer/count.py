@@ -88,9 +88,9 @@ def count(
     else:
         shape = replace(_from_flags(width, layers, heads, kv_heads, mlp_width, words), gated=gated, tied=tied)
     if config is None and vocab is None:
-        cautions.append(caution("assumed-vocab", words=words))
+        cautions.append(caution("assumed-vocab", vocab=words))
     if context is None:
-        cautions.append(caution("assumed-context", length=length))
+        cautions.append(caution("assumed-context", context=length))
     length = length if context is None else whole(context, "context")
     flops = shape.flops_per_token(length)
     return Count(
