@@ -96,10 +96,12 @@ def affordable(recipe: Recipe, layout: Layout, count: int, budget: float, target
 
     # Past a quarter of the target's compute, one might as well train the target.
     top = params_at_ratio(min(budget, target_flops / 4), TOKENS_PER_PARAM)
-    while enough(ladder := recipe.ladder_of(layout(recipe, top))):
-        if total_flops(ladder) <= budget:
+    while top > recipe.smallest():
+        # Shapes come in steps, so a ladder that repeats a size can lie between two that do not.
+        if enough(ladder := recipe.ladder_of(layout(recipe, top))) and total_flops(ladder) <= budget:
             return ladder
         top *= min(0.98, (2 * budget / total_flops(ladder)) ** 0.5)
+    top = recipe.smallest()  # whatever the budget, so that the least cost quoted is one that is accepted
     while not enough(ladder := recipe.ladder_of(layout(recipe, top))) and top < 1e14:
         top *= 1.05
     plain = [training_flops(ladder.params(spec), spec.tokens) for spec in ladder.runs]
