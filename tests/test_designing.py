@@ -2,6 +2,7 @@ import next_runs
 import numpy as np
 import pytest
 from simulated import Planted, ladder
+from test_ladders import TINY, one_trial  # noqa: F401
 
 import losscast
 from losscast import LosscastError
@@ -16,6 +17,7 @@ def ratios(design):
     ("params", "budget", "vocab"),
     [(2e4, 2e10, None), (1e6, 3e12, None), (1e9, 1e19, 32000), (7e10, 1e22, 128000)],
 )
+@pytest.mark.usefixtures("one_trial")
 def test_a_first_ladder(params, budget, vocab):
     design = losscast.design(params=params, budget=budget, vocab=vocab)
     assert 5 <= len({run["params"] for run in design.runs}) <= 8
@@ -24,6 +26,7 @@ def test_a_first_ladder(params, budget, vocab):
     assert design.total_flops <= budget
 
 
+@pytest.mark.usefixtures("one_trial")
 def test_other_ratios_and_isoflop_grids():
     assert max(ratios(losscast.design(params="7B", tokens="2T", budget=1e21))) == 286
     assert ratios(losscast.design(params="7B", budget=1e21, allocation=True)) == {5, 20, 80}
@@ -54,11 +57,33 @@ def test_proposals_beat_random_and_cheapest_picks():
     assert means["proposed"] < min(means["random"], means["cheapest"])
 
 
-def test_too_small_a_budget():
-    with pytest.raises(LosscastError, match="smallest ladder costs"):
-        losscast.design(params="7B", budget=1e6)
+@pytest.mark.parametrize("layout", [{"like": TINY, "domains": "a,b,c"}, {"isoflop": True}])
+@pytest.mark.usefixtures("one_trial")
+def test_the_least_budget_quoted_is_accepted(layout):
+    with pytest.raises(LosscastError, match="smallest ladder costs") as refusal:
+        losscast.design(params="1M", budget=1e9, **layout)
+    quoted = float(str(refusal.value).split()[-1].rstrip("."))
+    assert 0.9 * quoted < losscast.design(params="1M", budget=quoted, **layout).total_flops <= quoted
 
 
+@pytest.mark.usefixtures("one_trial")
+def test_a_trunk_has_its_own_batch_and_a_branch_one_near_its_own():
+    design = losscast.design(params="8B", tokens="5T", budget=1e22, branch=True, allocation=True)
+    for run in design.runs:
+        tuned = losscast.tune(params=run["params"], tokens=run["tokens"], law="steplaw").batch_tokens
+        assert 0.99 < run["batch"] * run["context"] / tuned < (2.6 if "trunk" in run else 1.01)
+    assert (max(ratios(design)), design.saving > 0.05) == (625, True)
+
+
+@pytest.mark.cautions("over-budget", "far-reach", "assumed-ratio", "little-gain", "own-recipe")
+def test_a_poor_budget_is_said_to_be_poor():
+    design = losscast.design(params="1M", budget=1.5e10, context=256)
+    assert design.total_flops > design.budget
+    design = losscast.design(Planted().runs(*ladder(5), 0.003), "7B", budget=1e17, vocab=256)
+    assert design.expected_half_width > 0.95 * design.current_half_width
+
+
+@pytest.mark.usefixtures("one_trial")
 def test_the_ladder_file_is_editable(tmp_path):
     design, path = losscast.design(params="1M", budget=1e12), tmp_path / "ladder.toml"
     design.save(path)
@@ -68,7 +93,7 @@ def test_the_ladder_file_is_editable(tmp_path):
     for edited, words in (
         (longer, "Delete one"),
         (text.replace("seed", "sead"), "sead"),
-        (text.replace("version = 2", "version = 3"), "Upgrade"),
+        (text.replace("version = 2", "version = 4"), "Upgrade"),
         (text.replace("layers = 2", "layers = -2"), "layers"),
     ):
         path.write_text(edited)
@@ -78,6 +103,7 @@ def test_the_ladder_file_is_editable(tmp_path):
     assert load_ladder(path)[0].runs[0].tokens == pytest.approx(1e6, rel=1e-3)
 
 
+@pytest.mark.usefixtures("one_trial")
 def test_an_edited_ladder_is_not_lost(cli, tmp_path):
     (tmp_path / "ladder.toml").write_text("# my edits\n")
     for _ in range(2):
@@ -85,6 +111,7 @@ def test_an_edited_ladder_is_not_lost(cli, tmp_path):
     assert (tmp_path / "ladder.toml.bak").read_text() == "# my edits\n"
 
 
+@pytest.mark.usefixtures("one_trial")
 def test_a_ladder_of_real_size_has_even_heads():
     design = losscast.design(params="3B", tokens="600B", budget=3e20, allocation=True)
     assert all(run["heads"] % 2 == 0 and run["width"] % 128 == 0 for run in design.runs)

@@ -58,6 +58,12 @@ BRANCH = replace(TRUNK, name="branch", steps=20, decay=4, trunk="trunk")
 RECIPE = Path(__file__).parent.parent / "examples" / "train_with_transformers.py"
 
 
+@pytest.fixture
+def one_trial(monkeypatch):
+    """For tests of a design's runs: simulating its interval takes most of the time."""
+    monkeypatch.setattr("losscast.ladder.value._TRIALS", 1)
+
+
 def writer(result, *more):
     code = f"import json, sys; json.dump({result}, open(sys.argv[1], 'w'))"
     return shlex.join([sys.executable, "-c", code, "{result}", *more])
@@ -67,6 +73,7 @@ def bought(design):
     return sum(float(run["params"]) * run["tokens"] for run in design.runs)
 
 
+@pytest.mark.usefixtures("one_trial")
 def test_a_ladder_of_llama_for_eight_gpus(tmp_path):
     short, long, branched = (
         losscast.design(
@@ -105,6 +112,8 @@ def test_every_family_scales_down_to_a_model_that_runs(kind):
     assert model(torch.randint(200, (2, 9))).isfinite()
 
 
+@pytest.mark.usefixtures("one_trial")
+@pytest.mark.cautions("assumed-vocab")
 def test_defaults_suit_the_scale_and_budgets_come_in_any_unit():
     real, tiny = losscast.design(params="7B", budget=1e20), losscast.design(params="1M", budget=1e12)
     assert (real.vocab, real.runs[0]["weight_decay"], tiny.vocab, "optimizer" in tiny.runs[0]) == (

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from losscast.cautions import Caution, caution
 from losscast.ladder.spec import Ladder, Spec
 from losscast.planning.tune import Tune, settings_of
-from losscast.transformer.config import shape_of
+from losscast.transformer.config import Config, context_of, shape_of
 from losscast.transformer.scaling import Architecture, with_experts
 from losscast.transformer.shape import Shape, plain_shape, shape_for
 from losscast.units import human
@@ -18,6 +19,8 @@ FEWEST_STEPS = 200  # a shorter run is limited by its number of updates, not by 
 _FASTEST_RATE = 0.01  # Step Law's rate grows without limit as the body shrinks
 _LONGEST_WARMUP = 2000  # steps, as in Step Law
 _COOLDOWN = 0.2  # of a run (Hägele et al. 2024)
+# A branch keeps its trunk's batch, which at 5 times its tokens is 2.5 times its own by Step Law.
+_LONGEST_TRUNK = 5.0
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,16 @@ def is_tiny(ladder: Ladder) -> bool:
     return max(map(ladder.params, ladder.runs)) <= TINY
 
 
+def _by_size(spec: Spec) -> tuple[int, int, int]:
+    return spec.width, spec.layers, spec.tokens
+
+
+def context_cautions(config: Config, context: int) -> list[Caution]:
+    """For runs of a config whose context was not given."""
+    entry = "assumed-context" if context == context_of(config) else "assumed-context/tiny"
+    return [caution(entry, context=context, usual=context_of(config))]
+
+
 def context_for(width: int) -> int:
     return 64 if width <= 128 else min(1 << width.bit_length(), 2048)
 
@@ -41,7 +54,7 @@ def context_for(width: int) -> int:
 @dataclass(frozen=True)
 class Recipe:
     ladder: Ladder
-    context: int | None = None  # None: to suit the ladder's widest run
+    context: int | None = None  # None: the config's, or one to suit the ladder's widest run
     settings: Tune | None = None  # None: our rules for tiny models
     like: Architecture | None = None
     devices: int = 1
@@ -69,13 +82,20 @@ class Recipe:
 
     def ladder_of(self, runs: list[Wanted]) -> Ladder:
         """One context serves all, so that their losses compare."""
-        context = self.context or context_for(self._model(max(run.params for run in runs))[0].width)
-        specs = list({spec.name: spec for spec in (self._spec(run, context) for run in runs)}.values())
-        specs.sort(key=lambda spec: (spec.width, spec.layers, spec.tokens))
+        context = self.context_at(self._model(max(run.params for run in runs))[0])
+        found = (self.spec(run, *self._model(run.params, run.experts), context) for run in runs)
+        specs = list({spec.name: spec for spec in found}.values())
+        specs.sort(key=_by_size)
         return replace(self.ladder, runs=tuple(self.branched(specs) if self.branch else specs))
 
-    def _spec(self, run: Wanted, context: int) -> Spec:
-        shape, config = self._model(run.params, run.experts)
+    def context_at(self, largest: Shape) -> int:
+        """At a real model's context a tiny one would spend its FLOPs on attention, in a handful of steps."""
+        if self.context or self.like is None or self.like.invented:
+            return self.context or context_for(largest.width)
+        tiny, own = largest.params(self.ladder.embeddings) <= TINY, context_of(self.like.config)
+        return min(own, context_for(largest.width)) if tiny else own
+
+    def spec(self, run: Wanted, shape: Shape, config: dict[str, Any], context: int) -> Spec:
         size = shape.params(self.ladder.embeddings)
         lr, batch_tokens = 0.64 / shape.width, 0.17 * run.tokens**0.6
         if self.settings:
@@ -115,26 +135,28 @@ class Recipe:
         )
 
     def branched(self, specs: list[Spec]) -> list[Spec]:
-        """The longest run of each model is its trunk. All take the settings that suit a middling length."""
-        found, left = [], list(specs)
+        """A model's longest run is a trunk, with its own settings. Far shorter runs start another."""
+        found, left = list[Spec](), list(specs)
         while left:
+            trunk = left[-1]
             model = [
                 spec
                 for spec in left
                 if (spec.width, spec.layers, spec.config, spec.weights)
-                == (left[0].width, left[0].layers, left[0].config, left[0].weights)
+                == (trunk.width, trunk.layers, trunk.config, trunk.weights)
+                and trunk.tokens <= _LONGEST_TRUNK * spec.tokens
             ]
-            left, middle = [spec for spec in left if spec not in model], model[(len(model) - 1) // 2]
-            steps = [max(round(spec.tokens / middle.batch_tokens), 5) for spec in model]
-            shared = replace(middle, schedule="wsd", warmup=min(max(steps[0] // 10, 1), _LONGEST_WARMUP))
-            found += [
+            left = [spec for spec in left if spec not in model]
+            steps = [max(round(spec.tokens / trunk.batch_tokens), 5) for spec in model]
+            shared = replace(trunk, schedule="wsd", warmup=min(max(steps[0] // 10, 1), _LONGEST_WARMUP))
+            found[:0] = [
                 replace(
                     shared,
                     name=spec.name,
                     steps=count,
                     decay=round(_COOLDOWN * count),
-                    trunk=model[-1].name * (spec is not model[-1]),
+                    trunk=trunk.name * (spec is not trunk),
                 )
                 for spec, count in zip(model, steps, strict=True)
             ]
-        return found
+        return sorted(found, key=_by_size)

@@ -78,7 +78,9 @@ class Target:
         config = self.config or usual_experts(shape_for(self.params, vocab, embeddings), self.sparsity)
         if vocab < shape_of(config).vocab:  # special tokens outside it have no row to stand in
             config = {**config, **dict.fromkeys(("pad_token_id", "bos_token_id", "eos_token_id"))}
-        return replace(recipe, like=Architecture({**config, "vocab_size": vocab}, embeddings))
+        return replace(
+            recipe, like=Architecture({**config, "vocab_size": vocab}, embeddings, not self.config)
+        )
 
 
 def target_of(

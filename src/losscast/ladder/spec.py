@@ -2,23 +2,26 @@
 
 import json
 import math
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import MISSING, asdict, dataclass, field, fields, replace
+from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 import tomli_w
 
 from losscast.cautions import Caution, caution, listing
 from losscast.errors import InputError
-from losscast.files import PathLike, check_format, decode, parse_json, read_bytes, write_text
+from losscast.files import PathLike, atomic, check_format, decode, parse_json, read_bytes, write_text
 from losscast.laws.published import EMBEDDINGS
 from losscast.transformer.config import shape_of
 from losscast.transformer.flops import Meter
 from losscast.transformer.shape import BYTE_VOCAB, Shape, plain_shape
 from losscast.units import read_number
 
-LADDER_VERSION = 2
+LADDER_VERSION = 3  # which added [forecast]; a ladder without one is still written as version 2
 BYTES = "bytes"
 MAX_RUNS = 1000
 _CHOICES = {"optimizer": ("muon", "adamw"), "schedule": ("linear", "wsd")}
@@ -84,12 +87,26 @@ class Spec:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Promise:
+    """The forecast that a run was launched on. A plain law gives no interval, and names no column."""
+
+    loss: float
+    low: float | None = None
+    high: float | None = None
+    level: float | None = None
+    loss_column: str | None = None
+    date: str  # ISO 8601
+    inputs_sha256: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Ladder:
     tokenizer: str | None = BYTES  # None when only the vocabulary's size is known
     vocab: int = BYTE_VOCAB
     embeddings: str = "head"  # the convention under which 6ND is the true cost
     runs: tuple[Spec, ...] = ()
     meter: Meter | None = None  # the unit of cost, where finished runs have their own; not stored
+    forecast: Promise | None = None
 
     def shape(self, spec: Spec) -> Shape:
         return (
@@ -135,10 +152,11 @@ _UNUSED: dict[str, Any] = {
 def save_ladder(ladder: Ladder, path: PathLike) -> None:
     head = {
         "format": "losscast-ladder",
-        "version": LADDER_VERSION,
+        "version": LADDER_VERSION if ladder.forecast else 2,
         "tokenizer": ladder.tokenizer,
         "vocab": ladder.vocab,
         "embeddings": ladder.embeddings,
+        "forecast": ladder.forecast and _without_none(asdict(ladder.forecast)),
     }
     tables = []
     for row in map(ladder.row, ladder.runs):
@@ -147,12 +165,20 @@ def save_ladder(ladder: Ladder, path: PathLike) -> None:
         config = json.dumps(row.pop("config"), indent=2).replace("'", "\\u0027") if "config" in row else None
         tables.append(f"\n[[run]]\n{tomli_w.dumps(row)}" + (f"config = '''\n{config}'''\n" if config else ""))
         tables += [f"[run.{key}]\n{text}" for key, text in nested.items()]
-    write_text(
-        path,
-        _HEADER
-        + tomli_w.dumps({key: item for key, item in head.items() if item is not None})
-        + "".join(tables),
-    )
+    write_text(path, _HEADER + tomli_w.dumps(_without_none(head)) + "".join(tables))
+
+
+def _without_none(table: dict[str, Any]) -> dict[str, Any]:
+    return {key: item for key, item in table.items() if item is not None}
+
+
+def save_run(ladder: Ladder, path: PathLike) -> Path:
+    """Write a ladder of one run, and its model's config beside it. Gives the config's path."""
+    (spec,), beside = ladder.runs, Path(path).parent / f"{Path(path).stem}.config.json"
+    with atomic(beside) as scratch:  # it appears only once the ladder has been written
+        scratch.write_text(json.dumps(dict(spec.config), indent=2) + "\n", encoding="utf-8")
+        save_ladder(ladder, path)
+    return beside
 
 
 def load_ladder(path: PathLike) -> tuple[Ladder, list[Caution]]:
@@ -163,7 +189,8 @@ def load_ladder(path: PathLike) -> tuple[Ladder, list[Caution]]:
             f"{path} is not valid TOML: {error}. Mend it, or write it again with `design`."
         ) from error
     check_format(stored, "ladder", LADDER_VERSION, path)
-    _refuse_unknown(stored, {"format", "version", "tokenizer", "vocab", "embeddings", "run"}, str(path))
+    known = {"format", "version", "tokenizer", "vocab", "embeddings", "forecast", "run"}
+    _refuse_unknown(stored, known, str(path))
     rows, tokenizer, embeddings = (
         stored.get("run"),
         stored.get("tokenizer"),
@@ -179,9 +206,9 @@ def load_ladder(path: PathLike) -> tuple[Ladder, list[Caution]]:
         )
     tokenizer = BYTES if str(tokenizer).strip().lower() == BYTES else tokenizer or None
     specs = tuple(_spec(row, f"run {number} of {path}") for number, row in enumerate(rows, 1))
-    ladder = Ladder(
-        tokenizer=tokenizer, vocab=int(_number(stored, "vocab", str(path))), embeddings=embeddings, runs=specs
-    )
+    vocab = int(_number(stored, "vocab", str(path)))
+    promise = _promise(stored["forecast"], f"the forecast of {path}") if "forecast" in stored else None
+    ladder = Ladder(tokenizer=tokenizer, vocab=vocab, embeddings=embeddings, runs=specs, forecast=promise)
     trunks = {spec.name: spec for spec in specs}
     if loose := [
         spec.name
@@ -225,6 +252,27 @@ def _number(
             f"In {where}, `{key}` must be {kind}, not {'missing' if value is None else repr(value)}."
         )
     return int(number) if whole else float(number)
+
+
+def _promise(table: object, where: str) -> Promise:
+    remedy = "Write it again with `plan`, or delete [forecast]."
+    if not isinstance(table, dict):
+        raise InputError(f"In {where}, there must be one table. {remedy}")
+    _refuse_unknown(table, {each.name for each in fields(Promise)}, where)
+    keys = ("loss", "low", "high", "level") if table.keys() & {"low", "high"} else ("loss",)
+    numbers = {key: _number(table, key, where, whole=False) for key in keys}
+    if "low" in numbers and not (
+        numbers["low"] <= numbers["loss"] <= numbers["high"] and numbers["level"] < 1
+    ):
+        raise InputError(f"In {where}, `loss` must lie from `low` to `high`, and `level` under 1. {remedy}")
+    date, digest, column = str(table.get("date")), str(table.get("inputs_sha256")), table.get("loss_column")
+    try:
+        datetime.fromisoformat(date)
+    except ValueError:
+        raise InputError(f"In {where}, `date` must be like 2026-01-31. {remedy}") from None
+    if not re.fullmatch("[0-9a-f]{64}", digest) or not isinstance(column, str | None):
+        raise InputError(f"In {where}, `inputs_sha256` must be a SHA-256, and `loss_column` a name. {remedy}")
+    return Promise(**numbers, loss_column=column, date=date, inputs_sha256=digest)
 
 
 def _spec(row: dict[str, Any], where: str) -> Spec:

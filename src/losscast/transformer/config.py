@@ -12,6 +12,8 @@ from losscast.transformer.shape import Latent, Shape
 
 ARCHITECTURES = tuple(FAMILIES)
 Config = Mapping[str, Any]
+DEFAULT_CONTEXT = 2048
+_LONGEST_ASSUMED = 4096  # configs state the longest context that a model serves, not what it trained on
 _MOST_LAYERS = 10_000
 
 
@@ -55,8 +57,9 @@ def _listed(config: Config, key: str) -> list[Any] | None:
     return config.get(key)
 
 
-def context_of(config: Config, default: int) -> int:
-    return _dimension(_filled(config)[0], "max_position_embeddings", default)
+def context_of(config: Config) -> int:
+    """The sequence length that every command assumes a config trains at."""
+    return min(_dimension(_filled(config)[0], "max_position_embeddings", DEFAULT_CONTEXT), _LONGEST_ASSUMED)
 
 
 def shape_of(config: Config) -> Shape:

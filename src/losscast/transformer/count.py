@@ -9,15 +9,13 @@ from losscast.errors import InputError
 from losscast.files import PathLike
 from losscast.frozen import Frozen
 from losscast.results import Result, frame_of
-from losscast.transformer.config import context_of, read_config, shape_of
+from losscast.transformer.config import DEFAULT_CONTEXT, context_of, read_config, shape_of
 from losscast.transformer.shape import Shape, plain_shape, shape_for
 from losscast.units import Quantity, human, positive, whole
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-DEFAULT_CONTEXT = 2048
-LONGEST_ASSUMED = 4096  # configs state the longest context that a model serves, not what it trained on
 DEFAULT_VOCAB = 50_304
 
 
@@ -75,7 +73,7 @@ def count(
     words = DEFAULT_VOCAB if vocab is None else whole(vocab, "vocab")
     if config is not None:
         config = read_config(config)
-        shape, length = shape_of(config), min(context_of(config, length), LONGEST_ASSUMED)
+        shape, length = shape_of(config), context_of(config)
         if "text_config" in config:
             cautions.append(caution("text-only"))
     elif params is not None:

@@ -11,6 +11,7 @@ from losscast.transformer.families import FAMILIES, KEYS
 from losscast.transformer.shape import Shape
 
 _HEADS = (1, 2, 4, 6, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96, 128)
+_SMALL_HEAD, _USUAL_HEAD = 64, 128  # the head sizes of published models of over 1B parameters
 _DEPTH_POWER = 0.7  # layers grow as this power of width, along the path that published models follow
 _DEPTHS = (1.0, 0.85, 1.15)
 _WIDTHS = (
@@ -22,7 +23,7 @@ _WIDTHS = (
     "kv_lora_rank",
 )
 _BY_HEAD = ("qk_rope_head_dim", "qk_nope_head_dim", "v_head_dim", "query_pre_attn_scalar")
-_BY_LAYER = ("layer_types", "no_rope_layers", "mlp_layer_types")
+_BY_LAYER = ("layer_types", "no_rope_layers")
 # These describe stored weights, or code to fetch, and no run of ours has either.
 _DROPPED = (
     "auto_map",
@@ -52,13 +53,15 @@ def _rounded(size: float, step: int) -> int:
 class Architecture:
     config: Config
     embeddings: str
+    invented: bool = False  # our stand-in for a config that the user did not give
+    head_multiple: int = 1  # the devices that attention must split over
 
     @cached_property
     def shape(self) -> Shape:
         return shape_of(self.config)
 
     def _scaled(self, heads: int, head_size: int, width: int, layers: int) -> dict[str, Any]:
-        base, config = self.shape, trainable(self.config)
+        base, config, split = self.shape, trainable(self.config), self.head_multiple
         spelled = {KEYS.get(key, key): key for key in config}
         known = {
             **FAMILIES[config["model_type"]].defaults,
@@ -72,6 +75,7 @@ class Architecture:
         }
         if not FAMILIES[config["model_type"]].classic:
             groups = [count for count in range(1, heads + 1) if heads % count == 0]
+            groups = [count for count in groups if not count % split or not split % count]
             changes["num_key_value_heads"] = min(
                 groups, key=lambda count: abs(math.log(count * base.heads / heads / base.kv_heads))
             )
@@ -82,10 +86,12 @@ class Architecture:
         }
         changes |= {key: (known[key] * layers)[:layers] for key in _BY_LAYER if known.get(key)}
         changes |= {
-            key: [at for at in known[key] if at < layers]
+            key: [at for at in range(layers) if at % base.layers in known[key]]
             for key in ("moe_layers", "mlp_only_layers")
             if known.get(key)
         }
+        if kinds := known.get("mlp_layer_types"):  # its dense layers come first, and do not repeat
+            changes["mlp_layer_types"] = (kinds + kinds[-1:] * layers)[:layers]
         if known.get("first_k_dense_replace"):
             changes["first_k_dense_replace"] = max(known["first_k_dense_replace"] * layers // base.layers, 1)
         if base.latent:
@@ -95,18 +101,26 @@ class Architecture:
                 del config[key]
         return config | {spelled.get(key, key): item for key, item in changes.items()}
 
+    def _head_counts(self, head_size: int, shrunk: bool) -> list[int]:
+        """Heads shrink only once there would be too few of them, and toy models take any number."""
+        if (split := self.head_multiple) > 1:
+            return (
+                [split] * (head_size >= _SMALL_HEAD)
+                if shrunk
+                else list(range(split, 2 * _HEADS[-1] + 1, split))
+            )
+        usual = [
+            count for count in _HEADS if (count <= 6 or not shrunk) and count >= min(self.shape.heads, 4)
+        ]
+        return usual * (head_size >= 8) + [1, 2, 3, 5, 7] * (head_size == 8)
+
     def _candidates(self) -> Iterator[tuple[dict[str, Any], float]]:
         """Each with how far its depth is from the architecture's own proportions."""
         base, seen = self.shape, set()
+        full = _USUAL_HEAD if self.head_multiple > 1 and base.head_size < _SMALL_HEAD else base.head_size
         for halvings in range(7):
-            head_size = (
-                base.head_size if not halvings else 2 ** (math.ceil(math.log2(base.head_size)) - halvings)
-            )
-            # Heads shrink only once there would be too few of them, and toy models take any number.
-            usual_counts = [
-                count for count in _HEADS if (count <= 6 or not halvings) and count >= min(base.heads, 4)
-            ]
-            for heads in usual_counts * (head_size >= 8) + [1, 2, 3, 5, 7] * (head_size == 8):
+            head_size = 2 ** (math.ceil(math.log2(full)) - halvings) if halvings else full
+            for heads in self._head_counts(head_size, bool(halvings)):
                 exact = base.width * heads * head_size / (base.heads * base.head_size)
                 width = (
                     int(exact)
@@ -133,6 +147,13 @@ class Architecture:
 
     def near(self, params: float) -> dict[str, Any]:
         return min(self._options, key=lambda each: abs(math.log(each[2] / params)) + each[3] / 3)[0]
+
+    def closest(self, params: float) -> dict[str, Any]:
+        """`near`, with its depth then chosen to meet the size."""
+        shape = shape_of(self.near(params))
+        depths = range(max(shape.layers // 2, 2), 2 * shape.layers + 1)
+        options = (self._scaled(shape.heads, shape.head_size, shape.width, layers) for layers in depths)
+        return min(options, key=lambda each: abs(math.log(shape_of(each).params(self.embeddings) / params)))
 
 
 def with_experts(config: Config, share: float) -> dict[str, Any]:

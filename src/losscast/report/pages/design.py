@@ -82,11 +82,9 @@ def _cost(design: Design) -> list[Block]:
     )
     said += f", or {figure(design.gpu_hours)} chip-hours" if design.gpu_hours else ""
     said += f", or {money(design.total_cost, design.hardware.currency, 3)}" if design.total_cost else ""
-    saved = (
-        ""
-        if design.saving is None
-        else f" Runs marked * branch from a longer one, which saves {design.saving:.0%}."
-    )
+    saved = " No two runs are near enough in length to share a trunk." * (design.saving == 0)
+    if design.saving:
+        saved = f" Runs marked * branch from a longer one, which saves {design.saving:.0%}."
     return [Text(f"{said}.{saved}"), *cost.assumptions(design.hardware)]
 
 

@@ -1,0 +1,111 @@
+"""One run at a planned size, and the file that holds it with its forecast."""
+
+import json
+from dataclasses import replace
+
+import pytest
+from test_counting import config_of
+from test_ladders import LLAMA_3B, TINY, writer
+from test_promises import STORED
+
+import losscast
+from losscast import LosscastError
+from losscast.ladder.launch import launchable
+from losscast.ladder.spec import Promise, load_ladder, save_ladder, save_run
+from losscast.transformer.flops import Meter
+
+PROMISE = Promise(
+    loss=2.43,
+    low=2.35,
+    high=2.52,
+    level=0.9,
+    loss_column="c4_loss",
+    date="2026-12-27",
+    inputs_sha256="ab" * 32,
+)
+
+
+@pytest.mark.parametrize("params", [3e8, 0.99e9, 1.07e10, 7e10, 4e11])
+@pytest.mark.parametrize("config", [LLAMA_3B, TINY, *map(config_of, ("gpt2", "qwen3_moe", "deepseek_v3"))])
+def test_a_run_splits_over_its_devices_and_keeps_to_its_budget(config, params):
+    meter = Meter(1.0, 0.3)
+    ladder, _ = launchable(config, params, 20 * params, embeddings="included", devices=24, meter=meter)
+    (run,) = ladder.runs
+    shape, size = ladder.shape(run), ladder.params(run)
+    assert size == pytest.approx(params, rel=0.03)
+    assert 0.95 < meter.flops(size, run.tokens) / meter.flops(params, 20 * params) <= 1
+    assert (run.batch % 24, run.heads % shape.kv_heads, run.optimizer, run.warmup) == (0, 0, "adamw", 2000)
+    assert shape.total < 1e9 or (run.heads % 8 == 0 and 0 in (shape.kv_heads % 8, 8 % shape.kv_heads))
+
+
+@pytest.mark.cautions("assumed-context")
+def test_at_its_own_size_a_config_is_unchanged_and_counted_as_elsewhere():
+    config = LLAMA_3B | {"max_position_embeddings": 131072}
+    counted = losscast.count(config)
+    ladder, _ = launchable(config, counted.total, 1e11, embeddings="included", devices=8)
+    (run,) = ladder.runs
+    assert (run.config, run.context) == (config, counted.context)
+    assert ladder.flops(run) == counted.flops_per_token * run.tokens
+    tuned = losscast.tune(params=counted.body, tokens=1e11, law="steplaw")
+    assert (run.lr, run.batch_tokens) == pytest.approx((tuned.lr, tuned.batch_tokens), rel=0.02)
+
+
+@pytest.mark.cautions("rounded-size", "few-steps")
+def test_a_run_that_cannot_be_as_planned_says_so():
+    ladder, cautions = launchable(LLAMA_3B, 2e4, 4e5, embeddings="head", devices=8)
+    assert ladder.params(ladder.runs[0]) * ladder.runs[0].tokens <= 2e4 * 4e5
+    assert "where `count` assumes 2,048" in " ".join(each.message for each in cautions)
+    with pytest.raises(LosscastError, match="less than one batch"):
+        launchable(TINY, 2e4, 4e5, embeddings="head", devices=512, context=4096)
+
+
+def test_a_saved_run_opens_whole_and_a_command_launches_it(tmp_path):
+    weights = {"web": 0.7, "code": 0.3}
+    ladder = launchable(LLAMA_3B, 1e9, 2e10, embeddings="head", devices=8, weights=weights)[0]
+    for promise in (Promise(loss=2.4, date=PROMISE.date, inputs_sha256=PROMISE.inputs_sha256), PROMISE):
+        save_run(replace(ladder, forecast=promise), tmp_path / "run.toml")
+        assert load_ladder(tmp_path / "run.toml") == (replace(ladder, forecast=promise), [])
+    assert json.loads((tmp_path / "run.config.json").read_text()) == ladder.runs[0].config
+    command = writer("dict(loss=3, share=float(sys.argv[2]))", "{weight_web}")
+    table = losscast.train(tmp_path / "run.toml", out=tmp_path / "out", command=command).table
+    assert losscast.read_runs(table).frame["share"].astype(float).tolist() == [0.7]
+    (tmp_path / "folder").mkdir()
+    with pytest.raises(LosscastError, match="not a plain file"):
+        save_run(ladder, tmp_path / "folder")
+    assert not (tmp_path / "folder.config.json").exists()
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_stored_ladder_is_written_again_byte_for_byte(version, tmp_path):
+    ladder, cautions = load_ladder(STORED / f"ladder-{version}.toml")
+    save_ladder(ladder, tmp_path / "again.toml")
+    assert (tmp_path / "again.toml").read_bytes() == (STORED / f"ladder-{version}.toml").read_bytes()
+    assert (ladder.forecast, cautions) == (PROMISE if version == 3 else None, [])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("low = 2.35", "low = 2.5", "must lie from"),
+        ("low = 2.35", "", "`low` must be"),
+        ("loss = 2.43", "loss = nan", "`loss` must be"),
+        ("level = 0.9", "level = 90", "under 1"),
+        ("2026-12-27", "yesterday", "`date`"),
+        ("abab", "", "SHA-256"),
+        ("loss_column", "column", "Unknown keys"),
+        ("[forecast]", "[[forecast]]", "one table"),
+    ],
+)
+def test_a_damaged_forecast_is_refused(old, new, words, tmp_path):
+    (tmp_path / "run.toml").write_text((STORED / "ladder-3.toml").read_text().replace(old, new))
+    with pytest.raises(LosscastError, match=words):
+        load_ladder(tmp_path / "run.toml")
+
+
+@pytest.mark.cautions("stale-params")
+def test_an_edited_size_is_noticed(tmp_path):
+    (tmp_path / "run.toml").write_text(
+        (STORED / "ladder-3.toml").read_text().replace("params = ", "params = 1")
+    )
+    ladder, (caution,) = load_ladder(tmp_path / "run.toml")
+    assert caution.runs == (ladder.runs[0].name,)
