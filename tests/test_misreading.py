@@ -182,6 +182,12 @@ def test_validation_rows_are_preferred(header):
         assert losscast.read_runs(table, **options).loss == pytest.approx(0.9 * RUNS["loss"].to_numpy())
 
 
+def test_a_split_of_the_runs_themselves_sets_none_aside():
+    table = RUNS.assign(split=["train"] * 15 + ["test"] * 5)
+    for each in (table, table.drop(columns="name"), table.assign(step=STEPS)):
+        assert len(losscast.read_runs(each)) == 20
+
+
 @pytest.mark.cautions("perplexity-converted")
 def test_another_loss_comes_from_its_own_cells():
     runs = losscast.read_runs(

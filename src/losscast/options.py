@@ -39,6 +39,13 @@ class Reading(TypedDict, total=False):
     embeddings: Annotated[str | None, Flag("What sizes count: included, head or excluded.", "HOW")]
     run_size: Annotated[Quantity | None, Flag("The model's size, for a log that has none.", "N")]
     batch_tokens: Annotated[Quantity | None, Flag("Tokens in a step, for a log that has only steps.", "B")]
+    planned_tokens: Annotated[
+        Quantity | None, Flag("The whole run's tokens, for a log that has only epochs or 'step N/M'.", "D")
+    ]
+    pattern: Annotated[
+        str | None,
+        Flag("A text log's lines, with groups named step, tokens, loss, val_loss and lr.", "REGEX"),
+    ]
     join: Annotated[PathLike | None, Flag("A table of sizes, matched by run name.", "FILE")]
     sheet: Annotated[str | None, Flag("The sheet or table, in a file that has several.", "NAME")]
     perplexity: Annotated[bool | None, Flag("Whether the loss column is a perplexity.")]

@@ -86,6 +86,7 @@ ROLES = {
     "label": Role(_phrases("id", "model", "model name", "experiment", "label")),
     "step": Role(
         _phrases("step", "global step", "train step", "training step", "iteration", "iter", "iter num")
+        | _phrases("current steps", "current step")
     ),
     "steps": Role(keywords=_set("steps iters iterations"), allowed=_TRAINING | _set("max planned")),
     "batch_tokens": Role(
@@ -114,6 +115,7 @@ ROLES = {
     "setting": Role(_phrases("weight decay", "wd", "warmup", "warmup steps", "beta 1", "beta 2", "dropout")),
     "unique_tokens": Role(_phrases("unique tokens")),
     "epochs": Role(_phrases("epochs", "num epochs", "n epochs")),
+    "samples": Role(_phrases("consumed samples")),
     "seed": Role(_phrases("seed", "random seed")),
     "split": Role(_phrases("split", "phase", "mode", "stage", "set", "subset", "type", "kind")),
     "status": Role(_phrases("state", "status")),

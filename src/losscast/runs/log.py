@@ -15,6 +15,7 @@ from losscast.runs.raw import Origin
 from losscast.units import LARGEST
 
 CONVERTED = "__loss "  # before a header: that column as a loss
+_MOST_FOLLOWED = 8  # further training losses are parts of these, and only cost time
 
 
 def stored_as(header: str) -> str:
@@ -60,6 +61,11 @@ class Log:
         if self.is_perplexity(header):
             loss = np.log(loss, where=loss > 0, out=np.zeros(len(loss)))
         return np.select([cells.isna(), (loss > 1 / LARGEST) & (loss < LARGEST)], [np.nan, loss], np.inf)
+
+    def training_losses(self) -> list[Array]:
+        """The other losses that are logged at every step, and so show trouble first."""
+        found = [each for each in columns.candidates(self.headers, "loss") if not columns.is_held_out(each)]
+        return [self.loss_in(self.table, each) for each in found[:_MOST_FOLLOWED] if each != self.loss_name]
 
     def with_losses(self, headers: Sequence[str]) -> "Log":
         """The same rows, with the mean of these columns as their loss. A row needs every one of them."""

@@ -1,6 +1,7 @@
 """An input as it was found: cells under their own headers."""
 
 import hashlib
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from losscast.lazy import pd
 from losscast.runs.rows import unguarded
 
 SOURCE = "__source"  # the column that names each row's file, where a frame holds several
+CURVE = "__curve"  # marks a file that is one run's log, even with no steps
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 20_000
 MAX_CELLS = 100_000_000
@@ -32,6 +34,7 @@ class Raw:
     origins: tuple[Origin, ...]
     cautions: tuple[Caution, ...] = ()
     trainers: tuple[str, ...] = ()  # when the file's kind tells, and its headers do not
+    shown: tuple[Caution, ...] = ()  # a sample of how it was read; one is enough for all the inputs
 
     @classmethod
     def of(cls, name: str, frame: Any, content: bytes | None = None, *cautions: Caution) -> "Raw":
@@ -84,3 +87,9 @@ def from_records(records: list[dict[Any, Any]], name: str) -> Any:
     rows = list(map(flat, records))
     check_shape(len(rows), len({key for row in rows for key in row}), name)
     return pd.DataFrame(rows, index=range(1, len(rows) + 1), dtype=object)
+
+
+def natural(text: object) -> list[tuple[int, str]]:
+    return [
+        (int(part), "") if part.isdecimal() else (-1, part) for part in re.split(r"(\d{1,18})", str(text))
+    ]

@@ -13,7 +13,7 @@ from losscast.files import PathLike
 from losscast.lazy import pd
 from losscast.options import Reading
 from losscast.runs import columns, numbers, selection, sources
-from losscast.runs.live import named_by_file
+from losscast.runs.live import named_by_file, with_enough_points
 from losscast.runs.log import Log
 from losscast.runs.options import ANY, Frame, ReadOptions, several
 from losscast.runs.raw import EmptyLogError as EmptyLogError
@@ -33,8 +33,8 @@ def read_runs(source: Source, **options: Unpack[Reading]) -> Runs:
         source: one of those, or a list of them.
         options: the keys of `Reading`. params, tokens, flops, loss, name, lr and weight name columns, and
             loss and weight may be several or a pattern. The rest are the reading flags: where, params_unit,
-            tokens_unit, flops_unit, decimal, perplexity, embeddings, run_size, batch_tokens, join, sheet and
-            keep.
+            tokens_unit, flops_unit, decimal, perplexity, embeddings, run_size, batch_tokens, planned_tokens,
+            pattern, join, sheet and keep.
     """
     runs = _read(source, None, options)
     # Runs in progress have no final loss, but their curves are worth having.
@@ -78,7 +78,7 @@ def read_live(source: Source, **options: Unpack[Reading]) -> Runs:
             else each
             for number, each in enumerate(source, 1)
         ]
-    return screened(by_run(named_by_file(_gather(source, options))), LIVE)
+    return screened(with_enough_points(by_run(named_by_file(_gather(source, options)))), LIVE)
 
 
 def _read(source: Source, screens: Screens | None, options: Reading) -> Runs:

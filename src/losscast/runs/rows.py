@@ -68,8 +68,9 @@ def group_ids(table: Any, keys: list[str]) -> Array:
     """A number for each combination of values, in order of appearance. `groupby` is slow to start."""
     ids = np.zeros(len(table), dtype=int)
     for key in keys:
-        codes, values = pd.factorize(table[key].to_numpy(), use_na_sentinel=False)
-        ids = pd.factorize(ids * len(values) + codes)[0]
+        codes, values = pd.factorize(table[key].to_numpy())
+        if codes.any():
+            ids = pd.factorize(ids * (len(values) + 1) + codes)[0]
     return ids
 
 

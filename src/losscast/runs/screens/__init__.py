@@ -34,7 +34,7 @@ _SCREENS: tuple[tuple[str, Callable[[Any, Log], list[Caution] | None]], ...] = (
     ("maybe-checkpoints", plausibility.doubt_checkpoints),
 )
 # Without "no-loss", a run with no usable loss stays in use, at NaN, and no screen judges it.
-EVERY: Screens = frozenset({"checkpoints", "no-loss", *(name for name, _ in _SCREENS if name)})
+EVERY: Screens = frozenset({"checkpoints", "no-loss", "no-size", *(name for name, _ in _SCREENS if name)})
 LIVE: Screens = frozenset()
 _SHOWN = (*columns.TIDY, "total_params", "planned_tokens", "lr", "batch_tokens")
 _SUMMARIES = ("total", "totals", "sum", "average", "avg", "mean", "median")
@@ -86,7 +86,7 @@ def _mark_unfit(table: Any, log: Log, screens: Screens) -> list[Caution]:
     if any(summaries := [name.lower().strip("*_:") in _SUMMARIES for name in names]):
         table.loc[summaries, CODE] = ""  # whatever else it lacks, this is the reason to give
         set_aside(table, summaries, "summary-row", "its name marks it as a summary of other rows")
-    for name in columns.VARIABLES:
+    for name in columns.VARIABLES if "no-size" in screens else ():
         if not (missing := np.isnan(table[name].to_numpy()))[judged(table)].all():
             set_aside(table, missing, "no-size", f"it has no {name}, which other runs have")
     if "total_params" in table:

@@ -9,7 +9,7 @@ from losscast.errors import InputError
 from losscast.laws.published import TOKENS_PER_PARAM
 from losscast.runs import columns
 from losscast.runs.log import Log
-from losscast.runs.rows import LOGGED_FLOPS, caution_about, group_ids, judged
+from losscast.runs.rows import LOGGED_FLOPS, RUN, caution_about, group_ids, judged, progress_of
 from losscast.runs.screens.populations import TOO_FAR_FOR_SEEDS, cell_keys
 from losscast.transformer.flops import SIX_ND, Meter
 from losscast.units import PF_DAY, human, positive
@@ -17,6 +17,9 @@ from losscast.units import PF_DAY, human, positive
 _COUNT_UNITS = {"k": "thousands", "M": "millions", "B": "billions", "T": "trillions"}
 _FLOP_UNITS = {name: name for name in ("GFLOPs", "TFLOPs", "PFLOPs", "EFLOPs", "PF-days")}
 _ROUNDING = 0.02
+_UNTRAINED = 10.8  # the log of a usual vocabulary, 50,000
+_START = 0.01  # of a log, within which its model is hardly trained
+_WHOLE_FALL = 8  # a loss falls by less than this factor over a run, and a perplexity by far more
 _HIGHEST_LOSS = 12.5  # guessing among 270,000 tokens
 
 
@@ -61,9 +64,20 @@ def _likely_unit(role: str, column: str, used: Any) -> tuple[str, str]:
 def doubt_scale(table: Any, log: Log) -> list[Caution]:
     loss, cautions = table["loss"].to_numpy()[judged(table)], []
     if log.options.perplexity is None and np.median(loss) > _HIGHEST_LOSS:
-        cautions.append(caution("looks-like-perplexity", least=loss.min(), most=loss.max()))
+        perplexity = caution("looks-like-perplexity", least=loss.min(), most=loss.max())
+        cautions.append(_summed(log.table) or perplexity)
     tiny = judged(table) & (table["params"].to_numpy() < 1000) & ("params" not in log.stated_units)
     return cautions + caution_about(table, tiny, "units")
+
+
+def _summed(table: Any) -> Caution | None:
+    """An untrained model's loss is the log of its vocabulary. Its perplexity would be the vocabulary."""
+    curve = table[(table[RUN] == table[RUN].iloc[0]) & np.isfinite(table["loss"])]
+    at, loss = progress_of(curve).to_numpy(), curve["loss"].to_numpy()
+    if len(curve) < 2 or not at[0] <= _START * at[-1] or not 1 < loss[0] / loss[-1] < _WHOLE_FALL:
+        return None
+    times = round(loss[0] / _UNTRAINED)
+    return caution("looks-like-sum", first=loss[0], times=times) if times > 1 else None
 
 
 def doubt_repeats(table: Any, log: Log) -> list[Caution]:

@@ -24,6 +24,18 @@ def as_log(frame: Any, path: Path) -> Any:
     return _unfolded(frame, headers)
 
 
+def with_fractions(frame: Any) -> Any:
+    """ms-swift logs its step and its plan in one cell, as `10/1635`."""
+    if (header := "global_step/max_steps") not in frame:
+        return frame
+    parts = frame[header].astype(str).str.extract(r"(\d+)/(\d+)")
+    return (
+        frame.drop(columns=header)
+        .assign(global_step=parts[0], max_steps=parts[1])
+        .dropna(subset="global_step")
+    )
+
+
 def _unfolded(frame: Any, headers: list[str]) -> Any:
     """A Weights & Biases chart has three columns for each run."""
     axis, *rest = headers

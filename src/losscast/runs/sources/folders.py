@@ -14,7 +14,7 @@ from losscast.errors import InputError
 from losscast.lazy import pd
 from losscast.runs import columns
 from losscast.runs.options import ReadOptions
-from losscast.runs.raw import SOURCE, EmptyLogError, Raw, check_shape
+from losscast.runs.raw import SOURCE, EmptyLogError, Raw, check_shape, natural
 from losscast.runs.sources.configs import SETTINGS_FILES, settings_in
 from losscast.runs.sources.events import EVENTS, as_series, read_events
 from losscast.runs.sources.formats import read_file
@@ -23,19 +23,15 @@ from losscast.runs.sources.launches import LAUNCH, Launch, join_launches
 MAX_FOLDERS = 50_000
 STATE = "trainer_state.json"
 _TABLE = re.compile(r"(?i)(?!\.).*\.(csv|tsv|json|jsonl|ndjson|parquet)(\.gz)?")
+_TEXT = re.compile(r"(?i)(?!\.)(.*\.(log|out|err|txt|[oe]\d+)(\.\d+)?|[^.]+)(\.gz)?")
 # A file or folder with such a name is part of the run that holds it, and names no run of its own.
 _PART_FILE = re.compile(
-    r"(?i)(wandb-|(train(ing)?|eval|val|all|final)[_-])?(metrics?|logs?|history|summary|results?|progress|loss(es)?|stats|train|eval|val)\..*"
+    r"(?i)(wandb-|(train(ing)?|eval|val|all|final)[_-])?(metrics?|logs?|history|summary|results?|progress|loss(es)?|stats|train|eval|val|"
+    r"main|out(put)?|std(out|err)|console|rank[_-]?\d+)(\..*)?"
 )
 _PART_FOLDER = re.compile(
     r"(lightning_|tensorboard_|tb_)?logs?|tb|tensorboard|csv|runs|files|train|eval|val(idation)?|checkpoint-\d+|(rank|replica)_\d+"
 )
-
-
-def _natural(text: object) -> list[tuple[int, str]]:
-    return [
-        (int(part), "") if part.isdecimal() else (-1, part) for part in re.split(r"(\d{1,18})", str(text))
-    ]
 
 
 def _run_folder(folder: Path, root: Path) -> Path:
@@ -52,8 +48,8 @@ def _name_of(folder: Path, root: Path) -> str:
 
 
 class _Reader:
-    def __init__(self, root: Path, options: ReadOptions) -> None:
-        self.root, self.options = root, options
+    def __init__(self, root: Path, options: ReadOptions, files: re.Pattern[str] = _TABLE) -> None:
+        self.root, self.options, self.files = root, options, files
         self.settings: dict[Path, dict[str, Any]] = {}
         self.homes: dict[Path, Path] = {}  # the folder that a series' own belongs to
         self.skipped: list[str] = []
@@ -82,14 +78,19 @@ class _Reader:
                 Launch(Raw.of(str(events[-1]), frame), _name_of(home, self.root), self.settings_at(home))
             ], []
         parts, alone, ends = [], [], dict[str, Any]()
-        for each in (each for each in names if _TABLE.fullmatch(each) and each not in SETTINGS_FILES):
+        for each in (each for each in names if self.files.fullmatch(each) and each not in SETTINGS_FILES):
             path, is_part = folder / each, each == STATE or _PART_FILE.fullmatch(each)
-            if self.options.join and os.path.realpath(path) == os.path.realpath(self.options.join):
+            if not path.is_file() or (
+                self.options.join and os.path.realpath(path) == os.path.realpath(self.options.join)
+            ):
                 continue
             try:
                 raw = read_file(path, self.options)
             except InputError as error:
-                if is_part or not (".json" in each or isinstance(error, EmptyLogError)):
+                optional = not is_part and (
+                    ".json" in each or (self.files is _TEXT and not self.options.pattern)
+                )
+                if not (optional or isinstance(error, EmptyLogError)):
                     raise
                 self.skipped.append(str(path))  # such as a tokenizer
                 continue
@@ -98,7 +99,7 @@ class _Reader:
             elif is_part:
                 parts.append(Launch(raw, name, self.settings_at(folder)))
             else:
-                stem = each.removesuffix(".gz").rpartition(".")[0]
+                stem = Path(each.removesuffix(".gz")).stem
                 alone.append(
                     Launch(raw, stem if folder == self.root else f"{name}/{stem}", self.settings_at(folder))
                 )
@@ -124,7 +125,7 @@ class _Reader:
                 raise InputError(
                     f"{self.root} has over {MAX_FOLDERS:,} folders. Name the folder that holds the runs."
                 )
-            folders[:] = sorted((each for each in folders if not each.startswith(".")), key=_natural)
+            folders[:] = sorted((each for each in folders if not each.startswith(".")), key=natural)
             saves = [Path(here, each) for each in folders if re.fullmatch(r"checkpoint-\d+", each)]
             folder = next(
                 (each for each in (Path(here), *saves[::-1]) if saves and (each / STATE).is_file()),
@@ -133,7 +134,7 @@ class _Reader:
             if folder != Path(here) or STATE in names:
                 folders.clear()  # its checkpoints and event files repeat the same run
                 names = [STATE]
-            parts, alone = self.logs_in(folder, sorted(names, key=_natural))
+            parts, alone = self.logs_in(folder, sorted(names, key=natural))
             files += alone
             if parts:
                 runs[_run_folder(self.homes.get(folder, folder), self.root)] += parts
@@ -168,23 +169,33 @@ def _stacked(logs: list[Launch], name: str, *cautions: Caution) -> list[Raw]:
         origins = tuple(origin for log in alike for origin in log.raw.origins)
         notes = (*cautions, *(note for log in alike for note in log.raw.cautions))
         raws.append(
-            Raw(alike[0].raw.name if len(alike) == 1 else name, frame, origins, notes, alike[0].raw.trainers)
+            replace(
+                alike[0].raw,
+                name=name if alike[1:] else alike[0].raw.name,
+                frame=frame,
+                origins=origins,
+                cautions=notes,
+            )
         )
     return raws
 
 
 def read_folder(root: Path, options: ReadOptions) -> list[Raw]:
-    reader = _Reader(root, options)
-    runs, logs = reader.walk()
+    # What a job printed repeats its other logs, less exactly.
+    for files in (_TEXT, _TABLE) if options.pattern else (_TABLE, _TEXT):
+        reader = _Reader(root, options, files)
+        runs, logs = reader.walk()
+        if runs or logs:
+            break
     logs += [
         log
         for folder, parts in runs.items()
         for log in join_launches(parts, _name_of(folder, root), folder == root)
     ]
     if not logs:
-        raise InputError(
+        raise EmptyLogError(
             f"{root} holds no table or log with a loss in it, and no TensorBoard events. Name a table of "
-            "runs, or a folder of logs, and if need be the `--loss-column`."
+            "runs, or a folder of logs, and if need be the `--loss-column` or a `--pattern`."
         )
     note = caution("skipped-files", files=reader.skipped)
     return _stacked(logs, str(root), *[note] * bool(reader.skipped))

@@ -1,7 +1,9 @@
 """One file's bytes as a raw frame, before anyone asks what its columns mean."""
 
 import gzip
+import hashlib
 import io
+import re
 import zlib
 from dataclasses import replace
 from pathlib import Path
@@ -12,10 +14,14 @@ from losscast.cautions import Caution
 from losscast.errors import InputError, require
 from losscast.lazy import pd
 from losscast.runs.options import ReadOptions
-from losscast.runs.raw import EmptyLogError, Raw, check_shape, from_records
-from losscast.runs.sources import exports, sheets
+from losscast.runs.raw import EmptyLogError, Origin, Raw, check_shape, from_records
+from losscast.runs.sources import console, exports, sheets
 
 JSON = (".json", ".jsonl", ".ndjson")
+SHEETS = (".csv", ".tsv", ".md")
+PRINTED = (".log", ".out", ".err")
+_HEAD = 1 << 20  # bytes that show what a file is
+_OPENS_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[][{])')
 
 
 def read_file(path: Path, options: ReadOptions) -> Raw:
@@ -29,20 +35,60 @@ def read_file(path: Path, options: ReadOptions) -> Raw:
         return Raw.of(name, _parquet(content, name), content)
     if content.startswith(b"PK\x03\x04"):
         return Raw.of(name, sheets.read_workbook(content, name, options), content)
-    text = files.decode(_unpacked(content, name) if content.startswith(b"\x1f\x8b") else content, name)
-    if not text or text.isspace():
+    plain = _unpacked(content, name) if content.startswith(b"\x1f\x8b") else content
+    if not plain or plain.isspace():
         raise EmptyLogError(f"{name} is empty. It needs a header row and one row for each run.")
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix not in JSON and (suffix in (".csv", ".tsv") or text.lstrip()[0] not in "[{"):
-        frame, notes = sheets.read_delimited(text, name, options)
-        return Raw.of(name, exports.as_log(frame, path), content, *notes)
+    if suffix in JSON and not options.pattern:
+        return _read_json(files.decode(plain, name), content, path, name, options)
+    if suffix in SHEETS and not options.pattern:
+        return _read_sheet(files.decode(plain, name), content, path, name, options)
+    return _read_text(plain, content, path, name, options)
+
+
+def _read_text(plain: bytes, content: bytes, path: Path, name: str, options: ReadOptions) -> Raw:
+    """A file whose name does not say what it is: JSON, a table, or what a job printed."""
+    head, failure = plain[:_HEAD].decode("utf-8-sig", errors="replace"), None
+    if not options.pattern and _OPENS_JSON.match(head):
+        try:
+            return _read_json(files.decode(plain, name), content, path, name, options)
+        except InputError as error:  # a job may print records among other lines
+            failure = error
+    elif not options.pattern and sheets.is_table(head, options, doubted=path.suffix in PRINTED):
+        return _read_sheet(files.decode(plain, name), content, path, name, options)
+    if (raw := console.read_console(plain, name, options)) is not None:
+        return (
+            replace(raw, origins=(Origin(name, hashlib.sha256(content).hexdigest()),))
+            if plain is not content
+            else raw
+        )
+    if options.pattern:
+        raise EmptyLogError(
+            f"No whole line of {name} matches `--pattern`. Mend it, or wait for the job to print."
+        )
+    if failure and path.suffix not in PRINTED:
+        raise failure
+    files.decode(plain, name)  # if it is no text, that is the cause
+    raise EmptyLogError(
+        f"{name} is not a table, and no line of it gives a step and a loss in words that losscast knows. "
+        "Wait for the job to print, or describe its lines with `--pattern`, as in "
+        r"'at (?P<step>\d+): (?P<loss>\S+)'."
+    )
+
+
+def _read_sheet(text: str, content: bytes, path: Path, name: str, options: ReadOptions) -> Raw:
+    frame, notes = sheets.read_delimited(text, name, options)
+    return Raw.of(name, exports.as_log(frame, path), content, *notes)
+
+
+def _read_json(text: str, content: bytes, path: Path, name: str, options: ReadOptions) -> Raw:
     value, notes = _json(text, name)
     if isinstance(value, dict) and "log_history" in value:
         return replace(
             Raw.of(name, exports.trainer_state(value, path), content), trainers=("Hugging Face Trainer",)
         )
     frame, more = sheets.one_table(_tables(value, name), name, options)
-    return Raw.of(name, frame, content, *notes, *more)
+    return Raw.of(name, exports.with_fractions(frame), content, *notes, *more)
 
 
 def _unpacked(content: bytes, name: str) -> bytes:

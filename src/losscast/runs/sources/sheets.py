@@ -6,7 +6,7 @@ import re
 import zipfile
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from itertools import islice, takewhile
+from itertools import islice, pairwise, takewhile
 from typing import Any
 
 from losscast.cautions import Caution, caution, listing
@@ -16,11 +16,15 @@ from losscast.lazy import pd
 from losscast.runs import columns
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import MAX_COLUMNS, check_shape, with_distinct_headers
+from losscast.units import read_number
 
 _TITLE_ROWS = 50  # how far down the header may be
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _LETTERS = re.compile(r"[^\W\d]+")
 _RULER = re.compile(r"^(?=[^|\n]*\|)(?=[^-\n]*-)[ \t|:-]+\r?$", re.MULTILINE)
+_NUMERIC = re.compile(r"\W*\d\S*\s?\w{0,8}\s*$")
+_LABELLED = re.compile(r"(?:^|[\s:=])\d[\d.,e+-]*\s*$")  # a cell that ends in a number is no header
+_LOG_ROWS = 8  # with so many rows in rising order, a table is a program's log and not typed by hand
 _MARKUP = re.compile(r"\*\*|`|^[*_]{1,2}(?=.*[*_]$)|(?<=[^\s*_])(?:\*|__?)$|</?(?:b|i|u|em|strong)>")
 
 
@@ -77,6 +81,25 @@ def _find_header(lines: list[str], name: str, options: ReadOptions) -> tuple[int
     return best[1:]
 
 
+def is_table(head: str, options: ReadOptions, *, doubted: bool) -> bool:
+    """Whether text has a header with rows under it. Unless it is `doubted`, any header will do."""
+    lines = [line for line in head.splitlines()[: _TITLE_ROWS * 2] if line.strip(" ,;\t|:-")]
+    for index, (line, below) in enumerate(pairwise([*lines[:_TITLE_ROWS], ""])):
+        for mark in (
+            mark for mark in _SEPARATORS if mark in line and len(line) < csv.field_size_limit() > len(below)
+        ):
+            cells, row = (
+                each.split() if mark == " " else next(csv.reader([each.replace("\0", "")], delimiter=mark))
+                for each in (line, below)
+            )
+            numeric = sum(bool(_NUMERIC.match(cell)) for cell in row)
+            if any(map(_LABELLED.search, cells)) or len(row) < len(cells) or numeric < min(2, len(cells) / 3):
+                continue
+            if _header_score(cells, options) > 1 or not (doubted or index or mark in " |"):
+                return True
+    return False
+
+
 def read_delimited(text: str, name: str, options: ReadOptions) -> tuple[Any, list[Caution]]:
     lines = [line.rstrip("\r\n") for line in islice(io.StringIO(text[:4_000_000], newline=""), _TITLE_ROWS)]
     if "\0" in text:
@@ -116,15 +139,26 @@ def still_writing(name: str) -> Caution:
 
 def _whole_lines(text: str, header: list[str], separator: str, name: str) -> tuple[str, list[Caution]]:
     """Without a log's last line, if it has no end and falls short of those above it."""
-    if text.endswith(("\n", "\r")) or text.count("\n") < 3 or not columns.candidates(header, "step"):
+    axes = [each for role in ("step", "tokens") for each in columns.candidates(header, role)]
+    if text.endswith(("\n", "\r")) or text.count("\n") < 2 or not axes:
         return text, []
     before, _, last = text.rpartition("\n")
     above, own = (
         [line.rstrip("\r").split(separator) for line in before.rsplit("\n", 20)[1:]],
         last.split(separator),
     )
+    at = header.index(axes[0])
+    progress = [read_number("".join(cells[at : at + 1])) or 0 for cells in above]
+    is_log = (
+        len(above) >= _LOG_ROWS and progress == sorted(progress) and not columns.candidates(header, "params")
+    )
+    if not is_log and not columns.fits(axes[0], "step"):
+        return text, []
     # Python writes floats in full, so one that is much shorter than all the others was cut.
-    if len(own) < min(map(len, above)) or len(own[-1]) + 2 < min(len(cells[-1]) for cells in above):
+    short = len(own[-1]) + 2 * (not is_log) < min(len(cells[-1]) for cells in above) and own[
+        -1
+    ].lower() not in ("nan", "inf")
+    if len(own) < min(map(len, above)) or short or re.search(r"\d(\.|[eE][+-]?)$", last):
         return before, [still_writing(name)]
     return text, []
 

@@ -20,8 +20,9 @@ def gather(raws: list[Raw], extras: list[Raw], options: ReadOptions) -> Log:
     raws[:] = [raw for raw in raws if not any(raw is each for each, _ in beside)]
     for extra in (*(each for each, _ in beside), *extras):
         raws[:] = [selection.joined(raw, extra, options.name) for raw in raws]
+    shown = [note for raw in raws for note in raw.shown][:1]
     log = _merged([tidy(raws.pop(0), options) for _ in range(len(raws))])
-    table, cautions = log.table, [*(note for _, note in beside), *log.cautions]
+    table, cautions = log.table, [*shown, *(note for _, note in beside), *log.cautions]
     for header in columns.spelt(table.columns, KEPT):
         kept = " ".join(selection.text_of(table.pop(header)).unique()).split()
         options = options._but(keep=(*options.keep, *(check for check in kept if check in KEEPABLE)))
@@ -60,12 +61,18 @@ def _merged(parts: list[Log]) -> Log:
         )
     cautions = [caution for part in parts for caution in part.cautions]
     table = pd.concat([part.table for part in parts], ignore_index=True)
-    if len(losses := dict.fromkeys(part.loss_name for part in parts)) > 1:
-        cautions.append(caution("maybe-mixed/loss-names", losses=losses))
-        table = table.drop(columns=[each for each in table if each.startswith(CONVERTED)])
-        table[CONVERTED + parts[0].loss_name] = table["loss"]
+    # A log that has yet to validate offers its training loss, which the others have too and passed over.
+    names = {part.loss_name for part in parts}
+    first = next((part for part in parts if names <= {part.loss_name, *part.headers}), None)
+    if len(names) > 1:
+        kept = CONVERTED + (first or parts[0]).loss_name
+        loss = table[kept] if first and kept in table else table["loss"]
+        table = table.drop(columns=[each for each in table if each.startswith(CONVERTED)]).assign(
+            **{"loss": loss, kept: loss}
+        )
+        cautions += [caution("maybe-mixed/loss-names", losses=sorted(names))] * (first is None)
     return replace(
-        parts[0],
+        first or parts[0],
         table=table,
         chosen={role: header for part in reversed(parts) for role, header in part.chosen.items()},
         derived={role: how for part in reversed(parts) for role, how in part.derived.items()},

@@ -12,12 +12,15 @@ from losscast.cautions import Caution, caution
 from losscast.errors import InputError
 from losscast.lazy import pd
 from losscast.runs import columns, numbers, trainers
+from losscast.runs.epochs import resets, unrolled
 from losscast.runs.tidying.choosing import Chooser
 from losscast.transformer.flops import other_factor
 from losscast.units import positive
 
+BY_STEPS = "steps x batch"
 _AGREE = 1.05
 _MOST_PARTS = 10
+_EPOCH_SLACK = 0.02  # a last batch may run a little into the next epoch
 _MOSTLY = 0.8  # of a count's changes are rises, which leaves room for restarts; of a speed's, half
 
 
@@ -37,6 +40,7 @@ class Derivation:
         values, options = self.values, self.chooser.options
         if options.run_size is not None:
             self._fill("params", positive(options.run_size, "run-size"), "--run-size")
+        self._over_epochs()
         self._prefixed_tokens()
         self._spread_tokens()
         self._batch()
@@ -44,7 +48,9 @@ class Derivation:
             self._fill("tokens", values["samples"] * values["context"], "samples x context")
         if self._progress is not None and "batch_tokens" in values:
             self._cross_check()
-            self._fill("tokens", self._progress * values["batch_tokens"], "steps x batch")
+            self._fill("tokens", self._progress * values["batch_tokens"], BY_STEPS)
+        if options.planned_tokens is not None:
+            self._from_plan(positive(options.planned_tokens, "planned-tokens"))
         if "flops" in values:
             self._summed_size()
             self._from_flops()
@@ -64,6 +70,38 @@ class Derivation:
             self.how[role] = how
         known = self.values.get(role, np.full(len(self.run), np.nan))
         self.values[role] = np.where(np.isnan(known), computed, known)
+
+    def _over_epochs(self) -> None:
+        headers = columns.spelt(self.chooser.filled, "epoch")
+        if (
+            "step" not in self.values
+            or not headers
+            or not numbers.holds_numbers(self.chooser.frame[headers[0]])
+        ):
+            return
+        step, epoch = self.values["step"].copy(), self._numbers(headers[0])
+        for rows in pd.Series(self.run).groupby(self.run).indices.values():
+            rows = rows[np.isfinite(step[rows] + epoch[rows])]
+            if len(rows) > len(set(step[rows])) and resets(step[rows], epoch[rows]):
+                step[rows], self.how["step"] = unrolled(step[rows], epoch[rows], np.nan), "epochs"
+        self.values["step"] = step
+        self.cautions += [caution("steps-by-epoch")] * ("step" in self.how)
+
+    def _from_plan(self, planned: float) -> None:
+        """A log that knows only what share of its plan is done."""
+        values, frame = self.values, self.chooser.frame
+        values["planned_tokens"] = np.full(len(self.run), planned)
+        if "tokens" in values:
+            return
+        if {"step", "steps"} <= values.keys():
+            self._fill("tokens", planned * values["step"] / values["steps"], "the plan")
+        elif headers := [each for each in ("epoch_progress", "epoch") if each in self.chooser.filled]:
+            done = self._numbers(headers[0])
+            # A streamed data set is one epoch, which Hugging Face Trainer announces as 2^63.
+            stated = frame["planned_epochs"].astype(float).max() if "planned_epochs" in frame else np.inf
+            count = stated if stated < 2**62 else max(np.ceil(np.nanmax(done) - _EPOCH_SLACK), 1)
+            self._fill("tokens", planned * done / count, "the plan")
+            self.cautions += [caution("epochs-assumed", epochs=count)] * bool(np.isinf(stated))
 
     def _prefixed_tokens(self) -> None:
         """A column such as `perf/tokens` is the last resort, and only if it grows with the steps."""
@@ -140,7 +178,7 @@ class Derivation:
         if "tokens" not in self.chosen or (self.chooser.trainer and "tokens" in self.chooser.trainer.keys):
             return
         other = self._progress * self.values["batch_tokens"]
-        self._compare(other, "steps x batch")
+        self._compare(other, BY_STEPS)
 
     def _compare(self, other: Array, what: str) -> None:
         ratios = other / self.values["tokens"]
@@ -232,7 +270,7 @@ class Derivation:
             if (self._numbers(total) > 2 * self.values["params"]).all():
                 self.cautions.append(caution("total-unused", total=total, params=self.chosen["params"]))
         for role in ("params", "tokens"):
-            if self.how.get(role, "-") not in ("FLOPs by 6ND", "steps x batch"):
+            if self.how.get(role, "-") not in ("FLOPs by 6ND", BY_STEPS):
                 continue
             if (found := self._mentioning(role)) or role == "params":
                 entry = "derived/candidates" if found else "derived"

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from losscast.arrays import Array
 from losscast.cautions import Caution, caution
 from losscast.errors import InputError
 from losscast.runs import columns, numbers, selection
 from losscast.runs.options import ANY, ReadOptions, several
+from losscast.runs.rows import group_ids, headers_for
 
 _SUMS_TO_ONE = 0.03  # room for the rounding of a few dozen shares to three decimals
 
@@ -32,6 +34,8 @@ def by_split(frame: Any, options: ReadOptions) -> tuple[Any, list[Caution]]:
         if len(found) < 2 or not all(map(columns.split_of, found)) or columns.words(header) in selected:
             continue
         best = columns.preferred_losses(found)[0]
+        if not _same_runs(frame, (splits == best).to_numpy()):
+            continue
         asked = [each for each in options.losses if each in frame and not columns.split_of(each)]
         pooled = [each for each in columns.candidates(frame.columns, "loss") if not columns.split_of(each)]
         apart = {
@@ -43,6 +47,14 @@ def by_split(frame: Any, options: ReadOptions) -> tuple[Any, list[Caution]]:
             note = caution("split", header=header, split=best, other=min(set(found) - {best}))
             return frame.drop(columns=[header, *{*pooled, *asked}]).assign(**apart), [note]
     return frame, []
+
+
+def _same_runs(frame: Any, preferred: Array) -> bool:
+    """Whether the splits measure the same runs. A study may instead split its runs."""
+    roles = ["name", "id", "label", "params", "seed"]
+    roles += [] if headers_for(frame, "step") else ["tokens", "flops"]
+    run = group_ids(frame, [*headers_for(frame, *roles), *columns.domains_in(frame.columns).values()])
+    return bool(np.isin(run[preferred], run[~preferred]).mean() > 0.5)
 
 
 def with_weights(frame: Any, options: ReadOptions) -> tuple[Any, list[Caution]]:

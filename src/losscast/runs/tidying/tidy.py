@@ -14,7 +14,7 @@ from losscast.runs.columns import COUNTS
 from losscast.runs.log import Log, stored_as
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import SOURCE, Raw
-from losscast.runs.rows import CODE, LOGGED_FLOPS, REASON, ROW, unguarded, unusable
+from losscast.runs.rows import CODE, LOGGED_FLOPS, REASON, ROW, group_ids, unguarded, unusable
 from losscast.runs.tidying import layouts
 from losscast.runs.tidying.choosing import Chooser
 from losscast.runs.tidying.deriving import Derivation
@@ -47,7 +47,7 @@ def tidy(raw: Raw, options: ReadOptions) -> Log:
     names = (
         selection.text_of(frame[chosen["name"]], unguarded)
         if "name" in chosen
-        else pd.Series("", frame.index)
+        else pd.Series("", frame.index, dtype=object)
     )
     sources = frame[SOURCE] if SOURCE in frame else pd.Series(raw.name, frame.index, dtype=object)
     cautions = [*raw.cautions, *splits, *weights, *_fill_down(values, read, names)]
@@ -60,6 +60,12 @@ def tidy(raw: Raw, options: ReadOptions) -> Log:
                 training_flops(values["params"], values["tokens"]),
                 "6ND",
             )
+    stated |= {"tokens"} if "tokens" in derivation.how and "flops" not in chosen else set()
+    if "epoch_progress" in frame and "tokens" not in values:
+        raise InputError(
+            f"{raw.name} counts epochs, but neither steps nor tokens. Give the whole run's tokens with "
+            "`--planned-tokens`."
+        )
     if "step" in values and not any(role in values for role in columns.VARIABLES):
         raise InputError(
             f"{raw.name} gives steps, but no tokens and no model size. Give `--batch-tokens`, the tokens in "
@@ -100,10 +106,10 @@ def tidy(raw: Raw, options: ReadOptions) -> Log:
 
 
 def _rough_runs(names: Any, sources: Any, values: dict[str, Array]) -> Array:
-    keys = pd.DataFrame({"name": names, "source": sources.where(names == "", "")})
+    keys = pd.DataFrame({"name": names, "source": sources.where(names.to_numpy() == "", "")}, dtype=object)
     if "params" in values and np.isfinite(values["params"]).all():
         keys["params"] = values["params"]
-    return np.asarray(keys.groupby(list(keys), sort=False).ngroup())
+    return group_ids(keys, list(keys))
 
 
 def _unit(role: str, header: str, options: ReadOptions) -> float | None:

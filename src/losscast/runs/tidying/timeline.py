@@ -6,22 +6,36 @@ from typing import Any
 import numpy as np
 
 from losscast.arrays import Array
+from losscast.cautions import caution
 from losscast.lazy import pd
 from losscast.runs import columns
 from losscast.runs.log import Log
-from losscast.runs.raw import SOURCE
+from losscast.runs.raw import CURVE, SOURCE
 from losscast.runs.rows import ROW, RUN, caution_about, group_ids, headers_for, progress_of
+from losscast.runs.tidying import requeues
+from losscast.runs.tidying.deriving import BY_STEPS
+from losscast.transformer.flops import training_flops
+
+_FEW_TURNS, _SHUFFLED = 2, 0.1  # a log goes back a few times, or on under this share of its rows
 
 
 def by_run(log: Log) -> Log:
     """The log with the run of each row, in time order."""
-    table = log.table.assign(**{RUN: _run_ids(log)})
-    if table[RUN].is_unique:
+    table, resumed = (log.table, []) if "checkpoints" in log.options.keep else requeues.joined(log.table)
+    log = replace(
+        log, table=table, cautions=(*log.cautions, *[caution("requeued", files=resumed)] * bool(resumed))
+    )
+    table = table.assign(**{RUN: _run_ids(log)})
+    if np.bincount(table[RUN]).max() == 1:
         return replace(log, table=table)
-    abandoned = _superseded(table)
+    abandoned = _superseded(log, table)
     cautions = (*log.cautions, *caution_about(table, abandoned, "restarted", rows=abandoned.sum()))
+    table = table[~abandoned] if abandoned.any() else table
+    if log.derived.get("tokens") == BY_STEPS and "step" in table:
+        table = _ramped(table)
     order = np.lexsort((progress_of(table), table["tokens"], table[RUN]))
-    return replace(log, table=table.take(order[~abandoned[order]]).reset_index(drop=True), cautions=cautions)
+    table = table.take(order) if (np.diff(order) < 0).any() else table
+    return replace(log, table=table.reset_index(drop=True), cautions=cautions)
 
 
 def _run_ids(log: Log) -> Array:
@@ -30,7 +44,8 @@ def _run_ids(log: Log) -> Array:
     names_are_runs = (
         options.name is not None or columns.fits(named_by, "name") or columns.fits(named_by, "id")
     )
-    identified = "step" in table or (names_are_runs and table["tokens"].notna().any())
+    is_log = "step" in table or CURVE in table
+    identified = is_log or (names_are_runs and table["tokens"].notna().any())
     if "checkpoints" in options.keep or not identified:
         return np.arange(len(table))
     progress, unnamed = progress_of(table), table["name"].to_numpy() == ""
@@ -52,21 +67,58 @@ def _run_ids(log: Log) -> Array:
             and trials.drop_duplicates().duplicated([RUN, ROW]).mean() >= 0.25
         ):
             return np.arange(len(table))
-    return run if "step" in table else pd.factorize(np.where(unnamed, -1 - np.arange(len(table)), run))[0]
+    return run if is_log else pd.factorize(np.where(unnamed, -1 - np.arange(len(table)), run))[0]
 
 
-def _superseded(table: Any) -> Array:
-    """Rows of an attempt that a restart, further down the same log, went back behind."""
-    progress, run = progress_of(table), table[RUN]
-    back = (progress < progress.groupby(run).shift()) & (progress > progress.groupby(run).transform("min"))
-    if not back.any():
-        return np.zeros(len(table), dtype=bool)
-    # A shuffled table goes back all the time, and a second metric's rows bring no loss of their own.
-    rare = back.groupby(run).transform("mean") < 0.1
-    resumed = (
-        progress.where(back & rare)[::-1].fillna(np.inf).groupby(run).cummin().groupby(run).shift()[::-1]
-    )
-    kept = (progress < resumed.fillna(np.inf)) | progress.isna()
-    # Sorted another way, a log would seem to restart too, but it would never repeat a point.
-    repeats = pd.concat([run, progress], axis=1)[table["loss"].notna()].duplicated().groupby(run).any()
-    return np.asarray(~kept & run.map(repeats).eq(True))
+def _superseded(log: Log, table: Any) -> Array:
+    """Rows that a restart, further down the log, went back behind, and old rows written again."""
+    order = np.argsort(table[RUN].to_numpy(), kind="stable")
+    run, progress = table[RUN].to_numpy()[order], progress_of(table).to_numpy()[order]
+    gone = np.zeros(len(table), dtype=bool)
+    known = np.isfinite(progress)
+    if not ((np.diff(progress[known]) < 0) & (np.diff(run[known]) == 0)).any():
+        return gone
+    # Each loss is followed alone, since a log may list one after the other.
+    for loss in (table["loss"].to_numpy(), *log.training_losses()):
+        rows = np.flatnonzero(known & ~np.isnan(loss[order]))
+        restarts, strays = _turns(
+            pd.DataFrame({RUN: run[rows], "at": progress[rows], "loss": loss[order][rows]})
+        )
+        resumed, begun = np.full(len(run), np.inf), np.zeros(len(run), dtype=bool)
+        resumed[rows[restarts]], begun[rows] = progress[rows[restarts]], True
+        later = pd.Series(resumed[::-1]).groupby(run[::-1]).cummin().groupby(run[::-1]).shift()[::-1]
+        gone[order] |= (progress >= later.to_numpy()) & pd.Series(begun).groupby(run).cummax().to_numpy()
+        gone[order[rows[strays]]] = True
+    return gone
+
+
+def _turns(points: Any) -> tuple[Array, Array]:
+    """Where one loss goes back: the first points of restarts, and the single old rows written again."""
+    at, of_run = points["at"], points["at"].groupby(points[RUN])
+    before, after = of_run.shift(), of_run.shift(-1)
+    back = at < before
+    turns = back.groupby(points[RUN]).transform("sum")
+    ordered = (turns <= _FEW_TURNS) | (turns < _SHUFFLED * of_run.transform("size"))
+    repeated = points.duplicated([RUN, "at"])
+    # Off the old steps, the old interval tells a restart from a second list of checkpoints.
+    pace = (after - at) / (at - before).where(~back).groupby(points[RUN]).transform("median")
+    resumed = repeated | (pace.between(0.5, 2) & (at > of_run.cummin()))
+    # Two passes from the same start to the same end are two runs under one name.
+    last = of_run.transform("max")
+    twice = (at == of_run.transform("min")) & (before == last) & (of_run.transform("last") == last)
+    goes_on = (at < after) & (after <= before)
+    stray = back & ordered & ~goes_on & points.duplicated() & ~twice
+    return (back & ordered & goes_on & resumed & ~twice).to_numpy(), stray.to_numpy()
+
+
+def _ramped(table: Any) -> Any:
+    """Under a batch that grows, tokens are the sum over the steps."""
+    step, batch = table["step"].to_numpy(), table["batch_tokens"].to_numpy()
+    tokens = table["tokens"].to_numpy(copy=True)
+    for rows in table.groupby(RUN).indices.values() if np.nanmin(batch) < np.nanmax(batch) else ():
+        known = rows[np.isfinite(step[rows] + batch[rows])]
+        known = known[np.argsort(step[known], kind="stable")]
+        growth, gaps = np.diff(batch[known]), np.diff(step[known], prepend=0)
+        if growth.any() and (growth >= 0).all() and not growth[gaps[1:] == 0].any():
+            tokens[rows] = np.interp(step[rows], [0, *step[known]], [0, *np.cumsum(gaps * batch[known])])
+    return table.assign(tokens=tokens, flops=training_flops(table["params"].to_numpy(), tokens))

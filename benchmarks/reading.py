@@ -1,0 +1,72 @@
+"""Reading a million console lines, against one bare regular-expression pass over them.
+
+Each figure is the least processor time of three, in a process of its own.
+"""
+
+import re
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+LINES = 1_000_000
+MOST_TIMES, MOST_MEGABYTES = 4, 500
+# For each: a line, and the expression that its owner would write for its step, loss and rate.
+FORMATS = {
+    "short": (
+        "iter {step}: loss {loss:.4f}, time 412.46ms, mfu 31.03%\n",
+        r"iter (\d+): loss (\S+),",
+    ),
+    "long": (
+        "2026-03-02 10:00:07 [rank0] step {step:7d}/2000000 | loss {loss:.6f} | norm 0.4120 | lr {lr:.4e} | "
+        "300.12 ms | 178931 tok/s\n",
+        r"step +(\d+)/\d+ \| loss (\S+) .*? lr (\S+)",
+    ),
+}
+
+
+def measure(how: str, kind: str, path: str) -> None:
+    """Print the seconds and the peak megabytes."""
+    import pandas  # noqa: F401  (so that its import is not timed)
+
+    from losscast.runs.read import read_live
+
+    start = time.process_time()
+    if how == "bare":
+        rows = len(re.findall(FORMATS[kind][1], Path(path).read_text()))
+    else:
+        rows = len(read_live(path, batch_tokens="0.5M").curves)
+    assert rows == LINES
+    print(time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000)
+
+
+def main() -> int:
+    passed = True
+    print("lines   bare s  losscast s  times  peak MB")
+    for kind, (line, _) in FORMATS.items():
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "job.out")
+            with path.open("w") as file:
+                for step in range(1, LINES + 1):
+                    file.write(line.format(step=step, loss=2 + 9 / step**0.3, lr=6e-4 * (1 - step / 2e6)))
+            (bare, _), (ours, peak) = (
+                min(
+                    tuple(
+                        map(
+                            float,
+                            subprocess.check_output([sys.executable, __file__, how, kind, path]).split(),
+                        )
+                    )
+                    for _ in range(3)
+                )
+                for how in ("bare", "losscast")
+            )
+        print(f"{kind:7} {bare:6.2f} {ours:11.2f} {ours / bare:6.1f} {peak:8.0f}")
+        passed &= ours <= MOST_TIMES * bare and peak < MOST_MEGABYTES
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(measure(*sys.argv[1:]) if sys.argv[1:] else main())

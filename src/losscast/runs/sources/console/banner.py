@@ -1,0 +1,76 @@
+"""The settings that a job prints once: its size, its batch and its plan."""
+
+import re
+from collections.abc import Iterable
+
+from losscast.runs.sources.console.lines import plain_text
+from losscast.units import read_number
+
+_VALUE = (
+    r"(\d[\d,_]*(?:\.\d+)?(?:e[+-]?\d+)?(?: ?(?:[kmbgt]|million|billion)\b)?)(?![\w.]|,\d|\s*[*+/x]\s*[\w(])"
+)
+_FEWEST_TOKENS = 16_384  # a batch this large is in tokens: hardly any run takes so many sequences at once
+_FEWEST = {"params": 1e4, "active_params": 1e4, "planned_tokens": 1e6}  # less is a count of something else
+# For each setting the best wording first. `_` is a space or an underscore, `=` whatever leads to the value,
+# and N the value. A bare batch_size is usually one device's, and is not read.
+_WORDINGS = {
+    "params": (
+        "all_params=N",  # beside an adapter's few trainable ones
+        "(total_)?(number_of_|num_|n_|model_)(total_|model_)?param(eter)?s=N",
+        "total_(model_)?param(eter)?s=N",
+        "N total parameters",  # torchtitan
+        "^total {5,}: N",  # nanochat
+        "(number_of_)?trainable_param(eter)?s=N",
+        "(?<![a-z] )(param(eter)?s|param(eter)?_count|model_size)=N",
+    ),
+    "billions": ("total number of parameters in billions=N",),  # Megatron-LM
+    "active_params": ("active_param(eter)?s=N", "parameter count: dense .*, active N"),
+    "batch_tokens": (
+        "tokens(_per_|/)(iter|iteration|step|batch|update|optimi[sz]er_step)( will be)?=N",
+        r"batch_(size_)?(in_|\()?tokens\)?=N",
+        "(?<!micro.)(?<!device.)batch_size=N tokens",
+        r"num_processes=\d+ and total_batch_size=N",  # llm.c
+    ),
+    "batch": (r"(global|effective|total)_(train_|desired_)?batch_size( \(w\. [^)]*\))?=N",),
+    "context": ("seq(uence)?_len(gth)?=N", "max_seq(uence)?_len(gth)?=N", "(block_size|context_length)=N"),
+    "steps": (
+        "total_(optimization_|training_)?steps=N",
+        "number of iterations( from .*)?=N",
+        "(max|num|train|num_train)_(steps|iters|iterations)=N",
+    ),
+    "planned_tokens": ("(max_tokens|total number of training tokens)=N",),
+    "epochs": ("(num_(train_)?|max_)epochs=N",),
+    "epoch_steps": ("(num update )?steps_per_epoch=N",),
+    "examples": ("num examples=N",),
+}
+_PATTERNS = [
+    (
+        name,
+        rank,
+        re.compile(r"(?<![\w-])" + spelt.replace("N", _VALUE.replace("(", "(?P<value>", 1)), re.IGNORECASE),
+    )
+    for name, wordings in _WORDINGS.items()
+    for rank, each in enumerate(wordings)
+    for spelt in [each.replace("_", "[ _]").replace("=N", "[ .:='\"|]+N")]
+]
+
+
+def settings_in(lines: Iterable[str]) -> dict[str, float]:
+    """By the best wording.
+
+    Of equals the last counts, as an override does; but training's examples come first.
+    """
+    best: dict[str, tuple[int, float]] = {}
+    for line in map(plain_text, lines):
+        for name, rank, pattern in _PATTERNS:
+            value = read_number(match["value"].replace(",", "")) if (match := pattern.search(line)) else None
+            if value and value >= _FEWEST.get(name, 0) and rank <= best.get(name, (rank,))[0]:
+                best[name] = best.get(name, (rank, value)) if name == "examples" else (rank, value)
+    found = {name: value for name, (_, value) in best.items()}
+    if "billions" in found:
+        found["params"] = found.pop("billions") * 1e9
+    if (batch := found.pop("batch", 0)) and "examples" in found:
+        found.setdefault("epoch_steps", -(-found["examples"] // batch))
+    if tokens := batch * (1 if batch >= _FEWEST_TOKENS else found.get("context", 0)):
+        found.setdefault("batch_tokens", tokens)
+    return found

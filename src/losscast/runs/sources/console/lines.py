@@ -1,0 +1,146 @@
+"""What one printed line says, judged by the words before each of its numbers."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from losscast.runs import columns
+from losscast.units import MULTIPLIERS
+
+COUNTERS = ("global_step", "step", "iter", "batch", "leading")  # of progress, the best first
+MEASURES = ("loss", "bpb", "ppl")
+COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_NUMBER = re.compile(
+    r"(?<![\w.])(?:(?P<sign>-?)(?P<digits>(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:e[-+]?\d+)?)(?P<unit>[a-z%]*)"
+    r"|[-+]?(?:nan|inf)\b)",
+    re.IGNORECASE | re.ASCII,
+)
+_COMMENT = re.compile(r"(?:^|\s)# [^|]*$")
+_RANK = re.compile(r"\b(?:rank|default)[ =:_]?(\d+)\b", re.IGNORECASE)
+_SEPARATOR = re.compile(r"[|,;{]| - ")
+# A label's last words. A rate ("per step") and a setting ("max steps") are not progress.
+_NOT_COUNTING = (
+    r"(?<!per )(?<!\bms/)(?<!\bs/)(?<!sec/)(?<!ens/)(?<!tok/)(?<!time/)(?<!max )(?<!warmup )(?<!micro )"
+)
+_LABELS = {
+    name: re.compile(rf"\b(?:{pattern})$")
+    for name, pattern in {
+        "global_step": r"(global|opt\w*) step(/max steps)?|num updates|current steps|gstep",
+        "planned": r"(total|max) (steps|iters)",
+        "step": _NOT_COUNTING + r"(?<!accum )(?<!accumulation )(steps?|updates?)",
+        "iter": _NOT_COUNTING + r"(iter|iteration|itr|it|iter num)",
+        "batch": _NOT_COUNTING + r"batch( idx)?",
+        "epoch": r"(?<!per )(epoch|ep)",
+        "lr": r"(?<!min )(?<!max )(lrm?|learning rate)( group\w*)?",
+        "tokens": r"(?<!max )(?<!per )(?<!batch )(n?tokens|toks?|time/token)"
+        r"( seen| consumed| processed| so far| trained)?",
+        "consumed_samples": r"consumed samples",
+    }.items()
+}
+_LOSS = re.compile(
+    r"\b(?:(?P<loss>loss|nll|ce|xent|crossentropy)|(?P<bpb>bpb)|(?P<ppl>ppl|perplexity))"
+    r"(?:[ /](?:train|training|val|valid|validation|eval|test|value|avg|mean|total|is|of|"
+    r"tensor|np|float\d*))*$"
+)
+_PLAIN = columns.words(  # these do not tell one loss from another
+    "loss nll ce xent crossentropy bpb ppl perplexity lm train training val valid validation eval test value "
+    "avg average mean total global running smooth smoothed ema metrics language step batch reduced"
+)
+_ASIDE = re.compile(
+    r"\b(z|aux|auxiliary|balance|balancing|lb|router|moe|mtp|kl|reg|sop|best|min|minimum|max|lowest|target|prev|"
+    r"previous|std|delta|downstream)\b(?: \w+){0,2}[ /](?:loss|bpb|ppl|perplexity|ce)\b|downstream/"
+)
+_HELD_OUT = re.compile(
+    r"(?<![\w./-])(val|valid|validation|validate|eval|evaluation|test)(?![\w./-]| (?:acc|time))"
+)
+# Where the words do not tell: llm.c's main.log, from its llmc/logger.h.
+_TERSE = {"s": "step", "trl": "train loss", "tel": "val loss"}
+
+
+class Field(NamedTuple):
+    """Where a number's digits stand. One that is NaN or infinite has none."""
+
+    start: int
+    end: int
+    scale: float = 1.0
+    label: str = ""
+
+
+def plain_text(line: str) -> str:
+    """Without colours or a script's comment, and with everything else in its place."""
+    return _COMMENT.sub("", COLOUR.sub(lambda code: " " * len(code[0]), line))
+
+
+def _numbers(line: str) -> Iterator[tuple[str, re.Match[str]]]:
+    """Each number, and the text since the last."""
+    end = 0
+    for match in _NUMBER.finditer(line):
+        yield line[end : match.start()], match
+        end = match.end()
+
+
+def _label(text: str) -> str:
+    text = _SEPARATOR.split(text.rstrip(" |"))[-1] if "loss" in text.lower() else _SEPARATOR.split(text)[-1]
+    return "/".join(" ".join(columns.words(part)) for part in text[-100:].split("/")).strip(" /")
+
+
+def _field(match: re.Match[str], label: str = "") -> Field:
+    if match["digits"] is None:
+        return Field(0, 0, float("inf"), label)
+    scale = MULTIPLIERS.get(match["unit"].lower(), 1.0)
+    return Field(*match.span("digits"), -scale if match["sign"] else scale, label)
+
+
+def _loss_name(label: str, text: str, before: str) -> str | None:
+    """Such as `val_loss`, or `val_wiki_loss` for one of several. `before` is the line so far."""
+    if not (match := _LOSS.search(label)) or _ASIDE.search(label):
+        return None
+    said = {*columns.words(label)[-5:], *_HELD_OUT.findall((before + text).lower())}
+    split = "test" if "test" in said else "val" if any(map(columns.is_held_out, said)) else "train"
+    if {"train", "training"} & set(columns.words(label)[-3:]) and not columns.is_held_out(label[-20:]):
+        split = "train"
+    joined = re.findall(r"[A-Za-z][\w/-]*", text)[-1:]
+    own = [word for each in joined for word in columns.words(each) if word not in _PLAIN]
+    return "_".join([split, *own * bool(_LOSS.search(_label(joined[0]))), str(match.lastgroup)])
+
+
+def fields_in(line: str) -> dict[str, Field]:
+    """The numbers that matter, by name. The M of an N/M is under its N's name and `_of`."""
+    found: dict[str, Field] = {}
+    line, last, before = plain_text(line), "", ""
+    if "train_runtime" in line:  # Hugging Face's closing line, whose loss is the whole run's mean
+        return {}
+    numbers = list(_numbers(line))
+    for index, (text, match) in enumerate(numbers):
+        label, after = _label(text), line[match.end() :]
+        label = _TERSE.get(label, label) if line.startswith("s:") else label
+        whole = match["digits"] is not None and not match["sign"] and "." not in match["digits"]
+        if label in ("train", "val", "valid") and not whole and not match["unit"] and found:
+            label += " loss"
+        name = _loss_name(label, text, before) if match["unit"] in ("", None) else None
+        before += text * (name is None) + " "
+        if name is None and match["digits"] is not None:
+            name = next((name for name, pattern in _LABELS.items() if pattern.search(label)), None)
+            if last and text.strip() in ("/", "of"):
+                name = f"{last}_of"
+            elif name in COUNTERS and not (whole or match["unit"].lower() in ("k", "m")):
+                name = None
+            elif (
+                name is None
+                and whole
+                and not text.endswith(("/", ":", "-"))
+                and re.match(r" ?/ *\d+(?![\w/.])", after)
+            ):
+                name = "bar"
+            elif index == 0 and whole and not text.strip(" [") and re.match(r"[\s|\]]|: ", after):
+                name = "leading"
+        last = name if name and name not in found else ""
+        if name:
+            found.setdefault(name, _field(match, label))
+    if found and (rank := _RANK.search(line)):
+        found["rank"] = Field(*rank.span(1))
+    return found
+
+
+def is_loss(name: str) -> bool:
+    return name.endswith(MEASURES)

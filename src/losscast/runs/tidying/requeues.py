@@ -1,0 +1,83 @@
+"""The files of a job that was requeued are one run."""
+
+import re
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from losscast.arrays import Array
+from losscast.runs.raw import SOURCE, natural
+from losscast.runs.rows import progress_of
+
+_GAP = 2.5  # logging intervals: a log that starts later did not start at the beginning
+_MOST_FILES = 1000  # each is held against all those before it
+_RESUMED = re.compile(r"(?i)[\W_]*(\d+|resumed?|restart(ed)?|requeued?|continued|retry|part)")
+
+
+@dataclass
+class _File:
+    path: str
+    rows: Array
+    at: Array  # its distinct steps, in order
+    params: float
+
+    @property
+    def family(self) -> str:
+        """Its path without job numbers."""
+        return _RESUMED.sub("", self.path)
+
+    def continues(self, earlier: list["_File"]) -> bool:
+        before = np.unique(np.concatenate([each.at for each in earlier]))
+        if (
+            self.family != earlier[0].family
+            or abs(self.params / earlier[0].params - 1) > 0
+            or len(before) < 2
+        ):
+            return False
+        interval = np.median(np.diff(self.at if len(self.at) > 1 else before))
+        return bool(before[0] + _GAP * interval < self.at[0] <= before[-1] + _GAP * interval)
+
+
+def _shared_start(first: str, second: str) -> int:
+    return next(
+        (at for at, pair in enumerate(zip(first, second, strict=False)) if len(set(pair)) > 1), len(first)
+    )
+
+
+def joined(table: Any) -> tuple[Any, list[str]]:
+    """With each file that resumes another under the first one's name, and the names of those files.
+
+    A file resumes another if it is named alike, has the same size, and starts in the middle of it.
+    """
+    if not 1 < table[SOURCE].nunique() <= _MOST_FILES:
+        return table, []
+    progress, names, params = (
+        progress_of(table).to_numpy(),
+        table["name"].to_numpy(),
+        table["params"].to_numpy(),
+    )
+    chains: list[list[_File]] = []
+    for path, rows in sorted(table.groupby(SOURCE).indices.items(), key=lambda item: natural(item[0])):
+        at, own = np.unique(progress[rows][np.isfinite(progress[rows])]), set(names[rows])
+        if len(own) > 1 or not len(at) or PurePath(own.pop()).name not in PurePath(path).name:
+            continue  # it names its runs itself
+        file = _File(path, rows, at, params[rows[0]])
+        found = [chain for chain in chains if file.continues(chain)]
+        if found:  # in a sweep, the nearest name
+            max(reversed(found), key=lambda chain: _shared_start(chain[-1].path, path)).append(file)
+        else:
+            chains.append([file])
+    if not (chains := [chain for chain in chains if chain[1:]]):
+        return table, []
+    table, order = table.copy(), np.arange(len(table))
+    for chain in chains:
+        rows = np.concatenate([each.rows for each in chain])
+        order[np.sort(rows)] = rows
+        for header in table.columns.intersection(["name", SOURCE, "params", "steps", "planned_tokens"]):
+            if len(values := table[header].iloc[rows].dropna()):  # the first name, and the last plan
+                table.loc[table.index[rows], header] = values.iloc[0 if header in ("name", SOURCE) else -1]
+    return table.take(order).reset_index(drop=True), [
+        PurePath(each.path).name for chain in chains for each in chain[1:]
+    ]
