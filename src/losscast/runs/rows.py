@@ -60,6 +60,11 @@ def excluding(table: Any, rows: Any, code: str, reason: Any) -> list[Caution]:
     return caution_about(table, rows, code)
 
 
+def numbers_in(table: Any, header: str) -> Array:
+    """One of our own columns, or NaN if the table lacks it."""
+    return np.asarray(table[header] if header in table else np.full(len(table), np.nan))
+
+
 def progress_of(table: Any) -> Any:
     return table["step"] if "step" in table else table["tokens"]
 

@@ -15,7 +15,7 @@ from losscast.runs import columns, numbers
 from losscast.runs.log import Log
 from losscast.runs.options import KEPT
 from losscast.runs.raw import Origin
-from losscast.runs.rows import CODE, LOGGED_FLOPS, REASON, RUN, in_use, write_csv
+from losscast.runs.rows import CODE, LOGGED_FLOPS, REASON, RUN, in_use, numbers_in, write_csv
 from losscast.runs.selection import text_of
 from losscast.transformer.flops import Meter
 
@@ -128,28 +128,42 @@ class Runs(Result):
 
 def _curve_table(table: Any, ends: Any, meter: Meter) -> Any:
     """Every evaluation, by run and in order. A loss that is no number stays, as NaN: it marks a blow-up."""
-    missing, run = pd.Series(np.nan, index=table.index), table[RUN]
-    tokens, step, planned = table["tokens"], table.get("step", missing), table.get("planned_tokens", missing)
+    run, loss = table[RUN].to_numpy(), table["loss"].to_numpy()
+    tokens, step, steps, planned = (
+        numbers_in(table, each) for each in ("tokens", "step", "steps", "planned_tokens")
+    )
+    starts = np.flatnonzero(np.diff(run, prepend=-1))
+    sizes = np.diff(starts, append=len(run))
+
+    def over_run(extreme: np.ufunc, values: Array) -> Array:
+        return np.repeat(extreme.reduceat(values, starts), sizes)
+
     # A config's token count stands on every row of its log. It is the plan, and the steps give the way there.
-    fixed = (tokens.groupby(run).transform("nunique") == 1) & (step.groupby(run).transform("nunique") > 1)
-    last = table.get("steps", missing).fillna(step.groupby(run).transform("max"))
-    planned, tokens = planned.fillna(tokens.where(fixed)), tokens.mask(fixed, tokens * step / last)
-    pace = tokens.groupby(run).transform("max") / step.groupby(run).transform("max")
-    curves = table[[RUN, "params"]].assign(
-        loss=table["loss"].where(np.isfinite(table["loss"])),
-        name=run.map(ends[ends[CODE] != "summary-row"].drop_duplicates(RUN).set_index(RUN)["name"]),
-        total_params=table.get("total_params", missing),
-        tokens=tokens,
-        step=step,
-        flops=meter.flops(table["params"], tokens),
-        planned_tokens=planned.fillna(table.get("steps", missing) * pace),
-        lr=table.get("rate", table.get("lr", missing)),
-    )
-    curves["lr"] = curves["lr"].groupby(curves[RUN]).ffill()
+    most, last = over_run(np.fmax, tokens), over_run(np.fmax, step)
+    fixed = (over_run(np.fmin, tokens) == most) & (over_run(np.fmin, step) < last)
+    planned = np.where(fixed & np.isnan(planned), tokens, planned)
+    with np.errstate(all="ignore"):  # a log may be at step 0
+        tokens = np.where(fixed, tokens * step / np.where(np.isnan(steps), last, steps), tokens)
+        planned = np.where(np.isnan(planned), steps * over_run(np.fmax, tokens) / last, planned)
+    names = ends[ends[CODE] != "summary-row"].drop_duplicates(RUN).set_index(RUN)["name"].reindex(run[starts])
+    rates = pd.Series(numbers_in(table, "rate" if "rate" in table else "lr"))
+    found = {
+        RUN: run,
+        "params": table["params"].to_numpy(),
+        "loss": np.where(np.isfinite(loss), loss, np.nan),
+        "name": pd.Series(np.repeat(names.to_numpy(), sizes), dtype=object),
+        "total_params": numbers_in(table, "total_params"),
+        "tokens": tokens,
+        "step": step,
+        "flops": meter.flops(table["params"].to_numpy(), tokens),
+        "planned_tokens": planned,
+        "lr": rates.groupby(run).ffill() if 0 < rates.count() < len(rates) else rates,
+    }
     shown = (
-        table["loss"].notna() & curves["name"].notna() & (curves["tokens"].notna() | curves["step"].notna())
+        ~np.isnan(loss) & np.repeat(names.notna().to_numpy(), sizes) & ~(np.isnan(tokens) & np.isnan(step))
     )
-    return curves[shown].reset_index(drop=True)
+    curves = pd.DataFrame(found, copy=False)
+    return curves if shown.all() else curves[shown].reset_index(drop=True)
 
 
 def variables_of(runs: Runs) -> tuple[str, ...]:

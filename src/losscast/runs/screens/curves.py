@@ -15,6 +15,7 @@ from losscast.runs.rows import (
     excluding,
     headers_for,
     judged,
+    numbers_in,
     progress_of,
 )
 from losscast.runs.selection import text_of
@@ -58,23 +59,19 @@ def finals(table: Any) -> Any:
     return ends if final.all() else ends.drop(columns="rate", errors="ignore").reset_index(drop=True)
 
 
-def _numbers(table: Any, header: str) -> Array:
-    return np.asarray(table[header] if header in table else np.full(len(table), np.nan))
-
-
 def _against_plan(table: Any) -> tuple[Array, Array, Array]:
     """The steps reached, the steps planned and the tokens planned."""
-    step, planned = _numbers(table, "step"), _numbers(table, "steps")
-    reached = np.where(np.isnan(step), _numbers(table, "tokens") / _numbers(table, "batch_tokens"), step)
+    step, planned = numbers_in(table, "step"), numbers_in(table, "steps")
+    reached = np.where(np.isnan(step), numbers_in(table, "tokens") / numbers_in(table, "batch_tokens"), step)
     share = reached / planned
     if "step" not in table and len(table) > 2 and np.ptp(share) < 0.02 * share.max():
         reached[:] = np.nan  # runs do not all stop at one share; a count is one device's
-    return reached, planned, _numbers(table, "planned_tokens")
+    return reached, planned, numbers_in(table, "planned_tokens")
 
 
 def mark_stopped(table: Any, _: Log) -> list[Caution]:
     """The plan decides. Trackers call finished runs `failed` and abandoned ones `finished`."""
-    tokens, (reached, planned, goal) = _numbers(table, "tokens"), _against_plan(table)
+    tokens, (reached, planned, goal) = numbers_in(table, "tokens"), _against_plan(table)
     by_tokens = tokens < COMPLETE * goal
 
     def reason(row: int) -> str:
@@ -94,7 +91,7 @@ def doubt_unfinished(table: Any, _: Log) -> list[Caution]:
         cautions += caution_about(
             table, doubted & np.isnan(goal) & judged(table), "maybe-unfinished/status", header=header
         )
-    left = _numbers(table, RATE_LEFT)
+    left = numbers_in(table, RATE_LEFT)
     if (known := judged(table) & np.isfinite(left)).sum() > 1:
         usual = np.quantile(left[known], 0.25, method="lower")
         unplanned = np.isnan(goal) & ~np.asarray(table.get(PLANNED, False), dtype=bool)

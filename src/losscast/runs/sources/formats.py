@@ -20,7 +20,7 @@ from losscast.runs.sources import console, exports, sheets
 JSON = (".json", ".jsonl", ".ndjson")
 SHEETS = (".csv", ".tsv", ".md")
 PRINTED = (".log", ".out", ".err")
-_HEAD = 1 << 20  # bytes that show what a file is
+_HEAD = 1 << 22  # bytes that show what a file is
 _OPENS_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[][{])')
 
 

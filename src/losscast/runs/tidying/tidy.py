@@ -106,7 +106,8 @@ def tidy(raw: Raw, options: ReadOptions) -> Log:
 
 
 def _rough_runs(names: Any, sources: Any, values: dict[str, Array]) -> Array:
-    keys = pd.DataFrame({"name": names, "source": sources.where(names.to_numpy() == "", "")}, dtype=object)
+    files = pd.factorize(sources.to_numpy())[0] + 1
+    keys = pd.DataFrame({"name": pd.factorize(names.to_numpy())[0], "file": files * (names.to_numpy() == "")})
     if "params" in values and np.isfinite(values["params"]).all():
         keys["params"] = values["params"]
     return group_ids(keys, list(keys))

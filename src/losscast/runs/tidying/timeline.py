@@ -52,14 +52,14 @@ def _run_ids(log: Log) -> Array:
     keys = ["name", "params", *headers_for(table, "seed", "planned_tokens", *columns.RECIPE)]
     # With no step column a changing `steps` is progress; with one it is the plan, and tells runs apart.
     keys += ["steps"] if "step" in table and "steps" in table else []
-    run, source = group_ids(table, keys), pd.factorize(table[SOURCE])[0]
+    run, source = group_ids(table, keys), pd.factorize(table[SOURCE].to_numpy())[0]
     # One log may be split over files, but files that start at the same point hold different runs.
     if source.any():
         starts = progress.groupby([run, source]).min().droplevel(1)
         if starts.reset_index().duplicated().any() or unnamed.any():
             run = pd.factorize(run * (source.max() + 1) + source)[0]
     # So do rows that are evaluated at one point under different settings: those are a sweep's results.
-    if settings := headers_for(table, *columns.SETTINGS):
+    if (settings := headers_for(table, *columns.SETTINGS)) and not (np.diff(progress) > 0).all():
         point = table["tokens"].fillna(progress)
         trials = table[settings].assign(**{RUN: run, ROW: point})[table["loss"].notna()]
         if (

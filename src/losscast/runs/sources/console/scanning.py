@@ -132,7 +132,7 @@ def _aligned(cells: Array, layout: bytes) -> Array | None:
     if np.abs(power).max() > 22:
         return None
     scale = _POWERS[np.abs(power).astype(int)]
-    return np.where(power < 0, digits / scale, digits * scale)
+    return np.asarray(np.where(power < 0, digits / scale, digits * scale))
 
 
 def _chunks(content: bytes) -> Iterator[bytes]:
