@@ -14,7 +14,7 @@ import pytest
 from simulated import Planted, ladder, ladder_curves
 from test_counting import SMALL, config_of
 from test_promises import STORED, TEXT
-from test_training import SPEC, ladder_file, losses
+from test_training import SPEC, ladder_file, losses, one_thread  # noqa: F401
 
 import losscast
 from losscast import LosscastError
@@ -183,6 +183,7 @@ def test_the_outside_recipe_on_two_ranks_with_a_branch(corpus, tmp_path, monkeyp
         "decay",
         "lr",
         "weight_decay",
+        "seed",
     )
     command = shlex.join(
         [
@@ -195,6 +196,7 @@ def test_the_outside_recipe_on_two_ranks_with_a_branch(corpus, tmp_path, monkeyp
                 "--node-rank={node}",
             ),
             *("--master-addr={master}", f"--master-port={20000 + os.getpid() % 9000}", str(RECIPE)),
+            "--micro-tokens=32",
             *(f"--{flag.replace('_', '-')}={{{flag}}}" for flag in flags),
         ]
     )
@@ -228,6 +230,7 @@ def test_a_mixture_is_trained_at_its_weights_with_a_loss_for_each_domain(corpus,
     assert most.loss == pytest.approx((most.loss_words + most.loss_digits) / 2)
 
 
+@pytest.mark.cautions("checkpoint-damaged")
 def test_a_checkpoint_of_the_first_release_resumes_and_a_cut_one_is_set_aside(tmp_path):
     pytest.importorskip("torch")
     (tmp_path / "text.txt").write_bytes(TEXT.encode())
@@ -244,6 +247,7 @@ def test_a_checkpoint_of_the_first_release_resumes_and_a_cut_one_is_set_aside(tm
     assert [each.code for each in result.cautions] == ["checkpoint-damaged"]
 
 
+@pytest.mark.cautions("corpus-unchecked")
 def test_a_changed_corpus_means_new_runs_but_for_those_under_the_old_key(tmp_path):
     from losscast.training.folder import folder_of
 
@@ -284,6 +288,15 @@ def test_extra_numbers_and_what_the_user_added_stay_in_the_table(tmp_path, monke
     found = pd.read_csv(table).set_index("name")
     assert found["loss"].to_dict() == {"one": 3, "two": 3, "mine": 2.5}
     assert found.loc["one", ["loss_code", "eval.acc", "threads", "note"]].tolist() == [2, 0.5, 7, "kept"]
+
+
+@pytest.mark.cautions("no-branching")
+def test_a_key_like_a_formula_keeps_one_column(tmp_path):
+    command = writer("dict([('loss', 3), ('=sum', 1), (' +one ', 2)])")
+    for specs in ([SPEC], [BRANCH, TRUNK]):
+        table = losscast.train(ladder_file(tmp_path, *specs), out=tmp_path / "out", command=command).table
+    found = pd.read_csv(table).filter(regex="sum|one")
+    assert found.to_dict("list") == {"'=sum": [1] * 3, "'+one": [2] * 3}
 
 
 def test_watch_starts_from_the_forecast_of_a_trained_folder(tmp_path):

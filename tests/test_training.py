@@ -32,6 +32,14 @@ json.dump({"loss": float("nan") if width == "12" else 2 + 10 / int(width)}, open
 """
 
 
+@pytest.fixture(autouse=True)
+def one_thread(monkeypatch):
+    """Models this small gain nothing from threads, which spin when the cores are shared."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
+
+
 @pytest.fixture
 def torch():
     return pytest.importorskip("torch")
@@ -144,6 +152,7 @@ def test_two_processes_match_one(torch, corpus, tmp_path):
     assert Path(two.runs[0].folder, "log.txt").read_text().count("starting") == 2
 
 
+@pytest.mark.cautions("corpus-too-small", "run-diverged")
 def test_a_tokenizer_repeats_and_a_diverged_run(torch, corpus, tmp_path):
     pytest.importorskip("tokenizers")
     (tmp_path / "short.txt").write_text(corpus.read_text()[:8000])
@@ -178,6 +187,7 @@ def test_a_tokenizer_repeats_and_a_diverged_run(torch, corpus, tmp_path):
     assert 4000 < row.unique_tokens < 7500 < row.tokens
 
 
+@pytest.mark.cautions("run-failed")
 def test_a_command_twice_at_once(tmp_path):
     (tmp_path / "own.py").write_text(OWN_TRAINER)
     ladder = ladder_file(

@@ -1,9 +1,12 @@
 """What this machine can train on."""
 
+import math
 import os
 from types import ModuleType
 
 from losscast.errors import InputError, require
+from losscast.ladder.spec import Spec
+from losscast.transformer.shape import Shape
 
 DEVICES = ("auto", "cpu", "cuda", "mps")
 
@@ -29,13 +32,26 @@ def threads(usual: int) -> int:
     return int(given) if given.isdecimal() and int(given) else usual
 
 
+def state_bytes(spec: Spec, shape: Shape) -> float:
+    """Weights and gradients in fp32, with AdamW's two moments or Muon's one. Every device holds them all."""
+    return 4.0 * (4 if spec.optimizer == "adamw" else 3) * shape.total
+
+
+def memory_of(kind: str) -> float:
+    """The bytes of one device. Apple's GPU shares the machine's."""
+    if kind == "cuda":
+        cuda = require("torch", "train").cuda
+        return float(min(cuda.get_device_properties(at).total_memory for at in range(cuda.device_count())))
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+
+
 def find_devices(wanted: str) -> tuple[str, int]:
     """The kind of device to use, and how many there are."""
     torch = require("torch", "train")
     unusable = _why_not_cuda(torch) if wanted in ("auto", "cuda") and torch.cuda.device_count() else None
     if unusable and wanted == "cuda":
         raise InputError(
-            f"PyTorch cannot use the GPU here ({unusable}). Mend the driver, or give `--device` cpu."
+            f"PyTorch cannot use the GPU here ({unusable}). Mend the driver, or give `--device cpu`."
         )
     counts = {
         "cuda": 0 if unusable else torch.cuda.device_count(),

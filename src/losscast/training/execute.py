@@ -21,6 +21,7 @@ from losscast.training.folder import (
     DAMAGED,
     LOCK,
     LOG,
+    MICRO_BATCH,
     RESULT,
     Job,
     Record,
@@ -34,6 +35,7 @@ from losscast.training.folder import (
 from losscast.training.result import read_result
 
 STOPPED = 128 + signal.SIGTERM  # the exit status of a trainer that was asked to stop
+OUT_OF_MEMORY = 75  # EX_TEMPFAIL: our trainer has halved its micro-batch, and asks to start again
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
@@ -49,7 +51,8 @@ def execute(
         remove_scratch(folder)
         _set_aside_if_damaged(folder)
         try:
-            code = _run(job, folder, gpus, stop)
+            while (code := _run(job, folder, gpus, stop)) == OUT_OF_MEMORY and not job.command:
+                remove_scratch(folder)
             if stop.is_set():
                 return
             if code:
@@ -66,6 +69,7 @@ def execute(
         except (InputError, OSError) as error:
             record = Record("failed", None, round(time.monotonic() - started, 1), str(error), job.row)
         save_record(folder, record)
+        (folder / MICRO_BATCH).unlink(missing_ok=True)
         if record.status != "failed":
             (folder / CHECKPOINT).unlink(missing_ok=True)
     write_table(folder.parent.parent)
@@ -134,9 +138,10 @@ def _run(job: Job, folder: Path, gpus: str | None, stop: threading.Event) -> int
         while not stop.wait(0.05):
             codes = [process.poll() for process in running]
             if any(codes) or None not in codes:
-                # A moment for Ctrl-C or Slurm's signal to reach us too, so that it is not recorded as a
-                # failure.
+                # A moment for Ctrl-C or Slurm's signal to reach us too, or this would count as a failure.
                 stop.wait(2 if set(codes) & {-signal.SIGTERM, STOPPED} else 0.5 * any(codes))
+                if not job.command and OUT_OF_MEMORY in (process.poll() for process in running):
+                    return OUT_OF_MEMORY  # the other ranks failed because that one left
                 return next(filter(None, codes), 0)
     return 0
 

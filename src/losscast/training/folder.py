@@ -25,6 +25,7 @@ RunStatus = Literal["finished", "diverged", "failed"]
 RECORD_VERSION = 1
 JOB, RECORD, RESULT, LOG, LOCK = "job.json", "record.json", "result.json", "log.txt", "lock"
 CHECKPOINT, DAMAGED, PROGRESS, CONFIG = "checkpoint.npz", "checkpoint.damaged", "progress", "config.json"
+MICRO_BATCH = "micro-batch"  # the most sequences at once, after a run has run out of memory
 _NOT_IN_KEY = ("name", "params", "flops", "embeddings", "tokenizer", "unique_tokens", "total_params", "trunk")
 
 
@@ -185,7 +186,7 @@ def _with_additions(table: Any, path: Path, names: set[str]) -> Any:
     if not path.exists():
         return table
     try:
-        earlier = read_file(path, ReadOptions()).frame
+        earlier = read_file(path, ReadOptions()).frame.rename(columns=unguarded)
         named = text_of(earlier["name"], unguarded)
     except (InputError, KeyError):
         path.replace(path.with_name(f"runs-{hashlib.sha256(path.read_bytes()).hexdigest()[:6]}.csv.bak"))

@@ -11,9 +11,11 @@ from losscast.errors import InputError
 from losscast.files import write_text
 from losscast.ladder.spec import BYTES, Ladder, Spec
 from losscast.ladder.tokenizer import load_tokenizer
+from losscast.planning.chips import CHIPS, GIB
 from losscast.training.command import ON_ARRIVAL, arguments
 from losscast.training.corpus import fingerprint, text_files, tokenised
 from losscast.training.data import Data
+from losscast.training.devices import find_devices, memory_of, state_bytes
 from losscast.training.folder import CONFIG, RESULT, Job, folder_of, is_settled
 from losscast.transformer.flops import training_flops
 from losscast.transformer.shape import BYTE_VOCAB
@@ -100,7 +102,7 @@ def prepare(
 def own_jobs(ladder: Ladder, domains: dict[str, Data], blank: Job, out: Path) -> tuple[Jobs, list[Caution]]:
     if min(spec.batch for spec in ladder.runs) < blank.processes:
         raise InputError(
-            f"`--devices-per-run` {blank.processes} is more than some runs' batch. Lower it, or raise "
+            f"`--devices-per-run {blank.processes}` is more than some runs' batch. Lower it, or raise "
             "`batch`."
         )
     names = [(f"c-{data.corpus.sha256[:10]}", data.validation_id()) for data in domains.values()]
@@ -130,6 +132,21 @@ def own_jobs(ladder: Ladder, domains: dict[str, Data], blank: Job, out: Path) ->
             tokens=longest["tokens"],
         )
     ]
+
+
+def check_memory(ladder: Ladder, specs: list[Spec], device: str | None) -> list[Caution]:
+    """Refuse models that this machine cannot hold. A cluster's devices (None) cannot be seen from here."""
+    needs = {spec.name: state_bytes(spec, ladder.shape(spec)) / GIB for spec in specs}
+    room = (memory_of(find_devices(device)[0]) if device else CHIPS["h100"].memory_bytes) / GIB
+    if not (names := [name for name, need in needs.items() if need > room]):
+        return []
+    if device is None:
+        return [caution("large-model", names, needed=max(needs.values()), usual=room)]
+    raise InputError(
+        f"The weights and optimiser state of {listing(names)} take up to {max(needs.values()):,.0f} GiB, and "
+        f"a device here has {room:,.0f}. Take those runs out of the ladder, or give `--command` a trainer "
+        "that shards them."
+    )
 
 
 def _linked(jobs: Jobs) -> Jobs:
@@ -197,11 +214,11 @@ def command_jobs(
             }
         )
         jobs[folder] = replace(job, command=arguments(command, values))
-    doubts = []
+    cautions = []
     if unchecked:
-        doubts.append(caution("corpus-unchecked", tuple(unchecked)))
+        cautions.append(caution("corpus-unchecked", tuple(unchecked)))
     if any(spec.trunk for spec in ladder.runs) and not (
         "{branch_from}" in command and "{save_at}" in command
     ):
-        doubts.append(caution("no-branching"))
-    return jobs, doubts
+        cautions.append(caution("no-branching"))
+    return jobs, cautions

@@ -1,6 +1,7 @@
 """Train one run, alone or as one rank of several, resuming from its checkpoint."""
 
 import math
+import sys
 import threading
 import time
 import zipfile
@@ -14,10 +15,21 @@ import torch
 from torch import Tensor, distributed
 
 from losscast.arrays import Array
-from losscast.files import atomic
+from losscast.files import atomic, write_text
 from losscast.ladder.spec import Spec
 from losscast.training.data import batches
-from losscast.training.folder import CHECKPOINT, PROGRESS, Job, branch_point, read_curve, write_curve
+from losscast.training.devices import state_bytes
+from losscast.training.execute import OUT_OF_MEMORY
+from losscast.training.folder import (
+    CHECKPOINT,
+    MICRO_BATCH,
+    PROGRESS,
+    Job,
+    branch_point,
+    read_curve,
+    write_curve,
+)
+from losscast.training.memory import activation_room, row_bytes
 from losscast.training.model import Configured, Decoder
 from losscast.training.optimiser import Optimiser
 from losscast.transformer.flops import training_flops
@@ -38,31 +50,35 @@ class Trainer:
         )
         self.decoder = (Configured(spec.config) if spec.config else Decoder(shape, spec.context)).to(device)
         self.optimiser = Optimiser(self.decoder, spec)
+        self.balancer = self.decoder.balancer if isinstance(self.decoder, Configured) else None
         self.model: Any = self.decoder
         if self.world > 1:
             self.model = torch.nn.parallel.DistributedDataParallel(
                 self.decoder, forward_sync_buffers=False, find_unused_parameters=bool(shape.experts)
             )
-        room, self.half = 2e9, False  # bytes for activations
+        self.half = device.type == "cuda" and torch.cuda.is_bf16_supported(False)
         if device.type == "cuda":
             torch.set_float32_matmul_precision("high")
-            room, self.half = (
-                torch.cuda.get_device_properties(device).total_memory / 2 - 8 * shape.total,
-                torch.cuda.is_bf16_supported(False),
-            )
+        self.row_bytes = row_bytes(self._probe, spec.context * shape.vocab)
+        self.micro_batch = max(int(activation_room(device, state_bytes(spec, shape)) / self.row_bytes), 1)
         worth_it = device.type == "cuda" and training_flops(shape.active, spec.tokens) > _WORTH_COMPILING
         if compile == "auto" and worth_it and not find_spec("triton"):
             print("Triton is not installed, so the model is not compiled.", flush=True)
         elif compile == "on" or (compile == "auto" and worth_it):
             self.model = torch.compile(self.model)
-        self.rows_at_once = max(
-            int(room / (spec.context * (80 * shape.width * shape.layers + 12 * shape.vocab))), 1
-        )
+
+    def _probe(self, count: int) -> Tensor:
+        rows = torch.zeros(count, self.spec.context + 1, dtype=torch.long, device=self.device)
+        with self._precision():
+            loss: Tensor = self.decoder(rows)
+        if self.balancer:
+            self.balancer.loads.zero_()
+        return loss
 
     def _parts(self, rows: Array) -> tuple[Tensor, ...]:
         """This rank's rows, in pieces that fit in memory."""
         mine = torch.from_numpy(np.ascontiguousarray(rows[self.rank :: self.world])).to(self.device)
-        return mine.chunk(-(-len(mine) // self.rows_at_once)) if len(mine) else ()
+        return mine.chunk(-(-len(mine) // self.micro_batch)) if len(mine) else ()
 
     def _precision(self) -> Any:
         return torch.autocast("cuda", torch.bfloat16) if self.half else nullcontext()
@@ -84,6 +100,8 @@ class Trainer:
                 (loss * self.world).backward()  # ranks' gradients are averaged
             total += loss.detach()
         self.optimiser.step(step)
+        if self.balancer:
+            self.balancer.update()
         return total
 
     @torch.no_grad()
@@ -102,14 +120,18 @@ class Trainer:
         self.decoder.train()
         return self.summed(torch.tensor([total / (len(rows) * self.spec.context)], device=self.device))[0]
 
+    def _state(self) -> list[Tensor]:
+        return self.optimiser.state() + (self.balancer.biases if self.balancer else [])
+
     def save(self, path: Path, step: int) -> None:
         with atomic(path) as scratch, scratch.open("wb") as file:
-            np.savez(file, *(tensor.detach().cpu().numpy() for tensor in self.optimiser.state()), step=step)
+            np.savez(file, *(tensor.detach().cpu().numpy() for tensor in self._state()), step=step)
 
     @torch.no_grad()
     def restore(self, path: Path) -> int:
         with np.load(path, allow_pickle=False) as saved:
-            for index, tensor in enumerate(self.optimiser.state()):
+            # Earlier releases saved no routers' biases, which come last.
+            for index, tensor in enumerate(self._state()[: max(len(saved) - 1, len(self.optimiser.state()))]):
                 tensor.copy_(torch.from_numpy(saved[f"arr_{index}"]))
             self.optimiser.resume(int(saved["step"]))
             return int(saved["step"])
@@ -131,7 +153,24 @@ def train_run(
     job: Job, shape: Shape, device: torch.device, folder: Path, stop: threading.Event
 ) -> dict[str, Any] | None:
     """The result, whose loss is None if the run diverged. None if it was asked to stop."""
-    spec, trainer = job.spec, Trainer(job.spec, shape, device, job.compile)
+    trainer = Trainer(job.spec, shape, device, job.compile)
+    if (folder / MICRO_BATCH).exists():
+        trainer.micro_batch = min(trainer.micro_batch, int((folder / MICRO_BATCH).read_text()))
+    try:
+        return _train(trainer, job, shape, folder, stop)
+    except torch.OutOfMemoryError:
+        # The ranks are now out of step, so all start again from the checkpoint.
+        if not (fewer := min(trainer.micro_batch, math.ceil(job.spec.batch / trainer.world)) // 2):
+            sys.exit("Even one sequence does not fit in memory. Shorten `context`, or use a larger GPU.")
+        print(f"Out of memory: starting again with {fewer} sequences at a time.", flush=True)
+        write_text(folder / MICRO_BATCH, str(fewer))
+        sys.exit(OUT_OF_MEMORY)
+
+
+def _train(
+    trainer: Trainer, job: Job, shape: Shape, folder: Path, stop: threading.Event
+) -> dict[str, Any] | None:
+    spec, device = job.spec, trainer.device
     (first, curve), leads = _start(trainer, job, folder), trainer.rank == 0
     sets = {name: data.validation() for name, data in job.data.items()}
     # A forward pass costs a third of a step's work for each token.

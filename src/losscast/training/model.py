@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from losscast.errors import require
+from losscast.training.experts import Balancer, autocast_experts
 from losscast.transformer.config import Config
 from losscast.transformer.scaling import trainable
 from losscast.transformer.shape import Shape
@@ -84,15 +85,14 @@ class Configured(nn.Module):
         self.inner = library.AutoModelForCausalLM.from_config(
             settings, trust_remote_code=False, dtype=torch.float32
         )
-        self.balanced = hasattr(settings, "router_aux_loss_coef")
+        self.balancer = Balancer(self.inner)
+        autocast_experts(self.inner)
 
     def forward(self, rows: Tensor) -> Tensor:
-        balancing = self.training and self.balanced
+        balancing = self.training and hasattr(self.inner, "router_aux_loss_coef")
         result = self.inner(input_ids=rows[:, :-1], **({"output_router_logits": True} if balancing else {}))
-        loss = _summed_loss(result.logits, rows)
-        if isinstance(spread := getattr(result, "aux_loss", None), Tensor):  # keeps every expert in use
-            return torch.add(loss, self.inner.config.router_aux_loss_coef * spread * rows[:, 1:].numel())
-        return loss
+        spread = self.inner.router_aux_loss_coef * result.aux_loss if balancing else self.balancer.loss()
+        return torch.add(_summed_loss(result.logits, rows), spread * rows[:, 1:].numel())
 
 
 def _summed_loss(logits: Tensor, rows: Tensor) -> Tensor:

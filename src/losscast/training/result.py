@@ -7,6 +7,7 @@ from typing import Any
 from losscast.errors import InputError
 from losscast.files import read_json
 from losscast.runs.raw import flat
+from losscast.runs.rows import unguarded
 from losscast.transformer.flops import training_flops
 
 _COUNTS = ("params", "total_params", "tokens", "unique_tokens")
@@ -28,11 +29,11 @@ def read_result(
     counts = {name: result[name] for name in _COUNTS if name in result}
     if not all(_is_number(count) and count > 0 for count in counts.values()):
         raise InputError("In its result, params, tokens and unique_tokens must be numbers above zero.")
-    # A number under one of our own names is kept too, beside ours.
+    # A number under one of our own names is kept too, beside ours. Names are as runs.csv will read back.
     extra = {
         f"reported_{name}" if name in (*row, *_OURS) else name: value
-        for name, value in flat(result).items()
-        if _is_number(value) and name not in (*counts, "loss")
+        for key, value in flat(result).items()
+        if _is_number(value) and (name := unguarded(key.strip())) not in (*counts, "loss", "")
     }
     row = {**row, **counts, **({"embeddings": None} if "params" in counts else {}), **extra}
     row["flops"] = training_flops(row["params"], row["tokens"])

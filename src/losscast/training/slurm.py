@@ -58,7 +58,7 @@ def minutes(limit: object) -> int:
     text = str(limit).lower()
     clock = re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", "0" if text in ("infinite", "unlimited") else text)
     if clock is None:
-        raise InputError(f"Cannot read `--slurm` time={limit}. Write minutes, 30:00, 4:00:00 or 2-00.")
+        raise InputError(f"Cannot read `--slurm time={limit}`. Write minutes, 30:00, 4:00:00 or 2-00.")
     parts = list(map(int, clock[2].split(":")))
     hours, whole, seconds = ([0] * (not clock[1] and len(parts) < 3) + parts + [0, 0])[:3]
     return (24 * int(clock[1] or 0) + hours) * 60 + whole + -(-seconds // 60)
@@ -111,6 +111,8 @@ class _Task:
         elif job.local_rank == 0:
             assist(folder, stop)
         if stop.is_set() and not (folder / RECORD).exists():
+            if job.global_rank:
+                sys.exit(0)  # under KillOnBadExit any other status kills rank 0 before it has requeued
             if callable(requeue) and (signal.SIGUSR2 in heard or _is_running()):
                 requeue(signal.SIGUSR2, None)
             sys.exit(1)  # with no result, so that the job does not count as done
@@ -122,10 +124,12 @@ class _Task:
 
 def submit(folders: list[Path], options: dict[str, Any], at_once: int) -> list[Any]:
     submitit, limit = require("submitit", "slurm"), minutes(options["time"])
+    # From Slurm 22.05 to 23.02, srun does not inherit this from sbatch.
+    cpus = [f"--cpus-per-task={options['cpus_per_task']}"] if "cpus_per_task" in options else []
     try:
         executor = submitit.SlurmExecutor(folders[0].parent.parent / "slurm", max_num_timeout=100)
         executor.update_parameters(
-            time=limit or _A_YEAR, array_parallelism=at_once, additional_parameters=options
+            time=limit or _A_YEAR, array_parallelism=at_once, additional_parameters=options, srun_args=cpus
         )
         return list(executor.map_array(_Task(), folders))
     except RuntimeError as error:

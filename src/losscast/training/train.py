@@ -32,7 +32,7 @@ from losscast.training.folder import (
     save_job,
     write_table,
 )
-from losscast.training.jobs import command_jobs, own_jobs, prepare
+from losscast.training.jobs import check_memory, command_jobs, own_jobs, prepare
 from losscast.training.launchers import LAUNCHERS, Resources
 from losscast.training.slurm import minutes, named
 from losscast.transformer.scaling import plain_config
@@ -119,7 +119,7 @@ def train(
     if command is None and not corpus:
         raise InputError("Give the text to train on with `--corpus`, or your own trainer with `--command`.")
     if slurm and on != "slurm":
-        raise InputError("`--slurm` options need `--on` slurm.")
+        raise InputError("`--slurm` options need `--on slurm`.")
     at_once = None if jobs is None else whole(jobs, "jobs")
     resources = _resources(on, device, command is not None, len(planned.runs), at_once, ranks, slurm or {})
     blank = Job(
@@ -136,7 +136,7 @@ def train(
     )
     root = _output_folder(out)
     if command is None:
-        data, doubts = prepare(
+        data, found = prepare(
             planned,
             _paths(corpus),
             _paths(validation),
@@ -144,16 +144,20 @@ def train(
             text_field,
             root,
         )
-        cautions += doubts
-        work, doubts = own_jobs(planned, data, blank, root)
+        cautions += found
+        work, found = own_jobs(planned, data, blank, root)
     else:
-        work, doubts = command_jobs(planned, command, _paths(corpus), _paths(validation), blank, root)
-    cautions += doubts
+        work, found = command_jobs(planned, command, _paths(corpus), _paths(validation), blank, root)
+    cautions += found
 
     # The longest first, so that the last to finish is a short one.
     pending = sorted(
         (folder for folder in work if not is_settled(folder)), key=lambda folder: -work[folder].row["flops"]
     )
+    if command is None and pending:
+        cautions += check_memory(
+            planned, [work[folder].spec for folder in pending], None if on == "slurm" else device
+        )
     for folder in pending:
         _queue(folder, work[folder])
 
@@ -224,7 +228,7 @@ def _resources(
     jobs = min(jobs or max(count // ranks, 1), runs)
     if kind != "cpu" and jobs * ranks > count:
         raise InputError(
-            f"`--jobs` {jobs} with `--devices-per-run` {ranks} takes {jobs * ranks} GPUs, and there are "
+            f"`--jobs {jobs}` with `--devices-per-run {ranks}` takes {jobs * ranks} GPUs, and there are "
             f"{count}."
         )
     return Resources(jobs, ranks * (kind == "cuda"), max(cores() // jobs, 1), slurm)
