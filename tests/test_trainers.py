@@ -358,3 +358,55 @@ def test_nanotrons_batch_in_either_unit(batch):
     logged = {"consumed_tokens": RUNS["tokens"], "iteration_step": RUNS["tokens"] / 1e6}
     table = RUNS[["name", "params"]].assign(lm_loss=RUNS["loss"], global_batch_size=batch, **logged)
     assert losscast.read_runs(table).frame["batch_tokens"].tolist() == pytest.approx([1e6] * 5)
+
+
+def test_settings_in_a_runs_own_event_file(cases):
+    runs = losscast.read_runs(cases / "logs" / "lightning-tensorboard", batch_tokens="2M")
+    assert (runs.names, "hp_metric" in runs.frame) == (("m0", "m1", "m2"), False)
+
+
+@pytest.mark.cautions("maybe-unfinished")
+def test_a_rate_that_is_named_for_its_optimiser(cases, tmp_path):
+    runs = losscast.read_runs(cases / "logs" / "torchtitan-named-rate")
+    assert [each.runs for each in runs.cautions if each.code == "maybe-unfinished"] == [("m3",)]
+    tags = {"loss_metrics/global_avg_loss": 3, "lr/AdamW/0": 0.5, "lr/AdamW/1": 0.25}
+    write_events(tmp_path, [(tag, step, value) for step in (1, 2) for tag, value in tags.items()])
+    assert losscast.read_runs(tmp_path, batch_tokens="1M").curves["lr"].tolist() == [0.5, 0.5]
+
+
+def test_megatrons_test_pass_is_not_its_validation(tmp_path):
+    points = [
+        ("lm loss", 5, 4),
+        ("lm loss", 10, 3.25),
+        *(("lm loss validation", 10, loss) for loss in (3.5, 3.75)),
+    ]
+    write_events(tmp_path, points)
+    assert losscast.read_runs(tmp_path, batch_tokens="1M").loss.tolist() == [3.5]
+
+
+@pytest.mark.parametrize(
+    ("header", "rival"),
+    [
+        ("lm loss", {"log_validation_ppl_to_tensorboard": False}),
+        ("train/loss", {"eval_loss_only": "false"}),
+        ("train/CE loss", {"eval/downstream/arc_easy (BPB)": 0.9, "eval/downstream/arc_easy (BPB v2)": 0.8}),
+    ],
+)
+def test_settings_and_benchmarks_do_not_compete_for_the_loss(header, rival):
+    runs = losscast.read_runs(RUNS.rename(columns={"loss": header}).assign(**rival))
+    assert (runs.columns["loss"], runs.loss.tolist()) == (header, RUNS["loss"].tolist())
+
+
+def test_nanochats_batch_comes_from_its_speed():
+    logs = []
+    for name, batch in (("d12", 2**19), ("d26", 2**20)):
+        trained = [
+            {"step": step, "train/lrm": 1, "train/dt": dt, "train/tok_per_sec": int(batch / dt)}
+            for step, dt in ((0, 31.7), (100, 2.31), (200, 2.29))
+        ]
+        rows = pd.DataFrame([*trained, {"step": 250, "val/bpb": 0.9}])
+        logs.append(
+            rows.assign(name=name, params=100 * batch, total_training_flops=1e15, total_batch_size=-1)
+        )
+    runs = losscast.read_runs(pd.concat(logs).assign(num_iterations=-1))
+    assert runs.tokens.tolist() == [250 * 2**19, 250 * 2**20]

@@ -42,7 +42,9 @@ _WITHOUT = _set("non no without excl excluding nonembedding nonembed nonemb")
 _FLOP_UNITS = _set("gflops tflops pflops petaflops eflops exaflops zflops pfdays")
 _PERPLEXITY = _set("ppl perplexity")
 _LOSS = _PERPLEXITY | _set("loss nll ce xent crossentropy bpb bpc")
-_NOT_LOSS = _set("scale z aux std sd stderr weight coef fn function type predicted delta unused")
+_NOT_LOSS = _set(
+    "scale z aux std sd stderr weight coef fn function type predicted delta unused interval tensorboard"
+)
 _VALIDATION = _set("eval evaluation val valid validation validate test dev heldout")
 _RATES = _set("per sec second s rate ratio tps batch norm include eval val validation id ids unique")
 _SCORES = _set("acc accuracy score f1 em")

@@ -15,6 +15,7 @@ class Trainer:
     traps: str = "$^"  # headers that look like a role and are not it
     per_replica: tuple[str, ...] = ()  # what multiplies its batch size into the whole batch
     steady_batch: bool = False  # whether its batch is its tokens over its steps
+    speed: tuple[str, ...] = ()  # tokens a second and seconds a step, for when it logs no batch
     tokens_advice: str = "give `--batch-tokens`"
 
     def headers_for(self, role: str, headers: Iterable[str]) -> list[str]:
@@ -37,6 +38,7 @@ TRAINERS = (
             "steps": (r"training\.steps",),
             "batch_size": ("global_batch_size",),
             "batch_tokens": ("num_tokens_per_train_step",),
+            "rate": (r"lr/\w+(/0)?",),
         },
         r"loss_metrics/global_max_loss|tflops|training\.(local_)?batch_size",
     ),
@@ -149,6 +151,7 @@ TRAINERS = (
             "rate": ("train/lrm",),
         },
         "device_batch_size|target_flops|eval_tokens",
+        speed=("train/tok_per_sec", "train/dt"),
     ),
     Trainer(
         "Hugging Face Trainer",

@@ -1,5 +1,6 @@
 """Whatever the user names, as raw frames."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,26 +9,31 @@ from losscast.errors import InputError
 from losscast.lazy import pd
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import Raw
-from losscast.runs.sources import folders, formats, stores
+from losscast.runs.sources import folders, formats, mlflow_store, stores, wandb_store
 
 RUNS_FILE = "runs.csv"  # what `train` writes
 CURVE_FILE = "curve.csv"  # and for each run
 
 
-def _is_sqlite(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(15) == b"SQLite format 3"
-
-
 def _index_of(path: Path) -> Path:
-    """The one file that stands for a folder, if it has one."""
-    return next((path / name for name in (RUNS_FILE, "mlflow.db") if (path / name).is_file()), path)
+    """What stands for a folder, if something in it does."""
+    found = [path / name for name in (RUNS_FILE, "mlflow.db") if (path / name).is_file()]
+    return found[0] if found else path / "mlruns" if mlflow_store.is_folder(path / "mlruns") else path
+
+
+def _at_address(address: str) -> Raw:
+    if address.startswith("wandb://"):
+        return wandb_store.read_project(address)
+    if address.startswith("sqlite:///"):
+        return mlflow_store.read_database(Path(address.removeprefix("sqlite:///")))
+    return mlflow_store.read_store(address, stores.public(address))
 
 
 # What a path can be, and its reader. The first that fits reads it.
 READERS: tuple[tuple[Callable[[Path], bool], Callable[[Path, ReadOptions], list[Raw]]], ...] = (
+    (mlflow_store.is_folder, lambda path, _: [mlflow_store.read_folder(path)]),
     (Path.is_dir, folders.read_folder),
-    (lambda path: path.is_file() and _is_sqlite(path), lambda path, _: [stores.mlflow_file(path)]),
+    (mlflow_store.is_database, lambda path, _: [mlflow_store.read_database(path)]),
     (lambda path: path.is_file() and folders.is_trainers_own(path), folders.read_log),
     (lambda _: True, lambda path, options: [formats.read_file(path, options)]),
 )
@@ -40,8 +46,8 @@ def load(source: Any, options: ReadOptions) -> list[Raw]:
     if not isinstance(source, str) and not hasattr(source, "__fspath__"):
         raise InputError(f"Runs come from a path or a DataFrame, not from {type(source).__name__}.")
     try:
-        if isinstance(source, str) and stores.ADDRESS.match(source):
-            return [stores.read_address(source)]
+        if isinstance(source, str) and re.match(r"(wandb|https?|sqlite)://", source):
+            return [_at_address(source)]
         path = _index_of(Path(source))
         return next(read for fits, read in READERS if fits(path))(path, options)
     except OSError as error:

@@ -12,6 +12,7 @@ from losscast.runs.raw import check_shape
 
 EVENTS = "tfevents"
 _OTHER_AXIS = re.compile(r"(.*) vs (samples|tokens)")  # Megatron logs each tag again, against these
+_VALIDATION = re.compile(r".* validation( .*)?")  # and its test pass under these, at the last step again
 Series = dict[str, dict[int, str]]  # as text, so that a logged NaN stays apart from a step with no value
 
 
@@ -20,13 +21,14 @@ def _read(path: Path) -> tuple[Series, dict[str, str], int | None]:
     loader = require("tensorboard.backend.event_processing.event_file_loader", "formats")
     tensors = require("tensorboard.util.tensor_util", "formats")
     note_input(path)
-    scalars, settings, purge = Series(), dict[str, str](), None
+    scalars, settings, purge, summed_up = Series(), dict[str, str](), None, False
     for event in loader.LegacyEventFileLoader(str(path)).Load():
         if event.HasField("session_log") and event.session_log.status == event.session_log.START:
             purge = event.step
         for value in event.summary.value:
-            if value.tag.startswith("_hparams_/"):  # `add_hparams` repeats the last metrics, and is no run
-                return {}, {}, None
+            summed_up |= value.tag.startswith("_hparams_/")
+            if event.step in scalars.get(value.tag, ()) and _VALIDATION.fullmatch(value.tag):
+                continue
             if value.HasField("simple_value"):
                 scalars.setdefault(value.tag, {})[event.step] = repr(value.simple_value)
             elif value.HasField("tensor") and (array := tensors.make_ndarray(value.tensor)).size == 1:
@@ -34,6 +36,13 @@ def _read(path: Path) -> tuple[Series, dict[str, str], int | None]:
                     scalars.setdefault(value.tag, {})[event.step] = repr(array.item())
                 elif isinstance(text := array.item(), bytes) and text.isdigit():
                     settings[value.tag.removesuffix("/text_summary")] = text.decode()
+    # `add_hparams` repeats the last metrics in a file of its own. Lightning writes settings into the run's.
+    if (
+        summed_up
+        and scalars.pop("hp_metric", None) is None
+        and all(len(each) == 1 for each in scalars.values())
+    ):
+        return {}, {}, None
     return scalars, settings, purge
 
 

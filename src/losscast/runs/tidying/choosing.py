@@ -37,15 +37,20 @@ class Chooser:
         if self.ours and role in self.every:
             return [role] if role in self.filled or role == "loss" else []
         found = known or (columns.candidates(self.headers, role) if role in (*columns.ROLES, "loss") else [])
-        if role == "loss":
-            held_out = [each for each in columns.candidates(self.headers, role) if columns.is_held_out(each)]
-            found = columns.preferred_losses(
-                found if any(map(columns.is_held_out, found)) else held_out or found
-            )
-            if len(found) > 20:
-                return found
-        numeric = [header for header in found if numbers.holds_numbers(self.frame[header])]
-        return numeric or (found if role == "loss" else [])
+        if role != "loss":
+            return [header for header in found if numbers.holds_numbers(self.frame[header])]
+        # A benchmark's loss is not the model's, and a setting such as `log_validation_ppl=False` is no loss.
+        every = [each for each in columns.candidates(self.headers, role) if self._measures(each)]
+        general = [each for each in every if "downstream" not in columns.words(each)] or every
+        held_out = list(filter(columns.is_held_out, general))
+        return columns.preferred_losses(
+            known if any(map(columns.is_held_out, known)) else held_out or known or general or found
+        )
+
+    def _measures(self, header: str) -> bool:
+        cells = self.frame[header]
+        first = cells.iloc[cells.notna().to_numpy().argmax()]
+        return str(first).lower() in ("nan", "inf") or numbers.holds_numbers(cells)
 
     @cached_property
     def losses(self) -> list[str]:

@@ -20,6 +20,7 @@ from losscast.units import positive
 BY_STEPS = "steps x batch"
 _AGREE = 1.05
 _MOST_PARTS = 10
+_SEQUENCE = 128  # sequence lengths are multiples of this, and a logged speed is rounded
 _EPOCH_SLACK = 0.02  # a last batch may run a little into the next epoch
 _MOSTLY = 0.8  # of a count's changes are rises, which leaves room for restarts; of a speed's, half
 
@@ -156,6 +157,10 @@ class Derivation:
             values.pop("samples", None)
         elif trainer and trainer.steady_batch and {"tokens", "step"} <= values.keys():
             self._fill("batch_tokens", values["tokens"] / values["step"], "tokens / steps")
+        elif trainer and trainer.speed and set(trainer.speed) <= set(self.chooser.filled):
+            logged = pd.Series(np.prod(list(map(self._numbers, trainer.speed)), axis=0))
+            batch = logged.groupby(self.run).transform("median").to_numpy()
+            self._fill("batch_tokens", np.round(batch / _SEQUENCE) * _SEQUENCE, "speed x step time")
         if "batch_tokens" in values or not {"batch_size", "context"} <= values.keys():
             return
         sure = bool(trainer and trainer.headers_for("batch_size", [self.chosen["batch_size"]]))
