@@ -74,6 +74,7 @@ def test_a_log_split_over_files_and_a_partial_join(tmp_path):
     assert numbers(runs) == pytest.approx(numbers(losscast.read_runs(RUNS)))
 
 
+@pytest.mark.cautions("maybe-checkpoints")
 def test_checkpoints_that_name_no_run_are_suspected():
     runs = losscast.read_runs(checkpoints()[["params", "tokens", "loss"]])
     assert "maybe-checkpoints" in {caution.code for caution in runs.cautions}
@@ -147,6 +148,7 @@ def test_a_total_is_no_curve():
     assert "Total" not in set(losscast.read_runs(table).curves["name"])
 
 
+@pytest.mark.cautions("total-unused")
 def test_params_beside_total_params():
     sparse = losscast.read_runs(RUNS.assign(total_params=16 * RUNS["params"]))
     assert sparse.total_params == pytest.approx(16 * sparse.params)

@@ -66,12 +66,26 @@ def test_binary_formats_several_files_and_standard_input(tmp_path, monkeypatch):
     assert numbers(runs) == pytest.approx(numbers(losscast.read_runs(CLEAN)))
 
 
+@pytest.mark.cautions("summary-row")
 def test_typeset_numbers_and_a_row_of_averages(tmp_path):
     text = "name,params,tokens,loss\na,\uff14e7,8\u00d710\u2078,4\nb,8e7,16e8,3.6\nAverage,6e7,12e8,3.8\n"
     (tmp_path / "runs.csv").write_text(text, encoding="utf-8")
     runs = losscast.read_runs(tmp_path / "runs.csv")
     assert numbers(runs).tolist() == [[4e7, 8e8, 4], [8e7, 16e8, 3.6]]
     assert [(each.name, each.code) for each in runs.excluded] == [("Average", "summary-row")]
+
+
+@pytest.mark.cautions("duplicates", "no-size", "sizes-filled-down", "tokens-from-batch-size", "units")
+def test_each_liberty_taken_with_a_table_is_named(tmp_path):
+    stepped = CLEAN.drop(columns="tokens").assign(steps=CLEAN["tokens"] / 1e5, batch_size=100, seq_len=1000)
+    for code, runs in {
+        "duplicates": losscast.read_runs(pd.concat([CLEAN, CLEAN[:1]])),
+        "no-size": losscast.read_runs(CLEAN.assign(params=CLEAN["params"].mask(CLEAN.index == 5))),
+        "sizes-filled-down": read(tmp_path, SPELLINGS["size written once"]),
+        "tokens-from-batch-size": losscast.read_runs(stepped),
+        "units": losscast.read_runs(CLEAN.assign(params=CLEAN["params"] / 1e5, tokens=CLEAN["tokens"] / 1e5)),
+    }.items():
+        assert [each.code for each in runs.cautions] == [code]
 
 
 def test_an_ambiguous_number_is_asked_about(tmp_path):
@@ -81,6 +95,7 @@ def test_an_ambiguous_number_is_asked_about(tmp_path):
     assert read(tmp_path, text, decimal=".").params.max() == 1.3e9
 
 
+@pytest.mark.cautions("maybe-mixed")
 def test_seeds_are_kept_and_mixed_corpora_refused():
     seeds = pd.concat([CLEAN.assign(seed=0), CLEAN.assign(seed=1)])
     assert len(losscast.read_runs(seeds)) == 40
@@ -106,11 +121,13 @@ def test_short_runs_and_tiny_models_raise_no_alarm():
     assert not losscast.read_runs(tiny).cautions
 
 
+@pytest.mark.cautions("flops-mismatch")
 def test_logged_flops_far_from_6nd():
     runs = losscast.read_runs(CLEAN.assign(flops=60.0 * CLEAN["params"] * CLEAN["tokens"]))
     assert [each.code for each in runs.cautions] == ["flops-mismatch"]
 
 
+@pytest.mark.cautions("checkpoints", "stopped-early")
 def test_checkpoints_and_early_stops():
     rows = [
         CLEAN.assign(step=step, tokens=CLEAN["tokens"] * step / 10, loss=CLEAN["loss"] * (2 - step / 10))

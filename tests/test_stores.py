@@ -147,6 +147,8 @@ class StandIn(BaseHTTPRequestHandler):
         }
 
     def answer(self, query, asked):
+        if "__type(" in query:  # older clients ask which fields the service has
+            return {"RunType": {"fields": [{"name": "projectId"}]}}
         if "viewer" in query:
             return {"viewer": {"id": "1", "entity": "team", "username": "me", "teams": {"edges": []}}}
         if asked.get("project") == "secret":

@@ -155,6 +155,7 @@ def test_logged_flops_are_the_unit_of_every_budget(tmp_path):
     assert design.total_flops <= 1e20
 
 
+@pytest.mark.cautions("size-summed")
 def test_the_flops_show_which_sum_is_the_size():
     runs = losscast.read_runs(TABLES / "split-params.csv")
     assert runs.columns["params"] == "from params_lm_head + params_transformer"
@@ -163,6 +164,7 @@ def test_the_flops_show_which_sum_is_the_size():
     assert named.params.tolist() == runs.params.tolist()
 
 
+@pytest.mark.cautions("several-tables")
 def test_markdown_with_emphasis_and_a_second_table(tmp_path):
     assert losscast.fit(TABLES / "bold-best.md", "isoflop").coefficients["a"] == pytest.approx(0.5, abs=0.01)
     text = (
@@ -231,6 +233,7 @@ def test_params_is_the_active_size(total, active, tmp_path):
         )
 
 
+@pytest.mark.cautions("derived", "tokens-disagree")
 def test_nothing_is_derived_or_contradicted_silently():
     passed_over = RUNS.eval("flops = 6 * params * tokens").rename(columns={"tokens": "tokens_real"})
     assert "'tokens_real'" in said(losscast.read_runs(passed_over), "derived")

@@ -31,10 +31,19 @@ def test_planted_settings_among_diverged_runs():
     assert "grid-edge" not in {each.code for each in result.cautions}
 
 
+@pytest.mark.cautions("grid-edge")
 def test_learning_rate_alone_and_the_edge_of_the_grid():
     result = losscast.tune(sweep(range(-13, -8), [18]).drop(columns="batch_tokens"), "1B", "20B")
     assert result.batch_tokens is None
     assert "grid-edge" in {each.code for each in result.cautions}
+
+
+@pytest.mark.cautions("no-setting", "batch-not-in-tokens", "far-reach")
+def test_what_a_sweep_cannot_use_is_named():
+    table = sweep(batches=[18]).drop(columns="batch_tokens").assign(batch_size=256)
+    table.loc[0, "lr"] = np.nan
+    found = {each.code: each.runs for each in losscast.tune(table, "70B", "2T").cautions}
+    assert (found["no-setting"], {"batch-not-in-tokens", "far-reach"} <= set(found)) == (("row 1",), True)
 
 
 def test_what_is_missing_is_named():
