@@ -11,7 +11,6 @@ import serving
 from simulated import Planted, grid
 
 import losscast
-from losscast import LosscastError
 from losscast.transformer.config import ARCHITECTURES
 
 TABLES = Path(__file__).parent / "cases" / "tables"
@@ -118,8 +117,6 @@ def test_the_two_awkward_configs():
         windowed.flops_per_token == losscast.count(TABLES / "window-config.json", context=512).flops_per_token
     )
     assert windowed.total == built(json.loads((TABLES / "window-config.json").read_text()))[0]
-    with pytest.raises(LosscastError, match="mamba"):
-        losscast.count({"model_type": "mamba"})
 
 
 def test_deepseek_v3_as_published():

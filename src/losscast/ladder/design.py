@@ -15,7 +15,7 @@ from losscast.forecasting.cautions import TESTED_REACH
 from losscast.forecasting.study import Study
 from losscast.frozen import Frozen
 from losscast.ladder import layouts, next_runs, value
-from losscast.ladder.recipe import FEWEST_STEPS, TINY, USUAL_LAW, Recipe, context_cautions, is_tiny
+from losscast.ladder.recipe import FEWEST_STEPS, TINY, USUAL_LAW, Recipe, is_tiny, unlike_count
 from losscast.ladder.request import LayOut, Target, blank_ladder, budget_of, first_ladder, target_of
 from losscast.ladder.spec import Ladder, save_ladder
 from losscast.laws.published import TOKENS_PER_PARAM
@@ -149,8 +149,7 @@ def design(
         recipe, assumed = _assume_vocab(lay_out, recipe, target)
         cautions += [assumed] * bool(finished or target.params > TINY)
     ladder, borrowed = _tuned(lay_out, target.scaled_by(recipe), target, finished, settings)
-    if config and length is None:
-        cautions += context_cautions(config, ladder.runs[0].context)
+    cautions += unlike_count(config, ladder, length) if config else ()
 
     largest = max(target.meter.flops(ladder.params(spec), spec.tokens) for spec in ladder.runs)
     points, cost = next_runs.points_of(ladder), layouts.total_flops(ladder)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from losscast.cautions import Caution, caution
 from losscast.errors import InputError
-from losscast.ladder.recipe import FEWEST_STEPS, USUAL_LAW, Recipe, Wanted, context_cautions
+from losscast.ladder.recipe import FEWEST_STEPS, USUAL_LAW, Recipe, Wanted, unlike_count
 from losscast.ladder.request import blank_ladder
 from losscast.ladder.spec import Ladder
 from losscast.planning.tune import SettingsSource, settings_of
@@ -49,11 +49,11 @@ def launchable(
             f"The run's {human(affordable)} tokens are less than one batch of {spec.batch:,} sequences. "
             "Give fewer `--gpus`, or a shorter `--context`."
         )
-    cautions = [*tuned.cautions, *(context_cautions(config, spec.context) if context is None else ())]
+    # A warm-up of 0 would mean a tenth of the run, which is not a whole number of steps.
+    ladder = replace(blank, runs=(replace(spec, steps=steps, warmup=min(spec.warmup or 1, steps - 1)),))
+    cautions = [*tuned.cautions, *unlike_count(scaled, ladder, context)]
     if abs(size / params - 1) > _CLOSE:
         cautions.append(caution("rounded-size", params=size, wanted=params))
     if steps < FEWEST_STEPS:
         cautions.append(caution("few-steps", steps=FEWEST_STEPS))
-    # A warm-up of 0 would mean a tenth of the run, which is not a whole number of steps.
-    warmup = min(spec.warmup or 1, steps - 1)
-    return replace(blank, runs=(replace(spec, steps=steps, warmup=warmup),)), cautions
+    return ladder, cautions

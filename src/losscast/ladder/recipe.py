@@ -1,7 +1,7 @@
 """Shape, batch and learning rate from size and tokens. One rule for all sizes keeps the curve smooth."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -41,10 +41,15 @@ def _by_size(spec: Spec) -> tuple[int, int, int]:
     return spec.width, spec.layers, spec.tokens
 
 
-def context_cautions(config: Config, context: int) -> list[Caution]:
-    """For runs of a config whose context was not given."""
-    entry = "assumed-context" if context == context_of(config) else "assumed-context/tiny"
-    return [caution(entry, context=context, usual=context_of(config))]
+def unlike_count(config: Config, ladder: Ladder, given_context: int | None) -> Iterator[Caution]:
+    """What was assumed of a config, and why its figures here differ from those of `count`."""
+    shape, context, usual = shape_of(config), ladder.runs[0].context, context_of(config)
+    if given_context is None:
+        yield caution(
+            "assumed-context" if context == usual else "assumed-context/tiny", context=context, usual=usual
+        )
+    if (size := shape.params(ladder.embeddings)) != shape.active:
+        yield caution("size-convention", params=size, active=shape.active, embeddings=ladder.embeddings)
 
 
 def context_for(width: int) -> int:

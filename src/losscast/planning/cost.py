@@ -15,10 +15,11 @@ from losscast.planning.optimiser import Experts
 from losscast.planning.serving import Replica
 from losscast.priors import priors_of
 from losscast.results import Result, frame_of, plain
-from losscast.transformer.config import Config, read_config, shape_of
+from losscast.transformer.config import Config
+from losscast.transformer.count import count
 from losscast.transformer.flops import SIX_ND, Meter, serving_flops, training_flops
-from losscast.transformer.shape import meter_at
-from losscast.units import Quantities, Quantity, optional, whole
+from losscast.transformer.shape import Shape, meter_at
+from losscast.units import Quantities, Quantity, optional, positive, whole
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -93,6 +94,7 @@ class Cost(Result):
     currency: str | None
     context: int | None
     hardware: Hardware
+    mfu: float | None = None  # the utilisation that a measured time implies
 
     @property
     def frame(self) -> "DataFrame":
@@ -114,6 +116,7 @@ def cost(
     total_params: Quantities | None = None,
     like: PathLike | Config | None = None,
     context: Quantity | None = None,
+    days: Quantity | None = None,
     **hardware: Unpack[HardwareOptions],
 ) -> Cost:
     """What one or several models cost to train and to serve.
@@ -123,14 +126,17 @@ def cost(
         like: in place of the sizes, a Hugging Face config.
         inference_tokens: the tokens to serve.
         law, unique_tokens: a law that gives the loss too, and a supply of data for it.
-        context: the sequence length, to count attention's FLOPs.
+        context: the sequence length, to count attention's FLOPs. A config has a usual one.
+        days: the time that training took on `gpus` chips, for the utilisation that it implies.
         hardware: chips and prices: the keys of `HardwareOptions`.
     """
-    shape = None if like is None else shape_of(read_config(like))
-    if shape and (params or total_params):
+    if like is not None and (params or total_params):
         raise InputError("`--like` gives the model's size. Leave out the other sizes.")
-    if shape:
-        params, total_params = shape.active, shape.total
+    length, shape, cautions = None if context is None else whole(context, "context"), None, []
+    if like is not None:
+        counted = count(like, context=length)
+        params, total_params = counted.active, counted.total
+        length, shape, cautions = counted.context, counted.shape, list(counted.cautions)
     if params is None or tokens is None:
         raise InputError("Name a model with `--tokens`, and `--params` or `--like`.")
     if unique_tokens is not None and law is None:
@@ -139,6 +145,13 @@ def cost(
         read_targets(params=params, tokens=tokens, total_params=total_params),
         hardware_of(**hardware),
     )
+    rows = np.column_stack([models["params"], totals_of(models), models["tokens"]]).tolist()
+    if days is not None:
+        if len(rows) > 1 or hardware.get("mfu") is not None:
+            raise InputError("A measured time is one model's, and decides `--mfu`. Give one, without that.")
+        flops = _meter(rows[0][0], shape, length).flops(rows[0][0], rows[0][2])
+        hardware["mfu"] = _implied_mfu(float(flops), positive(days, "days"), machine)
+        machine = hardware_of(**hardware)
     if shape and machine.roofline:
         machine = replace(machine, roofline=replace(machine.roofline, shape=shape))
     served = optional(inference_tokens, "inference-tokens", or_zero=True) or 0.0
@@ -147,25 +160,37 @@ def cost(
         if law is None
         else from_law(opened(law), optional(unique_tokens, "unique-tokens"), priors_of().loss)
     )
-    length, bills = None if context is None else whole(context, "context"), []
-    for size, total, data in np.column_stack(
-        [models["params"], totals_of(models), models["tokens"]]
-    ).tolist():
-        meter = SIX_ND
-        if length:
-            meter = (
-                Meter(shape.flops_per_token(length)["exact"] / training_flops(size, 1))
-                if shape
-                else meter_at(length, size)
-            )
+    bills = []
+    for size, total, data in rows:
         loss = float(surface.having(Experts(total, total / size)).loss(size, data)) if surface else None
-        bills.append(bill(size, total, data, loss, served, machine, meter))
+        bills.append(bill(size, total, data, loss, served, machine, _meter(size, shape, length)))
+    cautions += surface.cautions_at(models["params"], models["tokens"]) if surface else ()
     return Cost(
         models=tuple(bills),
         inference_tokens=served,
         law=surface.name if surface else None,
         currency=machine.currency,
-        cautions=tuple(surface.cautions_at(models["params"], models["tokens"])) if surface else (),
+        cautions=tuple(cautions),
         context=length,
         hardware=machine,
+        mfu=None if days is None else machine.mfu,
     )
+
+
+def _meter(params: float, shape: Shape | None, context: int | None) -> Meter:
+    if context is None:
+        return SIX_ND
+    if shape is None:
+        return meter_at(context, params)
+    return Meter(shape.flops_per_token(context)["exact"] / training_flops(params, 1))
+
+
+def _implied_mfu(flops: float, days: float, machine: Hardware) -> float:
+    if (usual := machine.days(flops)) is None or machine.mfu is None:
+        raise InputError("A measured time needs the chips that it took: give `--gpus` and `--gpu`.")
+    if (least := usual * machine.mfu) > days:
+        raise InputError(
+            f"Even at their peak these chips need {least:.3g} days, not {days:.3g}. Check `--gpus`, "
+            "`--tokens` and `--precision`."
+        )
+    return least / days

@@ -14,7 +14,17 @@ ARCHITECTURES = tuple(FAMILIES)
 Config = Mapping[str, Any]
 DEFAULT_CONTEXT = 2048
 _LONGEST_ASSUMED = 4096  # configs state the longest context that a model serves, not what it trained on
-_MOST_LAYERS = 10_000
+MOST_LAYERS = 10_000
+_WRAPPED = ("text_config", "llm_config", "language_config", "thinker_config")
+# These describe stored weights, or code to fetch.
+_DROPPED = (
+    "auto_map",
+    "architectures",
+    "quantization_config",
+    "torch_dtype",
+    "dtype",
+    "transformers_version",
+)
 
 
 def read_config(source: PathLike | Config) -> Config:
@@ -23,19 +33,41 @@ def read_config(source: PathLike | Config) -> Config:
     return read_json(Path(source) / "config.json" if Path(source).is_dir() else source)
 
 
+def unwrapped(config: Config) -> Config:
+    """The language model's own config. A wrapper holds the head, so it may be the one to tie it."""
+    inner = next((config[key] for key in _WRAPPED if isinstance(config.get(key), dict)), None)
+    if inner is None:
+        return config
+    return unwrapped(
+        {key: config[key] for key in ("model_type", "tie_word_embeddings") if key in config} | inner
+    )
+
+
+def inert(config: Config) -> dict[str, Any]:
+    """Without what would have `transformers` load weights, kernels or remote code."""
+    return {
+        key: inert(item) if isinstance(item, dict) and key.endswith("config") else item
+        for key, item in config.items()
+        if key not in _DROPPED and key[:1] != "_" and "implementation" not in key
+    }
+
+
 def countable(config: Config) -> bool:
-    return str(config.get("model_type")) in (*FAMILIES, *OTHER_NAMES)
+    """Whether it is of a family whose shape we know, and so can scale."""
+    inner = unwrapped(config)
+    return str(inner.get("model_type")) in (*FAMILIES, *OTHER_NAMES) and not inner.get("add_cross_attention")
 
 
 def text_config(config: Config) -> dict[str, Any]:
     """The language model's own config, under its family's name."""
-    kind, inner = config.get("model_type"), config.get("text_config")
-    if not countable(config) or config.get("add_cross_attention"):
+    inner = unwrapped(config)
+    kind = inner.get("model_type")
+    if not countable(config):
         raise InputError(
-            f"Cannot count model_type {kind!r} exactly. Known decoder-only types: "
-            f"{', '.join(ARCHITECTURES)}. For another, give `count` its width, layers and vocabulary."
+            f"Cannot scale model_type {kind!r}. Use a config of the nearest decoder-only type among: "
+            f"{', '.join(ARCHITECTURES)}."
         )
-    return {**(inner if isinstance(inner, dict) else config), "model_type": OTHER_NAMES.get(str(kind), kind)}
+    return {**inner, "model_type": OTHER_NAMES.get(str(kind), kind)}
 
 
 def _filled(config: Config) -> tuple[dict[str, Any], Family]:
@@ -59,7 +91,9 @@ def _listed(config: Config, key: str) -> list[Any] | None:
 
 def context_of(config: Config) -> int:
     """The sequence length that every command assumes a config trains at."""
-    return min(_dimension(_filled(config)[0], "max_position_embeddings", DEFAULT_CONTEXT), _LONGEST_ASSUMED)
+    inner = {KEYS.get(key, key): item for key, item in unwrapped(config).items()}
+    stated = _filled(config)[0] if countable(config) else inner
+    return min(_dimension(stated, "max_position_embeddings", DEFAULT_CONTEXT), _LONGEST_ASSUMED)
 
 
 def shape_of(config: Config) -> Shape:
@@ -70,8 +104,8 @@ def shape_of(config: Config) -> Shape:
         _dimension(config, "num_hidden_layers"),
         _dimension(config, "num_key_value_heads", heads),
     )
-    if layers > _MOST_LAYERS:
-        raise InputError(f"The config has {layers:,} layers, and the limit is {_MOST_LAYERS:,}. Check it.")
+    if layers > MOST_LAYERS:
+        raise InputError(f"The config has {layers:,} layers, and the limit is {MOST_LAYERS:,}. Check it.")
     head_size = _dimension(config, "head_dim", width // heads or None)
     kv_heads, head_size = (heads, width // heads) if family.classic else (kv_heads, head_size)
     bias = gpt2 or (

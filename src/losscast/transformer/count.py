@@ -9,7 +9,15 @@ from losscast.errors import InputError
 from losscast.files import PathLike
 from losscast.frozen import Frozen
 from losscast.results import Result, frame_of
-from losscast.transformer.config import DEFAULT_CONTEXT, context_of, read_config, shape_of
+from losscast.transformer.built import built_shape
+from losscast.transformer.config import (
+    DEFAULT_CONTEXT,
+    context_of,
+    countable,
+    read_config,
+    shape_of,
+    unwrapped,
+)
 from losscast.transformer.shape import Shape, plain_shape, shape_for
 from losscast.units import Quantity, human, positive, whole
 
@@ -73,15 +81,17 @@ def count(
     words = DEFAULT_VOCAB if vocab is None else whole(vocab, "vocab")
     if config is not None:
         config = read_config(config)
-        shape, length = shape_of(config), context_of(config)
-        if "text_config" in config:
+        shape, length = shape_of(config) if countable(config) else built_shape(config), context_of(config)
+        if unwrapped(config) is not config or (countable(config) and "vision_config" in config):
             cautions.append(caution("text-only"))
+        if not countable(config):
+            cautions.append(caution("approximate-count", model_type=unwrapped(config).get("model_type")))
     elif params is not None:
         size = positive(params, "params")
         shape = shape_for(size, words)
         if not 0.7 < shape.total / size < 1.4:
             raise InputError(
-                f"No sensible shape has `--params` {human(size)} with `--vocab` {words}. Change one."
+                f"No sensible shape has `--params {human(size)}` with `--vocab {words}`. Change one."
             )
     else:
         shape = replace(_from_flags(width, layers, heads, kv_heads, mlp_width, words), gated=gated, tied=tied)

@@ -108,8 +108,18 @@ FAMILIES = {
     "deepseek_v2": _DEEPSEEK.having(num_experts=64, moe_intermediate_size=1407, n_shared_experts=2),
     "deepseek_v3": _DEEPSEEK3,
 }
-# Models that wrap a family's text model, or are one under another name.
-OTHER_NAMES = {"gemma3": "gemma3_text", "llama4": "llama4_text", "kimi_k2": "deepseek_v3"}
+OTHER_NAMES = {  # text models that are a family's under another name
+    "gemma3": "gemma3_text",
+    "llama4": "llama4_text",
+    "kimi_k2": "deepseek_v3",
+    **dict.fromkeys(
+        ("qwen2_vl", "qwen2_vl_text", "qwen2_5_vl", "qwen2_5_vl_text", "qwen2_5_omni_text"), "qwen2"
+    ),
+    "qwen3_vl_text": "qwen3",
+    **dict.fromkeys(("qwen3_vl_moe_text", "qwen3_omni_moe_text"), "qwen3_moe"),
+    "glm4v_text": "glm4",
+    "glm4v_moe_text": "glm4_moe",
+}
 KEYS = {  # other spellings of one key
     "n_embd": "hidden_size",
     "n_layer": "num_hidden_layers",

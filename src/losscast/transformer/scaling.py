@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from losscast.transformer.config import Config, shape_of, text_config
+from losscast.transformer.config import Config, inert, shape_of, text_config
 from losscast.transformer.families import FAMILIES, KEYS
 from losscast.transformer.shape import Shape
 
@@ -23,26 +23,18 @@ _WIDTHS = (
     "kv_lora_rank",
 )
 _BY_HEAD = ("qk_rope_head_dim", "qk_nope_head_dim", "v_head_dim", "query_pre_attn_scalar")
+_ROPES = ("rope_scaling", "rope_parameters")
 _BY_LAYER = ("layer_types", "no_rope_layers")
-# These describe stored weights, or code to fetch, and no run of ours has either.
-_DROPPED = (
-    "auto_map",
-    "architectures",
-    "quantization_config",
-    "torch_dtype",
-    "dtype",
-    "transformers_version",
-    "qk_head_dim",
-)
 
 
 def trainable(config: Config) -> dict[str, Any]:
-    own = text_config(config).items()
-    return {
-        key: item
-        for key, item in own
-        if key not in _DROPPED and key[:1] != "_" and "implementation" not in key
-    }
+    own = inert(text_config(config))
+    for key in ("qk_head_dim", "vision_config"):  # the first follows from two other keys
+        own.pop(key, None)
+    for key in _ROPES:
+        if isinstance(own.get(key), dict) and "mrope_section" in own[key]:  # on text alone, the plain kind
+            own[key] = {name: item for name, item in own[key].items() if "mrope" not in f"{name} {item}"}
+    return own
 
 
 def _rounded(size: float, step: int) -> int:
@@ -96,7 +88,7 @@ class Architecture:
             changes["first_k_dense_replace"] = max(known["first_k_dense_replace"] * layers // base.layers, 1)
         if base.latent:
             config.pop("head_dim", None)
-        for key in ("rope_scaling", "rope_parameters"):  # a factor for each channel fits only the old heads
+        for key in _ROPES:  # a factor for each channel fits only the old heads
             if isinstance(config.get(key), dict) and "long_factor" in config[key]:
                 del config[key]
         return config | {spelled.get(key, key): item for key, item in changes.items()}

@@ -152,14 +152,18 @@ class Shape:
             self.latent.rank + self.latent.rotary_size if self.latent else 2 * self.kv_heads * self.head_size
         )
 
+    @property
+    def _matrices(self) -> int:
+        """The parameters that a token is multiplied by, short of the head."""
+        routers = self._sparse_layers * self.experts * self.width
+        return self.layers * self._attention[0] + self._mlps(self.active_experts, biases=False) + routers
+
     def flops_per_token(self, context: int) -> dict[str, float]:
         """Training FLOPs a token, by each usual convention."""
         scores = self.attended(context) * self.attention_width
-        routers = self._sparse_layers * self.experts * self.width
-        matrices = self.layers * self._attention[0] + self._mlps(self.active_experts, biases=False) + routers
         return {
             "6n": TRAINING * self.active,
-            "kaplan": 3 * (SERVING * matrices + 2 * scores),
+            "kaplan": 3 * (SERVING * self._matrices + 2 * scores),
             # The head is a matrix product even when tied; the embedding lookup is not.
             "exact": TRAINING * self.params("head") + 12 * scores,
         }
