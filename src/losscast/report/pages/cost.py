@@ -4,7 +4,7 @@ from operator import attrgetter
 from losscast.planning.cost import Bill, Cost
 from losscast.planning.hardware import Hardware
 from losscast.report.page import Block, Table, Text
-from losscast.report.words import compute, doubts, figure, money
+from losscast.report.words import compute, doubts, figure, model, money
 from losscast.units import human
 
 
@@ -82,10 +82,28 @@ def assumptions(hardware: Hardware, served: float = 0.0, context: int | None = N
     return [Text(" ".join(said), "aside")] if said else []
 
 
+def _answer(cost: Cost) -> str:
+    serves, chips = cost.inference_tokens > 0, cost.hardware.gpus
+    best = min(cost.models, key=lambda each: each.total_cost or each.lifetime_flops)
+    named, spent = model(best.params, best.tokens, best.total_params), f"{compute(best.training_flops)} FLOPs"
+    if best.days:
+        spent = f"{figure(best.days)} days on {chips:,} chip{'s' * (chips != 1)}"
+    elif best.gpu_hours:
+        spent = f"{figure(best.gpu_hours)} chip-hours"
+    if cost.mfu:
+        return f"Training {named} in {spent} means a utilisation of {cost.mfu:.0%}."
+    if best.total_cost:
+        spent += f", and costs {money(best.total_cost, cost.currency, 3)}" + " with its serving" * serves
+    if len(cost.models) == 1:
+        return f"Training {named} takes {spent}."
+    return f"The cheapest{' over its life' * serves} is {named}: training it takes {spent}."
+
+
 def summary(cost: Cost) -> list[Block]:
     groups = [cost.models[start : start + 3] for start in range(0, len(cost.models), 3)]
     tables = [bills([""] * len(group), group, cost.currency) for group in groups]
     return [
+        Text(_answer(cost), "answer"),
         *tables,
         *assumptions(cost.hardware, cost.inference_tokens, cost.context),
         *doubts(cost.cautions),

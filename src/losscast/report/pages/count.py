@@ -17,8 +17,10 @@ def summary(count: Count) -> list[Block]:
         "6N": count.flops_per_token_6n,
         "Kaplan's table": count.flops_per_token_kaplan,
     }
+    active = f", of which each token uses {human(count.active)}" * (count.active < count.total)
     return [
-        Text(f"{human(count.total)} parameters: {shape_words(count.shape)}.", "answer"),
+        Text(f"The model has {human(count.total)} parameters{active}.", "answer"),
+        Text(f"It has {shape_words(count.shape)}."),
         Table(["part", "parameters"], [[name, f"{size:,}"] for name, size in (parts | totals).items()]),
         Table(
             [f"training FLOPs a token, context {count.context:,}", ""],

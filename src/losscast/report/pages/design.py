@@ -21,7 +21,7 @@ def _table(design: Design) -> list[Block]:
         Text(
             f"Train these {len(rows)} runs to forecast {model(design.params, design.tokens)}."
             if len(rows) > 1
-            else "Train this run next.",
+            else f"Train this run next, to forecast {model(design.params, design.tokens)}.",
             "answer",
         ),
         *limited(
@@ -90,11 +90,11 @@ def _cost(design: Design) -> list[Block]:
 
 def summary(design: Design) -> list[Block]:
     return [
-        *(runs.used(design.finished) if design.finished else []),
         *_table(design),
         _settings(design),
         *_cost(design),
         _gain(design),
+        *(runs.used(design.finished) if design.finished else []),
         *doubts(design.cautions),
     ]
 

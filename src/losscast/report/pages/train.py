@@ -4,6 +4,20 @@ from losscast.training.train import Training
 from losscast.units import human
 
 
+def _answer(training: Training) -> str:
+    count, finished = len(training.runs), sum(run.status == "finished" for run in training.runs)
+    if not finished:
+        return "No run finished."
+    which = (
+        "The run"
+        if count == 1
+        else f"All {count} runs"
+        if finished == count
+        else f"{finished} of {count} runs"
+    )
+    return f"{which} finished, and {training.table} is ready for `losscast forecast`."
+
+
 def summary(training: Training) -> list[Block]:
     rows = [
         [
@@ -17,8 +31,4 @@ def summary(training: Training) -> list[Block]:
         for run in training.runs
     ]
     table = limited(["run", "status", "params", "tokens", "loss", "seconds"], rows, 2)
-    return [
-        *table,
-        *doubts(training.cautions),
-        Text(f"The runs are in {training.table}, ready for `losscast forecast`."),
-    ]
+    return [Text(_answer(training), "answer"), *table, *doubts(training.cautions)]
