@@ -34,6 +34,9 @@ TRAINER_BANNER = """***** Running training *****
   Number of trainable parameters = 124,000,000"""
 SCRIPT = """import torch
 batch_size = 8  # step 100 loss 9.9
+optimizer = Muon(step=5, lr=0.02)
+B, N, D = x.shape
+x = x.view(B, 3, 4, 5)
 val_loss = 0.0
 seq_len = 48 * 1024
 for step in range(400):
@@ -234,6 +237,31 @@ JOBS = {
             "",
             lambda s: f"{s} | loss {train(s)} | lr 5.000000e-04 | 100.00ms",
             lambda s: f"step {s}: train loss {train(s)}, val loss {val(s)}",
+        ),
+    ),
+    "a labelled bar": (
+        "size plan",
+        job(
+            "The model has 124,000,000 parameters",
+            lambda s: f"Steps: {bar(s, PLAN, f', train_loss_step={train(s)}, train_loss_epoch=4.5')[1:]}",
+        ),
+    ),
+    "numbers before their words": (
+        "batch",
+        job(
+            "", lambda s: f"I0704 train.py:303] {s} steps | loss {train(s)} | {s * BATCH / 1e6:.2f} M tokens"
+        ),
+    ),
+    "a step in brackets": ("", job("", lambda s: f"22:15:42 INFO [{s}] | batch 32 | loss {train(s)}")),
+    "batches within epochs": (
+        "val",
+        job(
+            "",
+            lambda s: (
+                f"| epoch {(s - 1) // 50 + 1} | {(s - 1) % 50 + 1:5}/   50 batches | ms/batch 15 | loss "
+                f"{train(s)}"
+            ),
+            lambda s: f"| end of epoch {s // 50} | time: 30.10s | valid loss {val(s)} | valid ppl 25.00",
         ),
     ),
     "tokens and no steps": (

@@ -8,6 +8,8 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
 from printed import BATCH, JOBS, PLAN, job, train, val
 
 import losscast
@@ -262,3 +264,11 @@ def test_a_file_of_endless_variety_is_refused(read, monkeypatch):
     monkeypatch.setattr(scanning, "MAX_SHAPES", 20)
     with pytest.raises(LosscastError, match="kinds of line"):
         read("".join(f"{'x' * step} step {step} loss 3.0\n" for step in range(30)))
+
+
+@given(st.floats(1e-30, 1e30), st.sampled_from(["{:.4f}", "{:.6E}", "{!r}", "{:,.2f}", "{:.3g}"]))
+def test_numbers_are_read_to_the_last_bit(value, shape):
+    cells = [shape.format(each) for each in (value, 1.01 * value)]
+    assume(max(map(len, cells)) < 24)
+    rows = scanning.scan("".join(f"step 1 loss {cell}\n" for cell in cells).encode(), "log").rows
+    assert rows["train_loss"].tolist() == [float(cell.replace(",", "")) for cell in cells]

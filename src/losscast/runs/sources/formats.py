@@ -1,5 +1,6 @@
 """One file's bytes as a raw frame, before anyone asks what its columns mean."""
 
+import codecs
 import gzip
 import hashlib
 import io
@@ -49,13 +50,14 @@ def read_file(path: Path, options: ReadOptions) -> Raw:
 def _read_text(plain: bytes, content: bytes, path: Path, name: str, options: ReadOptions) -> Raw:
     """A file whose name does not say what it is: JSON, a table, or what a job printed."""
     head, failure = plain[:_HEAD].decode("utf-8-sig", errors="replace"), None
-    if not options.pattern and _OPENS_JSON.match(head):
+    is_json = _OPENS_JSON.match(head)
+    if not options.pattern and (is_json or sheets.is_table(head, options, doubted=path.suffix in PRINTED)):
         try:
-            return _read_json(files.decode(plain, name), content, path, name, options)
-        except InputError as error:  # a job may print records among other lines
+            return (_read_json if is_json else _read_sheet)(
+                files.decode(plain, name), content, path, name, options
+            )
+        except InputError as error:  # a job may print records or a table among other lines
             failure = error
-    elif not options.pattern and sheets.is_table(head, options, doubted=path.suffix in PRINTED):
-        return _read_sheet(files.decode(plain, name), content, path, name, options)
     if (raw := console.read_console(plain, name, options)) is not None:
         return (
             replace(raw, origins=(Origin(name, hashlib.sha256(content).hexdigest()),))
@@ -66,9 +68,10 @@ def _read_text(plain: bytes, content: bytes, path: Path, name: str, options: Rea
         raise EmptyLogError(
             f"No whole line of {name} matches `--pattern`. Mend it, or wait for the job to print."
         )
-    if failure and path.suffix not in PRINTED:
+    if path.suffix not in PRINTED or plain.startswith(codecs.BOM_UTF16):
+        files.decode(plain, name)  # if it is no text, that is the cause
+    if failure and not (is_json and path.suffix in PRINTED):
         raise failure
-    files.decode(plain, name)  # if it is no text, that is the cause
     raise EmptyLogError(
         f"{name} is not a table, and no line of it gives a step and a loss in words that losscast knows. "
         "Wait for the job to print, or describe its lines with `--pattern`, as in "

@@ -94,7 +94,7 @@ def _matched(content: bytes, name: str, pattern: str) -> Scan:
 
 def _losses(rows: Any, options: ReadOptions) -> list[str]:
     """Validation first. Unless others are asked for, a split's plain loss stands for them."""
-    found, printed = list[str](), [name for name in rows if is_loss(name) and rows[name].count()]
+    found, printed = list[str](), [name for name in rows if is_loss(name) and (rows[name] > 0).any()]
     for split in ("val", "test", "train"):
         own = [name for name in printed if name.startswith(split)]
         plain = [name for each in MEASURES if (name := f"{split}_{each}") in own]
@@ -112,6 +112,7 @@ def _frame(found: Scan, losses: list[str], settings: dict[str, float]) -> Any:
     lines = rows[losses].notna().any(axis=1) | (
         column(rows, "lr").notna() & rows.filter(COUNTERS).notna().any(axis=1)
     )
+    lines &= rows[losses].notna().any(axis=1) | main.cummax()  # a script sets rates too
     at, settings["steps"] = progress.steps_of(rows, main, lines, settings)
     axis = "step"
     if at.isna().all():

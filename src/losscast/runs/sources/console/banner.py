@@ -18,10 +18,11 @@ _WORDINGS = {
         "all_params=N",  # beside an adapter's few trainable ones
         "(total_)?(number_of_|num_|n_|model_)(total_|model_)?param(eter)?s=N",
         "total_(model_)?param(eter)?s=N",
-        "N total parameters",  # torchtitan
+        "(?<![,.])N +total param(eter)?s",  # torchtitan, Lightning
         "^total {5,}: N",  # nanochat
         "(number_of_)?trainable_param(eter)?s=N",
         "(?<![a-z] )(param(eter)?s|param(eter)?_count|model_size)=N",
+        r"model\b\D{0,30}N param(eter)?s",
     ),
     "billions": ("total number of parameters in billions=N",),  # Megatron-LM
     "active_params": ("active_param(eter)?s=N", "parameter count: dense .*, active N"),

@@ -11,10 +11,16 @@ COUNTERS = ("global_step", "step", "iter", "batch", "leading")  # of progress, t
 MEASURES = ("loss", "bpb", "ppl")
 COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _NUMBER = re.compile(
-    r"(?<![\w.])(?:(?P<sign>-?)(?P<digits>(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:e[-+]?\d+)?)(?P<unit>[a-z%]*)"
-    r"|[-+]?(?:nan|inf)\b)",
+    r"(?<![\w.])(?:(?P<sign>-?)(?P<digits>(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:e[-+]?\d+)?)"
+    r"(?P<unit>[a-z%]*(?:/[a-z]+)?)|[-+]?(?:nan|inf)\b)",
     re.IGNORECASE | re.ASCII,
 )
+# A number with no label, by what follows it.
+_TRAILING = {
+    "bar": re.compile(r" ?/ *\d+(?![\w/.])"),
+    "batch": re.compile(r" (steps|iterations|iters|updates)\b(?![/:=_]| per| +\d)"),
+    "tokens": re.compile(r"( [KMBT])? tokens\b(?![/:=_]| per| +\d)"),
+}
 _COMMENT = re.compile(r"(?:^|\s)# [^|]*$")
 _RANK = re.compile(r"\b(?:rank|default)[ =:_]?(\d+)\b", re.IGNORECASE)
 _SEPARATOR = re.compile(r"[|,;{]| - ")
@@ -40,7 +46,7 @@ _LABELS = {
 _LOSS = re.compile(
     r"\b(?:(?P<loss>loss|nll|ce|xent|crossentropy)|(?P<bpb>bpb)|(?P<ppl>ppl|perplexity))"
     r"(?:[ /](?:train|training|val|valid|validation|eval|test|value|avg|mean|total|is|of|"
-    r"tensor|np|float\d*))*$"
+    r"step|tensor|np|float\d*))*$"
 )
 _PLAIN = columns.words(  # these do not tell one loss from another
     "loss nll ce xent crossentropy bpb ppl perplexity lm train training val valid validation eval test value "
@@ -84,10 +90,11 @@ def _label(text: str) -> str:
     return "/".join(" ".join(columns.words(part)) for part in text[-100:].split("/")).strip(" /")
 
 
-def _field(match: re.Match[str], label: str = "") -> Field:
+def _field(match: re.Match[str], label: str, after: str) -> Field:
     if match["digits"] is None:
         return Field(0, 0, float("inf"), label)
-    scale = MULTIPLIERS.get(match["unit"].lower(), 1.0)
+    unit = match["unit"] or "".join(re.findall(r"^ ([KMBT])\b", after))
+    scale = MULTIPLIERS.get(unit.lower(), 1.0)
     return Field(*match.span("digits"), -scale if match["sign"] else scale, label)
 
 
@@ -101,7 +108,26 @@ def _loss_name(label: str, text: str, before: str) -> str | None:
         split = "train"
     joined = re.findall(r"[A-Za-z][\w/-]*", text)[-1:]
     own = [word for each in joined for word in columns.words(each) if word not in _PLAIN]
-    return "_".join([split, *own * bool(_LOSS.search(_label(joined[0]))), str(match.lastgroup)])
+    is_whole = any(_LOSS.search(_label(each)) for each in joined)
+    return "_".join([split, *own * is_whole, str(match.lastgroup)])
+
+
+def _count_name(label: str, text: str, match: re.Match[str], after: str) -> str | None:
+    """What a number that is no loss counts."""
+    if (
+        match["digits"] is None
+        or match["unit"].lower() not in MULTIPLIERS
+        or (re.search(r"loss \w+$", label) and "loss_" in text)
+    ):
+        return None
+    whole = not match["sign"] and ("." not in match["digits"] or bool(match["unit"]))
+    name = next((name for name, pattern in _LABELS.items() if pattern.search(label)), None)
+    if name is None and not text.endswith(("/", ":", "-")):
+        name = next((name for name, pattern in _TRAILING.items() if pattern.match(after)), None)
+    opens = match.start() == len(text) and not text.strip(" [") and re.match(r"[\s|\]]|: ", after)
+    if name is None and (opens or (text.rstrip().endswith("[") and after.startswith("]"))):
+        name = "leading"
+    return name if whole or name not in (*COUNTERS, "bar") else None
 
 
 def fields_in(line: str) -> dict[str, Field]:
@@ -110,33 +136,21 @@ def fields_in(line: str) -> dict[str, Field]:
     line, last, before = plain_text(line), "", ""
     if "train_runtime" in line:  # Hugging Face's closing line, whose loss is the whole run's mean
         return {}
-    numbers = list(_numbers(line))
-    for index, (text, match) in enumerate(numbers):
-        label, after = _label(text), line[match.end() :]
+    for text, match in _numbers(line):
+        label, after = _label(text), line[match.end() : match.end() + 40]
         label = _TERSE.get(label, label) if line.startswith("s:") else label
-        whole = match["digits"] is not None and not match["sign"] and "." not in match["digits"]
-        if label in ("train", "val", "valid") and not whole and not match["unit"] and found:
+        if label in ("train", "val", "valid") and found and "." in (match["digits"] or "."):
             label += " loss"
-        name = _loss_name(label, text, before) if match["unit"] in ("", None) else None
-        before += text * (name is None) + " "
-        if name is None and match["digits"] is not None:
-            name = next((name for name, pattern in _LABELS.items() if pattern.search(label)), None)
-            if last and text.strip() in ("/", "of"):
-                name = f"{last}_of"
-            elif name in COUNTERS and not (whole or match["unit"].lower() in ("k", "m")):
-                name = None
-            elif (
-                name is None
-                and whole
-                and not text.endswith(("/", ":", "-"))
-                and re.match(r" ?/ *\d+(?![\w/.])", after)
-            ):
-                name = "bar"
-            elif index == 0 and whole and not text.strip(" [") and re.match(r"[\s|\]]|: ", after):
-                name = "leading"
-        last = name if name and name not in found else ""
+        name = None if match["unit"] else _loss_name(label, text, before)
+        before = (before + text * (name is None) + " ")[-200:]
+        name = (
+            f"{last}_of"
+            if last and text.strip() in ("/", "of")
+            else name or _count_name(label, text, match, after)
+        )
+        last = name if name and name not in found and not is_loss(name) else ""
         if name:
-            found.setdefault(name, _field(match, label))
+            found.setdefault(name, _field(match, label, after if name.startswith("tokens") else ""))
     if found and (rank := _RANK.search(line)):
         found["rank"] = Field(*rank.span(1))
     return found

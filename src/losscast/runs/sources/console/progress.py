@@ -26,7 +26,9 @@ def _counted(rows: Any, lines: Any) -> tuple[Any, Any]:
     step = total = column(rows, "")
     for name in (name for name in COUNTERS if name in rows):
         own = rows[name].where(lines)
-        if name == "leading" and not (rises(own) and own.max() < 1e9):  # a rank, or the time
+        if name in ("batch", "leading") and not (
+            rises(own) and own.max() < 1e9
+        ):  # a size, a rank or the time
             continue
         if not ((own - step).abs() > 1).any():
             step, total = step.fillna(own), total.fillna(column(rows, f"{name}_of").where(own.notna()))
@@ -77,7 +79,9 @@ def steps_of(rows: Any, main: Any, lines: Any, settings: dict[str, float]) -> tu
     if epoch.count() and not (epoch % 1 > 0).any() and known.any():
         epoch = epoch.ffill().fillna(epoch.min() - 1).to_numpy()[known]
         count = column(rows, "epoch_of").max()
-        if resets(step.to_numpy()[known], epoch) or (np.ptp(epoch) == 0 and count > 1 and plan > 0):
+        # Until an epoch ends, "epoch 1/3, step 5/80" is taken to count that epoch's steps.
+        within = np.ptp(epoch) == 0 and count > 1 and plan > 0 and "global_step" not in rows
+        if resets(step.to_numpy()[known], epoch) or (within and plan != settings.get("steps")):
             step = step.copy()
             step[known] = unrolled(step.to_numpy()[known], epoch, plan)
             return step, plan * (count if count > 0 else settings.get("epochs", np.nan))

@@ -16,7 +16,8 @@ from losscast.arrays import Array
 from losscast.errors import InputError
 from losscast.lazy import pd
 from losscast.runs.raw import check_shape
-from losscast.runs.sources.console.lines import Field, fields_in
+from losscast.runs.sources.console.lines import Field, fields_in, is_loss
+from losscast.units import LARGEST
 
 MAX_SHAPES = 50_000
 MAX_FIELDS = 200
@@ -87,6 +88,8 @@ class Scan:
             found[name], rows = scale[kinds], np.flatnonzero((end > start)[kinds])
             runs = [first[rows] + each[kinds[rows]].astype(int) for each in (start, end)]
             found[name][rows] *= _floats(data, edges[2 * runs[0]] + 1, edges[2 * runs[1] - 1] + 1)
+            if not is_loss(name):
+                found[name][found[name] > LARGEST] = np.nan
         return len(breaks) - 1, found
 
 
