@@ -85,6 +85,7 @@ def test_progress_from_the_plan_alone(cases, read):
     path = cases / "logs" / "console-dicts.log"
     last = read_live(path, batch_tokens=131072, planned_tokens="524M").curves.iloc[-1]
     assert (last["tokens"], last["loss"]) == (262e6, 3.4521)
+    assert losscast.watch(path, reading={"planned_tokens": "524M"}).status == "on-track"
     with pytest.raises(LosscastError, match="counts epochs"):
         read_live(path, batch_tokens=131072)
     assert read(JOBS["modded-nanogpt"][1], planned_tokens="2B").tokens.tolist() == [1e9]
@@ -117,6 +118,7 @@ def test_any_name_line_ending_and_route(read, monkeypatch):
     for runs in (
         read_live("-"),
         read(text.replace("\n", "\r\n"), "stdout"),
+        read(text.replace("val loss", "val\u00a0loss")),
         read(gzip.compress(text.encode()), "job.log.gz"),
         read(b"\xff\0\0 damaged\n" + text.encode(), "job.txt"),
     ):
@@ -166,6 +168,7 @@ def test_a_pattern_reads_what_the_words_do_not(read):
     [
         ("job.out", ""),
         ("log.csv", "step,loss\n"),
+        ("log.jsonl", '{"step": 1, "lo'),
         *(
             ("job.txt", JOBS[each][1].partition(start)[0])
             for each, start in (("llm.c", "val loss"), ("modded-nanogpt", "step:0"))
@@ -183,7 +186,7 @@ def test_a_half_written_line_is_never_data(read):
     steps = range(1, 20)
     table = "step,loss\n" + "".join(f"{step},{train(step):.4f}\n" for step in steps)
     printed = job("", lambda s: f"step {s} loss {train(s):.4f}", steps=steps)
-    for name, text in (("log.csv", table), ("job.out", printed)):
+    for name, text in (("log.csv", table), ("log.csv", table.replace("\n", "\r")), ("job.out", printed)):
         for cut in range(9):
             last = read(text[: len(text) - cut], name, batch_tokens=BATCH).loss[0]
             assert last == train(19 if cut < 2 else 18)

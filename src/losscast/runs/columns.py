@@ -1,6 +1,7 @@
 """Which column holds what, judged from the words of its header."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -139,7 +140,7 @@ _PHRASE = re.compile("|".join({"bitsperbyte", *(p for r in ROLES.values() for p 
 @lru_cache(maxsize=65536)
 def words(header: str) -> tuple[str, ...]:
     # MLflow's `params.` prefix marks a hyperparameter, not a model size.
-    header = re.sub(r"^(params|metrics|tags)\.(?=.)", "", header.strip()[:300])
+    header = re.sub(r"^(params|metrics|tags)\.(?=.)", "", unicodedata.normalize("NFKC", header[:300]).strip())
     header = re.sub(r"(?i)flops", "flops", header)
     header = re.sub(r"(?i)cross.?entropy", " crossentropy ", re.sub(r"(?i)pf.?days?", "pfdays", header))
     header = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", header)

@@ -40,6 +40,8 @@ def read_file(path: Path, options: ReadOptions) -> Raw:
     if not plain or plain.isspace():
         raise EmptyLogError(f"{name} is empty. It needs a header row and one row for each run.")
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in JSON[1:] and b"\n" not in plain and plain.count(b"{") > plain.count(b"}"):
+        raise EmptyLogError(f"{name} has no whole record yet. Wait for the job to write one.")
     if suffix in JSON and not options.pattern:
         return _read_json(files.decode(plain, name), content, path, name, options)
     if suffix in SHEETS and not options.pattern:

@@ -140,11 +140,12 @@ def still_writing(name: str) -> Caution:
 def _whole_lines(text: str, header: list[str], separator: str, name: str) -> tuple[str, list[Caution]]:
     """Without a log's last line, if it has no end and falls short of those above it."""
     axes = [each for role in ("step", "tokens") for each in columns.candidates(header, role)]
-    if text.endswith(("\n", "\r")) or text.count("\n") < 2 or not axes:
+    end = "\n" if "\n" in text else "\r"
+    if text.endswith(("\n", "\r")) or text.count(end) < 2 or not axes:
         return text, []
-    before, _, last = text.rpartition("\n")
+    before, _, last = text.rpartition(end)
     above, own = (
-        [line.rstrip("\r").split(separator) for line in before.rsplit("\n", 20)[1:]],
+        [line.rstrip("\r").split(separator) for line in before.rsplit(end, 20)[1:]],
         last.split(separator),
     )
     at = header.index(axes[0])

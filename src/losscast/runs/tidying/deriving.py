@@ -83,7 +83,7 @@ class Derivation:
         step, epoch = self.values["step"].copy(), self._numbers(headers[0])
         for rows in pd.Series(self.run).groupby(self.run).indices.values():
             rows = rows[np.isfinite(step[rows] + epoch[rows])]
-            if len(rows) > len(set(step[rows])) and resets(step[rows], epoch[rows]):
+            if resets(step[rows], epoch[rows]) and len(rows) > len(np.unique(step[rows])):
                 step[rows], self.how["step"] = unrolled(step[rows], epoch[rows], np.nan), "epochs"
         self.values["step"] = step
         self.cautions += [caution("steps-by-epoch")] * ("step" in self.how)

@@ -29,12 +29,10 @@ class _File:
         return _RESUMED.sub("", self.path)
 
     def continues(self, earlier: list["_File"]) -> bool:
-        before = np.unique(np.concatenate([each.at for each in earlier]))
-        if (
-            self.family != earlier[0].family
-            or abs(self.params / earlier[0].params - 1) > 0
-            or len(before) < 2
-        ):
+        first = earlier[0]
+        if self.at[0] <= first.at[0] or self.family != first.family or abs(self.params - first.params) > 0:
+            return False
+        if len(before := np.unique(np.concatenate([each.at for each in earlier]))) < 2:
             return False
         interval = np.median(np.diff(self.at if len(self.at) > 1 else before))
         return bool(before[0] + _GAP * interval < self.at[0] <= before[-1] + _GAP * interval)

@@ -26,6 +26,7 @@ _LONGEST_LINE = 5000
 _WIDEST = 24  # the characters of a float written in full
 _POWERS = np.array([float(10**power) for power in range(23)])
 _VARYING = b"0123456789 #" + bytes(range(128, 256))  # digits, padding, and the blocks of a progress bar
+_ASCII = bytes(range(128)).ljust(256)  # a space for every other byte, so that places agree
 _TELLING = re.compile(
     rb"(?i)loss|step|iter|batch|param|token|seq|epoch|examples|bpb|ppl|perplex|nll|entropy|lr|rate|size|"
     rb"length|total|train|val|tel:|trl:|\W/\W"
@@ -48,7 +49,7 @@ class Scan:
                 raise InputError(
                     f"{self.name} has over {MAX_SHAPES:,} kinds of line. If it is a log, give `--pattern`."
                 )
-            text = line[:_LONGEST_LINE].decode("latin-1")  # a character a byte, so that places agree
+            text = line[:_LONGEST_LINE].translate(_ASCII).decode()
             ends = [match.end() for match in re.finditer("[0-9]+", text)]
             self._known[key] = len(self.samples)
             self.samples.append(line[:_LONGEST_LINE].decode(errors="replace"))
