@@ -15,6 +15,7 @@ from printed import BATCH, JOBS, PLAN, job, train, val
 import losscast
 from losscast import LosscastError
 from losscast.runs.live import with_blowups
+from losscast.runs.raw import SOURCE
 from losscast.runs.read import EmptyLogError, read_live
 from losscast.runs.sources.console import scanning
 
@@ -252,6 +253,7 @@ def test_job_files_of_one_run_in_a_sweep(tmp_path):
         }
     runs = read_live([tmp_path / "a-101.out", tmp_path / "a-98.out"], batch_tokens=BATCH)
     assert (runs.columns["loss"], runs.params.tolist(), len(runs.curves)) == ("val_loss", [124e6], 4)
+    assert set(runs._log.table[SOURCE]) == {str(tmp_path / "a-101.out")}  # the one that still grows
 
 
 @pytest.mark.cautions("steps-by-epoch")

@@ -73,5 +73,5 @@ def join_launches(logs: list[Launch], name: str, run_is_root: bool) -> list[Laun
                 if losses.intersection(each.headers)
             ]
             frame = log.raw.frame[~(log.steps >= min(starts))] if starts else log.raw.frame
-            found.append(Launch(replace(log.raw, frame=frame, name=run[0].raw.name), own, settings))
+            found.append(Launch(replace(log.raw, frame=frame, name=run[-1].raw.name), own, settings))
     return found

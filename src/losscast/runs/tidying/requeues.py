@@ -74,8 +74,8 @@ def joined(table: Any) -> tuple[Any, list[str]]:
         rows = np.concatenate([each.rows for each in chain])
         order[np.sort(rows)] = rows
         for header in table.columns.intersection(["name", SOURCE, "params", "steps", "planned_tokens"]):
-            if len(values := table[header].iloc[rows].dropna()):  # the first name, and the last plan
-                table.loc[table.index[rows], header] = values.iloc[0 if header in ("name", SOURCE) else -1]
+            if len(values := table[header].iloc[rows].dropna()):  # the first name; the last file and plan
+                table.loc[table.index[rows], header] = values.iloc[0 if header == "name" else -1]
     return table.take(order).reset_index(drop=True), [
         PurePath(each.path).name for chain in chains for each in chain[1:]
     ]
