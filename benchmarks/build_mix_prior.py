@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from search import ASKED, Local, Numbers, Search, Start, rebuild, rounded, store
+from search import ASKED, Numbers, Search, Start, rebuild, rounded, store
 
 from losscast.arrays import Array
 from losscast.mixing.response import Response, Scales
@@ -81,11 +81,8 @@ def _weights(cases: list[Case]) -> Array:
 SEARCH = Search(STARTS, _misses, _weights, ridge=0.005)
 
 
-def build(cases: list[Case], local: Local | None = None) -> MixPrior:
-    return MixPrior(**rounded(SEARCH.run(cases, local)[0]))
-
-
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    store(*rebuild(SEARCH, build, every_case(Path(sys.argv[1]))))
+    shipped, folds = rebuild(SEARCH, every_case(Path(sys.argv[1])))
+    store(MixPrior(**rounded(shipped)), {family: MixPrior(**rounded(each)) for family, each in folds.items()})

@@ -6,14 +6,13 @@ It writes the shipped prior, and to left_out/ one prior for each family, built w
 """
 
 import sys
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import replace
 from functools import partial
-from itertools import combinations
 from pathlib import Path
 
 import numpy as np
-from search import ASKED, Local, Numbers, Search, Start, rebuild, rounded, store
+from search import ASKED, Numbers, Search, Start, rebuild, rounded, store
 from studies import FAR, NEAR, Cut, cuts, expert_cuts, other_sets, positions, size_cuts, tables
 
 from losscast.arrays import Array
@@ -71,11 +70,14 @@ DRIFT = {
     "ratio_drift": Start(0.005, 1),
     "sparsity_drift": Start(0.01, 1),
     "drift_per_slope": Start(0.5, 0.7, True),
+    "drift_per_roughness": Start(0, 0.4, True),
+    "drift_per_size": Start(0, 0.2, True),
     "drift_tail": Start(3, 0.3),
     "excess_holdout_error": Start(0.5, 0.7),
 }
 STARTS = SHAPE | EXPERTS | DRIFT
-MOST_CUTS = 24  # of one family, to save time
+MOST_CUTS = 20  # of one family, to save time
+UNBOUNDED = {"smallest_tested": 1.0, "flattest": -9.0, "steepest": 9.0}
 
 
 def _fitted(cut: Cut, prior: Prior) -> Posterior:
@@ -100,7 +102,7 @@ def _misses_of(cut: Cut, fitted: Posterior, nudged: dict[str, Prior]) -> Array:
 
 
 def _misses(found: list[Cut], numbers: Numbers, nudged: dict[str, Numbers]) -> list[Array]:
-    prior = partial(Prior, smallest_tested=1.0, recipes_share=0.0)
+    prior = partial(Prior, **UNBOUNDED)
     return [
         _misses_of(
             cut, _fitted(cut, prior(**numbers)), {name: prior(**each) for name, each in nudged.items()}
@@ -128,55 +130,41 @@ def _weights(found: list[Cut], enough: int = 1, near: float = 0.5) -> Array:
     return np.repeat(each / each.sum() / sizes, sizes)
 
 
-SEARCH = Search(STARTS, _misses, _weights, ridge=0.005)
+SEARCH = Search(STARTS, _misses, _weights, ridge=0.005, tail=0.04, rounds=4)
 
 
-def _recipes_share(found: list[Cut], local: Local) -> float:
-    """The correlation between the misses of one team's studies, at the same cut."""
-    siblings = defaultdict(list)
-    for cut, (misses, _) in zip(found, local, strict=True):
-        place = cut.family, cut.track, round(np.log(cut.reach))
-        siblings[place].append((cut.study, np.mean(misses[0] / (misses[4] - misses[3]))))
-    pairs = [
-        (a, b) for each in siblings.values() for (one, a), (other, b) in combinations(each, 2) if one != other
-    ]
-    first, second = np.reshape(pairs or [1.0, 0.0], (-1, 2)).T
-    return float(np.clip(2 * first @ second / (first @ first + second @ second), 0, 1))
-
-
-def build(found: list[Cut], local: Local | None = None, search: Search = SEARCH) -> Prior:
-    numbers, local = search.run(found, local)
-    smallest = min(cut.seen["flops"].max() for cut in found)
-    return Prior(
-        **rounded(numbers | {"smallest_tested": smallest, "recipes_share": _recipes_share(found, local)})
-    )
-
-
-def calibrated(found: list[Cut], shipped: Prior, folds: dict[str, Prior]) -> tuple[Prior, dict[str, Prior]]:
+def calibrated(
+    found: list[Cut], shipped: Numbers, folds: dict[str, Numbers]
+) -> tuple[Prior, dict[str, Prior]]:
     """Drift is the error on a family never seen. So it is fitted again, to the misses with each left out."""
-    fitted = {id(cut): _fitted(cut, folds[cut.family]) for cut in found}
+    fitted = {id(cut): _fitted(cut, Prior(**folds[cut.family], **UNBOUNDED)) for cut in found}
 
     def misses(chosen: list[Cut], numbers: Numbers, nudged: dict[str, Numbers]) -> list[Array]:
-        priors = {name: replace(shipped, **each) for name, each in nudged.items()}
-        posteriors = (fitted[id(cut)] for cut in chosen)
-        moved = (
-            replace(each, drift=replace(each.drift, prior=replace(shipped, **numbers))) for each in posteriors
+        here, *others = (Prior(**shipped | each | UNBOUNDED) for each in (numbers, *nudged.values()))
+        moved = (replace(each := fitted[id(cut)], drift=replace(each.drift, prior=here)) for cut in chosen)
+        return [
+            _misses_of(cut, each, dict(zip(nudged, others, strict=True)))
+            for cut, each in zip(chosen, moved, strict=True)
+        ]
+
+    def whole(family: str | None, numbers: Numbers) -> Prior:
+        kept = [cut for cut in found if cut.family != family]
+        slopes = [np.log((each := fitted[id(cut)].drift).slope / each.usual_slope) for cut in kept]
+        smallest = min(cut.seen["flops"].max() for cut in kept)
+        return Prior(
+            **rounded(
+                numbers | {"smallest_tested": smallest, "flattest": min(slopes), "steepest": max(slopes)}
+            )
         )
-        return [_misses_of(cut, each, priors) for cut, each in zip(chosen, moved, strict=True)]
 
     # Near cuts miss by less, and would otherwise have no say in their own intervals.
     search = Search(
-        DRIFT, misses, partial(_weights, enough=4, near=4), ridge=0.003, tail=0.045, rounds=4, caution=0.003
+        DRIFT, misses, partial(_weights, enough=4, near=3), ridge=0.003, tail=0.05, rounds=4, caution=0.003
     )
-    first = search.linearise(found, np.zeros(len(DRIFT)))
-
-    def without(family: str | None, prior: Prior) -> Prior:
-        kept = [at for at, cut in enumerate(found) if cut.family != family]
-        return replace(
-            prior, **rounded(search.run([found[at] for at in kept], [first[at] for at in kept])[0])
-        )
-
-    return without(None, shipped), {family: without(family, prior) for family, prior in folds.items()}
+    drift, drifts = rebuild(search, found)
+    return whole(None, shipped | drift), {
+        family: whole(family, folds[family] | drifts[family]) for family in folds
+    }
 
 
 def every_cut(data: Path) -> list[Cut]:
@@ -197,4 +185,4 @@ if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     chosen = every_cut(Path(sys.argv[1]))
-    store(*calibrated(chosen, *rebuild(SEARCH, build, chosen)))
+    store(*calibrated(chosen, *rebuild(SEARCH, chosen)))

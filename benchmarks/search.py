@@ -7,7 +7,6 @@ round measures how every case's quantiles move with each constant, and steps as 
 import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -93,13 +92,12 @@ class Search:
 
         return np.asarray(steps + minimize(loss, 0 * steps, jac=True, bounds=[(-0.8, 0.8)] * len(steps)).x)
 
-    def run(self, cases: Sequence[Any], local: Local | None = None) -> tuple[Numbers, Local]:
-        """`local` may hold these cases' first linearisation, which depends on nothing but the starts."""
-        steps = np.zeros(len(self.starts))
+    def run(self, cases: Sequence[Any]) -> tuple[Array, Local]:
+        steps, local = np.zeros(len(self.starts)), None
         for turn in range(self.rounds):
-            local = local if local and not turn else self.linearise(cases, steps, local)
+            local = self.linearise(cases, steps, local)
             steps = self.improve(cases, steps, local, self.caution * (1 + turn))
-        return self.at(steps), local
+        return steps, self.linearise(cases, steps)
 
 
 def rounded(numbers: Numbers) -> Numbers:
@@ -135,15 +133,16 @@ def without(family: str) -> Priors:
     return replace(shipped, **parts)
 
 
-def rebuild(search: Search, build: Callable[..., Any], cases: Sequence[Any]) -> tuple[Any, dict[str, Any]]:
-    """The constants from every case, and those with each family left out."""
-    first, families = (
-        search.linearise(cases, np.zeros(len(search.starts))),
-        sorted({case.family for case in cases}),
-    )
-    folds = [[at for at, case in enumerate(cases) if case.family != family] for family in (None, *families)]
-    with ProcessPoolExecutor() as pool:
-        shipped, *rest = pool.map(
-            build, *([[each[at] for at in fold] for fold in folds] for each in (cases, first))
-        )
-    return shipped, dict(zip(families, rest, strict=True))
+def rebuild(search: Search, cases: Sequence[Any]) -> tuple[Numbers, dict[str, Numbers]]:
+    """The constants from every case, and those with each family left out.
+
+    A family is left out of the last step, which is taken from the starts' ridge with no pull towards the
+    constants of all families. Only the point at which the misses were linearised has seen it.
+    """
+    steps, local = search.run(cases)
+
+    def fitted(family: str | None) -> Numbers:
+        kept = [at for at, case in enumerate(cases) if case.family != family]
+        return search.at(search.improve([cases[at] for at in kept], steps, [local[at] for at in kept], 0.0))
+
+    return fitted(None), {family: fitted(family) for family in sorted({case.family for case in cases})}

@@ -13,7 +13,13 @@ from losscast.arrays import Array
 FAR = (10, 30, 100, 300)  # times less compute than the study's largest target
 NEAR = (2, 4)
 # The tokens per parameter of each track's targets. `overtrain` forecasts long runs from a ladder at 20.
-TARGET_RATIOS = {"sweep": (5, 1000), "ladder": (10, 40), "overtrain": (60, 1000), "same-tokens": (1, 1000)}
+TARGET_RATIOS = {
+    "sweep": (5, 1000),
+    "ladder": (10, 40),
+    "overtrain": (60, 1000),
+    "same-tokens": (1, 1000),
+    "other-ratio": (1, 1000),
+}
 FIGURES = ["error", "bias", "coverage", "half_width", "score"]
 
 
@@ -44,8 +50,11 @@ def load(path: Path) -> Any:
     return table.assign(flops=6 * table["params"] * table["tokens"])
 
 
-def tables(data: Path) -> dict[str, Any]:
-    paths = sorted(data.glob("*studies/*.csv"), key=lambda path: path.name)
+def tables(data: Path, *folders: str) -> dict[str, Any]:
+    folders = folders or ("studies", "new-studies", "more-runs")
+    paths = sorted(
+        (path for each in folders for path in data.glob(f"{each}/*.csv")), key=lambda path: path.name
+    )
     return {path.stem: load(path)[["params", "tokens", "flops", "loss"]] for path in paths}
 
 
@@ -56,6 +65,8 @@ def _visible(small: Any, track: str) -> Any:
         return small if wide else small[:0]
     if track == "same-tokens":
         return small if sizes.nunique() >= 4 and sizes.max() >= 4 * sizes.min() else small[:0]
+    if track == "other-ratio":
+        return small if sizes.nunique() >= 3 else small[:0]
     # One run for each half-octave of size: the one nearest 20 tokens per parameter.
     off = np.abs(np.log2(small["tokens"] / sizes / 20))
     ranked = small.assign(off=off, rung=np.round(2 * np.log2(sizes)))[off <= 1]
@@ -73,7 +84,11 @@ def cuts(studies: dict[str, Any], reaches: tuple[int, ...] = FAR) -> Iterator[Cu
     for study, whole in studies.items():
         for track, (low, high) in TARGET_RATIOS.items():
             table = _one_length(whole) if track == "same-tokens" else whole
-            wanted = table[(table["tokens"] / table["params"]).between(low, high)]
+            ratios = table["tokens"] / table["params"]
+            one_ray = table["params"].is_unique and ratios.max() <= 2 * ratios.min()
+            if track == "other-ratio" and (not one_ray or 10 <= ratios.median() <= 40):
+                continue
+            wanted = table[ratios.between(low, high)]
             top = wanted["flops"].max()
             options = [_visible(table[table["flops"] <= top / times], track) for times in reaches]
             for rows in dict.fromkeys(tuple(seen.index) for seen in options if len(seen)):

@@ -13,6 +13,7 @@ from losscast.runs.table import column_of, has_column
 from losscast.units import human
 
 TESTED_REACH = 300.0  # the backtests go this far
+_ODD = 0.2  # of log slope; under this the interval hardly widens
 _FAR_RATIO = 2.0
 _FAR_SPARSITY = 1.5
 _FRESH_EPOCHS = 4.0  # up to which repeats are as good as new tokens (Muennighoff et al. 2023)
@@ -44,6 +45,9 @@ def about_fit(study: Study, targets: Where, level: float) -> list[Caution]:
         found += _far_in_ratio(study, targets["tokens"] / targets["params"])
     if model.posterior.drift.decades_too_small:
         found.append(caution("tiny-runs"))
+    if abs((drift := model.posterior.drift).oddness) > _ODD and drift.usual_slope:
+        entry = "odd-slope" if drift.oddness < 0 else "odd-slope/steep"
+        found.append(caution(entry, times=np.exp(abs(np.log(drift.slope / drift.usual_slope)))))
     found += _far_in_sparsity(study, targets)
     if model.without_suspect and study.suspect:
         loss, low, high = model.without_suspect.predict(targets, level)[:, 0]

@@ -54,6 +54,7 @@ class AccuracyCheck:
     verdict: CheckVerdict
     reason: str
     error: float | None  # the mean miss on the held-out largest runs
+    benchmark: str | None = None  # the common one that the column was recognised as
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from losscast.arrays import Array, frozen
-from losscast.cautions import caution
+from losscast.cautions import Caution, caution
 from losscast.errors import DataError
 from losscast.fitting.fit import fit
 from losscast.fitting.identify import tells_size_from_data
-from losscast.forecasting.accuracy import Task, loss_draws, tasks_of
 from losscast.forecasting.cautions import about_forecast
 from losscast.forecasting.check import AccuracyCheck, Check
+from losscast.forecasting.mixture import tails
 from losscast.forecasting.study import Study
 from losscast.forecasting.targets import complete, read_targets
+from losscast.forecasting.tasks import Task, tasks_of
 from losscast.frozen import Frozen
 from losscast.laws.forms import LAW_OF_VARIABLE
 from losscast.priors import PriorSource
@@ -140,6 +141,7 @@ class Fitted:
     study: Study
     level: float
     tasks: list[Task]
+    notes: list[Caution]
     metrics: dict[str, "Fitted"]
 
     @classmethod
@@ -150,7 +152,7 @@ class Fitted:
         return cls(
             study,
             level,
-            tasks_of(study, accuracy),
+            *tasks_of(study, accuracy),
             for_each_loss(runs, lambda each: cls.of(each, level, prior)),
         )
 
@@ -165,11 +167,10 @@ class Fitted:
         study, level, check = self.study, self.level, self.study.check(self.level)
         targets, notes = complete(given, study)
         loss, low, high = map(frozen, study.model.predict(targets, level))
-        draws = loss_draws(study, targets) if self.tasks else loss
         scores = {}
         for task in self.tasks:
-            middle, least, most = map(frozen, task.predict(draws, level))
-            scores[task.check.column] = Scores(middle, least, most, task.check)
+            middle, least, most = map(frozen, task.quantiles(targets, tails(level)))
+            scores[task.name] = Scores(middle, least, most, task.check)
         first, other = next(iter(scores.values()), None), study.model.without_suspect
         metrics = {name: each.at(given) for name, each in self.metrics.items()}
         if doubted := tuple(name for name, each in metrics.items() if each.check.verdict != "pass"):
@@ -198,7 +199,7 @@ class Fitted:
             cautions=(
                 *about_forecast(study, check, targets),
                 *notes,
-                *(each for task in self.tasks for each in task.cautions),
+                *self.notes,
             ),
             _fitted=self,
         )

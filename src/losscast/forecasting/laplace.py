@@ -50,7 +50,6 @@ class Fits:
     misfit: Array
     log_weight: Array  # the prior odds times the evidence
     converged: Array
-    prior_root: Array  # triangular, of the coordinates' prior precision
     mode: Array
     shift: Array  # from the mode to the mean, where a bound cuts the posterior
     covariance: Array
@@ -191,7 +190,6 @@ def solve(
         misfit=misfit,
         log_weight=base - cost - np.linalg.slogdet(curvature)[1] / 2,
         converged=left < _UNSETTLED,
-        prior_root=root,
         mode=mode,
         shift=np.zeros_like(mode),
         covariance=np.linalg.inv(curvature),

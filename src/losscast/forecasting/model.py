@@ -12,8 +12,9 @@ from losscast.forecasting.mixture import tails
 from losscast.forecasting.monotone import Rises, falling
 from losscast.forecasting.observations import Observations
 from losscast.forecasting.posterior import Posterior, infer
-from losscast.forecasting.space import Space, Where, positions
-from losscast.priors import Prior
+from losscast.forecasting.space import Points, Space, Where, positions
+from losscast.forecasting.valley import Valley
+from losscast.priors import Prior, RatioPrior
 from losscast.runs.table import Runs, subset, trunks_of
 
 _READABLE = float(np.log(1000))  # no end of an interval is further than this from the runs
@@ -52,6 +53,7 @@ class Evidence:
 class Model:
     space: Space
     every_hypothesis: Posterior
+    ratio_prior: RatioPrior | None = None  # None leaves the valley where the fit puts it
     without_suspect: "Model | None" = None  # when one run moves the answer
 
     @cached_property
@@ -59,15 +61,23 @@ class Model:
         return self.every_hypothesis.likely()
 
     @cached_property
+    def valley(self) -> Valley | None:
+        return Valley.of(self.posterior, self.ratio_prior) if self.ratio_prior and self.space.plane else None
+
+    def _correction(self, points: Points) -> Array:
+        """Of log loss: to put the valley at the best ratio, and so that more never raises a forecast."""
+        return (self.valley.correction(points) if self.valley else 0) - self._rises.at(points)
+
+    @cached_property
     def _rises(self) -> Rises:
-        return Rises.of(self.posterior, self.space.on_line)
+        return Rises.of(self.posterior, self.space.on_line, self.valley)
 
     def quantiles(self, where: Where, shares: Sequence[float]) -> Array:
         """(share, target) of a new run's loss. With a suspect run, the tails cover the answer without it."""
         points, side = self.space.place(where), np.sign(np.array(shares) - 0.5)[:, None]
         logs = self.posterior.quantiles(points, shares)
-        lowered = falling(points, logs[0] - self._rises.at(points))
-        answer = self.as_loss(logs + (lowered - logs[0]) * (side <= 0))
+        moved = falling(points, logs[0] + self._correction(points)) - logs[0]
+        answer = self.as_loss(logs + moved * (side * moved >= 0))
         if self.without_suspect:
             answer += side * np.maximum(side * (self.without_suspect.quantiles(where, shares) - answer), 0)
         return answer
@@ -82,12 +92,12 @@ class Model:
 
     def median(self, params: Array, tokens: Array, total_params: Array) -> Array:
         points = self.space.place({"params": params, "tokens": tokens, "total_params": total_params})
-        logs = self.posterior.quantiles(points, [0.5])[0] - self._rises.at(points)
+        logs = self.posterior.quantiles(points, [0.5])[0] + self._correction(points)
         return self.as_loss(logs).reshape(np.broadcast(params, tokens).shape)
 
     def draws(self, where: Where, count: int, seed: int = 0) -> Array:
         points = self.space.place(where)
-        draws = self.as_loss(self.posterior.draws(points, count, seed) - self._rises.at(points))
+        draws = self.as_loss(self.posterior.draws(points, count, seed) + self._correction(points))
         if self.without_suspect:  # it is as likely to be wrong as right
             draws[::2] = self.without_suspect.draws(where, count, seed)[::2]
         return draws

@@ -11,6 +11,7 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.forecasting.posterior import Posterior
 from losscast.forecasting.space import Points
+from losscast.forecasting.valley import Valley
 
 _STEPS, _FINE = 32, 200
 _BELOW, _ABOVE = 2.0, 7.0  # e-folds outside the runs; further out only the law is left
@@ -26,7 +27,7 @@ class Rises:
     excess: Array
 
     @classmethod
-    def of(cls, posterior: Posterior, on_line: bool) -> "Rises":
+    def of(cls, posterior: Posterior, on_line: bool, valley: Valley | None) -> "Rises":
         runs = posterior.seen.points
         sizes, data = (
             np.linspace(v.min() - _BELOW, v.max() + _ABOVE, _STEPS)
@@ -34,7 +35,8 @@ class Rises:
         )
         size, tokens = (sizes, data) if on_line else np.meshgrid(sizes, data, indexing="ij")
         lattice = Points(size.ravel(), tokens.ravel(), np.full(size.size, np.median(runs.sparsity)))
-        median = posterior.likely(1e-4).quantiles(lattice, [0.5]).reshape(_STEPS, -1)
+        median = posterior.likely(1e-4).quantiles(lattice, [0.5])[0]
+        median = (median + (valley.correction(lattice) if valley else 0)).reshape(_STEPS, -1)
         refine = _cubic(np.linspace(1, _STEPS - 2, _FINE))
         median = refine @ np.broadcast_to(median, (_STEPS, _STEPS)) @ refine.T
         excess = median - np.minimum.accumulate(np.minimum.accumulate(median, axis=0), axis=1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from losscast.arrays import Array, gaussian, softmax
 from losscast.forecasting import laplace, mixture
-from losscast.forecasting.hypotheses import BORROWING, lay_out
+from losscast.forecasting.hypotheses import BORROWING, lay_out, usual
 from losscast.forecasting.laplace import Fits, Whitened
 from losscast.forecasting.law import CoupledLaw
 from losscast.forecasting.observations import Observations
@@ -57,6 +57,9 @@ class Posterior:
         """Means, their sensitivity to the law's coordinates, and the misfit's covariance with the runs."""
         shared = self.terms.misfit.between(points, self.seen.points) @ self.errors.basis
         return *self.fits.corrected(*self.mean_law(points), shared), shared
+
+    def mean(self, points: Points) -> Array:
+        return np.asarray(self.weights @ self._linearised(points)[0])
 
     def smoother(self, points: Points) -> Array:
         """How each hypothesis's mean responds to each run: (hypothesis, point, run)."""
@@ -139,9 +142,10 @@ def condition(
         partial(law.log_loss, points=points), law.coordinates, seen.log_loss, errors, hypotheses, start
     )
     found = Posterior(seen, law, terms, errors, law.with_positive_floor(fits), Drift(prior, points))
-    return replace(
-        found, drift=Drift(prior, points, float(np.exp(found.coordinate("slope"))), excess_holdout_error)
-    )
+    slope, roughness = np.exp(found.coordinate("slope")), found.weights @ np.hypot(fits.noise, fits.misfit)
+    typical = None if space.on_line and not space.knows_compute else float(np.exp(usual(law)["slope"].mean))
+    drift = Drift(prior, points, float(slope), excess_holdout_error, float(roughness), typical)
+    return replace(found, drift=drift)
 
 
 def infer(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -46,7 +47,8 @@ class Study:
             largest = trials.get("largest")
             whole = evidence.infer(excess_holdout_error=largest.excess_holdout_error if largest else 0.0)
             suspect = find_suspect(evidence, whole, largest.far_out if largest else np.zeros(0))
-            model = Model(evidence.space, whole, Model(evidence.space, suspect.without) if suspect else None)
+            built = partial(Model, evidence.space, ratio_prior=priors.ratio if priors.pooled else None)
+            model = built(whole, without_suspect=built(suspect.without) if suspect else None)
             known[priors] = cls(given, priors, evidence, trials, suspect, model)
         return known[priors]
 

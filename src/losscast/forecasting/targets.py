@@ -36,7 +36,7 @@ def totals_of(targets: dict[str, Array]) -> Array:
     return totals
 
 
-def _completed(given: dict[str, Array], meter: Meter) -> dict[str, Array]:
+def completed(given: dict[str, Array], meter: Meter) -> dict[str, Array]:
     """Any two of size, tokens and FLOPs give the third."""
     if len(given) < 2:
         return given
@@ -67,7 +67,7 @@ def complete(given: dict[str, Array], study: Study) -> tuple[dict[str, Array], l
 
 def _placed(given: dict[str, Array], study: Study) -> tuple[dict[str, Array], list[Caution]]:
     meter = study.runs.meter
-    known = _completed(given, meter)
+    known = completed(given, meter)
     first = next(iter(known.values()))
     if study.model.space.plane:
         if len(known) > 1:
@@ -75,15 +75,13 @@ def _placed(given: dict[str, Array], study: Study) -> tuple[dict[str, Array], li
         ratio = study.ratio
         sizes = {"params": first, "tokens": first / ratio, "flops": meter.params_at_ratio(first, ratio)}
         params = sizes[next(iter(known))]
-        return _completed({"params": params, "tokens": params * ratio}, meter), [
+        return completed({"params": params, "tokens": params * ratio}, meter), [
             caution("assumed-ratio/median", ratio=ratio)
         ]
 
     variable, size = study.axis, study.runs.params[0]
     if np.isfinite(size) and variable == "tokens":  # every run has this one size
-        known = (
-            _completed({"params": np.full(len(first), size), **known}, meter) if len(known) == 1 else known
-        )
+        known = completed({"params": np.full(len(first), size), **known}, meter) if len(known) == 1 else known
         if not np.allclose(known["params"], size, rtol=0.02):
             raise DataError(
                 f"Every run has {human(size)} parameters, and forecasting another size needs at least 3 "

@@ -14,6 +14,8 @@ TAIL_CHANCES = np.array([5, 1]) / 6  # of the usual drift and the far one; `drif
 _ROUGHEST = 50.0  # times the largest run's errors: past this a run says nothing anyway
 _BEFORE_COOLDOWN = 0.8  # of a branch's tokens
 _UNIT_SLOPE = 0.1  # about the published studies' slope; `drift_per_slope` is learnt relative to it
+_UNIT_ROUGHNESS, _UNIT_SIZE = 0.005, 5e8  # likewise for `drift_per_roughness` and `drift_per_size`
+_CATCHING_UP = 1.6  # set by hand: a run that leaves a plateau falls faster than usual for a while
 _SAME_SHAPE = 0.01  # sizes this close, in logs, are one model
 _DRIFT_LENGTH = 3.0  # e-folds, chosen by hand. It shapes joint draws, and so the interval on a difference
 
@@ -95,6 +97,14 @@ class Drift:
     runs: Points
     slope: float = _UNIT_SLOPE  # the fall in log loss for each e-fold of size and tokens
     excess_holdout_error: float = 0.0  # for each decade: what the user's own check found beyond the usual
+    roughness: float = _UNIT_ROUGHNESS  # the runs' scatter around the law
+    usual_slope: float | None = None  # of the published studies at this compute, if that is known
+
+    @property
+    def oddness(self) -> float:
+        """How far the slope lies outside every published study's, in its logarithm. Negative is flatter."""
+        off = np.log(self.slope / (self.usual_slope or self.slope))
+        return float(off - np.clip(off, self.prior.flattest, self.prior.steepest))
 
     def decades_past(self, points: Points) -> Array:
         return np.asarray(np.maximum(points.log_compute - self.runs.log_compute.max(), 0) / DECADE)
@@ -121,8 +131,16 @@ class Drift:
         steepness = np.clip(self.slope / _UNIT_SLOPE, 0.5, 4) ** prior.drift_per_slope
         # A short run of a larger model hangs on its batch and warm-up, which the law does not see.
         steepness = steepness * np.hypot(1, np.minimum(prior.min_tokens_per_param * np.exp(-points.ratio), 2))
+        steepness *= np.clip(self.roughness / _UNIT_ROUGHNESS, 0.2, 5) ** prior.drift_per_roughness
+        # Small models are mostly embeddings, and their runs have few steps.
+        steepness *= (
+            np.clip(np.exp(self.runs.log_params.max()) / _UNIT_SIZE, 0.03, 10) ** prior.drift_per_size
+        )
+        # A curve unlike any other may be on a plateau, or in a spurt, and return to the usual slope.
+        change = abs(self.slope - (self.usual_slope or self.slope)) * past * DECADE / 2
+        odd = min(self.oddness**2, 1) * _CATCHING_UP * change
         found = prior.excess_holdout_error * self.excess_holdout_error * np.maximum(past, 0.3)
-        return np.asarray(np.hypot(steepness * np.linalg.norm(usual, axis=0), found))
+        return np.asarray(np.linalg.norm([steepness * np.linalg.norm(usual, axis=0), found, odd], axis=0))
 
     def correlation(self, first: Points, second: Points) -> Array:
         return rbf_kernel(first.squared_distance(second), _DRIFT_LENGTH)

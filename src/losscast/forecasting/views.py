@@ -13,14 +13,14 @@ _AROUND = np.array([-0.3, -0.15, -0.06, 0, 0.06, 0.15, 0.3])
 _RATIOS = (5, 5000)
 
 
-def band(study: Study, target: dict[str, float], level: float) -> tuple[Array, Array]:
-    """Positions from the smallest run to a target, at its ratio, and the loss and interval there."""
+def path(study: Study, target: dict[str, float]) -> tuple[Array, dict[str, Array]]:
+    """Positions from the smallest run to a target, at its ratio."""
     known, end = getattr(study.runs, study.axis), target[study.axis]
-    values = np.geomspace(min(known.min(), end), max(known.max(), end), 60)
+    values = np.geomspace(min(known.min(), end), max(known.max(), end), 61)
     where = {study.axis: values}
     if study.model.space.plane:
         where |= {name: target[name] * np.sqrt(values / end) for name in ("params", "total_params", "tokens")}
-    return values, study.model.predict(where, level)
+    return values, where
 
 
 def residuals(study: Study, rows: Array) -> Array:

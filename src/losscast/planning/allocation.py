@@ -7,7 +7,7 @@ import numpy as np
 
 from losscast.arrays import Array
 from losscast.errors import DataError
-from losscast.forecasting.mixture import tails
+from losscast.forecasting.mixture import quantiles, tails
 from losscast.forecasting.model import Model
 from losscast.planning.budget import Question
 from losscast.planning.cost import Bill
@@ -15,6 +15,7 @@ from losscast.planning.loss_surface import Surface
 from losscast.planning.optimiser import DENSE, Limits, best_within, cheapest_for, falls_to
 
 VALLEY = 1.05  # the extra compute that still counts as flat
+_NUDGE = 0.05
 SIZE_SPAN = 30.0  # the interval for the best size is sought within this factor of the plan
 
 
@@ -121,19 +122,28 @@ def valley(surface: Surface, allocation: Allocation) -> tuple[float, float]:
 def size_interval(
     model: Model, surface: Surface, allocation: Allocation, level: float
 ) -> tuple[float, float]:
-    """Joint draws say how the valley may be tilted around the plan; each tilt moves its lowest point."""
-    limits, size = allocation.limits, allocation.chosen.params
-    # With much serving, twice the size may leave no tokens at all.
-    sides = np.array([size / 2, min(2 * size, limits.size_at(allocation.chosen.tokens / size / 4))])
-    draws = model.draws(surface.where(sides, limits.tokens(sides)), 4000)
-    tilts = np.diff(np.log(draws / surface.loss(sides, limits.tokens(sides)))) / np.diff(np.log(sides))
-    sizes = sizes_near(allocation, SIZE_SPAN, 301)
+    """The valley may be tilted around the plan, and each tilt moves its lowest point."""
+    limits, chosen = allocation.limits, allocation.chosen
+    if model.valley:  # the tilts that would put the best ratio at the ends of its interval
+        compute = np.log([chosen.params * chosen.tokens])
+        ratios = quantiles(tails(level)[1:], *model.valley.best_ratio(compute)) + _NUDGE * np.array([-1, 1])
+        losses = np.log(surface.loss(np.exp((compute - ratios) / 2), np.exp((compute + ratios) / 2)))
+        tilts = np.diff(losses)[:, 0] / _NUDGE
+    else:
+        # With much serving, twice the size may leave no tokens at all.
+        sides = np.array(
+            [chosen.params / 2, min(2 * chosen.params, limits.size_at(chosen.tokens / chosen.params / 4))]
+        )
+        draws = model.draws(surface.where(sides, limits.tokens(sides)), 4000)
+        drawn = np.diff(np.log(draws / surface.loss(sides, limits.tokens(sides)))) / np.diff(np.log(sides))
+        tilts = np.quantile(drawn, tails(level)[1:])
+    sizes = sizes_near(allocation, SIZE_SPAN, 601)
     curve = np.log(surface.loss(sizes, limits.tokens(sizes)))
-    high, low = (
-        sizes[np.argmin(curve + tilt * np.log(sizes))] for tilt in np.quantile(tilts, tails(level)[1:])
-    )
+    ends = [sizes[np.argmin(curve + tilt * np.log(sizes))] for tilt in tilts]
     step = sizes[1] / sizes[0]  # outwards, so that the grid never makes the interval too narrow
-    return float(min(low / step, size)), float(max(min(high * step, limits.max_params), size))
+    return float(min(min(ends) / step, chosen.params)), float(
+        max(min(max(ends) * step, limits.max_params), chosen.params)
+    )
 
 
 def with_repeat_doubt(ends: tuple[float, float], middle: float, others: list[float]) -> tuple[float, float]:

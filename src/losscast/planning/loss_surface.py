@@ -11,7 +11,7 @@ from losscast.arrays import Array
 from losscast.cautions import Caution, caution
 from losscast.errors import DataError, InputError
 from losscast.files import PathLike
-from losscast.fitting.identify import one_line_message, tells_size_from_data
+from losscast.fitting.identify import off_line_runs, one_line_message, tells_size_from_data
 from losscast.fitting.result import Fit, load_law
 from losscast.forecasting.cautions import about_forecast
 from losscast.forecasting.check import Check
@@ -156,10 +156,11 @@ def from_runs(study: Study, unique: float | None) -> Surface:
             f"These runs vary only in {study.axis}, and a plan needs runs that vary in both size and "
             "tokens. `losscast design --allocation` lays them out."
         )
-    no_optimum = (
-        None if tells_size_from_data(runs.params, runs.tokens) else one_line_message(runs.params, runs.tokens)
-    )
-    return _limited(Surface("runs", study.model.median, runs.embeddings, None, (), no_optimum, study), unique)
+    told = tells_size_from_data(runs.params, runs.tokens)
+    cause = None if told or study.model.valley else one_line_message(runs.params, runs.tokens)
+    leaning = study.model.valley and (study.model.valley.leans_on_prior or not told)
+    notes = (caution("size-from-prior", advice=off_line_runs(runs.params, runs.tokens)),) if leaning else ()
+    return _limited(Surface("runs", study.model.median, runs.embeddings, None, notes, cause, study), unique)
 
 
 def _limited(surface: Surface, unique: float | None) -> Surface:

@@ -6,12 +6,24 @@ from functools import cache
 from importlib.resources import files
 
 from losscast.priors.curve import CurvePrior
+from losscast.priors.gap import GapPrior
 from losscast.priors.loss import Prior
 from losscast.priors.mix import MixPrior
+from losscast.priors.ratio import RatioPrior
 from losscast.priors.task import TaskPrior
 from losscast.units import one_of
 
-__all__ = ["CurvePrior", "MixPrior", "Prior", "PriorSource", "Priors", "TaskPrior", "priors_of"]
+__all__ = [
+    "CurvePrior",
+    "GapPrior",
+    "MixPrior",
+    "Prior",
+    "PriorSource",
+    "Priors",
+    "RatioPrior",
+    "TaskPrior",
+    "priors_of",
+]
 
 
 @dataclass(frozen=True)
@@ -20,6 +32,8 @@ class Priors:
     task: TaskPrior
     curve: CurvePrior
     mix: MixPrior
+    gap: GapPrior
+    ratio: RatioPrior
     pooled: bool = True  # whether the loss curve's usual shape is borrowed
 
 

@@ -34,6 +34,7 @@ class CurvePrior:
     scale_trust: float  # how many smaller runs it takes to show that a family errs more or less than usual
     unlike_odds: float  # that the forecast from final losses does not apply
     fault_odds: float  # of a lasting step in the loss, before the curve is seen
+    step_per_wander: float  # the least step that counts, in units of the run's own wander
 
     def rougher(self, times: float) -> "CurvePrior":
         """For a run that strays this many times further from the law."""

@@ -49,7 +49,10 @@ class Prior:
     ratio_drift: float  # for each decade of tokens per parameter
     sparsity_drift: float  # for each decade of total over active size
     drift_per_slope: float  # steep curves drift further, by this power of their slope
+    drift_per_roughness: float  # and rough ones, by this power of their scatter around the law
+    drift_per_size: float  # and by this power of the largest run's size
     drift_tail: float  # how many times further one family in six drifts
     excess_holdout_error: float  # the share of a held-out surprise that is expected again
+    flattest: float  # the log of a curve's slope over the usual one: no text study's lies outside these
+    steepest: float
     smallest_tested: float  # FLOPs: no backtest's largest run is smaller
-    recipes_share: float  # of the law's error, between two recipes of one team

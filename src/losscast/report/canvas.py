@@ -35,6 +35,7 @@ BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, GREY = (
     "#56B4E9",
     "#808080",
 )
+BAND = 0.25  # the opacity of an interval
 MOST_POINTS = 500
 _LABELS = {"params": "parameters", "tokens": "training tokens", "flops": "training compute, FLOPs"}
 _STYLE: Any = {
@@ -65,7 +66,7 @@ def _styled() -> Iterator[None]:
 
 def draw(plot: Plot) -> Figure:
     with _styled():
-        figure = Figure(figsize=(4.5, 3.7), layout="constrained")
+        figure = Figure(figsize=(3, 2.3) if plot.small else (4.5, 3.7), layout="constrained")
         axes = figure.subplots()
         plot.paint(axes)
         if axes.get_legend_handles_labels()[0]:

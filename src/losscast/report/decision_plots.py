@@ -1,11 +1,8 @@
 """The plots of plans, ladders, comparisons and sweeps."""
 
-from itertools import cycle
-
 import numpy as np
 from matplotlib.axes import Axes
 
-from losscast.comparing.compare import Comparison
 from losscast.ladder.design import Design
 from losscast.planning import views
 from losscast.planning.allocation import VALLEY
@@ -13,14 +10,11 @@ from losscast.planning.loss_surface import Surface
 from losscast.planning.result import Plan
 from losscast.planning.tune import Tune
 from losscast.report import canvas
-from losscast.report.canvas import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION
+from losscast.report.canvas import BLUE, GREEN, GREY, VERMILION
 from losscast.report.page import printable
 from losscast.report.plots import named
-from losscast.report.words import model, percent, short_names
-from losscast.runs.table import variables_of
+from losscast.report.words import model, percent
 from losscast.units import human, scientific
-
-_RIVALS = ((BLUE, "s"), (VERMILION, "^"), (GREEN, "D"), (PURPLE, "v"), (ORANGE, "P"), (SKY, "X"))
 
 
 def valley(plan: Plan, surface: Surface, axes: Axes) -> None:
@@ -112,56 +106,6 @@ def ladder(design: Design, axes: Axes) -> None:
         label="target",
     )
     canvas.log_axes(axes, "params", "tokens", human)
-
-
-def _labels(result: Comparison) -> dict[str, str]:
-    return dict(zip(result.runs, map(printable, short_names(list(result.runs))), strict=True))
-
-
-def both_curves(result: Comparison, axes: Axes) -> None:
-    first, labels = result.rivals[0], _labels(result)
-    lines = [(result.baseline, first, 0), *((rival.name, rival, 1) for rival in result.rivals)]
-    for (name, rival, row), (colour, marker) in zip(lines, cycle([(GREY, "o"), *_RIVALS])):
-        runs = result.runs[name]
-        # The space keeps Matplotlib from hiding a name that starts with an underscore.
-        axes.plot(
-            [each.flops for each in rival.by_budget],
-            rival.losses[row],
-            color=colour,
-            marker=marker,
-            markevery=[-1],
-            label=f" {labels[name]}",
-        )
-        if "flops" in variables_of(runs):
-            rows = canvas.thinned(runs.flops)[:: len(lines) // 3 + 1]
-            canvas.points(
-                axes,
-                runs.flops[rows],
-                runs.loss[rows],
-                named(runs, rows),
-                color=colour,
-                marker=marker,
-                s=14,
-                alpha=0.5,
-            )
-    canvas.log_axes(axes, "flops")
-
-
-def multipliers(result: Comparison, axes: Axes) -> None:
-    axes.axhline(1, color=GREY, linewidth=1)
-    for rival, (colour, marker) in zip(result.rivals, cycle(_RIVALS)):
-        rows = np.array([(each.flops, each.multiplier, each.low, each.high) for each in rival.by_budget])
-        flops, middle, low, high = np.where(np.isfinite(rows) & (rows > 0), rows, np.nan).T
-        axes.plot(
-            flops,
-            middle,
-            color=colour,
-            marker=marker,
-            markevery=[-1],
-            label=f" {_labels(result)[rival.name]}",
-        )
-        axes.fill_between(flops, low, high, color=colour, alpha=0.18, linewidth=0)
-    canvas.log_axes(axes, "flops", "compute multiplier")
 
 
 def setting(result: Tune, name: str, label: str, axes: Axes) -> None:

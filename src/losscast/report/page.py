@@ -33,6 +33,7 @@ class Plot:
     name: str
     caption: str
     paint: Callable[["Axes"], None]
+    small: bool = False  # one of several that stand side by side
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Facts:
 
 @dataclass(frozen=True)
 class Fold:
-    """Blocks that a page shows only when asked."""
+    """Blocks that a page shows only when asked, and a terminal with --verbose."""
 
     title: str
     blocks: Sequence["Block"]

@@ -7,11 +7,13 @@ from matplotlib.colors import LogNorm
 from losscast.fitting.result import Fit
 from losscast.forecasting import views
 from losscast.forecasting.check import Check
-from losscast.forecasting.forecast import Forecast
-from losscast.forecasting.space import Space
+from losscast.forecasting.forecast import Forecast, Scores
+from losscast.forecasting.mixture import tails
+from losscast.forecasting.space import Space, rows_of
+from losscast.forecasting.tasks import Task
 from losscast.laws.forms import LAWS
 from losscast.report import canvas
-from losscast.report.canvas import BLUE, GREEN, GREY, VERMILION
+from losscast.report.canvas import BAND, BLUE, GREEN, GREY, VERMILION
 from losscast.report.words import model, percent
 from losscast.runs.columns import VARIABLES
 from losscast.runs.table import Runs, column_of, variables_of
@@ -73,9 +75,8 @@ def forecast(result: Forecast, axes: Axes) -> None:
     study = result._fitted.study
     axis, targets = study.axis, getattr(result, study.axis)
     far = int(targets.argmax())
-    x, (middle, low, high) = views.band(
-        study, {name: getattr(result, name)[far] for name in (*VARIABLES, "total_params")}, result.level
-    )
+    x, where = views.path(study, {name: getattr(result, name)[far] for name in (*VARIABLES, "total_params")})
+    middle, low, high = study.model.predict(where, result.level)
     ratio = (
         f", {human(result.tokens[far] / result.params[far])} tokens each" if study.model.space.plane else ""
     )
@@ -135,22 +136,20 @@ def held_out(check: Check, axes: Axes) -> None:
     canvas.log_axes(axes, axis, None)
 
 
-def accuracy(result: Forecast, axes: Axes) -> None:
-    runs, curves = result._fitted.study.runs, result._fitted.tasks[0].curves
-    assert (
-        curves
-        and result.accuracy is not None
-        and result.accuracy_low is not None
-        and result.accuracy_high is not None
-    )
+def accuracy(result: Forecast, task: Task, scores: Scores, axes: Axes) -> None:
+    runs = task.study.runs
     rows = canvas.thinned(runs.loss)
-    rows = rows[np.isfinite(curves.scores[rows])]
-    losses = np.linspace(min(result.low.min(), runs.loss.min()), runs.loss.max(), 60)
-    axes.plot(losses, 100 * np.median(curves.at(losses), axis=0), color=BLUE, label="curve")
-    canvas.points(
-        axes, runs.loss[rows], 100 * curves.scores[rows], named(runs, rows), color=GREY, label="runs"
+    rows = rows[np.isfinite(task.scores[rows])]
+    axis, far = task.study.axis, int(getattr(result, task.study.axis).argmax())
+    x, where = views.path(
+        task.study, {name: getattr(result, name)[far] for name in (*VARIABLES, "total_params")}
     )
-    axes.vlines(result.loss, 100 * result.accuracy_low, 100 * result.accuracy_high, color=VERMILION)
-    axes.plot(result.loss, 100 * result.accuracy, "D", color=VERMILION, label="forecast")
-    axes.set(xlabel="loss", ylabel="accuracy, %")
-    axes.invert_xaxis()
+    middle, low, high = 100 * task.quantiles(rows_of(where, np.s_[::4]), tails(result.level))
+    axes.plot(x[::4], middle, color=BLUE)
+    axes.fill_between(x[::4], low, high, color=BLUE, alpha=BAND, linewidth=0)
+    canvas.points(
+        axes, getattr(runs, axis)[rows], 100 * task.scores[rows], named(runs, rows), color=GREY, s=14
+    )
+    axes.plot(getattr(result, axis), 100 * scores.accuracy, "D", color=VERMILION)
+    axes.set_ylabel("score, %")
+    canvas.log_axes(axes, axis, None)

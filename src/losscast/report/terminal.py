@@ -3,22 +3,32 @@
 import io
 import shutil
 import sys
+from collections.abc import Iterator, Sequence
 
 from rich import table
 from rich import text as rich_text
 from rich.console import Console
 
-from losscast.report.page import Block, Table, Text, printable
+from losscast.report.page import Block, Fold, Table, Text, printable
 
 WIDTH = 80
 _STYLES = {"plain": "", "answer": "bold", "alarm": "bold red", "caution": "yellow", "aside": "dim"}
 
 
+def _unfolded(blocks: Sequence[Block], verbose: bool) -> Iterator[Block]:
+    for block in blocks:
+        if not isinstance(block, Fold):
+            yield block
+        elif verbose:
+            yield from _unfolded(block.blocks, verbose)
+        elif block.title:
+            yield Text(f"{block.title}: see --verbose.", "aside")
+
+
 def _render(blocks: list[Block], console: Console) -> str:
     with console.capture() as captured:
         for before, block in zip([None, *blocks], blocks, strict=False):
-            together = isinstance(before, Text) and isinstance(block, Text) and before.tone == block.tone
-            if before is not None and not together:
+            if (isinstance(block, Table) and before is not None) or isinstance(before, Table):
                 console.print()
             if isinstance(block, Text):
                 words = rich_text.Text(
@@ -36,6 +46,7 @@ def _render(blocks: list[Block], console: Console) -> str:
                     grid.add_column(
                         rich_text.Text(printable(header)),
                         justify="left" if index < block.words else "right",
+                        no_wrap=index == 0 and len(block.headers) > 2,
                         overflow="fold",
                     )
                 for row in block.rows:
@@ -45,14 +56,17 @@ def _render(blocks: list[Block], console: Console) -> str:
 
 
 def text(blocks: list[Block]) -> str:
-    return _render(blocks, Console(file=io.StringIO(), width=WIDTH, color_system=None, force_jupyter=False))
+    return _render(
+        list(_unfolded(blocks, True)),
+        Console(file=io.StringIO(), width=WIDTH, color_system=None, force_jupyter=False),
+    )
 
 
-def show(blocks: list[Block], *, stderr: bool = False) -> None:
+def show(blocks: list[Block], *, stderr: bool = False, verbose: bool = False) -> None:
     console = Console(stderr=stderr, width=min(WIDTH, max(shutil.get_terminal_size().columns, 40)))
     if console.no_color:
         console = Console(stderr=stderr, width=console.width, color_system=None)
-    print(_render(blocks, console), file=console.file)
+    print(_render(list(_unfolded(blocks, verbose)), console), file=console.file)
 
 
 def complain(message: str) -> None:

@@ -13,6 +13,8 @@ MOST_ROWS = 40
 _GRAVEST = (
     "different-evaluations",
     "one-run-decides",
+    "odd-slope",
+    "slower",
     "maybe-mixed",
     "not-converged",
     "borrowed-experts",
@@ -21,8 +23,42 @@ _GRAVEST = (
     "level-doubtful",
     "schedule-unknown",
     "far-ratio",
+    "size-from-prior",
+    "at-chance",
 )
-_ROUTINE = ("flops-mismatch", "where", "checkpoints", "sweep", "duplicates", "best-per-budget")
+_ROUTINE = (
+    "flops-mismatch",
+    "where",
+    "checkpoints",
+    "sweep",
+    "duplicates",
+    "best-per-budget",
+    "same-evaluation",
+    "undecided",
+)
+# Rows that were left out and quantities that were guessed are never held back.
+_ALWAYS = (
+    *(
+        "no-loss",
+        "no-size",
+        "summary-row",
+        "diverged",
+        "stopped-early",
+        "restarted",
+        "still-writing",
+        "change-diverged",
+    ),
+    *(
+        "derived",
+        "size-summed",
+        "sizes-filled-down",
+        "tokens-from-batch-size",
+        "tokens-disagree",
+        "tokens-unknown",
+    ),
+    *("units", "assumed-ratio", "assumed-sparsity"),
+)
+_MOST_SHOWN = 2
 _MEANINGS = {
     "interval": "Interval: the range that should hold the real result, as often as its percentage says.",
     "reach": "Reach: the target's compute over the largest run's. The further, the less certain.",
@@ -69,7 +105,7 @@ def figure(value: float) -> str:
 
 def money(value: float, currency: str | None, digits: int = 15) -> str:
     number = figure(float(f"{value:.{digits}g}"))
-    return f"{currency}{number}" if currency and len(currency) == 1 else f"{number} {currency or 'in money'}"
+    return f"{currency}{number}" if currency and len(currency) == 1 else f"{number} {currency or ''}".rstrip()
 
 
 def model(params: float, tokens: float, total: float | None = None) -> str:
@@ -83,17 +119,14 @@ def model(params: float, tokens: float, total: float | None = None) -> str:
     return " on ".join(parts)
 
 
-def alarms(cautions: Iterable[Caution], *, brief: bool = False) -> list[Block]:
-    """Failed checks, which stand before any number. A brief one leaves the rules for further down."""
+def alarms(cautions: Iterable[Caution]) -> list[Block]:
+    """Checks of the loss that did not pass, which stand beside the answer."""
     headings = {
-        "fail": "The held-out check FAILED, so do not trust these numbers.",
-        "doubtful": "The held-out check is doubtful.",
+        "check-fail": "The held-out check FAILED, so do not trust this.",
+        "check-doubtful": "The check is doubtful.",
     }
     return [
-        Text(f"{headings[c.code.rpartition('-')[2]]} {reason}", "alarm")
-        for c in cautions
-        if "check-" in c.code
-        for reason in [c.message.partition(" A pass needs")[0] if brief else c.message]
+        Text(f"{headings[each.code]} {each.message}", "alarm") for each in cautions if each.code in headings
     ]
 
 
@@ -101,7 +134,7 @@ def doubts(cautions: Iterable[Caution]) -> list[Block]:
     return [
         Text(f"{c.message}{f' Runs: {listing(c.runs)}.' if c.runs else ''}", "caution", c.code)
         for c in cautions
-        if "check-" not in c.code
+        if not c.code.startswith("check-")
     ]
 
 
@@ -114,17 +147,25 @@ def limited(
         [headers[index] for index in used], [[row[index] for index in used] for row in rows[:most]], words
     )
     more = (
-        [Text(f"And {len(rows) - most:,} more; --json lists them all.", "aside")] if len(rows) > most else []
+        [Text(f"And {len(rows) - most:,} more; --json and --report list them all.", "aside")]
+        if len(rows) > most
+        else []
     )
     return [table, *more] if rows else []
 
 
-def main_doubt(cautions: Sequence[Caution]) -> list[Block]:
-    """The one that most changes how far to trust the answer."""
-    ranked = sorted(
-        cautions, key=lambda each: _GRAVEST.index(each.code) if each.code in _GRAVEST else len(_GRAVEST)
-    )
-    return doubts([each for each in ranked if each.code not in _ROUTINE])[:1]
+def brief(cautions: Sequence[Caution]) -> list[Block]:
+    """Those that most change how far to trust the answer, with the rest folded away. Each is said once."""
+    rank = {code: at for at, code in enumerate(_GRAVEST)}
+    ranked = sorted(cautions, key=lambda each: rank.get(each.code, len(rank)))
+    weighty = [
+        each
+        for each in ranked
+        if each.code not in (*_ROUTINE, *_ALWAYS) and not each.code.startswith("check-")
+    ]
+    shown = [each for each in ranked if each in weighty[:_MOST_SHOWN] or each.code in _ALWAYS]
+    rest = doubts(each for each in ranked if each not in shown)
+    return [*doubts(shown), *folded(f"{len(rest)} more note{'s' * (len(rest) > 1)}", rest)]
 
 
 def folded(title: str, blocks: Sequence[Block]) -> list[Block]:

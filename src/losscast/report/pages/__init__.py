@@ -6,11 +6,12 @@ from typing import Any
 from losscast.report.page import Plot
 
 
-def plot(name: str, caption: str, painter: str, *values: Any) -> Plot:
+def plot(name: str, caption: str, painter: str, *values: Any, small: bool = False) -> Plot:
     """`painter` is `module.function` in `report`, named so that printing text never loads Matplotlib."""
     module, _, function = painter.partition(".")
     return Plot(
         name,
         caption,
         lambda axes: getattr(importlib.import_module(f"losscast.report.{module}"), function)(*values, axes),
+        small,
     )

@@ -11,11 +11,11 @@ from losscast.report.words import (
     UNKNOWN,
     alarms,
     amount,
+    brief,
     compute,
     doubts,
     explained,
     limited,
-    main_doubt,
     model,
     percent,
     ranged,
@@ -173,22 +173,32 @@ def _first_screen(result: Forecast) -> list[Block]:
         ("Reach", f"{factor(result.reach[0])} times the largest run"),
     ]
     return [
-        *alarms(result.cautions, brief=True),
+        *alarms(result.cautions),
         Text(f"A loss of {loss}, with a {percent(result.level)} interval of {interval}.", "answer"),
         Facts([("Target", _name(result, 0)), *facts]),
-        *main_doubt(result.cautions),
+        *brief(result.cautions),
     ]
 
 
 def sections(result: Forecast) -> list[Section]:
-    scored = result.accuracy is not None and not math.isnan(result.accuracy[0])
     reach = [
         *(_targets(result) if len(result.loss) > 1 else []),
         *_metrics(result),
         plot("forecast", "The runs, and the forecast from them.", "plots.forecast", result),
         *_tasks(result),
         *_accuracy(result),
-        *([plot("accuracy", "Accuracy against loss.", "plots.accuracy", result)] if scored else []),
+        *(
+            plot(
+                f"accuracy-{at}" if at else "accuracy",
+                task.name,
+                "plots.accuracy",
+                result,
+                task,
+                result.tasks[task.name],
+                small=True,
+            )
+            for at, task in enumerate(result._fitted.tasks[-len(result.tasks) :])
+        ),
         Text(ASSUMES, "aside"),
     ]
     residuals = plot(

@@ -4,10 +4,10 @@ from losscast.report.pages import plot, runs
 from losscast.report.words import (
     UNKNOWN,
     alarms,
+    brief,
     doubts,
     explained,
     limited,
-    main_doubt,
     model,
     percent,
     ranged,
@@ -85,7 +85,7 @@ def sections(mix: Mix) -> list[Section]:
         "held-out", "Each run, as predicted by a refit that never saw its mixture.", "mix_plots.held_out", mix
     )
     return [
-        Section("", [*alarms(mix.cautions), *_answer(mix), *_verdict(mix), *main_doubt(mix.cautions)]),
+        Section("", [*alarms(mix.cautions), *_answer(mix), *_verdict(mix), *brief(mix.cautions)]),
         Section("What to train on", _weights(mix)),
         Section("Which domain helps which loss", [*_losses(mix), effects]),
         Section("Why to believe it", [held, *doubts(mix.cautions), *explained("interval")]),

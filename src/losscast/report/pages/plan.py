@@ -6,12 +6,12 @@ from losscast.report.pages import check, cost, count, plot, runs
 from losscast.report.words import (
     alarms,
     amount,
+    brief,
     compute,
     doubts,
     explained,
     figure,
     limited,
-    main_doubt,
     model,
     money,
     percent,
@@ -217,12 +217,12 @@ def _first_screen(plan: Plan) -> list[Block]:
         if each.assumption == "serving_mfu" and each.total_cost
     ]
     return [
-        *alarms(plan.cautions, brief=True),
+        *alarms(plan.cautions),
         _what(plan)[0],
         Facts(facts),
         *map(Text, _saving(plan)),
         *slowest[:1],
-        *main_doubt(plan.cautions),
+        *brief(plan.cautions),
     ]
 
 

@@ -66,3 +66,12 @@ for (const table of document.querySelectorAll(".sortable")) {
     }),
   );
 }
+
+// A follower that was killed cannot say so, and the page must not look fresh for ever.
+for (const line of document.querySelectorAll("#following")) {
+  const { written, reload } = line.dataset;
+  if (reload > 0 && Date.now() / 1000 - written > 3 * reload + 120) {
+    line.querySelector("strong").textContent = "Following seems to have stopped: this page is out of date.";
+    line.className = "caution";
+  }
+}

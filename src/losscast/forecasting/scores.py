@@ -1,0 +1,46 @@
+"""Columns of benchmark scores, as fractions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from losscast.arrays import Array
+from losscast.cautions import Caution, caution
+from losscast.errors import DataError
+from losscast.runs.columns import find_all
+from losscast.runs.table import Runs, column_of
+
+
+def rises(loss: Array, accuracy: Array) -> bool:
+    """Whether accuracy clearly improves as loss falls: by 2 points, and by 3 standard errors."""
+    centred = loss - loss.mean()
+    if len(loss) < 4 or not centred.any():
+        return False
+    slope = centred @ accuracy / (centred @ centred)
+    scatter = np.sum((accuracy - accuracy.mean() - slope * centred) ** 2) / (len(loss) - 2)
+    return bool(-slope > 3 * np.sqrt(scatter / (centred @ centred)) and -slope * np.ptp(loss) > 0.02)
+
+
+def scores_of(runs: Runs, wanted: str | Sequence[str] | None) -> tuple[dict[str, Array], list[Caution]]:
+    """Each named column, with NaN where a run has no score."""
+    named = [wanted] if isinstance(wanted, str) else wanted or []
+    found, cautions = {}, []
+    for column in find_all(runs.frame.columns, named, "--accuracy-column") if named else ():
+        accuracy = column_of(runs, column, "--accuracy-column")
+        scored = np.isfinite(accuracy)
+        if ((accuracy < 0) | (accuracy > 100)).any():
+            raise DataError(
+                f"{column!r} is not an accuracy: its values must lie from 0 to 1, or from 0 to 100."
+            )
+        if (accuracy > 1).any():
+            accuracy = accuracy / 100
+            cautions.append(caution("accuracy-percent", column=column))
+        if scored.any() and rises(runs.loss[scored], -accuracy[scored]) and np.ptp(accuracy[scored]) > 0.1:
+            raise DataError(
+                f"{column!r} falls as models improve, so it is no accuracy. Name a column of scores, or "
+                "forecast this one with `--loss-column`."
+            )
+        if not scored.all():
+            cautions.append(caution("accuracy-missing", np.array(runs.names)[~scored], column=column))
+        found[column] = accuracy
+    return found, cautions
