@@ -1,4 +1,4 @@
-"""`compare` on planted multipliers, and on real recipes with their largest runs hidden.
+"""`compare` on planted multipliers, and on changes that do nothing.
 
 python benchmarks/comparing.py STUDIES
 """
@@ -15,11 +15,6 @@ from studies import load
 import losscast
 
 MULTIPLIERS = (1.0, 1.5, 4.0)
-REAL = [
-    ("marin-comma", "marin-dclm", "loss"),
-    ("kempner-fineweb-edu", "kempner-fineweb", "c4_loss"),
-    ("gadre-redpajama", "gadre-c4", "loss"),
-]
 COLUMNS = ["params", "tokens", "loss"]
 
 
@@ -64,36 +59,33 @@ def halves(folder: Path, trials: int) -> Any:
     return pd.DataFrame(rows)
 
 
-def _best_at_top(table: Any, top: float) -> float:
-    return float(table[table["flops"].between(top / 1.3, top * 1.3)]["loss"].min())
-
-
-def real(folder: Path) -> None:
-    for base, new, column in REAL:
-        tables = [
-            load(folder / f"{name}.csv").assign(loss=lambda t, column=column: t[column])
-            for name in (base, new)
+def nulls(batches: int, changes: int = 15) -> Any:
+    """Changes that do nothing, at one size with one or two seeds, beside a ladder with 0 to 2 repeats."""
+    random, rows, (params, tokens) = np.random.default_rng(0), [], ladder(4)
+    for batch in range(batches):
+        noise, repeats = (0.0005, 0.001, 0.003)[batch % 3], batch // 3 % 3
+        names = ["base"] * (4 + repeats) + [
+            f"change {at}" for at in range(changes) for _ in range(1 + (repeats and at % 5 == 0))
         ]
-        top = min(table["flops"].max() for table in tables)
-        seen = _best_at_top(tables[0], top) - _best_at_top(tables[1], top)
-        print(f"\n{new} against {base} on {column}; at {top:.1e} FLOPs the best runs differ by {seen:.3f}")
-        for times in (10, 1):
-            result = losscast.compare(
-                *(table[table["flops"] <= 1.05 * top / times][COLUMNS] for table in tables), flops=top
-            )
-            rival = result.rivals[0]
-            for at in (rival.measured, rival.target):
-                print(
-                    f"  runs to 1/{times}, at {at.flops:.1e}: {at.multiplier:.2f} ({at.low:.2f} to "
-                    f"{at.high:.2f}), gap {at.loss_gap:.3f} ({at.loss_gap_low:.3f} to "
-                    f"{at.loss_gap_high:.3f}), {at.verdict}, {rival.trend}"
-                )
+        sizes = np.minimum(np.arange(len(names)), 3)
+        runs = (
+            Planted()
+            .runs(params[sizes], tokens[sizes], noise, random)
+            .assign(recipe=names, seed=range(len(names)))
+        )
+        adopted = any(
+            each.advice == "adopt" for each in losscast.compare(runs, by="recipe", flops=1e21).rivals
+        )
+        rows.append({"noise": noise, "repeats": repeats, "adopted any": adopted})
+    return pd.DataFrame(rows)
 
 
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    real(Path(sys.argv[1]))
+    batches = nulls(300)
+    print(f"Batches of 15 changes that do nothing, with any adopted: {batches['adopted any'].mean():.1%}")
+    print(batches.groupby(["noise", "repeats"]).mean().unstack().round(2).to_string())
     for title, found in {
         "Simulated": simulated(50),
         "Equal recipes, on a seed that set nothing": simulated(200, (1.0,), 2026),

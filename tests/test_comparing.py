@@ -69,8 +69,8 @@ def test_refusals():
     runs = Planted().runs(*ladder(), 0.002)
     with pytest.raises(LosscastError, match="validation_set"):
         losscast.compare(runs.assign(validation_set="c4"), runs.assign(validation_set="pile"))
-    with pytest.raises(LosscastError, match=r"new: .*at least 3"):
-        losscast.compare(runs, runs[:2])
+    with pytest.raises(LosscastError, match="2 to 101 recipes"):
+        losscast.compare(pd.concat(runs[:1].assign(change=at) for at in range(102)), by="change")
     with pytest.raises(LosscastError, match="`by="):
         losscast.compare(runs)
 
@@ -98,19 +98,108 @@ def test_swapping_the_recipes_inverts_the_multiplier(data):
     assert forward.multiplier * back.multiplier == pytest.approx(1, rel=0.06)
 
 
-def test_compare_draws_the_curves_that_forecast_gives():
-    base, new = (Planted(floor=floor).runs(*ladder(), 0.003, seed) for seed, floor in enumerate((1.8, 1.75)))
-    gap = losscast.compare(base, new, flops=1e23).rivals[0].target.loss_gap
-    first, second = (losscast.forecast(each, flops=1e23).loss[0] for each in (base, new))
-    assert gap == pytest.approx(first - second, abs=0.002)
+def test_the_baselines_loss_is_the_one_that_forecast_gives():
+    base = Planted().runs(*ladder(), 0.003)
+    target = (
+        losscast.compare(base, base.tail(1).eval("loss = 0.99 * loss"), params="7B", tokens="140B")
+        .rivals[0]
+        .target
+    )
+    assert target.baseline_loss == pytest.approx(losscast.forecast(base, "7B", "140B").loss[0], rel=0.002)
+    assert target.flops == pytest.approx(6 * 7e9 * 140e9)
 
 
+@pytest.mark.cautions("different-evaluations", "multiplier-capped", "same-evaluation", "far-reach")
 def test_other_evaluations_and_open_ends_are_not_priced():
     runs = Planted().runs(*ladder(), 0.002)
     alien = losscast.compare(runs, runs.eval("loss = loss / 2"), flops=1e23, price_per_exaflop=2)
     assert (alien.verdict, alien.rivals[0].target.worth) == ("cannot tell yet", None)
     assert "different-evaluations" in {caution.code for caution in alien.cautions}
-    capped = losscast.compare(runs, runs.eval("loss = loss * 0.86"), flops=1e24, price_per_exaflop=2)
+    capped = losscast.compare(runs, runs.eval("loss = loss * 0.8"), flops=1e25, price_per_exaflop=2)
     assert capped.to_dict()["high"] is None
     assert capped.rivals[0].target.worth_high is None
     assert "1,000 times (" not in repr(capped)
+
+
+def advice(result):
+    return {rival.name: rival.advice for rival in result.rivals}
+
+
+def test_fifteen_changes(cases):
+    result = losscast.compare(cases / "decisions" / "fifteen-changes.csv", by="recipe", flops=1e21)
+    gains = {each.name: each.measured.loss_gap / each.measured.baseline_loss for each in result.rivals}
+    real = {"new-filter": 0.025, "qk-norm": 0.012, "tied": -0.015, "fp8": -0.006}
+    assert {name: gains[name] for name in real} == pytest.approx(real, abs=0.002)
+    assert {name: each for name, each in advice(result).items() if each != "unclear"} == {
+        "new-filter": "adopt",
+        "qk-norm": "adopt",
+        "tied": "drop",
+        "fp8": "drop",
+    }
+    assert (result.ranking[0], result.ranking[-1], len(result.ranking)) == ("new-filter", "tied", 16)
+    assert result.seed_noise == pytest.approx(0.001, rel=0.2)
+    assert all(each.next_run for each in result.rivals if each.advice == "unclear")
+
+
+def test_changes_that_do_nothing_are_seldom_adopted():
+    assert comparing.nulls(12)["adopted any"].sum() <= 1
+
+
+def test_each_loss_column_is_a_recipe(cases):
+    result = losscast.compare(cases / "decisions" / "side-by-side.md", flops=1e21)
+    assert (result.ranking, advice(result)) == (("Lion loss", "Adam loss"), {"Lion loss": "adopt"})
+    assert result.rivals[0].measured.multiplier == pytest.approx(1.4, abs=0.1)
+
+
+def test_tasks_are_paired_by_name(cases):
+    result = losscast.compare(*(cases / "decisions" / f"tasks-{each}.csv" for each in "ab"), accuracy="*_acc")
+    assert {task.column: task.gap for task in result.rivals[0].tasks} == {"easy_acc": 0, "hard_acc": 0}
+
+
+def one_size(**losses):
+    rows = [(name, 2e8, 4e9, seed, loss) for name, each in losses.items() for seed, loss in enumerate(each)]
+    return pd.DataFrame(rows, columns=["recipe", "params", "tokens", "seed", "loss"])
+
+
+@pytest.mark.cautions("borrowed-slope", "undecided")
+def test_one_size_borrows_the_slope_and_names_the_seeds_that_would_settle_it():
+    noisy = [3.0, 3.012, 2.991, 3.004]
+    (rival,) = losscast.compare(one_size(base=noisy, new=[2.984]), by="recipe").rivals
+    assert (rival.advice, rival.next_run.kind, rival.target) == ("unclear", "seed", None)
+    again = losscast.compare(
+        one_size(base=noisy * 2, new=[2.98, 2.988, 2.984]).assign(seed=range(11)), by="recipe"
+    )
+    assert advice(again) == {"new": "adopt"}
+    assert 1.05 < again.multiplier < 1.2
+
+
+@pytest.mark.cautions("slower")
+@pytest.mark.parametrize(
+    ("column", "values"), [("tokens_per_second", [100, 50]), ("Wall time (s)", [10, 20])]
+)
+def test_a_slower_step_is_a_cost(column, values):
+    table = one_size(base=[3.0], new=[2.95]).assign(**{column: values})
+    (rival,) = losscast.compare(table, by="recipe").rivals
+    assert (rival.advice, rival.speed) == ("adopt", pytest.approx(0.5))
+    assert rival.equal_time.multiplier == pytest.approx(rival.measured.multiplier / 2, rel=0.05)
+
+
+@pytest.mark.cautions("change-diverged")
+@pytest.mark.parametrize("last", [np.nan, 7.0])
+def test_a_change_that_diverged_is_reported_as_that(last):
+    base = Planted().runs(*ladder(4), 0.001).assign(recipe="base")
+    new = base.assign(recipe="new", loss=[*0.98 * base["loss"][:3], last])
+    result = losscast.compare(
+        pd.concat([base, new, new.tail(1).assign(recipe="only")]), by="recipe", flops=1e22
+    )
+    assert advice(result) == {"new": "drop", "only": "drop"}
+    assert result.rivals[0].diverged_flops == pytest.approx([6 * base["params"].max() * base["tokens"].max()])
+    assert result.ranking[0] == "base"
+    assert "diverged" in repr(result)
+
+
+def test_a_large_gap_on_one_named_column_is_a_large_gap(data):
+    paths = [data / "studies" / f"kempner-{name}.csv" for name in ("fineweb-edu", "starcoder", "fineweb")]
+    result = losscast.compare(*paths, reading={"loss": "c4_loss"})
+    assert result.ranking == ("kempner-fineweb", "kempner-fineweb-edu", "kempner-starcoder")
+    assert (result.verdict, result.rivals[0].advice) == ("worse", "drop")

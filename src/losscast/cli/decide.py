@@ -105,17 +105,21 @@ def compare(
     output: Output,
     reading: Reading,
     files: Annotated[
-        list[str], Argument(help="The baseline's runs, then each other recipe's.", metavar="FILE")
+        list[str],
+        Argument(help="One table of recipes, or one for each with the baseline first.", metavar="FILE"),
     ],
     by: Annotated[str | None, text("The column that names each run's recipe.", shape="COL")] = None,
     baseline: Annotated[
         str | None, text("The baseline's name, if it is not the first.", shape="NAME")
     ] = None,
     flops: Annotated[str | None, text("The target's training FLOPs.", shape="C")] = None,
+    params: Params = None,
+    tokens: Tokens = None,
     accuracy_column: Accuracy = None,
     level: Level = 0.9,
+    prior: Prior = "pooled",
 ) -> None:
-    """How much compute a better recipe is worth.
+    """Which changes to adopt, and what each is worth.
 
     \b
     Example, with two tables of your own:
@@ -130,6 +134,9 @@ def compare(
             level=level,
             reading=reading,
             accuracy=accuracy_column,
+            params=params,
+            tokens=tokens,
+            prior=prior,
             **hardware,
         ),
         output,

@@ -15,6 +15,7 @@ from losscast.options import Flag, HardwareOptions, Reading, TrainingHardware, f
 
 class Printing(TypedDict, total=False):
     json: Annotated[bool, Flag("Print one JSON object.")]
+    verbose: Annotated[bool, Flag("Print every detail and every caution.")]
 
 
 class Output(Printing, total=False):

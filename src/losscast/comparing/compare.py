@@ -1,111 +1,34 @@
 """The `compare` verb."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Unpack
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Unpack
 
 import numpy as np
 
 from losscast.arrays import Array
 from losscast.cautions import Caution, caution
-from losscast.comparing.joint import matched
-from losscast.comparing.multiplier import (
-    LARGEST,
-    UNDECIDED,
-    Curves,
-    Trend,
-    Verdict,
-    crossing_of,
-    quantiles_of,
-    trend_of,
-    verdict_of,
-)
-from losscast.comparing.recipes import comparability, read_recipes
-from losscast.comparing.scores import ScoreGap, score_gaps
+from losscast.comparing.contest import Contest
+from losscast.comparing.gap import Gap
+from losscast.comparing.multiplier import LARGEST
+from losscast.comparing.pairs import DIVERGED, Pairs, SeedNoise, pair_up
+from losscast.comparing.reading import Entries, read_recipes, same_yardstick
+from losscast.comparing.recipes import Recipe
+from losscast.comparing.result import UNDECIDED, Advantage, Comparison, Rival
+from losscast.comparing.scores import score_gaps
 from losscast.errors import DataError, InputError
-from losscast.fitting.identify import tells_size_from_data
-from losscast.forecasting.cautions import TESTED_REACH, about_check
-from losscast.forecasting.forecast import for_each_loss
-from losscast.forecasting.mixture import tails
-from losscast.forecasting.space import positions
-from losscast.forecasting.study import Study
+from losscast.forecasting.cautions import TESTED_REACH
+from losscast.forecasting.space import Points
+from losscast.forecasting.targets import completed, read_targets
 from losscast.frozen import Frozen
 from losscast.laws.published import TOKENS_PER_PARAM
 from losscast.options import HardwareOptions, Reading
 from losscast.planning.hardware import Hardware, hardware_of
-from losscast.results import UNLISTED, Result, frame_of
-from losscast.runs.read import Source
+from losscast.priors import Priors, PriorSource, priors_of
+from losscast.runs.read import Source, read_runs
 from losscast.runs.table import Runs
-from losscast.transformer.flops import training_flops
-from losscast.units import Quantity, optional, scientific
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
-
-_OTHER_YARDSTICK = 0.25  # a gap in log loss that no recipe opens at equal compute
-
-
-@dataclass(frozen=True)
-class Advantage:
-    """A recipe against the baseline at one budget. A positive gap means that its loss is lower.
-
-    A multiplier past 1,000 either way is not known, and is given as infinity or zero.
-    """
-
-    flops: float
-    multiplier: float
-    low: float
-    high: float
-    verdict: Verdict
-    loss_gap: float
-    loss_gap_low: float
-    loss_gap_high: float
-    worth: float | None  # the money that the baseline must add to match
-    worth_low: float | None
-    worth_high: float | None
-
-
-@dataclass(frozen=True)
-class Rival:
-    name: str
-    measured: Advantage
-    target: Advantage | None
-    trend: Trend
-    crossing_flops: float | None
-    tokens_per_param: float
-    pairs: int
-    largest_flops: float  # the largest budget that both ran; past it a figure is an extrapolation
-    tasks: tuple[ScoreGap, ...]  # at the target if there is one, or else as measured
-    by_budget: tuple[Advantage, ...] = field(metadata=UNLISTED)
-    losses: Array = field(metadata=UNLISTED)  # the baseline's and this recipe's, at those budgets
-
-
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Comparison(Result):
-    """The first four fields are the first rival's: at the target if there is one, or else as measured."""
-
-    multiplier: float
-    low: float
-    high: float
-    verdict: Verdict
-    level: float
-    baseline: str
-    currency: str | None
-    rivals: tuple[Rival, ...]
-    metrics: Mapping[str, "Comparison"] = field(
-        default_factory=dict
-    )  # with several losses; this is their mean
-    runs: Mapping[str, Runs] = field(metadata=UNLISTED)
-
-    @property
-    def frame(self) -> "DataFrame":
-        """A row for each rival at each scale."""
-        return frame_of(
-            {"name": each.name, **vars(at)}
-            for each in self.rivals
-            for at in (each.measured, each.target)
-            if at
-        )
+from losscast.units import Quantity, interval_level
 
 
 def compare(
@@ -116,178 +39,225 @@ def compare(
     level: float = 0.9,
     reading: Reading | None = None,
     accuracy: str | Sequence[str] | None = None,
+    params: Quantity | None = None,
+    tokens: Quantity | None = None,
+    prior: PriorSource = "pooled",
     **hardware: Unpack[HardwareOptions],
 ) -> Comparison:
-    """How many times the compute the first recipe needs, to match each of the others.
+    """Which changes to adopt, and what each is worth in compute.
 
     Args:
-        recipes: tables of runs, or one mapping from names to tables.
+        recipes: tables of runs, one mapping from names to tables, or one table with a loss for each recipe.
         by: or the column that divides one table into recipes.
         baseline: its name, if it is not the first.
-        flops: a target budget to compare at.
+        flops, params, tokens: the run that the changes are meant for.
         level: how often the interval should hold.
         reading: options of `read_runs`.
         accuracy: columns of task scores, by name or pattern.
+        prior: "pooled", or "none" to borrow no shape of the loss curve from published studies.
         hardware: chips and prices: the keys of `HardwareOptions`.
     """
-    target, machine = optional(flops, "flops"), hardware_of(**hardware)
-    if machine.price and target is None:
+    given = {"params": params, "tokens": tokens, "flops": flops}
+    target = read_targets(**given) if any(each is not None for each in given.values()) else {}
+    question = _Question(target, hardware_of(**hardware), interval_level(level), priors_of(prior))
+    if question.machine.price and not target:
         raise InputError("A price needs the budget that it applies to. Give `--flops`.")
-    tables = read_recipes(recipes, by, baseline, reading or {})
-    whole = _compared(tables, target, machine, level, accuracy)
-    if len({runs.losses for runs in tables.values()}) > 1:
+    entries = read_recipes(recipes, by, baseline, reading or {})
+    whole = question.answer(entries, accuracy)
+    if len({runs.losses for runs in entries.tables.values()}) > 1:
         raise DataError(
             "The tables do not have the same losses. Name those that they share with `--loss-column`."
         )
-    each = {name: for_each_loss(runs, lambda one: one) for name, runs in tables.items()}
     metrics = {
-        loss: _compared({name: each[name][loss] for name in tables}, target, machine, level, None)
-        for loss in tables[whole.baseline].losses
+        loss: question.answer(
+            replace(
+                entries, tables={name: read_runs(runs, loss=loss) for name, runs in entries.tables.items()}
+            )
+        )
+        for loss in entries.tables[whole.baseline].losses
     }
     return replace(whole, metrics=Frozen(metrics))
 
 
-def _compared(
-    tables: dict[str, Runs],
-    target: float | None,
-    machine: Hardware,
-    level: float,
-    accuracy: str | Sequence[str] | None,
-) -> Comparison:
-    cautions, study = comparability(tables), {}
-    for name, runs in tables.items():
-        try:
-            study[name] = Study.of(runs)
-        except DataError as error:
-            raise error.about(name) from error
-        cautions += [
-            replace(caution, message=f"{name}: {caution.message}")
-            for caution in (*about_check(study[name].check(level)), *runs.cautions)
-        ]
-    first, *others = study
-    spaces = [each.model.space for each in study.values()]
-    unplaced = {space.axis for space in spaces if not space.knows_compute}
-    if unplaced and (len(unplaced) > 1 or any(space.knows_compute for space in spaces)):
-        raise DataError("The tables do not give the same quantities. Give every run its size and its tokens.")
-    if unplaced:
-        cautions.append(caution("assumed-ratio", axis=study[first].axis, tokens_per_param=TOKENS_PER_PARAM))
-    rivals = tuple(
-        _rival(name, study[first], study[name], target, machine, cautions, accuracy, level) for name in others
+@dataclass(frozen=True)
+class _Question:
+    target: dict[str, Array]
+    machine: Hardware
+    level: float
+    priors: Priors
+
+    def answer(self, entries: Entries, accuracy: str | Sequence[str] | None = None) -> Comparison:
+        base, *changes = recipes = Recipe.all_of(entries.tables, self.priors)
+        noise, vouched = SeedNoise.of(recipes, self.priors.gap), same_yardstick(entries)
+        cautions = [] if vouched else [caution("same-evaluation")]
+        rivals = []
+        for change in changes:
+            # With two recipes the choice does not depend on their order, so swapping inverts the answer.
+            ladder = max(base, change, key=lambda each: each.rank(len(changes) > 1 and each is base))
+            pairs = pair_up(base, change, ladder) if len(change.points) else None
+            blown = change.diverged if pairs is None else pairs.blown
+            if len(blown):
+                cautions.append(caution("change-diverged", name=change.name, flops=base.flops(blown).min()))
+            if not pairs or blown.log_compute.max(initial=-np.inf) >= pairs.points.log_compute[-1]:
+                rivals.append(self._diverged(change.name, base.flops(blown)))
+                continue
+            if len(pairs.baseline_blown):
+                cautions.append(
+                    caution("change-diverged/baseline", flops=base.flops(pairs.baseline_blown).max())
+                )
+            contest = Contest(
+                pairs, Gap.of(pairs, noise, self.priors.gap), ladder, 1 if ladder is base else -1, self.level
+            )
+            rival = self._rival(contest, base, change, noise, len(changes), accuracy)
+            if np.abs(pairs.gaps).min() > DIVERGED and not vouched:
+                cautions.append(
+                    caution("different-evaluations", name=change.name, apart=np.exp(np.abs(pairs.gaps).min()))
+                )
+                rival = _withheld(rival)
+            cautions += _about(rival) if len(changes) == 1 else []
+            cautions += ladder.cautions(self.level) + _about_reach(rival)
+            rivals.append(rival)
+        if base.space.on_line and base.space.axis != "flops":
+            cautions.append(caution("assumed-ratio", axis=base.space.axis, ratio=TOKENS_PER_PARAM))
+        gains = {each.name: np.nan_to_num(each.lead.loss_gap, nan=-np.inf) for each in rivals} | {
+            base.name: 0.0
+        }
+        lead = rivals[0].lead
+        return Comparison(
+            multiplier=lead.multiplier,
+            low=lead.low,
+            high=lead.high,
+            verdict=lead.verdict,
+            level=self.level,
+            baseline=base.name,
+            currency=self.machine.currency,
+            rivals=tuple(rivals),
+            ranking=tuple(sorted(gains, key=lambda name: (-gains[name], name != base.name, name))),
+            seed_noise=noise.typical,
+            repeats=noise.repeats,
+            runs=Frozen(entries.tables),
+            cautions=tuple(dict.fromkeys([*cautions, *_about_reading(entries.tables)])),
+        )
+
+    def _place(self, contest: Contest) -> Points | None:
+        """The target. What the user left out of it follows the runs' tokens per parameter."""
+        known, top, meter = self.target, contest.top, contest.ladder.runs.meter
+        if not known:
+            return None
+        if len(known) == 1:
+            ((name, value),) = known.items()
+            size = meter.params_at_ratio(value, np.exp(top.ratio)) if name == "flops" else value
+            size = value / np.exp(top.ratio) if name == "tokens" else size
+            known = {"params": size, "tokens": size * np.exp(top.ratio)}
+        known = completed(known, meter)
+        return contest.ladder.at_equal_compute(
+            Points.of(known["params"], known["tokens"], np.exp(top.sparsity))
+        )
+
+    def _rival(
+        self,
+        contest: Contest,
+        base: Recipe,
+        change: Recipe,
+        noise: SeedNoise,
+        count: int,
+        accuracy: str | Sequence[str] | None,
+    ) -> Rival:
+        pairs, top, place = contest.pairs, contest.top, self._place(contest)
+        point, belief = top, contest.gap.measured(top)
+        lead = measured = contest.advantage(point, belief)
+        if place is not None:
+            point, belief = place, contest.gap.at(place, one_size=True)
+            lead = contest.advantage(point, belief, self.machine)
+        advice, next_run = contest.advise(measured, lead, noise, count)
+        speed = _speed(base, change, pairs)
+        return Rival(
+            name=change.name,
+            advice=advice,
+            measured=measured,
+            target=None if place is None else lead,
+            trend=contest.trend(),
+            crossing_flops=contest.crossing(),
+            tokens_per_param=float(np.exp(point.ratio[0])),
+            pairs=int(pairs.matched.sum()),
+            largest_flops=measured.flops,
+            diverged_flops=tuple(base.flops(pairs.blown).tolist()),
+            next_run=next_run,
+            speed=speed,
+            equal_time=None if speed is None else contest.advantage(point, belief, self.machine, speed),
+            tasks=score_gaps(base, change, pairs, accuracy, self.level),
+            gaps=np.array([base.flops(pairs.points), pairs.gaps]),
+            _path=partial(contest.path, point),
+        )
+
+    def _diverged(self, name: str, flops: Array) -> Rival:
+        """A change that blew up at its largest size has no gap to carry forward."""
+        nan = float("nan")
+        lost = Advantage(
+            float(flops.max()), nan, nan, nan, "worse", nan, nan, nan, None, None, None, nan, 0.0
+        )
+        target = replace(lost, flops=float(self.target.get("flops", [nan])[0])) if self.target else None
+        blown, nothing = tuple(flops.tolist()), np.zeros((2, 0))
+        return Rival(
+            name,
+            "drop",
+            lost,
+            target,
+            UNDECIDED,
+            None,
+            nan,
+            0,
+            lost.flops,
+            blown,
+            None,
+            None,
+            None,
+            (),
+            nothing,
+            None,
+        )
+
+
+def _speed(base: Recipe, change: Recipe, pairs: Pairs) -> float | None:
+    """At the largest pair that has both."""
+    first, second = pairs.rows[pairs.matched].T
+    logs = change.log_speed[second] - base.log_speed[first]
+    return float(np.exp(logs[np.isfinite(logs)][-1])) if np.isfinite(logs).any() else None
+
+
+def _withheld(rival: Rival) -> Rival:
+    measured, target = (
+        at and replace(at, verdict=UNDECIDED, worth=None, worth_low=None, worth_high=None)
+        for at in (rival.measured, rival.target)
     )
-    lead = rivals[0].target or rivals[0].measured
-    return Comparison(
-        multiplier=lead.multiplier,
-        low=lead.low,
-        high=lead.high,
-        verdict=lead.verdict,
-        level=level,
-        baseline=first,
-        currency=machine.currency,
-        rivals=rivals,
-        runs=Frozen(tables),
-        cautions=tuple(dict.fromkeys(cautions)),
+    return replace(
+        rival, advice="unclear", measured=measured or rival.measured, target=target, trend=UNDECIDED
     )
 
 
-def _path_ratio(pair: tuple[Study, Study], flops: float) -> float:
-    """The tokens per parameter to compare at: the best for this budget, among those that were measured."""
-    free = [each for each in pair if each.model.space.plane]
-    if not free:
-        size = pair[1].model.space.only_size
-        return (
-            TOKENS_PER_PARAM
-            if size is None
-            else float(pair[1].model.space.at_budget(np.array(flops), 1)["tokens"] / size)
-        )
-    params, tokens = np.hstack([(each.runs.params, each.runs.tokens) for each in free])
-    if not tells_size_from_data(params, tokens):
-        return float(np.median(tokens / params))
-    options = np.geomspace(np.quantile(tokens / params, 0.1), np.quantile(tokens / params, 0.9), 25)
-    losses = [
-        each.model.predict(each.model.space.at_budget(np.full(25, flops), options), 0.5)[0] for each in free
-    ]
-    return float(options[np.log(losses).sum(axis=0).argmin()])
-
-
-def _spent(study: Study) -> Array:
-    if study.model.space.knows_compute:
-        return study.runs.flops
-    points = study.model.space.place(positions(study.runs))
-    return np.asarray(training_flops(np.exp(points.log_params), np.exp(points.log_tokens)))
-
-
-def _rival(
-    name: str,
-    base: Study,
-    other: Study,
-    target: float | None,
-    hardware: Hardware,
-    cautions: list[Caution],
-    accuracy: str | Sequence[str] | None,
-    level: float,
-) -> Rival:
-    spent = [_spent(base), _spent(other)]
-    low, high = max(each.min() for each in spent), min(each.max() for each in spent)
-    if high < 1.5 * low:
-        raise DataError(
-            f"The runs of {name} and the baseline hardly overlap in compute. Train both at "
-            f"{scientific(min(low, high))} and at {scientific(4 * max(low, high))} FLOPs."
-        )
-    middle, far = low ** (1 / 3) * high ** (2 / 3), max(target or 10 * high, high)
-    ratio, near = _path_ratio((base, other), middle), min(low, target or low)
-    curves = Curves.of(base, other, near, far, ratio)
-    measured = _advantage(curves, middle, level)
-    vouched = all(caution.code != "same-evaluation" for caution in cautions)
-    apart = abs(float(np.median(np.subtract(*curves.at(middle)))))
-    alien = apart > _OTHER_YARDSTICK and not vouched
-    at_target = None if target is None else _advantage(curves, target, level, None if alien else hardware)
-    if alien:
-        measured, at_target = (
-            replace(measured, verdict=UNDECIDED),
-            at_target and replace(at_target, verdict=UNDECIDED),
-        )
-        cautions.append(caution("different-evaluations", name=name, apart=np.exp(apart)))
-    else:
-        cautions += _doubts(name, other, at_target or measured, (low, high), ratio)
-    start, end = (middle, target) if target and target > high else (low ** (2 / 3) * high ** (1 / 3), high)
-    budgets = np.geomspace(near, far, 25).tolist()
-    return Rival(
-        name=name,
-        measured=measured,
-        target=at_target,
-        trend=UNDECIDED if alien else trend_of(curves, start, end, tails(level)),
-        crossing_flops=crossing_of(curves, low, max(far, 100 * high), level),
-        tokens_per_param=ratio,
-        pairs=len(matched(*(each.model.posterior.seen.points for each in (base, other)))[0]),
-        largest_flops=float(high),
-        tasks=score_gaps(base, other, curves.at(target or middle), accuracy, level),
-        by_budget=tuple(_advantage(curves, budget, level) for budget in budgets),
-        losses=np.exp(np.median([curves.at(budget) for budget in budgets], axis=2)).T,
+def _about(rival: Rival) -> list[Caution]:
+    """A table of many changes says these in its rows."""
+    found = [caution("undecided", name=rival.name)] * (
+        rival.next_run is not None and rival.lead.verdict == UNDECIDED
+    )
+    return found + [caution("multiplier-capped", name=rival.name, largest=LARGEST)] * (
+        rival.lead.low == 0 or rival.lead.high == np.inf
     )
 
 
-def _doubts(
-    name: str, other: Study, lead: Advantage, ran: tuple[float, float], ratio: float
-) -> list[Caution]:
-    found = []
-    if lead.verdict == UNDECIDED:
-        run = other.model.space.at_budget(np.array(4 * ran[1]), ratio)
-        found.append(
-            caution("undecided", name=name, params=float(run["params"]), tokens=float(run["tokens"]))
-        )
-    if lead.low == 0 or np.isinf(lead.high):
-        found.append(caution("multiplier-capped", name=name, largest=LARGEST))
-    if not ran[0] / 3 <= lead.flops <= TESTED_REACH * ran[1]:
-        found.append(caution("far-reach/compare", reach=lead.flops / ran[1]))
+def _about_reach(rival: Rival) -> list[Caution]:
+    found, reach = [], rival.lead.flops / rival.largest_flops
+    if reach > TESTED_REACH:
+        found.append(caution("far-reach/compare", reach=reach))
+    if rival.advice == "adopt" and rival.equal_time and rival.speed and rival.equal_time.loss_gap < 0:
+        found.append(caution("slower", name=rival.name, slower=1 - rival.speed))
     return found
 
 
-def _advantage(curves: Curves, flops: float, level: float, hardware: Hardware | None = None) -> Advantage:
-    middle, low, high = np.exp(quantiles_of(curves.log_multiplier(flops), tails(level))).tolist()
-    base, other = np.exp(curves.at(flops))
-    gaps = np.quantile(base - other, tails(level)).tolist()
-    worth = [
-        hardware.money(float(np.expm1(log_times)) * flops) if hardware and np.isfinite(log_times) else None
-        for log_times in quantiles_of(curves.log_to_match(flops), tails(level))
-    ]
-    return Advantage(float(flops), middle, low, high, verdict_of(low, high), *gaps, *worth)
+def _about_reading(tables: Mapping[str, Runs]) -> list[Caution]:
+    """What several recipes' tables say alike is said once, of all their runs."""
+    merged: dict[tuple[str, str], Caution] = {}
+    for each in (each for runs in tables.values() for each in runs.cautions):
+        first = merged.setdefault((each.code, each.message), each)
+        merged[each.code, each.message] = replace(first, runs=tuple(dict.fromkeys(first.runs + each.runs)))
+    return list(merged.values())

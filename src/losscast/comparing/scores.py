@@ -1,47 +1,33 @@
-"""Two recipes' task scores, each through its own curve from loss to accuracy."""
+"""Two recipes' task scores, paired by name."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from losscast.arrays import Array
-from losscast.comparing.multiplier import UNDECIDED, Verdict
-from losscast.forecasting.accuracy import tasks_of
+from losscast.comparing.pairs import Pairs
+from losscast.comparing.recipes import Recipe
+from losscast.comparing.result import ScoreGap, verdict_of
+from losscast.forecasting import normal
 from losscast.forecasting.mixture import tails
-from losscast.forecasting.study import Study
+from losscast.forecasting.scores import scores_of
 
-
-@dataclass(frozen=True)
-class ScoreGap:
-    """A recipe's accuracy less the baseline's. It is NaN while either is at chance."""
-
-    column: str
-    gap: float
-    low: float
-    high: float
-    verdict: Verdict
+_TOP_PAIRS = 3  # nearest to the target, and enough to average some noise away
 
 
 def score_gaps(
-    base: Study,
-    other: Study,
-    log_losses: tuple[Array, Array],
-    wanted: str | Sequence[str] | None,
-    level: float,
+    base: Recipe, change: Recipe, pairs: Pairs, wanted: str | Sequence[str] | None, level: float
 ) -> tuple[ScoreGap, ...]:
-    found, (first, second) = [], np.exp(log_losses)[..., None]
-    by_name = {task.check.column: task for task in tasks_of(other, wanted)}
-    for ours in tasks_of(base, wanted):
-        theirs = by_name.get(ours.check.column)
-        gap = low = high = np.nan
-        if ours.curves and theirs and theirs.curves:
-            gap, low, high = np.quantile(
-                theirs.curves.draws(second, 2) - ours.curves.draws(first), tails(level)
-            )
-        found.append(
-            ScoreGap(
-                ours.check.column, gap, low, high, "better" if low > 0 else "worse" if high < 0 else UNDECIDED
-            )
-        )
+    """As measured on the largest pairs. Their scatter counts beside the published noise of a score."""
+    ours, theirs = (scores_of(each.runs, wanted)[0] for each in (base, change))
+    first, second = pairs.rows[pairs.matched].T
+    found = []
+    for name in (name for name in ours if name in theirs):
+        gaps = change.mean(theirs[name])[second] - base.mean(ours[name])[first]
+        gaps, ends = gaps[np.isfinite(gaps)], np.full(3, np.nan)
+        if len(gaps):
+            variance = (2 * base.priors.task.noise**2 + np.sum(np.diff(gaps) ** 2) / 2) / len(gaps)
+            top = gaps[-_TOP_PAIRS:]
+            ends = top.mean() + normal.quantile(np.array(tails(level))) * np.sqrt(variance / len(top))
+        gap, low, high = ends.tolist()
+        found.append(ScoreGap(name, gap, low, high, verdict_of(low, high)))
     return tuple(found)

@@ -80,7 +80,7 @@ ROLES = {
         _TRAINING | _set("seen consumed processed input data dataset on cumulative so far"),
     ),
     "flops": Role(
-        _phrases("c", "pf days"),
+        _phrases("c", "pf days", "budget"),
         _FLOP_UNITS | _set("flops flop flos compute"),
         _TRAINING | _set("budget cumulative pf days"),
     ),

@@ -1,168 +1,263 @@
 import math
-from dataclasses import replace
+from collections import Counter
 
-from losscast.comparing.compare import Advantage, Comparison, Rival
-from losscast.comparing.multiplier import UNDECIDED
-from losscast.report.page import Block, Section, Table, Text
+from losscast.comparing.result import UNDECIDED, Advantage, Comparison, Rival
+from losscast.report.page import Block, Fold, Section, Table, Text
 from losscast.report.pages import plot, runs
 from losscast.report.words import (
     UNKNOWN,
     alarms,
+    brief,
     compute,
-    doubts,
     explained,
     limited,
-    main_doubt,
+    model,
     money,
     percent,
     ranged,
     short_names,
 )
-from losscast.units import factor, human
+from losscast.units import factor
+
+_MOST_ROWS = 15  # on a terminal's first screen
 
 
-def _times(at: Advantage) -> tuple[str, str]:
-    words = "{:.2f}".format if at.high < 3 and at.high < 1.3 * at.low and at.low > 0.1 else factor
-    if math.isinf(at.low) or at.high == 0:
-        return "unknown", "the loss is never matched"
-    middle = words(at.multiplier) if 0 < at.multiplier < math.inf else "unknown"
-    if math.isinf(at.high):
-        return middle, f"at least {words(at.low)}" if at.low else "no bound"
-    return middle, f"{words(at.low)} to {words(at.high)}" if at.low else f"at most {words(at.high)}"
+def _names(result: Comparison) -> dict[str, str]:
+    return dict(zip(result.runs, short_names(list(result.runs), 20), strict=True))
 
 
-def _headline(result: Comparison, rival: Rival, at: Advantage) -> Text:
-    verdict = f"{rival.name} is {at.verdict}"
-    if at.verdict == UNDECIDED:
-        verdict = f"cannot tell yet whether {rival.name} is better"
-    times, span = _times(at)
-    need = f"{result.baseline} needs {times} times ({span}) the compute to match"
-    if times == "unknown":
-        need = f"no multiplier can be given ({span})"
-    scale = (
-        f"Measured at {compute(at.flops)} FLOPs" if at is rival.measured else f"At {compute(at.flops)} FLOPs"
+def _ranked(result: Comparison) -> list[Rival]:
+    return sorted(result.rivals, key=lambda each: result.ranking.index(each.name))
+
+
+def _times(multiplier: float) -> str:
+    return f"{multiplier:.2f}" if multiplier < 1.2 else factor(multiplier)
+
+
+def _worth(at: Advantage) -> str:
+    """Always a multiplier over 1: what it saves, or what it costs."""
+    if math.isnan(at.multiplier):
+        return UNKNOWN
+    times = at.multiplier if at.multiplier >= 1 else 1 / (at.multiplier or 1e-300)
+    if times < 1.005:
+        return "the same"
+    return f"{'saves' if at.multiplier >= 1 else 'costs'} {'>1,000' if times > 1000 else _times(times)}x"
+
+
+def _gain(at: Advantage) -> str:
+    return UNKNOWN if math.isnan(at.loss_gap) else f"{at.loss_gap / at.baseline_loss:+.2%}"
+
+
+def _chance(chance: float) -> str:
+    return ">99%" if chance > 0.99 else "<1%" if chance < 0.01 else f"{chance:.0%}"
+
+
+def _needs(at: Advantage, base: str, name: str) -> str:
+    if math.isnan(at.multiplier):
+        return f"{name} diverged"
+    wins = at.multiplier >= 1
+    middle, low, high = (each if wins else 1 / (each or 1e-300) for each in (at.multiplier, at.low, at.high))
+    low, high = sorted((low, high))
+    behind, ahead = (base, name) if wins else (name, base)
+    if middle > 1000:
+        return f"{behind} may never match {ahead}"
+    span = f"at least {_times(low)}" if high > 1000 else f"{_times(low)} to {_times(high)}"
+    return f"{behind} needs {_times(middle)} times the compute ({span}) to match {ahead}"
+
+
+def _next(rival: Rival) -> str:
+    run = rival.next_run
+    if rival.diverged_flops:
+        return "diverged"
+    if run is None:
+        return "slower" if rival.equal_time and rival.equal_time.loss_gap < 0 < rival.lead.loss_gap else ""
+    seeds = f"{run.seeds} more seed{'s' * (run.seeds > 1)}"
+    return {"too-small": "too small", "seed": seeds, "size": "next size"}[run.kind]
+
+
+def _settling(result: Comparison) -> list[Block]:
+    said: dict[str, str] = {}
+    for run in (each.next_run for each in _ranked(result) if each.next_run):
+        where = model(run.params, run.tokens) or f"{compute(run.flops)} FLOPs"
+        said.setdefault(
+            run.kind,
+            {
+                "seed": f"For more seeds, rerun it and the baseline at {where}.",
+                "size": f"For the next size, train it and the baseline at {where}.",
+                "too-small": "Too small means worth under 5% of the compute, which needs no more runs.",
+            }[run.kind],
+        )
+    return [Text(" ".join(said.values()))] if said else []
+
+
+def _headline(result: Comparison) -> Text:
+    names, ranked = _names(result), _ranked(result)
+    best, base = ranked[0], names[result.baseline]
+    where = f"At {compute(best.lead.flops)} FLOPs" if best.target else "As measured"
+    if not ranked[1:]:
+        name = names[best.name]
+        advice = {"adopt": f"Adopt {name}.", "drop": f"Drop {name}."}.get(
+            best.advice, f"It is unclear whether {name} is better."
+        )
+        if best.next_run and best.next_run.kind == "too-small":
+            return Text(f"{name} and {base} are too close to matter.", "answer")
+        if best.advice == "unclear" and best.next_run is None:  # the losses may not compare
+            return Text(advice, "answer")
+        return Text(f"{advice} {where}, {_needs(best.lead, base, name)}.", "answer")
+    counts, adopted = (
+        Counter(each.advice for each in ranked),
+        [names[each.name] for each in ranked if each.advice == "adopt"],
     )
-    if at.flops > rival.largest_flops:
-        scale = f"Extrapolated {factor(at.flops / rival.largest_flops)} times, to {compute(at.flops)} FLOPs"
-    return Text(f"{scale}, {verdict}: {need}.", "answer")
+    if not adopted:
+        winner = f"{base} is best" if counts["drop"] == len(ranked) else f"No change clearly beats {base}"
+        tally = f"Drop {counts['drop']}, and {counts['unclear']} are unclear."
+        rest = tally if counts["unclear"] else f"{where}, {_needs(best.lead, 'it', names[best.name])}."
+        return Text(f"{winner}. {rest}", "answer")
+    listed = ", ".join(adopted[:3]) + f" and {len(adopted) - 3} more" * (len(adopted) > 3)
+    return Text(
+        f"Adopt {listed}. {names[best.name]} is best: {where[0].lower()}{where[1:]}, "
+        f"{_needs(best.lead, base, 'it')}.",
+        "answer",
+    )
 
 
-def _worth(result: Comparison, rival: Rival) -> list[Block]:
-    at = rival.target
-    if at is None or at.worth is None:
+def _table(result: Comparison, most: int) -> list[Block]:
+    names, ranked = _names(result), _ranked(result)
+    rows = [
+        [
+            names[each.name],
+            each.advice,
+            _next(each) or " ",
+            _gain(each.measured),
+            _worth(each.lead),
+            _worth(each.equal_time) if each.equal_time else UNKNOWN,
+            _chance(each.lead.chance),
+        ]
+        for each in ranked
+    ]
+    worth = "at the target" if ranked[0].target else "compute"
+    return limited(["change", "advice", "", "gain", worth, "equal time", "wins"], rows, 3, most)
+
+
+def _money(result: Comparison) -> list[Block]:
+    best = _ranked(result)[0]
+    if (at := best.lead).worth is None or at.verdict == UNDECIDED:
         return []
-    low, high = ("no bound" if end is None else money(end, None, 2) for end in (at.worth_low, at.worth_high))
-    if at.verdict == UNDECIDED:
-        return [Text(f"At this budget its worth in money is unsettled: {low} to {high}.")]
+    sign = math.copysign(1, at.worth)
+    ends = sorted(sign * each for each in (at.worth_low, at.worth_high) if each is not None)
+    span = " to ".join(money(each, result.currency, 2) for each in ends) + " or more" * (len(ends) < 2)
+    verb = "is worth" if sign > 0 else "would cost"
     return [
         Text(
-            f"At this budget {rival.name} is worth {money(at.worth, result.currency, 2)} ({low} to {high}): "
-            f"the money that {result.baseline} must add to match."
+            f"{_names(result)[best.name]} {verb} {money(sign * at.worth, result.currency, 2)} ({span}) at "
+            "your prices."
         )
     ]
 
 
 def _metrics(result: Comparison, rival: Rival) -> list[Block]:
     """Where the recipe wins, and where it loses."""
-    named, rows = {**result.metrics, "mean": result} if result.metrics else {}, []
-    for name, each in named.items():
-        own = each.rivals[[other.name for other in result.rivals].index(rival.name)]
-        at = own.target or own.measured
-        rows.append(
-            [
-                name,
-                at.verdict,
-                "{} ({})".format(*_times(at)),
-                ranged(at.loss_gap, at.loss_gap_low, at.loss_gap_high),
-            ]
-        )
-    for task in rival.tasks:
-        gap = (
+    at = [each.name for each in result.rivals].index(rival.name)
+    leads = {name: each.rivals[at].lead for name, each in result.metrics.items()}
+    rows = [[name, each.verdict, _gain(each), _worth(each)] for name, each in leads.items()]
+    rows += [
+        [
+            task.column,
+            task.verdict,
             UNKNOWN
             if math.isnan(task.gap)
-            else f"{ranged(100 * task.gap, 100 * task.low, 100 * task.high)} points"
-        )
-        rows.append([task.column, task.verdict, UNKNOWN, gap])
-    return limited(["metric", rival.name, "multiplier", "loss gap"], rows, 2, 200)
+            else f"{ranged(100 * task.gap, 100 * task.low, 100 * task.high)} points",
+            UNKNOWN,
+        ]
+        for task in rival.tasks
+    ]
+    return limited(["metric", _names(result)[rival.name], "gain", "compute"], rows, 2, 200)
 
 
-def _rival(result: Comparison, rival: Rival) -> list[Block]:
-    scales = {"measured": rival.measured} | ({"target": rival.target} if rival.target else {})
+def _details(result: Comparison) -> list[Block]:
+    names = _names(result)
     rows = [
         [
-            label,
-            compute(at.flops),
-            "{} ({})".format(*_times(at)),
-            ranged(at.loss_gap, at.loss_gap_low, at.loss_gap_high),
+            names[each.name],
+            UNKNOWN if each.trend == UNDECIDED else each.trend,
+            str(each.pairs),
+            *(
+                UNKNOWN
+                if at is None or math.isnan(at.loss_gap)
+                else ranged(at.loss_gap, at.loss_gap_low, at.loss_gap_high)
+                for at in (each.measured, each.target)
+            ),
+            compute(each.crossing_flops),
         ]
-        for label, at in scales.items()
+        for each in _ranked(result)
     ]
-    leader = rival.name if rival.measured.multiplier > 1 else result.baseline
-    trend = f"Counted in compute, the lead of {leader} {rival.trend} with scale."
-    if rival.trend == UNDECIDED:
-        trend = "Cannot tell yet how the multiplier changes with scale."
-    elif rival.trend == "holds" and (rival.target or rival.measured).verdict == UNDECIDED:
-        trend = "The multiplier barely changes with scale."
-    if rival.crossing_flops:
-        trend += f" The curves cross near {compute(rival.crossing_flops)} FLOPs."
-    method = (
-        f"Compared at equal compute, near {human(rival.tokens_per_param)} tokens per parameter, with "
-        f"{rival.pairs} matched pairs of runs. The better loss is the one to match, so swapping the recipes "
-        "inverts the multiplier."
+    headers = [
+        "change",
+        "its lead",
+        "pairs",
+        f"loss gap ({percent(result.level)})",
+        "at the target",
+        "crosses at",
+    ]
+    return limited(headers, rows, 2, len(rows))
+
+
+def _basis(result: Comparison) -> Text:
+    source = f"from {result.repeats} repeats" if result.repeats else "a guess from other teams"
+    aside = sum(len(each.excluded) for each in result.runs.values())
+    counted = f"{sum(map(len, result.runs.values())):,} runs" + f", {aside:,} set aside" * bool(aside)
+    return Text(
+        f"Gain is in loss, as measured. Seed noise: {result.seed_noise:.2%}, {source}. {counted}.", "aside"
     )
+
+
+def _answer(result: Comparison, most: int) -> list[Block]:
     return [
-        *(_headline(result, rival, at) for at in scales.values()),
-        Table(["scale", "FLOPs", f"multiplier ({percent(result.level)})", "loss gap"], rows),
-        *_metrics(result, rival),
-        Text(trend),
-        *_worth(result, rival),
-        Text(method, "aside"),
+        _headline(result),
+        *alarms(result.cautions),
+        *_table(result, most),
+        *_money(result),
+        *_settling(result),
     ]
-
-
-def _answers(result: Comparison) -> list[Block]:
-    short = dict(zip(result.runs, short_names(list(result.runs), 24), strict=True))
-
-    def renamed(each: Comparison) -> Comparison:
-        rivals = tuple(replace(rival, name=short[rival.name]) for rival in each.rivals)
-        return replace(
-            each,
-            baseline=short[each.baseline],
-            rivals=rivals,
-            metrics={name: renamed(one) for name, one in each.metrics.items()},
-        )
-
-    result = renamed(result)
-    return [*alarms(result.cautions), *(block for rival in result.rivals for block in _rival(result, rival))]
 
 
 def summary(result: Comparison) -> list[Block]:
-    read = "; ".join(
-        f"{name} {len(table):,} ({table.columns['loss']})" for name, table in result.runs.items()
-    )
-    return [Text(f"Runs: {read}."), *_answers(result), *doubts(result.cautions)]
+    first, *others = _ranked(result)
+    return [
+        *_answer(result, _MOST_ROWS),
+        *_metrics(result, first),
+        _basis(result),
+        Fold("", [*_details(result), *(block for each in others for block in _metrics(result, each))]),
+        *brief(result.cautions),
+    ]
 
 
 def sections(result: Comparison) -> list[Section]:
-    plots = [
+    level = percent(result.level)
+    forest = plot(
+        "forest",
+        f"Each change's gain in loss, with its {level} interval.",
+        "compare_plots.forest",
+        result,
+        _names(result),
+    )
+    gaps = [
         plot(
-            "curves",
-            "Each recipe's runs, and its curve at the compared tokens per parameter.",
-            "decision_plots.both_curves",
-            result,
-        ),
-        plot(
-            "multiplier",
-            f"The compute that the baseline needs to match, with its {percent(result.level)} interval.",
-            "decision_plots.multipliers",
-            result,
-        ),
+            f"gap-{at}",
+            f"{each.name}: its gain at each size, and as expected beyond.",
+            "compare_plots.gap",
+            each,
+            small=len(result.rivals) > 1,
+        )
+        for at, each in enumerate(_ranked(result)[:_MOST_ROWS], 1)
+        if each.gaps.size
     ]
+    curves = plot("curves", "Each recipe's runs.", "compare_plots.losses", result, _names(result))
+    metrics: list[Block | Table] = [block for each in _ranked(result) for block in _metrics(result, each)]
     return [
-        Section("", [*_answers(result), *main_doubt(result.cautions)]),
-        Section(
-            "Why to believe it",
-            [*plots, *doubts(result.cautions), *explained("multiplier", "gap", "interval")],
-        ),
+        Section("", [*_answer(result, len(result.rivals)), forest, *brief(result.cautions)]),
+        Section("On each metric", metrics),
+        Section("How each gap moves with scale", [*gaps, *_details(result)]),
+        Section("Why to believe it", [_basis(result), curves, *explained("multiplier", "gap", "interval")]),
         runs.inputs(*result.runs.values()),
     ]
