@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from curves import HEALTHY, SHARES, Target, targets
-from search import ASKED, Local, Numbers, Search, Start, rebuild, rounded, store, without
+from curves import HEALTHY, SHARES, Target, healthy_runs, targets
+from search import ASKED, Numbers, Search, Start, rebuild, rounded, store, without
 
 from losscast.arrays import Array
 from losscast.forecasting import mixture
@@ -23,8 +23,11 @@ from losscast.watching.ladder import Smaller
 from losscast.watching.outlook import Course, Outlook, joined, nearest
 from losscast.watching.run_model import RunFit
 from losscast.watching.schedule import Schedule
-from losscast.watching.status import likeliest_step
+from losscast.watching.steps import likeliest_step
 from losscast.watching.trace import Trace
+from losscast.watching.watcher import Watcher
+from losscast.watching.assess import ALWAYS_A_STEP
+from typing import Any
 
 FITTED = {
     "slope": Start(0.05, 0.5),
@@ -55,6 +58,7 @@ STARTS = FITTED | {
     "unlike_odds": Start(0.1, 1),
 }
 FALSE_ALARMS = 0.04
+_MARGIN = 1.1  # a run that sets the limit must lie under it
 
 
 @dataclass(frozen=True)
@@ -90,7 +94,7 @@ def cases_of(target: Target) -> Iterator[Case]:
 
 def _prior(numbers: Numbers, fault_odds: float = 1.0) -> CurvePrior:
     return CurvePrior(
-        **numbers | {"shared": numbers["shared"] / (1 + numbers["shared"]), "fault_odds": fault_odds}
+        **numbers | {"shared": numbers["shared"] / (1 + numbers["shared"])}, fault_odds=fault_odds, step_per_wander=0
     )
 
 
@@ -143,16 +147,37 @@ def _fault_odds(cases: list[Case], prior: CurvePrior) -> float:
     return float(np.exp(-max(np.quantile(evidence, 1 - FALSE_ALARMS), 0)))
 
 
-def build(cases: list[Case], local: Local | None = None) -> CurvePrior:
-    numbers = SEARCH.run(cases, local)[0]
-    return CurvePrior(**rounded(vars(_prior(numbers, _fault_odds(cases, _prior(numbers))))))
+def largest_false_step(family: str, curve: Any) -> float:
+    """The largest rise that a healthy run ever seems to take, in units of its own wander."""
+    watcher, found = Watcher(curve["tokens"].max(), prior=without(family)), [0.0]
+    for share in np.arange(2, 21) / 20:
+        run = watcher._assess(curve[curve["tokens"] <= share * curve["tokens"].max()], None, None, True)[0]
+        if (step := run.candidate) and step.log_evidence > 0 and 0 < step.size < ALWAYS_A_STEP:
+            found.append(step.size / max(run.trace.wander, 1e-9))
+    return max(found)
 
 
-def every_case(data: Path) -> list[Case]:
-    return [case for target in targets(data) for case in cases_of(target)]
+def _step_per_wander(seeming: list[tuple[str, float]]) -> float:
+    """The least at which few healthy runs raise an alarm. Each family counts once."""
+    counts, ranked = Counter(family for family, _ in seeming), sorted(seeming, key=lambda each: -each[1])
+    above = np.cumsum([1 / counts[family] / len(counts) for family, _ in ranked])
+    return _MARGIN * ranked[int(np.searchsorted(above, FALSE_ALARMS / 2))][1]
+
+
+def main(data: Path) -> None:
+    cases = [case for target in targets(data) for case in cases_of(target)]
+    shipped, folds = rebuild(SEARCH, cases)
+    seeming = [(family, largest_false_step(family, curve)) for family, curve in healthy_runs(data)]
+    odds = _fault_odds(cases, _prior(shipped))
+
+    def built(family: str | None) -> CurvePrior:
+        least = _step_per_wander([each for each in seeming if each[0] != family])
+        return CurvePrior(**rounded(vars(_prior(folds.get(family, shipped), odds)) | {"step_per_wander": least}))
+
+    store(built(None), {family: built(family) for family in sorted({*folds, *dict(seeming)})})
 
 
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    store(*rebuild(SEARCH, build, every_case(Path(sys.argv[1]))))
+    main(Path(sys.argv[1]))

@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import importlib
+import sys
+from studies import family_of
 
 SHARES = (0.1, 0.25, 0.5)
 # A rise in the loss, the share of the run at which it sets in, and the share at which the run is looked at.
@@ -22,7 +25,7 @@ class Target:
 
     @property
     def family(self) -> str:
-        return self.study.partition("-")[0].rstrip("0123456789")
+        return family_of(self.study)
 
     def faulty(self, rise: float, start: float) -> "Target":
         ramp = np.clip((self.curve["tokens"] / self.curve["tokens"].max() - start) / 0.1, 0, 1)
@@ -52,3 +55,11 @@ def targets(data: Path, most: int = 3) -> Iterator[Target]:
                 )
             ]
             yield Target(path.stem, table[table["name"] == name], smaller if len(smaller) else None)
+
+
+def healthy_runs(data: Path) -> Iterator[tuple[str, Any]]:
+    """The runs of the shared scorer of alarms, with their families."""
+    sys.path.append(str(data.parent / "bench"))
+    for (_, study), curves in importlib.import_module("alarms").read_healthy().items():
+        for name in curves.groupby("name")["tokens"].max().nlargest(4).index:
+            yield family_of(study), curves.loc[curves["name"] == name, ["tokens", "loss", "lr"]].astype(float)

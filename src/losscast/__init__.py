@@ -10,7 +10,8 @@ from losscast.options import HardwareOptions, Reading
 from losscast.version import __version__
 
 if TYPE_CHECKING:
-    from losscast.comparing.compare import Comparison, compare
+    from losscast.comparing.compare import compare
+    from losscast.comparing.result import Comparison
     from losscast.fitting.fit import fit
     from losscast.fitting.result import Fit, load_law
     from losscast.forecasting.check import Check
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from losscast.transformer.count import Count, count
     from losscast.watching.result import Watch
     from losscast.watching.watch import watch
+    from losscast.watching.watcher import Watcher
 
 # Imported on first use, so that `losscast --help` need not load NumPy.
 _HOMES = {
@@ -41,8 +43,10 @@ _HOMES = {
     "planning.plan": ("plan",),
     "planning.result": ("Plan",),
     "planning.tune": ("Tune", "tune"),
-    "comparing.compare": ("Comparison", "compare"),
+    "comparing.compare": ("compare",),
+    "comparing.result": ("Comparison",),
     "watching.watch": ("watch",),
+    "watching.watcher": ("Watcher",),
     "watching.result": ("Watch",),
     "mixing.mix": ("Mix", "mix"),
     "ladder.design": ("Design", "design"),
@@ -70,6 +74,7 @@ __all__ = [
     "Training",
     "Tune",
     "Watch",
+    "Watcher",
     "__version__",
     "check",
     "compare",

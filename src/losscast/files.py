@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from copy import copy
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -27,6 +28,16 @@ def check_size(size: int, name: object) -> None:
 def sparing_inputs() -> Iterator[None]:
     """Within the block, no file that was read or written is written over."""
     token = _spared.set(set())
+    try:
+        yield
+    finally:
+        _spared.reset(token)
+
+
+@contextmanager
+def rewriting() -> Iterator[None]:
+    """What is written within the block may be written again after it."""
+    token = _spared.set(copy(_spared.get()))
     try:
         yield
     finally:

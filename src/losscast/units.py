@@ -67,6 +67,16 @@ def gigabytes(value: Quantity, name: str) -> float:
     return number * 1e9 if number < 1e6 else number
 
 
+def seconds(value: Quantity, name: str) -> float:
+    """`90s`, `20m`, `2 hours` or `1d`. A bare number is seconds."""
+    parts = re.fullmatch(
+        r"([\d.]+) ?(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|)", str(value).strip().lower()
+    )
+    if parts is None:
+        raise InputError(f"Cannot read `--{name}` {value!r}. Write a time such as 90s, 20m or 2h.")
+    return positive(parts[1], name) * {"m": 60, "h": 3600, "d": 86400}.get(parts[2][:1], 1)
+
+
 def whole(value: Quantity, name: str) -> int:
     number = positive(value, name)
     if not number.is_integer():

@@ -72,7 +72,7 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     try:
         # A trainer rewrites its own records.
-        with nullcontext() if "train" in sys.argv[1:2] or "--follow" in sys.argv else sparing_inputs():
+        with nullcontext() if "train" in sys.argv[1:2] else sparing_inputs():
             app(prog_name="losscast")
     except (LosscastError, OSError) as error:
         from losscast.report.terminal import complain

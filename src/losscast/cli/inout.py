@@ -55,8 +55,20 @@ def note(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
-def emit(result: "Result", output: Printing) -> None:
-    """Files come first, so that a failure to write one leaves standard output empty."""
+def _without_secrets(words: list[str]) -> list[str]:
+    """A report is passed around, and an alarm's command may hold a webhook's key."""
+    return [
+        word
+        for before, word in zip(["", *words], words, strict=False)
+        if "--on-alarm" not in (before, word.partition("=")[0])
+    ]
+
+
+def emit(result: "Result", output: Printing, *, reload: float | None = None, quiet: bool = False) -> None:
+    """Files come first, so that a failure to write one leaves standard output empty.
+
+    A page that follows a run reloads after `reload` seconds, and with 0 says that following has stopped.
+    """
     from losscast import report
 
     files = cast(Output, output)
@@ -67,17 +79,19 @@ def emit(result: "Result", output: Printing) -> None:
             raise InputError(
                 f"`--report` writes HTML, so name it like {Path(path).stem}.html. For plots, use `--figures`."
             )
-        report.save_report(result, path, shlex.join(["losscast", *sys.argv[1:]]))
+        report.save_report(result, path, shlex.join(["losscast", *_without_secrets(sys.argv[1:])]), reload)
         written.append(f"Wrote {path}")
     if folder := files.get("figures"):
         report.save_figures(result, folder, kind)
         written.append(f"Wrote the plots to {folder}")
+    if quiet:
+        return
     if output.get("json"):
         print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
     else:
         from losscast.report.terminal import show
 
-        show(report.summary(result))
+        show(report.summary(result), verbose=output.get("verbose", False))
     sys.stdout.flush()
     for message in written:
         note(message)

@@ -62,10 +62,14 @@ def save_figures(result: Result, folder: PathLike, kind: str) -> None:
         save(figure, Path(folder) / f"{name}.{kind}")
 
 
-def save_report(result: Result, path: PathLike, command: str | None = None) -> None:
+def save_report(
+    result: Result, path: PathLike, command: str | None = None, reload: float | None = None
+) -> None:
     from losscast.report.html import document
 
-    write_text(path, document(_PAGES[type(result).__name__], sections(result), command))
+    verb = _PAGES[type(result).__name__]
+    titled = getattr(importlib.import_module(f"losscast.report.pages.{verb}"), "title", None)
+    write_text(path, document(verb, titled and titled(result), sections(result), command, reload))
 
 
 def as_text(result: Result) -> str:

@@ -1,6 +1,7 @@
 """Blocks as one offline HTML file, or as a fragment for a notebook."""
 
 from dataclasses import asdict
+from datetime import datetime
 from functools import cache
 from typing import Any
 
@@ -29,10 +30,18 @@ def _templates() -> Environment:
     return environment
 
 
-def document(verb: str, sections: list[Section], command: str | None) -> str:
+def document(
+    verb: str, title: str | None, sections: list[Section], command: str | None, reload: float | None
+) -> str:
     template = _templates().get_template("report.html")
     return template.render(
-        verb=verb, sections=[each for each in sections if each.blocks], command=command, version=__version__
+        verb=verb,
+        sections=[each for each in sections if each.blocks],
+        command=command,
+        version=__version__,
+        title=title,
+        reload=reload,
+        written=datetime.now().astimezone(),
     )
 
 

@@ -9,27 +9,20 @@ from losscast.arrays import Array
 from losscast.forecasting import mixture
 from losscast.forecasting.mixture import Mixture
 from losscast.priors import CurvePrior
-from losscast.units import human
 from losscast.watching.ladder import Expectation, Smaller
 from losscast.watching.outlook import Course, Outlook, either, joined, moments
-from losscast.watching.result import Band, Status
+from losscast.watching.result import ALARMS, FINISHED, Band, Status
 from losscast.watching.run_model import Stages
 from losscast.watching.schedule import Schedule
-from losscast.watching.status import Step, hopeless_lag, likeliest_step, surely_apart
-from losscast.watching.trace import Trace
+from losscast.watching.steps import Step, hopeless_lag, likeliest_step, surely_apart
+from losscast.watching.trace import SETTLING, Trace
 
 _END = np.ones(1)
-_SUSPICIOUS = -0.1
 _FEWEST_POINTS = 4
 _EARLIEST = 0.03  # of the plan
-
-
-@dataclass(frozen=True)
-class Finding:
-    status: Status
-    reason: str
-    since: float | None = None
-    gap: float | None = None
+_LOOKS = 0.05  # of the plan, between the earlier looks that a lasting alarm is traced back to
+ALWAYS_A_STEP, _CLEAR_OF_NOISE = 0.028, 2.0  # in log loss, and in the run's wander; both set by hand
+_ABSURD = 1.6  # an early interval whose ends are further apart than this factor says nothing
 
 
 @dataclass(frozen=True)
@@ -40,11 +33,13 @@ class Assessment:
     expected: Expectation
     prior: CurvePrior
     level: float
+    logged: Array  # rows of tokens and loss, as they were logged
+    changes: tuple[float, ...] = ()  # planned, as shares of the plan
+    silent_for: float | None = None  # seconds, if that is too long
 
     def _outlook(self, trace: Trace, schedule: Schedule) -> Outlook:
-        return Outlook.of(
-            Course(trace, schedule), self.smaller.courses(schedule) if self.smaller else [], self.prior
-        )
+        ladder, fits = (self.smaller.courses(schedule), self.smaller.fits) if self.smaller else ([], {})
+        return Outlook.of(Course(trace, schedule), ladder, self.prior, fits)
 
     @cached_property
     def _healthy(self) -> Trace:
@@ -55,27 +50,76 @@ class Assessment:
     def _first(self) -> list[Outlook]:
         return (
             [self._outlook(self._healthy, each) for each in self.schedules]
-            if self._healthy.steady.any()
+            if self._healthy.steady.any() and not self._healthy.warming_up
             else []
         )
 
     @property
-    def _too_early(self) -> bool:
-        warm = min(each.warmup for each in self.schedules)
+    def has_points(self) -> bool:
+        return bool(self._healthy.steady.sum() >= _FEWEST_POINTS and self._healthy.now >= _EARLIEST)
+
+    @property
+    def too_early(self) -> bool:
+        trace, warm = self._healthy, min(each.warmup for each in self.schedules)
+        return not self.has_points or trace.now < min(2 * warm, 0.1) or trace.warming_up or trace.plunging
+
+    @property
+    def finished(self) -> bool:
+        return self.trace.now >= FINISHED and self.trace.blown_since is None
+
+    @property
+    def least_step(self) -> float:
+        """The least that counts, against the run's own wander. A very noisy run needs more than the cap."""
+        wander = self._healthy.wander
+        return max(min(self.prior.step_per_wander * wander, ALWAYS_A_STEP), _CLEAR_OF_NOISE * wander)
+
+    def last_good(self, status: Status, since: float | None) -> float | None:
+        """The tokens at the last point before an alarm's start. A stalled run's last point is good."""
+        tokens = self.logged[0]
+        good = tokens[tokens <= (since or 0) * (1 + (1e-9 if status == "stalled" else -1e-9))]
+        return float(good[-1]) if status in ALARMS and len(good) else None
+
+    @property
+    def forecast_gap(self) -> float | None:
+        """How far above the smaller runs' forecast its own curve is heading, as a share."""
+        if self.expected.mixture is None or not self._outlooks:
+            return None
+        own, forecast = (moments(*each)[0].item() for each in (self._own(_END), self.expected.mixture))
+        return self.catching_up or float(np.expm1(own - forecast))
+
+    @cached_property
+    def candidate(self) -> Step | None:
+        """The likeliest step that every possible schedule leaves unexplained, and that was not planned."""
+        if self.too_early or not (found := likeliest_step(self._first[0])):
+            return None
+        found = min(
+            filter(None, [found, *map(likeliest_step, self._first[1:])]), key=lambda step: step.log_evidence
+        )
+        return (
+            None
+            if any(-found.width - 0.02 < found.start - each < SETTLING for each in self.changes)
+            else found
+        )
+
+    def _counts(self, step: Step | None) -> bool:
         return bool(
-            self._healthy.steady.sum() < _FEWEST_POINTS
-            or self._healthy.now < max(_EARLIEST, min(2 * warm, 0.1))
+            step and step.log_evidence > -np.log(self.prior.fault_odds) and abs(step.size) > self.least_step
         )
 
     @cached_property
     def step(self) -> Step | None:
-        """A step that every possible schedule leaves unexplained."""
-        steps = [] if self._too_early else [likeliest_step(each) for each in self._first]
-        found = min(filter(None, steps), key=lambda step: step.log_evidence, default=None)
-        if not found or found.log_evidence <= -np.log(self.prior.fault_odds):
-            return None
-        forecast = self.expected.mixture
-        if found.size > 0 or forecast is None:
+        found = self.candidate
+        if found and not self._counts(found):
+            # A rise that counted when fresh still does while half of it remains, so no alarm flickers.
+            fresh = _LOOKS * np.ceil((found.start + found.width) / _LOOKS + np.array([0, 1, 2]))
+            earlier = (replace(self, trace=self.trace.until(each)) for each in fresh if each < self.trace.now)
+            rises = (run.candidate.size for run in earlier if run.candidate and run._counts(run.candidate))
+            return (
+                found
+                if found.size > self.least_step / 2 and any(0 < each < 2 * found.size for each in rises)
+                else None
+            )
+        if not found or found.size > 0 or (forecast := self.expected.mixture) is None:
             return found
         # A fall in a run that is still above its forecast only makes up lost ground.
         end = moments(*either([each.own(_END) for each in self._first]))[0]
@@ -84,7 +128,7 @@ class Assessment:
     @cached_property
     def _lag(self) -> float | None:
         forecast = self.expected.mixture
-        return None if forecast is None or self._too_early else hopeless_lag(self._first[0], forecast)
+        return None if forecast is None or self.too_early else hopeless_lag(self._first[0], forecast)
 
     @cached_property
     def _outlooks(self) -> list[Outlook]:
@@ -97,17 +141,21 @@ class Assessment:
         )
 
     def _own(self, shares: Array) -> Mixture:
-        return either([each.own(shares) for each in self._outlooks])
+        return self._own_end if shares is _END else either([each.own(shares) for each in self._outlooks])
 
     @cached_property
-    def _apart(self) -> bool:
+    def _own_end(self) -> Mixture:
+        return either([each.own(_END) for each in self._outlooks])
+
+    @cached_property
+    def apart(self) -> bool:
         forecast = self.expected.mixture
-        if forecast is None or self._too_early:
+        if forecast is None or self.too_early:
             return False
         return bool(self._lag) or surely_apart(self._own(_END), forecast)
 
     @cached_property
-    def _catching_up(self) -> float | None:
+    def catching_up(self) -> float | None:
         """The lag of a run that falls so fast that its own curve says nothing of its end."""
         forecast = self.expected.mixture
         if forecast is None or not self._lag:
@@ -120,11 +168,11 @@ class Assessment:
         if not self._outlooks:
             assert self.expected.mixture is not None
             return self.expected.mixture
-        if self._catching_up and self.expected.mixture:  # it may make up all of its lag, or none
-            (weights, mean, spread), lag = self.expected.mixture, np.log1p(self._catching_up)
+        if self.catching_up and self.expected.mixture:  # it may make up all of its lag, or none
+            (weights, mean, spread), lag = self.expected.mixture, np.log1p(self.catching_up)
             return weights, mean + lag / 2, np.hypot(spread, lag / 3)
         weights, mean, spread = joined(
-            self._own(_END), None if self._apart else self.expected.mixture, self.prior
+            self._own(_END), None if self.apart else self.expected.mixture, self.prior
         )
         if self.step is None:
             return weights, mean, spread
@@ -136,11 +184,16 @@ class Assessment:
     @cached_property
     def ends(self) -> Array:
         """The final loss and its interval."""
-        if not self._outlooks and self.trace.blown_since is not None:
-            return np.full(3, np.nan)
-        if not self._outlooks and self.expected.ends:
-            return np.array(self.expected.ends)
+        if self.finished:
+            return np.full(3, self.logged[1, -1])
+        if not self._outlooks:
+            known = self.trace.blown_since is None and self.expected.mixture is not None
+            return (
+                np.array(self.expected.ends or self._in_loss(self.end)[:, 0]) if known else np.full(3, np.nan)
+            )
         middle, low, high = self._in_loss(self.end)[:, 0]
+        if self.expected.mixture is None and self.too_early and (high > _ABSURD * low or self.trace.plunging):
+            return np.full(3, np.nan)
         if self.trace.blown_since is None:
             return np.array([middle, low, high])
         finite = np.exp(self.trace.log_loss[np.isfinite(self.trace.log_loss)])
@@ -159,7 +212,7 @@ class Assessment:
         return np.asarray(np.exp([logs[0], np.minimum(logs[1], logs[0]), np.maximum(logs[2], logs[0])]))
 
     def ahead(self) -> Band:
-        if not self._outlooks or self.trace.blown_since is not None:
+        if not self.has_curve:
             return Band(_END * self.trace.planned, *self.ends[:, None])
         shares = np.unique(np.linspace(min(self.trace.now, 1), 1, 40))
         return Band(shares * self.trace.planned, *self._carried(self._own(shares)))
@@ -181,53 +234,4 @@ class Assessment:
 
     @property
     def has_curve(self) -> bool:
-        return bool(self._outlooks) and self.trace.blown_since is None
-
-    @cached_property
-    def finding(self) -> Finding:
-        trace, forecast = self.trace, self.expected.mixture
-        if (since := trace.blown_since) is not None:
-            gap = float(np.expm1(trace.excess[-1]))
-            state = f"is {gap:.0%} above its best" if np.isfinite(gap) else "is no longer a number"
-            return Finding(
-                "diverged", f"The loss {state}, and left its track at {human(since)} tokens.", since, gap
-            )
-        if self._too_early:
-            return Finding("too-early", "Too little of the run is logged to judge it.")
-        if trace.is_flat:
-            return Finding(
-                "behind", "The loss has not fallen since the log began.", trace.shares[0] * trace.planned
-            )
-        if (since := trace.raised_since) is not None and not (self.step and self.step.size > 0):
-            gap = float(np.expm1(trace.excess[-1]))
-            reason = f"The loss has been above its best since {human(since)} tokens, and is now {gap:+.1%}."
-            return Finding("behind", reason, since, gap)
-        if step := self.step:
-            since, gap = step.start * trace.planned, float(np.expm1(step.size))
-            return Finding(
-                "behind" if gap > 0 else "ahead",
-                f"Since {human(since)} tokens the loss has moved {gap:+.1%} off its own curve."
-                + " So large a fall suggests a leak, or another evaluation." * (gap < _SUSPICIOUS),
-                since,
-                gap,
-            )
-        if forecast is None:
-            return Finding(
-                "on-track",
-                "The loss follows its own curve. Only smaller runs can show a run that was slow all along.",
-            )
-        gap = float(np.expm1(moments(*self._own(_END))[0] - moments(*forecast)[0]).item())
-        reason = f"The curve points to an end {gap:+.1%} from the smaller runs' forecast"
-        if lag := self._catching_up:
-            gap, reason = lag, f"The loss lies {lag:+.1%} from where the smaller runs put it by now"
-        if not self._apart:
-            return Finding("on-track", f"{reason}, too little to be sure of.", None, gap)
-        since = trace.now
-        for share in trace.now * np.arange(9, 0, -1) / 10:
-            if not replace(self, trace=trace.until(share))._apart:
-                break
-            since = share
-        since *= trace.planned
-        return Finding(
-            "behind" if gap > 0 else "ahead", f"{reason}, and has since {human(since)} tokens.", since, gap
-        )
+        return bool(self._outlooks and self.trace.blown_since is None and self.ends[1] < self.ends[2])

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from losscast.runs.read import read_live
 from losscast.runs.sources import RUNS_FILE, curve_files
 from losscast.runs.table import Runs, each_curve, subset
 from losscast.watching.outlook import Course
+from losscast.watching.run_model import RunFit
 from losscast.watching.schedule import Schedule, described
 from losscast.watching.trace import Trace
 
@@ -41,6 +43,8 @@ class Smaller:
     runs: Runs
     level: float
     priors: Priors
+    fits: dict[Any, RunFit] = field(default_factory=dict)
+    _expected: dict[Any, Expectation] = field(default_factory=dict)
     _subsets: dict[bytes, Runs] = field(default_factory=dict)
 
     @cached_property
@@ -81,10 +85,15 @@ class Smaller:
             columns.kind_of_loss(each)
             for each in (loss_header or self.runs.columns["loss"], self.runs.columns["loss"])
         )
-        headers = f"The run logs {loss_header!r} and the smaller runs {self.runs.columns['loss']!r}"
         if any(theirs.get(key, kind) != kind for key, kind in ours.items()):
-            return Expectation(cautions=[caution("other-loss", headers=headers)])
-        notes = [] if ours == theirs else [caution("other-loss/assumed", headers=headers)]
+            return Expectation(
+                cautions=[caution("other-loss", ours=loss_header, theirs=self.runs.columns["loss"])]
+            )
+        notes = (
+            []
+            if ours == theirs
+            else [caution("other-loss/assumed", ours=loss_header, theirs=self.runs.columns["loss"])]
+        )
         if np.isnan(where["params"]) or np.isnan(self.runs.params + self.runs.tokens).any():
             return Expectation(cautions=[caution("thin-ladder")])
         unlike = {
@@ -95,7 +104,12 @@ class Smaller:
         rows = ~np.isin(self.runs.names, list(unlike))
         if not rows.any():
             return Expectation(cautions=[caution("schedule-differs")])
-        found = self._forecast(rows, {name: np.array([value]) for name, value in where.items()})
+        key = rows.tobytes(), repr(where)
+        if key not in self._expected:
+            self._expected[key] = self._forecast(
+                rows, {name: np.array([value]) for name, value in where.items()}
+            )
+        found = self._expected[key]
         return Expectation(found.mixture, found.ends, notes + found.cautions)
 
     def _forecast(self, rows: np.ndarray, where: dict[str, np.ndarray]) -> Expectation:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from losscast.watching.schedule import Schedule
 from losscast.watching.trace import Trace
 
 MOST_REFERENCES = 4
+_MOST_FITS = 64
 _UNLIKE = 0.1  # the spread in log loss around a forecast that does not apply
 
 
@@ -35,8 +38,12 @@ class Course:
 
 def nearest(course: Course, ladder: list[Course]) -> list[Course]:
     """The smaller runs to learn from: large, of like length for their size, and on a like schedule."""
-    usable = [each for each in ladder if each.trace.until(course.trace.now).steady.sum() >= 3]
-    return sorted(usable, key=lambda each: each.unlikeness(course) @ [1, 1, 10])[:MOST_REFERENCES]
+    ranked = sorted(ladder, key=lambda each: each.unlikeness(course) @ [1, 1, 10])
+    return list(
+        islice(
+            (each for each in ranked if each.trace.until(course.trace.now).steady.sum() >= 3), MOST_REFERENCES
+        )
+    )
 
 
 def moments(weights: Array, mean: Array, spread: Array) -> tuple[Array, Array]:
@@ -52,11 +59,19 @@ class Outlook:
     prior: CurvePrior
 
     @classmethod
-    def of(cls, course: Course, ladder: list[Course], prior: CurvePrior) -> "Outlook":
-        references = [
-            (each, RunFit.of(each.trace.until(course.trace.now), each.schedule, prior))
-            for each in nearest(course, ladder)
-        ]
+    def of(
+        cls, course: Course, ladder: list[Course], prior: CurvePrior, fits: dict[Any, RunFit] | None = None
+    ) -> "Outlook":
+        """`fits` keeps the smaller runs' fits, which the runs of a sweep and later looks share."""
+        fits, references = {} if fits is None else fits, []
+        for each in nearest(course, ladder):
+            seen = each.trace.until(course.trace.now)
+            key = id(each.trace), len(seen), each.schedule.rates.tobytes(), prior
+            if key not in fits:
+                if len(fits) >= _MOST_FITS:
+                    del fits[next(iter(fits))]
+                fits[key] = RunFit.of(seen, each.schedule, prior)
+            references.append((each, fits[key]))
         return cls(course, RunFit.of(course.trace, course.schedule, prior), references, prior)
 
     @cached_property

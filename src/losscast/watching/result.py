@@ -11,8 +11,9 @@ from losscast.watching.trace import Spike
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-Status = Literal["on-track", "ahead", "behind", "diverged", "too-early"]
-ALARMS = ("behind", "diverged")
+Status = Literal["on-track", "ahead", "behind", "diverged", "too-early", "stalled"]
+ALARMS = ("diverged", "stalled", "behind")  # the gravest first
+FINISHED = 0.999  # of the plan
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,14 @@ class Standing:
     low: float
     high: float
     status: Status
-    chance_best: float
+    chance_best: float  # among the runs of its size and planned tokens
+    advice: Literal["keep", "stop"]
+    reason: str
+    since: float | None
+    last_good_tokens: float | None
+    tokens: float
+    tokens_seen: float
+    logged: Array = field(metadata=UNLISTED, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -64,6 +72,7 @@ class Watch(Result):
     reason: str
     since: float | None
     gap: float | None
+    last_good_tokens: float | None  # after an alarm: restore a checkpoint at or before this
     loss: float
     low: float
     high: float
@@ -75,6 +84,7 @@ class Watch(Result):
     loss_column: str | None
     schedule: str
     expected: tuple[float, ...] | None
+    promised_on: str | None  # the date of the plan that `expected` comes from
     events: tuple[Spike, ...]
     endings: tuple[Ending, ...]
     currency: str | None
@@ -93,6 +103,14 @@ class Watch(Result):
         )
 
     @property
+    def ended(self) -> bool:
+        """Whether every run has diverged or reached its planned tokens."""
+        return all(
+            each.status == "diverged" or each.tokens_seen >= FINISHED * each.tokens
+            for each in self.ranking or [self]
+        )
+
+    @property
     def alarming(self) -> bool:
-        """Whether any of the runs is behind or has diverged."""
+        """Whether any of the runs is behind, has stalled or has diverged."""
         return self.status in ALARMS or any(each.status in ALARMS for each in self.ranking)

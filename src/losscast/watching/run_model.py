@@ -15,12 +15,14 @@ from losscast.priors import CurvePrior
 from losscast.watching.schedule import SHARES, Schedule
 from losscast.watching.trace import Trace
 
+_COSINE_FALL = 1.7  # just over the steepest fall of a cosine schedule, in peaks for each plan
 _UNUSUAL = 3.0  # times the usual spread
 _COORDINATES = {
     "intercept": Bounds(),
     "slope": Bounds(-9, 1, 0.7),  # log
     "exponent": Bounds(0.02, 3, 0.2),
     "annealing": Bounds(-8, 0, 0.7),  # log
+    "promptness": Bounds(),
 }
 
 
@@ -31,6 +33,7 @@ class Stages:
     shares: Array
     log_progress: Array  # the area under the rate
     cooled: Array  # from 0 at the peak rate to 1 when a full cooldown has paid
+    unpaid: Array  # in a quick cooldown, how far the rate's own fall is ahead of that
 
     @classmethod
     def of(cls, shares: Array, schedule: Schedule, prior: CurvePrior) -> "Stages":
@@ -47,20 +50,27 @@ class Stages:
         falls = np.diff(np.interp(ticks, lr_area, annealing_target), prepend=0)
         annealing_area = np.convolve(falls, 1 - np.exp(-(ticks + ticks[1]) / prior.lag))[: len(SHARES)]
         progress, times = (np.interp(shares, SHARES, each) for each in (area(prior.progress_power), lr_area))
-        return cls(shares, np.log(progress), np.interp(times, ticks, annealing_area))
+        cooled, rates = (
+            np.interp(times, ticks, annealing_area),
+            schedule.rates[int(schedule.rates.argmax()) :],
+        )
+        quick = np.clip(np.max(rates[:-25] - rates[25:], initial=0) / SHARES[25] / _COSINE_FALL - 1, 0, 1)
+        fallen = np.interp(shares, SHARES, np.maximum.accumulate(schedule.rates) - schedule.rates)
+        return cls(shares, np.log(progress), cooled, quick * (fallen - cooled) * (1 - fallen))
 
 
-def log_loss(at: Named, progress: Array, cooled: Array) -> tuple[Array, Named]:
+def log_loss(at: Named, progress: Array, cooled: Array, unpaid: Array) -> tuple[Array, Named]:
     """At log progress and cooling measured from the present, with its derivative in each coordinate."""
     slope, exponent, annealing = np.exp(at["slope"]), at["exponent"], np.exp(at["annealing"])
     reducible = np.exp(np.minimum(-exponent * progress, 50))
     change = slope * (reducible - 1) / exponent
     loss = np.maximum(1 + change, 1e-2)
-    return at["intercept"] + np.log(loss) - annealing * cooled, {
+    return at["intercept"] + np.log(loss) - annealing * cooled - at["promptness"] * unpaid, {
         "intercept": 1.0,
         "slope": change / loss,
         "exponent": -(slope * progress * reducible + change) / (exponent * loss),
         "annealing": -annealing * cooled,
+        "promptness": -unpaid,
     }
 
 
@@ -83,6 +93,8 @@ def _hypotheses(prior: CurvePrior, level: float) -> list[Hypothesis]:
     beliefs = {
         "intercept": NormalPrior(level, 10),
         "slope": NormalPrior(np.log(prior.slope), 1),
+        # A cooldown may pay sooner or later than the law has it, so its start says little of its whole.
+        "promptness": NormalPrior(0, 2 * prior.annealing),
         "exponent": NormalPrior(prior.exponent, prior.exponent_sd, {"slope": prior.exponent_per_slope}),
         "annealing": NormalPrior(
             np.log(prior.annealing), prior.annealing_sd, {"slope": prior.annealing_per_slope}
@@ -113,7 +125,10 @@ class RunFit:
         # Steps in a row are not independent, so a bin of many counts for less than their number.
         errors = Whitened.of(np.diag(np.sqrt(count[-1] / count)), wander.between(shares, shares))
         law = partial(
-            log_loss, progress=seen.log_progress - seen.log_progress[-1], cooled=seen.cooled - seen.cooled[-1]
+            log_loss,
+            progress=seen.log_progress - seen.log_progress[-1],
+            cooled=seen.cooled - seen.cooled[-1],
+            unpaid=seen.unpaid - seen.unpaid[-1],
         )
         fits = laplace.solve(law, _COORDINATES, values, errors, _hypotheses(prior, values[-1]), start)
         return cls(seen, values, prior, errors, fits)
@@ -124,7 +139,12 @@ class RunFit:
 
     def _law(self, at: Stages) -> tuple[Array, Named]:
         progress, cooled = at.log_progress - self.seen.log_progress[-1], at.cooled - self.seen.cooled[-1]
-        return log_loss(laplace.named(list(_COORDINATES), self.fits.mode), progress, cooled)
+        return log_loss(
+            laplace.named(list(_COORDINATES), self.fits.mode),
+            progress,
+            cooled,
+            at.unpaid - self.seen.unpaid[-1],
+        )
 
     def smooth(self, at: Stages) -> tuple[Array, Array]:
         """The law alone, and how far a healthy run strays from it."""

@@ -1,6 +1,6 @@
 """One run's logged losses: without their spikes, and averaged until few remain."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,13 @@ _MOST_POINTS = 2000
 _SPIKE = 0.015  # in log loss
 _LASTING = 0.03  # of the plan
 _BLOWN = 0.1  # in log loss over the run's best
+FEWEST_NANS = 3  # in a row; one or two may be an overflow that the trainer skipped
+_HIGH, _FLAT = (
+    np.log(5),
+    0.005,
+)  # a language model that stays above this loss has learnt little but word counts
+_PLUNGE, _LATEST_PLUNGE = 0.1, 0.2  # of log loss in the last doubling of tokens, up to this share of the plan
+SETTLING, _SPLICE = 0.06, 8  # the share of the plan that a planned change takes, and the points on each side
 
 
 @dataclass(frozen=True)
@@ -34,17 +41,85 @@ class Trace:
     log_loss: Array  # infinite where the loss was no number
     rates: Array
 
+    skipped: tuple[Spike, ...] = ()  # losses that were no number, after which the run went on
+
     @classmethod
     def of(cls, name: str, params: float, planned: float, curve: Any) -> "Trace":
         tokens, loss, rates = (curve[column].to_numpy(dtype=float) for column in ("tokens", "loss", "lr"))
         columns = np.array(
             [tokens / planned, np.log(loss, where=loss > 0, out=np.full(len(loss), np.inf)), rates]
         )[:, tokens > 0]
+        sound, places = np.isfinite(columns[1]), [*tokens[tokens > 0].tolist(), None]
+        gaps = np.flatnonzero(np.diff(~sound, prepend=False, append=False)).reshape(-1, 2).tolist()
+        lost = columns[:, :0]
         if (
-            width := -(-columns.shape[1] // _MOST_POINTS)
-        ) > 1:  # the median of each stretch, ending at the last
-            columns = np.median(columns[:, columns.shape[1] % width :].reshape(3, -1, width), axis=2)
-        return cls(name, params, planned, *columns)
+            gaps
+            and gaps[-1][1] == len(sound)
+            and (len(sound) - gaps[-1][0] >= FEWEST_NANS or not sound.any())
+        ):
+            lost = columns[:, sorted({gaps.pop()[0], len(sound) - 1})]
+        columns = columns[:, sound]
+        if (width := -(-columns.shape[1] // _MOST_POINTS)) > 1:  # the median of each stretch, and the last
+            last, start = columns[:, -1:], (columns.shape[1] - 1) % width
+            columns = np.hstack([np.median(columns[:, start:-1].reshape(3, -1, width), axis=2), last])
+        skipped = tuple(
+            Spike(places[start] or 0.0, places[end], np.inf) for start, end in gaps[-_MOST_POINTS:]
+        )
+        shares, log_loss, rates = np.hstack([columns, lost])
+        return cls(name, params, planned, shares, log_loss, rates, skipped)
+
+    @property
+    def logged(self) -> Array:
+        """Rows of tokens and loss."""
+        return np.array([self.shares * self.planned, np.exp(self.log_loss)])
+
+    def spliced(self, changes: tuple[float, ...]) -> "Trace":
+        """With what came before each planned change moved to the level after it."""
+        log_loss, kept = self.log_loss.copy(), np.ones(len(self), dtype=bool)
+        for change in changes:
+            before = np.flatnonzero(self.shares < change)[-_SPLICE:]
+            after = np.flatnonzero(
+                (self.shares >= min(change + SETTLING, self.now)) & (self.shares >= change)
+            )[:_SPLICE]
+            if len(before) and len(after) and np.isfinite(log_loss[after]).all():
+                # One slope in log tokens through both sides, and the step between them.
+                rows = np.append(before, after)
+                design = np.column_stack([np.ones(len(rows)), rows >= after[0], np.log(self.shares[rows])])
+                step = np.linalg.lstsq(design[:, : 2 + (len(rows) > 3)], log_loss[rows], rcond=None)[0][1]
+                log_loss[: before[-1] + 1] += step
+                kept[before[-1] + 1 : after[0]] = False
+        return replace(self, shares=self.shares[kept], log_loss=log_loss[kept], rates=self.rates[kept])
+
+    @property
+    def warming_up(self) -> bool:
+        """Whether the rate has only ever risen, and still does."""
+        rates = self.rates[np.isfinite(self.rates)]
+        return bool(
+            len(rates) > 1
+            and rates[-1] > 1.001 * rates[-1 - max(len(rates) // 20, 1)]
+            and (np.diff(rates) >= 0).all()
+        )
+
+    @property
+    def plunging(self) -> bool:
+        """Whether the loss still falls far faster than any law has it, as before the first circuits form."""
+        if self.now > _LATEST_PLUNGE or not self.steady.any():
+            return False
+        earlier, now = self.level_at(self.now * np.array([0.5, 1]))
+        return bool(earlier - now > _PLUNGE)
+
+    @cached_property
+    def wander(self) -> float:
+        """How far the loss usually strays from the line through its neighbours, near or far, of late."""
+        late = self.log_loss[(self.shares > self.now / 3) & np.isfinite(self.log_loss)]
+        lags = {max(len(late) // each, 1) for each in (200, 50, 25)}
+        bends = [
+            late[2 * lag :] - 2 * late[lag:-lag] + late[: -2 * lag] for lag in lags if len(late) > 2 * lag + 5
+        ]
+        return max(
+            (float(np.median(np.abs(each - np.median(each))) / 0.6745 / 6**0.5) for each in bends),
+            default=0.0,
+        )
 
     def __len__(self) -> int:
         return len(self.shares)
@@ -70,7 +145,11 @@ class Trace:
     @cached_property
     def excess(self) -> Array:
         """Over the best level so far. A noisy log's level is that of a stretch, not of its luckiest step."""
-        width = max(len(self) // 100, 1) if self.scatter > _SPIKE / 5 else 1
+        width = (
+            max(len(self) // 100, min(int(500 * self.scatter), len(self) // 5), 1)
+            if self.scatter > _SPIKE / 5
+            else 1
+        )
         padded = np.append(np.full(width - 1, np.inf), self.log_loss)
         level = (
             np.median(np.lib.stride_tricks.sliding_window_view(padded, width), axis=1)
@@ -103,7 +182,7 @@ class Trace:
     @property
     def spikes(self) -> tuple[Spike, ...]:
         tokens = (self.shares * self.planned).tolist()
-        return tuple(
+        rises = (
             Spike(
                 tokens[start],
                 tokens[end] if end < len(self) else None,
@@ -111,6 +190,7 @@ class Trace:
             )
             for start, end in self._spans
         )
+        return tuple(sorted((*rises, *self.skipped), key=lambda each: each.start))
 
     @property
     def blown_since(self) -> float | None:
@@ -122,7 +202,7 @@ class Trace:
         if np.isfinite(excess[-1]):
             recovering = excess[-1] < np.median(excess) / 2
             if (
-                excess[-1] < _BLOWN
+                excess[-1] < max(_BLOWN, 6 * self.wander)
                 or recovering
                 or (excess[-1] < 5 * _BLOWN and not (len(excess) > 2 and long))
             ):
@@ -130,13 +210,21 @@ class Trace:
         return float(self.shares[start] * self.planned)
 
     @property
-    def is_flat(self) -> bool:
-        """Whether four times the training has taught it nothing."""
-        values = self.log_loss[self.steady]
+    def flat_since(self) -> float | None:
+        """The tokens since which it has learnt nothing: ever, or for half the run at a high loss."""
+        shares, values = self.shares[self.steady], self.log_loss[self.steady]
         ends = max(len(values) // 20, 1)
-        return bool(
-            self.now > 4 * self.shares[0] and values[:ends].mean() - values[-ends:].mean() < _SPIKE / 10
-        )
+        now, half = values[-ends:].mean(), np.searchsorted(shares, self.now / 2)
+        if self.now > 4 * shares[0] and values[:ends].mean() - now < _SPIKE / 10:
+            return float(shares[0] * self.planned)
+        if (
+            now < _HIGH
+            or len(values) - half < 2 * ends + 2
+            or shares[half] > 0.6 * self.now
+            or values[half : half + ends].mean() - now > _FLAT
+        ):
+            return None
+        return float(shares[np.argmax(values < now + _FLAT)] * self.planned)
 
     @property
     def raised_since(self) -> float | None:
@@ -145,7 +233,7 @@ class Trace:
             return None
         start = self._spans[-1][0]
         excess, lasted = self.excess[start:], self.now - self.shares[start] > _LASTING
-        high = excess[-1] > max(_SPIKE, 6 * self.scatter, np.median(excess) / 2)
+        high = excess[-1] > max(_SPIKE, 6 * self.wander, np.median(excess) / 2)
         rewarmed = self.rates[-1] > 1.1 * self.rates[max(start - 1, 0)]
         return float(self.shares[start] * self.planned) if lasted and high and not rewarmed else None
 

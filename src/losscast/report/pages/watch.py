@@ -1,49 +1,93 @@
 import math
 
-from losscast.report.page import Block, Section, Text
+from losscast.cautions import listing
+from losscast.report.page import Block, Fold, Section, Text
 from losscast.report.pages import plot, runs
 from losscast.report.words import (
     UNKNOWN,
     alarms,
+    brief,
     compute,
-    doubts,
     explained,
     figure,
     limited,
-    main_doubt,
     money,
     percent,
     ranged,
     with_interval,
 )
+from losscast.runs.columns import is_perplexity
 from losscast.units import human
-from losscast.watching.result import ALARMS, Watch
+from losscast.watching.result import ALARMS, Standing, Watch
+
+_MOST_ROWS = 10
 
 
-def _status(watch: Watch) -> Text:
-    return Text(
-        f"{watch.name}: {watch.status}. {watch.reason}", "alarm" if watch.status in ALARMS else "answer"
+def title(watch: Watch) -> str:
+    worst = min(
+        (each.status for each in watch.ranking or [watch]), key=lambda each: (*ALARMS, each).index(each)
     )
+    name = f"{len(watch.ranking)} runs" if watch.ranking else watch.name
+    return f"{worst if watch.alarming else watch.status}: {name}"
 
 
-def _end(watch: Watch) -> list[Block]:
-    if watch.status == "diverged":
-        return [Text(f"{watch.tokens_seen / watch.tokens:.0%} done. No final loss can be forecast for it.")]
+def alarm(run: Watch | Standing, *, named: bool = True) -> str:
+    """What is wrong, and what to do."""
+    what = {
+        "diverged": f"diverged at {human(run.since or 0)} tokens",
+        "behind": "is behind",
+        "stalled": "has stalled",
+    }[run.status]
+    alone = what.removeprefix("is ").removeprefix("has ")
+    what = f"{run.name} {what}" if named else alone[0].upper() + alone[1:]
+    back = f" Restart from a checkpoint at or before {human(run.last_good_tokens or 0)}."
+    if run.status == "behind":
+        back = f" The last good point is at {human(run.last_good_tokens or 0)}."
+    back *= bool(run.last_good_tokens and run.status != "stalled")
+    return f"{what}.{back} {run.reason}" if run.status == "diverged" else f"{what}. {run.reason}{back}"
+
+
+def _heading_for(watch: Watch) -> str:
+    if watch.low == watch.high:
+        return f"finished at {watch.loss:.4g}"
     loss, interval = with_interval(watch.loss, watch.low, watch.high)
-    name = (
-        "loss" if any(each.code == "perplexity-converted" for each in watch.cautions) else watch.loss_column
-    )
-    known = watch.loss_now and math.isfinite(watch.loss_now)
-    now = f" The last {name} is {watch.loss_now:.4g}." if known else ""
-    before = f" The smaller runs alone forecast {ranged(*watch.expected)}." if watch.expected else ""
+    return f"heading for {loss} ({percent(watch.level)} interval {interval})"
+
+
+def _status(watch: Watch) -> list[Block]:
+    if watch.status in ALARMS:
+        end = (
+            []
+            if watch.status == "diverged" or math.isnan(watch.loss)
+            else [Text(f"It is {_heading_for(watch)}.")]
+        )
+        return [Text(alarm(watch, named=False), "alarm"), *end]
+    if watch.status == "too-early":
+        return [Text(f"Too early to tell. {watch.reason}", "answer")]
+    said = "Ahead" if watch.status == "ahead" else "On track"
     return [
-        Text(
-            f"Final loss at {human(watch.tokens)} tokens: {loss} ({percent(watch.level)} interval "
-            f"{interval}).",
-            "answer",
-        ),
-        Text(f"{watch.tokens_seen / watch.tokens:.0%} done.{now}{before} Schedule: {watch.schedule}."),
+        Text(f"{said}: {_heading_for(watch)}.", "answer"),
+        *[Text(watch.reason)] * (watch.low < watch.high),
     ]
+
+
+def _progress(watch: Watch) -> Text:
+    said = f"{watch.name}: " * bool(watch.ranking)
+    said += f"{watch.tokens_seen / watch.tokens:.0%} of {human(watch.tokens)} tokens done."
+    if watch.loss_now and math.isfinite(watch.loss_now):
+        name = "loss" if is_perplexity(watch.loss_column or "ppl") else watch.loss_column
+        said += f" The last {name} is {watch.loss_now:.4g}."
+    if watch.expected:
+        source = (
+            f"The plan of {watch.promised_on} promised" if watch.promised_on else "The smaller runs forecast"
+        )
+        said += f" {source} {ranged(*watch.expected)}"
+        if watch.low == watch.high:
+            inside = "inside" if watch.expected[1] <= watch.loss <= watch.expected[2] else "outside"
+            off = watch.loss / watch.expected[0] - 1
+            said += f", and the run came in {off:+.1%} from that, {inside} the interval"
+        said += "."
+    return Text(said)
 
 
 def _endings(watch: Watch) -> list[Block]:
@@ -52,30 +96,50 @@ def _endings(watch: Watch) -> list[Block]:
             each.name,
             human(each.tokens),
             ranged(each.loss, each.low, each.high),
-            compute(each.flops),
+            UNKNOWN if each is watch.endings[0] else f"{each.loss - watch.loss:+.3f}",
+            compute(each.flops) if each.gpu_hours is None else UNKNOWN,
             UNKNOWN if each.gpu_hours is None else figure(each.gpu_hours),
             UNKNOWN if each.cost is None else money(each.cost, watch.currency, 3),
         ]
-        for each in watch.endings
+        for each in (watch.endings if watch.endings[1:] else ())
     ]
-    return (
-        limited(["what if", "tokens", "final loss", "FLOPs to go", "chip-hours", "money"], rows)
-        if rows[1:]
-        else []
+    return limited(["what if", "tokens", "final loss", "change", "FLOPs to go", "chip-hours", "money"], rows)
+
+
+def _sweep(watch: Watch, most: int) -> list[Block]:
+    """Every alarm, however many there are."""
+    bad = sorted(
+        (each for each in watch.ranking if each.status in ALARMS), key=lambda each: ALARMS.index(each.status)
     )
-
-
-def _ranking(watch: Watch) -> list[Block]:
+    kept = [each.name for each in watch.ranking if each.advice == "keep"]
+    stopped = len(watch.ranking) - len(kept)
+    advice = (
+        f"Keep {listing(kept)}" + f", and stop the other {stopped}" * bool(stopped)
+        if kept
+        else "Stop every run"
+    )
+    named = [
+        f"{listing(names, 3)} {status}. "
+        for status in ALARMS
+        if (names := [each.name for each in bad if each.status == status])
+    ]
     rows = [
         [
             each.name,
+            each.advice,
             each.status,
-            UNKNOWN if each.status == "diverged" else ranged(each.loss, each.low, each.high),
+            UNKNOWN
+            if each.status == "diverged" or math.isnan(each.loss)
+            else ranged(each.loss, each.low, each.high),
             f"{each.chance_best:.0%}",
         ]
         for each in watch.ranking
     ]
-    return limited(["run", "status", "final loss", "chance of being best"], rows, 2)
+    return [
+        Text(f"{''.join(named)}{advice}.", "alarm" if bad else "answer"),
+        *(Text(alarm(each)) for each in bad),
+        *limited(["run", "advice", "status", "final loss", "chance of being best"], rows, 3, most),
+    ]
 
 
 def _events(watch: Watch) -> list[Block]:
@@ -87,18 +151,30 @@ def _events(watch: Watch) -> list[Block]:
         ]
         for each in watch.events
     ]
-    return limited(["spike at, tokens", "rise", "recovered by"], rows, 0, 10)
+    return limited(["spike at, tokens", "rise", "recovered by"], rows, 0, _MOST_ROWS)
+
+
+def _details(watch: Watch) -> list[Block]:
+    return [Text(f"Schedule: {watch.schedule}.", "aside"), *_events(watch)]
 
 
 def summary(watch: Watch) -> list[Block]:
+    if watch.ranking:
+        return [
+            *_sweep(watch, _MOST_ROWS),
+            Fold("", [_progress(watch), *_endings(watch), *_details(watch)]),
+            *brief(watch.cautions),
+        ]
+    passed = [human(each.start) for each in watch.events if each.end]
+    spikes = [Text(f"It recovered from a spike at {listing(passed, 3)} tokens.")] * bool(passed)
     return [
+        *_status(watch),
+        _progress(watch),
+        *spikes,
         *alarms(watch.cautions),
-        _status(watch),
-        *_end(watch),
-        *_ranking(watch),
         *_endings(watch),
-        *_events(watch),
-        *doubts(watch.cautions),
+        Fold("", _details(watch)),
+        *brief(watch.cautions),
     ]
 
 
@@ -110,26 +186,29 @@ def sections(watch: Watch) -> list[Section]:
         "curve_plots.residual",
         watch,
     )
+    first = [
+        *_status(watch),
+        _progress(watch),
+        *alarms(watch.cautions),
+        *[curve] * bool(watch.logged.size),
+        *_endings(watch),
+    ]
+    if watch.ranking:
+        every = plot(
+            "sweep", "Every run. Those to keep and those with an alarm are named.", "curve_plots.sweep", watch
+        )
+        first = [*(blocks := _sweep(watch, len(watch.ranking)))[:-1], every, blocks[-1]]
+    why = [
+        *[residual] * bool(len(watch.track.tokens) and watch.status != "diverged"),
+        *_details(watch),
+        *explained("interval"),
+    ]
     return [
+        Section("", [*first, *brief(watch.cautions)]),
         Section(
-            "",
-            [
-                *alarms(watch.cautions),
-                _status(watch),
-                *_end(watch),
-                *main_doubt(watch.cautions),
-                *_ranking(watch),
-            ],
+            "The best run",
+            [_progress(watch), *[curve] * bool(watch.logged.size), *_endings(watch)] if watch.ranking else [],
         ),
-        Section("Where it is heading", [*[curve] * math.isfinite(watch.loss), *_endings(watch)]),
-        Section(
-            "Why to believe it",
-            [
-                *[residual] * bool(len(watch.track.tokens)),
-                *_events(watch),
-                *doubts(watch.cautions),
-                *explained("interval"),
-            ],
-        ),
+        Section("Why to believe it", why),
         *([runs.inputs(*watch.inputs[1:], also=watch.inputs[0])] if watch.inputs else []),
     ]

@@ -15,7 +15,7 @@ _LEAST_STEP = 0.004  # nobody would act on less
 _WORTH_A_REFIT = -2.0  # log evidence
 _PLAIN = 10.0  # log evidence
 _SURE = 0.99
-_STARTS, _WIDTHS = np.linspace(0.25, 0.95, 15), np.array([0.02, 0.1, 0.25, 0.6])  # shares of the run so far
+_STARTS, _WIDTHS = np.linspace(0.15, 0.95, 17), np.array([0.02, 0.1, 0.25, 0.6])  # shares of the run so far
 
 
 @dataclass(frozen=True)
