@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from curves import HEALTHY, SHARES, Target, healthy_runs, targets
@@ -19,6 +20,7 @@ from losscast.forecasting import mixture
 from losscast.forecasting.mixture import Mixture
 from losscast.priors import CurvePrior
 from losscast.runs.read import finished_runs
+from losscast.watching.assess import ALWAYS_A_STEP
 from losscast.watching.ladder import Smaller
 from losscast.watching.outlook import Course, Outlook, joined, nearest
 from losscast.watching.run_model import RunFit
@@ -26,8 +28,6 @@ from losscast.watching.schedule import Schedule
 from losscast.watching.steps import likeliest_step
 from losscast.watching.trace import Trace
 from losscast.watching.watcher import Watcher
-from losscast.watching.assess import ALWAYS_A_STEP
-from typing import Any
 
 FITTED = {
     "slope": Start(0.05, 0.5),
@@ -94,7 +94,9 @@ def cases_of(target: Target) -> Iterator[Case]:
 
 def _prior(numbers: Numbers, fault_odds: float = 1.0) -> CurvePrior:
     return CurvePrior(
-        **numbers | {"shared": numbers["shared"] / (1 + numbers["shared"])}, fault_odds=fault_odds, step_per_wander=0
+        **numbers | {"shared": numbers["shared"] / (1 + numbers["shared"])},
+        fault_odds=fault_odds,
+        step_per_wander=0,
     )
 
 
@@ -172,7 +174,9 @@ def main(data: Path) -> None:
 
     def built(family: str | None) -> CurvePrior:
         least = _step_per_wander([each for each in seeming if each[0] != family])
-        return CurvePrior(**rounded(vars(_prior(folds.get(family, shipped), odds)) | {"step_per_wander": least}))
+        return CurvePrior(
+            **rounded(vars(_prior(folds.get(family, shipped), odds)) | {"step_per_wander": least})
+        )
 
     store(built(None), {family: built(family) for family in sorted({*folds, *dict(seeming)})})
 

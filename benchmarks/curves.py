@@ -1,5 +1,7 @@
 """Backtests on published curves: hide the rest of a large run, and forecast its end."""
 
+import importlib
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,8 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import importlib
-import sys
 from studies import family_of
 
 SHARES = (0.1, 0.25, 0.5)

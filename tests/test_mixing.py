@@ -1,5 +1,7 @@
 """`mix`, and several metrics at once."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ from simulated import DOMAINS, Planted, grid, mixed_losses, swarm
 
 import losscast
 from losscast import LosscastError
+from losscast.mixing.mix import load_weights
 
 TARGET = 1.6e8 * 30**0.5, 3.2e9 * 30**0.5  # 30 times the largest runs
 CANDIDATES = np.random.default_rng(1).dirichlet(np.full(4, 0.5), 100_000)
@@ -109,10 +112,38 @@ def test_refusals(table, options, words):
 
 def test_the_command_line_gives_the_same(cli, tmp_path, best):
     swarm().to_csv(tmp_path / "swarm.csv", index=False)
-    done = cli(
-        "mix", "swarm.csv", "--params", TARGET[0], "--tokens", TARGET[1], "--baseline", "uniform", "--json"
-    )
+    target = "--params", TARGET[0], "--tokens", TARGET[1]
+    done = cli("mix", "swarm.csv", *target, "--baseline", "uniform", "--json", "-o", "weights.json")
     assert done.json["weights"] == pytest.approx(dict(best.weights), abs=0.002)
+    saved = json.loads((tmp_path / "weights.json").read_text())
+    assert saved == {"format": "losscast-mix", "version": 1, "weights": done.json["weights"]}
+    assert load_weights(tmp_path / "weights.json") == pytest.approx(done.json["weights"])
+
+
+def test_stored_weights_open_whole(cases):
+    assert load_weights(cases.parent / "stored" / "mix-1.json") == {
+        "books": 0.125,
+        "code": 0.25,
+        "web": 0.625,
+        "wiki": 0,
+    }
+
+
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [
+        ({"format": "losscast-law"}, "not a losscast mix file"),
+        ({"version": 2}, "later losscast"),
+        ({"weights": [0.5, 0.5]}, 'needs "weights"'),
+        ({"weights": {}}, 'needs "weights"'),
+        ({"weights": {"web": 0}}, "every weight is 0"),
+        *(({"weights": {"web": bad}}, "'web' is not a number") for bad in (-1, "1", True, np.nan, 10**400)),
+    ],
+)
+def test_damaged_weights_are_refused(tmp_path, edit, words):
+    (tmp_path / "mix.json").write_text(json.dumps({"format": "losscast-mix", "version": 1} | edit))
+    with pytest.raises(losscast.InputError, match=words):
+        load_weights(tmp_path / "mix.json")
 
 
 def test_small_regmix_runs_rank_the_large_ones(data):

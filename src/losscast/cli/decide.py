@@ -6,7 +6,7 @@ from typer import Argument
 
 import losscast
 from losscast.cli.groups import Output, Printing
-from losscast.cli.inout import emit, optional_runs
+from losscast.cli.inout import emit, note, optional_runs
 from losscast.cli.options import (
     MORE,
     Accuracy,
@@ -160,6 +160,7 @@ def mix(
         list[str] | None,
         text("A loss that may not get worse, or only by so much: code=1%. Repeatable.", shape="LOSS"),
     ] = None,
+    out: Annotated[str | None, text("Save the weights as JSON.", "--out", "-o", shape="FILE")] = None,
     level: Level = 0.9,
     prior: Prior = "pooled",
 ) -> None:
@@ -167,7 +168,7 @@ def mix(
 
     \b
     Example, with a table of your own:
-      losscast mix swarm.csv --params 7B --tokens 2T --baseline uniform
+      losscast mix swarm.csv --params 7B --tokens 2T --baseline uniform -o mix.json
     """
     result = losscast.mix(
         files,
@@ -181,6 +182,9 @@ def mix(
         prior=prior,
         reading=reading,
     )
+    if out:
+        result.save(out)
+        note(f"Wrote {out}")
     emit(result, output)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from losscast.arrays import Array, frozen
 from losscast.cautions import Caution, caution
 from losscast.errors import DataError, InputError
-from losscast.files import PathLike
+from losscast.files import PathLike, check_format, read_json, write_json
 from losscast.forecasting.mixture import tails
 from losscast.frozen import Frozen
 from losscast.lazy import special
@@ -25,11 +25,12 @@ from losscast.results import UNLISTED, Result, frame_of
 from losscast.runs.options import Frame
 from losscast.runs.read import Source
 from losscast.runs.table import Runs
-from losscast.units import Quantity, fraction, interval_level, optional
+from losscast.units import LARGEST, Quantity, fraction, interval_level, optional
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+MIX_VERSION = 1
 _DRAWS = 40
 _MORE = 0.05  # of the mixture, to show what each domain does
 Shares = str | Mapping[str, Quantity]
@@ -91,6 +92,25 @@ class Mix(Result):
     def predict(self, weights: Frame | Shares) -> Predicted:
         """The aim of other mixtures: a table of `weight_*` columns, or a mapping by domain."""
         return _predicted(self._model, self._model.swarm.mixtures(weights), self.level)
+
+    def save(self, path: PathLike) -> None:
+        """Write the weights as JSON, by domain."""
+        write_json(path, {"format": "losscast-mix", "version": MIX_VERSION, "weights": dict(self.weights)})
+
+
+def load_weights(path: PathLike) -> dict[str, float]:
+    """Each domain's share, from a file of `Mix.save`. The shares sum to 1, even after an edit by hand."""
+    stored = read_json(path)
+    check_format(stored, "mix", MIX_VERSION, path)
+    weights, remedy = stored.get("weights"), "Mend it, or save it again with `mix -o`."
+    if not isinstance(weights, dict) or not weights:
+        raise InputError(f'{path} needs "weights", such as {{"web": 0.7, "code": 0.3}}. {remedy}')
+    for domain, share in weights.items():
+        if type(share) not in (int, float) or not 0 <= share < LARGEST:
+            raise InputError(f"In {path}, the weight of {domain!r} is not a number of 0 or more. {remedy}")
+    if not (total := sum(weights.values())):
+        raise InputError(f"In {path}, every weight is 0. {remedy}")
+    return {domain: share / total for domain, share in weights.items()}
 
 
 def _score(model: MixModel, level: float) -> float:

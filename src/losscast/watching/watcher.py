@@ -116,7 +116,11 @@ class Watcher:
         """The status of a log, by the smaller runs' own measure if it has that."""
         if isinstance(live, pd.DataFrame) and live.empty:
             return self._judge([(pd.DataFrame(columns=_CURVE), None)], None, None, overrun)
-        known: Reading = {"run_size": self._params, "batch_tokens": self._plan.batch_tokens, "planned_tokens": self._tokens}
+        known: Reading = {
+            "run_size": self._params,
+            "batch_tokens": self._plan.batch_tokens,
+            "planned_tokens": self._tokens,
+        }
         known = {} if isinstance(live, Runs) else {key: each for key, each in known.items() if each}  # type: ignore[assignment]
         log = read_live(with_curves(live), **known | options)
         theirs = self._smaller.runs.columns["loss"] if self._smaller else self._plan.loss_column
