@@ -153,12 +153,14 @@ def test_every_command_gives_one_account_of_a_config():
     assert losscast.cost("7B", "2T").models[0].training_flops == 6 * 7e9 * 2e12
 
 
-def test_a_measured_time_gives_the_utilisation():
+def test_a_measured_time_gives_the_utilisation(cli):
     chips = {"gpu": "h100", "gpus": 256}
     found = losscast.cost("7B", "2T", days=10, price_per_hour=2, **chips)
     assert found.to_dict()["mfu"] == pytest.approx(6 * 7e9 * 2e12 / (10 * 86400 * 256 * 989e12))
     assert (found.models[0].days, found.models[0].total_cost) == pytest.approx((10, 10 * 24 * 256 * 2))
     assert "means a utilisation of 38%." in " ".join(repr(found).split())
+    typed = "cost --params 7B --tokens 2T --gpu h100 --gpus 256 --days 10 --json"
+    assert cli(*typed.split()).json["mfu"] == found.mfu
     for options, words in (
         ({"days": 1, **chips}, "need 3.84 days"),
         ({"days": 10, "gpu": "h100"}, "needs the chips"),

@@ -217,6 +217,9 @@ def cost(
     inference_tokens: Served = None,
     law: Law = None,
     unique_tokens: Unique = None,
+    days: Annotated[
+        str | None, text("The time that it took, for the utilisation reached.", shape="T")
+    ] = None,
 ) -> None:
     """What given models cost to train and to serve.
 
@@ -234,6 +237,7 @@ def cost(
             total_params=several(total_params),
             like=like,
             context=context,
+            days=days,
             **hardware,
         ),
         printing,
