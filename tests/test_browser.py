@@ -1,6 +1,7 @@
 """The reports in Chromium, as the person who approves the budget sees them."""
 
-import re
+import json
+import shlex
 import shutil
 
 import numpy as np
@@ -10,6 +11,8 @@ from simulated import Planted, grid, swarm
 
 import losscast
 from losscast.cli.inout import EXAMPLE
+from losscast.report.words import with_interval
+from losscast.units import factor
 
 PHONE = {"width": 390, "height": 844}
 
@@ -28,7 +31,8 @@ def visit(browser, tmp_path):
     path, requests, messages = tmp_path / "report.html", [], []
 
     def opened(result, **options):
-        result.save_report(path)
+        if result is not None:  # else a command has written it
+            result.save_report(path)
         page = browser.new_page(viewport=PHONE, **options)
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", messages.append)
@@ -47,13 +51,48 @@ def test_a_typed_target_gets_the_command_lines_answer(visit, cases, name):
     params = 3e8 * 300 ** random.random(12)
     tokens = params * 6 * 600 ** random.random(12)
     exact = forecast.predict(params, tokens)
-    for size, data, *wanted in zip(params, tokens, exact.loss, exact.low, exact.high, strict=True):
+    for size, data, *wanted in zip(
+        params, tokens, exact.loss, exact.low, exact.high, exact.reach, strict=True
+    ):
         page.fill("#ask-params", f"{size / 1e9:.6f}B")
         page.fill("#ask-tokens", f"{data:.6e}")
-        shown = [float(each) for each in re.findall(r"\d\.\d{3,}", page.inner_text("output"))]
+        shown = json.loads(page.get_attribute("output p", "data-unrounded"))
         assert shown == pytest.approx(wanted, rel=0.001)
+        assert "of {} (90% interval {})".format(*with_interval(*shown[:3])) in page.inner_text("output")
+    for size, data in (("1B", "20B"), ("70B", "15T")):
+        page.fill("#ask-params", size)
+        page.fill("#ask-tokens", data)
+        shown, exact = page.inner_text("output"), forecast.predict(size, data)
+        assert f"{factor(exact.reach[0])} times the largest run" in shown
+        codes = {each.code for each in exact.cautions}
+        assert ("tested only" in shown, "per parameter" in shown) == (
+            "far-reach" in codes,
+            "far-ratio" in codes,
+        )
+    assert "far-reach" in codes
     page.fill("#ask-params", "900T")
-    assert f"Run: losscast forecast {cases / name}.csv --params 9e14" in page.inner_text("output")
+    assert eval(page.inner_text("output .code"), {"result": forecast}).params == [9e14]
+
+
+def test_out_of_range_the_page_gives_its_own_command(visit, cli, tmp_path):
+    runs = Planted().runs(*grid(), 0.002).eval("other = 0.8 * loss")
+    both = pd.concat([runs.assign(corpus="it's ours"), runs.eval("other = 2 * loss").assign(corpus="theirs")])
+    both.to_csv(tmp_path / "my runs.csv", index=False)
+    own = "forecast", "my runs.csv", "--where", "corpus=it's ours", "--loss-column", "other", "--json"
+    cli(*own, "--params=7B", "--flops", "1e23", "--total-params", "28B", "--report", "report.html")
+    page = visit(None)
+    page.fill("#ask-params", "900T")
+    page.fill("#ask-tokens", "5T")
+    name, *command = shlex.split(page.inner_text("output .code"))
+    wanted = cli(*own, "--params", "900T", "--tokens", "5T", "--total-params", "3600T").json
+    assert (name, cli(*command).json) == ("losscast", wanted)
+
+
+def test_closed_folds_print_whole(visit, cases):
+    page = visit(losscast.forecast(cases / "clean.csv", "7B"), java_script_enabled=False)
+    assert page.locator("details p").first.is_hidden()
+    page.emulate_media(media="print")
+    assert page.locator("details p").first.evaluate("each => each.checkVisibility()")
 
 
 def test_the_first_screen_decides_and_the_runs_can_be_searched(visit, cases):
@@ -109,3 +148,8 @@ def test_a_phone_in_the_dark_cuts_nothing(visit, verb):
         "[...document.querySelectorAll('svg text')].map(each => getComputedStyle(each).fill)"
     )
     assert "rgb(0, 0, 0)" not in inks
+    said = page.locator("section > .caution, section > .alarm, details > .caution").all_inner_texts()
+    assert len(said) == len(set(said))
+    dots = page.evaluate("[...document.querySelectorAll('svg use')].map(each => getComputedStyle(each).fill)")
+    inks = [json.loads(f"[{each[4:-1]}]") for each in dots if each.startswith("rgb(")]
+    assert min(np.dot(inks, [0.21, 0.72, 0.07])) > 85  # the page's own is 24

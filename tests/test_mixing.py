@@ -1,6 +1,7 @@
 """`mix`, and several metrics at once."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -118,6 +119,29 @@ def test_the_command_line_gives_the_same(cli, tmp_path, best):
     saved = json.loads((tmp_path / "weights.json").read_text())
     assert saved == {"format": "losscast-mix", "version": 1, "weights": done.json["weights"]}
     assert load_weights(tmp_path / "weights.json") == pytest.approx(done.json["weights"])
+
+
+def test_what_gets_worse_is_said_first_with_advice_that_works(cli, tmp_path):
+    swarm().to_csv(tmp_path / "swarm.csv", index=False)
+    command = "mix", "swarm.csv", "--params", "1B", "--baseline", "web=20,code=60,wiki=10,books=10"
+    done, found = cli(*command), cli(*command, "--json").json
+    change = found["losses"]["loss_code"] / found["baseline_losses"]["loss_code"] - 1
+    assert done.out.startswith("Train on ")
+    assert done.out.index(f"Worse under this mixture: code {change:+.1%}") < done.out.index("Expect")
+    pasted = json.loads(re.search(r"\{.*\}", done.out, re.DOTALL)[0])
+    assert pasted == pytest.approx(found["weights"], abs=3e-4)
+    assert sum(pasted.values()) == pytest.approx(1, abs=1e-9)
+    capped = cli(*command, *re.search(r"(--cap) (\w+) prevents", done.words).groups())
+    assert (capped.status, "code +" in capped.words) == (0, False)
+    assert cli(*command, "--prior", "none").status == 0
+
+
+def test_the_heat_map_has_whole_names_and_titles():
+    domain = "science_math_and_technology"
+    table = swarm(1, 40).rename(columns=lambda name: name.replace("wiki", domain))
+    axes = losscast.mix(table).figures()["effects"].axes[0]
+    assert domain in [each.get_text() for each in axes.get_yticklabels()]
+    assert (axes.get_xlabel(), axes.get_ylabel()) == ("evaluation", "domain with 5 points more")
 
 
 def test_stored_weights_open_whole(cases):

@@ -1,15 +1,24 @@
 """The terminal, the report and the plots."""
 
+import ast
 import json
 import re
+import shlex
 import subprocess
 import sys
 from html.parser import HTMLParser
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+from simulated import Planted, grid, swarm
 
 import losscast
+from losscast import cautions
+from losscast.cli.inout import EXAMPLE
+from losscast.report import terminal, words
+from losscast.report.page import Table, Text
 from losscast.report.words import ranged
 
 NAMES = [
@@ -84,9 +93,12 @@ def test_names_stay_text_in_the_terminal(cli, awkward):
 def test_one_set_of_numbers_in_a_set_order(cli, cases, tmp_path):
     (found,) = cli("forecast", cases / "clean.csv", *TARGET, "--json").json["forecasts"]
     loss, interval = ranged(found["loss"], found["low"], found["high"]).rstrip(")").split(" (")
-    assert f"{loss} {interval}" in cli("forecast", cases / "clean.csv", *TARGET, "--report", "r.html").words
+    answer = f"Expect a loss of {loss} (90% interval {interval}) for 7B parameters on 2T tokens."
+    assert cli("forecast", cases / "clean.csv", *TARGET, "--report", "r.html").words.startswith(answer)
     html = (tmp_path / "r.html").read_text(encoding="utf-8")
-    assert f"A loss of {loss}, with a 90% interval of {interval}." in html
+    assert answer in html
+    best = pd.read_csv(cases / "clean.csv")["loss"].min()
+    assert f"{1 - found['loss'] / best:.1%} lower than your best run so far, {best:.2f}." in html
     assert re.findall("<h2>(.*)</h2>", html)[:4] == [
         "Another target",
         "What it will reach",
@@ -137,3 +149,169 @@ def test_help_loads_nothing_heavy():
 def test_a_plan_from_a_law_loads_neither_pandas_nor_scipy():
     code = "import sys, losscast; repr(losscast.plan(law='sardana', flops=1e22)); print(*sys.modules)"
     assert not {b"pandas", b"scipy"} & set(subprocess.check_output([sys.executable, "-c", code]).split())
+
+
+@pytest.fixture
+def scored(tmp_path):
+    """Ten tasks and four losses. One task is at chance, and one loss bends."""
+    table = Planted().runs(*grid(), 0.002)
+    scores = {f"task{at}_acc": 0.9 - table["loss"] / (8 + at) for at in range(8)}
+    scores |= {"hswag_acc": 0.9 - table["loss"] / 8, "mmlu_acc": 0.25 + np.arange(len(table)) % 2 / 200}
+    losses = {f"loss_{name}": table["loss"] * (1 + at / 10) for at, name in enumerate("abc")}
+    losses["loss_bent"] = table["loss"] * np.where(table["params"] == table["params"].max(), 1.04, 1)
+    table.assign(**scores, **losses).to_csv(tmp_path / "scored.csv", index=False)
+
+
+@pytest.mark.parametrize(
+    ("metrics", "count", "marked"),
+    [(("--accuracy-column", "*_acc"), 10, "mmlu_acc"), (("--loss-column", "loss_*"), 4, "loss_bent")],
+)
+def test_several_metrics_fit_a_screen_and_each_has_a_plot(cli, scored, tmp_path, metrics, count, marked):
+    done = cli("forecast", "scored.csv", *TARGET, *metrics, "--report", "r.html")
+    assert done.out.startswith("Expect a")
+    assert len(done.out.splitlines()) <= 24
+    assert re.search(f"{marked} +doubtful", done.out)
+    html = (tmp_path / "r.html").read_text(encoding="utf-8")
+    plots = re.findall(r'<figure class="small( doubtful)?">.*?<figcaption>(\w+)', html, re.DOTALL)
+    assert len(plots) == count
+    assert (" doubtful", marked) in plots
+    assert not all(doubtful for doubtful, _ in plots)
+    if count == 10:
+        assert re.search("mmlu_acc +doubtful +mmlu", done.out)
+        assert re.search(r"\d more rows: see --verbose", done.out)
+        assert "[at-chance]" in done.out
+        assert "on the mean of 10 tasks" in html.partition("</section>")[0]
+
+
+def test_one_task_is_answered_in_a_sentence(cli, scored):
+    said = cli("forecast", "scored.csv", *TARGET, "--accuracy-column", "hswag_acc").words
+    assert re.search(r"Expect [\d.]+% \(.*\) on hswag_acc\..* recognised as the benchmark hellaswag", said)
+    assert "recognised" not in cli("forecast", "scored.csv", *TARGET, "--accuracy-column", "task0_acc").out
+
+
+def test_a_pass_does_not_hide_a_largest_run_outside_its_interval(cli):
+    check = losscast.check(EXAMPLE)
+    run = max(check.held_out, key=lambda each: each.flops)
+    assert (check.verdict, run.missed, check.largest_missed) == ("pass", True, run.name)
+    said = f"passed, but run '{run.name}' came in {run.miss:.1%} above its forecast, outside the interval."
+    assert said in cli("check", "--example").words
+    assert said in cli("forecast", "--example").words
+    assert losscast.check(EXAMPLE, level=0.9999).largest_missed is None
+
+
+@pytest.mark.parametrize(("verb", "ringed"), [("forecast", 3), ("check", 1)])
+def test_a_suspect_run_has_one_miss_and_a_label(cli, cases, tmp_path, verb, ringed):
+    path = cases / "statistics" / "bad-largest-run.csv"
+    miss = f"{losscast.check(path).suspect_miss:.1%}"
+    assert f"{miss} above" in cli(verb, path, *TARGET * (verb == "forecast"), "--report", "r.html").words
+    html = (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert len(re.findall(f">row 16</text>\\s*<text[^>]*>{miss} above<", html)) == ringed
+    assert re.search(f">row 16</td>.*>\\+{miss}<", html)
+    assert html.count("Rerun it.") == 1
+
+
+def test_the_runs_lie_on_the_plotted_curve_and_the_answer_is_a_tick(cases):
+    result = losscast.forecast(cases / "clean.csv", "7B", "2T")
+    (axes,) = result.figures()["forecast"].axes
+    (x, y), curve = np.log(axes.collections[0].get_offsets()).T, np.log(axes.lines[0].get_data())
+    assert np.abs(y - np.interp(x, *curve)).max() < 0.01
+    assert f"{result.loss[0]:.2f}" in [each.get_text() for each in axes.get_yticklabels()]
+
+
+def test_what_was_set_aside_or_guessed_is_never_held_back(cli, cases):
+    for name, code in (("exported-twice", "duplicates"), ("lr-sweep", "sweep"), ("diverged", "no-loss")):
+        said = cli("forecast", cases / f"{name}.csv", "--params", "700B").out
+        assert all(f"[{each}]" in said for each in (code, "assumed-ratio", "far-reach"))
+    known = {entry.partition("/")[0] for entry in cautions.table()}
+    assert {*words._ALWAYS, *words._ROUTINE, *words._GRAVEST} <= known
+
+
+def test_no_name_or_number_is_wrapped():
+    name, other = "a-long-name-of-a-run-" + "x" * 25, "another_" * 5 + "name"
+    table = Table(["run", "helped by", "90% interval"], [[name, other, "2.379 to 2.424"]], 2)
+    lines = terminal.text([table, Text("word " * 14 + "run 'row 16 of 20' is odd")]).splitlines()
+    assert max(map(len, lines)) <= 80
+    assert all(any(each in line for line in lines) for each in (name, "2.379 to 2.424", "'row 16 of 20'"))
+
+
+def test_fit_and_tune_lead_with_the_answer(cli, cases):
+    found = cli("fit", cases / "clean.csv", "--json").json["coefficients"]
+    assert cli("fit", cases / "clean.csv").out.startswith(
+        f"The chinchilla law fits best as: L = {found['E']:.4g}"
+    )
+    said = cli("tune", "--law", "steplaw", "--params", "1B", "--tokens", "100B").words
+    assert said.startswith("Use a learning rate of 0.0016 and a batch size of 1.11M tokens")
+
+
+def suggested():
+    """Every command that a caution, an error, a page or a flag's help quotes."""
+    texts = list(cautions.table().values())
+    for path in Path(losscast.__file__).parent.rglob("*.py"):
+        nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        texts += [
+            each.value for each in nodes if isinstance(each, ast.Constant) and isinstance(each.value, str)
+        ]
+    verbs = "|".join(_GIVEN)
+    quoted = rf"`(?:losscast ((?:{verbs})\b[^`]*)|((?:{verbs}) -[^`]*))(?:`|$)"
+    return sorted({"".join(each).strip() for text in texts for each in re.findall(quoted, text)})
+
+
+# A message gives only the flags that it is about. The rest is the user's own: their files and their target.
+_GIVEN = {
+    "forecast": "runs.csv --params 7B",
+    "watch": "--example",
+    "plan": "--flops 1e18",
+    "compare": "recipes.csv",
+    "mix": "swarm.csv",
+    "check": "runs.csv",
+    "fit": "runs.csv",
+    "runs": "runs.csv",
+    "design": "--params 1B --tokens 20B --budget 1e19",
+    "train": "",
+    "tune": "--law steplaw --params 1B --tokens 20B",
+    "cost": "--params 1B --tokens 20B",
+    "count": "--width 768 --layers 12",
+}
+_VALUES = {"--total-params": "8B", "--domains": "web,code", "--tokenizer": "bytes", "--by": "recipe"}
+_VALUES |= {
+    "--width": "768",
+    "--layers": "12",
+    "--vocab": "50257",
+    "-o": "saved.toml",
+    "--validation": "held-out.txt",
+}
+
+
+@pytest.mark.parametrize("command", suggested())
+def test_a_suggested_command_works(cli, tmp_path, command):
+    verb, *flags = shlex.split(command)
+    table = Planted().runs(*grid(), 0.002)
+    if "repeated" in flags:
+        table = pd.concat(
+            [
+                table.eval("unique_tokens = tokens"),
+                table.eval("unique_tokens = tokens / 8\nloss = 1.03 * loss"),
+            ]
+        )
+    table.to_csv(tmp_path / "runs.csv", index=False)
+    pd.concat([table.assign(recipe=name) for name in "ab"]).to_csv(tmp_path / "recipes.csv", index=False)
+    swarm(1, 40).to_csv(tmp_path / "swarm.csv", index=False)
+    given = shlex.split(_GIVEN[verb])
+    if verb == "train":
+        cli("design", "--params", "1M", "--budget", "1e12", "-o", "ladder.toml")
+        script = "import sys; open(sys.argv[1], 'w').write('{\"loss\": 3}')"
+        (tmp_path / "held-out.txt").write_text("a held-out line\n" * 100)
+        given = ["ladder.toml", "--command", shlex.join([sys.executable, "-c", script, "{result}"])]
+    for flag, after in zip(flags, [*flags[1:], "-"], strict=False):
+        if flag in _VALUES:
+            given += [flag, _VALUES[flag]]
+        elif flag.startswith("-"):
+            given += [flag] if after.startswith("-") else [flag, after]
+    done = cli(verb, *given)
+    assert (done.status, bool(done.out)) == (0, True), done.err
+
+
+def test_the_search_for_suggestions_finds_them():
+    assert {"fit --law repeated", "design --domains", "count --width W --layers L --vocab V"} <= {
+        *suggested()
+    }

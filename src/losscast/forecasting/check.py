@@ -14,7 +14,7 @@ from losscast.forecasting.mixture import tails
 from losscast.forecasting.model import Evidence, Model
 from losscast.forecasting.posterior import Posterior
 from losscast.forecasting.space import Points, Space
-from losscast.forecasting.suspect import PROBE_REACH, Suspect
+from losscast.forecasting.suspect import Suspect
 from losscast.results import UNLISTED, Result, frame_of
 from losscast.runs.table import Runs
 from losscast.units import interval_level
@@ -47,6 +47,11 @@ class HeldOut:
     high: float
     missed: bool = False
 
+    @property
+    def miss(self) -> float:
+        """How far the loss came in above its forecast, as a share of it."""
+        return self.loss / self.predicted - 1
+
 
 @dataclass(frozen=True)
 class AccuracyCheck:
@@ -61,8 +66,9 @@ class AccuracyCheck:
 class Check(Result):
     """Whether the runs predict each other. The errors are median relative misses.
 
-    `suspect` names a run that the others do not predict and that moves the forecast. With several
-    losses this is the check of their mean, and `metrics` has each one's.
+    `suspect` names a run that the others do not predict and that moves the forecast, and `suspect_miss` is
+    how far above their forecast it came in. `largest_missed` names the largest run if it fell outside its
+    interval. With several losses this is the check of their mean, and `metrics` has each one's.
     """
 
     verdict: CheckVerdict
@@ -72,6 +78,8 @@ class Check(Result):
     largest_error: float | None = None
     held_out: tuple[HeldOut, ...] = ()
     suspect: str | None = None
+    suspect_miss: float | None = None
+    largest_missed: str | None = None
     metrics: Mapping[str, "Check"] = field(default_factory=dict)
     tasks: tuple[AccuracyCheck, ...] = ()
     runs: Runs = field(metadata=UNLISTED)
@@ -96,6 +104,10 @@ class Trial:
     @property
     def error(self) -> float:
         return float(np.median(np.abs(self.misses)))
+
+    def leading(self, evidence: Evidence) -> int:
+        """The row of the judged run with most compute."""
+        return int(self.rows[evidence.observations.points.log_compute[self.rows].argmax()])
 
 
 def _judged(points: Points, space: Space) -> Array:
@@ -129,15 +141,16 @@ def try_hold_outs(evidence: Evidence) -> dict[str, Trial]:
     return trials
 
 
-def _held_out(evidence: Evidence, kind: Any, trial: Trial, level: float) -> Iterator[HeldOut]:
+def _held_out(evidence: Evidence, kind: Any, trial: Trial, level: float) -> Iterator[tuple[int, HeldOut]]:
     runs, points = evidence.runs, evidence.observations.points[trial.hidden]
     ends = trial.model.as_loss(trial.model.posterior.quantiles(points, tails(level)))
     known = np.column_stack([runs.params, runs.tokens, runs.flops, runs.loss])[trial.hidden].tolist()
-    names = np.array(runs.names, dtype=object)[trial.hidden]
-    for name, (params, tokens, flops, loss), (middle, low, high) in zip(
-        names, known, ends.T.tolist(), strict=True
+    names = runs.names
+    for row, (params, tokens, flops, loss), (middle, low, high) in zip(
+        np.flatnonzero(trial.hidden).tolist(), known, ends.T.tolist(), strict=True
     ):
-        yield HeldOut(kind, name, params, tokens, flops, loss, middle, low, high, not low <= loss <= high)
+        missed = not low <= loss <= high
+        yield row, HeldOut(kind, names[row], params, tokens, flops, loss, middle, low, high, missed)
 
 
 def _falls(evidence: Evidence) -> bool:
@@ -147,57 +160,55 @@ def _falls(evidence: Evidence) -> bool:
     return bool(not larger.any() or seen.log_loss[larger].min() < seen.log_loss[~larger].min())
 
 
-def _faults(
-    evidence: Evidence, trials: dict[str, Trial], suspect: Suspect | None
-) -> Iterator[tuple[bool, str]]:
-    """What stands in the way of a pass: whether it fails the check, and why."""
-    names = evidence.runs.names
-    if not _falls(evidence):
-        yield True, reason("not-falling")
-    if suspect:
-        yield (
-            False,
-            reason(
-                "suspect", name=names[suspect.row], miss=suspect.miss, reach=PROBE_REACH, shift=suspect.shift
-            ),
-        )
+def _faults(evidence: Evidence, trials: dict[str, Trial]) -> Iterator[int]:
+    """The row of the run that most stands in the way of a pass, for each refit that has one."""
     for kind, trial in trials.items():
-        leading = trial.rows[evidence.observations.points.log_compute[trial.rows].argmax()]
-        strays = len(trial.far_out) > _STRAYS * len(trial.rows) or (
-            kind == "largest" and leading in trial.far_out
-        )
-        if trial.error > PASS_WITHIN or strays:
-            row = trial.far_out[0] if strays else trial.rows[np.abs(trial.misses).argmax()]
-            miss = 1 / (1 + trial.misses[trial.rows == row].item()) - 1
-            said = suspect and suspect.row == row
-            yield trial.error > FAIL_BEYOND, "" if said else reason("missed", name=names[row], miss=miss)
+        if len(trial.far_out) > _STRAYS * len(trial.rows) or (
+            kind == "largest" and trial.leading(evidence) in trial.far_out
+        ):
+            yield int(trial.far_out[0])
+        elif trial.error > PASS_WITHIN:
+            yield int(trial.rows[np.abs(trial.misses).argmax()])
+
+
+def above(miss: float) -> str:
+    return f"{abs(miss):.1%} {'above' if miss > 0 else 'below'}"
 
 
 def judge(
     given: Runs, evidence: Evidence, trials: dict[str, Trial], suspect: Suspect | None, level: float
 ) -> Check:
-    faults, rungs = list(_faults(evidence, trials, suspect)), evidence.space.rungs
-    if trials:
-        summary = reason("held-out", largest=trials["largest"].error, middle=trials["middle"].error)
-    else:
+    names, rungs, falls = evidence.runs.names, evidence.space.rungs, _falls(evidence)
+    held = [pair for kind, each in trials.items() for pair in _held_out(evidence, kind, each, level)]
+    # Each run is named once, with one miss: the held-out one, which the tables show, if it has that.
+    misses = ({suspect.row: suspect.miss} if suspect else {}) | {row: run.miss for row, run in held}
+    named = {suspect.row: "suspect"} if suspect else {}
+    for row in _faults(evidence, trials):
+        named.setdefault(row, "missed")
+    verdict: CheckVerdict = "doubtful" if named or not trials else "pass"
+    if not falls or any(each.error > FAIL_BEYOND for each in trials.values()):
+        verdict = "fail"
+    leading = trials["largest"].leading(evidence) if trials else -1
+    if outside := bool(trials) and dict(held)[leading].missed:
+        named.setdefault(leading, "outside")
+    reasons = [] if falls else [reason("not-falling")]
+    reasons += [reason(entry, name=names[row], miss=above(misses[row])) for row, entry in named.items()]
+    if not trials:
         larger = 2 * getattr(evidence.runs, rungs).max()
-        summary = reason(
-            "nothing-held-out", needed=MIN_POINTS + 1, noun=NOUNS[rungs], larger=larger, axis=rungs
+        reasons.append(
+            reason("nothing-held-out", needed=MIN_POINTS + 1, noun=NOUNS[rungs], larger=larger, axis=rungs)
         )
     return Check(
-        verdict="fail"
-        if any(fails for fails, _ in faults)
-        else "doubtful"
-        if faults or not trials
-        else "pass",
-        reason=" ".join([*(why for _, why in faults if why), summary]),
+        verdict=verdict,
+        reason=" ".join(reasons)
+        or reason("held-out", largest=trials["largest"].error, middle=trials["middle"].error),
         level=interval_level(level),
         middle_error=trials["middle"].error if trials else None,
         largest_error=trials["largest"].error if trials else None,
-        held_out=tuple(
-            run for kind, each in trials.items() for run in _held_out(evidence, kind, each, level)
-        ),
-        suspect=evidence.runs.names[suspect.row] if suspect else None,
+        held_out=tuple(run for _, run in held),
+        suspect=names[suspect.row] if suspect else None,
+        suspect_miss=misses[suspect.row] if suspect else None,
+        largest_missed=names[leading] if outside else None,
         runs=given,
         cautions=given.cautions,
     )

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from losscast.arrays import Array
-from losscast.forecasting.space import positions
+from losscast.arrays import Array, count_distinct
+from losscast.forecasting.cautions import FAR_RATIO, TESTED_REACH
+from losscast.forecasting.space import positions, rows_of
 from losscast.forecasting.study import Study
 
 _STEP = 0.2
@@ -24,9 +25,16 @@ def path(study: Study, target: dict[str, float]) -> tuple[Array, dict[str, Array
 
 
 def residuals(study: Study, rows: Array) -> Array:
-    """How far runs lie above the fitted curve, as a share of it."""
-    where = {name: values[rows] for name, values in positions(study.runs).items()}
-    return np.asarray(study.runs.loss[rows] / study.model.predict(where, 0.5)[0] - 1)
+    """How far runs lie above the curve, as a share of it. A suspect run has no say in that curve."""
+    where, model = rows_of(positions(study.runs), rows), study.model.without_suspect or study.model
+    return np.asarray(study.runs.loss[rows] / model.quantiles(where, [0.5])[0] - 1)
+
+
+def shifted(study: Study, rows: Array, values: Array, curve: Array) -> Array:
+    """The runs' losses as if they had lain on a path: each keeps its compute and its error of fit."""
+    where = rows_of(positions(study.runs), rows)
+    on_path = np.exp(np.interp(np.log(where[study.axis]), np.log(values), np.log(curve)))
+    return np.asarray(study.runs.loss[rows] * on_path / study.model.quantiles(where, [0.5])[0])
 
 
 @dataclass(frozen=True)
@@ -36,7 +44,12 @@ class Grid:
     axis: str
     rows: list[float]  # log `axis`
     columns: list[float]  # log tokens per parameter
-    logs: list[int]  # by loss, low and high, then row, then column; in units of 1e-5
+    logs: list[int]  # by loss, low, high and reach, then row, then column; in units of 1e-5
+    sparsity: float | None  # the total over the active size, if it is not the one that would be assumed
+    ratios: list[float]  # the runs' least and most tokens per parameter, if both vary
+    only_tokens: float | None  # the token count that every run has
+    far_ratio: float = FAR_RATIO
+    tested_reach: float = TESTED_REACH
 
 
 def _knots(low: float, high: float, edges: Array) -> Array:
@@ -61,11 +74,25 @@ def grid(study: Study, targets: dict[str, Array], level: float) -> Grid:
     if space.plane:
         columns = _knots(np.log(_RATIOS[0]), np.log(_RATIOS[1]), np.array([ratios.min(), ratios.max()]))
     values = np.repeat(np.exp(rows), len(columns))
-    where = {axis: values}
+    where, sparsity, runs = (
+        {axis: values},
+        float(targets["total_params"][0] / targets["params"][0]),
+        study.runs,
+    )
     if space.plane:
+        tokens = values * np.tile(np.exp(columns), len(rows))
         where |= {
-            "tokens": values * np.tile(np.exp(columns), len(rows)),
-            "total_params": values * targets["total_params"][0] / asked[0],
+            "tokens": tokens,
+            "total_params": values * sparsity,
+            "flops": runs.meter.flops(values, tokens),
         }
-    logs = np.round(1e5 * np.log(study.model.predict(where, level))).astype(int)
-    return Grid(axis, rows.tolist(), columns.tolist(), logs.ravel().tolist())
+    logs = np.round(1e5 * np.log([*study.model.predict(where, level), study.reach(where)])).astype(int)
+    return Grid(
+        axis,
+        rows.tolist(),
+        columns.tolist(),
+        logs.ravel().tolist(),
+        sparsity if abs(sparsity / space.sparsity - 1) > 1e-3 else None,
+        np.exp([ratios.min(), ratios.max()]).tolist() if space.plane else [],
+        float(runs.tokens[0]) if space.plane and count_distinct(runs.tokens, 0.1) == 1 else None,
+    )

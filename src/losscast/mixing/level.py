@@ -18,6 +18,7 @@ from losscast.mixing.response import Response
 from losscast.mixing.swarm import Swarm
 from losscast.priors import Prior, Priors
 from losscast.runs.read import finished_runs
+from losscast.units import human
 
 
 @dataclass(frozen=True)
@@ -51,19 +52,20 @@ def level_of(
     slope = float(-np.polyfit(work, np.log(losses @ aim), 1)[0]) if np.ptp(work) > 1 else None
     apart = np.abs(np.nan_to_num(np.log([sizes / size, lengths / data]))).max(axis=0)
     if apart.min() > 0.1 and count_distinct(sizes) >= MIN_POINTS and np.isfinite(sizes + lengths).all():
-        study = Study.of(
-            finished_runs(
-                pd.DataFrame({"params": sizes, "tokens": lengths, "loss": losses @ aim}), keep="diverged"
-            ),
-            priors,
-        )
+        names = [f"{human(one)} on {human(other)}" for one, other in zip(sizes, lengths, strict=True)]
+        table = pd.DataFrame({"name": names, "params": sizes, "tokens": lengths, "loss": losses @ aim})
+        study = Study.of(finished_runs(table, keep="diverged"), priors)
         where = {"params": size * np.array([1, 1.1, 1]), "tokens": data * np.array([1, 1.1, 1.1])}
         where["flops"] = study.runs.meter.flops(where["params"], where["tokens"])
         (middle, larger, longer), low, high = np.log(study.model.predict(where, level))
         # The swarm has a check of its own, which is about the weights.
         check = study.check(level)
         cautions = [caution("level-doubtful", reason=check.reason)] * (check.verdict != "pass")
-        cautions += about_fit(study, {name: values[:1] for name, values in where.items()}, level)
+        # That caution's figures would be the average mixture's, which is not the one advised.
+        cautions += [
+            caution("leans-on-prior/mix") if each.code == "leans-on-prior" else each
+            for each in about_fit(study, {name: values[:1] for name, values in where.items()}, level)
+        ]
         return Level(
             losses[top] * np.exp(middle) / (losses[top] @ aim),
             middle - low[0],

@@ -1,12 +1,13 @@
 """Results as terminal text, figures and HTML. Matplotlib and Jinja load only when they are needed."""
 
 import importlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from losscast.errors import InputError
 from losscast.files import PathLike, write_text
-from losscast.report.page import Block, Plot, Section
+from losscast.report.page import Block, Fold, Plot, Section, Text
 from losscast.results import Result
 
 if TYPE_CHECKING:
@@ -36,9 +37,23 @@ def summary(result: Result) -> list[Block]:
     )
 
 
+def _unsaid(blocks: Sequence[Block], said: set[str]) -> Iterator[Block]:
+    """A caution stands only where a page first gives it."""
+    for block in blocks:
+        if isinstance(block, Fold):
+            yield from [Fold(block.title, rest)] if (rest := list(_unsaid(block.blocks, said))) else []
+        elif not isinstance(block, Text) or block.tone not in ("caution", "alarm"):
+            yield block
+        elif block.text not in said:
+            said.add(block.text)
+            yield block
+
+
 def sections(result: Result) -> list[Section]:
     page = importlib.import_module(f"losscast.report.pages.{_PAGES[type(result).__name__]}")
-    return list(page.sections(result)) if hasattr(page, "sections") else [Section("Result", summary(result))]
+    found = page.sections(result) if hasattr(page, "sections") else [Section("Result", summary(result))]
+    said: set[str] = set()
+    return [Section(each.title, list(_unsaid(each.blocks, said))) for each in found]
 
 
 def _plots(result: Result) -> list[Plot]:

@@ -69,7 +69,7 @@ def draw(plot: Plot) -> Figure:
         figure = Figure(figsize=(3, 2.3) if plot.small else (4.5, 3.7), layout="constrained")
         axes = figure.subplots()
         plot.paint(axes)
-        if axes.get_legend_handles_labels()[0]:
+        if axes.get_legend_handles_labels()[0] and not plot.small:
             figure.legend(loc="outside lower center", ncols=2)
     return figure
 
@@ -87,8 +87,8 @@ def points(axes: Axes, x: Any, y: Any, names: Sequence[str], **style: Any) -> Co
     return collection
 
 
-def colour_bar(axes: Axes, marks: Collection, label: str) -> Axis:
-    bar = axes.figure.colorbar(marks, label=label, aspect=30)
+def colour_bar(axes: Axes, marks: Collection, label: str, side: str = "right") -> Axis:
+    bar = axes.figure.colorbar(marks, label=label, aspect=30, location=side)
     assert bar.solids is not None
     bar.solids.set(rasterized=False, edgecolor="face")  # an image would not be offline text
     return bar.ax.yaxis
@@ -144,6 +144,7 @@ def inline_svg(plot: Plot) -> str:
         svg.replace("#000000", "currentColor")
         .replace("fill: #ffffff", "fill: none")
         .replace("#e8e8e8", "#80808033")
+        .replace(f": {BLUE.lower()}", f": var(--blue, {BLUE})")
     )
     svg = re.sub(r'<g id="\w+_\d+">', "<g>", svg[svg.index("<svg") :])
     svg = re.sub(r'( id="|href="#|url\(#)(?=[A-Za-z]\w*[0-9a-f]{10})', rf"\1{plot.name}-", svg)

@@ -1,5 +1,6 @@
 """Blocks as one offline HTML file, or as a fragment for a notebook."""
 
+import shlex
 from dataclasses import asdict
 from datetime import datetime
 from functools import cache
@@ -10,6 +11,17 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from losscast.report.canvas import inline_svg
 from losscast.report.page import Block, Section, printable
 from losscast.version import __version__
+
+_TARGET = ("--params", "--tokens", "--flops", "--total-params")
+
+
+def _without_target(command: str) -> str:
+    words = shlex.split(command)
+    return shlex.join(
+        word
+        for before, word in zip(["", *words], words, strict=False)
+        if before not in _TARGET and word.partition("=")[0] not in _TARGET
+    )
 
 
 @cache
@@ -25,7 +37,9 @@ def _templates() -> Environment:
         lstrip_blocks=True,
         finalize=tidy,
     )
-    environment.filters.update(inline_svg=inline_svg, kind=lambda block: type(block).__name__)
+    environment.filters.update(
+        inline_svg=inline_svg, without_target=_without_target, kind=lambda block: type(block).__name__
+    )
     environment.policies["json.dumps_kwargs"] = {"default": asdict}
     return environment
 

@@ -1,33 +1,51 @@
 """The plots of a swarm of mixtures."""
 
+from collections.abc import Sized
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
+from matplotlib.figure import Figure
 
 from losscast.mixing.mix import Mix
 from losscast.report import canvas
 from losscast.report.canvas import BLUE, GREY
 from losscast.report.page import printable
+from losscast.report.words import short_names
 
-_MOST = 14
+_MOST = 13
+
+
+def _labels(names: list[str], most: int) -> list[str]:
+    return [printable(name) for name in short_names(names, most)]
+
+
+def _some(shown: Sized, every: Sized) -> str:
+    return f" ({len(shown)} of {len(every)})" * (len(shown) < len(every))
 
 
 def effects(mix: Mix, axes: Axes) -> None:
     """The heaviest domains, and the losses that move most."""
     domains = sorted(mix.weights, key=lambda name: -mix.weights[name])[:_MOST]
     losses = sorted(mix.losses, key=lambda name: min(mix.effects[each][name] for each in domains))[:_MOST]
-    changes = 100 * np.array([[mix.effects[domain][loss] for domain in domains] for loss in losses])
+    # Losses follow the domains that help them, so that those pairs lie on the diagonal.
+    losses.sort(key=lambda name: np.argmin([mix.effects[each][name] for each in domains]).item())
+    changes = 100 * np.array([[mix.effects[domain][loss] for loss in losses] for domain in domains])
     mesh = axes.pcolormesh(changes, cmap="RdBu_r", norm=CenteredNorm())
-    axes.set_xticks(np.arange(len(domains)) + 0.5, [printable(name)[:12] for name in domains], rotation=90)
-    axes.set_yticks(
-        np.arange(len(losses)) + 0.5, [printable(name).removeprefix("loss_")[:12] for name in losses]
-    )
+    across, down = _labels([name.removeprefix("loss_") for name in losses], 44), _labels(domains, 28)
+    axes.set_xticks(np.arange(len(losses)) + 0.5, across, rotation=90)
+    axes.set_yticks(np.arange(len(domains)) + 0.5, down)
+    axes.set_xlabel("evaluation" + _some(losses, mix.losses))
+    axes.set_ylabel("domain with 5 points more" + _some(domains, mix.weights))
+    axes.invert_yaxis()
     axes.grid(False)
-    canvas.colour_bar(axes, mesh, "change in loss, %")
+    assert isinstance(axes.figure, Figure)
+    axes.figure.set_figheight(1.4 + max(0.19 * len(domains), 2) + 0.075 * max(map(len, across)))
+    canvas.colour_bar(axes, mesh, "change in loss, %", "top")
 
 
 def held_out(mix: Mix, axes: Axes) -> None:
     measured, predicted = 100 * mix.held_out[:, canvas.thinned(mix.held_out[0])]
     axes.axline((0, 0), slope=1, color=GREY, linewidth=1)
     axes.plot(measured, predicted, "o", color=BLUE, markersize=4, alpha=0.6)
-    axes.set(xlabel="measured, % above its size's mean", ylabel="predicted, %")
+    axes.set(xlabel="measured loss, % above its size's mean", ylabel="predicted, % above that mean")

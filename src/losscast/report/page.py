@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Text:
     text: str
-    tone: Literal["plain", "answer", "alarm", "caution", "aside"] = "plain"
+    tone: Literal["plain", "answer", "alarm", "caution", "aside", "code"] = "plain"
     code: str = ""  # a caution's, which only a terminal shows
 
 
@@ -34,6 +34,7 @@ class Plot:
     caption: str
     paint: Callable[["Axes"], None]
     small: bool = False  # one of several that stand side by side
+    doubtful: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Ask:
     grid: "Grid"
     values: Sequence[str]
     level: str
-    command: str
+    doubtful: bool  # whether the check did not pass
 
 
 Block = Text | Table | Plot | Facts | Fold | Ask

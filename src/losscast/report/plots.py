@@ -2,22 +2,26 @@
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import LogNorm
+from matplotlib.colors import LinearSegmentedColormap, LogNorm
 
+from losscast.arrays import Array, count_distinct
 from losscast.fitting.result import Fit
 from losscast.forecasting import views
-from losscast.forecasting.check import Check
+from losscast.forecasting.check import Check, above
 from losscast.forecasting.forecast import Forecast, Scores
 from losscast.forecasting.mixture import tails
 from losscast.forecasting.space import Space, rows_of
 from losscast.forecasting.tasks import Task
 from losscast.laws.forms import LAWS
 from losscast.report import canvas
-from losscast.report.canvas import BAND, BLUE, GREEN, GREY, VERMILION
+from losscast.report.canvas import BAND, BLUE, GREEN, GREY, ORANGE, VERMILION
+from losscast.report.page import printable
 from losscast.report.words import model, percent
 from losscast.runs.columns import VARIABLES
 from losscast.runs.table import Runs, column_of, variables_of
-from losscast.units import human
+from losscast.units import decimals, human
+
+_RATIOS = LinearSegmentedColormap.from_list("ratios", [BLUE, GREEN, ORANGE])  # on white and on black
 
 
 def named(runs: Runs, rows: np.ndarray) -> list[str]:
@@ -34,9 +38,7 @@ def _runs(axes: Axes, runs: Runs, axis: str) -> None:
     if not ratio.max() > 2 * ratio.min():
         canvas.points(axes, x, loss, named(runs, rows), color=GREY, label=label)
         return
-    dots = canvas.points(
-        axes, x, loss, named(runs, rows), c=ratio, norm=LogNorm(), cmap="cividis", label=label
-    )
+    dots = canvas.points(axes, x, loss, named(runs, rows), c=ratio, norm=LogNorm(), cmap=_RATIOS, label=label)
     canvas.log_ticks(canvas.colour_bar(axes, dots, "tokens per parameter"), human)
 
 
@@ -71,79 +73,120 @@ def fitted(fit: Fit, runs: Runs, axes: Axes) -> None:
     canvas.log_axes(axes, axis)
 
 
-def forecast(result: Forecast, axes: Axes) -> None:
+def _ring(axes: Axes, x: float, y: float, name: str, miss: float, lift: float = 0) -> None:
+    """Call this once the axes are set, since the label keeps to the side with room. `lift` is in points."""
+    axes.plot(x, y, "o", markersize=13, markerfacecolor="none", color=VERMILION, zorder=4)
+    left = axes.transLimits.transform(axes.transScale.transform((x, y)))[0] > 0.68
+    axes.annotate(
+        f"{printable(name if len(name) < 17 else '...' + name[-13:])}\n{above(miss)}",
+        (x, y),
+        (-10 if left else 10, -lift if left else lift),
+        textcoords="offset points",
+        ha="right" if left else "left",
+        va="center",
+        color=VERMILION,
+    )
+
+
+def _path(result: Forecast) -> tuple[Array, dict[str, Array]]:
     study = result._fitted.study
-    axis, targets = study.axis, getattr(result, study.axis)
-    far = int(targets.argmax())
-    x, where = views.path(study, {name: getattr(result, name)[far] for name in (*VARIABLES, "total_params")})
+    far = int(getattr(result, study.axis).argmax())
+    return views.path(study, {name: getattr(result, name)[far] for name in (*VARIABLES, "total_params")})
+
+
+def loss(result: Forecast, axes: Axes) -> None:
+    study, (x, where) = result._fitted.study, _path(result)
+    runs, targets = study.runs, getattr(result, study.axis)
     middle, low, high = study.model.predict(where, result.level)
-    ratio = (
-        f", {human(result.tokens[far] / result.params[far])} tokens each" if study.model.space.plane else ""
-    )
-    axes.plot(x, middle, color=BLUE, label=f"curve{ratio}")
+    known = getattr(runs, study.axis)
+    rows = canvas.thinned(known)
+    shifted = views.shifted(study, rows, x, middle)
+    canvas.points(axes, known[rows], shifted, named(runs, rows), color=GREY, s=16, label="runs")
+    axes.plot(x, middle, color=BLUE, label="fitted curve")
     axes.fill_between(
-        x, low, high, color=BLUE, alpha=0.18, linewidth=0, label=f"{percent(result.level)} interval"
+        x, low, high, color=BLUE, alpha=BAND, linewidth=0, label=f"{percent(result.level)} interval"
     )
-    _runs(axes, study.runs, axis)
-    if held := [run for run in result.check.held_out if run.kind == "largest"][:100]:
-        spots = [getattr(run, axis) for run in held], [run.predicted for run in held]
-        axes.plot(
-            *spots,
-            "o",
-            markersize=9,
-            markerfacecolor="none",
-            color=GREEN,
-            label="held out",
-            zorder=2,
-        )
     axes.vlines(targets, result.low, result.high, color=VERMILION)
     names = [
         f"forecast: {model(*run[:2])}, loss {run[2]:.4g}"
         for run in zip(result.params, result.tokens, result.loss, strict=True)
     ]
     canvas.points(axes, targets, result.loss, names, color=VERMILION, marker="D", s=45, label="forecast")
-    canvas.log_axes(axes, axis)
+    canvas.log_axes(axes, study.axis)
+    # The answer is a tick of its own, and the ticks too near it give way.
+    answer, (bottom, top) = result.loss[0], axes.get_ylim()
+    ticks = [each for each in axes.get_yticks() if bottom < each < top]
+    ticks = [each for each in ticks if abs(np.log(each / answer)) > 0.11 * np.log(top / bottom)]
+    places = decimals(result.low[0], result.high[0])
+    axes.set_yticks([*ticks, answer], [*(f"{each:.4g}" for each in ticks), f"{answer:.{places}f}"])
+    axes.get_yticklabels()[-1].set(color=VERMILION, weight="bold")
+    axes.axhline(answer, color=VERMILION, linewidth=0.8, linestyle=":")
+
+
+def forecast(result: Forecast, axes: Axes) -> None:
+    loss(result, axes)
+    study, check = result._fitted.study, result.check
+    if study.suspect and check.suspect and check.suspect_miss:
+        (x, where), row = _path(result), study.suspect.row
+        y = views.shifted(study, np.array([row]), x, study.model.quantiles(where, [0.5])[0])[0]
+        _ring(axes, getattr(study.runs, study.axis)[row], y, check.suspect, check.suspect_miss, lift=16)
 
 
 def residuals(result: Forecast, axes: Axes) -> None:
-    study = result._fitted.study
+    study, check = result._fitted.study, result.check
     x = getattr(study.runs, study.axis)
-    rows = canvas.thinned(x)
+    suspects = [study.suspect.row] if study.suspect else []
+    rows = np.union1d(canvas.thinned(x), suspects).astype(int)
+    misses = np.where(np.isin(rows, suspects), check.suspect_miss or 0, views.residuals(study, rows))
     axes.axhline(0, color=GREY, linewidth=1)
-    canvas.points(axes, x[rows], 100 * views.residuals(study, rows), named(study.runs, rows), color=BLUE)
+    canvas.points(axes, x[rows], 100 * misses, named(study.runs, rows), color=BLUE)
     axes.set_ylabel("loss above the curve, %")
+    axes.margins(0.08)
     canvas.log_axes(axes, study.axis, None)
+    if check.suspect and check.suspect_miss:
+        _ring(axes, x[suspects[0]], 100 * check.suspect_miss, check.suspect, check.suspect_miss)
 
 
 def held_out(check: Check, axes: Axes) -> None:
-    axis = Space.of(check.runs).rungs
+    space = Space.of(check.runs)
+    # Whichever keeps more of the bars apart: runs share sizes in a ladder, and budgets in a sweep.
+    axis = max(
+        (space.axis, space.rungs),
+        key=lambda name: count_distinct(np.array([getattr(run, name) for run in check.held_out]), 0.05),
+    )
     axes.axhline(0, color=GREY, linewidth=1)
-    for kind, colour, marker in (("middle", BLUE, "o"), ("largest", VERMILION, "s")):
+    ringed = {
+        run.name: (getattr(run, axis), run.miss) for run in check.held_out if run.name == check.largest_missed
+    }
+    if check.suspect and check.suspect_miss:
+        x = getattr(check.runs, axis)[check.runs.names.index(check.suspect)]
+        ringed = {check.suspect: (x, check.suspect_miss)}
+    for kind, colour, marker in (("middle", GREY, "o"), ("largest", BLUE, "s")):
         runs = [run for run in check.held_out if run.kind == kind]
         runs = runs[:: len(runs) // 100 + 1]
-        x, miss = (
-            [getattr(run, axis) for run in runs],
-            100 * np.array([(run.predicted, run.low, run.high) / np.array(run.loss) - 1 for run in runs]),
-        )
-        axes.vlines(x, miss[:, 1], miss[:, 2], color=colour, alpha=0.4)
+        x = [getattr(run, axis) for run in runs]
+        miss = 100 * np.array([np.array([run.loss, run.low, run.high]) / run.predicted - 1 for run in runs])
+        axes.vlines(x, miss[:, 1], miss[:, 2], color=colour, alpha=0.5, linewidth=3)
         canvas.points(
             axes, x, miss[:, 0], [run.name for run in runs], color=colour, marker=marker, label=f"{kind} runs"
         )
+    for x, miss in ringed.values():
+        axes.plot(x, 100 * miss, ".", color=VERMILION, zorder=4)
+    axes.margins(0.08)
     # A starved run's interval can be ten times the others', and would flatten them.
-    reach = max(3.0, 150 * max(abs(run.predicted / run.loss - 1) for run in check.held_out))
+    reach = 150 * max(0.02, abs(check.suspect_miss or 0), *(abs(run.miss) for run in check.held_out))
     axes.set_ylim(*np.clip(axes.get_ylim(), -reach, reach))
-    axes.set_ylabel("predicted too high by, %")
+    axes.set_ylabel("loss above its forecast, %")
     canvas.log_axes(axes, axis, None)
+    for name, (x, miss) in ringed.items():
+        _ring(axes, x, 100 * miss, name, miss)
 
 
 def accuracy(result: Forecast, task: Task, scores: Scores, axes: Axes) -> None:
     runs = task.study.runs
     rows = canvas.thinned(runs.loss)
     rows = rows[np.isfinite(task.scores[rows])]
-    axis, far = task.study.axis, int(getattr(result, task.study.axis).argmax())
-    x, where = views.path(
-        task.study, {name: getattr(result, name)[far] for name in (*VARIABLES, "total_params")}
-    )
+    axis, (x, where) = task.study.axis, _path(result)
     middle, low, high = 100 * task.quantiles(rows_of(where, np.s_[::4]), tails(result.level))
     axes.plot(x[::4], middle, color=BLUE)
     axes.fill_between(x[::4], low, high, color=BLUE, alpha=BAND, linewidth=0)

@@ -1,18 +1,24 @@
 """Blocks as text of at most 80 columns."""
 
 import io
+import re
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
 
 from rich import table
 from rich import text as rich_text
+from rich.cells import cell_len
 from rich.console import Console
 
 from losscast.report.page import Block, Fold, Table, Text, printable
 
-WIDTH = 80
-_STYLES = {"plain": "", "answer": "bold", "alarm": "bold red", "caution": "yellow", "aside": "dim"}
+WIDTH, HEIGHT = 80, 24
+_STYLES = {"answer": "bold", "alarm": "bold red", "caution": "yellow", "aside": "dim"}
+_QUOTED = re.compile(r"""(?<!\w)'[^']{1,60}'(?!\w)|`[^`]{1,70}`|"[^"]{1,60}": """)
+_GLUE = "\ue000"  # stands for a space at which no line may break
+_GAP = 2
+_PROSE = 36  # a longer cell of several words is a sentence, and may wrap
 
 
 def _unfolded(blocks: Sequence[Block], verbose: bool) -> Iterator[Block]:
@@ -25,14 +31,51 @@ def _unfolded(blocks: Sequence[Block], verbose: bool) -> Iterator[Block]:
             yield Text(f"{block.title}: see --verbose.", "aside")
 
 
+def _least_width(cells: Sequence[str], header: str, words: bool) -> int:
+    parts = [
+        part for cell in cells for part in (cell.split() if words and cell_len(cell) > _PROSE else [cell])
+    ]
+    return max(map(cell_len, [*parts, *header.split(), " "]))
+
+
+def _tables(block: Table, width: int) -> Iterator[table.Table]:
+    """Names and numbers never wrap. Columns that do not fit go into another table, with the same names."""
+    headers = [printable(header) for header in block.headers]
+    columns = [[printable(row[at]) for row in block.rows] for at in range(len(headers))]
+    least = [_least_width(cells, headers[at], at < block.words) for at, cells in enumerate(columns)]
+    groups = [[0]]
+    for at in range(1, len(headers)):
+        if groups[-1][1:] and sum(least[each] + _GAP for each in (*groups[-1], at)) > width:
+            groups.append([0])
+        groups[-1].append(at)
+    for group in groups:
+        grid = table.Table(box=None, padding=(0, 0, 0, _GAP), show_header=any(headers))
+        spare = width - sum(least[at] + _GAP for at in group)
+        wanted = {at: max(map(cell_len, [headers[at], *columns[at], " "])) - least[at] for at in group}
+        for place, at in enumerate(sorted(group, key=wanted.__getitem__)):
+            wanted[at] = min(wanted[at], max(spare, 0) // (len(group) - place))
+            spare -= wanted[at]
+        for at in group:
+            grid.add_column(
+                rich_text.Text(headers[at]),
+                justify="left" if at < block.words else "right",
+                width=least[at] + wanted[at] if spare >= 0 else None,
+                overflow="fold",
+            )
+        for row in zip(*(columns[at] for at in group), strict=True):
+            grid.add_row(*map(rich_text.Text, row))
+        yield grid
+
+
 def _render(blocks: list[Block], console: Console) -> str:
     with console.capture() as captured:
         for before, block in zip([None, *blocks], blocks, strict=False):
-            if (isinstance(block, Table) and before is not None) or isinstance(before, Table):
-                console.print()
             if isinstance(block, Text):
+                if isinstance(before, Table):
+                    console.print()
+                said = printable(block.text + f" [{block.code}]" * bool(block.code))
                 words = rich_text.Text(
-                    printable(block.text + f" [{block.code}]" * bool(block.code)), _STYLES[block.tone]
+                    _QUOTED.sub(lambda name: name[0].replace(" ", _GLUE), said), _STYLES.get(block.tone, "")
                 )
                 if block.tone == "caution":
                     grid = table.Table.grid(table.Column(width=2), table.Column(overflow="fold"))
@@ -41,25 +84,23 @@ def _render(blocks: list[Block], console: Console) -> str:
                 else:
                     console.print(words, overflow="fold")
             elif isinstance(block, Table):
-                grid = table.Table(box=None, padding=(0, 0, 0, 2), show_header=any(block.headers))
-                for index, header in enumerate(block.headers):
-                    grid.add_column(
-                        rich_text.Text(printable(header)),
-                        justify="left" if index < block.words else "right",
-                        no_wrap=index == 0 and len(block.headers) > 2,
-                        overflow="fold",
-                    )
-                for row in block.rows:
-                    grid.add_row(*(rich_text.Text(printable(cell)) for cell in row))
-                console.print(grid)
-    return "\n".join(line.rstrip() for line in captured.get().splitlines())
+                for at, grid in enumerate(_tables(block, console.width)):
+                    if at or before is not None:
+                        console.print()
+                    console.print(grid)
+    return "\n".join(line.rstrip() for line in captured.get().replace(_GLUE, " ").splitlines())
 
 
-def text(blocks: list[Block]) -> str:
+def text(blocks: list[Block], *, verbose: bool = True) -> str:
     return _render(
-        list(_unfolded(blocks, True)),
+        list(_unfolded(blocks, verbose)),
         Console(file=io.StringIO(), width=WIDTH, color_system=None, force_jupyter=False),
     )
+
+
+def lines_left(blocks: list[Block]) -> int:
+    """Of one screen, without --verbose."""
+    return HEIGHT - len(text(blocks, verbose=False).splitlines())
 
 
 def show(blocks: list[Block], *, stderr: bool = False, verbose: bool = False) -> None:

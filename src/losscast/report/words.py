@@ -12,10 +12,15 @@ UNKNOWN = "-"
 MOST_ROWS = 40
 _GRAVEST = (
     "different-evaluations",
+    "looks-like-perplexity",
+    "looks-like-sum",
+    "below-runs",
     "one-run-decides",
     "odd-slope",
     "slower",
     "maybe-mixed",
+    "maybe-unfinished",
+    "maybe-checkpoints",
     "not-converged",
     "borrowed-experts",
     "far-reach",
@@ -26,37 +31,15 @@ _GRAVEST = (
     "size-from-prior",
     "at-chance",
 )
-_ROUTINE = (
-    "flops-mismatch",
-    "where",
-    "checkpoints",
-    "sweep",
-    "duplicates",
-    "best-per-budget",
-    "same-evaluation",
-    "undecided",
-)
+_ROUTINE = ("flops-mismatch", "where", "checkpoints", "same-evaluation", "undecided")
 # Rows that were left out and quantities that were guessed are never held back.
 _ALWAYS = (
-    *(
-        "no-loss",
-        "no-size",
-        "summary-row",
-        "diverged",
-        "stopped-early",
-        "restarted",
-        "still-writing",
-        "change-diverged",
-    ),
-    *(
-        "derived",
-        "size-summed",
-        "sizes-filled-down",
-        "tokens-from-batch-size",
-        "tokens-disagree",
-        "tokens-unknown",
-    ),
-    *("units", "assumed-ratio", "assumed-sparsity"),
+    *("no-loss", "no-size", "no-setting", "summary-row", "diverged", "change-diverged", "stopped-early"),
+    *("duplicates", "sweep", "best-per-budget", "restarted", "still-writing", "skipped-files"),
+    *("several-tables", "split", "joined", "derived", "size-summed", "sizes-filled-down", "total-unused"),
+    *("units", "tokens-from-batch-size", "tokens-disagree", "tokens-guessed", "tokens-unknown", "text-log"),
+    *("epochs-assumed", "steps-by-epoch", "loss-from-summary", "assumed-ratio", "assumed-sparsity"),
+    "ignored-target",
 )
 _MOST_SHOWN = 2
 _MEANINGS = {
@@ -64,7 +47,7 @@ _MEANINGS = {
     "reach": "Reach: the target's compute over the largest run's. The further, the less certain.",
     "check": (
         "The check refits without some runs and predicts them: once without a middle size, and once without "
-        "the largest. A miss is a run outside its interval."
+        "the largest. MISSED marks a run outside its interval."
     ),
     "multiplier": "Multiplier: how many times the compute one recipe needs to reach the other's loss.",
     "gap": "Loss gap: the baseline's loss less the other recipe's, at equal compute.",
@@ -119,14 +102,19 @@ def model(params: float, tokens: float, total: float | None = None) -> str:
     return " on ".join(parts)
 
 
+def alarm(verdict: str, reason: str) -> Text:
+    said = (
+        "The check FAILED, so do not rely on these runs." if verdict == "fail" else "The check is doubtful."
+    )
+    return Text(f"{said} {reason}", "alarm")
+
+
 def alarms(cautions: Iterable[Caution]) -> list[Block]:
     """Checks of the loss that did not pass, which stand beside the answer."""
-    headings = {
-        "check-fail": "The held-out check FAILED, so do not trust this.",
-        "check-doubtful": "The check is doubtful.",
-    }
     return [
-        Text(f"{headings[each.code]} {each.message}", "alarm") for each in cautions if each.code in headings
+        alarm(each.code.removeprefix("check-"), each.message)
+        for each in cautions
+        if each.code.startswith("check-")
     ]
 
 
@@ -143,9 +131,8 @@ def limited(
 ) -> list[Block]:
     """A table cut to a readable length, without the columns that hold nothing."""
     used = [index for index in range(len(headers)) if any(row[index] != UNKNOWN for row in rows[:most])]
-    table = Table(
-        [headers[index] for index in used], [[row[index] for index in used] for row in rows[:most]], words
-    )
+    cells = [[row[index] for index in used] for row in rows[:most]]
+    table = Table([headers[index] for index in used], cells, sum(index < words for index in used))
     more = (
         [Text(f"And {len(rows) - most:,} more; --json and --report list them all.", "aside")]
         if len(rows) > most
@@ -154,10 +141,20 @@ def limited(
     return [table, *more] if rows else []
 
 
+def abridged(headers: Sequence[str], rows: Sequence[Sequence[str]], words: int, most: int) -> list[Block]:
+    """As `limited`, with the other rows folded away."""
+    most += len(rows) == most + 1
+    rest = rows[most:]
+    return [
+        *limited(headers, rows[:most], words, most),
+        *folded(f"{len(rest):,} more rows", limited(headers, rest, words, len(rest))),
+    ]
+
+
 def brief(cautions: Sequence[Caution]) -> list[Block]:
     """Those that most change how far to trust the answer, with the rest folded away. Each is said once."""
     rank = {code: at for at, code in enumerate(_GRAVEST)}
-    ranked = sorted(cautions, key=lambda each: rank.get(each.code, len(rank)))
+    ranked = sorted(dict.fromkeys(cautions), key=lambda each: rank.get(each.code, len(rank)))
     weighty = [
         each
         for each in ranked

@@ -6,7 +6,9 @@ from typing import Any
 from losscast.report.page import Plot
 
 
-def plot(name: str, caption: str, painter: str, *values: Any, small: bool = False) -> Plot:
+def plot(
+    name: str, caption: str, painter: str, *values: Any, small: bool = False, doubtful: bool = False
+) -> Plot:
     """`painter` is `module.function` in `report`, named so that printing text never loads Matplotlib."""
     module, _, function = painter.partition(".")
     return Plot(
@@ -14,4 +16,5 @@ def plot(name: str, caption: str, painter: str, *values: Any, small: bool = Fals
         caption,
         lambda axes: getattr(importlib.import_module(f"losscast.report.{module}"), function)(*values, axes),
         small,
+        doubtful,
     )

@@ -1,15 +1,55 @@
 import math
 
+from losscast.cautions import listing
 from losscast.forecasting.check import Check
-from losscast.report.page import Block, Section, Table, Text
+from losscast.report.page import Block, Fold, Section, Table, Text
 from losscast.report.pages import plot, runs
-from losscast.report.words import UNKNOWN, amount, doubts, explained, limited, percent, with_interval
+from losscast.report.words import (
+    UNKNOWN,
+    abridged,
+    alarm,
+    amount,
+    brief,
+    explained,
+    percent,
+    with_interval,
+)
+from losscast.runs.table import Runs
 
+_MOST_ROWS = 11  # on a terminal's first screen
 _MOST_RUNS = 1000
 
 
 def verdict(check: Check) -> Text:
-    return Text(f"Check: {check.verdict}. {check.reason}", "plain" if check.verdict == "pass" else "alarm")
+    if check.verdict != "pass":
+        return alarm(check.verdict, check.reason)
+    if check.largest_missed:
+        return Text(f"The check passed, but {check.reason[0].lower()}{check.reason[1:]}", "caution")
+    return Text(f"The check passed. {check.reason}")
+
+
+def basis(table: Runs) -> list[Block]:
+    """Where the runs are from. Their columns are held back only if each has the usual name."""
+    source, *columns = runs.used(table)
+    usual = all(header in (role, "from 6ND") for role, header in table.columns.items() if role != "loss")
+    usual &= table.columns["loss"] == "loss" or bool(table.losses)
+    return [source, Fold("", columns)] if usual else [source, *columns]
+
+
+def _headline(check: Check) -> list[Block]:
+    said = verdict(check)
+    if check.verdict == "pass":
+        said = Text(said.text.replace("passed.", "passed, so these runs can be forecast from.", 1), "answer")
+    each = {name: one.verdict for name, one in check.metrics.items()}
+    each |= {task.column: task.verdict for task in check.tasks}
+    return [
+        said,
+        *(
+            Text(f"It {words} for {listing(names, 3)}.", "alarm")
+            for kind, words in (("fail", "FAILED"), ("doubtful", "is doubtful"))
+            if (names := [name for name in each if each[name] == kind])
+        ),
+    ]
 
 
 def _table(check: Check) -> list[Block]:
@@ -19,70 +59,52 @@ def _table(check: Check) -> list[Block]:
     ):
         predicted, interval = with_interval(run.predicted, run.low, run.high)
         loss = f"{run.loss:.{len(predicted.partition('.')[2])}f}"
-        rows.append(
-            [
-                run.name,
-                run.kind,
-                amount(run.params),
-                amount(run.tokens),
-                loss,
-                predicted,
-                interval,
-                f"{run.predicted / run.loss - 1:+.1%}",
-                "MISSED" if run.missed else UNKNOWN,
-            ]
-        )
-    return limited(
-        [
-            "run",
-            "held out",
-            "params",
-            "tokens",
-            "loss",
-            "predicted",
-            f"{percent(check.level)} interval",
-            "miss",
-            "",
-        ],
-        rows,
-        2,
-    )
+        sizes, mark = (amount(run.params), amount(run.tokens)), "MISSED" if run.missed else ""
+        rows.append([run.name[:200], *sizes, loss, predicted, interval, f"{run.miss:+z.1%}", mark])
+    headers = [
+        "left out",
+        "params",
+        "tokens",
+        "loss",
+        "forecast",
+        f"{percent(check.level)} interval",
+        "off by",
+        "",
+    ]
+    return abridged(headers, rows, 1, _MOST_ROWS)
 
 
-def _metrics(check: Check) -> list[Block]:
+def _metrics(check: Check, most: int) -> list[Block]:
     rows = [
-        [
-            name,
-            each.verdict,
-            *(
-                UNKNOWN if error is None else f"{error:.1%}"
-                for error in (each.largest_error, each.middle_error)
-            ),
-        ]
-        for name, each in ({**check.metrics, "mean": check} if check.metrics else {}).items()
+        [name, each.verdict, UNKNOWN]
+        + [UNKNOWN if error is None else f"{error:.1%}" for error in (each.largest_error, each.middle_error)]
+        for name, each in check.metrics.items()
     ]
     rows += [
         [
             each.column,
             each.verdict,
+            each.benchmark or UNKNOWN,
             UNKNOWN if each.error is None else f"{100 * each.error:.1f} points",
             UNKNOWN,
         ]
         for each in check.tasks
     ]
-    return limited(["metric", "check", "miss on the largest", "on the middle"], rows, 2, 200)
+    return abridged(["metric", "check", "recognised as", "largest off by", "middle off by"], rows, 3, most)
+
+
+def _held_out(check: Check) -> list[Block]:
+    inside = sum(not run.missed for run in check.held_out)
+    caption = (
+        f"Each dot is a run that was left out, and each bar the {percent(check.level)} interval that the "
+        f"other runs gave it. {inside:,} of {len(check.held_out):,} fell inside."
+    )
+    return [plot("check", caption, "plots.held_out", check)] if check.held_out else []
 
 
 def evidence(check: Check) -> list[Block]:
-    caption = (
-        "Each run as predicted by a refit that never saw its size or budget, with its "
-        f"{percent(check.level)} interval."
-    )
-    return [
-        verdict(check),
-        *_metrics(check),
-        *([plot("check", caption, "plots.held_out", check)] if check.held_out else []),
-    ]
+    """The verdict comes first."""
+    return [verdict(check), *_metrics(check, 40), *_held_out(check)]
 
 
 def every_run(check: Check) -> list[Block]:
@@ -93,13 +115,13 @@ def every_run(check: Check) -> list[Block]:
         run = held.get((name, params, tokens, loss)) or (
             by_name.get(name) if math.isnan(params + tokens) else None
         )
-        miss, verdict = (run.predicted / loss - 1, "MISSED" if run.missed else "inside") if run else (0.0, "")
+        miss, verdict = (run.miss, "MISSED" if run.missed else "inside") if run else (0.0, "")
         cells = [
             name[:200],
             amount(params),
             amount(tokens),
             f"{loss:.4f}",
-            f"{miss:+.1%}" if run else "",
+            f"{miss:+z.1%}" if run else "",
             verdict,
         ]
         found.append((cells, [name[:200], params, tokens, loss, miss, verdict]))
@@ -108,19 +130,19 @@ def every_run(check: Check) -> list[Block]:
     more = [Text(f"And {len(found) - _MOST_RUNS:,} more; `losscast runs` lists them.", "aside")] * (
         len(found) > _MOST_RUNS
     )
-    return [Table(["run", "params", "tokens", "loss", "held out: off by", "interval"], rows, 1, keys), *more]
+    return [Table(["run", "params", "tokens", "loss", "left out: off by", "interval"], rows, 1, keys), *more]
 
 
 def summary(check: Check) -> list[Block]:
-    return [*runs.used(check.runs), verdict(check), *_metrics(check), *_table(check), *doubts(check.cautions)]
+    metrics = _metrics(check, _MOST_ROWS)
+    return [
+        *_headline(check),
+        *([*metrics, Fold("", _table(check))] if metrics else _table(check)),
+        *basis(check.runs),
+        *brief(check.cautions),
+    ]
 
 
 def sections(check: Check) -> list[Section]:
-    return [
-        Section(
-            "Can these runs be forecast from?",
-            [*evidence(check), *doubts(check.cautions), *explained("check", "interval")],
-        ),
-        Section("Each run", every_run(check)),
-        runs.inputs(check.runs),
-    ]
+    first = [*_headline(check), *brief(check.cautions), *evidence(check)[1:], *explained("check", "interval")]
+    return [Section("", first), Section("Each run", every_run(check)), runs.inputs(check.runs)]

@@ -1,4 +1,5 @@
 import math
+import re
 
 from losscast.fitting.result import Fit
 from losscast.report.page import Block, Section, Table, Text
@@ -15,8 +16,11 @@ def _law(fit: Fit) -> list[Block]:
         error = fit.standard_errors.get(name, math.nan)
         spread = f"{float(f'{error:.2g}'):g}" if math.isfinite(error) else "unknown"
         rows.append([name, f"{value:.5g}", "fixed" if error == 0 and name == "E" else spread])
+    values = {name: f"{float(f'{value:.4g}'):g}" for name, value in fit.coefficients.items()}
+    filled = re.sub(r"\w+", lambda word: values.get(word[0], word[0]), fit.formula)
     blocks: list[Block] = [
-        Text(f"{fit.law}: {fit.formula}", "answer"),
+        Text(f"The {fit.law} law fits best as: {filled}.", "answer"),
+        Text(f"The form: {fit.formula}.", "aside"),
         Table(["coefficient", "value", "standard error"], rows),
     ]
     if fit.critical_scale:
@@ -36,21 +40,22 @@ def _law(fit: Fit) -> list[Block]:
         [compute(each.flops), human(each.params), f"{each.loss:.3f}"]
         for each in fit.optima[:: len(fit.optima) // 15 + 1]
     ]
-    return [*blocks, *limited(["FLOPs", "best size", "loss"], optima), *doubts(fit.cautions)]
+    return [*blocks, *limited(["FLOPs", "best size", "loss"], optima)]
 
 
 def summary(fit: Fit) -> list[Block]:
-    return [*(runs.used(fit.runs) if fit.runs else []), *_law(fit)]
+    return [*_law(fit), *(runs.used(fit.runs) if fit.runs else []), *doubts(fit.cautions)]
 
 
 def sections(fit: Fit) -> list[Section]:
     if fit.runs is None:
-        return [Section("The law", _law(fit))]
+        return [Section("", summary(fit))]
     return [
         Section(
-            "The law",
+            "",
             [
                 *_law(fit),
+                *doubts(fit.cautions),
                 plot("fit", "The runs and the fitted law.", "plots.fitted", fit, fit.runs),
                 *explained("law"),
             ],

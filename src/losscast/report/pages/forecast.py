@@ -1,19 +1,19 @@
 import math
-import shlex
 
 import numpy as np
 
+from losscast.cautions import Caution
 from losscast.forecasting import views
-from losscast.forecasting.forecast import ASSUMES, Forecast
-from losscast.report.page import Ask, Block, Facts, Section, Table, Text
+from losscast.forecasting.forecast import ASSUMES, Forecast, Scores
+from losscast.report import terminal
+from losscast.report.page import Ask, Block, Facts, Fold, Plot, Section, Text
 from losscast.report.pages import check, plot, runs
 from losscast.report.words import (
     UNKNOWN,
-    alarms,
+    abridged,
     amount,
     brief,
     compute,
-    doubts,
     explained,
     limited,
     model,
@@ -21,77 +21,37 @@ from losscast.report.words import (
     ranged,
     with_interval,
 )
-from losscast.units import factor, human
+from losscast.units import decimals, factor, human
+
+_MOST_TARGETS = 3  # as columns
+_MOST_PLOTS = 24
+_FEWEST_ROWS = 5
 
 
-def _targets(result: Forecast) -> list[Block]:
-    rows = [
-        [
-            amount(params),
-            amount(total if total > params else None),
-            amount(tokens),
-            compute(flops),
-            *with_interval(loss, low, high),
-            f"{factor(reach)}x",
-        ]
-        for params, total, tokens, flops, loss, low, high, reach in zip(
-            result.params,
-            result.total_params,
-            result.tokens,
-            result.flops,
-            result.loss,
-            result.low,
-            result.high,
-            result.reach,
-            strict=True,
-        )
-    ]
-    return limited(
-        ["params", "total", "tokens", "FLOPs", "loss", f"{percent(result.level)} interval", "reach"], rows, 0
-    )
-
-
-def _metrics(result: Forecast) -> list[Block]:
-    if not result.metrics:
-        return []
-    named = {**result.metrics, "mean": result}
-    rows = [
-        [name, each.check.verdict, *map(ranged, each.loss[:3], each.low, each.high)]
-        for name, each in named.items()
-    ]
-    headers = ["loss", "check", *(_name(result, at) for at in range(min(len(result.loss), 3)))]
-    note = (
-        "The mean is forecast from each run's own mean, so its interval allows for losses that err together."
-    )
-    return [Table(headers, rows, 2), Text(note, "aside")]
-
-
-def _tasks(result: Forecast) -> list[Block]:
-    rows = [
-        [
-            name,
-            each.check.verdict,
-            *(
-                UNKNOWN if math.isnan(at[0]) else ranged(*at)
-                for at in 100 * np.transpose([each.accuracy, each.low, each.high])[:3]
-            ),
-        ]
-        for name, each in result.tasks.items()
-    ]
+def _name(result: Forecast, at: int) -> str:
     return (
-        [
-            Table(
-                ["task, in %", "check", *(_name(result, at) for at in range(min(len(result.loss), 3)))],
-                rows,
-                2,
-            )
-        ]
-        if rows[1:]
-        else []
+        model(result.params[at], result.tokens[at], result.total_params[at])
+        or f"{compute(result.flops[at])} FLOPs"
     )
 
 
-def _accuracy(result: Forecast) -> list[Block]:
+def _best(result: Forecast) -> str:
+    return f"{result.runs.loss.min():.{decimals(result.low[0], result.high[0])}f}"
+
+
+def _answer(result: Forecast) -> str:
+    loss, interval = with_interval(result.loss[0], result.low[0], result.high[0])
+    noun = "mean loss" if result.metrics else "loss"
+    return f"Expect a {noun} of {loss} ({percent(result.level)} interval {interval}) for {_name(result, 0)}."
+
+
+def _points(scores: Scores, at: int = 0) -> str:
+    middle, interval = with_interval(*(100 * each[at] for each in (scores.accuracy, scores.low, scores.high)))
+    return f"{middle}% ({interval})"
+
+
+def _score(result: Forecast) -> list[Block]:
+    """Of the one task, or of the mean of several."""
     task, middle, low, high = (
         result.accuracy_check,
         result.accuracy,
@@ -100,24 +60,65 @@ def _accuracy(result: Forecast) -> list[Block]:
     )
     if task is None or middle is None or low is None or high is None:
         return []
-    if math.isnan(middle[0]):
-        return [Text(f"{task.column} cannot be forecast yet.", "answer")]
-    lines = [
-        Text(
-            f"{task.column} of {_name(result, at)}, in %: "
-            f"{ranged(100 * middle[at], 100 * low[at], 100 * high[at])}.",
-            "answer",
-        )
-        for at in range(len(middle))
+    best = np.nanmax(result._fitted.tasks[0].scores)
+    score = _points(Scores(middle, low, high, task))
+    known = [Text(f"That column is recognised as the benchmark {task.benchmark}.")] * bool(task.benchmark)
+    return [Text(f"Expect {score} on {task.column}. Your best is {best:.1%}.", "answer"), *known]
+
+
+def _reach(result: Forecast) -> str:
+    noun = {"flops": "compute", "params": "size"}.get(result._fitted.study.axis, "tokens")
+    if result.reach[0] < 1.05:
+        return f"within the runs' {noun}"
+    return f"{factor(result.reach[0])} times the largest run's {noun}"
+
+
+def _targets(result: Forecast) -> list[Block]:
+    rows = [
+        [
+            amount(result.params[at]),
+            amount(total if total > result.params[at] else None),
+            amount(result.tokens[at]),
+            compute(result.flops[at]),
+            *with_interval(result.loss[at], result.low[at], result.high[at]),
+            f"{factor(result.reach[at])}x",
+        ]
+        for at, total in enumerate(result.total_params)
     ]
-    return [*lines, Text(f"Its check: {task.verdict}. {task.reason}")]
+    headers = ["params", "total", "tokens", "FLOPs", "loss", f"{percent(result.level)} interval", "reach"]
+    return limited(headers, rows, 0)
 
 
-def _name(result: Forecast, at: int) -> str:
-    return (
-        model(result.params[at], result.tokens[at], result.total_params[at])
-        or f"{compute(result.flops[at])} FLOPs"
+def _metrics(result: Forecast, most: int) -> list[Block]:
+    """A row for each loss and each task."""
+    shown = range(min(len(result.loss), _MOST_TARGETS))
+    rows = [
+        [
+            name,
+            each.check.verdict,
+            UNKNOWN,
+            *(ranged(each.loss[at], each.low[at], each.high[at]) for at in shown),
+        ]
+        for name, each in result.metrics.items()
+    ]
+    rows += [
+        [name, each.check.verdict, each.check.benchmark or UNKNOWN, *(_points(each, at) for at in shown)]
+        for name, each in result.tasks.items()
+    ]
+    if len(rows) == len(shown) == 1:
+        return []  # the answer has said it
+    if len(rows) > most + 1:
+        rows.sort(key=lambda row: ("fail", "doubtful", "pass").index(row[1]))
+    targets = [_name(result, at).replace(" parameters", "").replace(" tokens", "") for at in shown]
+    return abridged(
+        ["metric", "check", "recognised as", *(targets if shown[1:] else ["forecast"])], rows, 3, most
     )
+
+
+def _cautions(result: Forecast) -> list[Caution]:
+    """The table of several metrics has each one's verdict already."""
+    tabled = ("metric-doubtful", *["accuracy-check-"] * (len(result.tasks) > 1))
+    return [each for each in result.cautions if not each.code.startswith(tabled)]
 
 
 def _plain_fits(result: Forecast) -> list[Block]:
@@ -128,27 +129,25 @@ def _plain_fits(result: Forecast) -> list[Block]:
     return [Text(f"Plain fits, for comparison: {answers}.", "aside")] if answers else []
 
 
+def _judged(result: Forecast, *answer: Block) -> list[Block]:
+    """A failed check comes before the numbers that it disowns."""
+    verdict = check.verdict(result.check)
+    return [verdict, *answer] if result.check.verdict == "fail" else [*answer, verdict]
+
+
 def summary(result: Forecast) -> list[Block]:
-    return [
-        *runs.used(result.runs),
-        *(
-            alarms(result.cautions)
-            if result.check.verdict != "pass"
-            else [check.verdict(result.check), *alarms(result.cautions)]
-        ),
-        *_targets(result),
-        *_metrics(result),
-        *_tasks(result),
-        *_accuracy(result),
-        *doubts(result.cautions),
-        *_plain_fits(result),
-        Text(
-            f"Reach is the target's {result._fitted.study.axis.replace('flops', 'compute')} over the "
-            f"largest "
-            f"run's. {ASSUMES}",
-            "aside",
-        ),
-    ]
+    cautions, several = _cautions(result), len(result.loss) > 1
+    answer = Text(f"{_answer(result)} Your best run so far is {_best(result)}.", "answer")
+    reach = [] if several else [Text(f"The target is {_reach(result)}.")]
+    head = _judged(result, answer, *_score(result), *reach)
+    head += _targets(result) if several else [Fold("", _targets(result))]
+    reasons = [each.check.reason for each in result._fitted.tasks]
+    tasks = [Text(each) for each in reasons if each not in [one.message for one in cautions]]
+    tail = [*check.basis(result.runs), Fold("", [*tasks, *_plain_fits(result)]), *brief(cautions)]
+    # A table takes four lines besides its rows: its header, a gap on each side, and the count of the rest.
+    metrics = _metrics(result, max(terminal.lines_left([*head, *tail]) - 4, _FEWEST_ROWS))
+    blocks, assumes = [*head, *metrics, *tail], Text(ASSUMES, "aside")
+    return [*blocks, assumes if terminal.lines_left([*blocks, assumes]) >= 0 else Fold("", [assumes])]
 
 
 def _ask(result: Forecast) -> Ask:
@@ -156,68 +155,66 @@ def _ask(result: Forecast) -> Ask:
     targets = {name: getattr(result, name) for name in ("params", "total_params", "tokens", "flops")}
     grid = views.grid(study, targets, result.level)
     values = [human(targets[name][0]) for name in (grid.axis, *["tokens"] * study.model.space.plane)]
-    files = [each.name for each in result.runs.sources if each.name != "the table"]
-    return Ask(
-        grid,
-        values,
-        percent(result.level),
-        shlex.join(["losscast", "forecast", *(files if 0 < len(files) < 4 else ["RUNS"])]),
-    )
+    return Ask(grid, values, percent(result.level), result.check.verdict != "pass")
 
 
 def _first_screen(result: Forecast) -> list[Block]:
-    loss, interval = with_interval(result.loss[0], result.low[0], result.high[0])
-    facts = [
-        ("Held-out check", result.check.verdict),
-        ("Training cost", UNKNOWN if math.isnan(result.flops[0]) else f"{compute(result.flops[0])} FLOPs"),
-        ("Reach", f"{factor(result.reach[0])} times the largest run"),
-    ]
+    change = result.loss[0] / result.runs.loss.min() - 1
+    meaning = (
+        "A loss measures how badly a model predicts text, so lower is better: the forecast is "
+        f"{abs(change):.1%} {'higher' if change > 0 else 'lower'} than your best run so far, {_best(result)}."
+    )
+    facts = [("Training takes", f"{compute(result.flops[0])} FLOPs")] * (not math.isnan(result.flops[0]))
+    answer = Text(_answer(result), "answer"), *_score(result), Text(meaning)
     return [
-        *alarms(result.cautions),
-        Text(f"A loss of {loss}, with a {percent(result.level)} interval of {interval}.", "answer"),
-        Facts([("Target", _name(result, 0)), *facts]),
-        *brief(result.cautions),
+        *_judged(result, *answer, Facts([*facts, ("Reach", _reach(result))])),
+        *brief(_cautions(result)),
     ]
+
+
+def _small_plots(result: Forecast) -> list[Block]:
+    def small(name: str, said: str, verdict: str, painter: str, *values: object) -> Plot:
+        note = {"doubtful": " Its check is doubtful.", "fail": " Its check FAILED."}.get(verdict, "")
+        return plot(name, f"{said}.{note}", painter, *values, small=True, doubtful=bool(note))
+
+    found = []
+    for at, (name, each) in enumerate(result.metrics.items()):
+        said = f"{name}: {ranged(each.loss[0], each.low[0], each.high[0])}"
+        found.append(small(f"loss-{at}", said, each.check.verdict, "plots.loss", each))
+    for at, task in enumerate(result._fitted.tasks[-len(result.tasks) :]):
+        scores, name = result.tasks[task.name], f"accuracy-{at}" if at else "accuracy"
+        said = f"{task.name}: {_points(scores)}"
+        found.append(small(name, said, scores.check.verdict, "plots.accuracy", result, task, scores))
+    if len(found) <= _MOST_PLOTS:
+        return [*found]
+    note = Text(f"{_MOST_PLOTS} of the {len(found)} are plotted, the doubtful ones first.", "aside")
+    return [note, *sorted(found, key=lambda each: not each.doubtful)[:_MOST_PLOTS]]
 
 
 def sections(result: Forecast) -> list[Section]:
-    reach = [
-        *(_targets(result) if len(result.loss) > 1 else []),
-        *_metrics(result),
-        plot("forecast", "The runs, and the forecast from them.", "plots.forecast", result),
-        *_tasks(result),
-        *_accuracy(result),
-        *(
-            plot(
-                f"accuracy-{at}" if at else "accuracy",
-                task.name,
-                "plots.accuracy",
-                result,
-                task,
-                result.tasks[task.name],
-                small=True,
-            )
-            for at, task in enumerate(result._fitted.tasks[-len(result.tasks) :])
-        ),
-        Text(ASSUMES, "aside"),
+    caption = "The runs, the curve fitted to them, and the forecast."
+    if result._fitted.study.model.space.plane:
+        far = int(result.flops.argmax())
+        caption += (
+            f" The curve is for {human(result.tokens[far] / result.params[far])} tokens per parameter, as "
+            "in the target. Each run is adjusted to that, so its distance from the curve is the fit's error."
+        )
+    residuals = "How far each run lies from the fitted curve."
+    residuals += " The ringed run is measured from a fit that never saw it." * bool(result.check.suspect)
+    reach = _targets(result) if len(result.loss) > 1 else []
+    reach += [plot("forecast", caption, "plots.forecast", result), Text(ASSUMES, "aside")]
+    why = [
+        *check.evidence(result._fitted.check)[1:],
+        plot("residuals", residuals, "plots.residuals", result),
+        *_plain_fits(result),
+        *explained("interval", "reach", "check"),
     ]
-    residuals = plot(
-        "residuals", "How far each run lies from the curve fitted to all of them.", "plots.residuals", result
-    )
     return [
         Section("", _first_screen(result)),
+        Section("Each metric", [*_metrics(result, 40), *_small_plots(result)]),
         Section("Another target", [_ask(result)]),
         Section("What it will reach", reach),
-        Section(
-            "Why to believe it",
-            [
-                *check.evidence(result.check),
-                residuals,
-                *doubts(result.cautions),
-                *_plain_fits(result),
-                *explained("interval", "reach", "check"),
-            ],
-        ),
+        Section("Why to believe it", why),
         Section("Each run", check.every_run(result.check)),
         runs.inputs(result.runs),
     ]

@@ -1,38 +1,77 @@
+import json
+import shlex
+
+from losscast.cautions import listing
 from losscast.mixing.mix import Mix
-from losscast.report.page import Block, Section, Text
-from losscast.report.pages import plot, runs
+from losscast.report.page import Block, Fold, Section, Text
+from losscast.report.pages import check, plot, runs
 from losscast.report.words import (
     UNKNOWN,
-    alarms,
+    abridged,
+    alarm,
     brief,
-    doubts,
     explained,
-    limited,
     model,
     percent,
     ranged,
 )
-from losscast.units import human
+from losscast.units import factor, human
 
 
-def _answer(mix: Mix) -> list[Block]:
-    priced = mix.multiplier if mix.gain_low > 0 else None
-    worth = f", worth about {priced:.{3 if priced < 2 else 2}g} times the compute" if priced else ""
+def _answer(mix: Mix) -> Text:
+    gain = f"{mix.gain:.1%} ({mix.gain_low:.1%} to {mix.gain_high:.1%})"
+    if mix.gain_low <= 0:
+        return Text(
+            f"No mixture clearly beats {mix.baseline}. The best guess, below, gains {gain}.", "answer"
+        )
+    parts = [f"{weight:.0%} {name}" for name, weight in _heaviest(mix) if weight >= 0.0005]
+    named = ", ".join(parts[:3]) + " and the rest as below" * (len(parts) > 3)
+    return Text(f"Train on {named}. That lowers the loss by {gain} against {mix.baseline}.", "answer")
+
+
+def _changes(mix: Mix) -> list[tuple[str, float]]:
+    """Each loss against the baseline's, the worst first."""
+    changes = {name: loss / mix.baseline_losses[name] - 1 for name, loss in mix.losses.items()}
+    return sorted(changes.items(), key=lambda each: -each[1])
+
+
+def _worse(mix: Mix) -> list[Block]:
+    worse = [(name.removeprefix("loss_"), change) for name, change in _changes(mix) if change >= 0.0005]
+    if not worse:
+        return []
+    named = listing((f"{name} {change:+.1%}" for name, change in worse), 3)
+    advice = f"--cap {shlex.quote(worse[0][0])} prevents {'the first' if worse[1:] else 'that'}."
+    return [Text(f"Worse under this mixture: {named}. {advice}", "caution")]
+
+
+def _first_screen(mix: Mix) -> list[Block]:
     aimed = [name for name, share in mix.aim.items() if share]
-    aim = aimed[0] if len(aimed) == 1 else f"mean of {len(aimed)} losses"
-    sure = "" if mix.gain_low > 0 else " The runs cannot yet tell the two apart."
+    aim = "a loss" if len(mix.aim) == 1 else "a mean loss" if aimed[1:] else f"a {aimed[0]}"
+    level = f"Expect {aim} of {ranged(mix.loss, mix.low, mix.high)} for {model(mix.params, mix.tokens)}."
+    if mix.gain_low > 0 and (times := mix.multiplier or 1) > 1.005:
+        said = f"{times:.2f}" if times < 1.2 else factor(times)
+        level += f" The baseline needs about {said} times the compute to match it."
+    answer, verdict, reason = [_answer(mix), *_worse(mix), Text(level)], mix.check.verdict, mix.check.reason
+    judged = Text(f"The check passed. {reason}") if verdict == "pass" else alarm(verdict, reason)
+    return [judged, *answer] if verdict == "fail" else [*answer, judged]
+
+
+def _heaviest(mix: Mix) -> list[tuple[str, float]]:
+    return sorted(mix.weights.items(), key=lambda each: -each[1])
+
+
+def _to_paste(mix: Mix) -> list[Block]:
+    """JSON, which YAML and Python read too. The heaviest takes up the rounding, so that they sum to 1."""
+    (first, _), *others = _heaviest(mix)
+    rounded = {name: round(weight, 4) for name, weight in others}
+    rounded = {first: round(1 - sum(rounded.values()), 4), **rounded}
     return [
-        Text(
-            f"This mixture lowers the loss by {mix.gain:.1%} ({mix.gain_low:.1%} to "
-            f"{mix.gain_high:.1%}) against "
-            f"{mix.baseline}{worth}.{sure}",
-            "answer",
-        ),
-        Text(f"The {aim}, at {model(mix.params, mix.tokens)}: {ranged(mix.loss, mix.low, mix.high)}."),
+        Text("To paste into a config (-o FILE saves them):"),
+        Text(json.dumps(rounded, ensure_ascii=False), "code"),
     ]
 
 
-def _weights(mix: Mix) -> list[Block]:
+def _weights(mix: Mix, most: int) -> list[Block]:
     rows = [
         [
             name,
@@ -41,53 +80,43 @@ def _weights(mix: Mix) -> list[Block]:
             f"{mix.baseline_weights[name]:.1%}",
             human(mix.epochs[name]) if mix.epochs and mix.epochs[name] else UNKNOWN,
         ]
-        for name, weight in sorted(mix.weights.items(), key=lambda each: -each[1])
+        for name, weight in _heaviest(mix)
     ]
-    return limited(["domain", "weight", f"{percent(mix.level)} range", "baseline", "epochs"], rows, 1, 100)
+    return abridged(["domain", "weight", f"{percent(mix.level)} range", "baseline", "epochs"], rows, 1, most)
 
 
 def _losses(mix: Mix) -> list[Block]:
     rows = []
-    for name, loss in mix.losses.items():
+    for name, change in _changes(mix):
         helper = min(mix.effects, key=lambda domain: mix.effects[domain][name])
-        helps = (
-            f"{helper} ({mix.effects[helper][name]:+.1%})" if mix.effects[helper][name] < -5e-4 else "none"
-        )
-        rows.append([name, helps, f"{loss:.3f}", f"{loss / mix.baseline_losses[name] - 1:+.1%}"])
-    return (
-        limited(["loss", "helped most by 5 points more of", "value", "against baseline"], rows, 2, 25)
-        if rows[1:]
-        else []
-    )
-
-
-def _verdict(mix: Mix) -> list[Block]:
-    return [Text(f"Check: pass. {mix.check.reason}")] if mix.check.verdict == "pass" else []
+        helps = helper if mix.effects[helper][name] < -5e-4 else "none"
+        rows.append([name.removeprefix("loss_"), helps, f"{mix.losses[name]:.3f}", f"{change:+.1%}"])
+    return abridged(["evaluation", "helped most by", "loss", "change"], rows, 2, 25) if rows[1:] else []
 
 
 def summary(mix: Mix) -> list[Block]:
     return [
-        *runs.used(mix.runs),
-        *_verdict(mix),
-        *alarms(mix.cautions),
-        *_answer(mix),
-        *_weights(mix),
-        *_losses(mix),
-        *doubts(mix.cautions),
+        *_first_screen(mix),
+        *_weights(mix, 8),
+        *_to_paste(mix),
+        Fold("", _losses(mix)),
+        *check.basis(mix.runs),
+        *brief(mix.cautions),
     ]
 
 
 def sections(mix: Mix) -> list[Section]:
-    effects = plot(
-        "effects", "What 5 points more of each domain do to each loss. Blue helps.", "mix_plots.effects", mix
+    caption = (
+        "How each loss changes when a domain gets 5 points more of the mixture. Blue helps, and red hurts."
     )
+    effects = plot("effects", caption, "mix_plots.effects", mix)
     held = plot(
         "held-out", "Each run, as predicted by a refit that never saw its mixture.", "mix_plots.held_out", mix
     )
     return [
-        Section("", [*alarms(mix.cautions), *_answer(mix), *_verdict(mix), *brief(mix.cautions)]),
-        Section("What to train on", _weights(mix)),
-        Section("Which domain helps which loss", [*_losses(mix), effects]),
-        Section("Why to believe it", [held, *doubts(mix.cautions), *explained("interval")]),
+        Section("", [*_first_screen(mix), *brief(mix.cautions)]),
+        Section("What to train on", [*_weights(mix, len(mix.weights)), *_to_paste(mix)]),
+        Section("Each loss, against the baseline", [*_losses(mix), effects]),
+        Section("Why to believe it", [held, *explained("interval")]),
         runs.inputs(mix.runs),
     ]

@@ -3,7 +3,7 @@ from losscast.planning.sweep import NAMES
 from losscast.planning.tune import Tune
 from losscast.report.page import Block, Section, Text
 from losscast.report.pages import plot, runs
-from losscast.report.words import UNKNOWN, doubts, limited, model, percent
+from losscast.report.words import UNKNOWN, brief, limited, model, percent
 from losscast.units import human
 
 
@@ -17,30 +17,26 @@ def _formula(law: Monomial) -> str:
     )
 
 
-def summary(tune: Tune) -> list[Block]:
-    rows = []
+def _answer(tune: Tune) -> list[Block]:
+    rows, settings = [], []
     for name, law in tune.laws.items():
         middle, low, high = (getattr(tune, name + end) for end in ("", "_low", "_high"))
         words = "{:.2g}".format if name == "lr" else human
-        rows.append(
-            [
-                NAMES[name] + ", tokens" * (name != "lr"),
-                words(middle),
-                f"{words(low)} to {words(high)}" if low else UNKNOWN,
-                _formula(law),
-            ]
-        )
-    swept = []
-    if tune.runs:
-        swept.append(
-            Text(
-                f"From the best settings at {len(tune.best)} sizes and token counts, in {len(tune.runs):,} "
-                "runs."
-            )
-        )
-        swept.append(Text(f"Columns: {runs.origins(tune.runs, *NAMES)}."))
-    table = limited(["", "best", f"{percent(tune.level or 0)} range", "law"], rows)
-    return [*swept, Text(f"For {model(tune.params, tune.tokens)}:", "answer"), *table, *doubts(tune.cautions)]
+        settings.append(f"a {NAMES[name]} of {words(middle)}" + " tokens" * (name != "lr"))
+        rows.append([NAMES[name], f"{words(low)} to {words(high)}" if low else UNKNOWN, _formula(law)])
+    swept = f"This is from the best settings at {len(tune.best)} sizes and token counts."
+    return [
+        Text(f"Use {' and '.join(settings)} for {model(tune.params, tune.tokens)}.", "answer"),
+        *limited(["", f"{percent(tune.level or 0)} range", "law"], rows),
+        *([Text(swept)] if tune.runs else []),
+    ]
+
+
+def summary(tune: Tune) -> list[Block]:
+    read = (
+        [Text(f"Runs: {len(tune.runs):,}. Columns: {runs.origins(tune.runs, *NAMES)}.")] if tune.runs else []
+    )
+    return [*_answer(tune), *read, *brief(tune.cautions)]
 
 
 def sections(tune: Tune) -> list[Section]:
@@ -56,5 +52,5 @@ def sections(tune: Tune) -> list[Section]:
         for name in tune.laws
         if tune.best
     ]
-    answer = summary(tune)[2 * bool(tune.runs) :]  # the columns are named further down
-    return [Section("Settings", [*answer, *plots]), *([runs.inputs(tune.runs)] if tune.runs else [])]
+    first = Section("", [*_answer(tune), *brief(tune.cautions), *plots])
+    return [first, *([runs.inputs(tune.runs)] if tune.runs else [])]

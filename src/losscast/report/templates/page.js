@@ -18,7 +18,7 @@ function interpolated({ rows, columns, logs }, first, tokens) {
   const row = place(rows, Math.log(first));
   const column = place(columns, Math.log(tokens / first));
   if (Number.isNaN(row + column)) return null;
-  return [0, 1, 2].map((part) => {
+  return [0, 1, 2, 3].map((part) => {
     let sum = 0;
     for (const i of new Set([Math.floor(row), Math.ceil(row)]))
       for (const j of new Set([Math.floor(column), Math.ceil(column)]))
@@ -28,24 +28,63 @@ function interpolated({ rows, columns, logs }, first, tokens) {
   });
 }
 
+const factor = (ratio) => Number(ratio.toPrecision(2)).toLocaleString("en-US", { maximumSignificantDigits: 2 });
+
+// The cautions that depend on the target, by the limits that the command uses.
+function cautions(grid, reach, [params, tokens]) {
+  const found = [];
+  if (reach > grid.tested_reach)
+    found.push(`Intervals are tested only to ${grid.tested_reach} times the largest run, so treat this as a guess.`);
+  const [least, most] = grid.ratios;
+  const ratio = tokens / params;
+  const sameTokens = Math.abs(Math.log(tokens / grid.only_tokens)) < 0.1;
+  if (!sameTokens && Math.max(ratio / most, least / ratio) > grid.far_ratio)
+    found.push(`That is ${factor(ratio)} tokens per parameter, and the runs have ${factor(least)} to ${factor(most)}.`);
+  return found;
+}
+
+// The call that made this page, for another target.
+function rerun(command, target) {
+  const pairs = Object.entries(target).map(([name, value]) => [name, value.toExponential().replace("+", "")]);
+  if (command) return [command, ...pairs.map(([name, value]) => `--${name.replace("_", "-")} ${value}`)].join(" ");
+  return `result.predict(${pairs.map((pair) => pair.join("=")).join(", ")})`;
+}
+
 for (const form of document.querySelectorAll("#ask")) {
-  const { grid, level, command } = JSON.parse(form.dataset.ask);
+  const { grid, level, doubtful } = JSON.parse(form.dataset.ask);
   const boxes = [...form.querySelectorAll("input")];
+  const output = form.querySelector("output");
+  const line = (textContent, className = "") => Object.assign(document.createElement("p"), { textContent, className });
   const answer = () => {
     const values = boxes.map((box) => quantity(box.value));
-    if (!values.every((value) => value > 0)) return "Write numbers such as 7B, 350M or 2T.";
-    const flags = boxes.map((box, at) => `--${box.id.slice(4)} ${values[at].toExponential().replace("+", "")}`);
+    if (!values.every((value) => value > 0)) return [line("Write numbers such as 7B, 350M or 2T.")];
     const found = interpolated(grid, ...values);
-    if (!found) return `That is outside this page's range. Run: ${command} ${flags.join(" ")}`;
-    const [loss, low, high] = found.map((value) => value.toPrecision(5));
-    return `Loss ${loss}, with a ${level} interval of ${low} to ${high}.`;
+    if (!found) {
+      const target = Object.fromEntries(boxes.map((box, at) => [box.id.slice(4), values[at]]));
+      if (grid.sparsity && target.params) target.total_params = grid.sparsity * target.params;
+      return [line("That is outside this page's range. Run:"), line(rerun(form.dataset.command, target), "code")];
+    }
+    const places = Math.min(Math.max(1 - Math.floor(Math.log10(found[2] - found[1])), 0), 6);
+    const [loss, low, high] = found.map((value) => value.toFixed(places));
+    const said = line(`Expect a loss of ${loss} (${level} interval ${low} to ${high}).`);
+    said.dataset.unrounded = JSON.stringify(found);
+    const doubt = doubtful ? " The check did not pass, so trust it less." : "";
+    const notes = cautions(grid, found[3], values).map((text) => line(text, "caution"));
+    return [said, line(`That is ${factor(found[3])} times the largest run.${doubt}`), ...notes];
   };
-  const show = () => (form.querySelector("output").textContent = answer());
+  const show = () => output.replaceChildren(...answer());
   form.addEventListener("input", show);
   form.addEventListener("submit", (event) => event.preventDefault());
   form.hidden = false;
   show();
 }
+
+// For browsers whose style sheets cannot open a fold.
+addEventListener("beforeprint", () => {
+  const closed = document.querySelectorAll("details:not([open])");
+  for (const fold of closed) fold.open = true;
+  addEventListener("afterprint", () => closed.forEach((fold) => (fold.open = false)), { once: true });
+});
 
 for (const table of document.querySelectorAll(".sortable")) {
   const body = table.querySelector("tbody");
