@@ -67,8 +67,9 @@ def with_weights(frame: Any, options: ReadOptions) -> tuple[Any, list[Caution]]:
         if len(found) < 2:
             raise InputError("`--weight-column` must name two domains or more. Repeat it, or use a pattern.")
     else:
-        found = _summing_to_one(frame, options)
-        notes = [caution("weights-found", headers=found)] * bool(found)
+        if not (found := _summing_to_one(frame, options)):
+            return frame, []
+        notes = [caution("weights-found", headers=found)]
     starts = (found[0][: mark.end()] for mark in re.finditer(r"[\W_]", found[0]))
     shared = max((each for each in starts if all(header.startswith(each) for header in found)), default="")
     names = {each: f"unused {each} column" for each in marked} | {
