@@ -59,6 +59,13 @@ def test_any_other_type_equals_transformers(kind):
     )
 
 
+def test_a_saved_config_with_an_infinite_limit(tmp_path):
+    model = meta_model({"model_type": "mamba2", "num_hidden_layers": 2})
+    model.config.save_pretrained(tmp_path)
+    assert "Infinity" in (tmp_path / "config.json").read_text()
+    assert losscast.count(tmp_path).total == model.num_parameters()
+
+
 @pytest.mark.parametrize("kind", ["gpt2", "gemma3_text", "qwen2_moe", "deepseek_v3"])
 def test_a_built_model_agrees_with_a_family_that_we_know(kind):
     pytest.importorskip("transformers")

@@ -50,6 +50,15 @@ class Built(Shape):
         return super().attended(context) - (self.layers - self.attention_layers) * context
 
 
+def _with_floats(value: Any) -> Any:
+    """`transformers` saves infinity as {"__float__": "Infinity"}, and reads that back only from a file."""
+    if not isinstance(value, dict):
+        return list(map(_with_floats, value)) if isinstance(value, list) else value
+    if "__float__" in value:
+        return float(value["__float__"])
+    return {key: _with_floats(item) for key, item in value.items()}
+
+
 def _model(config: Config) -> Any:
     """The library's own class for the language model. Nothing is fetched."""
     inner = unwrapped(config)
@@ -73,7 +82,7 @@ def _model(config: Config) -> Any:
     was_offline, hub.HF_HUB_OFFLINE = hub.HF_HUB_OFFLINE, True
     try:
         with warnings.catch_warnings(action="ignore"):
-            settings = auto.AutoConfig.for_model(**inert(chosen))
+            settings = auto.AutoConfig.for_model(**_with_floats(inert(chosen)))
             with library.torch.device("meta"):
                 return auto.AutoModelForCausalLM.from_config(
                     settings, trust_remote_code=False, attn_implementation="eager"
