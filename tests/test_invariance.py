@@ -31,6 +31,10 @@ VERBS = {
     "check": (losscast.check, pd.read_csv(CASES / "statistics/bad-largest-run.csv").pipe(named)),
     "fit": (losscast.fit, GRID),
     "plan": (lambda runs: losscast.plan(runs, flops=1e22, inference_tokens="1T"), GRID),
+    "plan near one ratio": (
+        lambda runs: losscast.plan(runs, flops=1e22),
+        named(Planted().runs(*grid(3, (20, 30)), 0.02)),
+    ),
     "design": (lambda runs: losscast.design(runs, "7B", "2T", budget=1e20), GRID),
     "compare": (lambda runs: losscast.compare(runs, by="recipe", baseline="base", flops=1e22), CHANGES),
     "mix": (lambda runs: losscast.mix(runs, "1B", "20B"), named(swarm(3, 12))),

@@ -34,7 +34,7 @@ def tells_size_from_data(params: Array, tokens: Array) -> bool:
 
 def off_line_runs(params: Array, tokens: Array) -> str:
     """Two affordable runs that would tell size from data."""
-    middle = np.argsort(params, kind="stable")[(len(params) - 1) // 2]
+    middle = np.lexsort((tokens, params))[(len(params) - 1) // 2]
     size, data = human(params[middle]), tokens[middle]
     return f"Train {size} parameters on {human(4 * data)} tokens, and {size} on {human(data / 4)}."
 
