@@ -196,7 +196,8 @@ def test_another_loss_comes_from_its_own_cells():
         RUNS.rename(columns={"loss": "train_loss"}).assign(val_ppl=np.exp(RUNS["loss"]))
     )
     other = losscast.read_runs(runs, loss="train_loss")
-    assert (runs._from_perplexity, other._from_perplexity, other.cautions) == (True, False, ())
+    assert [*runs.loss, *other.loss] == pytest.approx([*RUNS["loss"]] * 2)
+    assert ([each.code for each in runs.cautions], other.cautions) == (["perplexity-converted"], ())
     assert other.frame["val_ppl"].tolist() == np.exp(RUNS["loss"]).tolist()
     assert losscast.read_runs(other, loss="val_ppl").loss.tolist() == runs.loss.tolist()
 

@@ -46,11 +46,6 @@ class Runs(Result):
     _log: Log = field(metadata=UNLISTED)  # and the checkpoints
     _screens: frozenset[str] = field(metadata=UNLISTED)
 
-    @property
-    def _from_perplexity(self) -> bool:
-        """Whether the loss is the logarithm of what its column holds."""
-        return any(map(self._log.is_perplexity, self._log.losses))
-
     @cached_property
     def _used(self) -> Any:
         return self._table[in_use(self._table)].reset_index(drop=True)
