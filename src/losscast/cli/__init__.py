@@ -6,6 +6,7 @@ import io
 import os
 import sys
 from contextlib import nullcontext
+from copy import copy
 
 import typer
 
@@ -60,6 +61,15 @@ for _command in (
     app.command(cls=Grouped)(with_groups(_command))
 
 
+def _app_for(verb: list[str]) -> typer.Typer:
+    """With only the command that was named, since Typer builds the flags of all that it is given."""
+    every, narrowed = app.registered_commands, copy(app)
+    narrowed.registered_commands = [
+        each for each in every if each.callback and each.callback.__name__ in verb
+    ] or every
+    return narrowed
+
+
 def main() -> None:
     # Our matrices are small, so threads only slow them. A trainer would inherit the setting.
     if "train" not in sys.argv[1:2]:
@@ -73,7 +83,7 @@ def main() -> None:
     try:
         # A trainer rewrites its own records.
         with nullcontext() if "train" in sys.argv[1:2] else sparing_inputs():
-            app(prog_name="losscast")
+            _app_for(sys.argv[1:2])(prog_name="losscast")
     except (LosscastError, OSError) as error:
         from losscast.report.terminal import complain
 

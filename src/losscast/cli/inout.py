@@ -74,6 +74,8 @@ def emit(result: "Result", output: Printing, *, reload: float | None = None, qui
     files = cast(Output, output)
     kind = one_of(files.get("figure_format", "png"), ("png", "svg", "pdf"), "figure-format")
     written = []
+    if files.get("report") or files.get("figures"):
+        report.load_matplotlib_quickly()
     if path := files.get("report"):
         if Path(path).suffix.lower() in (".pdf", ".png", ".svg", ".md", ".json", ".csv"):
             raise InputError(

@@ -183,8 +183,8 @@ def judge(
     # Each run is named once, with one miss: the held-out one, which the tables show, if it has that.
     misses = ({suspect.row: suspect.miss} if suspect else {}) | {row: run.miss for row, run in held}
     named = {suspect.row: "suspect"} if suspect else {}
-    for row in _faults(evidence, trials):
-        named.setdefault(row, "missed")
+    if faults := list(_faults(evidence, trials)):
+        named.setdefault(max(faults, key=lambda row: abs(misses[row])), "missed")
     verdict: CheckVerdict = "doubtful" if named or not trials else "pass"
     if not falls or any(each.error > FAIL_BEYOND for each in trials.values()):
         verdict = "fail"

@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from losscast.errors import InputError
 from losscast.files import PathLike, write_text
@@ -58,6 +58,16 @@ def sections(result: Result) -> list[Section]:
 
 def _plots(result: Result) -> list[Plot]:
     return [block for section in sections(result) for block in section.blocks if isinstance(block, Plot)]
+
+
+def load_matplotlib_quickly() -> None:
+    """Half of its import goes on tables for its own docstrings, which a command never shows."""
+    artist: Any = importlib.import_module("matplotlib.artist")
+    kwdoc, artist.kwdoc = artist.kwdoc, lambda _: ""
+    try:
+        importlib.import_module("matplotlib.figure")
+    finally:
+        artist.kwdoc = kwdoc
 
 
 def figures(result: Result) -> dict[str, "Figure"]:

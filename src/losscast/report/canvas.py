@@ -17,7 +17,6 @@ from matplotlib.axis import Axis
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.collections import Collection
 from matplotlib.figure import Figure
-from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from losscast.arrays import Array
@@ -37,6 +36,7 @@ BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, GREY = (
 )
 BAND = 0.25  # the opacity of an interval
 MOST_POINTS = 500
+_SMALL = (3, 2.3)  # inches
 _LABELS = {"params": "parameters", "tokens": "training tokens", "flops": "training compute, FLOPs"}
 _STYLE: Any = {
     "font.size": 10,
@@ -66,12 +66,24 @@ def _styled() -> Iterator[None]:
 
 def draw(plot: Plot) -> Figure:
     with _styled():
-        figure = Figure(figsize=(3, 2.3) if plot.small else (4.5, 3.7), layout="constrained")
+        figure = Figure(figsize=_SMALL if plot.small else (4.5, 3.7), layout="constrained")
         axes = figure.subplots()
         plot.paint(axes)
         if axes.get_legend_handles_labels()[0] and not plot.small:
             figure.legend(loc="outside lower center", ncols=2)
     return figure
+
+
+def fixed_margins(axes: Axes) -> None:
+    """For a plot with only numbers on its axes. Measuring its text would take half as long again."""
+    figure, rows = axes.figure, -(-len(axes.get_legend_handles_labels()[0]) // 2)
+    assert isinstance(figure, Figure)
+    width, height = figure.get_size_inches()
+    below = 0.5 + (0.1 + 0.21 * rows) * (rows > 0 and width > _SMALL[0])
+    figure.set_layout_engine(None)
+    figure.subplots_adjust(0.78 / width, below / height, 1 - 0.22 / width, 1 - 0.1 / height)
+    axes.xaxis.set_label_coords(0.5, -0.27 / (height - below - 0.1))
+    axes.yaxis.set_label_coords(-0.56 / (width - 1), 0.5)
 
 
 def thinned(values: Array) -> Array:
@@ -133,11 +145,12 @@ def inline_svg(plot: Plot) -> str:
             names += _NAMES[collection]
     with _styled():
         # Laid out here, because `savefig` would draw everything twice to do it.
-        FigureCanvasSVG(figure)
+        canvas = FigureCanvasSVG(figure)
         figure.set_dpi(72)  # SVG measures in points
-        ConstrainedLayoutEngine().execute(figure)
-        figure.set_layout_engine(None)
-        figure.savefig(buffer, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+            figure.set_layout_engine(None)
+        canvas.print_svg(buffer, metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
     svg = buffer.getvalue()
     # Ink and paper follow the page, so that plots can be read in dark mode.
     svg = (

@@ -27,12 +27,13 @@ def _some(shown: Sized, every: Sized) -> str:
 def effects(mix: Mix, axes: Axes) -> None:
     """The heaviest domains, and the losses that move most."""
     domains = sorted(mix.weights, key=lambda name: -mix.weights[name])[:_MOST]
-    losses = sorted(mix.losses, key=lambda name: min(mix.effects[each][name] for each in domains))[:_MOST]
+    losses = sorted(mix.losses, key=lambda name: min(mix.effects[each][name] for each in domains))
+    losses = losses[: _MOST if max(map(len, domains)) < 20 else _MOST - 3]  # long names leave less room
     # Losses follow the domains that help them, so that those pairs lie on the diagonal.
     losses.sort(key=lambda name: np.argmin([mix.effects[each][name] for each in domains]).item())
     changes = 100 * np.array([[mix.effects[domain][loss] for loss in losses] for domain in domains])
     mesh = axes.pcolormesh(changes, cmap="RdBu_r", norm=CenteredNorm())
-    across, down = _labels([name.removeprefix("loss_") for name in losses], 44), _labels(domains, 28)
+    across, down = _labels([name.removeprefix("loss_") for name in losses], 60), _labels(domains, 28)
     axes.set_xticks(np.arange(len(losses)) + 0.5, across, rotation=90)
     axes.set_yticks(np.arange(len(domains)) + 0.5, down)
     axes.set_xlabel("evaluation" + _some(losses, mix.losses))

@@ -66,7 +66,7 @@ def fitted(fit: Fit, runs: Runs, axes: Axes) -> None:
         getattr(runs, axis)[rows],
         fit.predict(**inputs),
         "-" if len(variables) == 1 else "+",
-        color=VERMILION,
+        color="black",  # which a dark page turns to its own ink
         label="fitted",
         zorder=4,
     )
@@ -121,6 +121,7 @@ def loss(result: Forecast, axes: Axes) -> None:
     axes.set_yticks([*ticks, answer], [*(f"{each:.4g}" for each in ticks), f"{answer:.{places}f}"])
     axes.get_yticklabels()[-1].set(color=VERMILION, weight="bold")
     axes.axhline(answer, color=VERMILION, linewidth=0.8, linestyle=":")
+    canvas.fixed_margins(axes)
 
 
 def forecast(result: Forecast, axes: Axes) -> None:
@@ -143,6 +144,7 @@ def residuals(result: Forecast, axes: Axes) -> None:
     axes.set_ylabel("loss above the curve, %")
     axes.margins(0.08)
     canvas.log_axes(axes, study.axis, None)
+    canvas.fixed_margins(axes)
     if check.suspect and check.suspect_miss:
         _ring(axes, x[suspects[0]], 100 * check.suspect_miss, check.suspect, check.suspect_miss)
 
@@ -178,6 +180,7 @@ def held_out(check: Check, axes: Axes) -> None:
     axes.set_ylim(*np.clip(axes.get_ylim(), -reach, reach))
     axes.set_ylabel("loss above its forecast, %")
     canvas.log_axes(axes, axis, None)
+    canvas.fixed_margins(axes)
     for name, (x, miss) in ringed.items():
         _ring(axes, x, 100 * miss, name, miss)
 
@@ -196,3 +199,4 @@ def accuracy(result: Forecast, task: Task, scores: Scores, axes: Axes) -> None:
     axes.plot(getattr(result, axis), 100 * scores.accuracy, "D", color=VERMILION)
     axes.set_ylabel("score, %")
     canvas.log_axes(axes, axis, None)
+    canvas.fixed_margins(axes)

@@ -23,13 +23,13 @@ _GRAVEST = (
     "maybe-checkpoints",
     "not-converged",
     "borrowed-experts",
+    "at-chance",
     "far-reach",
     "level-not-forecast",
     "level-doubtful",
     "schedule-unknown",
     "far-ratio",
     "size-from-prior",
-    "at-chance",
 )
 _ROUTINE = ("flops-mismatch", "where", "checkpoints", "same-evaluation", "undecided")
 # Rows that were left out and quantities that were guessed are never held back.

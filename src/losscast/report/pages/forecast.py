@@ -26,6 +26,7 @@ from losscast.units import decimals, factor, human
 _MOST_TARGETS = 3  # as columns
 _MOST_PLOTS = 24
 _FEWEST_ROWS = 5
+_NOTES = {"pass": "", "doubtful": " Its check is doubtful.", "fail": " Its check FAILED."}
 
 
 def _name(result: Forecast, at: int) -> str:
@@ -63,7 +64,8 @@ def _score(result: Forecast) -> list[Block]:
     best = np.nanmax(result._fitted.tasks[0].scores)
     score = _points(Scores(middle, low, high, task))
     known = [Text(f"That column is recognised as the benchmark {task.benchmark}.")] * bool(task.benchmark)
-    return [Text(f"Expect {score} on {task.column}. Your best is {best:.1%}.", "answer"), *known]
+    said = f"Expect {score} on {task.column}. Your best is {best:.1%}.{_NOTES[task.verdict]}"
+    return [Text(said, "answer"), *known]
 
 
 def _reach(result: Forecast) -> str:
@@ -145,9 +147,9 @@ def summary(result: Forecast) -> list[Block]:
     tasks = [Text(each) for each in reasons if each not in [one.message for one in cautions]]
     tail = [*check.basis(result.runs), Fold("", [*tasks, *_plain_fits(result)]), *brief(cautions)]
     # A table takes four lines besides its rows: its header, a gap on each side, and the count of the rest.
-    metrics = _metrics(result, max(terminal.lines_left([*head, *tail]) - 4, _FEWEST_ROWS))
-    blocks, assumes = [*head, *metrics, *tail], Text(ASSUMES, "aside")
-    return [*blocks, assumes if terminal.lines_left([*blocks, assumes]) >= 0 else Fold("", [assumes])]
+    left, assumes = terminal.lines_left([*head, *tail]), Text(ASSUMES, "aside")
+    metrics = _metrics(result, max(left - 4, _FEWEST_ROWS))
+    return [*head, *metrics, *tail, Fold("", [assumes]) if metrics or left < 2 else assumes]
 
 
 def _ask(result: Forecast) -> Ask:
@@ -174,8 +176,9 @@ def _first_screen(result: Forecast) -> list[Block]:
 
 def _small_plots(result: Forecast) -> list[Block]:
     def small(name: str, said: str, verdict: str, painter: str, *values: object) -> Plot:
-        note = {"doubtful": " Its check is doubtful.", "fail": " Its check FAILED."}.get(verdict, "")
-        return plot(name, f"{said}.{note}", painter, *values, small=True, doubtful=bool(note))
+        return plot(
+            name, f"{said}.{_NOTES[verdict]}", painter, *values, small=True, doubtful=verdict != "pass"
+        )
 
     found = []
     for at, (name, each) in enumerate(result.metrics.items()):

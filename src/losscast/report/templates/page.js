@@ -37,9 +37,10 @@ function cautions(grid, reach, [params, tokens]) {
     found.push(`Intervals are tested only to ${grid.tested_reach} times the largest run, so treat this as a guess.`);
   const [least, most] = grid.ratios;
   const ratio = tokens / params;
+  const span = [...new Set(grid.ratios.map(factor))].join(" to ");
   const sameTokens = Math.abs(Math.log(tokens / grid.only_tokens)) < 0.1;
   if (!sameTokens && Math.max(ratio / most, least / ratio) > grid.far_ratio)
-    found.push(`That is ${factor(ratio)} tokens per parameter, and the runs have ${factor(least)} to ${factor(most)}.`);
+    found.push(`That is ${factor(ratio)} tokens per parameter, and the runs have ${span}.`);
   return found;
 }
 

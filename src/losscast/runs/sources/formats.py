@@ -16,7 +16,7 @@ from losscast.errors import InputError, require
 from losscast.lazy import pd
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import EmptyLogError, Origin, Raw, check_shape, from_records
-from losscast.runs.sources import console, exports, sheets
+from losscast.runs.sources import exports, sheets
 
 JSON = (".json", ".jsonl", ".ndjson")
 SHEETS = (".csv", ".tsv", ".md")
@@ -60,6 +60,8 @@ def _read_text(plain: bytes, content: bytes, path: Path, name: str, options: Rea
             )
         except InputError as error:  # a job may print records or a table among other lines
             failure = error
+    from losscast.runs.sources import console  # its patterns are slow to compile, and a table needs none
+
     if (raw := console.read_console(plain, name, options)) is not None:
         return (
             replace(raw, origins=(Origin(name, hashlib.sha256(content).hexdigest()),))
