@@ -150,7 +150,8 @@ def inline_svg(plot: Plot) -> str:
         if engine := figure.get_layout_engine():
             engine.execute(figure)
             figure.set_layout_engine(None)
-        canvas.print_svg(buffer, metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
+        undated = dict.fromkeys(["Date", "Creator", "Format", "Type"])
+        canvas.print_svg(buffer, metadata=undated)  # type: ignore[no-untyped-call]
     svg = buffer.getvalue()
     # Ink and paper follow the page, so that plots can be read in dark mode.
     svg = (
