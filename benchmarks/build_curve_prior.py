@@ -9,10 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from curves import HEALTHY, SHARES, Target, healthy_runs, targets
+from curves import HEALTHY, SHARES, Target, targets, validation_runs
 from search import ASKED, Numbers, Search, Start, rebuild, rounded, store, without
 
 from losscast.arrays import Array
@@ -20,14 +19,12 @@ from losscast.forecasting import mixture
 from losscast.forecasting.mixture import Mixture
 from losscast.priors import CurvePrior
 from losscast.runs.read import finished_runs
-from losscast.watching.assess import ALWAYS_A_STEP
 from losscast.watching.ladder import Smaller
 from losscast.watching.outlook import Course, Outlook, joined, nearest
 from losscast.watching.run_model import RunFit
 from losscast.watching.schedule import Schedule
 from losscast.watching.steps import likeliest_step
 from losscast.watching.trace import Trace
-from losscast.watching.watcher import Watcher
 
 FITTED = {
     "slope": Start(0.05, 0.5),
@@ -58,7 +55,9 @@ STARTS = FITTED | {
     "unlike_odds": Start(0.1, 1),
 }
 FALSE_ALARMS = 0.04
-_MARGIN = 1.1  # a run that sets the limit must lie under it
+_UNSEEN = 1.3  # without this, early looks at a family that was left out were covered 3 times in 4
+_COOLDOWNS_DIFFER = 0.25  # between teams, in watching.py. The search's early looks cannot tell it from drift
+_FAULT = np.log(1.02)
 
 
 @dataclass(frozen=True)
@@ -134,7 +133,7 @@ def _weights(cases: list[Case]) -> Array:
     return each / each.sum()
 
 
-SEARCH = Search(STARTS, _misses, _weights, ridge=0.002, tail=0.02, rounds=6, caution=0.002)
+SEARCH = Search(STARTS, _misses, _weights, ridge=0.002, tail=0.012, rounds=5, caution=0.002)
 
 
 def _fault_odds(cases: list[Case], prior: CurvePrior) -> float:
@@ -149,36 +148,31 @@ def _fault_odds(cases: list[Case], prior: CurvePrior) -> float:
     return float(np.exp(-max(np.quantile(evidence, 1 - FALSE_ALARMS), 0)))
 
 
-def largest_false_step(family: str, curve: Any) -> float:
-    """The largest rise that a healthy run ever seems to take, in units of its own wander."""
-    watcher, found = Watcher(curve["tokens"].max(), prior=without(family)), [0.0]
-    for share in np.arange(2, 21) / 20:
-        run = watcher._assess(curve[curve["tokens"] <= share * curve["tokens"].max()], None, None, True)[0]
-        if (step := run.candidate) and step.log_evidence > 0 and 0 < step.size < ALWAYS_A_STEP:
-            found.append(step.size / max(run.trace.wander, 1e-9))
-    return max(found)
+def steps_per_wander(data: Path) -> list[tuple[str, float]]:
+    """By family: a fault worth a wake-up, in units of each validation run's wander halfway through.
 
-
-def _step_per_wander(seeming: list[tuple[str, float]]) -> float:
-    """The least at which few healthy runs raise an alarm. Each family counts once."""
-    counts, ranked = Counter(family for family, _ in seeming), sorted(seeming, key=lambda each: -each[1])
-    above = np.cumsum([1 / counts[family] / len(counts) for family, _ in ranked])
-    return _MARGIN * ranked[int(np.searchsorted(above, FALSE_ALARMS / 2))][1]
+    The least of them is the threshold. It is as high as it can be, since data order moves training loss.
+    """
+    traces = [
+        (family, Trace.of("", 1, curve["tokens"].max(), curve)) for family, curve in validation_runs(data)
+    ]
+    return [(family, _FAULT / max(trace.until(0.5).wander, 1e-9)) for family, trace in traces]
 
 
 def main(data: Path) -> None:
     cases = [case for target in targets(data) for case in cases_of(target)]
     shipped, folds = rebuild(SEARCH, cases)
-    seeming = [(family, largest_false_step(family, curve)) for family, curve in healthy_runs(data)]
+    steps = steps_per_wander(data)
     odds = _fault_odds(cases, _prior(shipped))
 
     def built(family: str | None) -> CurvePrior:
-        least = _step_per_wander([each for each in seeming if each[0] != family])
-        return CurvePrior(
-            **rounded(vars(_prior(folds.get(family, shipped), odds)) | {"step_per_wander": least})
-        )
+        least = min(step for name, step in steps if name != family)
+        numbers = rounded(vars(_prior(folds.get(family, shipped), odds)) | {"step_per_wander": least})
+        wider = {name: _UNSEEN * numbers[name] for name in ("drift", "drift_per_fall")}
+        wider["annealing_sd"] = max(numbers["annealing_sd"], _COOLDOWNS_DIFFER)
+        return CurvePrior(**rounded(numbers | wider))
 
-    store(built(None), {family: built(family) for family in sorted({*folds, *dict(seeming)})})
+    store(built(None), {family: built(family) for family in sorted({*folds, *dict(steps)})})
 
 
 if __name__ == "__main__":

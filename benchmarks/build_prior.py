@@ -69,14 +69,13 @@ DRIFT = {
     "size_drift": Start(0.005, 1),
     "ratio_drift": Start(0.005, 1),
     "sparsity_drift": Start(0.01, 1),
-    "drift_per_slope": Start(0.5, 0.7, True),
+    "drift_per_slope": Start(1, 0.5, True),
     "drift_per_roughness": Start(0, 0.4, True),
-    "drift_per_size": Start(0, 0.2, True),
     "drift_tail": Start(3, 0.3),
     "excess_holdout_error": Start(0.5, 0.7),
 }
 STARTS = SHAPE | EXPERTS | DRIFT
-MOST_CUTS = 20  # of one family, to save time
+MOST_CUTS = 24  # of one family, to save time
 UNBOUNDED = {"smallest_tested": 1.0, "flattest": -9.0, "steepest": 9.0}
 
 
@@ -111,12 +110,21 @@ def _misses(found: list[Cut], numbers: Numbers, nudged: dict[str, Numbers]) -> l
     ]
 
 
+def _is_near(cut: Cut) -> bool:
+    return cut.reach < min(FAR) or cut.track == "next-size"
+
+
+def _tails(found: list[Cut]) -> Array:
+    """Chosen so that nine in ten targets are covered, near and far. Two families would widen all far ones."""
+    return np.repeat([0.03 if _is_near(cut) else 0.13 for cut in found], [len(cut.targets) for cut in found])
+
+
 def _weights(found: list[Cut], enough: int = 1, near: float = 0.5) -> Array:
     """A weight for each target. Each family counts once on each track, and a near cut `near` times.
 
     A family with under `enough` cuts on a track counts for less.
     """
-    keys = [(cut.track, cut.reach < min(FAR) or cut.track == "next-size", cut.family) for cut in found]
+    keys = [(cut.track, _is_near(cut), cut.family) for cut in found]
     repeats = Counter(zip(keys, (cut.study for cut in found), strict=True))
     siblings = Counter(key for key, _ in repeats)
     each = np.array(
@@ -130,7 +138,7 @@ def _weights(found: list[Cut], enough: int = 1, near: float = 0.5) -> Array:
     return np.repeat(each / each.sum() / sizes, sizes)
 
 
-SEARCH = Search(STARTS, _misses, _weights, ridge=0.005, tail=0.04, rounds=4)
+SEARCH = Search(STARTS, _misses, _weights, ridge=0.005)
 
 
 def calibrated(
@@ -159,7 +167,7 @@ def calibrated(
 
     # Near cuts miss by less, and would otherwise have no say in their own intervals.
     search = Search(
-        DRIFT, misses, partial(_weights, enough=4, near=3), ridge=0.003, tail=0.05, rounds=4, caution=0.003
+        DRIFT, misses, partial(_weights, enough=4, near=3), ridge=0.003, tail=_tails, rounds=3, caution=0.003
     )
     drift, drifts = rebuild(search, found)
     return whole(None, shipped | drift), {

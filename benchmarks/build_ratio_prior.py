@@ -31,6 +31,7 @@ STARTS = {
     "unusual_odds": Start(0.1, 0.7),
     "overconfidence": Start(1.5, 0.7),
     "drift_sd": Start(0.1, 0.7),
+    "unusual_drift_sd": Start(0.4, 0.3),
     "drift_overconfidence": Start(3, 0.7),
     "reversion": Start(0.2, 1),
     "scatter": Start(0.2, 0.5),
@@ -91,7 +92,7 @@ if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     shipped, folds = rebuild(
-        Search(STARTS, _misses, _weights, ridge=0.03, tail=0.045, rounds=4),
+        Search(STARTS, _misses, _weights, ridge=0.03, tail=0.03, rounds=4),
         list(every_case(Path(sys.argv[1]))),
     )
     store(

@@ -34,8 +34,8 @@ class Target:
 
 def targets(data: Path, most: int = 3) -> Iterator[Target]:
     """In each study, the two largest healthy runs and one of the next size, each the best of its sweep."""
-    for path in sorted(data.glob("curves/*.csv")):
-        table = pd.read_csv(path).astype({"params": float, "tokens": float}).dropna(subset="lr")
+    for path in sorted(data.glob("*curves/*.csv")):
+        table = pd.read_csv(path).astype({"params": float, "tokens": float}).dropna(subset=["lr", "params"])
         table["planned_tokens"] = table.groupby("name")["tokens"].transform("max")
         ends = (
             table.groupby("name")
@@ -57,9 +57,9 @@ def targets(data: Path, most: int = 3) -> Iterator[Target]:
             yield Target(path.stem, table[table["name"] == name], smaller if len(smaller) else None)
 
 
-def healthy_runs(data: Path) -> Iterator[tuple[str, Any]]:
-    """The runs of the shared scorer of alarms, with their families."""
+def validation_runs(data: Path) -> Iterator[tuple[str, Any]]:
+    """The shared scorer's healthy runs that log validation loss, with their families."""
     sys.path.append(str(data.parent / "bench"))
-    for (_, study), curves in importlib.import_module("alarms").read_healthy().items():
-        for name in curves.groupby("name")["tokens"].max().nlargest(4).index:
+    for (kind, study), curves in importlib.import_module("alarms").read_healthy().items():
+        for name in curves.groupby("name")["tokens"].max().nlargest(4 * (kind == "validation")).index:
             yield family_of(study), curves.loc[curves["name"] == name, ["tokens", "loss", "lr"]].astype(float)

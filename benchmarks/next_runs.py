@@ -104,8 +104,9 @@ def promises(folder: Path) -> Array:
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    for title, found in {"Simulated": simulated(60), "Real sweeps": real(Path(sys.argv[1]))}.items():
-        print(f"{title}\n{found.groupby('picks').mean(numeric_only=True).round(2).to_string()}\n")
+    for title, found in {"Simulated": simulated(40), "Real sweeps": real(Path(sys.argv[1]))}.items():
+        print(f"{title}\n{found.groupby('picks').mean(numeric_only=True).round(2).to_string()}")
+        print("Median half-width:", found.groupby("picks")["half_width"].median().round(2).to_dict())
     print(
         "Real over promised width: 10%, 50%, 90%:",
         np.quantile(promises(Path(sys.argv[1])), [0.1, 0.5, 0.9]).round(2),

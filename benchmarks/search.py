@@ -51,8 +51,8 @@ class Search:
     misses: Callable[[Sequence[Any], Numbers, dict[str, Numbers]], list[Array]]
     weights: Callable[[Sequence[Any]], Array]
     ridge: float  # points of error that a move of one spread must gain
-    # The share left in each tail. It is under 5%, because a search flatters the families that it sees.
-    tail: float = 0.035
+    # The share left in each tail. By default under 5%, because a search flatters the families that it sees.
+    tail: float | Callable[[Sequence[Any]], Array] = 0.035
     rounds: int = 5
     caution: float = 0.01  # the price of a long step, which grows with each round
 
@@ -78,7 +78,8 @@ class Search:
     def improve(self, cases: Sequence[Any], steps: Array, local: Local, caution: float) -> Array:
         """The best constants if the quantiles were linear in them, held back by `caution`."""
         misses, slopes = (np.concatenate(part, axis=-1) for part in zip(*local, strict=True))
-        aimed = np.array([0.5, 0.23, 0.77, self.tail, 1 - self.tail])[:, None]
+        tail = self.tail(cases) if callable(self.tail) else np.array([self.tail])
+        aimed = np.array(np.broadcast_arrays(0.5, 0.23, 0.77, tail, 1 - tail))
         weights = _WORTH[:, None] / norm.pdf(norm.ppf(aimed)) * self.weights(cases)
 
         def loss(move: Array) -> tuple[float, Array]:
@@ -92,12 +93,14 @@ class Search:
 
         return np.asarray(steps + minimize(loss, 0 * steps, jac=True, bounds=[(-0.8, 0.8)] * len(steps)).x)
 
-    def run(self, cases: Sequence[Any]) -> tuple[Array, Local]:
-        steps, local = np.zeros(len(self.starts)), None
+    def run(self, cases: Sequence[Any]) -> list[tuple[Array, Local]]:
+        """The constants at the start of each round, and the cases' linearisation there."""
+        steps, local, path = np.zeros(len(self.starts)), None, []
         for turn in range(self.rounds):
             local = self.linearise(cases, steps, local)
+            path.append((steps, local))
             steps = self.improve(cases, steps, local, self.caution * (1 + turn))
-        return steps, self.linearise(cases, steps)
+        return path
 
 
 def rounded(numbers: Numbers) -> Numbers:
@@ -136,13 +139,18 @@ def without(family: str) -> Priors:
 def rebuild(search: Search, cases: Sequence[Any]) -> tuple[Numbers, dict[str, Numbers]]:
     """The constants from every case, and those with each family left out.
 
-    A family is left out of the last step, which is taken from the starts' ridge with no pull towards the
-    constants of all families. Only the point at which the misses were linearised has seen it.
+    A family is left out of every step from the neutral starts. To save hours, the other cases' misses are
+    not measured again on the way: they are extrapolated from the path of the search on all families.
     """
-    steps, local = search.run(cases)
+    path = search.run(cases)
 
     def fitted(family: str | None) -> Numbers:
-        kept = [at for at, case in enumerate(cases) if case.family != family]
-        return search.at(search.improve([cases[at] for at in kept], steps, [local[at] for at in kept], 0.0))
+        kept, steps = [at for at, case in enumerate(cases) if case.family != family], path[0][0]
+        for turn, (there, local) in enumerate(path):
+            moved = [
+                (local[at][0] + np.tensordot(steps - there, local[at][1], 1), local[at][1]) for at in kept
+            ]
+            steps = search.improve([cases[at] for at in kept], steps, moved, search.caution * (1 + turn))
+        return search.at(steps)
 
     return fitted(None), {family: fitted(family) for family in sorted({case.family for case in cases})}

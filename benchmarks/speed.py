@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
-from simulated import Planted, curve
+from simulated import Planted, curve, ladder
 from studies import load
 
 import losscast
@@ -38,6 +38,8 @@ COMMANDS = [
     "fit studies/chinchilla.csv",
     "forecast studies/olmo.csv --params 70B --tokens 4T --accuracy-column hellaswag_acc",
     "compare studies/marin-comma.csv studies/marin-dclm.csv --flops 1e22",
+    "compare {scratch}/changes.csv --by recipe --flops 1e22",
+    "plan studies/olmo.csv --goal hellaswag_acc=85% --gpu h100 --gpus 256 --price-per-hour 2",
     "tune sweeps/steplaw.csv --params 7B --tokens 2T",
 ]
 # A child's peak memory starts from its parent's, so a small process in between does the measuring.
@@ -103,8 +105,16 @@ def reading(scratch: str) -> None:
     side_by_side(inputs, 3)
 
 
+def hundred_changes() -> Any:
+    """A ladder for the baseline, and 99 changes at its largest size."""
+    rows = np.minimum(np.arange(105), 5)
+    names = ["base"] * 6 + [f"change-{at}" for at in range(99)]
+    return Planted().runs(*(each[rows] for each in ladder(6)), 0.003).assign(recipe=names)
+
+
 def commands(scratch: str) -> None:
     curve(7e9, 8e11, 200_000, 0.01, memory=0.5)[:100_000].to_csv(f"{scratch}/live.csv", index=False)
+    hundred_changes().to_csv(f"{scratch}/changes.csv", index=False)
     losses = pd.read_csv("losses/olmo.csv")
     losses.eval("loss_extra = (loss_pile + loss_ice) / 2").to_csv(f"{scratch}/losses.csv", index=False)
     side_by_side({command: command.format(scratch=scratch) for command in COMMANDS}, 7)

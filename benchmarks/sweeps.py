@@ -1,4 +1,4 @@
-"""`tune`, the repeated-data law and task accuracy, on published runs that they did not see.
+"""`tune` and the repeated-data law, on published runs that they did not see.
 
 python benchmarks/sweeps.py DATA
 """
@@ -13,8 +13,6 @@ from studies import load
 import losscast
 from losscast.laws.forms import LAWS
 from losscast.laws.published import PUBLISHED, PUBLISHED_SETTINGS
-
-TASKS = ("hellaswag", "arc_challenge", "piqa", "socialiqa")
 
 
 def regrets(path: Path, law: str | None) -> list[float]:
@@ -49,21 +47,6 @@ def repeats(path: Path) -> None:
     )
 
 
-def tasks(path: Path, route: str) -> pd.DataFrame:
-    """Points of accuracy, for OLMo's larger runs from those of up to 1.3B parameters and 20 tokens each."""
-    table, parts = load(path), []
-    small = table[(table["params"] < 2e9) & (table["tokens"] > 19 * table["params"])]
-    large = table[table["params"] > 2e9]
-    for task in TASKS:
-        runs = losscast.read_runs(small, loss="loss" if route == "loss" else f"{task}_bpb")
-        result = losscast.forecast(runs, large["params"], large["tokens"], accuracy=f"{task}_acc")
-        scores = [large[f"{task}_acc"], result.accuracy, result.accuracy_low, result.accuracy_high]
-        part = 100 * pd.DataFrame(np.transpose(scores), columns=["true", "forecast", "low", "high"])
-        parts.append(part.assign(task=task, size=np.where(large["params"] > 5e9, "7B and 13B", "3B")))
-    found = pd.concat(parts)
-    return found.eval("error = abs(forecast - true)").assign(inside=found.eval("low <= true <= high"))
-
-
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
@@ -71,7 +54,3 @@ if __name__ == "__main__":
     for law in (None, *PUBLISHED_SETTINGS):
         print(law or "tune", *(f"{regret:.3%}" for regret in regrets(data / "sweeps" / "steplaw.csv", law)))
     repeats(data / "sweeps" / "datablations.csv")
-    for route in ("loss", "bpb"):
-        found = tasks(data / "studies" / "olmo.csv", route)
-        print(f"\nThrough {route}", found[found["size"] != "3B"].round(1).to_string(index=False), sep="\n")
-        print(found.groupby("size")[["error", "inside"]].mean().round(2).to_string())

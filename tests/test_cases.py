@@ -39,15 +39,13 @@ def test_same_as_clean(cases, name, note):
     assert codes(losscast.read_runs(cases / f"{name}.csv")) == ({note} if note else set())
 
 
-def test_one_ratio_forecasts_but_cannot_allocate(cases, cli):
+def test_one_ratio_forecasts_and_plans_from_the_prior(cases, cli):
     path = cases / "one-ratio.csv"
     result = losscast.forecast(path, "7B", "140B")
     assert result.low[0] < losscast.cost("7B", "140B", law="besiroglu").models[0].loss < result.high[0]
-    for command in (("fit", path, "--law", "chinchilla"), ("plan", path, "--flops", "1e22")):
-        refusal = cli(*command)
-        assert refusal.status == 2
-        assert "cannot tell size from data" in refusal.err
-        assert "Train" in refusal.err
+    refusal, plan = cli("fit", path, "--law", "chinchilla"), cli("plan", path, "--flops", "1e22")
+    assert (refusal.status, plan.status, "cannot tell size from data" in refusal.err) == (2, 0, True)
+    assert " ".join(refusal.err.split()).removeprefix("Error: ") in plan.words
 
 
 def test_bent_fails_before_its_number(cases, cli):

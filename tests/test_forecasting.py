@@ -6,7 +6,6 @@ import pytest
 import search
 import simulated
 import studies
-import sweeps
 from simulated import Planted, grid, ladder
 
 import losscast
@@ -175,7 +174,7 @@ def test_results_cannot_be_changed(cases):
         result.level = 0.5
 
 
-def test_accuracy_follows_a_planted_curve_and_chance_is_refused():
+def test_accuracy_follows_a_planted_curve_and_chance_is_wide():
     def score(loss):
         return 0.25 + 0.75 / (1 + np.exp(2.5 * (loss - 2.5)))
 
@@ -186,12 +185,15 @@ def test_accuracy_follows_a_planted_curve_and_chance_is_refused():
     assert result.accuracy_check.verdict == "pass"
     chance = losscast.forecast(table.assign(acc=0.25 + noise), "7B", accuracy="acc")
     assert "at-chance" in codes(chance)
-    assert chance.to_dict()["forecasts"][0]["accuracy"] is None
-    with pytest.raises(LosscastError, match="at least 5 runs"):
+    low, middle, high = chance.accuracy_low[0], chance.accuracy[0], chance.accuracy_high[0]
+    assert (low < 0.25 < high, high - middle > middle - low) == (True, True)
+    with pytest.raises(LosscastError, match="at least 4 runs"):
         losscast.forecast(table.assign(acc=[0.3] * 3 + [None] * 17), "7B", accuracy="acc")
 
 
 def test_olmo_tasks_at_7b_and_13b(data):
-    found = sweeps.tasks(data / "studies" / "olmo.csv", "loss").query("size != '3B'")
-    assert found["error"].mean() <= 2.0
-    assert found["inside"].sum() >= 7
+    table = studies.load(data / "studies" / "olmo.csv")
+    small, large = table.query("params < 2e9 and tokens > 19 * params"), table.query("params > 5e9")
+    found = losscast.forecast(small, large["params"], large["tokens"], accuracy="*_acc").tasks
+    assert np.mean([np.abs(each.accuracy - large[name]) for name, each in found.items()]) <= 0.02
+    assert sum(large[name].between(each.low, each.high).sum() for name, each in found.items()) >= 7

@@ -6,6 +6,7 @@ import build_prior
 import numpy as np
 import pandas as pd
 import pytest
+import search
 import studies
 from scipy import special, stats
 from simulated import Planted, grid, ladder
@@ -84,17 +85,15 @@ def test_the_rebuild_learns_a_planted_exponent_and_ignores_the_shipped_prior():
     def built(exponent):
         law = Planted(alpha=exponent, beta=exponent)
         tables = {
-            f"team{seed}": law.runs(*ladder(8), 0.004, seed).eval("flops = 6 * params * tokens")
+            "ab"[seed]: law.runs(*ladder(8), 0.004, seed).eval("flops = 6 * params * tokens")
             for seed in range(2)
         }
-        return build_prior.build(
-            [cut for cut in studies.cuts(tables, (100,)) if cut.track == "ladder"],
-            search=replace(build_prior.SEARCH, rounds=2),
-        )
+        found = [cut for cut in studies.cuts(tables, (100,)) if cut.track == "ladder"]
+        return search.rebuild(replace(build_prior.SEARCH, rounds=2), found)[0]["exponent"]
 
     flat, steep = built(0.15), built(0.45)
-    assert flat.exponent < build_prior.STARTS["exponent"].value < steep.exponent
-    assert asdict(priors_of().loss).keys() == build_prior.STARTS.keys() | {"smallest_tested", "recipes_share"}
+    assert flat < build_prior.STARTS["exponent"].value < steep
+    assert asdict(priors_of().loss).keys() == build_prior.STARTS.keys() | build_prior.UNBOUNDED.keys()
 
 
 def test_the_normal_distribution_equals_scipys():

@@ -143,7 +143,7 @@ class Contest:
         larger = self._run("size", self.beyond(np.array([_NEXT_SIZE])))
         if min(measured.chance, 1 - measured.chance) < luck:
             return "unclear", larger
-        if abs(np.log(measured.multiplier or 1e-300)) < TRIFLING:
+        if all(abs(np.log(each.multiplier or 1e-300)) < TRIFLING for each in (measured, lead)):
             return "unclear", replace(larger, kind="too-small", seeds=0)
         # Seeds of each recipe that would bring a gap of this size clear of luck.
         score = (

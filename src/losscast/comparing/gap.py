@@ -16,6 +16,8 @@ from losscast.priors import GapPrior
 
 _ANY_GAP = 0.3  # the prior's spread, wide enough that a measured gap is not shrunk
 _FADES, _FADE_CHANCES = np.arange(-2.0, 3), np.array([1, 4, 6, 4, 1]) / 16  # in standard deviations
+# Several sizes can show that a gap is smoother than usual: times its walk and scatter, and their chances.
+_ROUGHNESS, _ROUGHNESS_CHANCES = np.array([1, 0.3, 0.08]), np.array([0.85, 0.1, 0.05])
 _FURTHEST_GROWTH = 1.0  # e-folds; no published gap grew by more
 
 
@@ -27,28 +29,46 @@ class Gap:
     prior: GapPrior
     fade: Array
     departure: Array
+    rough: Array  # the same, for the walk and the scatter
     weights: Array
     inverse: Array  # of the pairs' covariance
 
     @classmethod
     def of(cls, pairs: Pairs, noise: SeedNoise, prior: GapPrior) -> "Gap":
-        kinds = (_FADE_CHANCES, np.array([prior.tail_odds, 1, prior.tail_odds]), noise.chances)
-        fade, times, sigma = (index.ravel() for index in np.indices(list(map(len, kinds))))
+        kinds = (
+            _FADE_CHANCES,
+            np.array([prior.tail_odds, 1, prior.tail_odds]),
+            noise.chances,
+            _ROUGHNESS_CHANCES[: 3 if len(pairs) > 2 else 1],
+        )
+        fade, times, sigma, smooth = (index.ravel() for index in np.indices(list(map(len, kinds))))
         size = prior.least + float(np.median(np.abs(pairs.gaps)))
         departure = size * prior.tail ** (times - 1.0)
-        blank = cls(pairs, prior, prior.fade + prior.fade_sd * _FADES[fade], departure, fade, fade)
-        own = (prior.scatter * departure[:, None, None]) ** 2 * np.eye(len(pairs))
+        blank = cls(
+            pairs,
+            prior,
+            prior.fade + prior.fade_sd * _FADES[fade],
+            departure,
+            departure * _ROUGHNESS[smooth],
+            fade,
+            fade,
+        )
+        own = (prior.scatter * blank.rough[:, None, None]) ** 2 * np.eye(len(pairs))
         luck = noise.values[sigma, None, None] ** 2 * np.diag(pairs.luck) + pairs.unmatched
         covariance = blank._between(pairs.points, pairs.points) + own + luck
         inverse = np.linalg.inv(covariance)
         log_evidence = -(inverse @ pairs.gaps @ pairs.gaps + np.linalg.slogdet(covariance)[1]) / 2
-        weights = softmax(log_evidence + np.log(kinds[0][fade] * kinds[1][times] * kinds[2][sigma] + 1e-300))
+        weights = softmax(
+            log_evidence
+            + np.log(kinds[0][fade] * kinds[1][times] * kinds[2][sigma] * kinds[3][smooth] + 1e-300)
+        )
         kept = weights > 1e-6
         return cls(
             pairs,
             prior,
             blank.fade[kept],
             departure[kept],
+            blank.rough[kept],
             weights[kept] / weights[kept].sum(),
             inverse[kept],
         )
@@ -66,9 +86,12 @@ class Gap:
     def _between(self, first: Points, second: Points) -> Array:
         (c, r), (d, s), prior = self._decades(first), self._decades(second), self.prior
         walk = (np.abs(c)[:, None] + np.abs(d) - np.abs(c[:, None] - d)) / 2
-        shape = prior.walk**2 * walk + prior.trend**2 * np.outer(c, d) + prior.ratio_trend**2 * np.outer(r, s)
+        shape = prior.trend**2 * np.outer(c, d) + prior.ratio_trend**2 * np.outer(r, s)
         faded = _ANY_GAP**2 * self._left(c, r)[..., None] * self._left(d, s)[:, None]
-        return np.asarray(faded + self.departure[:, None, None] ** 2 * shape)
+        own = (
+            self.departure[:, None, None] ** 2 * shape + (prior.walk * self.rough[:, None, None]) ** 2 * walk
+        )
+        return np.asarray(faded + own)
 
     def at(self, points: Points, combined: Array | None = None, *, one_size: bool = False) -> Mixture:
         """The smooth gap at each point, or at sums of them. `one_size` adds a new size's own scatter."""
@@ -81,7 +104,7 @@ class Gap:
         if combined is not None:
             mean, covariance = mean @ combined.T, combined @ covariance @ combined.T
         variance = (
-            np.diagonal(covariance, 0, 1, 2) + one_size * (self.prior.scatter * self.departure[:, None]) ** 2
+            np.diagonal(covariance, 0, 1, 2) + one_size * (self.prior.scatter * self.rough[:, None]) ** 2
         )
         return self.weights, mean, np.sqrt(np.maximum(variance, 1e-14))
 
@@ -89,5 +112,5 @@ class Gap:
         """Among the runs. A lone pair is its own measurement, with nothing but luck in the way."""
         if len(self.pairs) > 1:
             return self.at(point)
-        luck = 1 / self.inverse[:, 0] - _ANY_GAP**2 - (self.prior.scatter * self.departure[:, None]) ** 2
+        luck = 1 / self.inverse[:, 0] - _ANY_GAP**2 - (self.prior.scatter * self.rough[:, None]) ** 2
         return self.weights, np.full_like(luck, self.pairs.gaps[0]), np.sqrt(luck)

@@ -86,8 +86,7 @@ def _far_in_ratio(study: Study, wanted: Array) -> list[Caution]:
             caution(
                 "far-ratio",
                 ratio=ratio,
-                least=ratios.min(),
-                most=ratios.max(),
+                seen=" to ".join(dict.fromkeys(map(human, (ratios.min(), ratios.max())))),
                 params=size,
                 tokens=size * ratio,
             )

@@ -29,10 +29,7 @@ from losscast.units import Quantities
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-ASSUMES = (
-    "This assumes the same data, tokenizer and recipe as the runs. "
-    "A loss does not tell abilities, or what better data would do."
-)
+ASSUMES = "This assumes the same data, tokenizer and recipe as the runs."
 _PLACE = (*VARIABLES, "total_params")
 Each = TypeVar("Each")
 

@@ -119,13 +119,6 @@ class Space:
         }
         return Points.of(sizes[self.axis], sizes[self.axis] * TOKENS_PER_PARAM, sparsity)
 
-    def at_budget(self, flops: Array, ratio: Any) -> dict[str, Array]:
-        """The runs that cost these budgets, at this many tokens per parameter if their size can vary."""
-        params = (
-            self.meter.params_at_ratio(flops, ratio) if self.only_size is None else 0 * flops + self.only_size
-        )
-        return {"params": params, "tokens": self.meter.tokens(flops, params), "flops": flops}
-
 
 PLANE = Space("flops", plane=True)
 

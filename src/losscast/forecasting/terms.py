@@ -14,8 +14,10 @@ TAIL_CHANCES = np.array([5, 1]) / 6  # of the usual drift and the far one; `drif
 _ROUGHEST = 50.0  # times the largest run's errors: past this a run says nothing anyway
 _BEFORE_COOLDOWN = 0.8  # of a branch's tokens
 _UNIT_SLOPE = 0.1  # about the published studies' slope; `drift_per_slope` is learnt relative to it
-_UNIT_ROUGHNESS, _UNIT_SIZE = 0.005, 5e8  # likewise for `drift_per_roughness` and `drift_per_size`
-_CATCHING_UP = 1.6  # set by hand: a run that leaves a plateau falls faster than usual for a while
+_UNIT_ROUGHNESS = 0.005  # likewise for `drift_per_roughness`
+_CATCHING_UP = 1.3  # set by hand: a run that leaves a plateau falls faster than usual for a while
+_ODDEST = 0.2  # of log loss, also by hand: past this an interval's low end is absurd
+_FIRST_STEP = 0.5  # decades, by hand: a new size's own surprise is nearly whole by then
 _SAME_SHAPE = 0.01  # sizes this close, in logs, are one model
 _DRIFT_LENGTH = 3.0  # e-folds, chosen by hand. It shapes joint draws, and so the interval on a difference
 
@@ -123,7 +125,7 @@ class Drift:
         usual = (
             # Tiny models learn in spurts, so their curves wander further than the studies' do.
             prior.drift * (1 + self.decades_too_small) * past,
-            prior.near_drift * np.sqrt(past + outside("log_params")),
+            prior.near_drift * np.sqrt(-np.expm1(-(past + outside("log_params")) / _FIRST_STEP)),
             prior.size_drift * outside("log_params"),
             prior.ratio_drift * outside("ratio"),
             prior.sparsity_drift * outside("sparsity"),
@@ -132,13 +134,9 @@ class Drift:
         # A short run of a larger model hangs on its batch and warm-up, which the law does not see.
         steepness = steepness * np.hypot(1, np.minimum(prior.min_tokens_per_param * np.exp(-points.ratio), 2))
         steepness *= np.clip(self.roughness / _UNIT_ROUGHNESS, 0.2, 5) ** prior.drift_per_roughness
-        # Small models are mostly embeddings, and their runs have few steps.
-        steepness *= (
-            np.clip(np.exp(self.runs.log_params.max()) / _UNIT_SIZE, 0.03, 10) ** prior.drift_per_size
-        )
         # A curve unlike any other may be on a plateau, or in a spurt, and return to the usual slope.
         change = abs(self.slope - (self.usual_slope or self.slope)) * past * DECADE / 2
-        odd = min(self.oddness**2, 1) * _CATCHING_UP * change
+        odd = np.minimum(min(self.oddness**2, 1) * _CATCHING_UP * change, _ODDEST)
         found = prior.excess_holdout_error * self.excess_holdout_error * np.maximum(past, 0.3)
         return np.asarray(np.linalg.norm([steepness * np.linalg.norm(usual, axis=0), found, odd], axis=0))
 

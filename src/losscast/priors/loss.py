@@ -44,13 +44,12 @@ class Prior:
     min_tokens_per_param: float  # errors grow again under this many tokens per parameter
     # The law's error past the runs, in log loss.
     drift: float  # for each decade of compute
-    near_drift: float  # for the root of the decades of compute and size
+    near_drift: float  # on leaving the runs at all
     size_drift: float  # for each decade of size
     ratio_drift: float  # for each decade of tokens per parameter
     sparsity_drift: float  # for each decade of total over active size
     drift_per_slope: float  # steep curves drift further, by this power of their slope
     drift_per_roughness: float  # and rough ones, by this power of their scatter around the law
-    drift_per_size: float  # and by this power of the largest run's size
     drift_tail: float  # how many times further one family in six drifts
     excess_holdout_error: float  # the share of a held-out surprise that is expected again
     flattest: float  # the log of a curve's slope over the usual one: no text study's lies outside these

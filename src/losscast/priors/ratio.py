@@ -12,6 +12,7 @@ class RatioPrior:
     unusual_odds: float
     overconfidence: float  # how many times further the fit misses the valley among the runs than it expects
     drift_sd: float  # of a real drift, for each decade of compute
+    unusual_drift_sd: float
     drift_overconfidence: float
     reversion: float  # how fast a usual team's ratio returns to the usual one, for each decade
     scatter: float  # of the best ratio at one budget
