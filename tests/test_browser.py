@@ -3,6 +3,8 @@
 import json
 import shlex
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -153,3 +155,24 @@ def test_a_phone_in_the_dark_cuts_nothing(visit, verb):
     dots = page.evaluate("[...document.querySelectorAll('svg use')].map(each => getComputedStyle(each).fill)")
     inks = [json.loads(f"[{each[4:-1]}]") for each in dots if each.startswith("rgb(")]
     assert min(np.dot(inks, [0.21, 0.72, 0.07])) > 85  # the page's own is 24
+
+
+def test_an_open_page_follows_a_run_until_it_diverges(browser, cases, tmp_path):
+    lines, log = (
+        (cases / "watching" / "blow-up.csv").read_text().splitlines(keepends=True),
+        tmp_path / "log.csv",
+    )
+    log.write_text("".join(lines[:40]))
+    flags = ["--tokens", "2.1B", "--follow", "--every", "0.5", "--report", tmp_path / "watch.html"]
+    command = [sys.executable, "-m", "losscast", "watch", log, *flags]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as following:
+        try:
+            following.stdout.readline()  # the page is written first
+            page = browser.new_page()
+            page.goto((tmp_path / "watch.html").as_uri())
+            assert page.title().startswith("on-track")
+            log.write_text("".join(lines))
+            page.get_by_text("Following has stopped").wait_for(timeout=90_000)
+            assert (page.title().startswith("diverged"), following.wait()) == (True, 1)
+        finally:
+            following.kill()

@@ -152,8 +152,8 @@ def test_follow_keeps_up_with_a_log_that_is_being_written(cli, tmp_path, monkeyp
     log.write_text(text[: len(text) // 4])
     monkeypatch.setattr(time, "sleep", lambda _: log.write_text(next(stages)))
     done = cli("watch", log, "--tokens", TOKENS, "--follow", "--report", "watch.html")
-    assert (done.status, done.out.count("Final loss")) == (0, 3)
-    assert "100% done" in (tmp_path / "watch.html").read_text(encoding="utf-8")
+    assert (done.status, done.out.count("On track")) == (0, 3)
+    assert "100% of 40B tokens done" in (tmp_path / "watch.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(
@@ -176,7 +176,8 @@ def test_points_in_the_warm_up_do_not_make_a_healthy_run_look_behind():
         pd.read_csv(EXAMPLE.with_name("live.csv")),
         losscast.read_runs(EXAMPLE.with_name("curves.csv")),
     )
-    assert {losscast.watch(live[:rows], runs).status for rows in range(5, 9)} == {"on-track"}
+    found = [losscast.watch(live[:rows], runs).status for rows in range(5, 9)]
+    assert (set(found) <= {"too-early", "on-track"}, found[-1]) == (True, "on-track")
 
 
 def test_the_example_holds_its_true_end(cli):
@@ -221,7 +222,7 @@ def test_a_blow_up_between_evaluations(tmp_path):
     log.assign(val_loss=log["train_loss"][49:750:50]).to_csv(tmp_path / "log.csv", index=False)
     found = watch(tmp_path / "log.csv")
     assert (found.status, found.loss_column, found.since) == ("diverged", "val_loss", 761 / 2000 * TOKENS)
-    assert "Final loss" not in repr(found)
+    assert "heading for" not in repr(found)
     log.assign(val_loss=log["train_loss"][49:750:50])[:760].to_csv(tmp_path / "log.csv", index=False)
     assert watch(tmp_path / "log.csv").status == "on-track"
 

@@ -69,7 +69,7 @@ class WatchCallback(_Base):  # type: ignore[misc]
         if state.is_world_process_zero and logs is not None:
             if state.global_step >= self._due and (self._looking is None or self._looking.done()):
                 self._start(state)
-            if (found := self.latest) and "loss" in logs:
+            if (found := self.latest) and found.status != "too-early" and "loss" in logs:
                 figures = {
                     "loss": found.loss,
                     "low": found.low,

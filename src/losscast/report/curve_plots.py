@@ -78,10 +78,8 @@ def over_band(watch: Watch, axes: Axes) -> None:
 def sweep(watch: Watch, axes: Axes) -> None:
     """Those to keep and those with an alarm are named, as far as a legend has room."""
     named = [each for each in watch.ranking if each.status in ALARMS][:4]
-    named += [each for each in watch.ranking if each.advice == "keep" and each.status not in ALARMS][
-        : 9 - len(named)
-    ]
-    if len(watch.ranking) <= 10:
+    named += [each for each in watch.ranking if each.advice == "keep" and each.status not in ALARMS][:5]
+    if len(watch.ranking) <= 5:
         named = list(watch.ranking)
     colours, ends = cycle([BLUE, GREEN, PURPLE, ORANGE, SKY]), []
     for each in reversed(watch.ranking):

@@ -238,7 +238,8 @@ def embeddings_of(header: str) -> str | None:
 
 def spelt(headers: Iterable[str], wanted: str) -> list[str]:
     """The headers that differ from `wanted` only in case and punctuation."""
-    return [header for header in headers if not header.startswith("__") and words(header) == words(wanted)]
+    alike = (each for each in headers if words(each) == words(wanted) or each.lower() == wanted.lower())
+    return [header for header in alike if not header.startswith("__")]
 
 
 def find(headers: Iterable[str], wanted: str, flag: str) -> str:

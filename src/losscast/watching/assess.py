@@ -21,7 +21,7 @@ _END = np.ones(1)
 _FEWEST_POINTS = 4
 _EARLIEST = 0.03  # of the plan
 _LOOKS = 0.05  # of the plan, between the earlier looks that a lasting alarm is traced back to
-ALWAYS_A_STEP, _CLEAR_OF_NOISE = 0.028, 2.0  # in log loss, and in the run's wander; both set by hand
+_ALWAYS_A_STEP, _CLEAR_OF_NOISE = 0.028, 1.5  # in log loss, and in the run's wander; both set by hand
 _ABSURD = 1.6  # an early interval whose ends are further apart than this factor says nothing
 
 
@@ -71,7 +71,7 @@ class Assessment:
     def least_step(self) -> float:
         """The least that counts, against the run's own wander. A very noisy run needs more than the cap."""
         wander = self._healthy.wander
-        return max(min(self.prior.step_per_wander * wander, ALWAYS_A_STEP), _CLEAR_OF_NOISE * wander)
+        return max(min(self.prior.step_per_wander * wander, _ALWAYS_A_STEP), _CLEAR_OF_NOISE * wander)
 
     def last_good(self, status: Status, since: float | None) -> float | None:
         """The tokens at the last point before an alarm's start. A stalled run's last point is good."""

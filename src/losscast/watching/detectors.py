@@ -55,6 +55,10 @@ def _stepped(run: Assessment) -> Finding | None:
     if (step := run.step) is None or (step.size < 0 and run.trace.raised_since is not None):
         return None
     since, gap = step.start * run.trace.planned, float(np.expm1(step.size))
+    # A sudden step is first seen as a rise, which dates it better than the grid of starts does.
+    since = min(
+        [since, *(each.start for each in run.trace.spikes if gap > 0 and (each.end or np.inf) > since)]
+    )
     said = reason("fell" if gap < _SUSPICIOUS else "stepped", since=since, gap=gap)
     return Finding("behind" if gap > 0 else "ahead", said, since, gap)
 

@@ -22,7 +22,8 @@ def _chances(runs: list[Assessment]) -> Array:
             weights, mean, spread = run.end
             picked = random.choice(len(weights), _DRAWS, p=weights / weights.sum())
             error = shared**0.5 * common + (1 - shared) ** 0.5 * random.standard_normal(_DRAWS)
-            draws[row] = mean[picked, 0] + spread[picked, 0] * error
+            # By rank, so that the runs also share which schedule turns out to be theirs.
+            draws[row, error.argsort()] = np.sort(random.normal(mean[picked, 0], spread[picked, 0]))
     return np.asarray(
         np.bincount(draws.argmin(axis=0), minlength=len(runs)) / _DRAWS * np.isfinite(draws[:, 0])
     )
@@ -35,7 +36,7 @@ def standings(runs: list[Assessment], findings: list[Finding]) -> tuple[Standing
         plans[f"{run.trace.params:.2g} {run.trace.planned:.2g}"].append(row)
     for rows in plans.values():
         chances[rows] = own = _chances([runs[row] for row in rows])
-        kept[rows] = (own > 0) & ((own[:, None] < own) @ own < _KEPT)
+        kept[rows] = (own > 0) & (np.cumsum(own) - own < _KEPT)  # the runs come best first
     return tuple(
         Standing(
             run.trace.name,

@@ -202,7 +202,7 @@ class Trace:
         if np.isfinite(excess[-1]):
             recovering = excess[-1] < np.median(excess) / 2
             if (
-                excess[-1] < max(_BLOWN, 6 * self.wander)
+                excess[-1] < max(_BLOWN, 12 * self.wander)
                 or recovering
                 or (excess[-1] < 5 * _BLOWN and not (len(excess) > 2 and long))
             ):

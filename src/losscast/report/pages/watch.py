@@ -40,18 +40,18 @@ def alarm(run: Watch | Standing, *, named: bool = True) -> str:
     }[run.status]
     alone = what.removeprefix("is ").removeprefix("has ")
     what = f"{run.name} {what}" if named else alone[0].upper() + alone[1:]
-    back = f" Restart from a checkpoint at or before {human(run.last_good_tokens or 0)}."
+    back = f" Restart from a checkpoint at or before {human(run.last_good_tokens or 0)} tokens."
     if run.status == "behind":
-        back = f" The last good point is at {human(run.last_good_tokens or 0)}."
+        back = f" The last good point is at {human(run.last_good_tokens or 0)} tokens."
     back *= bool(run.last_good_tokens and run.status != "stalled")
     return f"{what}.{back} {run.reason}" if run.status == "diverged" else f"{what}. {run.reason}{back}"
 
 
 def _heading_for(watch: Watch) -> str:
     if watch.low == watch.high:
-        return f"finished at {watch.loss:.4g}"
+        return f"finished at a loss of {watch.loss:.4g}"
     loss, interval = with_interval(watch.loss, watch.low, watch.high)
-    return f"heading for {loss} ({percent(watch.level)} interval {interval})"
+    return f"heading for a loss of {loss} ({percent(watch.level)} interval {interval})"
 
 
 def _status(watch: Watch) -> list[Block]:
@@ -114,7 +114,7 @@ def _sweep(watch: Watch, most: int) -> list[Block]:
     kept = [each.name for each in watch.ranking if each.advice == "keep"]
     stopped = len(watch.ranking) - len(kept)
     advice = (
-        f"Keep {listing(kept)}" + f", and stop the other {stopped}" * bool(stopped)
+        f"Keep {listing(kept, 15)}" + f", and stop the other {stopped}" * bool(stopped)
         if kept
         else "Stop every run"
     )
@@ -137,8 +137,8 @@ def _sweep(watch: Watch, most: int) -> list[Block]:
     ]
     return [
         Text(f"{''.join(named)}{advice}.", "alarm" if bad else "answer"),
-        *(Text(alarm(each)) for each in bad),
-        *limited(["run", "advice", "status", "final loss", "chance of being best"], rows, 3, most),
+        *(Text(alarm(each).replace("Restart from", "To go on, restart from")) for each in bad),
+        *limited(["run", "advice", "status", "expected loss", "chance of being best"], rows, 3, most),
     ]
 
 
@@ -165,21 +165,29 @@ def summary(watch: Watch) -> list[Block]:
             Fold("", [_progress(watch), *_endings(watch), *_details(watch)]),
             *brief(watch.cautions),
         ]
-    passed = [human(each.start) for each in watch.events if each.end]
+    passed = [
+        human(each.start) for each in watch.events if each.end and each.start < (watch.since or math.inf)
+    ]
     spikes = [Text(f"It recovered from a spike at {listing(passed, 3)} tokens.")] * bool(passed)
     return [
         *_status(watch),
         _progress(watch),
         *spikes,
         *alarms(watch.cautions),
-        *_endings(watch),
+        *_endings(watch) * (not watch.alarming or len(watch.endings) > 2),
         Fold("", _details(watch)),
         *brief(watch.cautions),
     ]
 
 
 def sections(watch: Watch) -> list[Section]:
-    curve = plot("curve", "The run so far, and the loss expected from here.", "curve_plots.over_band", watch)
+    ahead = watch.status != "diverged" and math.isfinite(watch.loss)
+    curve = plot(
+        "curve",
+        "The run so far" + ", and the loss expected from here" * ahead + ".",
+        "curve_plots.over_band",
+        watch,
+    )
     residual = plot(
         "residual",
         "How far the loss lies above its own smooth curve. A fault shows here first.",
@@ -195,13 +203,13 @@ def sections(watch: Watch) -> list[Section]:
     ]
     if watch.ranking:
         every = plot(
-            "sweep", "Every run. Those to keep and those with an alarm are named.", "curve_plots.sweep", watch
+            "sweep", "Every run. The best, and those with an alarm, are named.", "curve_plots.sweep", watch
         )
         first = [*(blocks := _sweep(watch, len(watch.ranking)))[:-1], every, blocks[-1]]
     why = [
         *[residual] * bool(len(watch.track.tokens) and watch.status != "diverged"),
         *_details(watch),
-        *explained("interval"),
+        *explained("interval") * ahead,
     ]
     return [
         Section("", [*first, *brief(watch.cautions)]),

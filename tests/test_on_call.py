@@ -1,0 +1,228 @@
+"""`watch` as someone on call uses it: alarms, their command, following, and inside a training loop."""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import numpy as np
+import pandas as pd
+import pytest
+from simulated import curve, ladder_curves
+from test_watching import END, SIZE, TOKENS, WHOLE, codes, raised, until, watch
+
+import losscast
+
+APPEND = shlex.join([sys.executable, "-c", "import sys; open('told', 'a').write(sys.stdin.read() + '\\n')"])
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "status", "words"),
+    [
+        ("healthy-wandering", "--batch-tokens 262144 --tokens 2621440000", "on-track", "On track"),
+        ("stuck-high", "--batch-tokens 16384 --tokens 500M", "behind", "flat at 7.3"),
+        ("mid-warmup", "--batch-tokens 500k --tokens 3B", "too-early", "still rising"),
+        ("one-nan", "--tokens 2.1B", "on-track", "On track"),
+        ("new-data-at-1B", "--tokens 2.1B", "behind", "last good point"),
+        ("new-data-at-1B", "--tokens 2.1B --change 1.05B", "on-track", "On track"),
+        (
+            "blow-up",
+            "--tokens 2.1B",
+            "diverged",
+            "Diverged at 1.01B tokens. Restart from a checkpoint at or before 996M",
+        ),
+    ],
+)
+def test_cases(cli, cases, name, flags, status, words):
+    command = ["watch", cases / "watching" / f"{name}.csv", *flags.split()]
+    found, done = cli(*command, "--json").json, cli(*command)
+    assert (found["status"], done.status, words in done.words) == (
+        status,
+        status in ("behind", "diverged"),
+        True,
+    )
+    assert (found["loss"] is None) == (name == "mid-warmup")
+    assert bool(found["events"]) or name != "one-nan"
+    assert len(done.out.splitlines()) <= 24
+
+
+def test_a_sweep_leads_with_its_alarm_and_the_runs_to_keep(cases):
+    found = losscast.watch(cases / "watching" / "sweep-of-45.csv")
+    assert repr(found).startswith(f"lr-17 diverged. Keep {found.name}")
+    assert 1 <= sum(each.advice == "keep" for each in found.ranking) <= len(found.ranking) / 3
+
+
+def test_several_nans_at_the_end_of_a_long_log_have_diverged():
+    log = curve(SIZE, TOKENS, 200_000, 0.005)[:100_000][["tokens", "loss", "lr"]]
+    one, several = (watch(log.assign(loss=log["loss"].mask(log.index >= 100_000 - each))) for each in (1, 5))
+    assert (one.status, several.status) == ("on-track", "diverged")
+    assert log["tokens"].iloc[-100] < several.last_good_tokens < log["tokens"].iloc[-5]
+
+
+def test_a_finished_run_ends_where_it_measured():
+    found = watch(until(1))
+    assert (found.low, found.loss, found.high) == pytest.approx((END, END, END))
+
+
+def test_an_alarm_does_not_flicker():
+    statuses = [watch(until(share, raised(0.02, 0.3))).status for share in np.arange(0.45, 0.96, 0.05)]
+    assert set(statuses) == {"behind"}
+
+
+def test_the_start_of_a_cooldown_gives_no_absurd_end(data):
+    run = pd.read_csv(data / "curves" / "hagele-wsd.csv").query("name == '209M-wsd0.2-linear-lr0.0005-50000'")
+    found = losscast.watch(run[["tokens", "loss", "lr"]][:165], tokens=run["tokens"].max())
+    assert (found.low < 2.83 < found.high, found.high < 1.1 * found.low) == (True, True)
+
+
+def test_a_real_divergence_is_caught(data):
+    runs = pd.read_csv(data / "more-curves" / "xlstm-diverged.csv")
+    for _, run in runs.groupby("name"):
+        assert losscast.watch(run[["tokens", "loss", "lr"]], tokens=2 * run["tokens"].max()).alarming
+
+
+@pytest.mark.cautions("planned-change")
+def test_a_change_still_to_come_is_noted():
+    assert "planned-change" in codes(watch(until(0.3), changes=["30B"]))
+
+
+def test_a_silent_log_has_stalled(cli, tmp_path):
+    until(0.5).to_csv(tmp_path / "log.csv", index=False)
+    command = ("watch", "log.csv", "--tokens", TOKENS, "--stale", "20m", "--json")
+    assert cli(*command).status == 0
+    os.utime(tmp_path / "log.csv", (0, time.time() - 1500))
+    assert (cli(*command).status, cli(*command).json["status"]) == (1, "stalled")
+
+
+def grow(monkeypatch, log, *stages):
+    """Write each stage in place of a wait."""
+    left, sleep = list(stages), time.sleep
+    monkeypatch.setattr(
+        time, "sleep", lambda each: left.pop(0).to_csv(log, index=False) if each == 30 else sleep(each)
+    )
+    return left
+
+
+@pytest.mark.cautions("past-plan")
+def test_follow_waits_for_an_empty_log_and_survives_an_overrun(cli, tmp_path, monkeypatch):
+    (tmp_path / "log.csv").touch()
+    left = grow(monkeypatch, tmp_path / "log.csv", until(0.4), until(1))
+    done = cli("watch", "log.csv", "--tokens", 0.8 * TOKENS, "--follow")
+    assert (done.status, left, "Waiting" in done.err, "passed its plan" in done.words) == (0, [], True, True)
+
+
+def test_each_new_alarm_is_told_once_until_every_run_ends(cli, tmp_path, monkeypatch):
+    def sweep(share):
+        blown = until(share).assign(name="b", loss=lambda table: table["loss"].mask(table.index > 44, 9.0))
+        return pd.concat([until(share).assign(name="a"), blown])
+
+    sweep(0.4).to_csv(tmp_path / "log.csv", index=False)
+    left = grow(monkeypatch, tmp_path / "log.csv", sweep(0.6), sweep(0.7), sweep(1))
+    done = cli("watch", "log.csv", "--tokens", TOKENS, "--follow", "--on-alarm", f"{APPEND} '; touch shell'")
+    (told,) = map(json.loads, (tmp_path / "told").read_text().splitlines())
+    assert (done.status, left, told["alarm"]) == (1, [], {"name": "b", "status": "diverged"})
+    assert not (tmp_path / "shell").exists()
+
+
+def test_the_manuals_webhook_line(cli, cases):
+    if not shutil.which("curl"):
+        pytest.skip("curl is not installed")
+    posted = []
+
+    class Chat(BaseHTTPRequestHandler):
+        def do_POST(self):
+            posted.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(204)
+            self.end_headers()
+
+    manual = (cases.parent.parent / "docs" / "watch.md").read_text()
+    command = manual.partition('--on-alarm "')[2].partition('"')[0]
+    with HTTPServer(("127.0.0.1", 0), Chat) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        command = command.replace(
+            "$WEBHOOK", f"--noproxy 127.0.0.1 http://127.0.0.1:{server.server_port}/key"
+        )
+        cli(
+            "watch",
+            cases / "watching" / "blow-up.csv",
+            "--tokens",
+            "2.1B",
+            "--on-alarm",
+            command,
+            "--report",
+            "a.html",
+        )
+    assert "Restart from a checkpoint" in posted[0]["text"]
+    with open("a.html", encoding="utf-8") as page:  # noqa: PTH123
+        assert "/key" not in page.read()
+
+
+def test_a_watcher_gives_the_commands_answer():
+    smaller = losscast.read_runs(ladder_curves())
+    watcher = losscast.Watcher(tokens=TOKENS, params=SIZE, runs=smaller, schedule="cosine")
+    assert watcher.look().status == "too-early"
+    for rows in (until(0.3).assign(loss=9.0), until(0.5)):  # it restarts
+        for tokens, loss, lr in rows.itertuples(index=False):
+            watcher.log(tokens=tokens, loss=loss, lr=lr, kind="validation")
+    assert (watcher.look().status, watcher.look().loss) == (
+        "on-track",
+        pytest.approx(watch(until(0.5), smaller).loss),
+    )
+
+
+@pytest.fixture
+def trainer(tmp_path):
+    transformers, torch = pytest.importorskip("transformers"), pytest.importorskip("torch")
+    pytest.importorskip("accelerate")
+
+    class Scripted(torch.nn.Linear):
+        """A model whose loss at each step is given."""
+
+        def forward(self, labels):
+            return {"loss": 0 * self.weight.sum() + next(self.losses)}
+
+    def train(losses, callback):
+        model = Scripted(1, 1)
+        model.losses = iter(losses)
+        options = transformers.TrainingArguments(
+            tmp_path,
+            max_steps=len(losses),
+            logging_steps=1,
+            lr_scheduler_type="cosine_with_min_lr",
+            lr_scheduler_kwargs={"min_lr_rate": 0.1},
+            save_strategy="no",
+            report_to=[],
+            use_cpu=True,
+            disable_tqdm=True,
+        )
+
+        class Patient(transformers.TrainerCallback):
+            def on_log(self, *_, **__):
+                callback._pool.submit(int).result()  # real steps take longer than a look
+
+        made = transformers.Trainer(model, options, train_dataset=[{"labels": 0}] * 8, callbacks=[Patient()])
+        callback.attach(made)
+        made.train()
+        return made.state
+
+    return train
+
+
+def test_the_callback_logs_the_forecast_and_can_stop_a_run(trainer):
+    from losscast.huggingface import WatchCallback
+
+    losses = WHOLE["loss"][1::2].tolist()
+    state = trainer([*losses[:30], *[50.0] * 20], callback := WatchCallback(stop_on_divergence=True))
+    assert state.log_history[28]["forecast_low"] < END < state.log_history[28]["forecast_high"]
+    assert (callback.latest.status, 30 < state.global_step < 36) == ("diverged", True)
+
+
+def test_a_fault_in_the_callback_never_stops_training(trainer, caplog):
+    from losscast.huggingface import WatchCallback
+
+    assert trainer([3.0] * 5, WatchCallback(runs="missing.csv")).global_step == 5
+    assert caplog.text.count("training goes on") == 1
