@@ -175,7 +175,9 @@ def test_a_plan_with_experts():
     assert losscast.forecast(sparse_runs(), dense.params, dense.tokens, total_params=dense.params).loss[
         0
     ] == pytest.approx(plan.loss)
-    assert losscast.plan(flops=1e23, max_memory="80GB", experts=True).total_params == pytest.approx(4e10)
+    assert losscast.plan(flops=1e23, max_memory="80GB", experts=True).total_params == pytest.approx(
+        0.75 * 80 * 2**30 / 2
+    )
 
 
 def test_experts_against_dense_at_equal_compute():

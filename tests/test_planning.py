@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 import losscast
 from losscast import LosscastError
 from losscast.planning.loss_surface import from_law
+from losscast.priors import priors_of
 
 
 def near(expected, rel=2e-4):
@@ -166,7 +167,10 @@ def test_no_feasible_point_beats_a_plan(law, budget, served, largest, unique, ca
     assert plan.params <= (largest or np.inf) * (1 + 1e-9)
     params, tokens = np.meshgrid(np.geomspace(1e5, largest or 1e13, 500), np.geomspace(1e6, 1e16, 500))
     feasible = 6 * params * tokens <= np.minimum(cap or np.inf, budget - 2 * params * served)
-    assert from_law(law, unique).loss(params[feasible], tokens[feasible]).min() >= plan.loss - 1e-9
+    assert (
+        from_law(law, unique, priors_of().loss).loss(params[feasible], tokens[feasible]).min()
+        >= plan.loss - 1e-9
+    )
 
 
 @given(LAW_NAMES, st.floats(2.05, 3.0), powers(9, 15), powers(0, 2))
@@ -200,7 +204,27 @@ def test_a_plan_from_runs_agrees_with_the_forecast(cases):
 
 
 def test_the_interval_for_the_best_size_holds():
-    assert simulated.best_sizes(40).mean() >= 0.85
+    """These laws are best at anything from 1 to 600 tokens per parameter, so no study's prior fits them."""
+    assert simulated.best_sizes(40, "none").mean() >= 0.85
+
+
+def test_clear_runs_win_over_the_usual_ratio():
+    law, sizes = simulated.Planted(data_term=1.9), np.geomspace(1e8, 1e11, 2000)
+    best = sizes[law.loss(sizes, 1e22 / 6 / sizes).argmin()]
+    plan = losscast.plan(law.runs(*simulated.grid(5, (20, 80, 320, 1280)), 0.001), flops=1e22)
+    assert (1e22 / 6 / best**2 > 200, plan.params_low < best < plan.params_high) == (True, True)
+    assert plan.params == near(best, 0.3)
+
+
+@pytest.mark.cautions("size-from-prior")
+def test_one_ratio_or_one_budget_leans_on_the_prior(cases):
+    valley = losscast.plan(cases / "decisions" / "one-budget.csv", flops=1e21)
+    assert valley.params_low < 2.78e9 < valley.params_high
+    for plan in (valley, losscast.plan(cases / "one-ratio.csv", flops=1e21)):
+        assert (
+            10 < plan.tokens_per_param < 60,
+            "size-from-prior" in {each.code for each in plan.cautions},
+        ) == (True, True)
 
 
 def test_saved_laws(cases, tmp_path):

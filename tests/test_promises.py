@@ -28,6 +28,7 @@ from losscast.runs.options import ReadOptions
 
 STORED = Path(__file__).parent / "stored"
 CLEAN = Path(__file__).parent / "cases" / "clean.csv"
+GPT2 = {"model_type": "gpt2", "n_embd": 768, "n_layer": 12, "n_head": 12, "vocab_size": 50257}
 TEXT = "the quick brown fox jumps over the lazy dog\n" * 2000  # what `run-folder-1` was trained on
 
 
@@ -41,6 +42,9 @@ def results(scratch):
         "check": losscast.check(runs),
         "forecast": losscast.forecast(scored, "7B", accuracy="score"),
         "plan": losscast.plan(runs, flops=1e22, inference_tokens="1T"),
+        "plan --goal --like": losscast.plan(
+            scored, goal="score=62%", like=GPT2, gpu="h100", price_per_hour=2
+        ),
         "plan --law kaplan": losscast.plan(law="kaplan", flops=1e21),
         "cost": losscast.cost("7B", "2T"),
         "count": losscast.count(params="7B"),
@@ -88,9 +92,10 @@ def test_the_interface_is_the_pinned_one(every):
     assert interface(every) == json.loads((STORED / "interface.json").read_text())
 
 
-def test_every_name_of_the_first_release_remains(every):
+@pytest.mark.parametrize("release", ["interface-1.json", "interface-2.json"])
+def test_every_released_name_remains(every, release):
     now = interface(every)
-    for name, members in json.loads((STORED / "interface-1.json").read_text()).items():
+    for name, members in json.loads((STORED / release).read_text()).items():
         assert set(members.split()) <= set(now[name].split()), name
 
 

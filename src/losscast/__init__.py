@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from losscast.forecasting.check import Check
     from losscast.forecasting.forecast import Forecast, check, forecast
     from losscast.ladder.design import Design, design
+    from losscast.launching.plan import plan
     from losscast.mixing.mix import Mix, mix
     from losscast.planning.cost import Cost, cost
-    from losscast.planning.plan import plan
     from losscast.planning.result import Plan
     from losscast.planning.tune import Tune, tune
     from losscast.runs.read import read_runs
@@ -40,7 +40,7 @@ _HOMES = {
     "forecasting.forecast": ("Forecast", "check", "forecast"),
     "transformer.count": ("Count", "count"),
     "planning.cost": ("Cost", "cost"),
-    "planning.plan": ("plan",),
+    "launching.plan": ("plan",),
     "planning.result": ("Plan",),
     "planning.tune": ("Tune", "tune"),
     "comparing.compare": ("compare",),

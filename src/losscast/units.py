@@ -8,6 +8,7 @@ from losscast.errors import InputError
 from losscast.options import Quantity as Quantity
 
 PF_DAY = 8.64e19
+GIB = 2.0**30
 LARGEST = 1e40  # far past any budget, and small enough that products stay finite
 
 Quantities = Quantity | Iterable[Quantity]
@@ -61,10 +62,10 @@ def optional(value: Quantity | None, name: str, *, or_zero: bool = False) -> flo
 
 
 def gigabytes(value: Quantity, name: str) -> float:
-    """`80GB`, `1.5TB` or a bare 80, in bytes."""
+    """`80GB`, `1.5TB` or a bare 80, in bytes. As on a chip's label, a GB is 2**30 of them."""
     text = re.sub(r"(?i)(?<=[kmgt])i?b$", "", value.strip()) if isinstance(value, str) else value
     number = positive(text, name)
-    return number * 1e9 if number < 1e6 else number
+    return number * GIB if number < 1e6 else number * GIB / 1e9 if text != value else number
 
 
 def seconds(value: Quantity, name: str) -> float:

@@ -7,10 +7,11 @@ import os
 import sys
 from contextlib import nullcontext
 from copy import copy
+from pathlib import Path
 
 import typer
 
-from losscast.cli import analyse, decide, during, experiment
+from losscast.cli import analyse, decide, defaults, during, experiment
 from losscast.cli.groups import Grouped, with_groups
 from losscast.errors import LosscastError
 from losscast.files import sparing_inputs
@@ -63,6 +64,8 @@ for _command in (
 
 def _app_for(verb: list[str]) -> typer.Typer:
     """With only the command that was named, since Typer builds the flags of all that it is given."""
+    if Path(defaults.FILE).is_file():  # its keys are checked against every command's flags
+        return app
     every, narrowed = app.registered_commands, copy(app)
     narrowed.registered_commands = [
         each for each in every if each.callback and each.callback.__name__ in verb
@@ -80,6 +83,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    defaults.taken = {}
     try:
         # A trainer rewrites its own records.
         with nullcontext() if "train" in sys.argv[1:2] else sparing_inputs():
@@ -93,5 +97,5 @@ def main() -> None:
                 f"{error.strerror}: {error.filename or 'the output'}. Free some space, or check the path."
             )
         else:
-            complain(error.message)
+            complain(error.message + f" From {defaults.FILE}: {defaults.in_words()}." * bool(defaults.taken))
         sys.exit(2)

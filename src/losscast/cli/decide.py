@@ -1,12 +1,13 @@
 """The commands that say what to train, with what, and at what cost."""
 
+from contextlib import nullcontext
 from typing import Annotated
 
 from typer import Argument
 
 import losscast
 from losscast.cli.groups import Output, Printing
-from losscast.cli.inout import emit, note, optional_runs
+from losscast.cli.inout import emit, keeping_earlier, note, optional_runs
 from losscast.cli.options import (
     MORE,
     Accuracy,
@@ -44,7 +45,18 @@ def plan(
     lifetime_flops: Annotated[
         str | None, text("Or the budget for training and serving.", shape="C", more=MORE)
     ] = None,
-    loss: Annotated[str | None, text("Or the loss to reach at least cost.", shape="L")] = None,
+    goal: Annotated[
+        str | None, text("What to reach: 'hellaswag_acc=80%' or 'loss=2.4'.", shape="GOAL")
+    ] = None,
+    confidence: Annotated[str | None, text("The chance with which to reach it (0.5).", shape="P")] = None,
+    loss: Annotated[str | None, text("A loss to reach at least cost.", shape="L", more=MORE)] = None,
+    like: Annotated[
+        str | None, text("Scale this Hugging Face config.json to the plan.", shape="FILE")
+    ] = None,
+    mix: Annotated[str | None, text("The data's weights, from `mix -o`.", shape="FILE")] = None,
+    out: Annotated[
+        str | None, text("Write the run, for `train` and `watch`.", "--out", "-o", shape="FILE")
+    ] = None,
     law: Law = None,
     tokens_per_param: Annotated[
         str | None, text("Fix the ratio (20 if there is no law).", shape="R", more=MORE)
@@ -65,7 +77,7 @@ def plan(
     prior: Prior = "pooled",
     example: Example = False,
 ) -> None:
-    """What to train for a budget, serving included.
+    """What to train for a budget or a goal, serving included.
 
     \b
     Example:
@@ -87,6 +99,10 @@ def plan(
         max_memory=max_memory,
         experts=experts,
         context=context,
+        goal=goal,
+        confidence=confidence,
+        like=like,
+        mix=mix,
         unique_tokens=unique_tokens,
         alpha_n=alpha_n,
         alpha_b=alpha_b,
@@ -97,7 +113,11 @@ def plan(
         prior=prior,
         **hardware,
     )
+    with keeping_earlier(out) if out else nullcontext():
+        written = out and f"Wrote {out} and {result.save(out)}"
     emit(result, output)
+    if written:
+        note(written)
 
 
 def compare(
@@ -168,7 +188,7 @@ def mix(
 
     \b
     Example, with a table of your own:
-      losscast mix swarm.csv --params 7B --tokens 2T --baseline uniform -o mix.json
+      losscast mix swarm.csv --params 7B --tokens 2T -o weights.json
     """
     result = losscast.mix(
         files,

@@ -10,6 +10,7 @@ from typing import Annotated, Any, TypedDict, get_args, get_origin
 from typer import Option
 from typer.core import TyperCommand
 
+from losscast.cli import defaults
 from losscast.options import Flag, HardwareOptions, Reading, TrainingHardware, flag_for
 
 
@@ -71,9 +72,22 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 
 class Grouped(TyperCommand):
-    """Help under headings. Typer has them only with Rich's boxes."""
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        found, flags = (
+            defaults.defaults_for(self.name or "", ctx.parent.command.commands, args),
+            defaults.flags_of(self),
+        )
+        ctx.default_map = {flags[key].name: value for key, value in found.items()}
+        rest = super().parse_args(ctx, args)
+        defaults.taken = {
+            key: each
+            for key, each in found.items()
+            if ctx.get_parameter_source(flags[key].name).name == "DEFAULT_MAP"
+        }
+        return rest
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
+        """Under headings. Typer has them only with Rich's boxes."""
         sections = defaultdict[str, list[Any]](list, {"Arguments": [], "Options": [], "Output": []})
         for each in self.get_params(ctx):
             if record := each.get_help_record(ctx):

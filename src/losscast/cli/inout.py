@@ -5,10 +5,12 @@ import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 import losscast
+from losscast.cli import defaults
 from losscast.cli.groups import Output, Printing
 from losscast.errors import InputError
 from losscast.files import atomic
@@ -70,7 +72,11 @@ def emit(result: "Result", output: Printing, *, reload: float | None = None, qui
     A page that follows a run reloads after `reload` seconds, and with 0 says that following has stopped.
     """
     from losscast import report
+    from losscast.cautions import caution
 
+    if defaults.taken:
+        said = caution("defaults", file=defaults.FILE, taken=defaults.in_words())
+        result = replace(result, cautions=(*result.cautions, said))
     files = cast(Output, output)
     kind = one_of(files.get("figure_format", "png"), ("png", "svg", "pdf"), "figure-format")
     written = []

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -11,11 +12,14 @@ from losscast.forecasting.mixture import quantiles, tails
 from losscast.forecasting.model import Model
 from losscast.planning.budget import Question
 from losscast.planning.cost import Bill
+from losscast.planning.goal import EVEN, Goal
 from losscast.planning.loss_surface import Surface
-from losscast.planning.optimiser import DENSE, Limits, best_within, cheapest_for, falls_to
+from losscast.planning.optimiser import DENSE, FLOPS_RANGE, Limits, best_within, cheapest_for, falls_to
+from losscast.units import human
 
 VALLEY = 1.05  # the extra compute that still counts as flat
 _NUDGE = 0.05
+_LOPSIDED = 1.2  # in log size; the published laws' valleys are within a tenth of symmetric
 SIZE_SPAN = 30.0  # the interval for the best size is sought within this factor of the plan
 
 
@@ -27,33 +31,53 @@ class Allocation:
     cheapest: Bill | None = None  # and the one that costs least over its life
 
 
+def priced(surface: Surface, question: Question, within: Limits) -> Bill:
+    params, tokens = best_within(surface.loss, within)
+    return question.bill(params, tokens, float(surface.loss(params, tokens)))
+
+
+def reaching(surface: Surface, goal: Goal, limits: Limits, guess: float) -> Limits | None:
+    tolerance = 1e-2 if surface.study else 1e-5  # a formula is cheap, and has no error of its own
+    return cheapest_for(surface.loss, partial(goal.shortfall, surface), limits, guess, tolerance)
+
+
+def _out_of_reach(surface: Surface, goal: Goal, limits: Limits) -> DataError:
+    least, most = (best_within(surface.loss, replace(limits, lifetime=each)) for each in FLOPS_RANGE)
+    if goal.shortfall(surface, *least) <= 0:
+        cause = "Any model scores that by chance." if goal.task else "Is it a perplexity?"
+        return DataError(f"A {goal} takes under {human(FLOPS_RANGE[0])} FLOPs. {cause}")
+    best = goal.quantiles(surface, *most, np.array([goal.confidence])).item()
+    bound = (
+        f"the score has a ceiling of about {best:.0%}"
+        if goal.task
+        else f"the loss has a floor of about {best:.3f}"
+    )
+    within = " within these limits" * (min(limits.training, limits.max_params) < math.inf)
+    remedy = "Ask for less" + ", or lower `--confidence`" * (goal.confidence > EVEN)
+    return DataError(f"A {goal} cannot be reached: {bound}{within}. {remedy}.")
+
+
 def allocate(surface: Surface, question: Question) -> Allocation:
     limits = question.limits
     if surface.no_optimum and limits.ratio is None:
         raise DataError(f"{surface.no_optimum} Or fix the ratio with `--tokens-per-param`.")
-
-    def priced(within: Limits) -> Bill:
-        params, tokens = best_within(surface.loss, within)
-        return question.bill(params, tokens, float(surface.loss(params, tokens)))
-
-    if question.loss is not None:
-        limits = cheapest_for(surface.loss, question.loss, limits)
-    chosen = priced(limits)
+    if question.goal:
+        if (found := reaching(surface, question.goal, limits, question.guess)) is None:
+            raise _out_of_reach(surface, question.goal, limits)
+        limits = found
+    chosen = priced(surface, question, limits)
     if not question.served or surface.no_optimum:
         return Allocation(chosen, limits)
-    loss = float(surface.loss(chosen.params, chosen.tokens))
-    free = replace(limits, training=math.inf, lifetime=math.inf, served=0.0, ratio=None)
+
+    def of_equal_loss(served: float, guess: float) -> Bill:
+        free = replace(limits, training=math.inf, lifetime=math.inf, served=served, ratio=None)
+        found = reaching(surface, Goal("loss", chosen.loss or 0), free, guess)
+        return priced(surface, question, found) if found else chosen
+
     if question.spends_training_budget or limits.ratio is not None:
         spent = chosen.training_flops + float(limits.serving(chosen.params))
-        return Allocation(
-            chosen,
-            limits,
-            chosen,
-            priced(cheapest_for(surface.loss, loss, replace(free, served=limits.served), spent)),
-        )
-    return Allocation(
-        chosen, limits, priced(cheapest_for(surface.loss, loss, free, chosen.training_flops)), chosen
-    )
+        return Allocation(chosen, limits, chosen, of_equal_loss(limits.served, spent))
+    return Allocation(chosen, limits, of_equal_loss(0.0, chosen.training_flops), chosen)
 
 
 def best_experts(surface: Surface, question: Question) -> Question:
@@ -82,12 +106,10 @@ def best_experts(surface: Surface, question: Question) -> Question:
 def dense_equivalent(surface: Surface, question: Question, chosen: Bill) -> Bill | None:
     """The dense model that reaches the same loss for the least training, if any does."""
     dense, limits = surface.having(DENSE), Limits(meter=question.limits.meter, ratio=question.limits.ratio)
+    found = reaching(dense, Goal("loss", chosen.loss or 0), limits, chosen.training_flops)
     try:
-        params, tokens = best_within(
-            dense.loss, cheapest_for(dense.loss, chosen.loss or 0, limits, chosen.training_flops)
-        )
-        return replace(question, limits=limits).bill(params, tokens, chosen.loss)
-    except DataError:
+        return priced(dense, replace(question, limits=limits), found) if found else None
+    except DataError:  # it is too large to serve
         return None
 
 
@@ -116,7 +138,12 @@ def valley(surface: Surface, allocation: Allocation) -> tuple[float, float]:
     ends = falls_to(
         lambda at: sides * surface.loss(at, roomy.tokens(at)), sides * target, [size / 1e3, size], [size, top]
     )
-    return float(np.fmin(ends[0], size)), float(np.fmin(ends[1], top))
+    low, high = float(np.fmin(ends[0], size)), float(np.fmin(ends[1], top))
+    if surface.study and high < top and not limits.served:
+        # Where the prior has moved the lowest point, the side towards the fit's own is too flat.
+        span = min(size / low, high / size) ** _LOPSIDED
+        return max(low, size / span), min(high, size * span)
+    return low, high
 
 
 def size_interval(
@@ -153,20 +180,3 @@ def with_repeat_doubt(ends: tuple[float, float], middle: float, others: list[flo
         np.log(np.divide([min(*others, middle), max(*others, middle)], middle)),
     )
     return float(middle / np.exp(low)), float(middle * np.exp(high))
-
-
-def flops_interval(
-    model: Model, surface: Surface, chosen: Bill, target: float, level: float
-) -> list[float | None]:
-    """The training compute at which the loss interval's ends meet the target, at the plan's ratio."""
-
-    def ends(scale: Array) -> Array:
-        return np.diagonal(
-            model.predict(surface.where(chosen.params * scale, chosen.tokens * scale), level)[1:]
-        )
-
-    scales = falls_to(ends, target, [1e-3, 1.0], [1.0, 1e3]).tolist()
-    return [
-        None if math.isnan(s) else model.space.meter.flops(chosen.params * s, chosen.tokens * s)
-        for s in scales
-    ]

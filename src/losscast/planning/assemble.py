@@ -2,29 +2,25 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 from losscast.cautions import Caution, caution
 from losscast.errors import InputError
 from losscast.fitting.frontier import FRONTIERS
 from losscast.fitting.result import Fit
-from losscast.forecasting.check import Check
 from losscast.laws.published import PUBLISHED, TOKENS_PER_PARAM, TRUSTED_EPOCHS
 from losscast.planning import kaplan
 from losscast.planning.allocation import (
-    SIZE_SPAN,
+    VALLEY,
     Allocation,
     allocate,
     best_experts,
     break_even,
-    dense_equivalent,
-    flops_interval,
-    size_interval,
-    valley,
-    with_repeat_doubt,
 )
 from losscast.planning.budget import Basis, Question
+from losscast.planning.cost import Bill
 from losscast.planning.loss_surface import Surface, borrowed, from_law, from_runs
-from losscast.planning.optimiser import DENSE, best_within
+from losscast.planning.optimiser import DENSE
 from losscast.planning.result import Plan
 from losscast.runs.table import only_value
 from losscast.transformer.count import DEFAULT_VOCAB
@@ -41,8 +37,6 @@ def answer(basis: Basis, question: Question) -> Plan:
         return _on_surface(basis, question, question, from_runs(basis.study, question.unique))
     if basis.law:
         return _on_surface(basis, question, question, from_law(basis.law, question.unique, basis.priors.loss))
-    if question.loss is not None:
-        raise InputError("`--loss` needs a curve: give your runs, or a `--law`.")
     ruled = replace(
         question, limits=replace(question.limits, ratio=question.limits.ratio or TOKENS_PER_PARAM)
     )
@@ -68,7 +62,7 @@ def _only_a_budget(question: Question, law: str) -> list[Caution]:
         "`--unique-tokens`": question.unique,
         "experts": limits.experts != DENSE,
         "a lifetime budget": math.isfinite(limits.lifetime),
-        "`--loss`": question.loss and (law != "kaplan" or math.isfinite(limits.training)),
+        "a goal": question.goal and (law != "kaplan" or math.isfinite(limits.training)),
         "a cap on size": law == "kaplan" and math.isfinite(limits.max_params),
     }
     if flag := next((name for name, value in used.items() if value), None):
@@ -81,7 +75,7 @@ def _only_a_budget(question: Question, law: str) -> list[Caution]:
 
 def _by_kaplan(basis: Basis, question: Question) -> Plan:
     cautions, exponents = _only_a_budget(question, "kaplan"), kaplan.exponents_of(basis.alphas or {})
-    flops = question.limits.training if question.loss is None else kaplan.flops_for(question.loss, exponents)
+    flops = kaplan.flops_for(question.goal.value, exponents) if question.goal else question.limits.training
     found = kaplan.schedule(flops, exponents)
     chosen = question.bill(found.params, found.tokens, found.loss)
     cautions += [borrowed("kaplan"), caution("kaplan-undertrains")]
@@ -119,58 +113,25 @@ def _on_surface(basis: Basis, asked: Question, solved: Question, surface: Surfac
     solved = best_experts(surface, solved)
     asked, surface = asked.having(solved.limits.experts), surface.having(solved.limits.experts)
     found = allocate(surface, solved)
-    chosen = found.chosen
-    cautions = surface.cautions_at(chosen.params, chosen.tokens, basis.check)
-    if found.cheapest and found.cheapest is not chosen:
-        said = {caution.code for caution in cautions}
-        cautions += [
-            replace(caution, message=f"For the cheapest plan of equal loss: {caution.message}")
-            for caution in surface.cautions_at(found.cheapest.params, found.cheapest.tokens, basis.check)
-            if caution.code not in said
-        ]
-    result = replace(
-        _assemble(basis, asked, found, surface.name, surface.embeddings, cautions), _surface=surface
-    )
-    if found.cheapest and found.cheapest.training_flops > 1.001 * found.limits.training:
-        size = found.cheapest.params
-        data = float(found.limits.tokens(size))
-        result = replace(
-            result,
-            within_budget=asked.bill(size, data, float(surface.loss(size, data))),
-        )
-    if result.total_params > chosen.params:
-        result = replace(result, dense_equivalent=dense_equivalent(surface, asked, chosen))
-    if found.limits.ratio is None:
-        result = replace(result, valley=valley(surface, found))
-    return _with_intervals(result, surface, asked, basis.check) if basis.check else result
+    result = replace(_assemble(basis, asked, found, surface.name, surface.embeddings, []), _surface=surface)
+    if not (found.cheapest and found.cheapest.training_flops > 1.001 * found.limits.training):
+        return result
+    size, chosen = found.cheapest.params, found.chosen
+    data = float(found.limits.tokens(size))
+    smaller = asked.bill(size, data, float(surface.loss(size, data)))
+    worth_it = not asked.limits.ratio and smaller.saved(chosen) > VALLEY - 1
+    return replace(result, within_budget=smaller, recommended=smaller if worth_it else chosen)
 
 
-def _with_intervals(result: Plan, surface: Surface, asked: Question, check: Check) -> Plan:
-    assert surface.study
-    found, chosen = result._allocation, result._allocation.chosen
-    model = surface.study.model
-    where = surface.where(chosen.params, chosen.tokens)
-    middle, low, high = model.predict(where, check.level)[:, 0].tolist()
-    if surface.supply:
-        losses = [float(each.loss(chosen.params, chosen.tokens)) for each in surface.doubted()]
-        low, high = with_repeat_doubt((low, high), middle, losses)
-    reach = float(
-        surface.study.runs.meter.flops(chosen.params, chosen.tokens) / surface.study.runs.flops.max()
-    )
-    result = replace(result, level=check.level, low=low, high=high, reach=reach, check=check)
-    if asked.loss is not None:
-        least, most = flops_interval(model, surface, chosen, asked.loss, check.level)
-        result = replace(result, flops_low=least, flops_high=most)
-    if found.limits.ratio is None:
-        ends = size_interval(model, surface, found, check.level)
-        if surface.supply:
-            sizes = [best_within(each.loss, found.limits)[0] for each in surface.doubted()]
-            ends = with_repeat_doubt(ends, chosen.params, sizes)
-        smallest, largest = ends[0], min(ends[1], max(found.limits.max_params, chosen.params))
-        result = replace(result, params_low=smallest, params_high=largest)
-        if largest > SIZE_SPAN * smallest:
-            result = replace(result, cautions=(*result.cautions, caution("size-unsettled")))
-    return result
+def figures_of(chosen: Bill) -> dict[str, Any]:
+    """The fields of a plan that describe its model."""
+    same = ("params", "tokens", "replica", "loss", "inference_flops", "lifetime_flops", "total_cost")
+    return {name: getattr(chosen, name) for name in (*same, "gpu_hours", "days")} | {
+        "total_params": chosen.total_params or chosen.params,
+        "flops": chosen.training_flops,
+        "tokens_per_param": chosen.tokens / chosen.params,
+        "recommended": chosen,
+    }
 
 
 def _assemble(
@@ -198,30 +159,20 @@ def _assemble(
     shape = shape_for(chosen.params, vocab, embeddings or "included")
     dense = (chosen.total_params or 0) <= chosen.params
     result = Plan(
-        params=chosen.params,
-        total_params=chosen.total_params or chosen.params,
-        tokens=chosen.tokens,
-        replica=chosen.replica,
+        **figures_of(chosen),
         hardware=question.hardware,
-        flops=chosen.training_flops,
-        tokens_per_param=chosen.tokens / chosen.params,
         epochs=epochs,
-        loss=chosen.loss,
         law=law,
         embeddings=embeddings,
         shape=shape if dense and 0.7 < shape.params(embeddings or "included") / chosen.params < 1.4 else None,
         inference_tokens=question.served,
-        inference_flops=chosen.inference_flops,
-        lifetime_flops=chosen.lifetime_flops,
-        total_cost=chosen.total_cost,
         currency=question.hardware.currency,
-        gpu_hours=chosen.gpu_hours,
-        days=chosen.days,
         saving=None if question.served else 0.0,
         cautions=tuple(cautions),
         vocab=vocab,
         _surface=None,
         _allocation=found,
+        _question=question,
     )
     if baseline is None or cheapest is None:
         return result

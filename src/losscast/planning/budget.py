@@ -12,6 +12,7 @@ from losscast.fitting.result import Fit
 from losscast.forecasting.check import Check
 from losscast.forecasting.study import Study
 from losscast.planning.cost import Bill, bill
+from losscast.planning.goal import Goal
 from losscast.planning.hardware import Hardware
 from losscast.planning.optimiser import FLOPS_RANGE, Experts, Limits
 from losscast.priors import Priors
@@ -44,10 +45,11 @@ class Basis:
 @dataclass(frozen=True)
 class Question:
     limits: Limits
-    loss: float | None
+    goal: Goal | None  # to reach at least cost
     served: float
     unique: float | None
     hardware: Hardware
+    guess: float = 1e21  # FLOPs, where the search for a goal starts
 
     def bill(self, params: float, tokens: float, loss: float | None) -> Bill:
         return bill(
@@ -74,11 +76,13 @@ class Question:
 
     @property
     def spends_training_budget(self) -> bool:
-        return self.loss is None and math.isinf(self.limits.lifetime)
+        return self.goal is None and math.isinf(self.limits.lifetime)
 
 
-def ask(flags: Mapping[str, Quantity | None], hardware: Hardware, meter: Meter) -> Question:
-    """`flags` holds the arguments by their command-line names."""
+def ask(
+    flags: Mapping[str, Quantity | None], goal: Goal | None, hardware: Hardware, meter: Meter
+) -> Question:
+    """`flags` holds the arguments by their command-line names. A budget among them overrides `goal`."""
     given = {name: optional(value, name, or_zero=name == "inference-tokens") for name, value in flags.items()}
     numbers = {name: value for name, value in given.items() if value is not None}
     served = numbers.get("inference-tokens", 0.0)
@@ -107,10 +111,10 @@ def ask(flags: Mapping[str, Quantity | None], hardware: Hardware, meter: Meter) 
     for rivals in (caps, goals, [] if served else caps + goals):
         if len(rivals) > 1:
             raise InputError(f"`--{rivals[0]}` and `--{rivals[1]}` each fix the plan. Give one of them.")
-    if not caps and not goals:
+    if not (caps or goals or goal):
         raise InputError(
             "Give a budget (`--flops`, `--pf-days`, `--days`, `--money` or `--lifetime-flops`), or a "
-            "`--loss` to reach."
+            "`--goal` to reach."
         )
     if "lifetime-flops" in numbers and "inference-tokens" not in numbers:
         raise InputError("`--lifetime-flops` needs `--inference-tokens`. For training alone, give `--flops`.")
@@ -123,4 +127,5 @@ def ask(flags: Mapping[str, Quantity | None], hardware: Hardware, meter: Meter) 
         meter=meter,
         slowdown=hardware.slowdown if hardware.roofline and "lifetime-flops" not in numbers else None,
     )
-    return Question(limits, numbers.get("loss"), served, numbers.get("unique-tokens"), hardware)
+    aim = goal if "loss" in numbers or not budgets else None
+    return Question(limits, aim, served, numbers.get("unique-tokens"), hardware)

@@ -4,8 +4,7 @@ import re
 from dataclasses import dataclass
 
 from losscast.errors import InputError
-
-GIB = 2.0**30
+from losscast.units import GIB
 
 
 @dataclass(frozen=True)

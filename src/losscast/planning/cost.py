@@ -52,6 +52,10 @@ class Bill:
         own, theirs = ((each.gpu_hours or 0) + (each.inference_gpu_hours or 0) for each in (self, other))
         return 1 - own / theirs if self.replica else None
 
+    def saved(self, other: "Bill") -> float:
+        """The share of the other's lifetime cost, or of its FLOPs where no cost is known."""
+        return self.cost_saving(other) or 1 - self.lifetime_flops / other.lifetime_flops
+
 
 def bill(
     params: float,

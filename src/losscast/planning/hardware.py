@@ -179,7 +179,7 @@ def _roofline(
         speed,
         peak * 1e12,
         efficiency,
-        chip.memory * 1e9,
+        chip.memory_bytes,
         chip.bandwidth * 1e12,
         BYTES[precision],
         hourly,

@@ -159,7 +159,8 @@ def from_runs(study: Study, unique: float | None) -> Surface:
     told = tells_size_from_data(runs.params, runs.tokens)
     cause = None if told or study.model.valley else one_line_message(runs.params, runs.tokens)
     leaning = study.model.valley and (study.model.valley.leans_on_prior or not told)
-    notes = (caution("size-from-prior", advice=off_line_runs(runs.params, runs.tokens)),) if leaning else ()
+    advice = off_line_runs if told or np.ptp(np.log(runs.flops)) < np.log(2) else one_line_message
+    notes = (caution("size-from-prior", advice=advice(runs.params, runs.tokens)),) if leaning else ()
     return _limited(Surface("runs", study.model.median, runs.embeddings, None, notes, cause, study), unique)
 
 

@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.errors import DataError
 from losscast.transformer.flops import SERVING, SIX_ND, TRAINING, Meter, params_at_ratio, serving_flops
-from losscast.units import human
 
 Loss = Callable[[Any, Any], Array]
 FLOPS_RANGE = (1e6, 1e36)
@@ -70,47 +68,43 @@ class Limits:
         return size
 
 
-def best_within(loss: Loss, limits: Limits) -> tuple[float, float]:
+def best_within(loss: Loss, limits: Limits, tolerance: float = 1e-5) -> tuple[float, float]:
     """The size and tokens of lowest loss, by a grid that closes in on its best point."""
     if limits.ratio is not None:
         size = limits.size_at(limits.ratio)
         return size, float(limits.tokens(size))
     top = limits.size_at(1 / _SPAN)
     low, high, count = limits.size_at(1.0) / _SPAN**2, top, 61
-    while high > low * (1 + 1e-5):
+    while high > low * (1 + tolerance):
         sizes = np.geomspace(low, high, count)
         best = int(np.argmin(loss(sizes, np.maximum(limits.tokens(sizes), 1e-9))))
         low, high, count = sizes[max(best - 1, 0)], sizes[min(best + 1, count - 1)], 21
     return float(sizes[best]), max(float(limits.tokens(sizes[best])), 1e-9)
 
 
-def cheapest_for(loss: Loss, target: float, limits: Limits, guess: float = 1e21) -> Limits:
-    """The limits with the smallest lifetime budget whose best plan reaches a loss."""
+def cheapest_for(
+    loss: Loss, shortfall: Callable[[float, float], float], limits: Limits, guess: float, tolerance: float
+) -> Limits | None:
+    """The smallest lifetime budget whose best size and tokens leave no shortfall. None if there is none."""
 
     def excess(log_budget: float) -> float:
-        return float(loss(*best_within(loss, replace(limits, lifetime=math.exp(log_budget))))) - target
+        return shortfall(*best_within(loss, replace(limits, lifetime=math.exp(log_budget)), tolerance))
 
     least, most = map(math.log, FLOPS_RANGE)
     here, step = math.log(guess), 0.5
-    value = excess(here)
+    met = max(tolerance**2 / 1000, 1e-12)  # the valley is flat, so a rough size gives a fine loss
+    if abs(value := excess(here)) < met:
+        return replace(limits, lifetime=guess)
     while True:  # walk, in growing steps, until the target lies between two budgets
         there = min(here + step, most) if value > 0 else max(here - step, least)
         other = excess(there)
         if (other > 0) != (value > 0):
             break
-        if there == most:
-            within = " within these limits" if min(limits.training, limits.max_params) < math.inf else ""
-            raise DataError(
-                f"`--loss` {target:g} cannot be reached: the loss has a floor of about "
-                f"{other + target:.3f}{within}. Ask for a higher loss."
-            )
-        if there == least:
-            raise DataError(
-                f"`--loss` {target:g} takes under {human(FLOPS_RANGE[0])} FLOPs. Is it a perplexity?"
-            )
+        if there in (least, most):
+            return None
         here, value, step = there, other, 2.5 * step
     for _ in range(100):  # the Illinois method; SciPy's solvers take longer to import than a plan takes
-        if abs(other) < 1e-12 * target or abs(there - here) < 1e-11:
+        if abs(other) < met or abs(there - here) < met:
             break
         middle = there - other * (there - here) / (other - value)
         found = excess(middle)

@@ -1,10 +1,14 @@
 """A plan."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from losscast.errors import InputError
+from losscast.files import PathLike
 from losscast.forecasting.check import Check
 from losscast.planning.allocation import Allocation
+from losscast.planning.budget import Question
 from losscast.planning.cost import Bill
 from losscast.planning.hardware import Hardware
 from losscast.planning.kaplan import BatchTrade
@@ -23,9 +27,74 @@ class Sensitivity:
     total_cost: float | None
 
 
+@dataclass(frozen=True)
+class CostRange:
+    """What the recommended model costs at the ends of an assumed utilisation's range."""
+
+    assumption: str  # mfu or serving_mfu
+    values: tuple[float, float]
+    total_costs: tuple[float | None, ...]
+    days: tuple[float | None, ...]
+
+
+@dataclass(frozen=True)
+class GoalCost:
+    """A goal, how the plan does on its metric, and the plans that reach it. None is out of reach."""
+
+    metric: str
+    value: float
+    is_score: bool
+    confidence: float
+    budgeted: bool  # whether a budget decided the plan
+    expected: float
+    interval: tuple[float, float] | None
+    needed: Bill | None  # to reach it with that confidence
+    least: Bill | None  # the ends of the interval on that cost
+    most: Bill | None
+
+
+@dataclass(frozen=True)
+class Change:
+    change: float
+    low: float | None
+    high: float | None
+
+
+@dataclass(frozen=True)
+class OtherBudget:
+    """What to train for a multiple of the budget, and how it differs from the recommended model."""
+
+    times: float
+    model: Bill
+    loss: Change | None
+    score: Change | None  # of the goal
+
+
+@dataclass(frozen=True)
+class Launch:
+    """The plan as a run of the user's architecture. `batch` is in sequences, and `warmup` in steps."""
+
+    params: int
+    tokens: int
+    batch: int
+    context: int
+    steps: int
+    warmup: int
+    lr: float
+    schedule: str
+    width: int
+    layers: int
+    heads: int
+    weights: Mapping[str, float]
+
+
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Plan(Result):
-    """What to train. None marks what this kind of plan does not tell."""
+    """What to train. None marks what this kind of plan does not tell.
+
+    `params` and `tokens` give the lowest loss for the budget. `recommended` is the model to train: that
+    one, or a smaller one for the same training that costs much less to serve.
+    """
 
     params: float
     total_params: float
@@ -41,7 +110,14 @@ class Plan(Result):
     valley: tuple[float, float] | None = None  # the sizes that cost hardly more
     dense_equivalent: Bill | None = None  # with experts: the dense model of equal loss
 
+    recommended: Bill
+    other_budgets: tuple[OtherBudget, ...] = ()  # half and twice
+    goal: GoalCost | None = None
+    run: Launch | None = None
+
     # From runs
+    chance: float | None = None  # of reaching the goal
+    recommended_interval: tuple[float, float] | None = None  # of its loss
     level: float | None = None
     low: float | None = None
     high: float | None = None
@@ -64,6 +140,7 @@ class Plan(Result):
     replica: Replica | None  # with a workload
     context: int | None = None
     sensitivity: tuple[Sensitivity, ...] = ()  # the plan at each end of an assumed utilisation's range
+    cost_ranges: tuple[CostRange, ...] = ()
     baseline: Bill | None = None  # the plan of equal loss that ignores serving
     cheapest: Bill | None = None  # the plan of equal loss that costs least over its life
     within_budget: Bill | None = None  # the size of `cheapest`, on the tokens that the training budget allows
@@ -82,3 +159,11 @@ class Plan(Result):
 
     _surface: Surface | None = field(metadata=UNLISTED)
     _allocation: Allocation = field(metadata=UNLISTED)
+    _question: Question = field(metadata=UNLISTED)
+    _save: Callable[[PathLike], Path] | None = field(default=None, metadata=UNLISTED)
+
+    def save(self, path: PathLike) -> Path:
+        """Write the run for `train` and `watch`, with its forecast. Gives the path of its model's config."""
+        if self._save is None:
+            raise InputError("Writing a run needs your architecture. Give its config with `--like`.")
+        return self._save(path)

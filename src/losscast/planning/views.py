@@ -23,7 +23,7 @@ def lifetime_by_size(plan: Plan, surface: Surface, marked: list[Bill]) -> tuple[
     """
     price, serving = plan.hardware.price or 1.0, plan._allocation.limits.serving
     sizes = np.geomspace(min(each.params for each in marked) / 3, max(each.params for each in marked) * 3, 80)
-    tokens = falls_to(lambda data: surface.loss(sizes, data), plan.loss, sizes / 1e3, sizes * 1e7)
+    tokens = falls_to(lambda data: surface.loss(sizes, data), plan.recommended.loss, sizes / 1e3, sizes * 1e7)
     totals = np.array([each.training_flops + serving(each.params) for each in marked])
     return (
         sizes,

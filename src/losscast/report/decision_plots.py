@@ -1,11 +1,14 @@
 """The plots of plans, ladders, comparisons and sweeps."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 
 from losscast.ladder.design import Design
 from losscast.planning import views
 from losscast.planning.allocation import VALLEY
+from losscast.planning.cost import Bill
 from losscast.planning.loss_surface import Surface
 from losscast.planning.result import Plan
 from losscast.planning.tune import Tune
@@ -13,62 +16,41 @@ from losscast.report import canvas
 from losscast.report.canvas import BLUE, GREEN, GREY, VERMILION
 from losscast.report.page import printable
 from losscast.report.plots import named
-from losscast.report.words import model, percent
+from losscast.report.words import model
 from losscast.units import human, scientific
+
+
+def _mark(axes: Axes, bill: Bill, height: Any, *, recommended: bool) -> None:
+    """The diamond is the recommended model in every plot."""
+    colour, marker, label = (
+        (VERMILION, "D", "recommended") if recommended else (GREEN, "s", "serving ignored")
+    )
+    names = [model(bill.params, bill.tokens)]
+    canvas.points(axes, [bill.params], [height], names, color=colour, marker=marker, s=45, label=label)
 
 
 def valley(plan: Plan, surface: Surface, axes: Axes) -> None:
     axes.plot(*views.loss_by_size(plan, surface), color=BLUE, label="at this budget")
     if plan.valley:
-        axes.axvspan(
-            *plan.valley, color=GREEN, alpha=0.15, linewidth=0, label=f"under {VALLEY - 1:.0%} more compute"
-        )
-    if plan.params_low and plan.params_high and plan.level and plan.loss:
-        axes.hlines(
-            plan.loss,
-            plan.params_low,
-            plan.params_high,
-            color=VERMILION,
-            label=f"best size, {percent(plan.level)}",
-        )
-    canvas.points(
-        axes,
-        [plan.params],
-        [plan.loss],
-        [model(plan.params, plan.tokens)],
-        color=VERMILION,
-        marker="D",
-        label="plan",
-    )
+        label = f"under {VALLEY - 1:.0%} more compute"
+        axes.axvspan(*plan.valley, color=GREEN, alpha=canvas.BAND, linewidth=0, label=label)
+    if plan.baseline and plan.recommended is plan.within_budget:
+        _mark(axes, plan.baseline, plan.baseline.loss, recommended=False)
+    _mark(axes, plan.recommended, plan.recommended.loss, recommended=True)
     canvas.log_axes(axes, "params")
 
 
 def lifetime(plan: Plan, surface: Surface, axes: Axes) -> None:
-    assert plan.baseline and plan.cheapest
-    sizes, training, serving, marks = views.lifetime_by_size(plan, surface, [plan.baseline, plan.cheapest])
+    assert plan.baseline
+    sizes, training, serving, marks = views.lifetime_by_size(plan, surface, [plan.baseline, plan.recommended])
     axes.plot(sizes, training + serving, color=BLUE, label="lifetime")
     axes.plot(sizes, training, "--", color=GREY, label="training")
     axes.plot(sizes, serving, ":", color=GREY, label="serving")
-    for each, height, colour, marker, label in zip(
-        (plan.baseline, plan.cheapest),
-        marks,
-        (GREEN, VERMILION),
-        "sD",
-        ("serving ignored", "cheapest"),
-        strict=True,
-    ):
-        canvas.points(
-            axes,
-            [each.params],
-            [height],
-            [model(each.params, each.tokens)],
-            color=colour,
-            marker=marker,
-            s=45,
-            label=label,
-        )
+    if plan.baseline is not plan.recommended:
+        _mark(axes, plan.baseline, marks[0], recommended=False)
+    _mark(axes, plan.recommended, marks[1], recommended=True)
     axes.set_yscale("log")
-    axes.set_ylim(marks[1] / 12, marks[0] * 3)
+    axes.set_ylim(min(marks) / 12, max(marks) * 3)
     if plan.total_cost is None:
         canvas.log_axes(axes, "params", "cost, in FLOPs of training", scientific)
     else:

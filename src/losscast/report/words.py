@@ -39,7 +39,7 @@ _ALWAYS = (
     *("several-tables", "split", "joined", "derived", "size-summed", "sizes-filled-down", "total-unused"),
     *("units", "tokens-from-batch-size", "tokens-disagree", "tokens-guessed", "tokens-unknown", "text-log"),
     *("epochs-assumed", "steps-by-epoch", "loss-from-summary", "assumed-ratio", "assumed-sparsity"),
-    "ignored-target",
+    *("ignored-target", "defaults"),
 )
 _MOST_SHOWN = 2
 _MEANINGS = {

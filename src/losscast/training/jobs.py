@@ -11,7 +11,7 @@ from losscast.errors import InputError
 from losscast.files import write_text
 from losscast.ladder.spec import BYTES, Ladder, Spec
 from losscast.ladder.tokenizer import load_tokenizer
-from losscast.planning.chips import CHIPS, GIB
+from losscast.planning.chips import CHIPS
 from losscast.training.command import ON_ARRIVAL, arguments
 from losscast.training.corpus import fingerprint, text_files, tokenised
 from losscast.training.data import Data
@@ -19,7 +19,7 @@ from losscast.training.devices import find_devices, memory_of, state_bytes
 from losscast.training.folder import CONFIG, RESULT, Job, folder_of, is_settled
 from losscast.transformer.flops import training_flops
 from losscast.transformer.shape import BYTE_VOCAB
-from losscast.units import human
+from losscast.units import GIB, human
 
 Jobs = dict[Path, Job]
 

@@ -1,0 +1,1 @@
+"""From a goal or a budget to a run that can be launched."""
