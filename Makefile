@@ -5,8 +5,9 @@ DATA ?= ../shared/data
 .PHONY: demo test format accuracy
 
 demo: .venv/installed
-	$(BIN)/losscast forecast --example --params 427k --tokens 8.5M --report report.html
-	$(BIN)/losscast watch --example --report watch.html
+	$(BIN)/losscast compare examples/ablations.csv --by recipe --params 7B --tokens 400B --report compare.html
+	$(BIN)/losscast plan examples/runs.csv --gpu h100 --gpus 64 --days 30 --inference-tokens 10T --report plan.html
+	$(BIN)/losscast watch examples/job.log --runs examples/runs.csv --params 7B --report watch.html
 
 test: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -20,7 +21,7 @@ format: .venv/installed-dev
 	$(BIN)/ruff format -q .
 
 accuracy: .venv/installed
-	$(BIN)/python benchmarks/accuracy.py $(DATA)
+	$(BIN)/python benchmarks/scores.py $(DATA)/..
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

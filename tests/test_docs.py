@@ -13,7 +13,7 @@ import pytest
 import typer
 from simulated import Planted, grid, swarm
 
-from losscast.cautions import table
+from losscast.cautions import SUBJECTS, table
 from losscast.cli import app
 from losscast.cli.inout import EXAMPLE
 from losscast.ladder.spec import load_ladder, save_ladder
@@ -35,6 +35,7 @@ def run(cli, corpus, tmp_path, monkeypatch):
     swarm().to_csv(tmp_path / "swarm.csv")
     (tmp_path / "supply.csv").write_text("domain,tokens\nweb,5T\ncode,1T\nwiki,20B\nbooks,100B\n")
     shutil.copytree(corpus.parent, tmp_path / "text")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
     (tmp_path / "held-out.txt").write_text("a held-out line\n" * 100)
     (tmp_path / "train.py").write_text("import sys; open(sys.argv[-1], 'w').write('{\"loss\": 3.21}')")
     (tmp_path / "config.json").write_text(
@@ -72,7 +73,8 @@ def test_a_page(run, page):
             exec(block, {})
         elif kind == "console":
             line, _, shown = block.removeprefix("$ ").partition("\n")
-            assert run(line).out == shown
+            out = run(line).out
+            assert out.startswith(shown.removesuffix("…\n")) if shown.endswith("…\n") else out == shown
         elif kind == "sh":
             for line in re.findall(r"^losscast .*", block, re.MULTILINE):
                 run(line)
@@ -95,9 +97,10 @@ def test_each_help_has_a_working_example(cli, run, name):
     assert run(example).out
 
 
-def test_the_reference_lists_every_code_chip_and_architecture():
-    codes = {entry.partition("/")[0] for entry in table()} - {"reason"}
-    pages = ("reference.md", "inputs.md", "planning.md", "training.md")
-    manual = "".join((ROOT / "docs" / name).read_text(encoding="utf-8") for name in pages)
-    assert len(codes) > 50
-    assert [name for name in (*codes, *CHIPS, *ARCHITECTURES) if f"`{name}`" not in manual] == []
+def test_the_manual_lists_every_chip_and_architecture_and_only_real_cautions():
+    manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    assert [name for name in (*CHIPS, *ARCHITECTURES) if f"`{name}`" not in manual] == []
+    assert all(f"cautions/{each}.toml" in manual for each in SUBJECTS)
+    assert set(re.findall(r" \[([a-z-]+)\]$", manual, re.MULTILINE)) <= {
+        entry.partition("/")[0] for entry in table()
+    }

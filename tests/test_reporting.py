@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from simulated import Planted, grid, swarm
+from test_promises import GPT2
 
 import losscast
 from losscast import cautions
-from losscast.cli.inout import EXAMPLE
 from losscast.report import terminal, words
 from losscast.report.page import Table, Text
 from losscast.report.words import ranged
@@ -189,14 +189,15 @@ def test_one_task_is_answered_in_a_sentence(cli, scored):
     assert "recognised" not in cli("forecast", "scored.csv", *TARGET, "--accuracy-column", "task0_acc").out
 
 
-def test_a_pass_does_not_hide_a_largest_run_outside_its_interval(cli):
-    check = losscast.check(EXAMPLE)
+def test_a_pass_does_not_hide_a_largest_run_outside_its_interval(cli, data):
+    path = data / "studies" / "olmo.csv"
+    check = losscast.check(path)
     run = max(check.held_out, key=lambda each: each.flops)
     assert (check.verdict, run.missed, check.largest_missed) == ("pass", True, run.name)
     said = f"passed, but run '{run.name}' came in {run.miss:.1%} above its forecast, outside the interval."
-    assert said in cli("check", "--example").words
-    assert said in cli("forecast", "--example").words
-    assert losscast.check(EXAMPLE, level=0.9999).largest_missed is None
+    assert said in cli("check", path).words
+    assert said in cli("forecast", path, *TARGET).words
+    assert losscast.check(path, level=0.9999).largest_missed is None
 
 
 @pytest.mark.parametrize(("verb", "ringed"), [("forecast", 3), ("check", 1)])
@@ -260,7 +261,7 @@ def suggested():
 _GIVEN = {
     "forecast": "runs.csv --params 7B",
     "watch": "--example",
-    "plan": "--flops 1e18",
+    "plan": "--flops 1e18 --like config.json",
     "compare": "recipes.csv",
     "mix": "swarm.csv",
     "check": "runs.csv",
@@ -296,6 +297,7 @@ def test_a_suggested_command_works(cli, tmp_path, command):
     table.to_csv(tmp_path / "runs.csv", index=False)
     pd.concat([table.assign(recipe=name) for name in "ab"]).to_csv(tmp_path / "recipes.csv", index=False)
     swarm(1, 40).to_csv(tmp_path / "swarm.csv", index=False)
+    (tmp_path / "config.json").write_text(json.dumps(GPT2))
     given = shlex.split(_GIVEN[verb])
     if verb == "train":
         cli("design", "--params", "1M", "--budget", "1e12", "-o", "ladder.toml")

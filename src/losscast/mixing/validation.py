@@ -68,7 +68,7 @@ def judge(swarm: Swarm, whole: Response, aim: Array, predicted: Array) -> MixChe
             np.exp(effects - effects.mean(axis=0)) @ (aim * swarm.losses[largest].mean(axis=0)),
             measured[largest],
         )
-        reason += f" The smaller sizes ranked the largest one's with {carried:.2f}."
+        reason += f" Small models rank them as the largest does, with {carried:.2f}."
     worst = min(rank, 1 if carried is None else carried)
     if worst < PASS_RANK:
         reason += (

@@ -1,6 +1,6 @@
 """The plots of a comparison."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import cycle
 
 import numpy as np
@@ -36,12 +36,12 @@ def forest(result: Comparison, names: Mapping[str, str], axes: Axes) -> None:
     labels = [printable(names[each.name]) + " (diverged)" * bool(each.diverged_flops) for each in ranked]
     axes.set_yticks(range(len(ranked)), labels)
     axes.set(
-        xlabel="gain in loss" + " at the target" * bool(ranked[0].target) + ", %",
+        xlabel="fall in loss" + " at the target" * bool(ranked[0].target) + ", %",
         ylim=(-0.7, len(ranked) - 0.3),
     )
 
 
-def gap(rival: Rival, axes: Axes) -> None:
+def gap(rival: Rival, rivals: Sequence[Rival], axes: Axes) -> None:
     flops, (middle, low, high) = (
         [each.flops for each in rival.by_budget],
         np.transpose(list(map(_percent, rival.by_budget))),
@@ -50,7 +50,9 @@ def gap(rival: Rival, axes: Axes) -> None:
     axes.plot(flops, middle, color=BLUE)
     axes.fill_between(flops, low, high, color=BLUE, alpha=BAND, linewidth=0)
     axes.plot(rival.gaps[0], -100 * np.expm1(-rival.gaps[1]), "o", color=_COLOURS[rival.advice], markersize=4)
-    axes.set_ylabel("gain in loss, %")
+    ends = np.array([_percent(at) for each in rivals for at in each.by_budget])  # one scale for all
+    axes.update_datalim([(flops[0], np.nanmin(ends)), (flops[0], np.nanmax(ends))])
+    axes.set_ylabel("fall in loss, %")
     canvas.log_axes(axes, "flops", None)
 
 

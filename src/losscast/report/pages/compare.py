@@ -72,7 +72,7 @@ def _next(rival: Rival) -> str:
     if run is None:
         return "slower" if rival.equal_time and rival.equal_time.loss_gap < 0 < rival.lead.loss_gap else ""
     seeds = f"{run.seeds} more seed{'s' * (run.seeds > 1)}"
-    return {"too-small": "too small", "seed": seeds, "size": "next size"}[run.kind]
+    return {"too-small": "negligible", "seed": seeds, "size": "next size"}[run.kind]
 
 
 def _settling(result: Comparison) -> list[Block]:
@@ -82,9 +82,9 @@ def _settling(result: Comparison) -> list[Block]:
         said.setdefault(
             run.kind,
             {
-                "seed": f"For more seeds, rerun it and the baseline at {where}.",
-                "size": f"For the next size, train it and the baseline at {where}.",
-                "too-small": "Too small means worth under 5% of the compute, which needs no more runs.",
+                "seed": f"For a seed, rerun the change and the baseline at {where}.",
+                "size": f"The next size, for the change and the baseline, is {where}.",
+                "too-small": "Negligible means worth under 5% of the compute.",
             }[run.kind],
         )
     return [Text(" ".join(said.values()))] if said else []
@@ -110,15 +110,17 @@ def _headline(result: Comparison) -> Text:
     )
     if not adopted:
         winner = f"{base} is best" if counts["drop"] == len(ranked) else f"No change clearly beats {base}"
-        tally = f"Drop {counts['drop']}, and {counts['unclear']} are unclear."
+        tally = (
+            f"{counts['drop']} should be dropped, and the rest are unclear."
+            if counts["drop"]
+            else f"All {len(ranked)} are unclear."
+        )
         rest = tally if counts["unclear"] else f"{where}, {_needs(best.lead, 'it', names[best.name])}."
         return Text(f"{winner}. {rest}", "answer")
     listed = ", ".join(adopted[:3]) + f" and {len(adopted) - 3} more" * (len(adopted) > 3)
-    return Text(
-        f"Adopt {listed}. {names[best.name]} is best: {where[0].lower()}{where[1:]}, "
-        f"{_needs(best.lead, base, 'it')}.",
-        "answer",
-    )
+    which = f" The best is {names[best.name]}." * (adopted != [names[best.name]])
+    odds = f" Its chance of being better is {_chance(best.lead.chance)}."
+    return Text(f"Adopt {listed}.{which}{odds} {where}, {_needs(best.lead, base, 'it')}.", "answer")
 
 
 def _table(result: Comparison, most: int) -> list[Block]:
@@ -135,8 +137,8 @@ def _table(result: Comparison, most: int) -> list[Block]:
         ]
         for each in ranked
     ]
-    worth = "at the target" if ranked[0].target else "compute"
-    return limited(["change", "advice", "", "gain", worth, "equal time", "wins"], rows, 3, most)
+    worth = "compute at target" if ranked[0].target else "compute"
+    return limited(["change", "advice", "", "measured", worth, "equal time", "chance better"], rows, 3, most)
 
 
 def _money(result: Comparison) -> list[Block]:
@@ -207,7 +209,7 @@ def _basis(result: Comparison) -> Text:
     aside = sum(len(each.excluded) for each in result.runs.values())
     counted = f"{sum(map(len, result.runs.values())):,} runs" + f", {aside:,} set aside" * bool(aside)
     return Text(
-        f"Gain is in loss, as measured. Seed noise: {result.seed_noise:.2%}, {source}. {counted}.", "aside"
+        f"Measured is the fall in loss. Seed noise: {result.seed_noise:.2%}, {source}. {counted}.", "aside"
     )
 
 
@@ -236,7 +238,7 @@ def sections(result: Comparison) -> list[Section]:
     level = percent(result.level)
     forest = plot(
         "forest",
-        f"Each change's gain in loss, with its {level} interval.",
+        f"How far each change lowers the loss, with its {level} interval.",
         "compare_plots.forest",
         result,
         _names(result),
@@ -247,6 +249,7 @@ def sections(result: Comparison) -> list[Section]:
             f"{each.name}: its gain at each size, and as expected beyond.",
             "compare_plots.gap",
             each,
+            result.rivals,
             small=len(result.rivals) > 1,
         )
         for at, each in enumerate(_ranked(result)[:_MOST_ROWS], 1)

@@ -31,7 +31,7 @@ def bills(
         ("training FLOPs", "training_flops", compute, True),
         ("serving FLOPs", "inference_flops", compute, serves),
         ("lifetime FLOPs", "lifetime_flops", compute, serves),
-        ("serving's share", "inference_share", "{:.2%}".format, serves),
+        ("serving's share of FLOPs", "inference_share", "{:.2%}".format, serves),
         ("training chip-hours", "gpu_hours", figure, True),
         ("training days", "days", figure, True),
         ("serving chip-hours", "inference_gpu_hours", figure, serves),

@@ -2,6 +2,7 @@ from losscast.ladder.design import Design
 from losscast.report.page import Block, Section, Text
 from losscast.report.pages import cost, plot, runs
 from losscast.report.words import UNKNOWN, compute, doubts, explained, figure, limited, model, money, percent
+from losscast.transformer.flops import training_flops
 from losscast.units import factor, human
 
 
@@ -71,7 +72,7 @@ def _gain(design: Design) -> Text:
     )
     return Text(
         f"Expect a {percent(design.level)} interval of about +/-{design.expected_half_width:.1%} of the "
-        f"loss{now}. The target is {factor(design.reach)} times the largest run."
+        f"loss{now}. The target is {factor(design.reach)} times the largest run, by parameters and tokens."
     )
 
 
@@ -82,6 +83,8 @@ def _cost(design: Design) -> list[Block]:
     )
     said += f", or {figure(design.gpu_hours)} chip-hours" if design.gpu_hours else ""
     said += f", or {money(design.total_cost, design.hardware.currency, 3)}" if design.total_cost else ""
+    if (share := design.total_flops / training_flops(design.params, design.tokens)) < 1:
+        said += f". That is about {float(f'{100 * share:.2g}'):g}% of the large run"
     saved = " No two runs are near enough in length to share a trunk." * (design.saving == 0)
     if design.saving:
         saved = f" Runs marked * branch from a longer one, which saves {design.saving:.0%}."

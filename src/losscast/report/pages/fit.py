@@ -19,8 +19,8 @@ def _law(fit: Fit) -> list[Block]:
     values = {name: f"{float(f'{value:.4g}'):g}" for name, value in fit.coefficients.items()}
     filled = re.sub(r"\w+", lambda word: values.get(word[0], word[0]), fit.formula)
     blocks: list[Block] = [
-        Text(f"The {fit.law} law fits best as: {filled}.", "answer"),
-        Text(f"The form: {fit.formula}.", "aside"),
+        Text(f"Fitted to these runs, the {fit.law} law is: {filled}.", "answer"),
+        Text(f"The form is {fit.formula}: loss L, parameters N, tokens D and FLOPs C.", "aside"),
         Table(["coefficient", "value", "standard error"], rows),
     ]
     if fit.critical_scale:

@@ -63,8 +63,9 @@ def _score(result: Forecast) -> list[Block]:
         return []
     best = np.nanmax(result._fitted.tasks[0].scores)
     score = _points(Scores(middle, low, high, task))
+    level = ", so a gain is not sure" * bool(low[0] < best and result.reach[0] > 1)
     known = [Text(f"That column is recognised as the benchmark {task.benchmark}.")] * bool(task.benchmark)
-    said = f"Expect {score} on {task.column}. Your best is {best:.1%}.{_NOTES[task.verdict]}"
+    said = f"Expect {score} on {task.column}. Your best is {best:.1%}{level}.{_NOTES[task.verdict]}"
     return [Text(said, "answer"), *known]
 
 

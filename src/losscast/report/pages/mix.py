@@ -41,7 +41,7 @@ def _worse(mix: Mix) -> list[Block]:
         return []
     named = listing((f"{name} {change:+.1%}" for name, change in worse), 3)
     advice = f"--cap {shlex.quote(worse[0][0])} prevents {'the first' if worse[1:] else 'that'}."
-    return [Text(f"Worse under this mixture: {named}. {advice}", "caution")]
+    return [Text(f"Worse under this mixture, in loss: {named}. {advice}", "caution")]
 
 
 def _first_screen(mix: Mix) -> list[Block]:
@@ -50,7 +50,7 @@ def _first_screen(mix: Mix) -> list[Block]:
     level = f"Expect {aim} of {ranged(mix.loss, mix.low, mix.high)} for {model(mix.params, mix.tokens)}."
     if mix.gain_low > 0 and (times := mix.multiplier or 1) > 1.005:
         said = f"{times:.2f}" if times < 1.2 else factor(times)
-        level += f" The baseline needs about {said} times the compute to match it."
+        level += f" That baseline needs about {said} times the compute to match it."
     answer, verdict, reason = [_answer(mix), *_worse(mix), Text(level)], mix.check.verdict, mix.check.reason
     judged = Text(f"The check passed. {reason}") if verdict == "pass" else alarm(verdict, reason)
     return [judged, *answer] if verdict == "fail" else [*answer, judged]
