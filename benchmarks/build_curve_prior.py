@@ -56,7 +56,7 @@ STARTS = FITTED | {
 }
 FALSE_ALARMS = 0.04
 _UNSEEN = 1.3  # without this, early looks at a family that was left out were covered 3 times in 4
-_COOLDOWNS_DIFFER = 0.25  # between teams, in watching.py. The search's early looks cannot tell it from drift
+_COOLDOWNS_DIFFER = 0.3  # between teams, in watching.py. The search's early looks cannot tell it from drift
 _FAULT = np.log(1.02)
 
 

@@ -87,9 +87,9 @@ if __name__ == "__main__":
     print(f"Batches of 15 changes that do nothing, with any adopted: {batches['adopted any'].mean():.1%}")
     print(batches.groupby(["noise", "repeats"]).mean().unstack().round(2).to_string())
     for title, found in {
-        "Simulated": simulated(50),
-        "Equal recipes, on a seed that set nothing": simulated(200, (1.0,), 2026),
-        "Halves of real studies": halves(Path(sys.argv[1]), 8),
+        "Simulated": simulated(20),
+        "Equal recipes, on a seed that set nothing": simulated(100, (1.0,), 2026),
+        "Halves of real studies": halves(Path(sys.argv[1]), 3),
     }.items():
         for key in ("multiplier", "runs"):
             print(f"\n{title}\n{found.groupby(key).mean(numeric_only=True).round(2).to_string()}")

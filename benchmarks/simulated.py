@@ -12,7 +12,7 @@ import pandas as pd
 import losscast
 from losscast.arrays import Array
 
-TRIALS = 100
+TRIALS = 60
 
 
 @dataclass(frozen=True)

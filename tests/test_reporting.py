@@ -238,7 +238,7 @@ def test_no_name_or_number_is_wrapped():
 def test_fit_and_tune_lead_with_the_answer(cli, cases):
     found = cli("fit", cases / "clean.csv", "--json").json["coefficients"]
     assert cli("fit", cases / "clean.csv").out.startswith(
-        f"The chinchilla law fits best as: L = {found['E']:.4g}"
+        f"Fitted to these runs, the chinchilla law is: L = {found['E']:.4g}"
     )
     said = cli("tune", "--law", "steplaw", "--params", "1B", "--tokens", "100B").words
     assert said.startswith("Use a learning rate of 0.0016 and a batch size of 1.11M tokens")

@@ -113,7 +113,9 @@ def test_corpus_formats(tmp_path):
 
 
 def test_from_text_to_a_forecast(torch, cli, corpus):
-    assert cli("design", "--params", "50k", "--budget", "1.5e10", "-o", "ladder.toml").status == 0
+    assert (
+        cli("design", "--params", "50k", "--budget", "1.5e10", "--sizes", 4, "-o", "ladder.toml").status == 0
+    )
     train = ("train", "ladder.toml", "--corpus", corpus, "--out", "out", "--json")
     first = cli(*train).json["runs"]
     assert {run["status"] for run in first} == {"finished"}

@@ -11,7 +11,7 @@ from rich.console import Console
 from losscast.cautions import Caution
 from losscast.report.page import printable
 from losscast.report.terminal import WIDTH, show
-from losscast.report.words import doubts
+from losscast.report.words import caution_blocks
 from losscast.training.train import Progress
 
 _PAUSE = 5.0  # seconds between lines at first; it grows as the ladder goes on
@@ -39,7 +39,7 @@ def display() -> Iterator[Progress]:
         lines = [*((printable(name)[:24], share) for name, _, share in runs), ("all runs", done)]
         if not bars.tasks:
             if cautions:
-                show(doubts(cautions), stderr=True)
+                show(caution_blocks(cautions), stderr=True)
             for name, share in lines:
                 bars.add_task(name, total=100, completed=int(100 * share))
             bars.start()

@@ -118,7 +118,7 @@ def alarms(cautions: Iterable[Caution]) -> list[Block]:
     ]
 
 
-def doubts(cautions: Iterable[Caution]) -> list[Block]:
+def caution_blocks(cautions: Iterable[Caution]) -> list[Block]:
     return [
         Text(f"{c.message}{f' Runs: {listing(c.runs)}.' if c.runs else ''}", "caution", c.code)
         for c in cautions
@@ -161,8 +161,8 @@ def brief(cautions: Sequence[Caution]) -> list[Block]:
         if each.code not in (*_ROUTINE, *_ALWAYS) and not each.code.startswith("check-")
     ]
     shown = [each for each in ranked if each in weighty[:_MOST_SHOWN] or each.code in _ALWAYS]
-    rest = doubts(each for each in ranked if each not in shown)
-    return [*doubts(shown), *folded(f"{len(rest)} more note{'s' * (len(rest) > 1)}", rest)]
+    rest = caution_blocks(each for each in ranked if each not in shown)
+    return [*caution_blocks(shown), *folded(f"{len(rest)} more note{'s' * (len(rest) > 1)}", rest)]
 
 
 def folded(title: str, blocks: Sequence[Block]) -> list[Block]:

@@ -1,11 +1,15 @@
 """The process that trains one run: `python -m losscast.training.worker RUN_FOLDER`."""
 
+import gc
 import json
 import os
 import signal
 import sys
 import threading
 from pathlib import Path
+
+# Two fifths of a short run went on searching PyTorch for garbage, as it loads and as it leaves.
+gc.set_threshold(100_000)
 
 import torch
 from torch import distributed
@@ -44,6 +48,7 @@ def main(folder: Path) -> None:
         write_text(folder / RESULT, json.dumps(result))
     if job.processes > 1:
         distributed.destroy_process_group()
+    gc.freeze()
     sys.exit(STOPPED if result is None else 0)
 
 

@@ -4,7 +4,7 @@ from operator import attrgetter
 from losscast.planning.cost import Bill, Cost
 from losscast.planning.hardware import Hardware
 from losscast.report.page import Block, Table, Text
-from losscast.report.words import compute, doubts, figure, model, money
+from losscast.report.words import caution_blocks, compute, figure, model, money
 from losscast.units import human
 
 
@@ -106,5 +106,5 @@ def summary(cost: Cost) -> list[Block]:
         Text(_answer(cost), "answer"),
         *tables,
         *assumptions(cost.hardware, cost.inference_tokens, cost.context),
-        *doubts(cost.cautions),
+        *caution_blocks(cost.cautions),
     ]

@@ -1,5 +1,5 @@
 from losscast.report.page import Block, Table, Text
-from losscast.report.words import doubts
+from losscast.report.words import caution_blocks
 from losscast.transformer.count import Count
 from losscast.transformer.shape import Shape
 from losscast.units import human
@@ -26,5 +26,5 @@ def summary(count: Count) -> list[Block]:
             [f"training FLOPs a token, context {count.context:,}", ""],
             [[name, f"{value:,.0f}"] for name, value in flops.items()],
         ),
-        *doubts(count.cautions),
+        *caution_blocks(count.cautions),
     ]

@@ -1,7 +1,17 @@
 from losscast.ladder.design import Design
 from losscast.report.page import Block, Section, Text
 from losscast.report.pages import cost, plot, runs
-from losscast.report.words import UNKNOWN, compute, doubts, explained, figure, limited, model, money, percent
+from losscast.report.words import (
+    UNKNOWN,
+    caution_blocks,
+    compute,
+    explained,
+    figure,
+    limited,
+    model,
+    money,
+    percent,
+)
 from losscast.transformer.flops import training_flops
 from losscast.units import factor, human
 
@@ -98,7 +108,7 @@ def summary(design: Design) -> list[Block]:
         *_cost(design),
         _gain(design),
         *(runs.used(design.finished) if design.finished else []),
-        *doubts(design.cautions),
+        *caution_blocks(design.cautions),
     ]
 
 
@@ -118,6 +128,8 @@ def sections(design: Design) -> list[Section]:
         ),
         Section("What it will tell", [_gain(design)]),
         Section("What it costs", _cost(design)),
-        Section("Why to believe it", [method, *doubts(design.cautions), *explained("width", "interval")]),
+        Section(
+            "Why to believe it", [method, *caution_blocks(design.cautions), *explained("width", "interval")]
+        ),
         *([runs.inputs(design.finished)] if design.finished else []),
     ]

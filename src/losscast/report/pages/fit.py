@@ -4,7 +4,7 @@ import re
 from losscast.fitting.result import Fit
 from losscast.report.page import Block, Section, Table, Text
 from losscast.report.pages import plot, runs
-from losscast.report.words import compute, doubts, explained, limited
+from losscast.report.words import caution_blocks, compute, explained, limited
 from losscast.units import human
 
 _METHODS = {"huber": "Huber sum on log loss", "squares": "Sum of squares"}
@@ -44,7 +44,7 @@ def _law(fit: Fit) -> list[Block]:
 
 
 def summary(fit: Fit) -> list[Block]:
-    return [*_law(fit), *(runs.used(fit.runs) if fit.runs else []), *doubts(fit.cautions)]
+    return [*_law(fit), *(runs.used(fit.runs) if fit.runs else []), *caution_blocks(fit.cautions)]
 
 
 def sections(fit: Fit) -> list[Section]:
@@ -55,7 +55,7 @@ def sections(fit: Fit) -> list[Section]:
             "",
             [
                 *_law(fit),
-                *doubts(fit.cautions),
+                *caution_blocks(fit.cautions),
                 plot("fit", "The runs and the fitted law.", "plots.fitted", fit, fit.runs),
                 *explained("law"),
             ],

@@ -4,7 +4,7 @@ from losscast.cautions import listing
 from losscast.laws.published import EMBEDDINGS
 from losscast.report.page import Block, Section, Text
 from losscast.report.pages import plot
-from losscast.report.words import amount, compute, doubts, folded, limited
+from losscast.report.words import amount, caution_blocks, compute, folded, limited
 from losscast.runs.table import Runs
 
 
@@ -66,9 +66,9 @@ def _table(runs: Runs) -> list[Block]:
 
 
 def summary(runs: Runs) -> list[Block]:
-    return [*used(runs), *_table(runs), *set_aside(runs, 20), *doubts(runs.cautions)]
+    return [*used(runs), *_table(runs), *set_aside(runs, 20), *caution_blocks(runs.cautions)]
 
 
 def sections(runs: Runs) -> list[Section]:
     picture = plot("runs", "The runs in use.", "plots.runs_alone", runs)
-    return [Section("Runs", [picture, *_table(runs), *doubts(runs.cautions)]), inputs(runs)]
+    return [Section("Runs", [picture, *_table(runs), *caution_blocks(runs.cautions)]), inputs(runs)]

@@ -1,5 +1,5 @@
 from losscast.report.page import Block, Text
-from losscast.report.words import UNKNOWN, doubts, limited
+from losscast.report.words import UNKNOWN, caution_blocks, limited
 from losscast.training.train import Training
 from losscast.units import human
 
@@ -31,4 +31,4 @@ def summary(training: Training) -> list[Block]:
         for run in training.runs
     ]
     table = limited(["run", "status", "params", "tokens", "loss", "seconds"], rows, 2)
-    return [Text(_answer(training), "answer"), *table, *doubts(training.cautions)]
+    return [Text(_answer(training), "answer"), *table, *caution_blocks(training.cautions)]
