@@ -142,6 +142,11 @@ def test_the_run_can_be_launched(runs, tmp_path):
     assert stored["forecast"]["inputs_sha256"] not in (tmp_path / "other.toml").read_text()
 
 
+def test_kaplans_batch_and_a_runs_do_not_mix():
+    with pytest.raises(LosscastError, match="both set the batch"):
+        losscast.plan(law="kaplan", flops=1e22, like=LLAMA)
+
+
 def test_a_run_needs_an_architecture(cli, tmp_path):
     done = cli("plan", "--flops", "1e21", "-o", "run.toml")
     assert (done.status, "--like" in done.err, list(tmp_path.iterdir())) == (2, True, [])

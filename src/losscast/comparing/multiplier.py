@@ -7,6 +7,7 @@ import numpy as np
 from losscast.arrays import Array
 
 LARGEST = 1000.0  # multipliers are sought up to this factor either way
+_SLOPES_DIFFER = 0.06  # by hand, from halves of real studies: the two curves are not quite parallel
 STEPS = np.linspace(0, np.log(LARGEST), 25)  # of log compute, from the budget in question
 
 
@@ -37,5 +38,5 @@ class Curves:
     def interval(self, gaps: Array, score: float) -> Array:
         """The log multiplier and its two ends, from the gap's, with the slope's doubt added in quadrature."""
         times = np.log(np.maximum(gaps / (gaps[0] or np.nan), 1e-9, where=gaps[0] != 0, out=np.ones(3)))
-        wider = np.sign(times) * np.hypot(times, score * self.slope_sd) - times
+        wider = np.sign(times) * np.hypot(times, score * np.hypot(self.slope_sd, _SLOPES_DIFFER)) - times
         return self.log_multiplier(gaps * np.exp(wider))

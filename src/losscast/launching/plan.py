@@ -101,6 +101,9 @@ def plan(
     )
     if wanted and not (basis.study or basis.law):
         raise InputError(f"`--{'goal' if goal else 'loss'}` needs a curve: give your runs, or a `--law`.")
+    if basis.law == "kaplan" and (like is not None or settings is not None):
+        flag = "settings" if like is None else "like"
+        raise InputError(f"`--law kaplan` and `--{flag}` both set the batch size. Give one of them.")
     if mix is not None and like is None:
         raise InputError("`--mix` sets the data of a run to launch, so it needs `--like`.")
     model = None if like is None else Like.of(like, length, hardware.get("gpus"), settings, mix)
@@ -160,8 +163,6 @@ def _basis(
 
 
 def _tuned(result: Plan, settings: SettingsSource) -> Plan:
-    if result.exponents:
-        raise InputError("`--law kaplan` and `--settings` both set the batch size. Give one of them.")
     counted = partial(recounted, result.params, result.vocab, result.embeddings or "included")
     tuned = settings_of(settings, result.tokens, counted, result.params)
     steps = tuned.batch_tokens and result.tokens / tuned.batch_tokens

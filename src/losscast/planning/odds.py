@@ -36,7 +36,7 @@ def described(plan: Plan, basis: Basis, goal: Goal | None) -> Plan:
     """With all that is worked out only for the final answer."""
     surface, found = plan._surface, plan._allocation
     if surface is None and goal and not plan._question.goal:
-        raise InputError("The chance of a `--goal` needs your runs, or a `--law` that gives the loss.")
+        raise InputError("The chance of a `--goal` within a budget needs your runs, or another `--law`.")
     plan = replace(plan, other_budgets=tuple(_other_budgets(plan, basis, goal)))
     if surface is None:
         return plan
