@@ -117,7 +117,7 @@ def commands(scratch: str) -> None:
     hundred_changes().to_csv(f"{scratch}/changes.csv", index=False)
     losses = pd.read_csv("losses/olmo.csv")
     losses.eval("loss_extra = (loss_pile + loss_ice) / 2").to_csv(f"{scratch}/losses.csv", index=False)
-    side_by_side({command: command.format(scratch=scratch) for command in COMMANDS}, 7)
+    side_by_side({command: command.format(scratch=scratch) for command in COMMANDS}, 5)
 
 
 def hoffmann_starts(table: Any) -> float:
