@@ -159,7 +159,7 @@ def chinchilla_package(table: Any, scratch: str) -> float:
 def main(scratch: str, peers: bool) -> None:
     every = load(Path("studies/chinchilla.csv"))
     table = every.nsmallest(240, "loss")
-    runs, every = losscast.read_runs(table), losscast.read_runs(every)
+    runs = losscast.read_runs(table)
     ours = median_seconds(lambda: losscast.fit(runs))
     print(f"fit, 240 runs: {1000 * ours:.1f} ms, Huber sum {losscast.fit(runs).objective:.7g}")
     print(f"forecast, 245 runs: {median_seconds(lambda: losscast.forecast(every, '70B', '1.4T')):.3f} s")

@@ -1,7 +1,7 @@
 """The runs, the priors and the fit, as one value that every verb asks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
 
@@ -35,6 +35,7 @@ class Study:
     trials: dict[str, Trial]
     suspect: Suspect | None
     model: Model
+    _checks: dict[float, Check] = field(default_factory=dict)
 
     @classmethod
     def of(cls, source: Source, prior: PriorSource = "pooled") -> "Study":
@@ -53,7 +54,9 @@ class Study:
         return known[priors]
 
     def check(self, level: float) -> Check:
-        return judge(self.given, self.evidence, self.trials, self.suspect, level)
+        if level not in self._checks:
+            self._checks[level] = judge(self.given, self.evidence, self.trials, self.suspect, level)
+        return self._checks[level]
 
     @property
     def runs(self) -> Runs:

@@ -48,7 +48,8 @@ class Runs(Result):
 
     @cached_property
     def _used(self) -> Any:
-        return self._table[in_use(self._table)].reset_index(drop=True)
+        rows = in_use(self._table)
+        return (self._table if rows.all() else self._table[rows]).reset_index(drop=True)
 
     @cached_property
     def _curves(self) -> Any:
@@ -104,6 +105,8 @@ class Runs(Result):
 
     @property
     def excluded(self) -> tuple[Excluded, ...]:
+        if len(self) == len(self._table):
+            return ()
         aside = self._table.loc[~in_use(self._table), ["name", CODE, REASON]]
         return tuple(Excluded(*row) for row in aside.itertuples(index=False))
 

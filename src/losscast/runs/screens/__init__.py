@@ -33,6 +33,12 @@ _SCREENS: tuple[tuple[str, Callable[[Any, Log], list[Caution] | None]], ...] = (
     ("maybe-mixed", plausibility.doubt_repeats),
     ("maybe-checkpoints", plausibility.doubt_checkpoints),
 )
+_OF_ONE_RUN = (
+    plausibility.refuse_wrong_units,
+    plausibility.doubt_scale,
+    curves.mark_stopped,
+    curves.doubt_unfinished,
+)
 # Without "no-loss", a run with no usable loss stays in use, at NaN, and no screen judges it.
 EVERY: Screens = frozenset({"checkpoints", "no-loss", "no-size", *(name for name, _ in _SCREENS if name)})
 LIVE: Screens = frozenset()
@@ -48,7 +54,7 @@ def screened(log: Log, screens: Screens) -> Runs:
     if "checkpoints" in screens and len(table) < len(log.table):
         cautions.append(caution("checkpoints", rows=len(log.table), runs=table[RUN].nunique()))
     cautions += _mark_unfit(table, log, screens)
-    for name, screen in _SCREENS:
+    for name, screen in (each for each in _SCREENS if len(table) > 1 or each[1] in _OF_ONE_RUN):
         if (not name or name in screens) and name not in log.options.keep and judged(table).any():
             cautions += screen(table, log) or []
     meter, notes = plausibility.meter_of(table)
@@ -82,15 +88,17 @@ def _mark_unfit(table: Any, log: Log, screens: Screens) -> list[Caution]:
     cells = table.pop(stored_as(log.loss_name)) if stored_as(log.loss_name) in table else table["loss"]
     if "no-loss" in screens:
         unusable(table, "loss", cells, "no-loss")
-    table["loss"] = table["loss"].where(np.isfinite(table["loss"]))
+    if np.isinf(table["loss"].to_numpy()).any():
+        table["loss"] = table["loss"].where(np.isfinite(table["loss"]))
     if any(summaries := [name.lower().strip("*_:") in _SUMMARIES for name in names]):
         table.loc[summaries, CODE] = ""  # whatever else it lacks, this is the reason to give
         set_aside(table, summaries, "summary-row", "its name marks it as a summary of other rows")
     for name in columns.VARIABLES if "no-size" in screens else ():
-        if not (missing := np.isnan(table[name].to_numpy()))[judged(table)].all():
+        if (missing := np.isnan(table[name].to_numpy())).any() and not missing[judged(table)].all():
             set_aside(table, missing, "no-size", f"it has no {name}, which other runs have")
     if "total_params" in table:
         under = table["total_params"] < 0.98 * table["params"]  # beyond rounding
         set_aside(table, under, "no-size", "its total size is under its active size")
-    codes = ("no-loss", "no-size", "summary-row")
-    return [each for code in codes for each in caution_about(table, table[CODE].to_numpy() == code, code)]
+    marks = table[CODE].to_numpy()
+    codes = [code for code in ("no-loss", "no-size", "summary-row") if code in marks]
+    return [each for code in codes for each in caution_about(table, marks == code, code)]

@@ -24,7 +24,8 @@ _HIGHEST_LOSS = 12.5  # guessing among 270,000 tokens
 
 
 def refuse_wrong_units(table: Any, log: Log) -> None:
-    used = {name: table[name].to_numpy()[judged(table)] for name in columns.TIDY}
+    rows = judged(table)
+    used = {name: table[name].to_numpy()[rows] for name in columns.TIDY}
     stated, chosen, ratio = log.stated_units, log.chosen, used["tokens"] / used["params"]
     suspects = {
         "params": (used["params"] < 100) | ((ratio > 5e5) & (used["params"] < 1e5)),
