@@ -101,9 +101,8 @@ class Valley:
         ran = self.posterior.seen.points.ratio
         off = np.array([points.ratio, np.clip(best, ran.min(), ran.max())]) - best
         change = tilt * np.diff(off * np.exp(-((off / width) ** 2) / 2), axis=0)[0]
-        if (
-            np.ptp(ran) <= _ONE_RATIO
-        ):  # hypotheses cross there, so their median has kinks. Their mean has none
+        if np.ptp(ran) <= _ONE_RATIO:
+            # Hypotheses cross at that ratio, so their median has kinks. Their mean has none.
             both = Points.join(points, _at(points.log_compute, ran.mean(), points.sparsity))
             here, along = (self.posterior.mean(both) - self.posterior.quantiles(both, [0.5])).reshape(2, -1)
             change += here - along

@@ -14,11 +14,12 @@ from losscast.ladder.launch import launchable
 from losscast.ladder.spec import Ladder, Promise, save_run
 from losscast.mixing.mix import Mix, load_weights
 from losscast.planning.assemble import figures_of
+from losscast.planning.cost import meter_for
 from losscast.planning.optimiser import Experts
 from losscast.planning.result import Launch, Plan
 from losscast.planning.tune import SettingsSource
 from losscast.transformer.config import Config, read_config, shape_of
-from losscast.transformer.flops import Meter, training_flops
+from losscast.transformer.flops import Meter
 from losscast.transformer.scaling import trainable
 from losscast.units import Quantity, whole
 
@@ -64,7 +65,9 @@ class Like:
     def meter(self, plan: Plan) -> Meter:
         """The exact FLOPs of the architecture at the plan's size, as `count` gives them."""
         model = plan.recommended
-        return _exact(self._ladder(plan, model.params, model.tokens, plan._question.limits.meter)[0])
+        ladder, _ = self._ladder(plan, model.params, model.tokens, plan._question.limits.meter)
+        (spec,) = ladder.runs
+        return meter_for(ladder.params(spec), ladder.shape(spec), spec.context)
 
     def launched(self, plan: Plan, *, exact: bool) -> tuple[Plan, Ladder]:
         """The plan for the rounded run, which is never dearer to train."""
@@ -127,8 +130,3 @@ class Like:
             inputs_sha256=hashlib.sha256(inputs.encode()).hexdigest(),
         )
         return replace(plan, _save=partial(save_run, replace(ladder, forecast=promise)))
-
-
-def _exact(ladder: Ladder) -> Meter:
-    (spec,) = ladder.runs
-    return Meter(ladder.flops(spec) / training_flops(ladder.params(spec), spec.tokens))

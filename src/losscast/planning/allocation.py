@@ -19,7 +19,7 @@ from losscast.units import human
 
 VALLEY = 1.05  # the extra compute that still counts as flat
 _NUDGE = 0.05
-_LOPSIDED = 1.2  # in log size; the published laws' valleys are within a tenth of symmetric
+_LOPSIDED = 1.2  # by hand: in log size, one side of a valley may be this many times the other
 SIZE_SPAN = 30.0  # the interval for the best size is sought within this factor of the plan
 
 

@@ -153,7 +153,7 @@ def cost(
     if days is not None:
         if len(rows) > 1 or hardware.get("mfu") is not None:
             raise InputError("A measured time is one model's, and decides `--mfu`. Give one, without that.")
-        flops = _meter(rows[0][0], shape, length).flops(rows[0][0], rows[0][2])
+        flops = meter_for(rows[0][0], shape, length).flops(rows[0][0], rows[0][2])
         hardware["mfu"] = _implied_mfu(float(flops), positive(days, "days"), machine)
         machine = hardware_of(**hardware)
     if shape and machine.roofline:
@@ -167,7 +167,7 @@ def cost(
     bills = []
     for size, total, data in rows:
         loss = float(surface.having(Experts(total, total / size)).loss(size, data)) if surface else None
-        bills.append(bill(size, total, data, loss, served, machine, _meter(size, shape, length)))
+        bills.append(bill(size, total, data, loss, served, machine, meter_for(size, shape, length)))
     cautions += surface.cautions_at(models["params"], models["tokens"]) if surface else ()
     return Cost(
         models=tuple(bills),
@@ -181,7 +181,7 @@ def cost(
     )
 
 
-def _meter(params: float, shape: Shape | None, context: int | None) -> Meter:
+def meter_for(params: float, shape: Shape | None, context: int | None) -> Meter:
     if context is None:
         return SIX_ND
     if shape is None:

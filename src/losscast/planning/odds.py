@@ -1,7 +1,7 @@
 """How sure a plan is: its intervals, the odds and cost of its goal, and what other budgets would give."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -142,18 +142,18 @@ def _other_budgets(plan: Plan, basis: Basis, goal: Goal | None) -> Iterator[Othe
             loss, score = None, None
             if there.loss and here.loss:
                 model = surface.study.model if surface and surface.study else None
-                loss = _change(lambda each: each.loss or 0, model, surface, here, there, basis.level)
+                loss = _change(there.loss - here.loss, model, surface, here, there, basis.level)
             if surface and goal and goal.task:
-
-                def expected(each: Bill) -> float:
-                    return float(goal.quantiles(surface, each.params, each.tokens, np.array([EVEN]))[0])
-
-                score = _change(expected, goal.task, surface, here, there, basis.level)
+                now, then = (
+                    goal.quantiles(surface, each.params, each.tokens, np.array([EVEN]))
+                    for each in (here, there)
+                )
+                score = _change((then - now).item(), goal.task, surface, here, there, basis.level)
             yield OtherBudget(times, there, loss, score)
 
 
 def _change(
-    expected: Callable[[Bill], float],
+    change: float,
     metric: Metric | None,
     surface: Surface | None,
     here: Bill,
@@ -161,7 +161,6 @@ def _change(
     level: float,
 ) -> Change:
     """From joint draws: most of the two forecasts' errors are shared, and cancel."""
-    change = expected(there) - expected(here)
     if metric is None or surface is None:
         return Change(change, None, None)
     where = surface.where(np.array([here.params, there.params]), np.array([here.tokens, there.tokens]))

@@ -81,9 +81,9 @@ class Request:
         """With the plan, and the recommended model's cost, at each end of an assumed utilisation's range."""
         plans, costs, model = [], [], plan.recommended
         for name, values, requests in self._varied(plan):
-            bills = [each.question().having(plan._question.limits.experts) for each in requests]
+            questions = [each.question().having(plan._question.limits.experts) for each in requests]
             with suppress(LosscastError):
-                ends = [each.bill(model.params, model.tokens, None) for each in bills]
+                ends = [each.bill(model.params, model.tokens, None) for each in questions]
                 costs.append(
                     CostRange(
                         name, values, *zip(*((each.total_cost, each.days) for each in ends), strict=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from losscast.cautions import Caution, listing
 from losscast.report.page import Block, Fold, Table, Text
-from losscast.units import decimals, human, scientific
+from losscast.units import decimals, factor, human, scientific
 
 UNKNOWN = "-"
 MOST_ROWS = 40
@@ -75,6 +75,11 @@ def with_interval(middle: float, low: float, high: float) -> tuple[str, str]:
 
 def ranged(middle: float, low: float, high: float) -> str:
     return "{} ({})".format(*with_interval(middle, low, high))
+
+
+def multiple(times: float) -> str:
+    """A compute multiplier, with a digit more near 1."""
+    return f"{times:.2f}" if times < 1.2 else factor(times)
 
 
 def percent(level: float) -> str:

@@ -38,6 +38,14 @@ class Expectation:
     cautions: list[Caution] = field(default_factory=list)
 
 
+def other_loss(logged: str | None, forecast: str) -> Expectation | None:
+    """No forecast, if the two columns name kinds of loss that do not compare."""
+    ours, theirs = (columns.kind_of_loss(each) for each in (logged or forecast, forecast))
+    if all(theirs.get(key, kind) == kind for key, kind in ours.items()):
+        return None
+    return Expectation(cautions=[caution("other-loss", ours=logged, theirs=forecast)])
+
+
 @dataclass(frozen=True)
 class Smaller:
     runs: Runs
@@ -81,19 +89,11 @@ class Smaller:
     def expectation(
         self, where: dict[str, float], schedule: Schedule, loss_header: str | None
     ) -> Expectation:
-        ours, theirs = (
-            columns.kind_of_loss(each)
-            for each in (loss_header or self.runs.columns["loss"], self.runs.columns["loss"])
-        )
-        if any(theirs.get(key, kind) != kind for key, kind in ours.items()):
-            return Expectation(
-                cautions=[caution("other-loss", ours=loss_header, theirs=self.runs.columns["loss"])]
-            )
-        notes = (
-            []
-            if ours == theirs
-            else [caution("other-loss/assumed", ours=loss_header, theirs=self.runs.columns["loss"])]
-        )
+        theirs = self.runs.columns["loss"]
+        if unlike_loss := other_loss(loss_header, theirs):
+            return unlike_loss
+        same = columns.kind_of_loss(loss_header or theirs) == columns.kind_of_loss(theirs)
+        notes = [] if same else [caution("other-loss/assumed", ours=loss_header, theirs=theirs)]
         if np.isnan(where["params"]) or np.isnan(self.runs.params + self.runs.tokens).any():
             return Expectation(cautions=[caution("thin-ladder")])
         unlike = {

@@ -4,14 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from losscast.cautions import caution
 from losscast.errors import InputError
 from losscast.files import PathLike
 from losscast.forecasting import normal
 from losscast.forecasting.mixture import tails
 from losscast.ladder.spec import Promise, load_ladder
-from losscast.runs.columns import kind_of_loss
-from losscast.watching.ladder import Expectation
+from losscast.watching.ladder import Expectation, other_loss
 from losscast.watching.schedule import Schedule
 
 
@@ -55,9 +53,8 @@ class Planned:
         promise = self.promise
         if not (promise and promise.low and promise.high and promise.level and promise.loss_column):
             return Expectation()
-        ours, theirs = (kind_of_loss(each) for each in (header or promise.loss_column, promise.loss_column))
-        if any(theirs.get(key, kind) != kind for key, kind in ours.items()):
-            return Expectation(cautions=[caution("other-loss", ours=header, theirs=promise.loss_column)])
+        if unlike := other_loss(header, promise.loss_column):
+            return unlike
         logs = np.log([promise.loss, promise.low, promise.high])
         score, wanted = normal.quantile(np.array([tails(promise.level)[2], tails(level)[2]]))
         spread = np.full((1, 1), max((logs[2] - logs[1]) / 2 / score, 1e-6))

@@ -13,11 +13,11 @@ from losscast.report.words import (
     limited,
     model,
     money,
+    multiple,
     percent,
     ranged,
     short_names,
 )
-from losscast.units import factor
 
 _MOST_ROWS = 15  # on a terminal's first screen
 
@@ -30,10 +30,6 @@ def _ranked(result: Comparison) -> list[Rival]:
     return sorted(result.rivals, key=lambda each: result.ranking.index(each.name))
 
 
-def _times(multiplier: float) -> str:
-    return f"{multiplier:.2f}" if multiplier < 1.2 else factor(multiplier)
-
-
 def _worth(at: Advantage) -> str:
     """Always a multiplier over 1: what it saves, or what it costs."""
     if math.isnan(at.multiplier):
@@ -41,7 +37,7 @@ def _worth(at: Advantage) -> str:
     times = at.multiplier if at.multiplier >= 1 else 1 / (at.multiplier or 1e-300)
     if times < 1.005:
         return "the same"
-    return f"{'saves' if at.multiplier >= 1 else 'costs'} {'>1,000' if times > 1000 else _times(times)}x"
+    return f"{'saves' if at.multiplier >= 1 else 'costs'} {'>1,000' if times > 1000 else multiple(times)}x"
 
 
 def _gain(at: Advantage) -> str:
@@ -61,8 +57,8 @@ def _needs(at: Advantage, base: str, name: str) -> str:
     behind, ahead = (base, name) if wins else (name, base)
     if middle > 1000:
         return f"{behind} may never match {ahead}"
-    span = f"at least {_times(low)}" if high > 1000 else f"{_times(low)} to {_times(high)}"
-    return f"{behind} needs {_times(middle)} times the compute ({span}) to match {ahead}"
+    span = f"at least {multiple(low)}" if high > 1000 else f"{multiple(low)} to {multiple(high)}"
+    return f"{behind} needs {multiple(middle)} times the compute ({span}) to match {ahead}"
 
 
 def _next(rival: Rival) -> str:

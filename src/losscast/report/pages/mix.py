@@ -12,10 +12,11 @@ from losscast.report.words import (
     brief,
     explained,
     model,
+    multiple,
     percent,
     ranged,
 )
-from losscast.units import factor, human
+from losscast.units import human
 
 
 def _answer(mix: Mix) -> Text:
@@ -49,8 +50,7 @@ def _first_screen(mix: Mix) -> list[Block]:
     aim = "a loss" if len(mix.aim) == 1 else "a mean loss" if aimed[1:] else f"a {aimed[0]}"
     level = f"Expect {aim} of {ranged(mix.loss, mix.low, mix.high)} for {model(mix.params, mix.tokens)}."
     if mix.gain_low > 0 and (times := mix.multiplier or 1) > 1.005:
-        said = f"{times:.2f}" if times < 1.2 else factor(times)
-        level += f" That baseline needs about {said} times the compute to match it."
+        level += f" That baseline needs about {multiple(times)} times the compute to match it."
     answer, verdict, reason = [_answer(mix), *_worse(mix), Text(level)], mix.check.verdict, mix.check.reason
     judged = Text(f"The check passed. {reason}") if verdict == "pass" else alarm(verdict, reason)
     return [judged, *answer] if verdict == "fail" else [*answer, judged]
