@@ -111,6 +111,12 @@ def test_the_headline_is_the_model_to_train(runs):
     assert serving.days == pytest.approx((30, 30))
 
 
+def test_settings_say_which_model_they_are_for():
+    options = {"law": "besiroglu", "flops": 1e22, "settings": "steplaw"}
+    assert "Those are for 9.05B" in " ".join(repr(losscast.plan(inference_tokens="10T", **options)).split())
+    assert "Those are for" not in " ".join(repr(losscast.plan(**options)).split())
+
+
 def test_memory_leaves_room_for_the_cache():
     assert 2 * losscast.plan(flops=1e24, max_memory="24GB").params < 0.9 * 24e9
     roofline = losscast.plan(flops=1e24, max_memory="160GB", gpu="h100", **WORKLOAD).hardware.roofline

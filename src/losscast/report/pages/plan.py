@@ -102,6 +102,9 @@ def _launch(plan: Plan) -> list[Block]:
     if plan.batch_tokens and plan.steps:
         critical = ", the critical batch size" * bool(plan.critical_batch_tokens)
         parts.append(f"{figure(plan.steps)} steps of {human(plan.batch_tokens)} tokens{critical}.")
+    if parts and plan.recommended is plan.within_budget:
+        tuned = model(plan.params, plan.tokens)
+        parts.append(f"Those are for {tuned}: --like gives the recommended model's.")
     return [Text(" ".join(parts))] if parts else []
 
 
