@@ -46,7 +46,7 @@ def _rows(cut: Cut, rivals: bool) -> list[dict[str, Any]]:
     for name, priors in variants.items():
         study = Study.of(runs, priors)
         for level in LEVELS:
-            figures = score(truth, study.model.predict(positions(cut.targets), level), level)
+            figures = score(truth, study.predict(positions(cut.targets), level), level)
             rows.append(
                 {**about, "method": name, "level": level, "verdict": study.check(0.9).verdict, **figures}
             )

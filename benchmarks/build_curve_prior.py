@@ -19,8 +19,8 @@ from losscast.forecasting import mixture
 from losscast.forecasting.mixture import Mixture
 from losscast.priors import CurvePrior
 from losscast.runs.read import finished_runs
-from losscast.watching.ladder import Smaller
-from losscast.watching.outlook import Course, Outlook, joined, nearest
+from losscast.watching.ladder import ReferenceRuns
+from losscast.watching.outlook import Outlook, ScheduledRun, joined, nearest
 from losscast.watching.run_model import RunFit
 from losscast.watching.schedule import Schedule
 from losscast.watching.steps import likeliest_step
@@ -65,22 +65,22 @@ class Case:
     family: str
     study: str
     share: float
-    whole: Course
-    ladder: list[Course]
+    whole: ScheduledRun
+    ladder: list[ScheduledRun]
     forecast: Mixture | None
 
     @property
-    def seen(self) -> Course:
+    def seen(self) -> ScheduledRun:
         return replace(self.whole, trace=self.whole.trace.until(self.share))
 
 
 def cases_of(target: Target) -> Iterator[Case]:
     curve = target.curve
     trace = Trace.of(curve["name"].iloc[0], curve["params"].iloc[0], curve["tokens"].max(), curve)
-    course, ladders = Course(trace, Schedule.through("", trace.shares, trace.rates)), [([], None)]
+    course, ladders = ScheduledRun(trace, Schedule.through("", trace.shares, trace.rates)), [([], None)]
     if target.smaller is not None:
         smaller, where = (
-            Smaller(finished_runs(target.smaller), 0.9, without(target.family)),
+            ReferenceRuns(finished_runs(target.smaller), 0.9, without(target.family)),
             {"params": trace.params, "tokens": trace.planned},
         )
         ladders.append(
@@ -102,7 +102,7 @@ def _prior(numbers: Numbers, fault_odds: float = 1.0) -> CurvePrior:
 def _misses(cases: list[Case], numbers: Numbers, nudged: dict[str, Numbers]) -> list[Array]:
     priors, fits = {"": _prior(numbers)} | {name: _prior(each) for name, each in nudged.items()}, {}
 
-    def fitted(study: str, course: Course, share: float, name: str) -> RunFit:
+    def fitted(study: str, course: ScheduledRun, share: float, name: str) -> RunFit:
         key = study, course.trace.name, round(share, 2)
         if (key, "") not in fits:
             first = RunFit.of(course.trace.until(share), course.schedule, priors[""])

@@ -62,7 +62,7 @@ def _cuts(pairs: Pairs) -> Iterator[tuple[str, Array]]:
         ladder = np.intersect1d(small, sizes)
         if len(ladder) and np.abs(pairs.gaps[ladder]).max() < PLAIN:
             yield "one size", ladder[-1:]
-            yield from [("several", ladder)] * (len(ladder) > 1)
+            yield from (([("several", ladder)]) if (len(ladder) > 1) else [])
             if len(small) > len(ladder):
                 yield from (("any ratio", each) for each in (small, small[-1:]))
 

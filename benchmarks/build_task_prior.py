@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 from scipy.optimize import least_squares
 from search import ASKED, Numbers, Search, Start, rebuild, rounded, store, without
 from studies import family_of, load, positions
 
-from losscast.arrays import Array, expit
+from losscast.arrays import Array
 from losscast.forecasting.score_curve import DRAWS, REFERENCE, Progress, fit_curves
 from losscast.forecasting.study import Study
 from losscast.laws.benchmarks import CHANCE, benchmark_of
@@ -61,7 +62,7 @@ def _whole_curve(table: Any, column: str, through_loss: float) -> Array:
     weights = (np.abs(decades[:, None] - decades) < 0.5).sum(axis=1) ** -0.5 * (decades > REFERENCE - 2.5)
 
     def misses(at: Array) -> Array:
-        fitted = chance + at[0] + (0.9 - chance - at[0]) * expit(at[1] + np.exp(at[2]) * places)
+        fitted = chance + at[0] + (0.9 - chance - at[0]) * special.expit(at[1] + np.exp(at[2]) * places)
         return np.append(weights * (fitted - table[column]) / 0.01, (at - [0, -1, 0]) / [0.03, 3, 0.7])
 
     return np.asarray(least_squares(misses, [0, -1, 0]).x)
@@ -101,7 +102,7 @@ def every_case() -> list[Case]:
             for seen in [table[table["flops"] <= table["flops"].max() / reach]]
         }
         for seen in (seen for seen in cuts.values() if seen["params"].nunique() >= 4):
-            model = Study.of(seen[["params", "tokens", "loss"]], without(family_of(study))).model
+            model = Study.of(seen[["params", "tokens", "loss"]], without(family_of(study)))
             losses = model.quantiles(positions(target), [0.5, *even[10::20]])[1:].repeat(20, axis=0)
             columns = table.dropna(axis="columns").filter(regex="_acc$")
             found += [Case(family_of(study), study, column, seen, target, losses) for column in columns]

@@ -14,9 +14,9 @@ from studies import cuts, positions, score, tables
 
 import losscast
 from losscast.arrays import Array
+from losscast.forecasting import information
 from losscast.forecasting.space import Points
 from losscast.forecasting.study import Study
-from losscast.ladder import value
 from losscast.priors import priors_of
 
 
@@ -36,15 +36,15 @@ def contest(
     known: Any, pool: Any, targets: Any, budget: float, random: np.random.Generator
 ) -> list[dict[str, Any]]:
     """Each way of picking spends the same budget on runs of the pool, whose losses are then revealed."""
-    costs, posterior = pool["flops"].to_numpy(), Study.of(losscast.read_runs(known)).model.posterior
+    costs, study = pool["flops"].to_numpy(), Study.of(losscast.read_runs(known))
     picks = [
-        ("proposed", value.pick(posterior, _points(pool), costs, _points(targets).mean(), budget)),
+        ("proposed", information.pick(study, _points(pool), costs, _points(targets).mean(), budget)),
         ("cheapest", _fill(np.argsort(costs), costs, budget)),
         *(("random", _fill(random.permutation(len(pool)), costs, budget)) for _ in range(4)),
     ]
     rows = []
     for name, chosen in picks:
-        model = Study.of(losscast.read_runs(pd.concat([known, pool.iloc[chosen]]))).model
+        model = Study.of(losscast.read_runs(pd.concat([known, pool.iloc[chosen]])))
         rows.append(
             {"picks": name, **score(targets["loss"].to_numpy(), model.predict(positions(targets), 0.9), 0.9)}
         )
@@ -90,13 +90,13 @@ def promises(folder: Path) -> Array:
     """On the studies' ladders: the real interval's width over the one promised before training."""
     ratios = []
     for cut in (cut for cut in cuts(tables(folder)) if cut.track == "ladder"):
-        target, posterior = (
+        target, study = (
             _points(cut.targets)[-1:],
-            Study.of(losscast.read_runs(cut.seen)).model.posterior,
+            Study.of(losscast.read_runs(cut.seen)),
         )
         ratios.append(
-            value.half_width(posterior, target, 0.9)
-            / value.expected_half_width(_points(cut.seen), target, 0.9, priors_of().loss, None, None)
+            information.present_half_width(study, target, 0.9)
+            / information.expected_half_width(_points(cut.seen), target, 0.9, priors_of().loss, None, None)
         )
     return np.array(ratios)
 

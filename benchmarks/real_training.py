@@ -15,8 +15,9 @@ from pathlib import Path
 import pandas as pd
 
 import losscast
-from losscast.ladder.recipe import Recipe, Wanted
-from losscast.ladder.spec import Ladder, save_ladder
+from losscast.ladder.recipe import RunTemplate, Wanted
+from losscast.ladder.spec import Ladder
+from losscast.ladder.storage import save_ladder
 from losscast.transformer.scaling import Architecture
 
 CORPORA = {name: Path(f"/usr/share/dictd/{name}.dict.dz") for name in ("gcide", "wn", "foldoc")}
@@ -45,7 +46,7 @@ def llama(out: Path) -> None:
     branched = _trained(design._ladder, corpus, out / "ladder").set_index("name")
     forecast = losscast.forecast(out / "ladder", design.params, design.tokens)
     print(design, forecast, sep="\n", flush=True)
-    recipe = Recipe(design._ladder, 64, like=Architecture(LLAMA, "head"), branch=True)
+    recipe = RunTemplate(design._ladder, 64, like=Architecture(LLAMA, "head"), branch=True)
     print(
         _trained(recipe.ladder_of([Wanted(design.params, design.tokens)]), corpus, out / "target")[
             ["params", "tokens", "loss"]
@@ -70,7 +71,7 @@ def llama(out: Path) -> None:
 def swarm(out: Path) -> None:
     design = losscast.design(params="1M", budget=4e12, domains=list(CORPORA))
     top = _trained(design._ladder, CORPORA, out / "swarm").iloc[-1]
-    recipe = Recipe(design._ladder, 64)
+    recipe = RunTemplate(design._ladder, 64)
     wanted = recipe.at_ratio(top["params"] * 10**0.5, 20)
     mix = losscast.mix(out / "swarm", recipe.size_near(wanted.params), wanted.tokens, baseline="uniform")
     print(mix, flush=True)
@@ -89,7 +90,7 @@ def swarm(out: Path) -> None:
 
 def memory(out: Path) -> None:
     """The largest process of `train`, tokenising included. The figure is a running maximum."""
-    save_ladder(Recipe(Ladder(), 64).ladder_of([Wanted(2e4, 1e6)]), out / "small.toml")
+    save_ladder(RunTemplate(Ladder(), 64).ladder_of([Wanted(2e4, 1e6)]), out / "small.toml")
     for megabytes in (50, 500):
         with (out / "big.txt").open("wb") as file, gzip.open(CORPORA["gcide"]) as text:
             file.writelines([text.read(10**7)] * (megabytes // 10))

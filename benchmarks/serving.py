@@ -11,7 +11,8 @@ from typing import Any
 
 import pandas as pd
 
-from losscast.planning.hardware import hardware_of
+import losscast
+from losscast.hardware.machine import hardware_of
 from losscast.transformer.config import shape_of
 
 _LLAMA = {"model_type": "llama", "vocab_size": 128256, "num_key_value_heads": 8}
@@ -40,7 +41,9 @@ def compared() -> list[dict[str, Any]]:
         shape = shape_of(MODELS[model])
         for (prompt, output), measured in zip(LENGTHS, speeds, strict=True):
             roofline = hardware_of(
-                gpu=gpu, precision=precision, prompt_tokens=prompt, output_tokens=output
+                losscast.HardwareOptions(
+                    gpu=gpu, precision=precision, prompt_tokens=prompt, output_tokens=output
+                )
             ).roofline
             ours = float(replace(roofline, shape=shape).rates(shape.active, shape.total, chips)[1])
             rows.append(

@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from transformers import ArceeConfig, ArceeForCausalLM
 
-from losscast.ladder.recipe import Recipe, Wanted
+from losscast.ladder.recipe import RunTemplate, Wanted
 from losscast.ladder.spec import Ladder, Spec
-from losscast.training.loop import Trainer
+from losscast.training.loop import TrainingLoop
 from losscast.training.optimiser import Optimiser
 from losscast.transformer.shape import Shape, plain_shape
 
@@ -59,7 +59,7 @@ def peer_step(spec: Spec, shape: Shape, rows: np.ndarray, device: torch.device) 
     return step
 
 
-def updates(trainer: Trainer) -> list[Callable[[], None]]:
+def updates(trainer: TrainingLoop) -> list[Callable[[], None]]:
     """One step of the optimiser, with our Muon and with PyTorch's."""
     ours = trainer.optimiser
     muon = torch.optim.Muon([matrix for group in ours.groups for matrix in group])
@@ -82,15 +82,20 @@ def main(device: torch.device) -> None:
     print(f"matrix-product peak: {peak / 1e9:.0f} GFLOP/s")
     for size in (1e5, 1e6) if device.type == "cpu" else (1.25e8,):
         (spec,) = (
-            Recipe(Ladder(), 64 if device.type == "cpu" else 1024).ladder_of([Wanted(size, 20 * size)]).runs
+            RunTemplate(Ladder(), 64 if device.type == "cpu" else 1024)
+            .ladder_of([Wanted(size, 20 * size)])
+            .runs
         )
         shape = plain_shape(spec.width, spec.layers, spec.heads, 256)
         rows = np.random.default_rng(0).integers(256, size=(spec.batch, spec.context + 1))
-        steps = [partial(Trainer(spec, shape, device).step, 10, rows), peer_step(spec, shape, rows, device)]
+        steps = [
+            partial(TrainingLoop(spec, shape, device).step, 10, rows),
+            peer_step(spec, shape, rows, device),
+        ]
         ours, theirs = (
             spec.batch_tokens / seconds for seconds in best_seconds(steps, device, 5 if size < 5e5 else 1)
         )
-        own, library = best_seconds(updates(Trainer(spec, shape, device)), device, 1)
+        own, library = best_seconds(updates(TrainingLoop(spec, shape, device)), device, 1)
         print(f"an update with PyTorch's Muon takes {library / own:.1f} times as long as with ours")
         share = ours * shape.flops_per_token(spec.context)["exact"] / peak
         print(

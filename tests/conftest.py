@@ -3,9 +3,12 @@ import json
 import os
 import random
 import sys
+import threading
+from contextlib import redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
 
+os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 gc.set_threshold(500_000)  # as the command line does
 
@@ -13,6 +16,10 @@ import pytest
 from hypothesis import settings
 
 from losscast.cli import main
+from losscast.ladder.spec import Ladder
+from losscast.training import execute
+from losscast.training.folder import LOG, RESULT
+from losscast.transformer import building, built
 
 pytest_plugins = ["messages"]
 
@@ -33,6 +40,32 @@ def data():
     if not folder.is_dir():
         pytest.skip("the published runs are not in ../shared/data")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def without_new_processes(request, monkeypatch):
+    """Each would spend seconds importing PyTorch. A test that is about them is marked `processes`."""
+    if request.node.get_closest_marker("processes"):
+        return
+    launch, one_at_a_time = execute._run, threading.Lock()
+
+    def run(job, folder, gpus, stop):
+        if job.command or job.processes > 1 or job.device == "cuda":
+            return launch(job, folder, gpus, stop)
+        import torch
+
+        from losscast.training.loop import train_run
+
+        with one_at_a_time, (folder / LOG).open("a") as log, redirect_stdout(log):
+            torch.set_num_threads(1)
+            result = train_run(
+                job, Ladder(vocab=job.vocab).shape(job.spec), torch.device("cpu"), folder, stop
+            )
+        (folder / RESULT).write_text(json.dumps(result))
+        return 0
+
+    monkeypatch.setattr(execute, "_run", run)
+    monkeypatch.setattr(built, "_build", building.answer)
 
 
 @pytest.fixture

@@ -1,31 +1,34 @@
-"""Two checks on every test: it raises the cautions that mark it, and all its advice can be followed."""
+"""Two checks on every test: its results hold the cautions that mark it, and its advice can be followed."""
 
 import inspect
 import re
 from functools import cache, wraps
 
 import pytest
-import typer
 
 import losscast
-from losscast import cautions
-from losscast.cli import app
+from losscast.cli.commands import COMMANDS
 from losscast.options import argument_for
+from losscast.results import Result
 
 FLAG = re.compile(r"(?<![\w/-])--([a-z]+(?:-[a-z]+)*)")
-VERBS = {"read_runs" if name == "runs" else name: name for name in typer.main.get_command(app).commands}
+VERBS = {"read_runs" if name == "runs" else name: name for name in COMMANDS}
+RESULTS = [
+    kind
+    for name in losscast.__all__
+    if inspect.isclass(kind := getattr(losscast, name)) and issubclass(kind, Result)
+]
 
 
 @cache
 def flags_of(command):
-    options = typer.main.get_command(app).commands[command].params
-    return {flag[2:] for each in options for flag in (*each.opts, *each.secondary_opts)}
+    flags = {spelt: flag for spelt, flag in COMMANDS[command].flags.items() if not flag.positional}
+    return {"help", *flags, *(f"no-{spelt}" for spelt, flag in flags.items() if flag.kind == "toggle")}
 
 
 @cache
 def arguments_of(verb):
-    own = set(inspect.signature(getattr(losscast, verb)).parameters)
-    return own | (set(losscast.HardwareOptions.__annotations__) if "hardware" in own else set())
+    return set(inspect.signature(getattr(losscast, verb)).parameters)
 
 
 def has_argument(verb, flag):
@@ -50,10 +53,14 @@ def unusable(verb, message):
 def checked_messages(request, monkeypatch):
     raised, wrong = set(), []
 
-    class Recording(dict):
-        def __getitem__(self, entry):
-            raised.add(entry.partition("/")[0])
-            return super().__getitem__(entry)
+    def counted(kind):
+        build = kind.__init__
+
+        def built(self, **values):
+            raised.update(each.code for each in values.get("cautions", ()))
+            build(self, **values)
+
+        monkeypatch.setattr(kind, "__init__", built)
 
     def checked(verb, call):
         @wraps(call)
@@ -68,8 +75,8 @@ def checked_messages(request, monkeypatch):
 
         return wrapper
 
-    entries = Recording(cautions.table())
-    monkeypatch.setattr(cautions, "table", lambda: entries)
+    for kind in RESULTS:
+        counted(kind)
     for verb in VERBS:
         monkeypatch.setattr(losscast, verb, checked(verb, getattr(losscast, verb)))
     yield

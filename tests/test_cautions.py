@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from messages import FLAG, VERBS, flags_of
 from simulated import Planted, curve, grid, ladder, swarm
+from test_ladders import LLAMA_3B
 
 import losscast
 from losscast import cautions
@@ -88,6 +89,7 @@ CALLS = {
     "level-not-forecast borrowed-repeats supply-limit mixture-edge": lambda: losscast.mix(
         swarm(1, 20), "1B", "20B", supply="code=100M", baseline="web=.01,code=.97,wiki=.01,books=.01"
     ),
+    "rounded-size few-steps": lambda: losscast.plan(flops=5e10, like=LLAMA_3B, gpus=8),
     "level-doubtful": lambda: losscast.mix(swarm(3, 12), "1B", "20B"),
     "maybe-diverged": lambda: losscast.mix(swarm_with_a_bad_run()),
     "schedule-tokens schedule-differs planned-change": lambda: losscast.watch(

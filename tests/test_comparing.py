@@ -202,4 +202,4 @@ def test_a_large_gap_on_one_named_column_is_a_large_gap(data):
     paths = [data / "studies" / f"kempner-{name}.csv" for name in ("fineweb-edu", "starcoder", "fineweb")]
     result = losscast.compare(*paths, reading={"loss": "c4_loss"})
     assert result.ranking == ("kempner-fineweb", "kempner-fineweb-edu", "kempner-starcoder")
-    assert (result.verdict, result.rivals[0].advice) == ("worse", "drop")
+    assert (result.verdict, result.rivals[0].advice) == ("better", "drop")

@@ -1,6 +1,7 @@
 """One account of a config: wrapped or of any type, and the same in every command."""
 
 import json
+import select
 import socket
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ from test_ladders import LLAMA_3B, one_trial  # noqa: F401
 
 import losscast
 from losscast import LosscastError
-from losscast.planning.chips import CHIPS, chip_named
+from losscast.hardware.chips import CHIPS, chip_named
 from losscast.transformer.built import built_shape
 from losscast.transformer.config import countable, shape_of
 from losscast.transformer.scaling import trainable
@@ -120,10 +121,18 @@ def test_a_wrapped_model_trains_with_plain_rotary_positions():
     assert meta_model(config).num_parameters() == losscast.count(config).total
 
 
-def test_counting_fetches_nothing_and_refuses_plainly(monkeypatch):
+@pytest.mark.processes
+def test_counting_fetches_nothing(monkeypatch):
     pytest.importorskip("transformers")
-    tried = []
-    monkeypatch.setattr(socket, "getaddrinfo", lambda *address, **_: tried.append(address) or [])
+    with socket.create_server(("127.0.0.1", 0)) as hub:
+        monkeypatch.delenv("HF_HUB_OFFLINE")
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{hub.getsockname()[1]}")
+        assert losscast.count({"model_type": "gpt_neo"}).total > 1e9  # importing it looks for kernels there
+        assert select.select([hub], [], [], 0)[0] == []
+
+
+def test_counting_runs_no_remote_code_and_refuses_plainly():
+    pytest.importorskip("transformers")
     remote = {
         "auto_map": {"AutoModelForCausalLM": "some/one--code.Model"},
         "attn_implementation": "some/kernel",
@@ -131,7 +140,6 @@ def test_counting_fetches_nothing_and_refuses_plainly(monkeypatch):
     assert (
         losscast.count({"model_type": "olmo", **remote}).total == losscast.count({"model_type": "olmo"}).total
     )
-    assert losscast.count({"model_type": "gpt_neo"}).total > 1e9  # importing it looks for kernels on the Hub
     for config, words in (
         ({"model_type": "mine", **remote}, "remote code is never run"),
         ({"model_type": ["olmo"]}, "no decoder-only"),
@@ -143,7 +151,6 @@ def test_counting_fetches_nothing_and_refuses_plainly(monkeypatch):
             losscast.count(config)
     with pytest.raises(LosscastError, match="Cannot scale"):
         losscast.design(like={"model_type": "olmo"}, budget=1e20)
-    assert not tried
 
 
 @pytest.mark.usefixtures("one_trial")
@@ -171,7 +178,7 @@ def test_a_measured_time_gives_the_utilisation(cli):
     for options, words in (
         ({"days": 1, **chips}, "need 3.84 days"),
         ({"days": 10, "gpu": "h100"}, "needs the chips"),
-        ({"days": 10, "mfu": 0.4, **chips}, "decides"),
+        ({"days": 10, "mfu": 0.4, **chips}, "decide the utilisation"),
     ):
         with pytest.raises(LosscastError, match=words):
             losscast.cost("7B", "2T", **options)

@@ -170,7 +170,7 @@ def test_a_plan_with_experts():
     assert plan.loss == pytest.approx(
         losscast.forecast(sparse_runs(), plan.params, plan.tokens, total_params=6e10).loss[0]
     )
-    dense = plan.dense_equivalent
+    dense = plan.alternative("dense")
     assert dense.training_flops > 1.3e22
     assert losscast.forecast(sparse_runs(), dense.params, dense.tokens, total_params=dense.params).loss[
         0
@@ -209,7 +209,7 @@ def test_a_workload_prices_serving_and_limits_the_plan():
     assert (plan.total_cost, plan.currency) == (pytest.approx(5e5), "$")
     assumed = losscast.plan(money="$500k", inference_tokens="5T", gpu="h100", price_per_hour=2.5)
     assert plan.params < assumed.params
-    assert "At 4% the" in " ".join(repr(assumed).split())
+    assert "At 4% to 40% in serving" in " ".join(repr(assumed).split())
     assert losscast.plan(flops=1e24, max_memory="80GB", **WORKLOAD).params < 3.6e10
     assert losscast.plan(gpu="h100", gpus=1, days=1, precision="fp8").flops == pytest.approx(
         86400 * 1979e12 * 0.4

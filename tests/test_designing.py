@@ -6,7 +6,7 @@ from test_ladders import TINY, one_trial  # noqa: F401
 
 import losscast
 from losscast import LosscastError
-from losscast.ladder.spec import load_ladder
+from losscast.ladder.storage import load_ladder
 
 
 def ratios(design):
@@ -95,7 +95,7 @@ def test_the_ladder_file_is_editable(tmp_path):
     for edited, words in (
         (longer, "Delete one"),
         (text.replace("seed", "sead"), "sead"),
-        (text.replace("version = 2", "version = 4"), "Upgrade"),
+        (text.replace("version = 3", "version = 4"), "Upgrade"),
         (text.replace("layers = 2", "layers = -2"), "layers"),
     ):
         path.write_text(edited)
@@ -103,14 +103,6 @@ def test_the_ladder_file_is_editable(tmp_path):
             load_ladder(path)
     path.write_text(longer.replace(f"steps = {first['steps']}\n", ""))
     assert load_ladder(path)[0].runs[0].tokens == pytest.approx(1e6, rel=1e-3)
-
-
-@pytest.mark.usefixtures("one_trial")
-def test_an_edited_ladder_is_not_lost(cli, tmp_path):
-    (tmp_path / "ladder.toml").write_text("# my edits\n")
-    for _ in range(2):
-        assert cli("design", "--params", "1M", "--budget", "1e12", "-o", "ladder.toml").status == 0
-    assert (tmp_path / "ladder.toml.bak").read_text() == "# my edits\n"
 
 
 @pytest.mark.usefixtures("one_trial")

@@ -10,14 +10,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import typer
 from simulated import Planted, grid, swarm
 
 from losscast.cautions import SUBJECTS, table
-from losscast.cli import app
+from losscast.cli.commands import COMMANDS
 from losscast.cli.inout import EXAMPLE
-from losscast.ladder.spec import load_ladder, save_ladder
-from losscast.planning.chips import CHIPS
+from losscast.hardware.chips import CHIPS
+from losscast.ladder.storage import load_ladder, save_ladder
 from losscast.training.launchers import LAUNCHERS
 from losscast.transformer.config import ARCHITECTURES
 
@@ -87,7 +86,7 @@ def test_a_page(run, page):
         ]
 
 
-@pytest.mark.parametrize("name", ["", *typer.main.get_command(app).commands])
+@pytest.mark.parametrize("name", ["", *COMMANDS])
 def test_each_help_has_a_working_example(cli, run, name):
     shown = cli(*name.split(), "--help").out
     assert max(map(len, shown.splitlines())) <= 80

@@ -181,11 +181,11 @@ def test_accuracy_follows_a_planted_curve_and_chance_is_wide():
     law, noise = Planted(), 0.004 * np.random.default_rng(1).standard_normal(20)
     table = law.runs(*grid(), 0.002)
     result = losscast.forecast(table.assign(acc=score(table["loss"]) + noise), "7B", "140B", accuracy="acc")
-    assert result.accuracy_low[0] < score(law.loss(7e9, 1.4e11)) < result.accuracy_high[0]
-    assert result.accuracy_check.verdict == "pass"
+    assert result.tasks["acc"].low[0] < score(law.loss(7e9, 1.4e11)) < result.tasks["acc"].high[0]
+    assert result.tasks["acc"].check.verdict == "pass"
     chance = losscast.forecast(table.assign(acc=0.25 + noise), "7B", accuracy="acc")
     assert "at-chance" in codes(chance)
-    low, middle, high = chance.accuracy_low[0], chance.accuracy[0], chance.accuracy_high[0]
+    low, middle, high = (getattr(chance.tasks["acc"], name)[0] for name in ("low", "accuracy", "high"))
     assert (low < 0.25 < high, high - middle > middle - low) == (True, True)
     with pytest.raises(LosscastError, match="at least 4 runs"):
         losscast.forecast(table.assign(acc=[0.3] * 3 + [None] * 17), "7B", accuracy="acc")

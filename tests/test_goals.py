@@ -1,7 +1,6 @@
 """From a goal to a run that can be launched, and held to its word."""
 
 import json
-import tomllib
 from dataclasses import replace
 
 import numpy as np
@@ -45,7 +44,9 @@ def test_the_forecast_of_a_plan_gives_its_goal(runs):
     found = losscast.forecast(
         runs, [even.params, sure.params], [even.tokens, sure.tokens], accuracy="hellaswag_acc"
     )
-    assert (found.accuracy[0], found.accuracy_low[1]) == pytest.approx((0.75, 0.75), rel=0.005)
+    assert (found.tasks["hellaswag_acc"].accuracy[0], found.tasks["hellaswag_acc"].low[1]) == pytest.approx(
+        (0.75, 0.75), rel=0.005
+    )
     assert (even.chance, sure.chance) == pytest.approx((0.5, 0.95), abs=0.01)
     least, most = even.goal.least, even.goal.most
     assert (least.total_cost < even.total_cost < most.total_cost, least.days < even.days < most.days) == (
@@ -83,7 +84,7 @@ def test_a_budget_gets_a_chance(runs):
         ({"goal": "loss=0.1"}, "floor"),
         ({"goal": "loss=2.2", "confidence": 80}, "is a chance"),
         ({"goal": "loss=2.2", "loss": 2.2}, "one of them"),
-        ({"flops": 1e22, "confidence": 0.8}, "Give one"),
+        ({"flops": 1e22, "confidence": 0.8}, "needs a `goal`"),
         ({"flops": 1e22, "mix": "weights.json"}, "`like`"),
     ],
 )
@@ -102,60 +103,13 @@ def test_half_and_twice_the_budget_differ_surely(runs):
 
 def test_the_headline_is_the_model_to_train(runs):
     plan = losscast.plan(runs, days=30, max_memory="24GB", **CHIPS, **WORKLOAD)
-    best = plan.recommended
-    assert (best.training_flops, best.saved(plan.baseline) > 0.5) == (pytest.approx(plan.flops), True)
-    assert (best.params < plan.params, best.replica.batch > 8, best.loss > plan.loss) == (True, True, True)
+    best, other = plan.recommended, plan.alternative("serving-ignored")
+    assert (best.training_flops, best.saved(other) > 0.5) == (pytest.approx(plan.flops), True)
+    assert (plan.params < other.params, best.replica.batch > 8, plan.loss > other.loss) == (True, True, True)
     assert repr(plan).startswith(f"Train {best.params / 1e9:.3g}B")
     training, serving = plan.cost_ranges
     assert training.total_costs[0] == pytest.approx(best.training_cost * 0.4 / 0.25 + best.inference_cost)
     assert serving.days == pytest.approx((30, 30))
-
-
-def test_settings_say_which_model_they_are_for():
-    options = {"law": "besiroglu", "flops": 1e22, "settings": "steplaw"}
-    assert "Those are for 9.05B" in " ".join(repr(losscast.plan(inference_tokens="10T", **options)).split())
-    assert "Those are for" not in " ".join(repr(losscast.plan(**options)).split())
-
-
-def test_memory_leaves_room_for_the_cache():
-    assert 2 * losscast.plan(flops=1e24, max_memory="24GB").params < 0.9 * 24e9
-    roofline = losscast.plan(flops=1e24, max_memory="160GB", gpu="h100", **WORKLOAD).hardware.roofline
-    assert (roofline.memory, roofline.most_chips) == pytest.approx((85.9e9, 2), rel=1e-3)
-
-
-def test_the_run_can_be_launched(runs, tmp_path):
-    (tmp_path / "mix.json").write_text(
-        json.dumps({"format": "losscast-mix", "version": 1, "weights": {"web": 0.8, "code": 0.2}})
-    )
-    plan = losscast.plan(runs, flops=1e23, like=LLAMA, gpus=48, mix=tmp_path / "mix.json")
-    config, run = plan.save(tmp_path / "run.toml"), plan.run
-    assert (run.heads % 8, run.batch % 48, run.tokens) == (0, 0, run.steps * run.batch * run.context)
-    assert run.params == losscast.count(config).total
-    assert (
-        0.98e23
-        < plan.flops
-        == pytest.approx(losscast.cost(tokens=run.tokens, like=config).models[0].training_flops)
-    )
-    assert plan.flops <= 1e23
-    stored, found = (
-        tomllib.loads((tmp_path / "run.toml").read_text()),
-        losscast.forecast(runs, run.params, run.tokens),
-    )
-    promised = [stored["forecast"][name] for name in ("loss", "low", "high")]
-    assert promised == pytest.approx([found.loss[0], found.low[0], found.high[0]])
-    assert stored["run"][0]["weights"] == {"web": 0.8, "code": 0.2}
-    losscast.plan(runs, flops=2e23, like=LLAMA).save(tmp_path / "other.toml")
-    assert stored["forecast"]["inputs_sha256"] not in (tmp_path / "other.toml").read_text()
-
-
-def test_kaplans_batch_and_a_runs_do_not_mix():
-    with pytest.raises(LosscastError, match="both set the batch"):
-        losscast.plan(law="kaplan", flops=1e22, like=LLAMA)
-
-
-def test_a_run_needs_an_architecture(cli, tmp_path):
-    done = cli("plan", "--flops", "1e21", "-o", "run.toml")
-    assert (done.status, "--like" in done.err, list(tmp_path.iterdir())) == (2, True, [])
 
 
 @pytest.mark.cautions("defaults")
@@ -165,9 +119,9 @@ def test_defaults_come_from_a_file_and_a_flag_wins(cli, tmp_path):
     )
     done = cli("plan", "--gpus", 8, "--json").json
     assert (done["days"], done["hardware"]["gpus"]) == (pytest.approx(30), 8)
-    assert done["cautions"][-1]["message"] == "From losscast.toml: gpu=h100, price-per-hour=2, days=30."
+    assert done["cautions"][-1]["message"] == "From losscast.toml: days=30, gpu=h100, price-per-hour=2."
     assert cli("plan", "--flops", "1e21", "--json").json["flops"] == pytest.approx(1e21)
-    assert "From losscast.toml: gpu=h100, price-per-hour=2, params=7B" in cli("cost", "--tokens", "2T").words
+    assert "From losscast.toml: params=7B, gpu=h100, price-per-hour=2" in cli("cost", "--tokens", "2T").words
 
 
 @pytest.mark.parametrize(

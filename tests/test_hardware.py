@@ -32,22 +32,22 @@ ROWS = np.random.default_rng(0).integers(200, size=(4, 33))
 SMALL_DEVICE = """
 import sys, torch
 from losscast.training import loop, worker
-step = loop.Trainer.step
+step = loop.TrainingLoop.step
 def limited(self, at, rows):
     if at > 10 and max(map(len, self._parts(rows))) > 2:
         raise torch.OutOfMemoryError
     return step(self, at, rows)
-loop.Trainer.step = limited
+loop.TrainingLoop.step = limited
 worker.main(loop.Path(sys.argv[-1]))
 """
 
 
 def trainer_of(kind, **changes):
-    from losscast.training.loop import Trainer
+    from losscast.training.loop import TrainingLoop
 
     config = config_of(kind) | {"num_hidden_layers": 2, "first_k_dense_replace": 1} | changes
     spec = replace(SPEC, config=config, batch=4, optimizer="adamw", lr=1e-3, adam_lr=1e-3)
-    return Trainer(spec, shape_of(config), torch.device("cpu"))
+    return TrainingLoop(spec, shape_of(config), torch.device("cpu"))
 
 
 @pytest.mark.parametrize("kind", SPARSE)
@@ -114,10 +114,11 @@ def test_the_memory_of_a_sequence_is_what_the_allocator_sees(kind):
     assert 1 <= trainer.row_bytes / ((held(4) - held(1)) / 3) < 1.3
 
 
+@pytest.mark.processes
 def test_a_run_that_runs_out_of_memory_goes_on_in_smaller_pieces(corpus, tmp_path, monkeypatch):
     from losscast.training.data import batches
     from losscast.training.folder import load_job
-    from losscast.training.loop import Trainer
+    from losscast.training.loop import TrainingLoop
 
     popen = subprocess.Popen
     monkeypatch.setattr(
@@ -128,7 +129,7 @@ def test_a_run_that_runs_out_of_memory_goes_on_in_smaller_pieces(corpus, tmp_pat
     result = losscast.train(ladder_file(tmp_path, SPEC), corpus, tmp_path / "out", checkpoint_seconds=1e-9)
     folder = Path(result.runs[0].folder)
     assert "with 2 sequences at a time.\nstarting at step 11 " in (folder / "log.txt").read_text()
-    job, whole = load_job(folder), Trainer(SPEC, Ladder().shape(SPEC), torch.device("cpu"))
+    job, whole = load_job(folder), TrainingLoop(SPEC, Ladder().shape(SPEC), torch.device("cpu"))
     for step, rows in enumerate(batches(job.data, SPEC, 0)):
         whole.step(step, rows)
     assert losses(result) == pytest.approx([whole.evaluate(job.data[""].validation())], rel=1e-4)

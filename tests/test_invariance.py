@@ -41,9 +41,7 @@ VERBS = {
     "tune": (lambda runs: losscast.tune(runs, "7B", "2T"), pd.read_csv(CASES / "lr-sweep.csv")),
     "watch": (losscast.watch, curve(2e9, 4e10)[:40], ladder_curves()),
 }
-# These do follow the order: the input's hash, and `compare`'s copy of its first rival's figures.
-OF_THE_INPUT = {"/sources/the table/sha256"}
-FIRST_RIVAL = {"/multiplier", "/low", "/high"}
+OF_THE_INPUT = {"/sources/the table/sha256"}  # which does follow the order
 
 
 def key_of(item, place):
@@ -71,19 +69,19 @@ def differences(first, second):
 
 @pytest.mark.parametrize("verb", VERBS)
 def test_no_order_of_rows_or_columns_changes_an_answer(verb, monkeypatch):
-    monkeypatch.setattr("losscast.ladder.value._TRIALS", 2)
+    monkeypatch.setattr("losscast.forecasting.information._TRIALS", 2)
     call, *tables = VERBS[verb]
     expected, random = facts(call(*tables).to_dict()), np.random.default_rng(0)
     for order in (lambda count: np.arange(count)[::-1], random.permutation):
         shuffled = (each.iloc[order(len(each)), order(each.shape[1])] for each in tables)
         changed = differences(expected, facts(call(*shuffled).to_dict()))
-        assert changed - OF_THE_INPUT <= (FIRST_RIVAL if verb == "compare" else set())
+        assert changed - OF_THE_INPUT == set()
 
 
 def test_a_second_question_does_not_fit_again(monkeypatch):
     runs, fitted, of = losscast.read_runs(GRID), [], Evidence.of
     monkeypatch.setattr(Evidence, "of", lambda *given: fitted.append(given) or of(*given))
-    monkeypatch.setattr("losscast.ladder.value._TRIALS", 1)
+    monkeypatch.setattr("losscast.forecasting.information._TRIALS", 1)
     losscast.forecast(runs, "1B")
     losscast.forecast(runs, "7B", "2T", level=0.5)
     losscast.check(runs)

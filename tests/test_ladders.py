@@ -18,7 +18,7 @@ from test_training import SPEC, ladder_file, losses, one_thread  # noqa: F401
 
 import losscast
 from losscast import LosscastError
-from losscast.ladder.spec import load_ladder
+from losscast.ladder.storage import load_ladder
 from losscast.training import devices, slurm
 from losscast.transformer.config import ARCHITECTURES
 
@@ -61,7 +61,7 @@ RECIPE = Path(__file__).parent.parent / "examples" / "train_with_transformers.py
 @pytest.fixture
 def one_trial(monkeypatch):
     """For tests of a design's runs: simulating its interval takes most of the time."""
-    monkeypatch.setattr("losscast.ladder.value._TRIALS", 1)
+    monkeypatch.setattr("losscast.forecasting.information._TRIALS", 1)
 
 
 def writer(result, *more):

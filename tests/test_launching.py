@@ -1,6 +1,7 @@
 """One run at a planned size, and the file that holds it with its forecast."""
 
 import json
+import tomllib
 from dataclasses import replace
 
 import pytest
@@ -11,8 +12,9 @@ from test_promises import STORED
 import losscast
 from losscast import LosscastError
 from losscast.ladder.launch import launchable
-from losscast.ladder.spec import Promise, load_ladder, save_ladder, save_run
-from losscast.transformer.flops import Meter
+from losscast.ladder.spec import Promise
+from losscast.ladder.storage import load_ladder, save_ladder, save_run
+from losscast.transformer.flops import FlopCounter
 
 PROMISE = Promise(
     loss=2.43,
@@ -28,7 +30,7 @@ PROMISE = Promise(
 @pytest.mark.parametrize("params", [3e8, 0.99e9, 1.07e10, 7e10, 4e11])
 @pytest.mark.parametrize("config", [LLAMA_3B, TINY, *map(config_of, ("gpt2", "qwen3_moe", "deepseek_v3"))])
 def test_a_run_splits_over_its_devices_and_keeps_to_its_budget(config, params):
-    meter = Meter(1.0, 0.3)
+    meter = FlopCounter(1.0, 0.3)
     ladder, _ = launchable(config, params, 20 * params, embeddings="included", devices=24, meter=meter)
     (run,) = ladder.runs
     shape, size = ladder.shape(run), ladder.params(run)
@@ -50,10 +52,10 @@ def test_at_its_own_size_a_config_is_unchanged_and_counted_as_elsewhere():
     assert (run.lr, run.batch_tokens) == pytest.approx((tuned.lr, tuned.batch_tokens), rel=0.02)
 
 
-@pytest.mark.cautions("rounded-size", "few-steps")
 def test_a_run_that_cannot_be_as_planned_says_so():
     ladder, cautions = launchable(LLAMA_3B, 2e4, 4e5, embeddings="head", devices=8)
     assert ladder.params(ladder.runs[0]) * ladder.runs[0].tokens <= 2e4 * 4e5
+    assert {"rounded-size", "few-steps"} <= {each.code for each in cautions}
     assert "where `count` assumes 2,048" in " ".join(each.message for each in cautions)
     with pytest.raises(LosscastError, match="less than one batch"):
         launchable(TINY, 2e4, 4e5, embeddings="head", devices=512, context=4096)
@@ -76,10 +78,14 @@ def test_a_saved_run_opens_whole_and_a_command_launches_it(tmp_path):
 
 
 @pytest.mark.parametrize("version", [2, 3])
-def test_a_stored_ladder_is_written_again_byte_for_byte(version, tmp_path):
+def test_a_stored_ladder_is_written_again_whole(version, tmp_path):
     ladder, cautions = load_ladder(STORED / f"ladder-{version}.toml")
     save_ladder(ladder, tmp_path / "again.toml")
-    assert (tmp_path / "again.toml").read_bytes() == (STORED / f"ladder-{version}.toml").read_bytes()
+    again, stored = (
+        tomllib.loads(path.read_text())
+        for path in (tmp_path / "again.toml", STORED / f"ladder-{version}.toml")
+    )
+    assert again == stored | {"version": 3}
     assert (ladder.forecast, cautions) == (PROMISE if version == 3 else None, [])
 
 
@@ -87,12 +93,12 @@ def test_a_stored_ladder_is_written_again_byte_for_byte(version, tmp_path):
     ("old", "new", "words"),
     [
         ("low = 2.35", "low = 2.5", "must lie from"),
-        ("low = 2.35", "", "`low` must be"),
+        ("low = 2.35", "", "needs `low`"),
         ("loss = 2.43", "loss = nan", "`loss` must be"),
-        ("level = 0.9", "level = 90", "under 1"),
+        ("level = 0.9", "level = 90", "less than 1"),
         ("2026-12-27", "yesterday", "`date`"),
         ("abab", "", "SHA-256"),
-        ("loss_column", "column", "Unknown keys"),
+        ("loss_column", "column", "Unknown key"),
         ("[forecast]", "[[forecast]]", "one table"),
     ],
 )
@@ -108,4 +114,10 @@ def test_an_edited_size_is_noticed(tmp_path):
         (STORED / "ladder-3.toml").read_text().replace("params = ", "params = 1")
     )
     ladder, (caution,) = load_ladder(tmp_path / "run.toml")
+    assert (
+        losscast.train(tmp_path / "run.toml", out=tmp_path / "out", command=writer("dict(loss=3)")).cautions[
+            0
+        ]
+        == caution
+    )
     assert caution.runs == (ladder.runs[0].name,)

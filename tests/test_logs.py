@@ -88,7 +88,7 @@ def test_progress_from_the_plan_alone(cases, read):
     assert (last["tokens"], last["loss"]) == (262e6, 3.4521)
     assert losscast.watch(path, reading={"planned_tokens": "524M"}).status == "on-track"
     with pytest.raises(LosscastError, match="counts epochs"):
-        read_live(path, batch_tokens=131072)
+        losscast.forecast(losscast.read_runs(path, batch_tokens=131072), "7B")
     assert read(JOBS["modded-nanogpt"][1], planned_tokens="2B").tokens.tolist() == [1e9]
     epochs = job("", lambda s: f"Epoch {s}/8: train loss {train(s)}, val loss {val(s)}", steps=range(1, 5))
     assert read(epochs, planned_tokens="8B").curves["tokens"].tolist() == [1e9, 2e9, 3e9, 4e9]

@@ -117,6 +117,7 @@ def test_the_command_line_gives_the_same(cli, tmp_path, best):
     done = cli("mix", "swarm.csv", *target, "--baseline", "uniform", "--json", "-o", "weights.json")
     assert done.json["weights"] == pytest.approx(dict(best.weights), abs=0.002)
     saved = json.loads((tmp_path / "weights.json").read_text())
+    assert saved.pop("checksum")
     assert saved == {"format": "losscast-mix", "version": 1, "weights": done.json["weights"]}
     assert load_weights(tmp_path / "weights.json") == pytest.approx(done.json["weights"])
 

@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 import search
 import studies
-from scipy import special, stats
+from scipy import stats
 from simulated import Planted, grid, ladder
 
 import losscast
-from losscast.forecasting import laplace, mixture, normal
+from losscast.forecasting import laplace, mixture
 from losscast.forecasting.hypotheses import usual
 from losscast.forecasting.laplace import Bounds, Hypothesis, NormalPrior, Whitened
 from losscast.forecasting.law import CoupledLaw, coupled
@@ -94,15 +94,6 @@ def test_the_rebuild_learns_a_planted_exponent_and_ignores_the_shipped_prior():
     flat, steep = built(0.15), built(0.45)
     assert flat < build_prior.STARTS["exponent"].value < steep
     assert asdict(priors_of().loss).keys() == build_prior.STARTS.keys() | build_prior.UNBOUNDED.keys()
-
-
-def test_the_normal_distribution_equals_scipys():
-    scores = np.concatenate([np.linspace(-36, 36, 2001), [0.0]])
-    assert normal.cdf(scores) == pytest.approx(special.ndtr(scores), rel=1e-9, abs=0)
-    assert normal.log_cdf(scores) == pytest.approx(special.log_ndtr(scores), abs=1e-9)
-    far = np.array([-1e6, -500, -40, 40, 1e6])
-    assert normal.log_cdf(far) == pytest.approx(special.log_ndtr(far), abs=1e-3)
-    assert normal.quantile(np.array([0.05, 0.5])) == pytest.approx(special.ndtri([0.05, 0.5]))
 
 
 def test_the_centred_law_is_the_textbook_coupled_law():

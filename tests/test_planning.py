@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import losscast
 from losscast import LosscastError
-from losscast.planning.loss_surface import from_law
+from losscast.planning.surface import from_law
 from losscast.priors import priors_of
 
 
@@ -75,18 +75,18 @@ def test_published_optima(law, chinchilla, gopher, large, small):
 )
 def test_sardana(quality, data, served, best, saving):
     capped = losscast.plan(flops=6 * quality * data, law="sardana", inference_tokens=served)
-    plan = losscast.plan(loss=capped.loss, law="sardana", inference_tokens=served)
-    assert size(capped) == near((quality, data))
-    assert (size(plan), size(capped.cheapest)) == (near(best), near(best))
-    assert (plan.saving, capped.saving) == pytest.approx((saving, saving), abs=1e-4)
+    ignoring = losscast.plan(flops=6 * quality * data, law="sardana")
+    plan = losscast.plan(loss=ignoring.loss, law="sardana", inference_tokens=served)
+    assert (size(ignoring), size(plan.alternative("serving-ignored"))) == (near((quality, data)),) * 2
+    assert (size(plan), size(capped.alternative("trained-longer") or plan)) == (near(best), near(best))
+    assert plan.saving == pytest.approx(saving, abs=1e-4)
     assert size(
         losscast.plan(lifetime_flops=plan.lifetime_flops, law="sardana", inference_tokens=served)
     ) == near(best)
-    even = [
-        losscast.cost(*size(each), inference_tokens=plan.break_even_tokens).models[0].lifetime_flops
-        for each in (plan, capped)
-    ]
-    assert even[0] == near(even[1], 1e-5)
+
+
+def saved(plan):
+    return plan.recommended.saved(plan.alternative("serving-ignored"))
 
 
 def test_sardana_in_money():
@@ -101,7 +101,7 @@ def test_sardana_in_money():
         price_per_hour=1.5,
         serving_price_per_hour=1.1,
     )
-    assert (*size(plan), plan.cost_saving) == near((1.5667e10, 3.507e12, 0.1899), 5e-4)
+    assert (*size(plan), saved(plan)) == near((1.5667e10, 3.507e12, 0.1899), 5e-4)
 
 
 def test_muennighoff():
@@ -199,7 +199,7 @@ def test_a_plan_from_runs_agrees_with_the_forecast(cases):
         (forecast.loss[0], forecast.low[0], forecast.high[0]), 1e-9
     )
     inverse = losscast.plan(cases / "clean.csv", loss=plan.loss)
-    assert inverse.flops_low < inverse.flops == near(1e22)
+    assert inverse.goal.least.training_flops < inverse.flops == near(1e22)
     assert losscast.plan(cases / "clean.csv", flops=1e22, unique_tokens="20B").loss > plan.loss
 
 
@@ -315,10 +315,11 @@ def test_plans_with_serving_stay_on_sound_ground(data):
     for path in sorted((data / "studies").glob("*.csv"))[::2]:
         runs = losscast.read_runs(path)
         plan = losscast.plan(runs, flops=6e22, inference_tokens="10T")
-        assert plan.cheapest.loss == pytest.approx(plan.loss)
-        assert plan.cheapest.tokens > plan.tokens > plan.params
-        assert plan.within_budget.training_flops == pytest.approx(6e22)
-        assert plan.loss < plan.within_budget.loss < losscast.forecast(runs, "1B", "100M").loss[0] < 20
+        lowest, cheapest = plan.alternative("serving-ignored"), plan.alternative("trained-longer")
+        assert cheapest.loss == pytest.approx(lowest.loss, rel=1e-5)
+        assert cheapest.tokens > lowest.tokens > lowest.params
+        assert plan.flops == pytest.approx(6e22)
+        assert lowest.loss < plan.loss < losscast.forecast(runs, "1B", "100M").loss[0] < 20
 
 
 def test_the_size_interval_follows_the_level_and_borrowed_repeats_widen_the_loss(cases):
@@ -335,5 +336,5 @@ def test_a_workload_with_no_price_saves_chip_hours():
         losscast.plan(**asked, prompt_tokens=8000, output_tokens=1000, price_per_hour=price)
         for price in (None, 2)
     )
-    assert free.cost_saving == pytest.approx(priced.cost_saving)
-    assert free.cost_saving > 0
+    assert saved(free) == pytest.approx(saved(priced))
+    assert saved(free) > 0

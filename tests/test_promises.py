@@ -1,30 +1,23 @@
-"""Released programs keep working, and released files keep opening. Add to `stored/`; never edit it.
-
-After adding to the interface on purpose, pin it with: PYTHONPATH=benchmarks python tests/test_promises.py
-"""
+"""Released programs keep working, and released files keep opening. Add to `stored/`; never edit a sample."""
 
 import copy
-import dataclasses
 import inspect
 import json
 import pickle
 import shlex
 import shutil
 import sys
-import tempfile
 import tomllib
 from pathlib import Path
 
 import pandas as pd
 import pytest
-import typer
 from simulated import swarm
 
 import losscast
-from losscast.cli import app
+from losscast.cli.commands import COMMANDS
 from losscast.cli.inout import EXAMPLE
-from losscast.ladder.spec import load_ladder, save_ladder
-from losscast.runs.options import ReadOptions
+from losscast.ladder.storage import load_ladder, save_ladder
 
 STORED = Path(__file__).parent / "stored"
 CLEAN = Path(__file__).parent / "cases" / "clean.csv"
@@ -57,30 +50,15 @@ def results(scratch):
     }
 
 
-def keys(value, prefix=""):
+def keys(value):
+    """At any depth."""
     if isinstance(value, list):
-        return {key for item in value for key in keys(item, prefix)}
-    if not isinstance(value, dict):
-        return set()
-    return {key for name, item in value.items() for key in (prefix + name, *keys(item, f"{prefix}{name}."))}
-
-
-def members(value):
-    if inspect.isfunction(value):
-        parameters = inspect.signature(value).parameters.values()
-        return [f"{at}:{p.name}" if p.kind < p.KEYWORD_ONLY else p.name for at, p in enumerate(parameters)]
-    if not dataclasses.is_dataclass(value):
-        return []
-    return [name for name in {*dir(value), *value.__dataclass_fields__} if not name.startswith("_")]
-
-
-def interface(found_results):
-    found = {f"losscast.{name}": members(getattr(losscast, name)) for name in losscast.__all__}
-    found["losscast.read_runs options"] = members(ReadOptions)
-    for name, command in typer.main.get_command(app).commands.items():
-        found[f"flags of {name}"] = [flag for each in command.params for flag in each.opts if flag[0] == "-"]
-    found |= {f"JSON of {name}": keys(result.to_dict()) for name, result in found_results.items()}
-    return {name: " ".join(sorted(items)) for name, items in found.items()}
+        return {key for item in value for key in keys(item)}
+    return (
+        {key for name, item in value.items() for key in (name, *keys(item))}
+        if isinstance(value, dict)
+        else set()
+    )
 
 
 @pytest.fixture(scope="module")
@@ -88,15 +66,27 @@ def every(tmp_path_factory):
     return results(tmp_path_factory.mktemp("out"))
 
 
-def test_the_interface_is_the_pinned_one(every):
-    assert interface(every) == json.loads((STORED / "interface.json").read_text())
+def test_every_name_in_the_manual_remains(every):
+    names = json.loads((STORED / "documented.json").read_text())
+    assert set(names["exported"].split()) <= set(losscast.__all__)
+    for command, flags in names["flags"].items():
+        assert set(flags.split()) <= set(COMMANDS[command].flags), command
+    for verb, first in names["first arguments"].items():
+        assert (
+            list(inspect.signature(getattr(losscast, verb)).parameters)[: len(first.split())] == first.split()
+        )
+    for verb, listed in names["keys"].items():
+        found = [result.to_dict() for name, result in every.items() if name.split()[0] == verb]
+        assert {"schema", "cautions", *listed.split()} <= keys(found), verb
 
 
-@pytest.mark.parametrize("release", ["interface-1.json", "interface-2.json"])
-def test_every_released_name_remains(every, release):
-    now = interface(every)
-    for name, members in json.loads((STORED / release).read_text()).items():
-        assert set(members.split()) <= set(now[name].split()), name
+def test_each_flag_is_an_argument_with_the_same_help():
+    for name, command in COMMANDS.items():
+        if name != "runs":
+            verb = getattr(losscast, name)
+            for field, option in command.request.options().items():
+                assert field in inspect.signature(verb).parameters
+                assert option.flag.help in verb.__doc__
 
 
 def test_results_can_be_pickled_and_copied(every):
@@ -136,7 +126,9 @@ def test_an_error_names_the_argument_in_python_and_the_flag_in_a_shell(cli):
 def test_a_stored_law_opens_whole(name):
     stored = json.loads((STORED / name).read_text())
     opened = losscast.load_law(STORED / name).to_dict()
-    assert {key: opened[key] for key in stored.keys() - {"format", "version"}}.items() <= stored.items()
+    assert {
+        key: opened[key] for key in stored.keys() - {"format", "version", "schema"}
+    }.items() <= stored.items()
     assert losscast.plan(law=STORED / name, flops=1e22).params == pytest.approx(9.05e9, rel=0.25)
 
 
@@ -155,7 +147,7 @@ def test_a_stored_branched_ladder_opens_whole(tmp_path):
     stored, again = (
         tomllib.loads(path.read_text()) for path in (STORED / "ladder-2.toml", tmp_path / "again.toml")
     )
-    assert (again | {"version": 2}, cautions) == (stored, [])
+    assert (again, cautions) == (stored | {"version": 3}, [])
     assert any(spec.trunk for spec in ladder.runs)
 
 
@@ -167,8 +159,3 @@ def test_a_stored_run_folder_is_not_trained_again(tmp_path):
     assert [run.reused for run in result.runs] == [True, True]
     before = pd.read_csv(STORED / "run-folder-1" / "runs.csv")
     assert pd.read_csv(result.table)[before.columns].equals(before)
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        (STORED / "interface.json").write_text(json.dumps(interface(results(folder)), indent=1) + "\n")

@@ -59,5 +59,7 @@ def test_a_domain_named_twice_is_refused(baseline):
 @pytest.mark.cautions("untried-domain", "assumed-supply")
 def test_what_a_swarm_leaves_open_is_named():
     found = read_swarm(TABLE.assign(weight_math=0), {})
-    assert "math" in found.cautions[0].message
+    assert (
+        "math" in losscast.mix(TABLE.assign(weight_math=0), tokens="1B", supply="web=1T").cautions[0].message
+    )
     assert np.isinf(read_supply("web=1T", found)[0]).sum() == 4

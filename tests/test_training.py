@@ -16,7 +16,8 @@ import pytest
 
 import losscast
 from losscast import LosscastError
-from losscast.ladder.spec import Ladder, Spec, save_ladder
+from losscast.ladder.spec import Ladder, Spec
+from losscast.ladder.storage import save_ladder
 from losscast.training.corpus import text_files, tokenised
 from losscast.training.data import Data
 from losscast.transformer.shape import plain_shape, shape_for
@@ -128,8 +129,9 @@ def test_from_text_to_a_forecast(torch, cli, corpus):
     assert found["forecasts"][0]["loss"] < first[-1]["loss"]
 
 
+@pytest.mark.processes
 def test_killed_and_restarted(torch, corpus, tmp_path):
-    ladder = ladder_file(tmp_path, replace(SPEC, steps=400), replace(SPEC, width=8, name="two"))
+    ladder = ladder_file(tmp_path, replace(SPEC, steps=400))
     command = ["train", ladder, "--corpus", corpus, "--out", tmp_path / "cut", "--checkpoint-seconds", "0.01"]
     with subprocess.Popen([sys.executable, "-m", "losscast", *command], start_new_session=True) as process:
         while not any(
@@ -144,6 +146,7 @@ def test_killed_and_restarted(torch, corpus, tmp_path):
     assert Path(resumed.runs[0].folder, "log.txt").read_text().count("starting at step 0 ") == 1
 
 
+@pytest.mark.processes
 def test_two_processes_match_one(torch, corpus, tmp_path):
     ladder = ladder_file(tmp_path, SPEC)
     one, two = (
@@ -233,6 +236,7 @@ def test_without_torch(cli, monkeypatch):
 
 @pytest.mark.skipif("LOSSCAST_TEST_SLURM" not in os.environ, reason="opt in with tests/slurm.sh")
 @pytest.mark.parametrize("how", ["USR2", "TERM", "requeue"])
+@pytest.mark.processes
 def test_slurm_requeues_a_preempted_run(torch, corpus, tmp_path, how):
     ladder, signalled = (
         ladder_file(tmp_path, replace(SPEC, steps=1500), replace(SPEC, width=8, name="two")),

@@ -1,31 +1,31 @@
 """Forecast a large language-model run from small ones, with an interval that holds."""
 
-import importlib
 from typing import TYPE_CHECKING
 
-from losscast import presenting
 from losscast.cautions import Caution
 from losscast.errors import DataError, InputError, LosscastError, MissingExtraError
-from losscast.options import HardwareOptions, Reading
+from losscast.fields import HardwareOptions
+from losscast.lazy import lazy
+from losscast.options import Reading
 from losscast.version import __version__
 
 if TYPE_CHECKING:
     from losscast.comparing.compare import compare
     from losscast.comparing.result import Comparison
+    from losscast.costing.cost import Cost, cost
     from losscast.fitting.fit import fit
     from losscast.fitting.result import Fit, load_law
     from losscast.forecasting.check import Check
     from losscast.forecasting.forecast import Forecast, check, forecast
     from losscast.ladder.design import Design, design
-    from losscast.launching.plan import plan
     from losscast.mixing.mix import Mix, mix
-    from losscast.planning.cost import Cost, cost
+    from losscast.planning.plan import plan
     from losscast.planning.result import Plan
-    from losscast.planning.tune import Tune, tune
     from losscast.runs.read import read_runs
     from losscast.runs.table import Runs
     from losscast.training.train import Training, train
     from losscast.transformer.count import Count, count
+    from losscast.tuning.tune import Tune, tune
     from losscast.watching.result import Watch
     from losscast.watching.watch import watch
     from losscast.watching.watcher import Watcher
@@ -39,10 +39,10 @@ _HOMES = {
     "forecasting.check": ("Check",),
     "forecasting.forecast": ("Forecast", "check", "forecast"),
     "transformer.count": ("Count", "count"),
-    "planning.cost": ("Cost", "cost"),
-    "launching.plan": ("plan",),
+    "costing.cost": ("Cost", "cost"),
+    "planning.plan": ("plan",),
     "planning.result": ("Plan",),
-    "planning.tune": ("Tune", "tune"),
+    "tuning.tune": ("Tune", "tune"),
     "comparing.compare": ("compare",),
     "comparing.result": ("Comparison",),
     "watching.watch": ("watch",),
@@ -93,20 +93,12 @@ __all__ = [
 ]
 
 
-def _report() -> presenting.Presenter:
-    from losscast import report
-
-    return report
-
-
-presenting.supply(_report)
-
 if not TYPE_CHECKING:  # hidden from type checkers, so that they catch a misspelt name
 
     def __getattr__(name: str) -> object:
         for home, names in _HOMES.items():
             if name in names:
-                return getattr(importlib.import_module(f"losscast.{home}"), name)
+                return getattr(lazy(f"losscast.{home}"), name)
         raise AttributeError(f"module 'losscast' has no attribute {name!r}")
 
 

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from losscast.lazy import special
+
 Array = NDArray[Any]
 
 
@@ -31,14 +33,8 @@ def count_distinct(values: Array, tolerance: float = 0.02) -> int:
     return int(cluster(values, tolerance).max(initial=-1)) + 1
 
 
-def expit(values: Any) -> Array:
-    """The logistic function. SciPy's takes longer to import than most commands take to run."""
-    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * values))
-
-
 def softmax(logs: Array) -> Array:
-    weights = np.exp(logs - logs.max())
-    return np.asarray(weights / weights.sum())
+    return np.asarray(special.softmax(logs))
 
 
 def gaussian(covariance: Array, count: int, random: np.random.Generator) -> Array:

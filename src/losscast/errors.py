@@ -1,11 +1,10 @@
 """The exceptions that losscast raises. Each message gives the cause, then the remedy."""
 
-import importlib
 from collections.abc import Callable
-from types import ModuleType
 from typing import Self
 
 from losscast.options import argument_for
+from losscast.redaction import redacted
 
 
 def _with_flags(text: str, spell: Callable[[str], str]) -> str:
@@ -25,8 +24,8 @@ class LosscastError(ValueError):
     """Base class. `message` names flags, for the command line, and `str` names arguments."""
 
     def __init__(self, message: str = "") -> None:
-        super().__init__(message)
-        self.message = for_shell(message)
+        super().__init__(redacted(message))
+        self.message = for_shell(self.args[0])
 
     def __str__(self) -> str:
         return _with_flags(self.args[0], lambda flag: f"`{argument_for(flag)}`")
@@ -46,13 +45,3 @@ class DataError(LosscastError):
 
 class MissingExtraError(LosscastError):
     """An optional dependency is not installed."""
-
-
-def require(module: str, extra: str, about: str = "") -> ModuleType:
-    """Import an optional dependency, or say how to install it."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise MissingExtraError(
-            f"{about}This needs {module.split('.')[0]}. In the losscast folder, run: pip install '.[{extra}]'"
-        ) from error

@@ -1,7 +1,10 @@
-"""Reading within limits, and writing atomically."""
+"""Reading within limits, and writing atomically, over nothing but what we wrote."""
 
+import hashlib
+import io
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,6 +19,8 @@ from losscast.options import PathLike as PathLike
 
 MAX_BYTES = 1_000_000_000
 MAX_NESTING = 50
+SEAL = "losscast-checksum-" + "?" * 16
+_SEALED = re.compile(rb"losscast-checksum-[0-9a-f]{16}")
 _spared: ContextVar[set[str] | None] = ContextVar("spared", default=None)
 
 
@@ -139,6 +144,47 @@ def remove_scratch(folder: Path) -> None:
     """What `atomic` left when its process was killed. The caller holds the folder's lock."""
     for path in folder.glob("." + "[0-9a-f]" * 32 + "*"):
         path.unlink(missing_ok=True)
+
+
+def check_replaceable(path: PathLike) -> None:
+    """Refuse a path that holds anything but a file of ours, as we wrote it."""
+    try:
+        with Path(path).open("rb") if Path(path).is_file() else io.BytesIO() as file:
+            content = file.read(MAX_BYTES)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
+    if not content:
+        return
+    seal = _SEALED.search(content)
+    if seal is None:
+        raise not_ours(path)
+    if _sealed(content.replace(seal[0], SEAL.encode())) != content:
+        raise InputError(
+            f"{path} was changed after losscast wrote it, and those changes would be lost. Move it away, or "
+            "choose another path."
+        )
+
+
+def not_ours(path: PathLike) -> InputError:
+    return InputError(
+        f"{path} exists, and losscast cannot tell that it wrote it. Move it away, or choose another path."
+    )
+
+
+def _sealed(content: bytes) -> bytes:
+    checksum = hashlib.sha256(content).hexdigest()[:16]
+    return content.replace(SEAL.encode(), f"losscast-checksum-{checksum}".encode())
+
+
+def publish(path: PathLike, content: str | bytes) -> None:
+    """Write a file for the user. `content` holds `SEAL`, where the checksum of the whole goes."""
+    with atomic(path) as scratch:
+        check_replaceable(path)
+        scratch.write_bytes(_sealed(content.encode() if isinstance(content, str) else content))
+
+
+def publish_json(path: PathLike, value: dict[str, Any]) -> None:
+    publish(path, json.dumps(value | {"checksum": SEAL}, indent=2, allow_nan=False) + "\n")
 
 
 def write_text(path: PathLike, text: str) -> None:

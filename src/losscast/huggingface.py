@@ -5,7 +5,7 @@ import math
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
-from losscast.errors import require
+from losscast.lazy import require
 from losscast.watching.result import Watch
 from losscast.watching.watcher import Watcher
 

@@ -1,8 +1,8 @@
-"""Options that several verbs share, declared once. The command line builds its flags from these."""
+"""How an option is shown as a flag, and the options for reading runs."""
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Annotated, NamedTuple, TypedDict
+from typing import Annotated, Any, Literal, NamedTuple, Protocol, TypedDict
 
 Quantity = float | str
 PathLike = str | os.PathLike[str]
@@ -11,6 +11,32 @@ PathLike = str | os.PathLike[str]
 class Flag(NamedTuple):
     help: str
     shape: str = "X"  # COL marks a column, whose flag ends in -column
+    # `toggle` has a --no- form, `quantities` may be joined by commas, and `python` is no flag at all.
+    kind: Literal["value", "switch", "toggle", "list", "quantities", "argument", "arguments", "python"] = (
+        "value"
+    )
+    heading: str = "Options"
+    name: str = ""  # where the flag is not the argument's name
+    homonym: bool = False  # other commands mean something else by it, so it takes no shared default
+    fallback: bool = False  # a log may state it, and then outranks a default
+
+    @property
+    def positional(self) -> bool:
+        return self.kind in ("argument", "arguments")
+
+
+class Frame(Protocol):
+    """A pandas DataFrame. pandas ships no types, so naming it would let any value through."""
+
+    @property
+    def columns(self) -> Any: ...
+
+    @property
+    def iloc(self) -> Any: ...
+
+
+class Fallback(float):
+    """A quantity that counts only where the input does not state its own."""
 
 
 class Reading(TypedDict, total=False):
@@ -18,7 +44,7 @@ class Reading(TypedDict, total=False):
 
     loss: Annotated[
         str | Sequence[str] | None,
-        Flag("The column of losses. Repeat it, or give 'loss_*', for several.", "COL"),
+        Flag("The column of losses. Repeat it, or give 'loss_*', for several.", "COL", "list"),
     ]
     params: Annotated[str | None, Flag("The column of model sizes, or a sum: 'a+b'.", "COL")]
     tokens: Annotated[str | None, Flag("The column of training tokens.", "COL")]
@@ -26,21 +52,27 @@ class Reading(TypedDict, total=False):
     name: Annotated[str | None, Flag("The column of run names.", "COL")]
     lr: Annotated[str | None, Flag("The column of peak learning rates.", "COL")]
     weight: Annotated[
-        str | Sequence[str] | None, Flag("The columns of a swarm's weights, such as 'train_*'.", "COL")
+        str | Sequence[str] | None,
+        Flag("The columns of a swarm's weights, such as 'train_*'.", "COL", "list"),
     ]
     where: Annotated[
         str | Sequence[str] | Mapping[str, object],
-        Flag("Select rows: 'corpus=c4', 'params<1B'. Repeatable.", "TEST"),
+        Flag("Select rows: 'corpus=c4', 'params<1B'. Repeatable.", "TEST", "list"),
     ]
     params_unit: Annotated[str | None, Flag("The unit of model sizes, such as M.", "UNIT")]
     tokens_unit: Annotated[str | None, Flag("The unit of training tokens, such as B.", "UNIT")]
     flops_unit: Annotated[str | None, Flag("The unit of FLOPs, such as PF-days.", "UNIT")]
     decimal: Annotated[str | None, Flag("The decimal mark: '.' or ','.", "MARK")]
     embeddings: Annotated[str | None, Flag("What sizes count: included, head or excluded.", "HOW")]
-    run_size: Annotated[Quantity | None, Flag("The model's size, for a log that has none.", "N")]
-    batch_tokens: Annotated[Quantity | None, Flag("Tokens in a step, for a log that has only steps.", "B")]
+    run_size: Annotated[
+        Quantity | None, Flag("The model's size, for a log that has none.", "N", fallback=True)
+    ]
+    batch_tokens: Annotated[
+        Quantity | None, Flag("Tokens in a step, for a log that has only steps.", "B", fallback=True)
+    ]
     planned_tokens: Annotated[
-        Quantity | None, Flag("The whole run's tokens, for a log that has only epochs or 'step N/M'.", "D")
+        Quantity | None,
+        Flag("The whole run's tokens, for a log that has only epochs or 'step N/M'.", "D", fallback=True),
     ]
     pattern: Annotated[
         str | None,
@@ -48,43 +80,24 @@ class Reading(TypedDict, total=False):
     ]
     join: Annotated[PathLike | None, Flag("A table of sizes, matched by run name.", "FILE")]
     sheet: Annotated[str | None, Flag("The sheet or table, in a file that has several.", "NAME")]
-    perplexity: Annotated[bool | None, Flag("Whether the loss column is a perplexity.")]
+    perplexity: Annotated[bool | None, Flag("Whether the loss column is a perplexity.", kind="toggle")]
     keep: Annotated[
         str | Sequence[str],
         Flag(
-            "Switch off a check: checkpoints, stopped-early, duplicates, sweep, diverged or mixed.", "CHECK"
+            "Switch off a check: checkpoints, stopped-early, duplicates, sweep, diverged or mixed.",
+            "CHECK",
+            "list",
         ),
     ]
 
 
-class TrainingHardware(TypedDict, total=False):
-    gpu: Annotated[str | None, Flag("The chip, such as h100.")]
-    gpus: Annotated[Quantity | None, Flag("How many chips. `design` makes batches divide by it.")]
-    peak_tflops: Annotated[Quantity | None, Flag("A chip's dense peak, in place of the table's.")]
-    mfu: Annotated[Quantity | None, Flag("The share of the peak reached in training (0.4).")]
-    precision: Annotated[str | None, Flag("bf16 (the default) or fp8.")]
-    price_per_hour: Annotated[Quantity | None, Flag("The price of a chip-hour.")]
-    price_per_exaflop: Annotated[Quantity | None, Flag("Or the price of 1e18 FLOPs.")]
-    currency: Annotated[str | None, Flag("A label for prices, such as SEK.")]
-
-
-class HardwareOptions(TrainingHardware, total=False):
-    """The chips and prices that `plan`, `cost`, `compare`, `design` and `watch` take as keywords."""
-
-    serving_gpu: Annotated[str | None, Flag("The chip for serving, if it differs.")]
-    serving_mfu: Annotated[Quantity | None, Flag("The share of the peak reached in serving.")]
-    serving_precision: Annotated[str | None, Flag("The precision for serving, if it differs.")]
-    prompt_tokens: Annotated[Quantity | None, Flag("A workload, to cost serving by: a request's prompt,")]
-    output_tokens: Annotated[Quantity | None, Flag("its output,")]
-    user_speed: Annotated[Quantity | None, Flag("and the least tokens a second for each user.")]
-    serving_price_per_hour: Annotated[Quantity | None, Flag("The price of a chip-hour for serving.")]
-
-
 def flag_for(name: str, about: Flag) -> str:
-    return name.replace("_", "-") + "-column" * (about.shape == "COL")
+    spelt = about.name or name.replace("_", "-")
+    return f"{spelt}-column" if about.shape == "COL" and not about.name else spelt
 
 
-_READING = {flag_for(name, kind.__metadata__[0]): name for name, kind in Reading.__annotations__.items()}
+READING: dict[str, Flag] = {name: kind.__metadata__[0] for name, kind in Reading.__annotations__.items()}
+_READING = {flag_for(name, about): name for name, about in READING.items()}
 _RENAMED = {"accuracy-column": "accuracy", "change": "changes"}
 
 

@@ -10,14 +10,14 @@ import numpy as np
 
 from losscast.cautions import Caution
 from losscast.files import PathLike
-from losscast.lazy import pd
-from losscast.presenting import presenter
+from losscast.lazy import lazy, pd
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
-SCHEMA = 1
+SCHEMA = 2
+_report = lazy("losscast.report")  # a layer above, which a result needs only to show itself
 UNLISTED = MappingProxyType({"listed": False})  # field metadata: kept for plots, left out of to_dict()
 
 
@@ -52,17 +52,17 @@ class Result:
 
     def figures(self) -> dict[str, "Figure"]:
         """The report's plots, by name."""
-        return presenter().figures(self)
+        return dict(_report.figures(self))
 
     def save_report(self, path: PathLike) -> None:
         """Write one offline HTML file."""
-        presenter().save_report(self, path)
+        _report.save_report(self, path)
 
     def __repr__(self) -> str:
-        return presenter().as_text(self)
+        return str(_report.as_text(self))
 
     def _repr_html_(self) -> str:
-        return presenter().as_fragment(self)
+        return str(_report.as_fragment(self))
 
 
 def frame_of(rows: Iterable[Any]) -> "DataFrame":

@@ -3,8 +3,10 @@
 import math
 import re
 from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 from losscast.errors import InputError
+from losscast.options import Fallback
 from losscast.options import Quantity as Quantity
 
 PF_DAY = 8.64e19
@@ -26,6 +28,10 @@ MULTIPLIERS = {
 }
 _NUMBER = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)([a-z-]*)")
 
+_CURRENCY = re.compile(
+    r"\s*([$\u20ac\u00a3\u00a5]|[A-Z]{3}(?=[\s\d]))?\s*(.*?)\s*([$\u20ac\u00a3\u00a5]|(?<=\s)[A-Z]{3})?\s*"
+)
+
 
 def read_number(text: str) -> float | None:
     """`350M`, `1e21` or `12 PF-days` as a float; None if it is no such thing."""
@@ -39,6 +45,8 @@ def read_number(text: str) -> float | None:
 
 def positive(value: Quantity, name: str, *, or_zero: bool = False) -> float:
     """An argument as a checked float. `name` is its flag, without the dashes."""
+    if isinstance(value, Fallback):
+        return value
     if isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2}(,\d{3}){2,}", value):
         value = value.replace(",", "")
     number = read_number(value) if isinstance(value, str) else float(value)
@@ -70,6 +78,8 @@ def gigabytes(value: Quantity, name: str) -> float:
 
 def seconds(value: Quantity, name: str) -> float:
     """`90s`, `20m`, `2 hours` or `1d`. A bare number is seconds."""
+    if not isinstance(value, str):
+        return positive(value, name)
     parts = re.fullmatch(
         r"([\d.]+) ?(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|)", str(value).strip().lower()
     )
@@ -85,10 +95,29 @@ def whole(value: Quantity, name: str) -> int:
     return int(number)
 
 
-def interval_level(level: float) -> float:
-    if not 0 < level < 1:
-        raise InputError(f"`--level` must lie between 0 and 1, such as 0.9, not {level:g}.")
+def interval_level(value: Quantity, name: str = "level") -> float:
+    level = read_number(value.rstrip("% ")) if isinstance(value, str) else value
+    if level is not None and str(value).strip().endswith("%"):
+        level /= 100
+    if level is None or not 0 < level < 1:
+        raise InputError(f"`--{name}` must lie between 0 and 1, such as 0.9, not {value}.")
     return level
+
+
+class Money(NamedTuple):
+    amount: float
+    currency: str | None
+
+
+def money_of(value: Quantity | Money, name: str) -> Money:
+    """`$100k` or `2 EUR` as a number and its currency."""
+    if isinstance(value, Money):
+        return value
+    parts = _CURRENCY.fullmatch(value) if isinstance(value, str) and len(value) < 100 else None
+    if parts is None:
+        return Money(positive(value, name), None)
+    symbol = parts[1] or parts[3]
+    return Money(positive(re.sub(r",(?=\d{3}\b)", "", parts[2]) if symbol else parts[2], name), symbol)
 
 
 def one_of(value: str, known: Collection[str], name: str) -> str:

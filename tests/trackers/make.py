@@ -106,7 +106,11 @@ def hugging_face_logs():
             report_to=[],
         )
         transformers.Trainer(
-            model, arguments, train_dataset=rows, eval_dataset=rows, callbacks=[Stop()] * (name == "stopped")
+            model,
+            arguments,
+            train_dataset=rows,
+            eval_dataset=rows,
+            callbacks=(([Stop()]) if (name == "stopped") else []),
         ).train()
         shutil.copytree(
             f"scratch/{name}",

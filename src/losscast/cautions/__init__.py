@@ -14,6 +14,7 @@ from typing import Any
 
 from losscast.errors import for_shell
 from losscast.frozen import Frozen
+from losscast.redaction import redacted
 from losscast.units import factor, human, scientific
 
 SUBJECTS = ("reading", "answers", "training")
@@ -50,7 +51,7 @@ def table() -> dict[str, str]:
 
 
 def caution(entry: str, runs: Iterable[str] = (), /, **facts: Any) -> Caution:
-    message = for_shell(_Wording().format(table()[entry], **facts))
+    message = for_shell(redacted(_Wording().format(table()[entry], **facts)))
     return Caution(entry.partition("/")[0], message, tuple(map(str, runs)), Frozen(facts))
 
 

@@ -7,37 +7,26 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from losscast.cli.command import DEFAULTS_FILE as FILE
+from losscast.cli.command import READING_FLAGS, RUNS_CODE, Command
 from losscast.errors import InputError
 from losscast.files import decode, read_bytes
+from losscast.options import Fallback, Flag
+from losscast.units import positive
 
-FILE = "losscast.toml"
-_RUN_CODE = ("command", "on-alarm")
 _PLAIN_SLURM = re.compile(  # others, such as wrap and setup, run code
     r"(account|partition|qos|reservation|time|constraint|gres|gpus|nodes|mem|cpus.per.task)=[\w:.,-]+"
 )
-# Flags that answer one question, so that one on the command line wins over the others in the file.
-_RIVALS = (
-    {"flops", "pf-days", "days", "money", "lifetime-flops", "budget", "chip-hours", "loss"},
-    {"price-per-hour", "price-per-exaflop"},
-    {"goal", "loss"},
-)
-taken: dict[str, Any] = {}  # by the command that is running
-
-
-def flags_of(command: Any) -> dict[str, Any]:
-    return {flag[2:]: each for each in command.params for flag in each.opts if flag.startswith("--")}
 
 
 def _checked(table: Mapping[str, Any], known: set[str], where: str) -> dict[str, Any]:
     found = {key.lower().replace("_", "-").removeprefix("--"): value for key, value in table.items()}
     for key, value in found.items():
         values = value if isinstance(value, list) else [value]
-        if key in _RUN_CODE or (
+        if key in RUNS_CODE or (
             key == "slurm" and not all(_PLAIN_SLURM.fullmatch(str(each)) for each in values)
         ):
-            raise InputError(
-                f"{FILE} may not set {key} = {value!r}, which could run code. Give it as a flag."
-            )
+            raise InputError(f"{FILE} may not set {key} to something that could run code. Give it as a flag.")
         if key not in known:
             near = "".join(f" Did you mean {each}?" for each in get_close_matches(key, sorted(known), 1))
             raise InputError(f"{FILE} sets {key!r}, which is no flag of {where}.{near or ' Remove it.'}")
@@ -46,32 +35,76 @@ def _checked(table: Mapping[str, Any], known: set[str], where: str) -> dict[str,
     return found
 
 
-def defaults_for(name: str, commands: Mapping[str, Any], words: list[str]) -> dict[str, Any]:
-    """By flag, without those that the command line's `words` override."""
-    if not Path(FILE).is_file():
-        return {}
+def _layers(name: str, commands: Mapping[str, Command]) -> list[dict[str, Any]]:
+    """The command's own table, then the keys at the top that are its flags."""
     try:
         stored = tomllib.loads(decode(read_bytes(FILE), FILE))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f'{FILE} is not valid TOML: {error}. Text such as "7B" needs quotes.') from error
-    flags = {verb: flags_of(command) for verb, command in commands.items()}
-    tables = {key: each for key, each in stored.items() if key in commands and isinstance(each, dict)}
-    top = {key: each for key, each in stored.items() if key not in tables}
-    found = _checked(top, set().union(*flags.values()), "any command, and no command's table")
-    found |= {verb: _checked(each, set(flags[verb]), verb) for verb, each in tables.items()}.get(name, {})
-    typed = {word[2:].partition("=")[0] for word in words if word.startswith("--")}
-    typed = typed.union(*(group for group in _RIVALS if group & typed))
-    found = {key: value for key, value in found.items() if key in flags[name] and key not in typed}
-    for key, value in found.items():
-        if isinstance(value, list) and not flags[name][key].multiple:
-            raise InputError(f"In {FILE}, {key} takes one value for {name}, not a list.")
-        if flags[name][key].multiple and not isinstance(value, list):
-            found[key] = [value]
-    return found
-
-
-def in_words() -> str:
-    values = {
-        key: ",".join(map(str, each)) if isinstance(each, list) else each for key, each in taken.items()
+    known = {
+        verb: {key for key, flag in each.flags.items() if not flag.positional}
+        for verb, each in commands.items()
     }
-    return ", ".join(f"{key}={each}" for key, each in values.items())
+    tables = {
+        key: _checked(each, known[key], key)
+        for key, each in stored.items()
+        if key in known and isinstance(each, dict)
+    }
+    top = {key: each for key, each in stored.items() if key not in tables}
+    top, flags = (
+        _checked(top, set().union(*known.values()), "any command, and no command's table"),
+        commands[name].flags,
+    )
+    return [
+        tables.get(name, {}),
+        {key: each for key, each in top.items() if key in known[name] and not flags[key].homonym},
+    ]
+
+
+def _as_typed(key: str, value: Any, flag: Flag, name: str) -> Any:
+    if flag.kind in ("switch", "toggle"):
+        if not isinstance(value, bool):
+            raise InputError(f"In {FILE}, {key} must be true or false.")
+        return value
+    if flag.kind in ("list", "quantities"):
+        return list(map(str, value if isinstance(value, list) else [value]))
+    if isinstance(value, list):
+        raise InputError(f"In {FILE}, {key} takes one value for {name}, not a list.")
+    if flag.fallback:
+        try:
+            return Fallback(positive(str(value), key))
+        except InputError as error:
+            raise error.about(FILE) from None
+    return str(value)
+
+
+def defaults_for(
+    name: str, commands: Mapping[str, Command], typed: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those that apply to the question that was typed, by flag: as they are written, and as values."""
+    if not Path(FILE).is_file():
+        return {}, {}
+    command, layers = commands[name], _layers(name, commands)
+    names, flags = command.names, command.flags
+    inputs = {spelt for spelt, flag in flags.items() if flag.positional}
+    given = {*typed, *inputs} if "example" in typed else {*typed}
+    taken = command.request.applicable(
+        {names[key] for key in given if key in names},
+        [
+            {names[key]: value for key, value in layer.items() if key in names and value is not False}
+            for layer in layers
+        ],
+    )
+    written = {key: taken[field] for key, field in names.items() if field in taken}
+    others = {
+        key: value for key, value in (layers[1] | layers[0]).items() if key not in names and key not in typed
+    }
+    for key, value in others.items():
+        idle = {
+            "example": inputs & typed.keys(),
+            "figure-format": "figures" not in {*typed, *others},
+            "every": "follow" not in {*typed, *others},
+        }
+        if not (idle.get(key) or (key in READING_FLAGS and not inputs & typed.keys())):
+            written[key] = value
+    return written, {key: _as_typed(key, value, flags[key], name) for key, value in written.items()}

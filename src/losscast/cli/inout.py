@@ -1,105 +1,88 @@
 """Getting runs in and results out, the same way for every command."""
 
 import json
-import shlex
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any
 
 import losscast
-from losscast.cli import defaults
-from losscast.cli.groups import Output, Printing
+from losscast.cli.command import Call
 from losscast.errors import InputError
-from losscast.files import atomic
-from losscast.options import Reading
+from losscast.lazy import lazy
+from losscast.options import Fallback, Flag
 from losscast.units import one_of
 
 if TYPE_CHECKING:
     from losscast.results import Result
 
+_report, _terminal = lazy("losscast.report"), lazy("losscast.report.terminal")
 EXAMPLE = Path(losscast.__file__).parent / "example" / "runs.csv"
+PRINTING = {
+    "json": Flag("Print one JSON object.", kind="switch", heading="Output"),
+    "verbose": Flag("Print every detail and every caution.", kind="switch", heading="Output"),
+}
+OUTPUT = PRINTING | {
+    "report": Flag("Write an offline HTML report.", "FILE", heading="Output"),
+    "figures": Flag("Write the report's plots to a folder.", "DIR", heading="Output"),
+    "figure-format": Flag("png (the default), svg or pdf.", "KIND", heading="Output"),
+}
 
 
-def optional_runs(files: list[str] | None, example: bool, reading: Reading) -> "losscast.Runs | None":
-    if files and example:
+def with_runs(call: Call, field: str = "runs", *, needed: bool = False) -> dict[str, Any]:
+    """The call's arguments, with its files read."""
+    arguments, example = call.arguments, call.values.get("example")
+    if field in arguments and example:
         raise InputError("Give a FILE or `--example`, not both.")
-    if files or example:
-        return losscast.read_runs(files or EXAMPLE, **reading)
-    if reading:
-        raise InputError("Flags for reading runs were given, but no FILE.")
-    return None
-
-
-def needed_runs(files: list[str] | None, example: bool, reading: Reading) -> "losscast.Runs":
-    runs = optional_runs(files, example, reading)
-    if runs is None:
+    if field in arguments or example:
+        return arguments | {field: losscast.read_runs(arguments.get(field, EXAMPLE), **call.reading)}
+    if needed:
         raise InputError("Name a FILE of runs, or try `--example`.")
-    return runs
-
-
-@contextmanager
-def keeping_earlier(path: str) -> Iterator[None]:
-    """A ladder may hold the user's edits, so one that is replaced by another is kept beside it."""
-    earlier = Path(path).read_bytes() if Path(path).is_file() else None
-    yield
-    if earlier not in (None, Path(path).read_bytes()):
-        with atomic(f"{path}.bak") as scratch:
-            scratch.write_bytes(earlier or b"")
-        note(f"The earlier {path} is now {path}.bak")
+    if call.reading.keys() - {"embeddings"} or (
+        "embeddings" in call.reading and "embeddings" not in arguments
+    ):
+        raise InputError("Flags for reading runs were given, but no FILE.")
+    return arguments
 
 
 def note(message: str) -> None:
-    from losscast.report.page import printable
-
-    print(printable(message), file=sys.stderr)
+    _terminal.note(message)
 
 
-def _without_secrets(words: list[str]) -> list[str]:
-    """A report is passed around, and an alarm's command may hold a webhook's key."""
-    return [
-        word
-        for before, word in zip(["", *words], words, strict=False)
-        if "--on-alarm" not in (before, word.partition("=")[0])
-    ]
+def complain(message: str) -> None:
+    _terminal.complain(message)
 
 
-def emit(result: "Result", output: Printing, *, reload: float | None = None, quiet: bool = False) -> None:
+def emit(result: "Result", call: Call, *, reload: float | None = None, quiet: bool = False) -> None:
     """Files come first, so that a failure to write one leaves standard output empty.
 
     A page that follows a run reloads after `reload` seconds, and with 0 says that following has stopped.
     """
-    from losscast import report
-    from losscast.cautions import caution
-
-    if defaults.taken:
-        said = caution("defaults", file=defaults.FILE, taken=defaults.in_words())
+    values, written = call.values, []
+    overruled = tuple(
+        key
+        for key, value in values.items()
+        if isinstance(value, Fallback) and getattr(result, key.replace("-", "_"), value) != value
+    )
+    if said := call.defaults_note(overruled):
         result = replace(result, cautions=(*result.cautions, said))
-    files = cast(Output, output)
-    kind = one_of(files.get("figure_format", "png"), ("png", "svg", "pdf"), "figure-format")
-    written = []
-    if files.get("report") or files.get("figures"):
-        report.load_matplotlib_quickly()
-    if path := files.get("report"):
+    kind = one_of(values.get("figure-format", "png"), ("png", "svg", "pdf"), "figure-format")
+    if path := values.get("report"):
         if Path(path).suffix.lower() in (".pdf", ".png", ".svg", ".md", ".json", ".csv"):
             raise InputError(
                 f"`--report` writes HTML, so name it like {Path(path).stem}.html. For plots, use `--figures`."
             )
-        report.save_report(result, path, shlex.join(["losscast", *_without_secrets(sys.argv[1:])]), reload)
+        _report.save_report(result, path, call.line, reload)
         written.append(f"Wrote {path}")
-    if folder := files.get("figures"):
-        report.save_figures(result, folder, kind)
+    if folder := values.get("figures"):
+        _report.save_figures(result, folder, kind)
         written.append(f"Wrote the plots to {folder}")
     if quiet:
         return
-    if output.get("json"):
+    if values.get("json"):
         print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
     else:
-        from losscast.report.terminal import show
-
-        show(report.summary(result), verbose=output.get("verbose", False))
+        _terminal.show(_report.summary(result), verbose=values.get("verbose", False))
     sys.stdout.flush()
     for message in written:
         note(message)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Unpack
 
 import numpy as np
 
@@ -15,54 +14,27 @@ from losscast.comparing.multiplier import LARGEST
 from losscast.comparing.pairs import DIVERGED, Pairs, SeedNoise, pair_up
 from losscast.comparing.reading import Entries, read_recipes, same_yardstick
 from losscast.comparing.recipes import Recipe
+from losscast.comparing.request import CompareRequest
 from losscast.comparing.result import UNDECIDED, Advantage, Comparison, Rival
 from losscast.comparing.scores import score_gaps
-from losscast.errors import DataError, InputError
+from losscast.errors import DataError
 from losscast.forecasting.cautions import TESTED_REACH
 from losscast.forecasting.space import Points
 from losscast.forecasting.targets import completed, read_targets
 from losscast.frozen import Frozen
+from losscast.hardware.machine import Hardware, hardware_of
 from losscast.laws.published import TOKENS_PER_PARAM
-from losscast.options import HardwareOptions, Reading
-from losscast.planning.hardware import Hardware, hardware_of
-from losscast.priors import Priors, PriorSource, priors_of
-from losscast.runs.read import Source, read_runs
+from losscast.priors import Priors, priors_of
+from losscast.requests import verb_of_tables
+from losscast.runs.read import read_runs
 from losscast.runs.table import Runs
-from losscast.units import Quantity, interval_level
 
 
-def compare(
-    *recipes: Source | Mapping[str, Source],
-    by: str | None = None,
-    baseline: str | None = None,
-    flops: Quantity | None = None,
-    level: float = 0.9,
-    reading: Reading | None = None,
-    accuracy: str | Sequence[str] | None = None,
-    params: Quantity | None = None,
-    tokens: Quantity | None = None,
-    prior: PriorSource = "pooled",
-    **hardware: Unpack[HardwareOptions],
-) -> Comparison:
-    """Which changes to adopt, and what each is worth in compute.
-
-    Args:
-        recipes: tables of runs, one mapping from names to tables, or one table with a loss for each recipe.
-        by: or the column that divides one table into recipes.
-        baseline: its name, if it is not the first.
-        flops, params, tokens: the run that the changes are meant for.
-        level: how often the interval should hold.
-        reading: options of `read_runs`.
-        accuracy: columns of task scores, by name or pattern.
-        prior: "pooled", or "none" to borrow no shape of the loss curve from published studies.
-        hardware: chips and prices: the keys of `HardwareOptions`.
-    """
-    given = {"params": params, "tokens": tokens, "flops": flops}
-    target = read_targets(**given) if any(each is not None for each in given.values()) else {}
-    question = _Question(target, hardware_of(**hardware), interval_level(level), priors_of(prior))
-    if question.machine.price and not target:
-        raise InputError("A price needs the budget that it applies to. Give `--flops`.")
-    entries = read_recipes(recipes, by, baseline, reading or {})
+def _compare(request: CompareRequest) -> Comparison:
+    given = {"params": request.params, "tokens": request.tokens, "flops": request.flops}
+    target, accuracy = read_targets(**given) if any(given.values()) else {}, request.accuracy
+    question = _Question(target, hardware_of(request), request.level, priors_of(request.prior))
+    entries = read_recipes(request.recipes, request.by, request.baseline, request.reading)
     whole = question.answer(entries, accuracy)
     if len({runs.losses for runs in entries.tables.values()}) > 1:
         raise DataError(
@@ -77,6 +49,9 @@ def compare(
         for loss in entries.tables[whole.baseline].losses
     }
     return replace(whole, metrics=Frozen(metrics))
+
+
+compare = verb_of_tables(CompareRequest, _compare)
 
 
 @dataclass(frozen=True)
@@ -106,7 +81,12 @@ class _Question:
                     caution("change-diverged/baseline", flops=base.flops(pairs.baseline_blown).max())
                 )
             contest = Contest(
-                pairs, Gap.of(pairs, noise, self.priors.gap), ladder, 1 if ladder is base else -1, self.level
+                pairs,
+                Gap.of(pairs, noise, self.priors.gap),
+                ladder,
+                1 if ladder is base else -1,
+                self.level,
+                base,
             )
             rival = self._rival(contest, base, change, noise, len(changes), accuracy)
             if np.abs(pairs.gaps).min() > DIVERGED and not vouched:
@@ -122,7 +102,7 @@ class _Question:
         gains = {each.name: np.nan_to_num(each.lead.loss_gap, nan=-np.inf) for each in rivals} | {
             base.name: 0.0
         }
-        lead = rivals[0].lead
+        lead = max(rivals, key=lambda each: (gains[each.name], each.name)).lead
         return Comparison(
             multiplier=lead.multiplier,
             low=lead.low,
@@ -141,17 +121,16 @@ class _Question:
 
     def _place(self, contest: Contest) -> Points | None:
         """The target. What the user left out of it follows the runs' tokens per parameter."""
-        known, top, meter = self.target, contest.top, contest.ladder.runs.meter
-        if not known:
+        if not self.target:
             return None
-        if len(known) == 1:
-            ((name, value),) = known.items()
-            size = meter.params_at_ratio(value, np.exp(top.ratio)) if name == "flops" else value
-            size = value / np.exp(top.ratio) if name == "tokens" else size
-            known = {"params": size, "tokens": size * np.exp(top.ratio)}
-        known = completed(known, meter)
-        return contest.ladder.at_equal_compute(
-            Points.of(known["params"], known["tokens"], np.exp(top.sparsity))
+        ladder = contest.ladder
+        where = completed(self.target, ladder.runs.meter)
+        if ladder.study.space.plane or len(where) == 1:
+            where, _ = ladder.study.resolve(self.target)
+        if np.isnan(where["params"] * where["tokens"]).any():
+            return ladder.study.space.place(where)
+        return ladder.at_equal_compute(
+            Points.of(where["params"], where["tokens"], np.exp(contest.top.sparsity))
         )
 
     def _rival(
@@ -180,7 +159,6 @@ class _Question:
             crossing_flops=contest.crossing(),
             tokens_per_param=float(np.exp(point.ratio[0])),
             pairs=int(pairs.matched.sum()),
-            largest_flops=measured.flops,
             diverged_flops=tuple(base.flops(pairs.blown).tolist()),
             next_run=next_run,
             speed=speed,
@@ -207,7 +185,6 @@ class _Question:
             None,
             nan,
             0,
-            lost.flops,
             blown,
             None,
             None,
@@ -237,16 +214,20 @@ def _withheld(rival: Rival) -> Rival:
 
 def _about(rival: Rival) -> list[Caution]:
     """A table of many changes says these in its rows."""
-    found = [caution("undecided", name=rival.name)] * (
-        rival.next_run is not None and rival.lead.verdict == UNDECIDED
+    found = (
+        ([caution("undecided", name=rival.name)])
+        if (rival.next_run is not None and rival.lead.verdict == UNDECIDED)
+        else []
     )
-    return found + [caution("multiplier-capped", name=rival.name, largest=LARGEST)] * (
-        rival.lead.low == 0 or rival.lead.high == np.inf
+    return found + (
+        ([caution("multiplier-capped", name=rival.name, largest=LARGEST)])
+        if (rival.lead.low == 0 or rival.lead.high == np.inf)
+        else []
     )
 
 
 def _about_reach(rival: Rival) -> list[Caution]:
-    found, reach = [], rival.lead.flops / rival.largest_flops
+    found, reach = [], rival.lead.flops / rival.measured.flops
     if reach > TESTED_REACH:
         found.append(caution("far-reach/compare", reach=reach))
     if rival.advice == "adopt" and rival.equal_time and rival.speed and rival.equal_time.loss_gap < 0:

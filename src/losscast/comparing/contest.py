@@ -12,11 +12,12 @@ from losscast.comparing.multiplier import STEPS, Curves
 from losscast.comparing.pairs import Pairs, SeedNoise
 from losscast.comparing.recipes import Recipe
 from losscast.comparing.result import UNDECIDED, Advantage, Advice, NextRun, Trend, verdict_of
-from losscast.forecasting import mixture, normal
+from losscast.forecasting import mixture
 from losscast.forecasting.mixture import Mixture, tails
 from losscast.forecasting.space import DECADE, Points
+from losscast.hardware.machine import Hardware
 from losscast.laws.published import TOKENS_PER_PARAM
-from losscast.planning.hardware import Hardware
+from losscast.lazy import special
 
 STILL_WINS = 0.8  # the chance at the target that adopting takes
 LUCK = 0.05  # the chance that luck passes any of a batch's changes in one direction
@@ -37,6 +38,7 @@ class Contest:
     ladder: Recipe  # whose curve turns gaps into compute
     sign: int  # 1 if that is the baseline
     level: float
+    baseline: Recipe
 
     @cached_property
     def top(self) -> Points:
@@ -67,9 +69,11 @@ class Contest:
         curves, flops = self.curves(point), float(self.ladder.flops(point)[0])
         belief = (belief[0], belief[1] + curves.slope * np.log(speed), belief[2])
         gaps = mixture.quantiles(tails(self.level), *belief)[:, 0]
-        logs = curves.interval(gaps, float(normal.quantile(np.array(tails(self.level)[2]))))
+        logs = curves.interval(gaps, float(special.ndtri(np.array(tails(self.level)[2]))))
         middle, low, high = np.exp(logs).tolist()
-        loss = float(np.exp(curves.base[0]))
+        loss = float(
+            np.exp(curves.base[0] if self.baseline.study.borrowed else self.baseline.curve(point)[0])
+        )
         gap, gap_low, gap_high = (-loss * np.expm1(-gaps)).tolist()
         worth, worth_low, worth_high = (
             hardware.money(float(np.expm1(each)) * flops) if hardware and np.isfinite(each) else None
@@ -146,9 +150,7 @@ class Contest:
         if all(abs(np.log(each.multiplier or 1e-300)) < TRIFLING for each in (measured, lead)):
             return "unclear", replace(larger, kind="too-small", seeds=0)
         # Seeds of each recipe that would bring a gap of this size clear of luck.
-        score = (
-            normal.quantile(np.array(1 - luck)) * noise.typical * measured.baseline_loss / measured.loss_gap
-        )
+        score = special.ndtri(np.array(1 - luck)) * noise.typical * measured.baseline_loss / measured.loss_gap
         more = max(ceil(2 * score**2 - 2 / self.pairs.luck[-1]), 1)
         return "unclear", self._run("seed", self.pairs.points[[-1]], more) if more <= _MOST_SEEDS else larger
 

@@ -12,8 +12,6 @@ from losscast.cautions import Caution, caution
 from losscast.comparing.reading import headers_of
 from losscast.errors import DataError
 from losscast.fitting.identify import MIN_POINTS
-from losscast.forecasting.observations import Observations
-from losscast.forecasting.posterior import Posterior, infer
 from losscast.forecasting.space import PLANE, Points, Space, positions
 from losscast.forecasting.study import Study
 from losscast.priors import Priors
@@ -108,23 +106,14 @@ class Recipe:
         return min(self.budgets, MIN_POINTS + 1), preferred, self.budgets, -self.log_loss.sum()
 
     @cached_property
-    def study(self) -> Study | None:
+    def study(self) -> Study:
         try:
             return Study.of(finished_runs(self.runs, screens=EVERY), self.priors)
         except DataError:
-            return None
-
-    @cached_property
-    def _posterior(self) -> Posterior:
-        """With no ladder, the published studies' usual curve through what runs there are."""
-        if self.study:
-            return self.study.model.posterior
-        return infer(
-            Observations.final(self.points, np.exp(self.log_loss)), self.space, self.priors.loss
-        ).likely()
+            return Study.of_any(self.runs, self.priors)
 
     def cautions(self, level: float) -> list[Caution]:
-        if self.study is None:
+        if self.study.borrowed:
             return [caution("borrowed-slope", name=self.name, sizes=MIN_POINTS)]
         check = self.study.check(level)
         return (
@@ -134,8 +123,8 @@ class Recipe:
     def at_equal_compute(self, points: Points) -> Points:
         """Its own runs of the same compute. A recipe that ran one size on several lengths keeps that size."""
         size = points.log_params
-        if self.study and self.study.model.space.only_size:
-            size = np.full(len(points), np.log(self.study.model.space.only_size))
+        if self.study.space.only_size:
+            size = np.full(len(points), np.log(self.study.space.only_size))
         sparsity = self.points.sparsity[np.abs(size[:, None] - self.points.log_params).argmin(axis=1)]
         return Points(size, points.log_compute - size, sparsity)
 
@@ -144,19 +133,20 @@ class Recipe:
 
     def curve(self, points: Points) -> Array:
         """The median log loss."""
-        return np.asarray(self._posterior.quantiles(points, [0.5])[0])
+        return np.asarray(np.log(self.study.quantiles(points.where(self.space.meter), [0.5])[0]))
 
     def curve_ahead(self, path: Points) -> tuple[Array, float]:
         """The curve along a path, and the spread of its log slope at the start. Changes share their paths."""
         key = np.round(path.columns, 6).tobytes()
         if key not in self._ahead:
-            curve, (first, second) = self.curve(path), self._posterior.draws(path[[0, 3]], 400).T
+            curve, (first, second) = (
+                self.curve(path),
+                np.log(self.study.draws(path[[0, 3]].where(self.space.meter), 400)).T,
+            )
             spread = np.subtract(*np.quantile(first - second, [0.84, 0.16])) / 2
             self._ahead[key] = curve, float(min(spread / max(curve[0] - curve[3], 1e-9), 1))
         return self._ahead[key]
 
     def covariance(self, points: Points) -> Array:
         """Of new runs' log loss."""
-        posterior = self._posterior
-        own = np.diag(posterior.weights @ posterior.run_variance(points))
-        return np.asarray(posterior.covariance(points) + posterior.drift.between(points, points) + own)
+        return self.study.covariance(points.where(self.space.meter))

@@ -76,7 +76,6 @@ class Rival:
     crossing_flops: float | None
     tokens_per_param: float
     pairs: int
-    largest_flops: float  # the largest budget that both ran; past it a figure is an extrapolation
     diverged_flops: tuple[float, ...]
     next_run: NextRun | None  # when the advice is unclear
     speed: float | None  # over the baseline's, from a column of throughput or time
@@ -101,7 +100,7 @@ class Rival:
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Comparison(Result):
-    """The first four fields are the first rival's: at the target if there is one, or else as measured."""
+    """The first four fields are the best change's: at the target if there is one, or else as measured."""
 
     multiplier: float
     low: float

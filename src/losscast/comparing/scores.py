@@ -7,9 +7,9 @@ import numpy as np
 from losscast.comparing.pairs import Pairs
 from losscast.comparing.recipes import Recipe
 from losscast.comparing.result import ScoreGap, verdict_of
-from losscast.forecasting import normal
 from losscast.forecasting.mixture import tails
 from losscast.forecasting.scores import scores_of
+from losscast.lazy import special
 
 _TOP_PAIRS = 3  # nearest to the target, and enough to average some noise away
 
@@ -27,7 +27,7 @@ def score_gaps(
         if len(gaps):
             variance = (2 * base.priors.task.noise**2 + np.sum(np.diff(gaps) ** 2) / 2) / len(gaps)
             top = gaps[-_TOP_PAIRS:]
-            ends = top.mean() + normal.quantile(np.array(tails(level))) * np.sqrt(variance / len(top))
+            ends = top.mean() + special.ndtri(np.array(tails(level))) * np.sqrt(variance / len(top))
         gap, low, high = ends.tolist()
         found.append(ScoreGap(name, gap, low, high, verdict_of(low, high)))
     return tuple(found)

@@ -9,33 +9,24 @@ from losscast.cautions import Caution, caution
 from losscast.errors import DataError, InputError
 from losscast.fitting import identify
 from losscast.fitting.frontier import FRONTIER_FORMULA, FRONTIERS, power_law_through
+from losscast.fitting.request import FitRequest
 from losscast.fitting.result import Fit
-from losscast.fitting.solver import OBJECTIVES, Solution, solve
+from losscast.fitting.solver import Solution, solve
 from losscast.frozen import Frozen
 from losscast.laws.forms import LAW_OF_VARIABLE, LAWS, Law
-from losscast.runs.read import Source, finished_runs
+from losscast.requests import verb
+from losscast.runs.read import finished_runs
 from losscast.runs.table import Runs, budgets_of, column_of, has_column, subset, variables_of
-from losscast.units import Quantity, human, one_of, optional
+from losscast.units import human, one_of
 
 
-def fit(
-    runs: Source, law: str | None = None, *, floor: Quantity | None = None, objective: str = "huber"
-) -> Fit:
-    """Fit one law to every usable run at equal weight, with no prior.
-
-    Args:
-        runs: finished runs, as `Runs`, a path or a DataFrame.
-        law: its name. The default is "chinchilla", or the law of the table's only variable.
-        floor: a fixed value for E.
-        objective: "huber" on log loss, or "squares" on the loss.
-    """
-    runs = finished_runs(runs)
+@verb(FitRequest)
+def fit(request: FitRequest) -> Fit:
+    runs, law, method, fixed = finished_runs(request.runs), request.law, request.objective, request.floor
     known = variables_of(runs)
     name = one_of(
         law or ("chinchilla" if len(known) > 1 else LAW_OF_VARIABLE[known[0]]), [*LAWS, *FRONTIERS], "law"
     )
-    method = one_of(objective, OBJECTIVES, "objective")
-    fixed = optional(floor, "floor", or_zero=True)
     if fixed is not None and (name in FRONTIERS or not LAWS[name].has_floor):
         raise InputError(f"The {name} law has no floor. Leave out `--floor`.")
     if fixed is not None and fixed >= runs.loss.min():

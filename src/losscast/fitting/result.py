@@ -10,14 +10,14 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.cautions import Caution
 from losscast.errors import InputError
-from losscast.files import PathLike, check_format, read_json, write_json
+from losscast.files import PathLike, check_format, publish_json, read_json
 from losscast.fitting.frontier import FRONTIERS, Optimum
 from losscast.frozen import Frozen
 from losscast.laws.forms import LAWS
 from losscast.laws.published import EMBEDDINGS
 from losscast.results import UNLISTED, Result, frame_of
 from losscast.runs.table import Runs
-from losscast.transformer.flops import SIX_ND, Meter
+from losscast.transformer.flops import SIX_ND, FlopCounter
 from losscast.units import Quantities, positive
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class Fit(Result):
     embeddings: str | None
     critical_scale: float | None = None  # Nc of E + (Nc/N)^alpha, for a one-variable law
     optima: tuple[Optimum, ...] = ()
-    meter: Meter = SIX_ND  # how its FLOPs relate to 6ND
+    meter: FlopCounter = SIX_ND  # how its FLOPs relate to 6ND
     runs: Runs | None = field(default=None, metadata=UNLISTED)
 
     @property
@@ -87,7 +87,7 @@ class Fit(Result):
 
     def save(self, path: PathLike) -> None:
         """Write the law as versioned JSON, which `load_law` reads back exactly."""
-        write_json(path, {"format": "losscast-law", "version": LAW_VERSION, **self.to_dict()})
+        publish_json(path, {"format": "losscast-law", "version": LAW_VERSION, **self.to_dict()})
 
 
 def load_law(path: PathLike) -> Fit:
@@ -121,7 +121,7 @@ def load_law(path: PathLike) -> Fit:
             ),
             embeddings=stored["embeddings"] if stored["embeddings"] in EMBEDDINGS else None,
             critical_scale=stored["critical_scale"],
-            meter=Meter(**{key: float(value) for key, value in stored.get("meter", {}).items()}),
+            meter=FlopCounter(**{key: float(value) for key, value in stored.get("meter", {}).items()}),
             optima=tuple(Optimum(**optimum) for optimum in stored["optima"]),
             cautions=tuple(Caution(c["code"], c["message"], tuple(c["runs"])) for c in stored["cautions"]),
         )

@@ -15,7 +15,6 @@ from losscast.errors import DataError
 from losscast.laws.forms import Law, Values
 
 HUBER_DELTA = 1e-3
-OBJECTIVES = ("huber", "squares")
 _GRID_SIDES = {1: 48, 2: 16, 3: 9, 4: 6}
 _GRID_RUNS = 64  # enough to rank the starts
 _LOG_SCALE = 600.0  # keeps a scale inside the range of a float

@@ -29,7 +29,7 @@ def about_forecast(study: Study, check: Check, targets: Where) -> list[Caution]:
 
 
 def about_fit(study: Study, targets: Where, level: float) -> list[Caution]:
-    runs, model, found = study.runs, study.model, []
+    runs, model, found = study.runs, study._model, []
     if not model.posterior.converged:
         found.append(caution("not-converged"))
     if len(runs) < len(study.given):
@@ -50,7 +50,7 @@ def about_fit(study: Study, targets: Where, level: float) -> list[Caution]:
         found.append(caution(entry, times=np.exp(abs(np.log(drift.slope / drift.usual_slope)))))
     found += _far_in_sparsity(study, targets)
     if model.without_suspect and study.suspect:
-        loss, low, high = model.without_suspect.predict(targets, level)[:, 0]
+        loss, low, high = model.without_suspect.quantiles(targets, tails(level))[:, 0]
         found.append(
             caution("one-run-decides", name=runs.names[study.suspect.row], loss=loss, low=low, high=high)
         )
@@ -65,7 +65,7 @@ def _far_in_compute(study: Study, targets: Where) -> list[Caution]:
     if reach <= TESTED_REACH:
         return []
     run = f"{human(goal / 100)} {axis}"
-    if study.model.space.plane:
+    if study.space.plane:
         ratio = (targets["tokens"] / targets["params"])[targets["flops"].argmax()]
         size = study.runs.meter.params_at_ratio(goal / 100, ratio)
         run = f"{human(size)} parameters on {human(size * ratio)} tokens"
@@ -95,7 +95,7 @@ def _far_in_ratio(study: Study, wanted: Array) -> list[Caution]:
 
 
 def _far_in_sparsity(study: Study, targets: Where) -> list[Caution]:
-    seen, wanted = study.evidence.observations.points, study.model.space.place(targets).sparsity
+    seen, wanted = study.evidence.observations.points, study.space.place(targets).sparsity
     outside = np.abs(wanted - np.clip(wanted, seen.sparsity.min(), seen.sparsity.max()))
     if outside.max() < np.log(_FAR_SPARSITY):
         return []
@@ -108,7 +108,7 @@ def _far_in_sparsity(study: Study, targets: Where) -> list[Caution]:
 
 
 def _leaning(study: Study, targets: Where) -> list[Caution]:
-    model, points = study.model, study.model.space.place(targets)
+    model, points = study._model, study.space.place(targets)
     middle, low, high = model.posterior.quantiles(points, tails(0.9))
     alone = model.every_hypothesis.without_studies().quantiles(points, tails(0.9))
     moved = np.abs(alone[0] - middle) > np.maximum((high - low) / 4, 0.005)

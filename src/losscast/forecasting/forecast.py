@@ -14,15 +14,17 @@ from losscast.fitting.identify import tells_size_from_data
 from losscast.forecasting.cautions import about_forecast
 from losscast.forecasting.check import AccuracyCheck, Check
 from losscast.forecasting.mixture import tails
+from losscast.forecasting.request import CheckRequest, ForecastRequest
 from losscast.forecasting.study import Study
-from losscast.forecasting.targets import complete, read_targets
+from losscast.forecasting.targets import read_targets
 from losscast.forecasting.tasks import Task, tasks_of
 from losscast.frozen import Frozen
 from losscast.laws.forms import LAW_OF_VARIABLE
 from losscast.priors import PriorSource
+from losscast.requests import verb
 from losscast.results import UNLISTED, Result, frame_of, plain
 from losscast.runs.columns import VARIABLES
-from losscast.runs.read import Source, finished_runs
+from losscast.runs.read import finished_runs
 from losscast.runs.table import Runs
 from losscast.units import Quantities
 
@@ -48,15 +50,16 @@ class Scores:
 class Forecast(Result):
     """Each array has one value for each target; NaN marks what the runs cannot tell.
 
-    With several losses or tasks, `loss` and `accuracy` are their means, and `metrics` and `tasks` have each.
+    With several losses, `loss` is their mean, and `metrics` has each. `tasks` has each score, and
+    `mean_task` the mean of several.
     """
 
     level: float
     prior: str
     check: Check
-    accuracy_check: AccuracyCheck | None
     metrics: Mapping[str, "Forecast"]
     tasks: Mapping[str, Scores]
+    mean_task: Scores | None
     params: Array = field(metadata=UNLISTED)
     total_params: Array = field(metadata=UNLISTED)
     tokens: Array = field(metadata=UNLISTED)
@@ -65,9 +68,6 @@ class Forecast(Result):
     low: Array = field(metadata=UNLISTED)
     high: Array = field(metadata=UNLISTED)
     reach: Array = field(metadata=UNLISTED)
-    accuracy: Array | None = field(metadata=UNLISTED)
-    accuracy_low: Array | None = field(metadata=UNLISTED)
-    accuracy_high: Array | None = field(metadata=UNLISTED)
     plain_fits: Mapping[str, Array] = field(metadata=UNLISTED)  # what `fit` would say, by law
     without_suspect: Array | None = field(metadata=UNLISTED)  # rows of loss, low and high
     runs: Runs = field(metadata=UNLISTED)
@@ -107,12 +107,11 @@ class Forecast(Result):
         """Joint draws (draw, point) of the loss curve, at the targets or at other points."""
         where, study = {name: getattr(self, name) for name in _PLACE}, self._fitted.study
         if any(value is not None for value in (params, tokens, flops)):
-            where = complete(read_targets(params=params, tokens=tokens, flops=flops), study)[0]
-        return study.model.draws(where, count, seed)
+            where = study.resolve(read_targets(params=params, tokens=tokens, flops=flops))[0]
+        return study.draws(where, count, seed)
 
     def to_dict(self) -> dict[str, Any]:
         names = [*_PLACE, "loss", "low", "high", "reach"]
-        names += ["accuracy", "accuracy_low", "accuracy_high"] if self.accuracy_check else []
         forecasts = [
             {
                 **{name: getattr(self, name)[index] for name in names},
@@ -162,13 +161,14 @@ class Fitted:
 
     def at(self, given: dict[str, Array]) -> Forecast:
         study, level, check = self.study, self.level, self.study.check(self.level)
-        targets, notes = complete(given, study)
-        loss, low, high = map(frozen, study.model.predict(targets, level))
+        targets, notes = study.resolve(given)
+        loss, low, high = map(frozen, study.predict(targets, level))
         scores = {}
         for task in self.tasks:
             middle, least, most = map(frozen, task.quantiles(targets, tails(level)))
             scores[task.name] = Scores(middle, least, most, task.check)
-        first, other = next(iter(scores.values()), None), study.model.without_suspect
+        mean = scores.pop(self.tasks[0].name) if self.tasks[1:] else None
+        other = study._model.without_suspect
         metrics = {name: each.at(given) for name, each in self.metrics.items()}
         if doubted := tuple(name for name, each in metrics.items() if each.check.verdict != "pass"):
             notes.append(caution("metric-doubtful", doubted=doubted))
@@ -176,9 +176,9 @@ class Fitted:
             level=level,
             prior="pooled" if study.evidence.pooled else "none",
             check=check,
-            accuracy_check=first.check if first else None,
             metrics=Frozen(metrics),
-            tasks=Frozen(dict(list(scores.items())[1:] or scores.items())),
+            tasks=Frozen(scores),
+            mean_task=mean,
             params=frozen(targets["params"]),
             total_params=frozen(targets["total_params"]),
             tokens=frozen(targets["tokens"]),
@@ -187,11 +187,8 @@ class Fitted:
             low=low,
             high=high,
             reach=frozen(study.reach(targets)),
-            accuracy=first.accuracy if first else None,
-            accuracy_low=first.low if first else None,
-            accuracy_high=first.high if first else None,
             plain_fits=Frozen(_plain_fits(study, targets)),
-            without_suspect=None if other is None else frozen(other.predict(targets, level)),
+            without_suspect=None if other is None else frozen(other.quantiles(targets, tails(level))),
             runs=study.given,
             cautions=(
                 *about_forecast(study, check, targets),
@@ -213,53 +210,20 @@ def for_each_loss(runs: Runs, work: Callable[[Runs], Each]) -> dict[str, Each]:
     return found
 
 
-def forecast(
-    runs: Source,
-    params: Quantities | None = None,
-    tokens: Quantities | None = None,
-    flops: Quantities | None = None,
-    *,
-    level: float = 0.9,
-    prior: PriorSource = "pooled",
-    accuracy: str | Sequence[str] | None = None,
-    total_params: Quantities | None = None,
-) -> Forecast:
-    """The loss of runs not yet trained, with an interval and a held-out check.
-
-    Args:
-        runs: finished runs, as `Runs`, a path or a DataFrame.
-        params, tokens, flops: the targets, by any two. Each is a number, a text such as "7B", or a sequence
-            of them.
-        level: how often the interval should hold.
-        prior: "pooled", or "none" to borrow no shape from published studies.
-        accuracy: columns of task scores, by name or pattern.
-        total_params: the targets' sizes with every expert counted.
-    """
-    given = read_targets(params=params, tokens=tokens, flops=flops, total_params=total_params)
-    return Fitted.of(finished_runs(runs), level, prior, accuracy).at(given)
+@verb(ForecastRequest)
+def forecast(request: ForecastRequest) -> Forecast:
+    given = read_targets(**{name: getattr(request, name) for name in _PLACE})
+    return Fitted.of(finished_runs(request.runs), request.level, request.prior, request.accuracy).at(given)
 
 
-def check(
-    runs: Source,
-    *,
-    level: float = 0.9,
-    prior: PriorSource = "pooled",
-    accuracy: str | Sequence[str] | None = None,
-) -> Check:
-    """Hold out a middle size, then the largest runs, and see how well the forecast predicts them.
-
-    Args:
-        runs: finished runs, as `Runs`, a path or a DataFrame.
-        level: how often the interval should hold.
-        prior: "pooled", or "none" to borrow no shape from published studies.
-        accuracy: columns of task scores, by name or pattern.
-    """
-    return Fitted.of(finished_runs(runs), level, prior, accuracy).check
+@verb(CheckRequest)
+def check(request: CheckRequest) -> Check:
+    return Fitted.of(finished_runs(request.runs), request.level, request.prior, request.accuracy).check
 
 
 def _plain_fits(study: Study, targets: dict[str, Array]) -> dict[str, Array]:
     runs, laws = study.runs, [LAW_OF_VARIABLE[study.axis]]
-    if study.model.space.plane and tells_size_from_data(runs.params, runs.tokens):
+    if study.space.plane and tells_size_from_data(runs.params, runs.tokens):
         laws.insert(0, "chinchilla")
     if (targets["total_params"] > targets["params"]).any() or (runs.total_params > runs.params).any():
         return {}  # the plain laws know nothing of experts

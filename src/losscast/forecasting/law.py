@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from losscast.arrays import Array, expit
-from losscast.forecasting import normal
+from losscast.arrays import Array
 from losscast.forecasting.laplace import Bounds, Fits, Named
 from losscast.forecasting.space import Points
+from losscast.lazy import special
 from losscast.priors import Prior
 
 _COORDINATES = {
@@ -43,7 +43,7 @@ def _idle(shortfall: Array) -> Array:
 def coupled(at: Named, size: Array, data: Array) -> tuple[Array, dict[str, Array]]:
     """Log loss, at log size and log tokens measured from the centre, with its derivative in everything."""
     exponent, slope, outer = at["exponent"], np.exp(at["slope"]), np.exp(at["outer"])
-    weight = expit(at["balance"] - at["skew"])
+    weight = special.expit(at["balance"] - at["skew"])
     size_power, data_power = exponent * np.exp(at["skew"] / 2), exponent * np.exp(-at["skew"] / 2)
     by_size, by_data = -size_power * size, -data_power * data
     size_term = weight * np.exp(np.clip(by_size / outer, -100, 100))
@@ -121,12 +121,12 @@ class CoupledLaw:
         spread = np.sqrt(np.maximum(along[:, _EXPONENT] - slope * along[:, _SLOPE], 1e-24))
         margin = (fits.mode[:, _EXPONENT] - slope) / spread
         score = np.clip(margin, -30, 30)
-        hazard = np.exp(-(score**2) / 2 - normal.log_cdf(score)) / np.sqrt(2 * np.pi)
+        hazard = np.exp(-(score**2) / 2 - special.log_ndtr(score)) / np.sqrt(2 * np.pi)
         along = along / spread[:, None]
         shrink = (hazard * (hazard + score))[:, None, None] * along[:, None] * along[..., None]
         return replace(
             fits,
             shift=along * hazard[:, None],
             covariance=fits.covariance - shrink,
-            log_weight=fits.log_weight + normal.log_cdf(margin),
+            log_weight=fits.log_weight + special.log_ndtr(margin),
         )

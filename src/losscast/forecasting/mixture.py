@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from losscast.arrays import Array, softmax
-from losscast.forecasting import normal
+from losscast.lazy import special
 
 Mixture = tuple[Array, Array, Array]  # weights, then means and spreads (component, point)
 
@@ -16,13 +16,13 @@ def tails(level: float) -> list[float]:
 
 
 def share_below(values: Array, weights: Array, mean: Array, spread: Array) -> Array:
-    return np.asarray(weights @ normal.cdf((values[..., None, :] - mean) / spread))
+    return np.asarray(weights @ special.ndtr((values[..., None, :] - mean) / spread))
 
 
 def quantiles(shares: Sequence[float], weights: Array, mean: Array, spread: Array) -> Array:
     """(share, point), from means and spreads (component, point)."""
     wanted = np.array(shares)[:, None]
-    each = mean + spread * normal.quantile(wanted)[..., None]
+    each = mean + spread * special.ndtri(wanted)[..., None]
     low, high = each.min(axis=1), each.max(axis=1)
     guess = weights @ each
     for _ in range(60):  # Newton's method for all points at once, bisecting where it leaves the bracket

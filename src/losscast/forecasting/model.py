@@ -8,7 +8,6 @@ import numpy as np
 
 from losscast.arrays import Array
 from losscast.fitting.identify import best_at_each_budget, refuse_jump, require_distinct
-from losscast.forecasting.mixture import tails
 from losscast.forecasting.monotone import Rises, falling
 from losscast.forecasting.observations import Observations
 from losscast.forecasting.posterior import Posterior, infer
@@ -81,10 +80,6 @@ class Model:
         if self.without_suspect:
             answer += side * np.maximum(side * (self.without_suspect.quantiles(where, shares) - answer), 0)
         return answer
-
-    def predict(self, where: Where, level: float) -> Array:
-        """Rows of the median loss and the two ends of its interval."""
-        return self.quantiles(where, tails(level))
 
     def as_loss(self, logs: Array) -> Array:
         seen = self.posterior.seen.log_loss

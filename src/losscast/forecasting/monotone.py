@@ -12,6 +12,7 @@ from losscast.arrays import Array
 from losscast.forecasting.posterior import Posterior
 from losscast.forecasting.space import Points
 from losscast.forecasting.valley import Valley
+from losscast.lazy import ndimage
 
 _STEPS, _FINE = 32, 200
 _BELOW, _ABOVE = 2.0, 7.0  # e-folds outside the runs; further out only the law is left
@@ -37,30 +38,22 @@ class Rises:
         lattice = Points(size.ravel(), tokens.ravel(), np.full(size.size, np.median(runs.sparsity)))
         median = posterior.likely(1e-4).quantiles(lattice, [0.5])[0]
         median = (median + (valley.correction(lattice) if valley else 0)).reshape(_STEPS, -1)
-        refine = _cubic(np.linspace(1, _STEPS - 2, _FINE))
-        median = refine @ np.broadcast_to(median, (_STEPS, _STEPS)) @ refine.T
+        fine = np.linspace(1, _STEPS - 2, _FINE)
+        median = ndimage.map_coordinates(
+            np.broadcast_to(median, (_STEPS, _STEPS)),
+            np.meshgrid(fine, fine, indexing="ij"),
+            order=3,
+            mode="nearest",
+        )
         excess = median - np.minimum.accumulate(np.minimum.accumulate(median, axis=0), axis=1)
         return cls(np.linspace(sizes[1], sizes[-2], _FINE), np.linspace(data[1], data[-2], _FINE), excess)
 
     def at(self, points: Points) -> Array:
-        (row, down), (column, across) = (
-            np.divmod(np.interp(asked, knots, np.linspace(0, _FINE - 1.001, _FINE)), 1)
+        places = [
+            np.interp(asked, knots, np.arange(_FINE))
             for asked, knots in ((points.log_params, self.sizes), (points.log_tokens, self.data))
-        )
-        corners = (
-            self.excess[row.astype(int) + i, column.astype(int) + j] * abs(1 - i - down) * abs(1 - j - across)
-            for i in (0, 1)
-            for j in (0, 1)
-        )
-        return np.asarray(sum(corners))
-
-
-def _cubic(positions: Array) -> Array:
-    """Catmull-Rom weights (position, step)."""
-    far = np.abs(positions[:, None] - np.arange(_STEPS))
-    return np.where(
-        far < 1, 1 + far**2 * (1.5 * far - 2.5), np.where(far < 2, (1 - far) * (2 - far) ** 2 / 2, 0)
-    )
+        ]
+        return np.asarray(ndimage.map_coordinates(self.excess, places, order=1, mode="nearest"))
 
 
 def falling(points: Points, median: Array) -> Array:

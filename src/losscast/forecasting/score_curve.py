@@ -6,9 +6,9 @@ from zlib import crc32
 
 import numpy as np
 
-from losscast.arrays import Array, expit, softmax
-from losscast.forecasting import normal
+from losscast.arrays import Array, softmax
 from losscast.laws.benchmarks import CHANCE, benchmark_of
+from losscast.lazy import special
 from losscast.priors import TaskPrior
 
 DRAWS = 2000
@@ -56,13 +56,13 @@ class ScoreCurves:
         drift = np.hypot(prior.drift * rise, prior.near_drift * np.sqrt(ahead)) * self.shocks[0]
         # More scale may teach less than expected, but never unlearns.
         odds = self.start + self.slope * (progress - ahead) + np.maximum(rise + drift, 0)
-        score = self.floor + (self.ceiling - self.floor) * expit(odds)
+        score = self.floor + (self.ceiling - self.floor) * special.expit(odds)
         return np.asarray(np.clip(score + new_run * prior.noise_times * self.noise * self.shocks[1], 0, 1))
 
 
 @cache
 def _normal_steps() -> Array:
-    return normal.quantile((np.arange(DRAWS) + 0.5) / DRAWS)[:, None]
+    return np.asarray(special.ndtri((np.arange(DRAWS) + 0.5) / DRAWS))[:, None]
 
 
 def fit_curves(column: str, loss: Array, decades: Array, scores: Array, prior: TaskPrior) -> ScoreCurves:
@@ -79,7 +79,7 @@ def fit_curves(column: str, loss: Array, decades: Array, scores: Array, prior: T
     floor, floor_sd = (CHANCE[name] + usual["floor"], prior.floor_sd) if name else (scores.min() / 2, 0.3)
 
     # The floor is linear, so it integrates out. Axes are (noise, ceiling, grid).
-    climbed = expit(_STARTS[:, None] + _SLOPES[:, None] * places)
+    climbed = special.expit(_STARTS[:, None] + _SLOPES[:, None] * places)
     left, ceiling, variance = 1 - climbed, _CEILINGS[:, None], (prior.noise * _NOISES[:, None, None]) ** 2
     above, span = scores - floor, ceiling - floor
     pull = (left @ (trust * above) - span * ((left * climbed) @ trust)) / variance

@@ -9,7 +9,7 @@ import numpy as np
 from losscast.arrays import Array, count_distinct
 from losscast.laws.published import TOKENS_PER_PARAM
 from losscast.runs.table import Runs, variables_of
-from losscast.transformer.flops import SIX_ND, Meter, params_at_ratio
+from losscast.transformer.flops import SIX_ND, FlopCounter, params_at_ratio
 
 Where = Mapping[str, Array]  # in the user's units: params, tokens and flops, with NaN for the unknown
 DECADE = float(np.log(10))
@@ -46,6 +46,17 @@ class Points:
         """Tokens per parameter."""
         return np.asarray(self.log_tokens - self.log_params)
 
+    def where(self, meter: FlopCounter) -> dict[str, Array]:
+        """In the user's units."""
+        params, tokens = np.exp(self.log_params), np.exp(self.log_tokens)
+        totals = params * np.exp(self.sparsity)
+        return {
+            "params": params,
+            "tokens": tokens,
+            "total_params": totals,
+            "flops": meter.flops(params, tokens),
+        }
+
     def __len__(self) -> int:
         return len(self.log_params)
 
@@ -75,7 +86,7 @@ class Space:
     axis: str  # what reach is measured in: params, tokens or flops
     plane: bool  # whether size and tokens both vary
     only_size: float | None = None  # the size that every run has, when only tokens vary
-    meter: Meter = SIX_ND
+    meter: FlopCounter = SIX_ND
     sparsity: float = 1.0  # the total over the active size of a target that gives no total
 
     @classmethod

@@ -1,20 +1,26 @@
-"""The runs, the priors and the fit, as one value that every verb asks."""
+"""The runs, the priors and the fit, as one value. Every verb gets its forecasts here, and nowhere else."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol
 
 import numpy as np
 
 from losscast.arrays import Array
+from losscast.cautions import Caution
+from losscast.errors import DataError
+from losscast.fields import Source
 from losscast.forecasting.check import Check, Trial, judge, try_hold_outs
+from losscast.forecasting.mixture import Mixture, quantiles, tails
 from losscast.forecasting.model import Evidence, Model
-from losscast.forecasting.space import Where
+from losscast.forecasting.space import PLANE, Space, Where
 from losscast.forecasting.suspect import Suspect, find_suspect
+from losscast.forecasting.targets import resolve
+from losscast.forecasting.valley import Valley
 from losscast.priors import Priors, PriorSource, priors_of
-from losscast.runs.read import Source, finished_runs
-from losscast.runs.table import Runs
+from losscast.runs.read import finished_runs
+from losscast.runs.table import Runs, variables_of
 
 
 class Metric(Protocol):
@@ -34,7 +40,8 @@ class Study:
     evidence: Evidence
     trials: dict[str, Trial]
     suspect: Suspect | None
-    model: Model
+    _model: Model
+    borrowed: bool = False  # whether the runs are too few for a curve, so that the usual one stands in
     _checks: dict[float, Check] = field(default_factory=dict)
 
     @classmethod
@@ -53,10 +60,52 @@ class Study:
             known[priors] = cls(given, priors, evidence, trials, suspect, model)
         return known[priors]
 
+    @classmethod
+    def of_any(cls, runs: Runs, priors: Priors, *, any_size: bool = False) -> "Study":
+        """Of as few runs as one. With `any_size`, also for another size than they all have."""
+        try:
+            if not any_size or Space.of(runs).plane:
+                return cls.of(runs, priors)
+        except DataError:
+            pass
+        space = Space.of(runs) if len(variables_of(runs)) == 1 else replace(PLANE, meter=runs.meter)
+        evidence = Evidence(runs, space, priors.loss, pooled=True)
+        return cls(runs, priors, evidence, {}, None, Model(space, evidence.infer()), borrowed=True)
+
     def check(self, level: float) -> Check:
         if level not in self._checks:
             self._checks[level] = judge(self.given, self.evidence, self.trials, self.suspect, level)
         return self._checks[level]
+
+    def resolve(self, given: dict[str, Array]) -> tuple[dict[str, Array], list[Caution]]:
+        """Sizes, tokens and FLOPs of each target, from whichever of them were given."""
+        return resolve(given, self.runs, self.space)
+
+    def quantiles(self, where: Where, shares: Sequence[float]) -> Array:
+        """(share, target) of a new run's loss. The first share is the median's."""
+        return self._model.quantiles(where, shares)
+
+    def predict(self, where: Where, level: float) -> Array:
+        """Rows of the median loss and the two ends of its interval."""
+        return self.quantiles(where, tails(level))
+
+    def median(self, params: Array, tokens: Array, total_params: Array) -> Array:
+        return self._model.median(params, tokens, total_params)
+
+    def draws(self, where: Where, count: int, seed: int = 0) -> Array:
+        return self._model.draws(where, count, seed)
+
+    def belief(self, where: Where) -> Mixture:
+        """A new run's log loss as a mixture, whose median is the forecast's."""
+        weights, mean, spread = self._model.posterior.predictive(self.space.place(where))
+        moved = np.log(self.quantiles(where, [0.5])) - quantiles([0.5], weights, mean, spread)
+        return weights, mean + moved, spread
+
+    def covariance(self, where: Where) -> Array:
+        """Of new runs' log loss."""
+        posterior, points = self._model.posterior, self.space.place(where)
+        own = np.diag(posterior.weights @ posterior.run_variance(points))
+        return np.asarray(posterior.covariance(points) + posterior.drift.between(points, points) + own)
 
     @property
     def runs(self) -> Runs:
@@ -64,13 +113,17 @@ class Study:
         return self.evidence.runs
 
     @property
-    def axis(self) -> str:
-        """The variable that reach is measured in."""
-        return self.model.space.axis
+    def space(self) -> Space:
+        return self.evidence.space
 
     @property
-    def ratio(self) -> float:
-        return float(np.median(self.runs.tokens / self.runs.params))
+    def valley(self) -> Valley | None:
+        return self._model.valley
+
+    @property
+    def axis(self) -> str:
+        """The variable that reach is measured in."""
+        return self.space.axis
 
     def reach(self, targets: Where) -> Array:
         return np.asarray(targets[self.axis] / getattr(self.runs, self.axis).max())

@@ -7,9 +7,10 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.cautions import Caution, caution
 from losscast.errors import DataError, InputError
-from losscast.forecasting.study import Study
+from losscast.forecasting.space import Space
 from losscast.runs.columns import VARIABLES
-from losscast.transformer.flops import Meter
+from losscast.runs.table import Runs
+from losscast.transformer.flops import FlopCounter
 from losscast.units import human, positive
 
 
@@ -36,7 +37,7 @@ def totals_of(targets: dict[str, Array]) -> Array:
     return totals
 
 
-def completed(given: dict[str, Array], meter: Meter) -> dict[str, Array]:
+def completed(given: dict[str, Array], meter: FlopCounter) -> dict[str, Array]:
     """Any two of size, tokens and FLOPs give the third."""
     if len(given) < 2:
         return given
@@ -48,13 +49,13 @@ def completed(given: dict[str, Array], meter: Meter) -> dict[str, Array]:
     return {"params": params, "tokens": tokens, "flops": flops}
 
 
-def complete(given: dict[str, Array], study: Study) -> tuple[dict[str, Array], list[Caution]]:
+def resolve(given: dict[str, Array], runs: Runs, space: Space) -> tuple[dict[str, Array], list[Caution]]:
     """Sizes, tokens and FLOPs of each target, with NaN for what cannot be known."""
-    found, notes = _placed({name: values for name, values in given.items() if name in VARIABLES}, study)
-    usual = study.model.space.sparsity
+    found, notes = _placed({name: values for name, values in given.items() if name in VARIABLES}, runs, space)
+    usual = space.sparsity
     if "total_params" in given and np.isnan(found["params"]).any():
         raise DataError("`--total-params` needs runs that give their sizes.")
-    if "total_params" not in given and (study.runs.total_params > 1.01 * study.runs.params).any():
+    if "total_params" not in given and (runs.total_params > 1.01 * runs.params).any():
         kind = (
             "dense"
             if usual == 1
@@ -65,21 +66,21 @@ def complete(given: dict[str, Array], study: Study) -> tuple[dict[str, Array], l
     return found | {"total_params": totals_of(found)}, notes
 
 
-def _placed(given: dict[str, Array], study: Study) -> tuple[dict[str, Array], list[Caution]]:
-    meter = study.runs.meter
+def _placed(given: dict[str, Array], runs: Runs, space: Space) -> tuple[dict[str, Array], list[Caution]]:
+    meter = runs.meter
     known = completed(given, meter)
     first = next(iter(known.values()))
-    if study.model.space.plane:
+    if space.plane:
         if len(known) > 1:
             return known, []
-        ratio = study.ratio
+        ratio = float(np.median(runs.tokens / runs.params))
         sizes = {"params": first, "tokens": first / ratio, "flops": meter.params_at_ratio(first, ratio)}
         params = sizes[next(iter(known))]
         return completed({"params": params, "tokens": params * ratio}, meter), [
             caution("assumed-ratio/median", ratio=ratio)
         ]
 
-    variable, size = study.axis, study.runs.params[0]
+    variable, size = space.axis, runs.params[0]
     if np.isfinite(size) and variable == "tokens":  # every run has this one size
         known = completed({"params": np.full(len(first), size), **known}, meter) if len(known) == 1 else known
         if not np.allclose(known["params"], size, rtol=0.02):

@@ -31,18 +31,18 @@ class Task:
     name: str
 
     def through(self, losses: Array, where: Where, *, new_run: bool = True) -> Array:
-        decades = self.study.model.space.place(where).log_compute / DECADE
+        decades = self.study.space.place(where).log_compute / DECADE
         return np.asarray(
             np.mean([each.at(losses, decades, new_run=new_run) for each in self.curves], axis=0)
         )
 
     def quantiles(self, where: Where, shares: Sequence[float]) -> Array:
-        knots, even = self.study.model.quantiles(where, _KNOTS)[1:], (np.arange(DRAWS) + 0.5) / DRAWS
+        knots, even = self.study.quantiles(where, _KNOTS)[1:], (np.arange(DRAWS) + 0.5) / DRAWS
         losses = np.column_stack([np.interp(even, _KNOTS[1:], each) for each in knots.T])
         return np.asarray(np.quantile(self.through(losses, where), shares, axis=0))
 
     def draws(self, where: Where, count: int, seed: int = 0) -> Array:
-        scores = self.through(self.study.model.draws(where, DRAWS, seed), where, new_run=False)
+        scores = self.through(self.study.draws(where, DRAWS, seed), where, new_run=False)
         return np.asarray(scores[np.arange(count) % DRAWS])
 
     @property

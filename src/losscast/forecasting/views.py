@@ -19,14 +19,14 @@ def path(study: Study, target: dict[str, float]) -> tuple[Array, dict[str, Array
     known, end = getattr(study.runs, study.axis), target[study.axis]
     values = np.geomspace(min(known.min(), end), max(known.max(), end), 61)
     where = {study.axis: values}
-    if study.model.space.plane:
+    if study.space.plane:
         where |= {name: target[name] * np.sqrt(values / end) for name in ("params", "total_params", "tokens")}
     return values, where
 
 
 def residuals(study: Study, rows: Array) -> Array:
     """How far runs lie above the curve, as a share of it. A suspect run has no say in that curve."""
-    where, model = rows_of(positions(study.runs), rows), study.model.without_suspect or study.model
+    where, model = rows_of(positions(study.runs), rows), study._model.without_suspect or study._model
     return np.asarray(study.runs.loss[rows] / model.quantiles(where, [0.5])[0] - 1)
 
 
@@ -34,7 +34,7 @@ def shifted(study: Study, rows: Array, values: Array, curve: Array) -> Array:
     """The runs' losses as if they had lain on a path: each keeps its compute and its error of fit."""
     where = rows_of(positions(study.runs), rows)
     on_path = np.exp(np.interp(np.log(where[study.axis]), np.log(values), np.log(curve)))
-    return np.asarray(study.runs.loss[rows] * on_path / study.model.quantiles(where, [0.5])[0])
+    return np.asarray(study.runs.loss[rows] * on_path / study.quantiles(where, [0.5])[0])
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def _knots(low: float, high: float, edges: Array) -> Array:
 
 def grid(study: Study, targets: dict[str, Array], level: float) -> Grid:
     """From the larger runs to 30 times the targets, at the first target's sparsity."""
-    space, axis = study.model.space, study.model.space.rungs
+    space, axis = study.space, study.space.rungs
     ran, asked, ratios = (
         getattr(study.runs, axis),
         targets[axis],
@@ -86,7 +86,7 @@ def grid(study: Study, targets: dict[str, Array], level: float) -> Grid:
             "total_params": values * sparsity,
             "flops": runs.meter.flops(values, tokens),
         }
-    logs = np.round(1e5 * np.log([*study.model.predict(where, level), study.reach(where)])).astype(int)
+    logs = np.round(1e5 * np.log([*study.predict(where, level), study.reach(where)])).astype(int)
     return Grid(
         axis,
         rows.tolist(),

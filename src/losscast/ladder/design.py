@@ -1,38 +1,41 @@
 """The `design` verb."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from losscast.cautions import Caution, caution
 from losscast.errors import InputError
+from losscast.fields import SettingsSource
 from losscast.files import PathLike
+from losscast.forecasting import information
 from losscast.forecasting.cautions import TESTED_REACH
 from losscast.forecasting.study import Study
 from losscast.frozen import Frozen
-from losscast.ladder import layouts, next_runs, value
-from losscast.ladder.recipe import FEWEST_STEPS, TINY, USUAL_LAW, Recipe, is_tiny, unlike_count
-from losscast.ladder.request import LayOut, Target, blank_ladder, budget_of, first_ladder, target_of
-from losscast.ladder.spec import Ladder, save_ladder
-from losscast.laws.published import TOKENS_PER_PARAM
+from losscast.hardware.machine import Hardware
+from losscast.ladder import layouts, next_runs
+from losscast.ladder.recipe import FEWEST_STEPS, TINY, USUAL_LAW, RunTemplate, is_tiny, unlike_count
+from losscast.ladder.request import DesignRequest
+from losscast.ladder.spec import Ladder
+from losscast.ladder.storage import save_ladder
+from losscast.ladder.target import LayOut, Target, blank_ladder, budget_of, first_ladder, target_of
 from losscast.mixing.mix import fit_swarm
 from losscast.mixing.swarm import read_swarm
-from losscast.options import HardwareOptions
-from losscast.planning.hardware import Hardware
-from losscast.planning.tune import SettingsSource, settings_of
-from losscast.priors import PriorSource, priors_of
+from losscast.priors import priors_of
+from losscast.requests import verb
 from losscast.results import UNLISTED, Result, frame_of
 from losscast.runs.columns import domains_in
-from losscast.runs.read import Source, finished_runs
+from losscast.runs.read import finished_runs
 from losscast.runs.table import Runs, noted, only_value
-from losscast.transformer.config import Config, read_config
+from losscast.transformer.config import read_config
 from losscast.transformer.count import DEFAULT_VOCAB
 from losscast.transformer.scaling import trainable
-from losscast.units import Quantity, interval_level, whole
+from losscast.tuning.tune import settings_of
+from losscast.units import whole
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -77,77 +80,34 @@ class Design(Result):
         save_ladder(self._ladder, path)
 
 
-def design(
-    runs: Source | None = None,
-    params: Quantity | None = None,
-    tokens: Quantity | None = None,
-    *,
-    budget: Quantity | None = None,
-    sizes: int | None = None,
-    allocation: bool = False,
-    isoflop: bool = False,
-    tokenizer: PathLike | None = None,
-    vocab: Quantity | None = None,
-    context: Quantity | None = None,
-    embeddings: str | None = None,
-    settings: SettingsSource | None = None,
-    level: float = 0.9,
-    like: PathLike | Config | None = None,
-    total_params: Quantity | None = None,
-    branch: bool = False,
-    domains: str | Sequence[str] | None = None,
-    chip_hours: Quantity | None = None,
-    money: Quantity | None = None,
-    prior: PriorSource = "pooled",
-    **hardware: Unpack[HardwareOptions],
-) -> Design:
-    """The small runs to train, within a budget, in order to forecast a target.
-
-    Args:
-        runs: finished runs, to propose the next ones.
-        params, tokens, total_params: the target.
-        like: the target's Hugging Face config, to scale down.
-        budget, chip_hours, money: what to spend, as FLOPs or in one of the other two.
-        sizes: how many model sizes.
-        allocation: add the runs that `plan` needs.
-        isoflop: lay out IsoFLOP profiles.
-        branch: take shorter runs as cooldowns off a longer one.
-        domains: lay out a swarm of mixtures of these.
-        tokenizer, vocab: a Hugging Face tokenizer, or only its size.
-        context: the sequence length.
-        embeddings: what sizes count: "included", "head" or "excluded".
-        settings: a `Tune`, a sweep or a published law's name, for the learning rate and batch.
-        level: how often the interval should hold.
-        prior: "pooled", or "none" to borrow no shape from published studies.
-        hardware: chips and prices: the keys of `HardwareOptions`. Batches divide by gpus.
-    """
-    level, devices = interval_level(level), whole(hardware.pop("gpus", None) or 1, "gpus")
-    priors, (spend, machine) = priors_of(prior), budget_of(budget, chip_hours, money, hardware)
-    if runs is not None and (isoflop or sizes is not None or domains):
-        raise InputError("`--sizes`, `--isoflop` and `--domains` are for a first ladder. Leave them out.")
-    finished = None if runs is None else finished_runs(runs)
-    config = None if like is None else trainable(read_config(like))
-    blank = blank_ladder(tokenizer, vocab, config, embeddings, finished)
-    target, study = target_of(params, tokens, total_params, config, blank), None
-    cautions = [caution("assumed-ratio/design", tokens_per_param=TOKENS_PER_PARAM)] * (tokens is None)
+@verb(DesignRequest)
+def design(request: DesignRequest) -> Design:
+    level, allocation, branch, settings = request.level, request.allocation, request.branch, request.settings
+    priors, (spend, machine) = priors_of(request.prior), budget_of(request)
+    finished = None if request.runs is None else finished_runs(request.runs)
+    config = None if request.like is None else trainable(read_config(request.like))
+    blank = blank_ladder(request.tokenizer, request.vocab, config, request.embeddings, finished)
+    study = Study.of(finished, priors) if finished and not domains_in(finished.frame.columns) else None
+    target, cautions = target_of(request, config, blank, study), list[Caution]()
+    if request.tokens is None:
+        cautions.append(caution("assumed-ratio/design", tokens_per_param=target.tokens / target.params))
     if finished is None:
-        vary_experts = total_params is not None or (allocation and target.sparsity > 1)
-        lay_out = first_ladder(target, spend, sizes, isoflop, allocation, domains, vary_experts)
-    elif domains_in(finished.frame.columns):
+        lay_out = first_ladder(request, target, spend)
+    elif study is None:
         model = fit_swarm(read_swarm(finished, {}), None, None, None, level, priors)[0]
         lay_out = partial(next_runs.next_mixtures, model, spend)
         cautions += model.swarm.cautions
     else:
-        study = Study.of(finished, priors)
         lay_out = partial(next_runs.most_telling, study, target.points, spend, allocation)
         cautions += finished.cautions
 
-    context = only_value(finished, "context") if context is None else context
+    context = request.context or only_value(finished, "context")
     length = None if context is None else whole(context, "context")
-    recipe = Recipe(blank, length, devices=devices, branch=branch)
-    if not (tokenizer or vocab or config or only_value(finished, "vocab")):
+    recipe = RunTemplate(blank, length, devices=request.gpus or 1, branch=branch)
+    if not (request.tokenizer or request.vocab or config or only_value(finished, "vocab")):
         recipe, assumed = _assume_vocab(lay_out, recipe, target)
-        cautions += [assumed] * bool(finished or target.params > TINY)
+        if finished or target.params > TINY:
+            cautions.append(assumed)
     ladder, borrowed = _tuned(lay_out, target.scaled_by(recipe), target, finished, settings)
     cautions += unlike_count(config, ladder, length) if config else ()
 
@@ -155,7 +115,21 @@ def design(
     points, cost = next_runs.points_of(ladder), layouts.total_flops(ladder)
     unbranched = sum(ladder.flops(replace(spec, trunk="")) for spec in ladder.runs)
     trunks = np.unique([spec.trunk or spec.name for spec in ladder.runs], return_inverse=True)[1]
-    found = Design(
+    reach = float(target.flops / max(largest, finished.flops.max() if finished else 0))
+    expected = information.expected_half_width(points, target.points, level, priors.loss, study, trunks)
+    present = information.present_half_width(study, target.points, level) if study else None
+    cautions += borrowed
+    if reach > TESTED_REACH:
+        cautions.append(
+            caution("far-reach/design", reach=reach, tested=TESTED_REACH, flops=spend * reach / 100)
+        )
+    if present and expected > _BARELY_NARROWER * present and not allocation:
+        cautions.append(caution("little-gain"))
+    if cost > spend:
+        cautions.append(caution("over-budget"))
+    if not is_tiny(ladder) and min(spec.steps for spec in ladder.runs) < FEWEST_STEPS:
+        cautions.append(caution("few-steps", steps=FEWEST_STEPS))
+    return Design(
         params=target.params,
         total_params=target.params * target.sparsity,
         tokens=target.tokens,
@@ -165,23 +139,21 @@ def design(
         gpu_hours=machine.hours(cost),
         total_cost=machine.money(cost),
         hardware=machine,
-        reach=float(target.flops / max(largest, finished.flops.max() if finished else 0)),
+        reach=reach,
         level=level,
-        expected_half_width=value.expected_half_width(
-            points, target.points, level, priors.loss, study, trunks
-        ),
-        current_half_width=value.half_width(study.model.posterior, target.points, level) if study else None,
+        expected_half_width=expected,
+        current_half_width=present,
         tokenizer=ladder.tokenizer,
         vocab=ladder.vocab,
         embeddings=ladder.embeddings,
         runs=tuple(Frozen(ladder.row(spec)) for spec in ladder.runs),
         finished=finished,
         _ladder=ladder,
+        cautions=tuple(cautions),
     )
-    return replace(found, cautions=(*cautions, *borrowed, *_weaknesses(found, allocation)))
 
 
-def _assume_vocab(lay_out: LayOut, recipe: Recipe, target: Target) -> tuple[Recipe, Caution]:
+def _assume_vocab(lay_out: LayOut, recipe: RunTemplate, target: Target) -> tuple[RunTemplate, Caution]:
     """A usual vocabulary for a real target, unless the budget cannot afford its head."""
     usual = replace(recipe, ladder=replace(recipe.ladder, tokenizer=None, vocab=DEFAULT_VOCAB))
     with suppress(InputError):
@@ -191,11 +163,15 @@ def _assume_vocab(lay_out: LayOut, recipe: Recipe, target: Target) -> tuple[Reci
 
 
 def _tuned(
-    lay_out: LayOut, recipe: Recipe, target: Target, finished: Runs | None, settings: SettingsSource | None
+    lay_out: LayOut,
+    recipe: RunTemplate,
+    target: Target,
+    finished: Runs | None,
+    settings: SettingsSource | None,
 ) -> tuple[Ladder, list[Caution]]:
     """Which optimiser and rules suit depends on the sizes that the budget buys, not on the target."""
     ladder, ours, given = lay_out(recipe), noted(finished, "adam_lr") is not None, settings is not None
-    cautions = [caution("own-recipe")] * bool(finished and not ours)
+    cautions = [caution("own-recipe")] if finished and not ours else []
     adamw = only_value(finished, "optimizer") == "adamw" if ours else given or not is_tiny(ladder)
     if not (adamw or given):
         return ladder, cautions
@@ -203,15 +179,3 @@ def _tuned(
     tuned = settings_of(source, target.tokens, lambda _: target.params, target.params)
     recipe = replace(recipe, settings=tuned, optimizer="adamw" if adamw else "muon")
     return lay_out(recipe), [*tuned.cautions, *cautions]
-
-
-def _weaknesses(design: Design, allocation: bool) -> Iterator[Caution]:
-    reach, current = design.reach, design.current_half_width
-    if reach > TESTED_REACH:
-        yield caution("far-reach/design", reach=reach, tested=TESTED_REACH, flops=design.budget * reach / 100)
-    if current and design.expected_half_width > _BARELY_NARROWER * current and not allocation:
-        yield caution("little-gain")
-    if design.total_flops > design.budget:
-        yield caution("over-budget")
-    if not is_tiny(design._ladder) and min(run["steps"] for run in design.runs) < FEWEST_STEPS:
-        yield caution("few-steps", steps=FEWEST_STEPS)

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 from losscast.cautions import Caution, caution
 from losscast.errors import InputError
-from losscast.ladder.recipe import FEWEST_STEPS, USUAL_LAW, Recipe, Wanted, unlike_count
-from losscast.ladder.request import blank_ladder
+from losscast.fields import SettingsSource
+from losscast.ladder.recipe import FEWEST_STEPS, USUAL_LAW, RunTemplate, Wanted, unlike_count
 from losscast.ladder.spec import Ladder
-from losscast.planning.tune import SettingsSource, settings_of
+from losscast.ladder.target import blank_ladder
 from losscast.transformer.config import Config, shape_of
-from losscast.transformer.flops import SIX_ND, Meter
+from losscast.transformer.flops import SIX_ND, FlopCounter
 from losscast.transformer.scaling import Architecture, trainable
+from losscast.tuning.tune import settings_of
 from losscast.units import human
 
 _NODE = 8  # devices, over which tensor parallelism splits the heads
@@ -29,7 +30,7 @@ def launchable(
     context: int | None = None,
     settings: SettingsSource | None = None,
     weights: Mapping[str, float] | None = None,
-    meter: Meter | None = None,
+    meter: FlopCounter | None = None,
 ) -> tuple[Ladder, list[Caution]]:
     """A ladder of one run of this architecture. By `meter`, it costs no more than the run asked for."""
     like, meter = Architecture(trainable(config), embeddings), meter or SIX_ND
@@ -41,7 +42,7 @@ def launchable(
     affordable = min(tokens, float(meter.tokens(meter.flops(params, tokens), size)))
 
     tuned = settings_of(USUAL_LAW if settings is None else settings, affordable, shape.params, size)
-    recipe = Recipe(blank, context, tuned, like, devices, optimizer="adamw")
+    recipe = RunTemplate(blank, context, tuned, like, devices, optimizer="adamw")
     wanted = Wanted(size, affordable, weights=dict(weights or {}))
     spec = recipe.spec(wanted, shape, scaled, recipe.context_at(shape))
     if not (steps := int(affordable // spec.batch_tokens)):

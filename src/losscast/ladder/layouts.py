@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from losscast.errors import InputError
-from losscast.ladder.recipe import Recipe, Wanted
+from losscast.ladder.recipe import RunTemplate, Wanted
 from losscast.ladder.spec import Ladder
 from losscast.laws.published import TOKENS_PER_PARAM
 from losscast.transformer.flops import params_at_ratio, training_flops
 from losscast.units import human, scientific
 
-Layout = Callable[[Recipe, float], list[Wanted]]  # from the top size
+Layout = Callable[[RunTemplate, float], list[Wanted]]  # from the top size
 SIZES, FEWEST_SIZES = 7, 5
 FEWER_EXPERTS = (0.0, 0.25)
 _SPAN = 16.0  # largest size over smallest
@@ -24,14 +24,14 @@ def rungs(count: int, target_ratio: float, allocation: bool, vary_experts: bool)
     times = target_ratio / TOKENS_PER_PARAM
     others = [0.25, 4.0] if allocation else []
     if max(times, 1 / times) > _SAME_RATIO and all(max(times / m, m / times) > _SAME_RATIO for m in others):
-        others += [times] + [times**0.5] * (times > 8 and not allocation)
+        others += [times] + (([times**0.5]) if (times > 8 and not allocation) else [])
 
-    def layout(recipe: Recipe, top: float) -> list[Wanted]:
+    def layout(recipe: RunTemplate, top: float) -> list[Wanted]:
         steady = min(recipe.smallest(12), top / 5)  # narrower models are noisy
         sizes = np.geomspace(max(top / _SPAN, steady), top, count).tolist()
         runs = [recipe.at_ratio(size, TOKENS_PER_PARAM) for size in sizes]
         # Each goes on the largest size that costs well under the top run, and on one further down.
-        for multiple in others or [0.5] * recipe.branch:  # a shorter branch is nearly free
+        for multiple in others or ([0.5] if recipe.branch else []):  # a shorter branch is nearly free
             index = max(
                 (i for i, size in enumerate(sizes[:-1]) if multiple * size**2 <= 0.7 * top**2), default=0
             )
@@ -48,7 +48,7 @@ def rungs(count: int, target_ratio: float, allocation: bool, vary_experts: bool)
 def isoflop_grid(count: int) -> Layout:
     """Four budgets a factor of 3 apart, each with sizes on both sides of 20 tokens per parameter."""
 
-    def layout(recipe: Recipe, top: float) -> list[Wanted]:
+    def layout(recipe: RunTemplate, top: float) -> list[Wanted]:
         return [
             Wanted(size, TOKENS_PER_PARAM * centre**2 / recipe.size_near(size))
             for centre in (top / 3 ** (step / 2) for step in range(4))
@@ -74,7 +74,7 @@ def swarm(domains: Sequence[str]) -> Layout:
         1.0: [],
     }
 
-    def layout(recipe: Recipe, top: float) -> list[Wanted]:
+    def layout(recipe: RunTemplate, top: float) -> list[Wanted]:
         return [
             replace(recipe.at_ratio(top * times, TOKENS_PER_PARAM), weights=each)
             for times, some in sizes.items()
@@ -88,7 +88,7 @@ def total_flops(ladder: Ladder) -> float:
     return sum(map(ladder.flops, ladder.runs))
 
 
-def affordable(recipe: Recipe, layout: Layout, count: int, budget: float, target_flops: float) -> Ladder:
+def affordable(recipe: RunTemplate, layout: Layout, count: int, budget: float, target_flops: float) -> Ladder:
     """The smallest ladder may go over the budget, if only by its attention."""
 
     def enough(ladder: Ladder) -> bool:

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from losscast.errors import DataError, InputError
+from losscast.forecasting import information
 from losscast.forecasting.space import Points
 from losscast.forecasting.study import Study
-from losscast.ladder import value
 from losscast.ladder.layouts import FEWER_EXPERTS, total_flops
-from losscast.ladder.recipe import Recipe, Wanted
+from losscast.ladder.recipe import RunTemplate, Wanted
 from losscast.ladder.spec import Ladder
 from losscast.laws.published import TOKENS_PER_PARAM
 from losscast.mixing.mix import best_weights
@@ -26,8 +26,10 @@ def points_of(ladder: Ladder) -> Points:
     return Points.of(sizes, [float(spec.tokens) for spec in ladder.runs], 1 + idle / sizes)
 
 
-def most_telling(study: Study, target: Points, budget: float, allocation: bool, recipe: Recipe) -> Ladder:
-    if not study.model.space.plane:
+def most_telling(
+    study: Study, target: Points, budget: float, allocation: bool, recipe: RunTemplate
+) -> Ladder:
+    if not study.space.plane:
         raise DataError(
             "To propose the next runs, the finished ones need sizes and tokens, at 3 or more sizes."
         )
@@ -37,17 +39,18 @@ def most_telling(study: Study, target: Points, budget: float, allocation: bool, 
         max(recipe.smallest(), study.runs.params.min() / 2),
     )
     ratios = {5.0, 10.0, TOKENS_PER_PARAM, 40.0, 80.0, data / size, (TOKENS_PER_PARAM * data / size) ** 0.5}
+    shares = (1.0, *FEWER_EXPERTS[1:]) if target.sparsity[0] else (1.0,)
     options = [
         replace(recipe.at_ratio(params, ratio), experts=share)
         for ratio in sorted(ratios)
         for params in meter.params_at_ratio(np.geomspace(ceiling / 100, 0.96 * ceiling, 18), ratio).tolist()
-        for share in (1.0, *FEWER_EXPERTS[1:] * bool(target.sparsity[0]))
+        for share in shares
         if params >= least
     ]
     if options:
         offered = replace(recipe, branch=False).ladder_of(options)
         costs, points = np.array([offered.flops(spec) for spec in offered.runs]), points_of(offered)
-        if chosen := value.pick(study.model.posterior, points, costs, target, budget, allocation):
+        if chosen := information.pick(study, points, costs, target, budget, allocation):
             specs = [offered.runs[index] for index in sorted(chosen)]
             return replace(offered, runs=tuple(recipe.branched(specs) if recipe.branch else specs))
     raise InputError(
@@ -56,7 +59,7 @@ def most_telling(study: Study, target: Points, budget: float, allocation: bool, 
     )
 
 
-def next_mixtures(model: MixModel, budget: float, recipe: Recipe) -> Ladder:
+def next_mixtures(model: MixModel, budget: float, recipe: RunTemplate) -> Ladder:
     """The best mixture, one beyond it, and others that may yet be best, at the largest affordable size."""
     swarm, (best, others) = model.swarm, best_weights(model, {}, 5 * _NEXT_MIXTURES)
     beyond = np.maximum(best + _FURTHER * (best - model.centre[0]), 0)

@@ -7,10 +7,10 @@ from typing import Any
 
 from losscast.cautions import Caution, caution
 from losscast.ladder.spec import Ladder, Spec
-from losscast.planning.tune import Tune, settings_of
 from losscast.transformer.config import Config, context_of, shape_of
 from losscast.transformer.scaling import Architecture, with_experts
 from losscast.transformer.shape import Shape, plain_shape, shape_for
+from losscast.tuning.tune import Tune, settings_of
 from losscast.units import human
 
 TINY = 1e7  # parameters: our own rules were tuned under a tenth of this, and the published laws above it
@@ -57,7 +57,7 @@ def context_for(width: int) -> int:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class RunTemplate:
     ladder: Ladder
     context: int | None = None  # None: the config's, or one to suit the ladder's widest run
     settings: Tune | None = None  # None: our rules for tiny models
@@ -116,8 +116,8 @@ class Recipe:
             config = config | {key: max(config[key], context)}
         spec = Spec(
             name=f"{human(size)}-x{human(run.tokens / size)}"
-            + f"-e{shape.experts}" * (run.experts != 1)
-            + f"-m{mixed}" * bool(mixed),
+            + ((f"-e{shape.experts}") if (run.experts != 1) else "")
+            + ((f"-m{mixed}") if (mixed) else ""),
             width=shape.width,
             layers=shape.layers,
             heads=shape.heads,
@@ -160,7 +160,7 @@ class Recipe:
                     name=spec.name,
                     steps=count,
                     decay=round(_COOLDOWN * count),
-                    trunk=trunk.name * (spec is not trunk),
+                    trunk="" if spec is trunk else trunk.name,
                 )
                 for spec, count in zip(model, steps, strict=True)
             ]

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from losscast.errors import InputError, require
+from losscast.errors import InputError
+from losscast.lazy import require
 
 
 @dataclass(frozen=True)

@@ -55,12 +55,13 @@ def level_of(
         names = [f"{human(one)} on {human(other)}" for one, other in zip(sizes, lengths, strict=True)]
         table = pd.DataFrame({"name": names, "params": sizes, "tokens": lengths, "loss": losses @ aim})
         study = Study.of(finished_runs(table, keep="diverged"), priors)
-        where = {"params": size * np.array([1, 1.1, 1]), "tokens": data * np.array([1, 1.1, 1.1])}
-        where["flops"] = study.runs.meter.flops(where["params"], where["tokens"])
-        (middle, larger, longer), low, high = np.log(study.model.predict(where, level))
+        where, _ = study.resolve(
+            {"params": size * np.array([1, 1.1, 1]), "tokens": data * np.array([1, 1.1, 1.1])}
+        )
+        (middle, larger, longer), low, high = np.log(study.predict(where, level))
         # The swarm has a check of its own, which is about the weights.
         check = study.check(level)
-        cautions = [caution("level-doubtful", reason=check.reason)] * (check.verdict != "pass")
+        cautions = [] if check.verdict == "pass" else [caution("level-doubtful", reason=check.reason)]
         # That caution's figures would be the average mixture's, which is not the one advised.
         cautions += [
             caution("leans-on-prior/mix") if each.code == "leans-on-prior" else each

@@ -9,23 +9,24 @@ import numpy as np
 from losscast.arrays import Array, frozen
 from losscast.cautions import Caution, caution
 from losscast.errors import DataError, InputError
-from losscast.files import PathLike, check_format, read_json, write_json
+from losscast.fields import Shares
+from losscast.files import PathLike, check_format, publish_json, read_json
 from losscast.forecasting.mixture import tails
 from losscast.frozen import Frozen
 from losscast.lazy import special
 from losscast.mixing.cautions import about_mixture
 from losscast.mixing.level import level_of
 from losscast.mixing.model import MixModel
+from losscast.mixing.request import MixRequest
 from losscast.mixing.response import Response, Scales
 from losscast.mixing.swarm import Swarm, pairs_of, read_supply, read_swarm
 from losscast.mixing.validation import MixCheck, held_out, judge
-from losscast.options import Reading
-from losscast.priors import Priors, PriorSource, priors_of
+from losscast.options import Frame
+from losscast.priors import Priors, priors_of
+from losscast.requests import verb
 from losscast.results import UNLISTED, Result, frame_of
-from losscast.runs.options import Frame
-from losscast.runs.read import Source
 from losscast.runs.table import Runs
-from losscast.units import LARGEST, Quantity, fraction, interval_level, optional
+from losscast.units import LARGEST, fraction
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
 MIX_VERSION = 1
 _DRAWS = 40
 _MORE = 0.05  # of the mixture, to show what each domain does
-Shares = str | Mapping[str, Quantity]
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class Mix(Result):
 
     def save(self, path: PathLike) -> None:
         """Write the weights as JSON, by domain."""
-        write_json(path, {"format": "losscast-mix", "version": MIX_VERSION, "weights": dict(self.weights)})
+        publish_json(path, {"format": "losscast-mix", "version": MIX_VERSION, "weights": dict(self.weights)})
 
 
 def load_weights(path: PathLike) -> dict[str, float]:
@@ -188,38 +188,12 @@ def best_weights(
     return best, np.array([best, *(each for each in others if each is not None)])
 
 
-def mix(
-    runs: Source,
-    params: Quantity | None = None,
-    tokens: Quantity | None = None,
-    level: float = 0.9,
-    *,
-    aim: Shares | None = None,
-    cap: Shares | Sequence[str] = (),
-    baseline: Shares | None = None,
-    supply: Shares | PathLike | Frame | None = None,
-    reading: Reading | None = None,
-    prior: PriorSource = "pooled",
-) -> Mix:
-    """The weights of the training domains that give the lowest loss.
-
-    Args:
-        runs: a swarm, with weight_* and loss_* columns.
-        params, tokens: the target.
-        level: how often the interval should hold.
-        aim: one loss, or a weight for each of several. The default is their mean.
-        cap: losses that may not get worse than the baseline's, or a share by which each may.
-        baseline: the present mixture: weights by domain, "uniform", or a run's name.
-        supply: each domain's unique tokens, as a mapping or a table.
-        reading: options of `read_runs`.
-        prior: "pooled", or "none" to borrow no shape from published studies.
-    """
-    size, data, level = optional(params, "params"), optional(tokens, "tokens"), interval_level(level)
-    swarm = read_swarm(runs, reading or {})
-    model, predicted, cautions = fit_swarm(swarm, aim, size, data, level, priors_of(prior))
+@verb(MixRequest)
+def mix(request: MixRequest) -> Mix:
+    level, cap, baseline, supply = request.level, request.cap, request.baseline, request.supply
+    swarm, priors = read_swarm(request.runs, request.reading), priors_of(request.prior)
+    model, predicted, cautions = fit_swarm(swarm, request.aim, request.params, request.tokens, level, priors)
     if supply is not None:
-        if data is None:
-            raise InputError("`--supply` needs the target's `--tokens`.")
         unique, notes = read_supply(supply, swarm)
         model, cautions = (
             replace(model, supply=unique),

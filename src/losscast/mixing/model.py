@@ -135,9 +135,14 @@ class MixModel:
             return found[0], found[1:].copy()
 
         rules = [{"type": "eq", "fun": lambda weights: weights.sum() - 1, "jac": np.ones_like}]
-        rules += [
-            {"type": "ineq", "fun": lambda at: measured(at)[0, 1:], "jac": lambda at: measured(at)[1:, 1:].T}
-        ] * bool(caps)
+        if caps:
+            rules.append(
+                {
+                    "type": "ineq",
+                    "fun": lambda at: measured(at)[0, 1:],
+                    "jac": lambda at: measured(at)[1:, 1:].T,
+                }
+            )
         found = (
             importlib.import_module("scipy.optimize")
             .minimize(

@@ -10,11 +10,12 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.cautions import Caution, caution, listing
 from losscast.errors import DataError, InputError
+from losscast.fields import Source
 from losscast.lazy import pd
 from losscast.options import Reading
 from losscast.runs import columns, numbers, selection, sources
 from losscast.runs.options import ANY, ReadOptions
-from losscast.runs.read import Source, finished_runs
+from losscast.runs.read import finished_runs
 from losscast.runs.screens import EVERY
 from losscast.runs.table import Runs, losses_of
 
@@ -177,6 +178,8 @@ def read_supply(source: Any, swarm: Swarm) -> tuple[Array, list[Caution]]:
                 "with its tokens in full, such as 300B."
             )
         supply[spelled.index(name.lower())] = count
-    return supply, [caution("assumed-supply", supply=np.array(swarm.domains)[np.isinf(supply)])] * bool(
-        np.isinf(supply).any()
+    return supply, (
+        ([caution("assumed-supply", supply=np.array(swarm.domains)[np.isinf(supply)])])
+        if (np.isinf(supply).any())
+        else []
     )

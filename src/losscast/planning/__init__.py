@@ -1,1 +1,1 @@
-"""What to train for a budget, what it costs, and with which settings."""
+"""What to train. A request is solved, rounded to an architecture, and then evaluated once."""

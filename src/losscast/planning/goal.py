@@ -10,11 +10,12 @@ from losscast.cautions import Caution
 from losscast.errors import InputError
 from losscast.forecasting.study import Metric, Study
 from losscast.forecasting.tasks import Task, tasks_of
-from losscast.planning.loss_surface import Surface
+from losscast.planning.request import PlanRequest
+from losscast.planning.surface import Surface
 from losscast.runs import columns
 from losscast.runs.read import finished_runs
 from losscast.runs.table import Runs
-from losscast.units import Quantity, fraction, positive
+from losscast.units import fraction, positive
 
 EVEN = 0.5
 _SHARES = np.linspace(0.005, 0.995, 199)
@@ -35,13 +36,16 @@ class Goal:
         """The value that a run reaches or betters with each of these chances."""
         if surface.study is None or (self.task is None and (chances == EVEN).all()):
             return np.full(len(chances), float(surface.loss(params, tokens)))
-        metric: Metric = self.task or surface.study.model
+        metric: Metric = self.task or surface.study
         shares = [EVEN, *(1 - chances if self.task else chances)]
         return metric.quantiles(surface.where(params, tokens), shares)[1:, 0]
 
+    def reached(self, surface: Surface, params: float, tokens: float) -> float:
+        """The value that a run reaches as surely as is wanted."""
+        return float(self.quantiles(surface, params, tokens, np.array([self.confidence]))[0])
+
     def shortfall(self, surface: Surface, params: float, tokens: float) -> float:
-        """Above zero until the run reaches the goal as surely as is wanted."""
-        off = float(self.quantiles(surface, params, tokens, np.array([self.confidence]))[0]) - self.value
+        off = self.reached(surface, params, tokens) - self.value
         return -off if self.task else off
 
     def chance(self, surface: Surface, params: float, tokens: float) -> float:
@@ -68,17 +72,9 @@ def runs_for(text: str | None, runs: Runs) -> Runs:
     return finished_runs(runs, loss=columns.find(runs.metrics, name, "--goal"))
 
 
-def goal_of(
-    text: str | None, loss: Quantity | None, confidence: Quantity | None, study: Study | None
-) -> Goal | None:
-    if text is not None and loss is not None:
-        raise InputError("`--goal` and `--loss` each name what to reach. Give one of them.")
-    odds = EVEN if confidence is None else fraction(confidence, "confidence")
-    if not _SHARES[0] <= odds <= _SHARES[-1]:
-        raise InputError(f"`--confidence` is a chance from 1% to 99%, such as 0.8, not {confidence}.")
+def goal_of(request: PlanRequest, study: Study | None) -> Goal | None:
+    text, loss, odds = request.goal, request.loss, request.confidence or EVEN
     if text is None and loss is None:
-        if confidence is not None:
-            raise InputError("`--confidence` is the chance of reaching a `--goal`. Give one.")
         return None
     name, value = ("loss", loss or 0) if text is None else _parts(text)
     is_loss = _is_loss(name) or bool(study and name.lower() == study.given.columns["loss"].lower())

@@ -23,13 +23,15 @@ class BatchTrade:
 
 
 @dataclass(frozen=True)
-class Schedule:
+class Allocation:
     params: float
     tokens: float
     batch_tokens: float
     steps: float
     loss: float
     trade: tuple[BatchTrade, ...]
+    exponents: Mapping[str, float]
+    growth: Mapping[str, float]  # with ten times the compute
 
 
 def exponents_of(alphas: Mapping[str, float]) -> Mapping[str, float]:
@@ -45,14 +47,14 @@ def exponents_of(alphas: Mapping[str, float]) -> Mapping[str, float]:
     return Frozen({"compute": compute, **shares})
 
 
-def growth_of(exponents: Mapping[str, float]) -> Mapping[str, float]:
+def _growth(exponents: Mapping[str, float]) -> Mapping[str, float]:
     """What ten times the compute multiplies each by."""
     powers = {**exponents, "tokens": exponents["batch"] + exponents["steps"], "loss": -exponents["compute"]}
     return Frozen({name: 10 ** powers[name] for name in ("params", "tokens", "batch", "steps", "loss")})
 
 
 def flops_for(loss: float, exponents: Mapping[str, float]) -> float:
-    lowest, highest = (schedule(flops, exponents).loss for flops in reversed(FLOPS_RANGE))
+    lowest, highest = (allocate(flops, exponents).loss for flops in reversed(FLOPS_RANGE))
     if not lowest <= loss <= highest:
         span = " to ".join(map(human, FLOPS_RANGE))
         raise InputError(
@@ -61,7 +63,7 @@ def flops_for(loss: float, exponents: Mapping[str, float]) -> float:
     return float(2 * PF_DAY * (KAPLAN_PIVOT["loss"] / loss) ** (1 / exponents["compute"]))
 
 
-def schedule(flops: float, exponents: Mapping[str, float]) -> Schedule:
+def allocate(flops: float, exponents: Mapping[str, float]) -> Allocation:
     # At the critical batch size a run takes twice the least compute and twice the fewest steps.
     least = flops / 2 / PF_DAY
     params = KAPLAN_PIVOT["params"] * least ** exponents["params"]
@@ -71,6 +73,5 @@ def schedule(flops: float, exponents: Mapping[str, float]) -> Schedule:
     trade = tuple(
         BatchTrade(m * batch, steps / 2 * (1 + 1 / m), flops / 2 * (1 + m)) for m in _BATCH_MULTIPLES
     )
-    return Schedule(
-        params, tokens, batch, steps, KAPLAN_PIVOT["loss"] * least ** -exponents["compute"], trade
-    )
+    loss = KAPLAN_PIVOT["loss"] * least ** -exponents["compute"]
+    return Allocation(params, tokens, batch, steps, loss, trade, exponents, _growth(exponents))

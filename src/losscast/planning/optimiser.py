@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.transformer.flops import SERVING, SIX_ND, TRAINING, Meter, params_at_ratio, serving_flops
+from losscast.lazy import optimize
+from losscast.transformer.flops import SERVING, SIX_ND, TRAINING, FlopCounter, params_at_ratio, serving_flops
 
 Loss = Callable[[Any, Any], Array]
 FLOPS_RANGE = (1e6, 1e36)
@@ -36,7 +38,7 @@ class Limits:
     served: float = 0.0  # tokens, weighted by what a FLOP of serving costs
     max_params: float = math.inf
     ratio: float | None = None
-    meter: Meter = SIX_ND
+    meter: FlopCounter = SIX_ND
     experts: Experts = DENSE
     slowdown: Callable[[Any, Any], Any] | None = None  # of serving, by active and total size
 
@@ -64,22 +66,28 @@ class Limits:
 
         size = float(min(self.meter.solve(largest), self.max_params))
         if self.slowdown and self.tokens(size) < ratio * size:  # a workload only makes serving dearer
-            size = float(np.fmin(falls_to(lambda at: self.tokens(at) / at, ratio, size / 1e9, size), size))
+            size = falls_to(lambda at: self.tokens(at) / at, ratio, size / 1e9, size) or size
         return size
 
 
 def best_within(loss: Loss, limits: Limits, tolerance: float = 1e-5) -> tuple[float, float]:
-    """The size and tokens of lowest loss, by a grid that closes in on its best point."""
+    """The size and tokens of lowest loss. A grid finds the valley, since a fitted curve may have two."""
     if limits.ratio is not None:
         size = limits.size_at(limits.ratio)
         return size, float(limits.tokens(size))
-    top = limits.size_at(1 / _SPAN)
-    low, high, count = limits.size_at(1.0) / _SPAN**2, top, 61
-    while high > low * (1 + tolerance):
-        sizes = np.geomspace(low, high, count)
-        best = int(np.argmin(loss(sizes, np.maximum(limits.tokens(sizes), 1e-9))))
-        low, high, count = sizes[max(best - 1, 0)], sizes[min(best + 1, count - 1)], 21
-    return float(sizes[best]), max(float(limits.tokens(sizes[best])), 1e-9)
+
+    def at(sizes: Any) -> Array:
+        return loss(sizes, np.maximum(limits.tokens(sizes), 1e-9))
+
+    grid = np.geomspace(limits.size_at(1.0) / _SPAN**2, limits.size_at(1 / _SPAN), 61)
+    losses = at(grid)
+    best = int(np.argmin(losses))
+    bounds = np.log(grid[[max(best - 1, 0), min(best + 1, len(grid) - 1)]])
+    found = optimize.minimize_scalar(
+        lambda size: float(at(math.exp(size))), bounds=bounds, options={"xatol": tolerance}
+    )
+    size = math.exp(found.x) if found.fun < losses[best] else float(grid[best])
+    return size, max(float(limits.tokens(size)), 1e-9)
 
 
 def cheapest_for(
@@ -87,38 +95,28 @@ def cheapest_for(
 ) -> Limits | None:
     """The smallest lifetime budget whose best size and tokens leave no shortfall. None if there is none."""
 
+    @cache
     def excess(log_budget: float) -> float:
         return shortfall(*best_within(loss, replace(limits, lifetime=math.exp(log_budget)), tolerance))
 
     least, most = map(math.log, FLOPS_RANGE)
     here, step = math.log(guess), 0.5
-    met = max(tolerance**2 / 1000, 1e-12)  # the valley is flat, so a rough size gives a fine loss
-    if abs(value := excess(here)) < met:
-        return replace(limits, lifetime=guess)
     while True:  # walk, in growing steps, until the target lies between two budgets
-        there = min(here + step, most) if value > 0 else max(here - step, least)
-        other = excess(there)
-        if (other > 0) != (value > 0):
+        there = min(here + step, most) if excess(here) > 0 else max(here - step, least)
+        if (excess(there) > 0) != (excess(here) > 0):
             break
         if there in (least, most):
             return None
-        here, value, step = there, other, 2.5 * step
-    for _ in range(100):  # the Illinois method; SciPy's solvers take longer to import than a plan takes
-        if abs(other) < met or abs(there - here) < met:
-            break
-        middle = there - other * (there - here) / (other - value)
-        found = excess(middle)
-        here, value = (here, value / 2) if (found > 0) == (other > 0) else (there, other)
-        there, other = middle, found
-    return replace(limits, lifetime=math.exp(there))
+        here, step = there, 2.5 * step
+    # The valley is flat, so a rough size gives a fine loss.
+    return replace(limits, lifetime=math.exp(optimize.brentq(excess, here, there, xtol=tolerance**2)))
 
 
-def falls_to(curve: Callable[[Array], Array], target: Any, low: Any, high: Any) -> Array:
-    """Where each falling curve meets its target, by bisection in the logarithm. NaN if it never does."""
-    low, high = np.broadcast_arrays(np.asarray(low, dtype=float), np.asarray(high, dtype=float))
-    meets = curve(high) <= target
-    for _ in range(28):
-        middle = np.sqrt(low * high)
-        above = curve(middle) > target
-        low, high = np.where(above, middle, low), np.where(above, high, middle)
-    return np.where(meets, high, np.nan)
+def falls_to(curve: Callable[[float], float], target: float, low: float, high: float) -> float | None:
+    """Where a falling curve meets its target, if it does between two positive ends."""
+    if not curve(high) <= target:
+        return None
+    if curve(low) <= target:
+        return low
+    root = optimize.brentq(lambda at: curve(low * (high / low) ** at) - target, 0, 1, xtol=1e-8)
+    return float(low * (high / low) ** root)

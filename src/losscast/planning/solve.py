@@ -1,121 +1,211 @@
-"""All that a plan was asked, and the plan again under other utilisations."""
+"""The size and tokens that answer a problem."""
 
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import cast
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 
-import numpy as np
-
-from losscast.cautions import caution
-from losscast.errors import InputError, LosscastError
-from losscast.options import HardwareOptions
-from losscast.planning.assemble import answer
-from losscast.planning.budget import Basis, Question, ask
-from losscast.planning.chips import BYTES
+from losscast.cautions import Caution, caution
+from losscast.errors import DataError, InputError
+from losscast.fitting.frontier import FRONTIERS
+from losscast.fitting.result import Fit
+from losscast.hardware.breakdown import CostBreakdown
+from losscast.laws.published import PUBLISHED, TOKENS_PER_PARAM
+from losscast.planning import kaplan
 from losscast.planning.goal import Goal
-from losscast.planning.hardware import PLAUSIBLE, amount_of, hardware_of
-from losscast.planning.optimiser import Experts
-from losscast.planning.result import CostRange, Plan, Sensitivity
-from losscast.transformer.flops import Meter
-from losscast.units import Quantity
+from losscast.planning.kaplan import Allocation
+from losscast.planning.optimiser import DENSE, FLOPS_RANGE, Limits, best_within, cheapest_for
+from losscast.planning.problem import Problem
+from losscast.planning.result import AlternativeKind
+from losscast.planning.surface import Surface, borrowed, from_law, from_runs
+from losscast.priors import priors_of
+from losscast.units import human
 
-_MOST_SPARSITY = 32.0  # about that of the sparsest large open models
-_WEIGHTS = 0.75  # of a replica's memory: servers use nine tenths of it, and the cache needs the rest
+WORTH_SERVING = 0.05  # of the lifetime cost, which a smaller model must save to be chosen
+_USUAL_BUDGET = 1e21  # FLOPs, where the search for a goal starts
 
 
 @dataclass(frozen=True)
-class Request:
-    basis: Basis
-    flags: Mapping[str, Quantity | None]
-    goal: Goal | None
-    money: Quantity | None
-    hardware: HardwareOptions
-    meter: Meter
-    total: float | None  # the most parameters, with every expert
-    memory: float | None  # bytes
-    experts: bool
-    sparsity: float | None  # of the user's architecture
+class Solution:
+    """The model to train. Only a surface gives it a valley, intervals or alternatives."""
 
-    def question(self) -> Question:
-        """Under the caps on total size and memory."""
-        hardware, cap = hardware_of(self.money, **self.hardware), self.total or math.inf
-        if self.memory and (roofline := hardware.roofline):
-            chips = max(self.memory / roofline.memory, 1)
-            roofline = replace(roofline, most_chips=chips, memory=min(self.memory, roofline.memory))
-            hardware = replace(hardware, roofline=roofline)
-        question = ask(self.flags, self.goal, hardware, self.meter)
-        if self.memory:  # where a workload is paid for, a cramped cache shows in its price
-            share = 1.0 if hardware.roofline and question.served else _WEIGHTS
-            cap = min(cap, share * self.memory / BYTES[hardware.serving_precision])
-        sparsity = self._sparsity(cap)
-        most = min(cap / (self.sparsity or 1), question.limits.max_params)
-        experts = Experts(cap, sparsity) if sparsity > 1 else question.limits.experts
-        return replace(question, limits=replace(question.limits, max_params=most, experts=experts))
+    model: CostBreakdown
+    problem: Problem  # with the experts that were chosen
+    spent: Limits  # the budget that it uses
+    size_from: Limits | None = None  # if its size is the best for another budget than that
+    surface: Surface | None = None
+    alternatives: Mapping[AlternativeKind, CostBreakdown] = field(default_factory=dict)
+    law: str | None = None
+    embeddings: str | None = None
+    kaplan: Allocation | None = None
+    cautions: tuple[Caution, ...] = ()
 
-    def _sparsity(self, cap: float) -> float:
-        """The most. A plan has experts if asked, or if the runs do."""
-        study = self.basis.study
-        tried = (
-            float(np.nan_to_num(study.runs.total_params / study.runs.params, nan=1).max()) if study else 1.0
+
+def solve(problem: Problem) -> Solution:
+    found = _solved(problem)
+    if min(found.model.params, found.model.tokens) < 1:
+        raise InputError(
+            "These limits leave less than one parameter or one token. Raise the budget, or loosen the other "
+            "limits."
         )
-        if self.sparsity or not (self.experts or self.total or tried > 1.01):
-            return self.sparsity or 1.0
-        if math.isfinite(cap):
-            return max(tried, _MOST_SPARSITY)
-        if self.experts or not study:
-            raise InputError(
-                "More idle experts always help, so `--experts` needs `--max-total-params` or `--max-memory`."
-            )
-        return study.model.space.sparsity
+    return found
 
-    def answer(self, near: Plan | None = None) -> Plan:
-        question = self.question()
-        plan = answer(
-            self.basis, replace(question, guess=near._allocation.limits.lifetime) if near else question
+
+def _solved(problem: Problem) -> Solution:
+    law, unique, prior = problem.law, problem.request.unique_tokens, priors_of(problem.request.prior).loss
+    if law == "kaplan":
+        return _by_kaplan(problem)
+    if isinstance(law, Fit) and law.law in FRONTIERS:
+        notes, limits = _only_a_budget(problem, law.law), problem.limits
+        size = min(law.best_params(limits.training), limits.max_params)
+        return Solution(
+            _of_size(problem, size), problem, limits, law=law.law, embeddings=law.embeddings, cautions=notes
         )
-        return replace(plan, recommended=plan._allocation.chosen) if self.goal else plan
+    if problem.study:
+        return _on_surface(problem, from_runs(problem.study, unique))
+    if law:
+        return _on_surface(problem, from_law(law, unique, prior))
+    ratio = problem.limits.ratio or TOKENS_PER_PARAM
+    if unique:
+        name, need = "muennighoff", "repeated data"
+    elif problem.limits.experts != DENSE:
+        name, need = "besiroglu", "experts"
+    elif problem.served:
+        name, need = "besiroglu", "serving"
+        if problem.spends_training_budget:
+            problem = problem.within(ratio=ratio)
+    else:
+        problem = problem.having(DENSE)
+        return Solution(_of_size(problem, problem.limits.size_at(ratio)), problem, problem.limits)
+    surface = from_law(name, unique, prior)
+    note = caution("assumed-law", need=need, name=name)
+    return _on_surface(problem, replace(surface, cautions=(note, *surface.cautions)))
 
-    def with_assumptions(self, plan: Plan) -> Plan:
-        """With the plan, and the recommended model's cost, at each end of an assumed utilisation's range."""
-        plans, costs, model = [], [], plan.recommended
-        for name, values, requests in self._varied(plan):
-            questions = [each.question().having(plan._question.limits.experts) for each in requests]
-            with suppress(LosscastError):
-                ends = [each.bill(model.params, model.tokens, None) for each in questions]
-                costs.append(
-                    CostRange(
-                        name, values, *zip(*((each.total_cost, each.days) for each in ends), strict=True)
-                    )
-                )
-            for value, request in zip(values, requests, strict=True):
-                if name == "mfu" or not plan.replica:
-                    with suppress(LosscastError):
-                        other = request.answer(plan)
-                        best = other.cheapest if name == "serving_mfu" and other.cheapest else other
-                        plans.append(Sensitivity(name, value, best.params, best.tokens, best.total_cost))
-        notes = {
-            "assumed-sparsity/plan": self.basis.study
-            and plan.total_params > plan.params
-            and not (self.total or self.memory or self.sparsity),
-            "money-unspent": (plan.total_cost or math.inf) < 0.9 * (amount_of(self.money, "money")[0] or 0),
-        }
-        cautions = (*plan.cautions, *(caution(entry) for entry, holds in notes.items() if holds))
-        return replace(plan, sensitivity=tuple(plans), cost_ranges=tuple(costs), cautions=cautions)
 
-    def _varied(self, plan: Plan) -> Iterator[tuple[str, tuple[float, float], list["Request"]]]:
-        """One at a time: serving's utilisation is training's by default, and must not move with it."""
-        machine = plan.hardware
-        held = {**self.hardware, "serving_mfu": machine.serving_mfu or machine.mfu}
-        matters = {
-            "mfu": machine.mfu and (self.flags["days"] or machine.price_per_hour),
-            "serving_mfu": plan.cheapest and not self.flags["lifetime-flops"],
-        }
-        for name in (name for name in matters if matters[name] and not self.hardware.get(name)):
-            values = PLAUSIBLE["mfu" if machine.roofline else name]  # on a roofline, it is that of products
-            yield (
-                name,
-                values,
-                [replace(self, hardware=cast(HardwareOptions, held | {name: each})) for each in values],
+def _of_size(problem: Problem, params: float) -> CostBreakdown:
+    return problem.priced(params, float(problem.limits.tokens(params)), None)
+
+
+def _only_a_budget(problem: Problem, law: str) -> tuple[Caution, ...]:
+    limits = problem.limits
+    used = {
+        "`--tokens-per-param`": limits.ratio,
+        "`--unique-tokens`": problem.request.unique_tokens,
+        "experts": limits.experts != DENSE,
+        "a lifetime budget": math.isfinite(limits.lifetime),
+        "a goal": problem.goal and (law != "kaplan" or math.isfinite(limits.training)),
+        "a cap on size": law == "kaplan" and math.isfinite(limits.max_params),
+    }
+    if flag := next((name for name, value in used.items() if value), None):
+        raise InputError(
+            f"The {law} law sets the size from the training budget alone, so it cannot honour {flag}. Use "
+            "`--law besiroglu` or your runs."
+        )
+    return (caution("serving-only-priced", law=law),) if problem.served else ()
+
+
+def _by_kaplan(problem: Problem) -> Solution:
+    notes, exponents = _only_a_budget(problem, "kaplan"), kaplan.exponents_of(problem.request.alphas)
+    flops = kaplan.flops_for(problem.goal.value, exponents) if problem.goal else problem.limits.training
+    found = kaplan.allocate(flops, exponents)
+    return Solution(
+        problem.priced(found.params, found.tokens, found.loss),
+        problem,
+        replace(problem.limits, training=flops),
+        law="kaplan",
+        embeddings=PUBLISHED["kaplan"].embeddings,
+        kaplan=found,
+        cautions=(*notes, borrowed("kaplan"), caution("kaplan-undertrains")),
+    )
+
+
+def _on_surface(problem: Problem, surface: Surface) -> Solution:
+    if surface.no_optimum and problem.limits.ratio is None:
+        raise DataError(f"{surface.no_optimum} Or fix the ratio with `--tokens-per-param`.")
+    problem = _with_best_experts(problem, surface)
+    surface = surface.having(problem.limits.experts)
+    limits = _budget_to_spend(problem, surface)
+    best = best_model(problem, surface, limits)
+    found = partial(
+        Solution,
+        problem=problem,
+        spent=limits,
+        surface=surface,
+        law=surface.name,
+        embeddings=surface.embeddings,
+    )
+    if not problem.served or surface.no_optimum or not (problem.spends_training_budget or limits.ratio):
+        return found(best)
+    # Serving had no say in that size, so see what the cheapest model of equal loss would be.
+    free = replace(limits, training=math.inf, lifetime=math.inf, ratio=None)
+    cost = best.training_flops + float(limits.serving(best.params))
+    if (line := reaching(surface, Goal("loss", best.loss or 0), free, cost)) is None:
+        return found(best)
+    cheapest = best_model(problem, surface, line)
+    if cheapest.training_flops > 1.001 * limits.training and not (
+        problem.request.tokens_per_param or problem.goal
+    ):
+        data = float(limits.tokens(cheapest.params))
+        smaller = problem.priced(cheapest.params, data, float(surface.loss(cheapest.params, data)))
+        if smaller.saved(best) > WORTH_SERVING:
+            return found(
+                smaller, size_from=line, alternatives={"serving-ignored": best, "trained-longer": cheapest}
             )
+    if cheapest.training_flops > (1 + WORTH_SERVING) * best.training_flops:
+        return found(best, alternatives={"trained-longer": cheapest})
+    return found(best)
+
+
+def best_model(problem: Problem, surface: Surface, limits: Limits) -> CostBreakdown:
+    params, tokens = best_within(surface.loss, limits)
+    return problem.priced(params, tokens, float(surface.loss(params, tokens)))
+
+
+def reaching(surface: Surface, goal: Goal, limits: Limits, guess: float) -> Limits | None:
+    """The least budget that reaches a goal, if any does."""
+    tolerance = 1e-2 if surface.study else 1e-5  # a formula is cheap, and has no error of its own
+    return cheapest_for(surface.loss, partial(goal.shortfall, surface), limits, guess, tolerance)
+
+
+def _budget_to_spend(problem: Problem, surface: Surface) -> Limits:
+    goal, limits = problem.goal, problem.limits
+    if goal is None or problem.budgeted:
+        return limits
+    if found := reaching(surface, goal, limits, _USUAL_BUDGET):
+        return found
+    least, most = (best_within(surface.loss, replace(limits, lifetime=each)) for each in FLOPS_RANGE)
+    if goal.shortfall(surface, *least) <= 0:
+        cause = "Any model scores that by chance." if goal.task else "Is it a perplexity?"
+        raise DataError(f"A {goal} takes under {human(FLOPS_RANGE[0])} FLOPs. {cause}")
+    best = goal.reached(surface, *most)
+    bound = (
+        f"the score has a ceiling of about {best:.0%}"
+        if goal.task
+        else f"the loss has a floor of about {best:.3f}"
+    )
+    if min(limits.training, limits.max_params) < math.inf:
+        bound += " within these limits"
+    remedy = "Ask for less, or lower `--confidence`" if goal.confidence > 0.5 else "Ask for less"
+    raise DataError(f"A {goal} cannot be reached: {bound}. {remedy}.")
+
+
+def _with_best_experts(problem: Problem, surface: Surface) -> Problem:
+    """Idle experts are free to train. With a workload they cost memory, so fewer may be better."""
+    most = problem.limits.experts
+    if (
+        not (problem.limits.slowdown and problem.served)
+        or most.most_sparsity == 1
+        or math.isinf(most.most_total)
+    ):
+        return problem.having(most)
+
+    def merit(each: Problem) -> tuple[float, float]:
+        own = surface.having(each.limits.experts)
+        try:
+            limits = _budget_to_spend(each, own)
+            return round(best_model(each, own, limits).loss or 0, 6), limits.lifetime
+        except DataError:
+            return math.inf, math.inf
+
+    totals = (most.most_total / 2 ** (step / 2) for step in range(12))
+    return min((problem.having(replace(most, most_total=total)) for total in totals), key=merit)

@@ -3,31 +3,36 @@
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.planning.allocation import sizes_near
-from losscast.planning.cost import Bill
-from losscast.planning.loss_surface import Surface
-from losscast.planning.optimiser import falls_to
-from losscast.planning.result import Plan
+from losscast.hardware.breakdown import CostBreakdown
+from losscast.lazy import lazy
+from losscast.planning.sizes import sizes_near
+from losscast.planning.solve import Solution
+from losscast.planning.surface import Surface
+
+_elementwise = lazy("scipy.optimize.elementwise")
 
 
-def loss_by_size(plan: Plan, surface: Surface) -> tuple[Array, Array]:
-    sizes = sizes_near(plan._allocation, 8.0, 81)
-    sizes = sizes[plan._allocation.limits.tokens(sizes) > plan.tokens / 30]
-    return sizes, surface.loss(sizes, plan._allocation.limits.tokens(sizes))
+def loss_by_size(found: Solution, surface: Surface) -> tuple[Array, Array]:
+    sizes = sizes_near(found.model.params, found.spent, 8.0, 81)
+    sizes = sizes[found.spent.tokens(sizes) > found.model.tokens / 30]
+    return sizes, surface.loss(sizes, found.spent.tokens(sizes))
 
 
-def lifetime_by_size(plan: Plan, surface: Surface, marked: list[Bill]) -> tuple[Array, Array, Array, Array]:
+def lifetime_by_size(
+    found: Solution, surface: Surface, marked: list[CostBreakdown]
+) -> tuple[Array, Array, Array, Array]:
     """Sizes, what training each to the plan's loss and serving it cost, and the totals of some models.
 
     Costs are in money where there is a price, and otherwise in FLOPs of training.
     """
-    price, serving = plan.hardware.price or 1.0, plan._allocation.limits.serving
+    price, serving = found.problem.hardware.price or 1.0, found.spent.serving
     sizes = np.geomspace(min(each.params for each in marked) / 3, max(each.params for each in marked) * 3, 80)
-    tokens = falls_to(lambda data: surface.loss(sizes, data), plan.recommended.loss, sizes / 1e3, sizes * 1e7)
+    log_ratios = _elementwise.find_root(
+        lambda ratio, size: surface.loss(size, size * np.exp(ratio)) - (found.model.loss or 0),
+        np.log([1e-3, 1e7]).tolist(),
+        args=(sizes,),
+        tolerances={"xatol": 1e-4},
+    ).x
+    training = found.spent.meter.flops(sizes, sizes * np.exp(log_ratios))
     totals = np.array([each.training_flops + serving(each.params) for each in marked])
-    return (
-        sizes,
-        price * plan._allocation.limits.meter.flops(sizes, tokens),
-        price * serving(sizes),
-        price * totals,
-    )
+    return sizes, price * training, price * serving(sizes), price * totals

@@ -1,18 +1,20 @@
 """Results as terminal text, figures and HTML. Matplotlib and Jinja load only when they are needed."""
 
-import importlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from losscast.errors import InputError
-from losscast.files import PathLike, write_text
+from losscast.files import PathLike, check_replaceable, publish
+from losscast.lazy import lazy
+from losscast.report import terminal
 from losscast.report.page import Block, Fold, Plot, Section, Text
 from losscast.results import Result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_canvas, _html = lazy("losscast.report.canvas"), lazy("losscast.report.html")
 # The module of `report.pages` that describes each kind of result, with `summary` and `sections`.
 _PAGES = {
     "Runs": "runs",
@@ -32,9 +34,7 @@ _PAGES = {
 
 
 def summary(result: Result) -> list[Block]:
-    return list(
-        importlib.import_module(f"losscast.report.pages.{_PAGES[type(result).__name__]}").summary(result)
-    )
+    return list(lazy(f"losscast.report.pages.{_PAGES[type(result).__name__]}").summary(result))
 
 
 def _unsaid(blocks: Sequence[Block], said: set[str]) -> Iterator[Block]:
@@ -50,7 +50,7 @@ def _unsaid(blocks: Sequence[Block], said: set[str]) -> Iterator[Block]:
 
 
 def sections(result: Result) -> list[Section]:
-    page = importlib.import_module(f"losscast.report.pages.{_PAGES[type(result).__name__]}")
+    page = lazy(f"losscast.report.pages.{_PAGES[type(result).__name__]}")
     found = page.sections(result) if hasattr(page, "sections") else [Section("Result", summary(result))]
     said: set[str] = set()
     return [Section(each.title, list(_unsaid(each.blocks, said))) for each in found]
@@ -60,50 +60,33 @@ def _plots(result: Result) -> list[Plot]:
     return [block for section in sections(result) for block in section.blocks if isinstance(block, Plot)]
 
 
-def load_matplotlib_quickly() -> None:
-    """Half of its import goes on tables for its own docstrings, which a command never shows."""
-    artist: Any = importlib.import_module("matplotlib.artist")
-    kwdoc, artist.kwdoc = artist.kwdoc, lambda _: ""
-    try:
-        importlib.import_module("matplotlib.figure")
-    finally:
-        artist.kwdoc = kwdoc
-
-
 def figures(result: Result) -> dict[str, "Figure"]:
-    from losscast.report.canvas import draw
-
-    return {plot.name: draw(plot) for plot in _plots(result)}
+    return {plot.name: _canvas.draw(plot) for plot in _plots(result)}
 
 
 def save_figures(result: Result, folder: PathLike, kind: str) -> None:
-    from losscast.report.canvas import save
-
     try:
         Path(folder).mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot make the folder {folder}: {error.strerror}. Choose another.") from error
-    for name, figure in figures(result).items():
-        save(figure, Path(folder) / f"{name}.{kind}")
+    drawn = {Path(folder) / f"{name}.{kind}": figure for name, figure in figures(result).items()}
+    for path in drawn:
+        check_replaceable(path)
+    for path, figure in drawn.items():
+        _canvas.save(figure, path)
 
 
 def save_report(
     result: Result, path: PathLike, command: str | None = None, reload: float | None = None
 ) -> None:
-    from losscast.report.html import document
-
     verb = _PAGES[type(result).__name__]
-    titled = getattr(importlib.import_module(f"losscast.report.pages.{verb}"), "title", None)
-    write_text(path, document(verb, titled and titled(result), sections(result), command, reload))
+    titled = getattr(lazy(f"losscast.report.pages.{verb}"), "title", None)
+    publish(path, _html.document(verb, titled and titled(result), sections(result), command, reload))
 
 
 def as_text(result: Result) -> str:
-    from losscast.report.terminal import text
-
-    return text(summary(result))
+    return terminal.text(summary(result))
 
 
 def as_fragment(result: Result) -> str:
-    from losscast.report.html import fragment
-
-    return fragment([*summary(result), *_plots(result)[:1]])
+    return str(_html.fragment([*summary(result), *_plots(result)[:1]]))

@@ -20,7 +20,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from losscast.arrays import Array
-from losscast.files import atomic
+from losscast.files import SEAL, publish
 from losscast.report.page import Plot, printable
 from losscast.units import human, scientific
 
@@ -79,7 +79,7 @@ def fixed_margins(axes: Axes) -> None:
     figure, rows = axes.figure, -(-len(axes.get_legend_handles_labels()[0]) // 2)
     assert isinstance(figure, Figure)
     width, height = figure.get_size_inches()
-    below = 0.5 + (0.1 + 0.21 * rows) * (rows > 0 and width > _SMALL[0])
+    below = 0.6 + 0.21 * rows if rows and width > _SMALL[0] else 0.5
     figure.set_layout_engine(None)
     figure.subplots_adjust(0.78 / width, below / height, 1 - 0.22 / width, 1 - 0.1 / height)
     axes.xaxis.set_label_coords(0.5, -0.27 / (height - below - 0.1))
@@ -132,8 +132,12 @@ def log_axes(
 
 def save(figure: Figure, path: Path) -> None:
     undated = {".svg": {"Date": None}, ".pdf": {"CreationDate": None}}.get(path.suffix, {})
-    with _styled(), atomic(path) as scratch:
-        figure.savefig(scratch, dpi=220, metadata=undated)
+    image = io.BytesIO()
+    with _styled():
+        figure.savefig(image, format=path.suffix[1:], dpi=220, metadata=undated)
+    # Viewers stop at an image's own end.
+    trailer = f"<!-- {SEAL} -->\n" if path.suffix == ".svg" else f"%{SEAL}\n"
+    publish(path, image.getvalue() + trailer.encode())
 
 
 def inline_svg(plot: Plot) -> str:

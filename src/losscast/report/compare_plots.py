@@ -33,10 +33,12 @@ def forest(result: Comparison, names: Mapping[str, str], axes: Axes) -> None:
     if ranked[0].target:
         measured = [_percent(each.measured)[0] for each in ranked]
         axes.plot(measured, range(len(ranked)), "|", color=BLUE, markersize=10, label="as measured")
-    labels = [printable(names[each.name]) + " (diverged)" * bool(each.diverged_flops) for each in ranked]
+    labels = [
+        printable(names[each.name]) + ((" (diverged)") if (each.diverged_flops) else "") for each in ranked
+    ]
     axes.set_yticks(range(len(ranked)), labels)
     axes.set(
-        xlabel="fall in loss" + " at the target" * bool(ranked[0].target) + ", %",
+        xlabel="fall in loss" + ((" at the target") if (ranked[0].target) else "") + ", %",
         ylim=(-0.7, len(ranked) - 0.3),
     )
 

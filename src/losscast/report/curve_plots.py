@@ -93,7 +93,8 @@ def sweep(watch: Watch, axes: Axes) -> None:
                 "label": f" {printable(each.name)[:24]} ({state})",
             }
         axes.plot(tokens, loss, **style)
-        ends += [*loss[np.isfinite(loss) & (tokens > tokens[-1] / 5)]] * (each.status != "diverged")
+        if each.status != "diverged":
+            ends += [*loss[np.isfinite(loss) & (tokens > tokens[-1] / 5)]]
     if ends:
         axes.set_ylim(*min(ends) + np.ptp(ends) * np.array([-0.06, 1.3]) + [-1e-6, 1e-6])
     axes.set_ylabel("loss")

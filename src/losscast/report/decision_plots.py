@@ -5,22 +5,22 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from losscast.hardware.breakdown import CostBreakdown
 from losscast.ladder.design import Design
 from losscast.planning import views
-from losscast.planning.allocation import VALLEY
-from losscast.planning.cost import Bill
-from losscast.planning.loss_surface import Surface
 from losscast.planning.result import Plan
-from losscast.planning.tune import Tune
+from losscast.planning.sizes import VALLEY
+from losscast.planning.surface import Surface
 from losscast.report import canvas
 from losscast.report.canvas import BLUE, GREEN, GREY, VERMILION
 from losscast.report.page import printable
 from losscast.report.plots import named
 from losscast.report.words import model
+from losscast.tuning.tune import Tune
 from losscast.units import human, scientific
 
 
-def _mark(axes: Axes, bill: Bill, height: Any, *, recommended: bool) -> None:
+def _mark(axes: Axes, bill: CostBreakdown, height: Any, *, recommended: bool) -> None:
     """The diamond is the recommended model in every plot."""
     colour, marker, label = (
         (VERMILION, "D", "recommended") if recommended else (GREEN, "s", "serving ignored")
@@ -30,24 +30,26 @@ def _mark(axes: Axes, bill: Bill, height: Any, *, recommended: bool) -> None:
 
 
 def valley(plan: Plan, surface: Surface, axes: Axes) -> None:
-    axes.plot(*views.loss_by_size(plan, surface), color=BLUE, label="at this budget")
+    axes.plot(*views.loss_by_size(plan._solution, surface), color=BLUE, label="at this budget")
     if plan.valley:
         label = f"under {VALLEY - 1:.0%} more compute"
         axes.axvspan(*plan.valley, color=GREEN, alpha=canvas.BAND, linewidth=0, label=label)
-    if plan.baseline and plan.recommended is plan.within_budget:
-        _mark(axes, plan.baseline, plan.baseline.loss, recommended=False)
+    if plan._solution.size_from and (other := plan.alternative("serving-ignored")):
+        _mark(axes, other, other.loss, recommended=False)
     _mark(axes, plan.recommended, plan.recommended.loss, recommended=True)
     canvas.log_axes(axes, "params")
 
 
 def lifetime(plan: Plan, surface: Surface, axes: Axes) -> None:
-    assert plan.baseline
-    sizes, training, serving, marks = views.lifetime_by_size(plan, surface, [plan.baseline, plan.recommended])
+    other = plan.alternative("serving-ignored")
+    sizes, training, serving, marks = views.lifetime_by_size(
+        plan._solution, surface, [other or plan.recommended, plan.recommended]
+    )
     axes.plot(sizes, training + serving, color=BLUE, label="lifetime")
     axes.plot(sizes, training, "--", color=GREY, label="training")
     axes.plot(sizes, serving, ":", color=GREY, label="serving")
-    if plan.baseline is not plan.recommended:
-        _mark(axes, plan.baseline, marks[0], recommended=False)
+    if other:
+        _mark(axes, other, marks[0], recommended=False)
     _mark(axes, plan.recommended, marks[1], recommended=True)
     axes.set_yscale("log")
     axes.set_ylim(min(marks) / 12, max(marks) * 3)

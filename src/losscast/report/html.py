@@ -8,6 +8,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from losscast.files import SEAL
 from losscast.report.canvas import inline_svg
 from losscast.report.page import Block, Section, printable
 from losscast.version import __version__
@@ -50,6 +51,7 @@ def document(
     template = _templates().get_template("report.html")
     return template.render(
         verb=verb,
+        seal=SEAL,
         sections=[each for each in sections if each.blocks],
         command=command,
         version=__version__,

@@ -21,7 +21,7 @@ def _labels(names: list[str], most: int) -> list[str]:
 
 
 def _some(shown: Sized, every: Sized) -> str:
-    return f" ({len(shown)} of {len(every)})" * (len(shown) < len(every))
+    return (f" ({len(shown)} of {len(every)})") if (len(shown) < len(every)) else ""
 
 
 def effects(mix: Mix, axes: Axes) -> None:

@@ -97,7 +97,7 @@ def _path(result: Forecast) -> tuple[Array, dict[str, Array]]:
 def loss(result: Forecast, axes: Axes) -> None:
     study, (x, where) = result._fitted.study, _path(result)
     runs, targets = study.runs, getattr(result, study.axis)
-    middle, low, high = study.model.predict(where, result.level)
+    middle, low, high = study.predict(where, result.level)
     known = getattr(runs, study.axis)
     rows = canvas.thinned(known)
     shifted = views.shifted(study, rows, x, middle)
@@ -129,7 +129,7 @@ def forecast(result: Forecast, axes: Axes) -> None:
     study, check = result._fitted.study, result.check
     if study.suspect and check.suspect and check.suspect_miss:
         (x, where), row = _path(result), study.suspect.row
-        y = views.shifted(study, np.array([row]), x, study.model.quantiles(where, [0.5])[0])[0]
+        y = views.shifted(study, np.array([row]), x, study.quantiles(where, [0.5])[0])[0]
         _ring(axes, getattr(study.runs, study.axis)[row], y, check.suspect, check.suspect_miss, lift=16)
 
 

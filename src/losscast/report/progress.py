@@ -12,7 +12,7 @@ from losscast.cautions import Caution
 from losscast.report.page import printable
 from losscast.report.terminal import WIDTH, show
 from losscast.report.words import caution_blocks
-from losscast.training.train import Progress
+from losscast.training.request import Progress
 
 _PAUSE = 5.0  # seconds between lines at first; it grows as the ladder goes on
 

@@ -73,7 +73,7 @@ def _render(blocks: list[Block], console: Console) -> str:
             if isinstance(block, Text):
                 if isinstance(before, Table):
                     console.print()
-                said = printable(block.text + f" [{block.code}]" * bool(block.code))
+                said = printable(block.text + ((f" [{block.code}]") if (block.code) else ""))
                 words = rich_text.Text(
                     _QUOTED.sub(lambda name: name[0].replace(" ", _GLUE), said), _STYLES.get(block.tone, "")
                 )
@@ -108,6 +108,10 @@ def show(blocks: list[Block], *, stderr: bool = False, verbose: bool = False) ->
     if console.no_color:
         console = Console(stderr=stderr, width=console.width, color_system=None)
     print(_render(list(_unfolded(blocks, verbose)), console), file=console.file)
+
+
+def note(message: str) -> None:
+    print(printable(message), file=sys.stderr)
 
 
 def complain(message: str) -> None:

@@ -167,7 +167,7 @@ def brief(cautions: Sequence[Caution]) -> list[Block]:
     ]
     shown = [each for each in ranked if each in weighty[:_MOST_SHOWN] or each.code in _ALWAYS]
     rest = caution_blocks(each for each in ranked if each not in shown)
-    return [*caution_blocks(shown), *folded(f"{len(rest)} more note{'s' * (len(rest) > 1)}", rest)]
+    return [*caution_blocks(shown), *folded(f"{len(rest)} more note{('s' if len(rest) > 1 else '')}", rest)]
 
 
 def folded(title: str, blocks: Sequence[Block]) -> list[Block]:

@@ -122,6 +122,16 @@ ROLES = {
     "seed": Role(_phrases("seed", "random seed")),
     "split": Role(_phrases("split", "phase", "mode", "stage", "set", "subset", "type", "kind")),
     "status": Role(_phrases("state", "status")),
+    "optimizer": Role(_phrases("optimizer", "optimiser", "optim", "optimizer name", "opt")),
+    "schedule": Role(
+        _phrases(
+            "schedule", "lr schedule", "scheduler", "lr scheduler", "lr scheduler type", "lr decay style"
+        )
+    ),
+    "weight_decay": Role(_phrases("weight decay", "wd")),
+    "checkpoint": Role(
+        _phrases("init from", "base model", "resume from", "init checkpoint", "pretrained", "trunk")
+    ),
     "embeddings": Role(_phrases("embeddings")),
     "evaluation": Role(_phrases("validation set", "eval set", "val set", "eval dataset", "eval data")),
     "tokenizer": Role(_phrases("tokenizer", "tokenizer name", "tokeniser")),

@@ -41,7 +41,7 @@ class Log:
 
     @property
     def loss_name(self) -> str:
-        return f"the mean of {len(self.losses)} losses" if self.losses[1:] else self.losses[0]
+        return f"the mean of {len(self.losses)} losses" if self.losses[1:] else "".join(self.losses)
 
     @property
     def headers(self) -> list[str]:
@@ -69,6 +69,8 @@ class Log:
 
     def with_losses(self, headers: Sequence[str]) -> "Log":
         """The same rows, with the mean of these columns as their loss. A row needs every one of them."""
+        if not headers:
+            return self
         found = {CONVERTED + each: self.loss_in(self.table, each) for each in headers}
         mean = np.sort(list(found.values()), axis=0).mean(axis=0)  # sorted, so that order cannot round it
         fresh = {name: loss for name, loss in found.items() if name not in self.table}

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, make_dataclass, replace
-from typing import Any, Protocol
+from typing import Any
 
 from losscast.errors import InputError
 from losscast.laws.published import EMBEDDINGS
@@ -13,16 +13,7 @@ from losscast.units import one_of
 KEEPABLE = ("checkpoints", "stopped-early", "duplicates", "sweep", "diverged", "mixed")
 ANY = "*"  # as `loss`, every validation loss; as `weight`, the columns that sum to 1
 KEPT = "checks_off"  # the column in which a tidy table remembers them
-
-
-class Frame(Protocol):
-    """A pandas DataFrame. pandas ships no types, so naming it would let any value through."""
-
-    @property
-    def columns(self) -> Any: ...
-
-    @property
-    def iloc(self) -> Any: ...
+CHECKSUM = "losscast_checksum"  # and the one that shows whether it was edited
 
 
 def several(given: Any) -> tuple[str, ...]:

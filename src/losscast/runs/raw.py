@@ -8,6 +8,7 @@ from typing import Any
 from losscast.cautions import Caution
 from losscast.errors import InputError
 from losscast.lazy import pd
+from losscast.redaction import is_secret
 from losscast.runs.rows import unguarded
 
 SOURCE = "__source"  # the column that names each row's file, where a frame holds several
@@ -39,7 +40,7 @@ class Raw:
     @classmethod
     def of(cls, name: str, frame: Any, content: bytes | None = None, *cautions: Caution) -> "Raw":
         check_shape(len(frame), len(frame.columns), name)
-        frame = with_distinct_headers(frame)
+        frame = without_secret_columns(with_distinct_headers(frame))
         if not (filled := frame.notna().to_numpy().any(axis=1)).any():
             raise EmptyLogError(
                 f"{name} has no rows of runs. It needs a header, such as params,tokens,loss, then rows."
@@ -67,6 +68,13 @@ def with_distinct_headers(frame: Any) -> Any:
         seen[header] = seen.get(header, 0) + 1
         headers.append(header if seen[header] == 1 and header else f"{header} #{seen[header]}")
     return frame if headers == frame.columns.tolist() else frame.set_axis(headers, axis=1)
+
+
+def without_secret_columns(frame: Any) -> Any:
+    """A tracker's export holds a job's whole config, keys included."""
+    named = (header for header in frame.columns.tolist() if is_secret(header, "any text"))
+    secret = [header for header in named if any(is_secret(header, cell) for cell in frame[header].unique())]
+    return frame.drop(columns=secret) if secret else frame
 
 
 def flat(record: dict[Any, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The one path from any input to `Runs`: sources give raw frames, tidying a log, and screens the runs."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -9,21 +8,21 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.cautions import listing
 from losscast.errors import DataError, InputError
+from losscast.fields import Source
 from losscast.files import PathLike
 from losscast.lazy import pd
-from losscast.options import Reading
+from losscast.options import Frame, Reading
 from losscast.runs import columns, numbers, selection, sources
 from losscast.runs.live import named_by_file, with_enough_points
 from losscast.runs.log import Log
-from losscast.runs.options import ANY, Frame, ReadOptions, several
+from losscast.runs.options import ANY, ReadOptions, several
 from losscast.runs.raw import EmptyLogError as EmptyLogError
 from losscast.runs.rows import ROW, RUN
 from losscast.runs.screens import EVERY, LIVE, Screens, screened
 from losscast.runs.table import Runs
 from losscast.runs.tidying import gather
+from losscast.runs.tidying.choosing import no_loss
 from losscast.runs.tidying.timeline import by_run
-
-Source = Runs | PathLike | Frame | Sequence[PathLike | Frame]
 
 
 def read_runs(source: Source, **options: Unpack[Reading]) -> Runs:
@@ -38,9 +37,8 @@ def read_runs(source: Source, **options: Unpack[Reading]) -> Runs:
     """
     runs = _read(source, None, options)
     # Runs in progress have no final loss, but their curves are worth having.
-    return (
-        runs if len(runs) or runs._curves.dropna(subset="loss")[RUN].duplicated().any() else _finished(runs)
-    )
+    log = runs._log.table
+    return runs if len(runs) or log[RUN][np.isfinite(log["loss"])].duplicated().any() else _finished(runs)
 
 
 def finished_runs(source: Source, *, screens: Screens | None = None, **options: Unpack[Reading]) -> Runs:
@@ -103,7 +101,40 @@ def _gather(source: Any, given: Reading) -> Log:
     )
 
 
+def _check_measured(runs: Runs) -> None:
+    """A law needs losses, and something that they depend on."""
+    log, name = runs._log, runs.sources[0].name
+    headers = [
+        *log.chosen.values(),
+        *(each for each in log.headers if each not in (*columns.TIDY, *log.chosen)),
+    ]
+    if not log.losses:
+        raise no_loss(name, headers)
+    if {*log.chosen, *log.derived} & {*columns.VARIABLES}:
+        return
+    if "epoch_progress" in log.table:
+        raise InputError(
+            f"{name} counts epochs, but neither steps nor tokens. Give the whole run's tokens with "
+            f"`--planned-tokens`."
+        )
+    if "step" in log.table:
+        raise InputError(
+            f"{name} gives steps, but no tokens and no model size. Give `--batch-tokens`, the tokens in a "
+            f"step, "
+            "or name their column with `--tokens-column`. A forecast needs the size too: give `--run-size`, "
+            "or "
+            "`--join` a table of sizes by run name."
+        )
+    raise InputError(
+        f"{name} gives no model size, tokens or FLOPs. Its columns are: {listing(headers, 20)}. Name one "
+        f"with "
+        "`--params-column`, `--tokens-column` or `--flops-column`. For a training log, give `--run-size`, or "
+        "`--join` a table of sizes by run name."
+    )
+
+
 def _finished(runs: Runs) -> Runs:
+    _check_measured(runs)
     if len(runs):
         return runs
     reasons = listing((f"{each.name}: {each.reason}" for each in runs.excluded), 3)

@@ -1,19 +1,22 @@
 """The working table: its own columns, and rows that are set aside with a reason."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from losscast.arrays import Array
 from losscast.cautions import Caution, caution
-from losscast.files import PathLike, write_text
 from losscast.lazy import pd
+from losscast.redaction import redacted
 from losscast.runs import columns
 from losscast.units import LARGEST
 
 # A row is in use while its CODE is empty.
 CODE, REASON, ROW, RUN = "__code", "__reason", "__row", "__run"
 LOGGED_FLOPS = "__logged_flops"
+POSITION = "__position"  # of a run's last evaluation, among the rows of the log
+PLANNED = "__planned"  # whether `steps` was given, rather than taken from the last row
 RATE_LEFT = "__rate_left"  # a run's last learning rate over its peak
 POPULATION = "__population"  # runs that differ in it are not judged against each other
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -84,14 +87,17 @@ def headers_for(table: Any, *roles: str) -> list[str]:
     return [header for role in roles for header in columns.candidates(own, role)]
 
 
-def write_csv(frame: Any, path: PathLike) -> None:
-    """Write a table in which no text can turn into a spreadsheet formula."""
+def as_csv(frame: Any) -> str:
+    """A table in which no text can turn into a spreadsheet formula, or give away a secret."""
 
-    def guarded(cell: Any) -> Any:
-        risky = isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
-        return f"'{cell}" if risky else cell
+    @cache
+    def guarded(text: str) -> str:
+        return f"'{redacted(text)}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else redacted(text)
 
-    write_text(path, frame.map(guarded).rename(columns=guarded).to_csv(index=False, lineterminator="\n"))
+    def shown(cell: Any) -> Any:
+        return guarded(cell) if isinstance(cell, str) else cell
+
+    return str(frame.map(shown).rename(columns=shown).to_csv(index=False, lineterminator="\n"))
 
 
 def unguarded(name: str) -> str:

@@ -8,16 +8,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from losscast.arrays import Array, frozen
-from losscast.files import PathLike
+from losscast.files import SEAL, PathLike, publish
 from losscast.lazy import pd
 from losscast.results import UNLISTED, Result, plain
 from losscast.runs import columns, numbers
+from losscast.runs.curves import curve_table
 from losscast.runs.log import Log
-from losscast.runs.options import KEPT
+from losscast.runs.options import CHECKSUM, KEPT
 from losscast.runs.raw import Origin
-from losscast.runs.rows import CODE, LOGGED_FLOPS, REASON, RUN, in_use, numbers_in, write_csv
+from losscast.runs.record import Run
+from losscast.runs.records import records_of
+from losscast.runs.rows import CODE, LOGGED_FLOPS, REASON, RUN, as_csv, in_use
 from losscast.runs.selection import text_of
-from losscast.transformer.flops import Meter
+from losscast.transformer.flops import FlopCounter
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -40,7 +43,7 @@ class Runs(Result):
     embeddings: str | None
     sources: tuple[Origin, ...]
     trainer: str | None  # whose conventions the logs were read by
-    meter: Meter  # how the table's FLOPs relate to 6ND
+    meter: FlopCounter  # how the table's FLOPs relate to 6ND
     losses: tuple[str, ...]  # the columns that the loss is the mean of, if several were asked for
     _table: Any = field(metadata=UNLISTED)  # the rows set aside too
     _log: Log = field(metadata=UNLISTED)  # and the checkpoints
@@ -53,7 +56,12 @@ class Runs(Result):
 
     @cached_property
     def _curves(self) -> Any:
-        return _curve_table(self._log.table, self._table, self.meter)
+        return curve_table(self._log.table, self._table, self.meter)
+
+    @cached_property
+    def records(self) -> tuple[Run, ...]:
+        """Each run with its series, its settings, its state and its final values, set aside or not."""
+        return records_of(self._log, self._table)
 
     def __len__(self) -> int:
         return len(self._used)
@@ -75,8 +83,8 @@ class Runs(Result):
     @property
     def metrics(self) -> tuple[str, ...]:
         """Every column of losses or scores. `read_runs(runs, loss=...)` makes one of them the loss."""
-        first = self._log.loss_name
-        return (first, *(each for each in self._log.headers if each != first and columns.is_metric(each)))
+        found = (self._log.loss_name, *filter(columns.is_metric, self._log.headers))
+        return tuple(filter(None, dict.fromkeys(found)))
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -121,47 +129,8 @@ class Runs(Result):
     def save(self, path: PathLike) -> None:
         """Write the runs in use as a tidy CSV."""
         said = {"embeddings": self.embeddings, KEPT: " ".join(self._log.options.keep)}
-        write_csv(self.frame.assign(**{header: text for header, text in said.items() if text}), path)
-
-
-def _curve_table(table: Any, ends: Any, meter: Meter) -> Any:
-    """Every evaluation, by run and in order. A loss that is no number stays, as NaN: it marks a blow-up."""
-    run, loss = table[RUN].to_numpy(), table["loss"].to_numpy()
-    tokens, step, steps, planned = (
-        numbers_in(table, each) for each in ("tokens", "step", "steps", "planned_tokens")
-    )
-    starts = np.flatnonzero(np.diff(run, prepend=-1))
-    sizes = np.diff(starts, append=len(run))
-
-    def over_run(extreme: np.ufunc, values: Array) -> Array:
-        return np.repeat(extreme.reduceat(values, starts), sizes)
-
-    # A config's token count stands on every row of its log. It is the plan, and the steps give the way there.
-    most, last = over_run(np.fmax, tokens), over_run(np.fmax, step)
-    fixed = (over_run(np.fmin, tokens) == most) & (over_run(np.fmin, step) < last)
-    planned = np.where(fixed & np.isnan(planned), tokens, planned)
-    with np.errstate(all="ignore"):  # a log may be at step 0
-        tokens = np.where(fixed, tokens * step / np.where(np.isnan(steps), last, steps), tokens)
-        planned = np.where(np.isnan(planned), steps * over_run(np.fmax, tokens) / last, planned)
-    names = ends[ends[CODE] != "summary-row"].drop_duplicates(RUN).set_index(RUN)["name"].reindex(run[starts])
-    rates = pd.Series(numbers_in(table, "rate" if "rate" in table else "lr"))
-    found = {
-        RUN: run,
-        "params": table["params"].to_numpy(),
-        "loss": np.where(np.isfinite(loss), loss, np.nan),
-        "name": pd.Series(np.repeat(names.to_numpy(), sizes), dtype=object),
-        "total_params": numbers_in(table, "total_params"),
-        "tokens": tokens,
-        "step": step,
-        "flops": meter.flops(table["params"].to_numpy(), tokens),
-        "planned_tokens": planned,
-        "lr": rates.groupby(run).ffill() if 0 < rates.count() < len(rates) else rates,
-    }
-    shown = (
-        ~np.isnan(loss) & np.repeat(names.notna().to_numpy(), sizes) & ~(np.isnan(tokens) & np.isnan(step))
-    )
-    curves = pd.DataFrame(found, copy=False)
-    return curves if shown.all() else curves[shown].reset_index(drop=True)
+        frame = self.frame.assign(**{header: text for header, text in said.items() if text})
+        publish(path, as_csv(frame.assign(**{CHECKSUM: pd.Series([SEAL])})))
 
 
 def variables_of(runs: Runs) -> tuple[str, ...]:

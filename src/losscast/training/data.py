@@ -11,7 +11,6 @@ from losscast.arrays import Array
 from losscast.ladder.spec import Spec
 from losscast.training.corpus import TokenFile
 
-VALIDATION_TOKENS = 1 << 18
 _GOLDEN = (5**0.5 - 1) / 2
 
 

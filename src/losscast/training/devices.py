@@ -4,11 +4,10 @@ import math
 import os
 from types import ModuleType
 
-from losscast.errors import InputError, require
+from losscast.errors import InputError
 from losscast.ladder.spec import Spec
+from losscast.lazy import require
 from losscast.transformer.shape import Shape
-
-DEVICES = ("auto", "cpu", "cuda", "mps")
 
 
 def cores() -> int:

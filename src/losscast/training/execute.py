@@ -139,7 +139,7 @@ def _run(job: Job, folder: Path, gpus: str | None, stop: threading.Event) -> int
             codes = [process.poll() for process in running]
             if any(codes) or None not in codes:
                 # A moment for Ctrl-C or Slurm's signal to reach us too, or this would count as a failure.
-                stop.wait(2 if set(codes) & {-signal.SIGTERM, STOPPED} else 0.5 * any(codes))
+                stop.wait(2 if set(codes) & {-signal.SIGTERM, STOPPED} else (0.5 if any(codes) else 0))
                 if not job.command and OUT_OF_MEMORY in (process.poll() for process in running):
                     return OUT_OF_MEMORY  # the other ranks failed because that one left
                 return next(filter(None, codes), 0)

@@ -10,11 +10,12 @@ from typing import Any, Literal
 from filelock import FileLock
 
 from losscast.errors import InputError
-from losscast.files import check_format, read_json, write_json
+from losscast.files import check_format, read_json, write_json, write_text
 from losscast.ladder.spec import Spec
 from losscast.lazy import pd
+from losscast.redaction import without_secrets
 from losscast.runs.options import ReadOptions
-from losscast.runs.rows import unguarded, write_csv
+from losscast.runs.rows import as_csv, unguarded
 from losscast.runs.selection import text_of
 from losscast.runs.sources import CURVE_FILE, RUNS_FILE
 from losscast.runs.sources.formats import read_file
@@ -103,23 +104,24 @@ def write_curve(folder: Path, job: Job, points: list[tuple[float, float]]) -> No
         for tokens, _ in points
     ]
     curve = pd.DataFrame(points, columns=["tokens", "loss"]).astype(object).fillna("nan")
-    write_csv(
-        pd.DataFrame(about, index=curve.index).join(curve).assign(planned_tokens=row["tokens"], lr=rates),
-        folder / CURVE_FILE,
-    )
+    table = pd.DataFrame(about, index=curve.index).join(curve).assign(planned_tokens=row["tokens"], lr=rates)
+    write_text(folder / CURVE_FILE, as_csv(table))
 
 
 def read_curve(folder: Path, until: float) -> list[tuple[float, float]]:
     if not (folder / CURVE_FILE).exists():
         return []
-    curve = pd.read_csv(folder / CURVE_FILE, float_precision="round_trip")
+    curve = pd.read_csv(folder / CURVE_FILE, converters={"tokens": float, "loss": float})
     return [
         (tokens, loss) for tokens, loss in zip(curve["tokens"], curve["loss"], strict=True) if tokens <= until
     ]
 
 
 def save_record(folder: Path, record: Record) -> None:
-    write_json(folder / RECORD, {"format": "losscast-run", "version": RECORD_VERSION, **asdict(record)})
+    write_json(
+        folder / RECORD,
+        {"format": "losscast-run", "version": RECORD_VERSION, **without_secrets(asdict(record))},
+    )
 
 
 def load_record(folder: Path) -> Record | None:
@@ -161,7 +163,7 @@ def write_table(out: Path) -> None:
         for key, record in records.items():
             run = record.run  # runs that shared a name would be read as one run's checkpoints
             first = {
-                "name": run["name"] + f"-{key[:4]}" * (names[run["name"]] > 1),
+                "name": f"{run['name']}-{key[:4]}" if names[run["name"]] > 1 else run["name"],
                 **{name: run[name] for name in ("params", "tokens", "flops")},
             }
             rows.append(
@@ -175,10 +177,10 @@ def write_table(out: Path) -> None:
             )
         if rows:
             table = pd.DataFrame(rows).sort_values(["params", "tokens"], kind="stable")
-            write_csv(
-                _with_additions(table.drop(columns="config", errors="ignore"), out / RUNS_FILE, set(names)),
-                out / RUNS_FILE,
+            table = _with_additions(
+                table.drop(columns="config", errors="ignore"), out / RUNS_FILE, set(names)
             )
+            write_text(out / RUNS_FILE, as_csv(table))
 
 
 def _with_additions(table: Any, path: Path, names: set[str]) -> Any:

@@ -9,9 +9,9 @@ from typing import Any
 from losscast.cautions import Caution, caution, listing
 from losscast.errors import InputError
 from losscast.files import write_text
+from losscast.hardware.chips import CHIPS
 from losscast.ladder.spec import BYTES, Ladder, Spec
 from losscast.ladder.tokenizer import load_tokenizer
-from losscast.planning.chips import CHIPS
 from losscast.training.command import ON_ARRIVAL, arguments
 from losscast.training.corpus import fingerprint, text_files, tokenised
 from losscast.training.data import Data
@@ -96,7 +96,7 @@ def prepare(
                 f"validation window of {context}. The longest run needs "
                 f"{human(max(spec.tokens for spec in ladder.runs))}. Add text."
             )
-    return domains, [caution("no-tokenizer", vocab=ladder.vocab)] * (ladder.tokenizer is None)
+    return domains, (([caution("no-tokenizer", vocab=ladder.vocab)]) if (ladder.tokenizer is None) else [])
 
 
 def own_jobs(ladder: Ladder, domains: dict[str, Data], blank: Job, out: Path) -> tuple[Jobs, list[Caution]]:
@@ -190,7 +190,8 @@ def command_jobs(
     for spec in ladder.runs:
         row = _row(ladder, spec, corpus=text, validation_set=held, command=command)
         folder = _folder_for(out, row, content)
-        unchecked += [spec.name] * bool(content and folder == folder_of(out, row))
+        if content and folder == folder_of(out, row):
+            unchecked.append(spec.name)
         jobs[folder] = replace(blank, spec=spec, row=row | ({"corpus_hash": content} if content else {}))
     for folder, job in (jobs := _linked(jobs)).items():
         spec = job.spec

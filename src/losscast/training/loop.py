@@ -41,7 +41,7 @@ _CURVE_POINTS = 25
 _CURVE_COST = 0.1  # of the training, at most
 
 
-class Trainer:
+class TrainingLoop:
     def __init__(self, spec: Spec, shape: Shape, device: torch.device, compile: str = "auto") -> None:
         torch.manual_seed(spec.seed)
         self.spec, self.device = spec, device
@@ -137,7 +137,7 @@ class Trainer:
             return int(saved["step"])
 
 
-def _start(trainer: Trainer, job: Job, folder: Path) -> tuple[int, list[tuple[float, float]]]:
+def _start(trainer: TrainingLoop, job: Job, folder: Path) -> tuple[int, list[tuple[float, float]]]:
     """The first step and the curve so far: from the run's checkpoint, its trunk's, or from scratch."""
     places = {folder: folder / CHECKPOINT}
     if job.trunk:
@@ -153,7 +153,7 @@ def train_run(
     job: Job, shape: Shape, device: torch.device, folder: Path, stop: threading.Event
 ) -> dict[str, Any] | None:
     """The result, whose loss is None if the run diverged. None if it was asked to stop."""
-    trainer = Trainer(job.spec, shape, device, job.compile)
+    trainer = TrainingLoop(job.spec, shape, device, job.compile)
     if (folder / MICRO_BATCH).exists():
         trainer.micro_batch = min(trainer.micro_batch, int((folder / MICRO_BATCH).read_text()))
     try:
@@ -168,7 +168,7 @@ def train_run(
 
 
 def _train(
-    trainer: Trainer, job: Job, shape: Shape, folder: Path, stop: threading.Event
+    trainer: TrainingLoop, job: Job, shape: Shape, folder: Path, stop: threading.Event
 ) -> dict[str, Any] | None:
     spec, device = job.spec, trainer.device
     (first, curve), leads = _start(trainer, job, folder), trainer.rank == 0
@@ -213,7 +213,10 @@ def _train(
         return {"loss": None}
     # The curve was measured on a sample of the validation text, whose level differs a little from the
     # whole's.
-    times, own = 1.0 if every == 1 else final / sampled(), spec.first_step * spec.batch_tokens * bool(first)
+    times, own = (
+        1.0 if every == 1 else final / sampled(),
+        (spec.first_step * spec.batch_tokens if first else 0),
+    )
     curve = [
         *((tokens, value * (times if tokens > own else 1)) for tokens, value in curve),
         (spec.tokens, final),

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from losscast.errors import require
+from losscast.lazy import require
 from losscast.training.experts import Balancer, autocast_experts
 from losscast.transformer.config import Config
 from losscast.transformer.scaling import trainable

@@ -42,7 +42,7 @@ class Optimiser:
                 groups.setdefault(_wide(parameter).shape, []).append(parameter)
             else:
                 self.others.append(parameter)
-                decayed += [parameter] * hidden
+                decayed += [parameter] if hidden else []
         self.groups = list(groups.values())  # matrices of one shape are updated in one batch
         self.momenta = [self.others[0].new_zeros(len(group), *shape) for shape, group in groups.items()]
         plain = [each for each in self.others if all(each is not other for other in decayed)]

@@ -10,7 +10,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from losscast.errors import InputError, require
+from losscast.errors import InputError
+from losscast.lazy import require
 from losscast.training.execute import assist, execute
 from losscast.training.folder import RECORD
 
@@ -60,7 +61,7 @@ def minutes(limit: object) -> int:
     if clock is None:
         raise InputError(f"Cannot read `--slurm time={limit}`. Write minutes, 30:00, 4:00:00 or 2-00.")
     parts = list(map(int, clock[2].split(":")))
-    hours, whole, seconds = ([0] * (not clock[1] and len(parts) < 3) + parts + [0, 0])[:3]
+    hours, whole, seconds = ((([0]) if (not clock[1] and len(parts) < 3) else []) + parts + [0, 0])[:3]
     return (24 * int(clock[1] or 0) + hours) * 60 + whole + -(-seconds // 60)
 
 

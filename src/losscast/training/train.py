@@ -1,7 +1,7 @@
 """The `train` verb."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING
 from filelock import FileLock, Timeout
 
 from losscast.cautions import Caution, caution
-from losscast.errors import InputError, require
+from losscast.errors import InputError
 from losscast.files import PathLike, write_json
 from losscast.ladder.design import Design
-from losscast.ladder.spec import load_ladder
+from losscast.ladder.storage import load_ladder
+from losscast.lazy import require
+from losscast.requests import verb
 from losscast.results import Result, frame_of
 from losscast.runs.sources import RUNS_FILE
-from losscast.training.data import VALIDATION_TOKENS
-from losscast.training.devices import DEVICES, cores, find_devices, threads
+from losscast.training.devices import cores, find_devices, threads
 from losscast.training.folder import (
     CONFIG,
     DAMAGED,
@@ -34,17 +35,14 @@ from losscast.training.folder import (
 )
 from losscast.training.jobs import check_memory, command_jobs, own_jobs, prepare
 from losscast.training.launchers import LAUNCHERS, Resources
-from losscast.training.slurm import minutes, named
+from losscast.training.request import Paths, TrainRequest
+from losscast.training.slurm import minutes, named, parsed
 from losscast.transformer.scaling import plain_config
 from losscast.transformer.shape import plain_shape
-from losscast.units import Quantity, one_of, positive, whole
+from losscast.units import one_of, whole
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-
-Paths = PathLike | Sequence[PathLike] | Mapping[str, PathLike] | None
-# Called before any run starts and then as they go, with cautions and each run's (name, FLOPs, share done).
-Progress = Callable[[Sequence[Caution], Sequence[tuple[str, float, float]]], None]
 
 
 @dataclass(frozen=True)
@@ -72,56 +70,24 @@ class Training(Result):
         return frame_of(self.runs)
 
 
-def train(
-    ladder: Design | PathLike,
-    corpus: Paths = None,
-    out: PathLike = "runs",
-    *,
-    validation: Paths = None,
-    validation_tokens: Quantity = VALIDATION_TOKENS,
-    text_field: str = "text",
-    command: str | None = None,
-    on: str = "local",
-    slurm: Mapping[str, str | bool] | None = None,
-    device: str = "auto",
-    jobs: int | None = None,
-    devices_per_run: int = 1,
-    checkpoint_seconds: Quantity = 60,
-    progress: Progress | None = None,
-    compile: str = "auto",
-) -> Training:
-    """Train a ladder's runs, and write `runs.csv`. Calling it again resumes, and repeats nothing.
-
-    Args:
-        ladder: a `Design`, or its saved file.
-        corpus: files or folders of text. For mixtures, a mapping by domain.
-        out: the folder for the records.
-        validation, validation_tokens: text to evaluate on in place of a part of the corpus, and how much.
-        text_field: the key of the text in JSON Lines.
-        command: your own trainer.
-        on, slurm: "local" or "slurm", and sbatch options such as {"partition": "gpu"}.
-        device: "auto", "cpu", "cuda" or "mps".
-        jobs, devices_per_run: runs at a time, and the devices that share each.
-        checkpoint_seconds: the time between checkpoints.
-        progress: called with the cautions, and each run's name, FLOPs and share done.
-        compile: "auto", "on" or "off".
-    """
+@verb(TrainRequest)
+def train(request: TrainRequest) -> Training:
+    ladder, command, out, progress = request.ladder, request.command, request.out, request.progress
+    corpus, validation = _paths(request.corpus), _paths(request.validation)
     if command is None:
         require("torch", "train")
     planned, cautions = (ladder._ladder, []) if isinstance(ladder, Design) else load_ladder(ladder)
     if command is None and any(spec.config for spec in planned.runs):
         require("transformers", "like")
-    on, device, ranks = (
-        one_of(on, LAUNCHERS, "on"),
-        one_of(device, DEVICES, "device"),
-        whole(devices_per_run, "devices-per-run"),
-    )
+    on, device, ranks = one_of(request.on, LAUNCHERS, "on"), request.device, request.devices_per_run
+    slurm = parsed(request.slurm) if isinstance(request.slurm, list) else request.slurm
     if command is None and not corpus:
         raise InputError("Give the text to train on with `--corpus`, or your own trainer with `--command`.")
     if slurm and on != "slurm":
         raise InputError("`--slurm` options need `--on slurm`.")
-    at_once = None if jobs is None else whole(jobs, "jobs")
-    resources = _resources(on, device, command is not None, len(planned.runs), at_once, ranks, slurm or {})
+    resources = _resources(
+        on, device, command is not None, len(planned.runs), request.jobs, ranks, slurm or {}
+    )
     blank = Job(
         spec=planned.runs[0],
         vocab=planned.vocab,
@@ -131,23 +97,18 @@ def train(
         device=device,
         processes=ranks,
         threads=threads(resources.cpus if command else max(resources.cpus // ranks, 1)),
-        compile=one_of(compile, ("auto", "on", "off"), "compile"),
-        checkpoint_seconds=positive(checkpoint_seconds, "checkpoint-seconds"),
+        compile=request.compile,
+        checkpoint_seconds=request.checkpoint_seconds,
     )
     root = _output_folder(out)
     if command is None:
         data, found = prepare(
-            planned,
-            _paths(corpus),
-            _paths(validation),
-            whole(validation_tokens, "validation-tokens"),
-            text_field,
-            root,
+            planned, corpus, validation, request.validation_tokens, request.text_field, root
         )
         cautions += found
         work, found = own_jobs(planned, data, blank, root)
     else:
-        work, found = command_jobs(planned, command, _paths(corpus), _paths(validation), blank, root)
+        work, found = command_jobs(planned, command, corpus, validation, blank, root)
     cautions += found
 
     # The longest first, so that the last to finish is a short one.
@@ -223,7 +184,7 @@ def _resources(
         minutes(options.get("time", 1))
         return Resources(jobs or runs, gpus, cpus, slurm)
     if own_trainer:
-        return Resources(jobs or 1, ranks * (device == "cuda"), max(cores() // (jobs or 1), 1), slurm)
+        return Resources(jobs or 1, ranks if device == "cuda" else 0, max(cores() // (jobs or 1), 1), slurm)
     kind, count = find_devices(device)
     jobs = min(jobs or max(count // ranks, 1), runs)
     if kind != "cpu" and jobs * ranks > count:
@@ -231,7 +192,7 @@ def _resources(
             f"`--jobs {jobs}` with `--devices-per-run {ranks}` takes {jobs * ranks} GPUs, and there are "
             f"{count}."
         )
-    return Resources(jobs, ranks * (kind == "cuda"), max(cores() // jobs, 1), slurm)
+    return Resources(jobs, ranks if kind == "cuda" else 0, max(cores() // jobs, 1), slurm)
 
 
 def _queue(folder: Path, job: Job) -> None:

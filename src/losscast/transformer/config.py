@@ -7,6 +7,7 @@ from typing import Any
 
 from losscast.errors import InputError
 from losscast.files import PathLike, read_json
+from losscast.redaction import without_secrets
 from losscast.transformer.families import FAMILIES, KEYS, OTHER_NAMES, Family
 from losscast.transformer.shape import Latent, Shape
 
@@ -44,10 +45,10 @@ def unwrapped(config: Config) -> Config:
 
 
 def inert(config: Config) -> dict[str, Any]:
-    """Without what would have `transformers` load weights, kernels or remote code."""
+    """Without what would have `transformers` load weights, kernels or remote code, and without secrets."""
     return {
         key: inert(item) if isinstance(item, dict) and key.endswith("config") else item
-        for key, item in config.items()
+        for key, item in without_secrets(config).items()
         if key not in _DROPPED and key[:1] != "_" and "implementation" not in key
     }
 

@@ -28,7 +28,7 @@ def params_at_ratio(flops: Any, tokens_per_param: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Meter:
+class FlopCounter:
     """A way to count training FLOPs: 6ND times `base + small_extra * (N / 1B)^(-1/3)`, within two bounds.
 
     Attention's FLOPs shrink about so beside the rest as a model grows, and so do embeddings.
@@ -40,7 +40,7 @@ class Meter:
     most: float = 1e9
 
     @classmethod
-    def fitted(cls, params: Any, times: Any) -> "Meter":
+    def fitted(cls, params: Any, times: Any) -> "FlopCounter":
         extra = (params / 1e9) ** (-1 / 3)
         if extra.max() < 1.2 * extra.min():
             return cls(float(np.median(times)))
@@ -73,4 +73,4 @@ class Meter:
         return self.solve(lambda times: params_at_ratio(flops / times, tokens_per_param))
 
 
-SIX_ND = Meter()
+SIX_ND = FlopCounter()

@@ -97,14 +97,14 @@ class Architecture:
         """Heads shrink only once there would be too few of them, and toy models take any number."""
         if (split := self.head_multiple) > 1:
             return (
-                [split] * (head_size >= _SMALL_HEAD)
+                (([split]) if (head_size >= _SMALL_HEAD) else [])
                 if shrunk
                 else list(range(split, 2 * _HEADS[-1] + 1, split))
             )
         usual = [
             count for count in _HEADS if (count <= 6 or not shrunk) and count >= min(self.shape.heads, 4)
         ]
-        return usual * (head_size >= 8) + [1, 2, 3, 5, 7] * (head_size == 8)
+        return (usual if head_size >= 8 else []) + (([1, 2, 3, 5, 7]) if (head_size == 8) else [])
 
     def _candidates(self) -> Iterator[tuple[dict[str, Any], float]]:
         """Each with how far its depth is from the architecture's own proportions."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.transformer.flops import SERVING, TRAINING, Meter
+from losscast.transformer.flops import SERVING, TRAINING, FlopCounter, training_flops
 
 BYTE_VOCAB = 256
 _WIDTHS = [
@@ -219,10 +219,15 @@ def usual_dimensions(params: Any) -> tuple[Array, Array]:
     return np.exp(np.interp(np.log(params), sizes, layers)), np.exp(np.interp(np.log(params), sizes, widths))
 
 
-def meter_at(context: int, around: float = 7e9) -> Meter:
+def exact_meter(params: float, shape: Shape, context: int) -> FlopCounter:
+    """The FLOPs of this very shape, whose size is counted as `params`."""
+    return FlopCounter(shape.flops_per_token(context)["exact"] / training_flops(params, 1))
+
+
+def meter_at(context: int, around: float = 7e9) -> FlopCounter:
     """6ND plus the attention of a well-proportioned model near this size."""
     layers, width = usual_dimensions(around)
-    return Meter(1.0, float(2 * context * layers * width / around * (around / 1e9) ** (1 / 3)))
+    return FlopCounter(1.0, float(2 * context * layers * width / around * (around / 1e9) ** (1 / 3)))
 
 
 def recounted(params: float, vocab: int, given: str, wanted: str) -> float:

@@ -9,8 +9,8 @@ from losscast.arrays import Array
 from losscast.forecasting import mixture
 from losscast.forecasting.mixture import Mixture
 from losscast.priors import CurvePrior
-from losscast.watching.ladder import Expectation, Smaller
-from losscast.watching.outlook import Course, Outlook, either, joined, moments
+from losscast.watching.ladder import Expectation, ReferenceRuns
+from losscast.watching.outlook import Outlook, ScheduledRun, either, joined, moments
 from losscast.watching.result import ALARMS, FINISHED, Band, Status
 from losscast.watching.run_model import Stages
 from losscast.watching.schedule import Schedule
@@ -29,7 +29,7 @@ _ABSURD = 1.6  # an early interval whose ends are further apart than this factor
 class Assessment:
     trace: Trace
     schedules: list[Schedule]  # equally likely
-    smaller: Smaller | None
+    smaller: ReferenceRuns | None
     expected: Expectation
     prior: CurvePrior
     level: float
@@ -39,7 +39,7 @@ class Assessment:
 
     def _outlook(self, trace: Trace, schedule: Schedule) -> Outlook:
         ladder, fits = (self.smaller.courses(schedule), self.smaller.fits) if self.smaller else ([], {})
-        return Outlook.of(Course(trace, schedule), ladder, self.prior, fits)
+        return Outlook.of(ScheduledRun(trace, schedule), ladder, self.prior, fits)
 
     @cached_property
     def _healthy(self) -> Trace:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from losscast.errors import InputError
-from losscast.planning.hardware import Hardware
+from losscast.hardware.machine import Hardware
 from losscast.transformer.flops import SIX_ND
 from losscast.units import human
 from losscast.watching.assess import Assessment

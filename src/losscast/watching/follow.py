@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from losscast.errors import InputError, LosscastError
+from losscast.fields import Source
 from losscast.options import Reading
-from losscast.runs.read import EmptyLogError, Source
+from losscast.runs.read import EmptyLogError
 from losscast.watching.result import ALARMS, Watch
 from losscast.watching.watcher import Watcher
 

@@ -8,19 +8,15 @@ from typing import Any
 import numpy as np
 
 from losscast.cautions import Caution, caution
-from losscast.errors import DataError
 from losscast.forecasting.cautions import about_check, about_fit
 from losscast.forecasting.mixture import Mixture
-from losscast.forecasting.observations import Observations
-from losscast.forecasting.posterior import infer
-from losscast.forecasting.space import PLANE, Space, positions
 from losscast.forecasting.study import Study
 from losscast.priors import Priors
 from losscast.runs import columns
 from losscast.runs.read import read_live
 from losscast.runs.sources import RUNS_FILE, curve_files
 from losscast.runs.table import Runs, each_curve, subset
-from losscast.watching.outlook import Course
+from losscast.watching.outlook import ScheduledRun
 from losscast.watching.run_model import RunFit
 from losscast.watching.schedule import Schedule, described
 from losscast.watching.trace import Trace
@@ -47,7 +43,7 @@ def other_loss(logged: str | None, forecast: str) -> Expectation | None:
 
 
 @dataclass(frozen=True)
-class Smaller:
+class ReferenceRuns:
     runs: Runs
     level: float
     priors: Priors
@@ -83,8 +79,8 @@ class Smaller:
         ]
         return [(trace, described(trace.shares, trace.rates)) for trace in traces]
 
-    def courses(self, assumed: Schedule) -> list[Course]:
-        return [Course(trace, schedule or assumed) for trace, schedule in self.curves]
+    def courses(self, assumed: Schedule) -> list[ScheduledRun]:
+        return [ScheduledRun(trace, schedule or assumed) for trace, schedule in self.curves]
 
     def expectation(
         self, where: dict[str, float], schedule: Schedule, loss_header: str | None
@@ -114,15 +110,16 @@ class Smaller:
 
     def _forecast(self, rows: np.ndarray, where: dict[str, np.ndarray]) -> Expectation:
         runs = self.runs if rows.all() else self._subsets.setdefault(rows.tobytes(), subset(self.runs, rows))
-        where["flops"] = runs.meter.flops(where["params"], where["tokens"])
-        try:
-            if Space.of(runs).plane:
-                study = Study.of(runs, self.priors)
-                posterior, ends = study.model.posterior, study.model.predict(where, self.level)[:, 0]
-                cautions = about_check(study.check(self.level)) + about_fit(study, where, self.level)
-                return Expectation(posterior.predictive(PLANE.place(where)), tuple(ends.tolist()), cautions)
-        except DataError:
-            pass
-        seen = Observations.final(PLANE.place(positions(runs)), runs.loss)
-        weights, mean, spread = infer(seen, PLANE, self.priors.loss).likely().predictive(PLANE.place(where))
-        return Expectation((weights, mean, 2 * spread), None, [caution("thin-ladder/few", count=len(runs))])
+        study = Study.of_any(runs, self.priors, any_size=True)
+        where, _ = study.resolve(
+            {name: values for name, values in where.items() if np.isfinite(values).all()}
+        )
+        weights, mean, spread = study.belief(where)
+        if study.borrowed:
+            return Expectation(
+                (weights, mean, 2 * spread), None, [caution("thin-ladder/few", count=len(runs))]
+            )
+        cautions = about_check(study.check(self.level)) + about_fit(study, where, self.level)
+        return Expectation(
+            (weights, mean, spread), tuple(study.predict(where, self.level)[:, 0].tolist()), cautions
+        )

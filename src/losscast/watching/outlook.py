@@ -21,13 +21,13 @@ _UNLIKE = 0.1  # the spread in log loss around a forecast that does not apply
 
 
 @dataclass(frozen=True)
-class Course:
+class ScheduledRun:
     """A run with the schedule that it follows."""
 
     trace: Trace
     schedule: Schedule
 
-    def unlikeness(self, other: "Course") -> Array:
+    def unlikeness(self, other: "ScheduledRun") -> Array:
         """Distances in scale, in tokens per parameter, and between the schedules."""
         size, data = np.nan_to_num(
             np.log([self.trace.params / other.trace.params, self.trace.planned / other.trace.planned]),
@@ -36,7 +36,7 @@ class Course:
         return np.array([abs(size + data) / 2, abs(data - size), self.schedule.distance(other.schedule)])
 
 
-def nearest(course: Course, ladder: list[Course]) -> list[Course]:
+def nearest(course: ScheduledRun, ladder: list[ScheduledRun]) -> list[ScheduledRun]:
     """The smaller runs to learn from: large, of like length for their size, and on a like schedule."""
     ranked = sorted(ladder, key=lambda each: each.unlikeness(course) @ [1, 1, 10])
     return list(
@@ -53,14 +53,18 @@ def moments(weights: Array, mean: Array, spread: Array) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class Outlook:
-    course: Course
+    course: ScheduledRun
     fit: RunFit
-    references: list[tuple[Course, RunFit]]  # each fitted to the same share of its own run
+    references: list[tuple[ScheduledRun, RunFit]]  # each fitted to the same share of its own run
     prior: CurvePrior
 
     @classmethod
     def of(
-        cls, course: Course, ladder: list[Course], prior: CurvePrior, fits: dict[Any, RunFit] | None = None
+        cls,
+        course: ScheduledRun,
+        ladder: list[ScheduledRun],
+        prior: CurvePrior,
+        fits: dict[Any, RunFit] | None = None,
     ) -> "Outlook":
         """`fits` keeps the smaller runs' fits, which the runs of a sweep and later looks share."""
         fits, references = {} if fits is None else fits, []

@@ -6,9 +6,10 @@ import numpy as np
 
 from losscast.errors import InputError
 from losscast.files import PathLike
-from losscast.forecasting import normal
 from losscast.forecasting.mixture import tails
-from losscast.ladder.spec import Promise, load_ladder
+from losscast.ladder.spec import Promise
+from losscast.ladder.storage import load_ladder
+from losscast.lazy import special
 from losscast.watching.ladder import Expectation, other_loss
 from losscast.watching.schedule import Schedule
 
@@ -56,7 +57,7 @@ class Planned:
         if unlike := other_loss(header, promise.loss_column):
             return unlike
         logs = np.log([promise.loss, promise.low, promise.high])
-        score, wanted = normal.quantile(np.array([tails(promise.level)[2], tails(level)[2]]))
+        score, wanted = special.ndtri(np.array([tails(promise.level)[2], tails(level)[2]]))
         spread = np.full((1, 1), max((logs[2] - logs[1]) / 2 / score, 1e-6))
         ends = (promise.loss, promise.low, promise.high)
         ends = (

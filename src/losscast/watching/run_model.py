@@ -33,7 +33,7 @@ class Stages:
     shares: Array
     log_progress: Array  # the area under the rate
     cooled: Array  # from 0 at the peak rate to 1 when a full cooldown has paid
-    unpaid: Array  # in a quick cooldown, how far the rate's own fall is ahead of that
+    annealing_lead: Array  # in a quick cooldown, how far the rate's own fall is ahead of that
 
     @classmethod
     def of(cls, shares: Array, schedule: Schedule, prior: CurvePrior) -> "Stages":
@@ -59,18 +59,18 @@ class Stages:
         return cls(shares, np.log(progress), cooled, quick * (fallen - cooled) * (1 - fallen))
 
 
-def log_loss(at: Named, progress: Array, cooled: Array, unpaid: Array) -> tuple[Array, Named]:
+def log_loss(at: Named, progress: Array, cooled: Array, annealing_lead: Array) -> tuple[Array, Named]:
     """At log progress and cooling measured from the present, with its derivative in each coordinate."""
     slope, exponent, annealing = np.exp(at["slope"]), at["exponent"], np.exp(at["annealing"])
     reducible = np.exp(np.minimum(-exponent * progress, 50))
     change = slope * (reducible - 1) / exponent
     loss = np.maximum(1 + change, 1e-2)
-    return at["intercept"] + np.log(loss) - annealing * cooled - at["promptness"] * unpaid, {
+    return at["intercept"] + np.log(loss) - annealing * cooled - at["promptness"] * annealing_lead, {
         "intercept": 1.0,
         "slope": change / loss,
         "exponent": -(slope * progress * reducible + change) / (exponent * loss),
         "annealing": -annealing * cooled,
-        "promptness": -unpaid,
+        "promptness": -annealing_lead,
     }
 
 
@@ -128,7 +128,7 @@ class RunFit:
             log_loss,
             progress=seen.log_progress - seen.log_progress[-1],
             cooled=seen.cooled - seen.cooled[-1],
-            unpaid=seen.unpaid - seen.unpaid[-1],
+            annealing_lead=seen.annealing_lead - seen.annealing_lead[-1],
         )
         fits = laplace.solve(law, _COORDINATES, values, errors, _hypotheses(prior, values[-1]), start)
         return cls(seen, values, prior, errors, fits)
@@ -143,7 +143,7 @@ class RunFit:
             laplace.named(list(_COORDINATES), self.fits.mode),
             progress,
             cooled,
-            at.unpaid - self.seen.unpaid[-1],
+            at.annealing_lead - self.seen.annealing_lead[-1],
         )
 
     def smooth(self, at: Stages) -> tuple[Array, Array]:

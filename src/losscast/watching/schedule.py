@@ -49,7 +49,9 @@ class Schedule:
         done = np.maximum(SHARES - warmup, 0) / (1 - warmup)
         rates = floor + (1 - floor) * _SHAPES[kind](done, decay / (1 - warmup))
         name = (
-            kind + f" over the last {decay:.0%}" * (kind == "wsd") + f" to {floor:.0%}" * (kind != "constant")
+            kind
+            + ((f" over the last {decay:.0%}") if (kind == "wsd") else "")
+            + ((f" to {floor:.0%}") if (kind != "constant") else "")
         )
         return cls(name, rates * np.minimum(SHARES / warmup, 1) if warmup else rates)
 
@@ -109,7 +111,8 @@ def read_schedule(given: Any, tokens: float, batch_tokens: float) -> tuple[Sched
         if "step" in text:
             value *= batch_tokens / tokens
         elif value > 1 and key != "floor":
-            notes += [caution("schedule-tokens", key=key, tokens=value)] * (value < _MOST_STEPS)
+            if value < _MOST_STEPS:
+                notes.append(caution("schedule-tokens", key=key, tokens=value))
             value /= tokens
         if value > 1 or (key == "warmup" and value == 1):
             raise InputError(
@@ -170,7 +173,8 @@ def possible(
         )
     distinct: list[Schedule] = []
     for each in filter(agrees, ladder):
-        distinct += [each] * all(each.distance(other) > 0.05 for other in distinct)
+        if all(each.distance(other) > 0.05 for other in distinct):
+            distinct.append(each)
     found = distinct[:6] or _usual(shares, rates)
     if len(found) == 1:
         return (

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.forecasting import mixture, normal
+from losscast.forecasting import mixture
 from losscast.forecasting.mixture import Mixture
+from losscast.lazy import special
 from losscast.watching.outlook import Outlook, moments
 from losscast.watching.trace import Trace
 
@@ -62,7 +63,7 @@ def likeliest_step(outlook: Outlook) -> Step | None:
     kept = usual**2 / (usual**2 + variance)
     found = []
     for sign in (1, -1):
-        beyond = normal.log_cdf((sign * size * kept - _LEAST_STEP) / np.sqrt(variance * kept))
+        beyond = special.log_ndtr((sign * size * kept - _LEAST_STEP) / np.sqrt(variance * kept))
         logs = log_chance[:, None] + (np.log1p(-kept) + size**2 * kept / variance) / 2 + beyond
         row, best = np.unravel_index(logs.argmax(), logs.shape)
         evidence = np.logaddexp.reduce(logs.ravel()) - np.log(len(starts))
@@ -85,7 +86,7 @@ def _confirmed(step: Step, outlook: Outlook) -> bool:
 def surely_apart(own: Mixture, forecast: Mixture) -> bool:
     """Whether the curve and the forecast disagree about the end, by more than both can explain."""
     scores = (own[1] - forecast[1].T) / np.hypot(own[2], forecast[2].T)
-    above = own[0] @ normal.cdf(scores) @ forecast[0]
+    above = own[0] @ special.ndtr(scores) @ forecast[0]
     return bool(max(above, 1 - above) > _SURE)
 
 

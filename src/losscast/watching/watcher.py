@@ -3,32 +3,32 @@
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, Unpack
+from typing import Any, Literal
 
 import numpy as np
 
 from losscast.cautions import Caution, caution
 from losscast.errors import DataError, InputError
+from losscast.fields import Source
 from losscast.files import PathLike
-from losscast.forecasting.targets import read_targets
 from losscast.forecasting.terms import decades_too_small
+from losscast.hardware.machine import hardware_of
 from losscast.lazy import pd
-from losscast.options import HardwareOptions, Reading
-from losscast.planning.hardware import hardware_of
-from losscast.priors import PriorSource, priors_of
+from losscast.options import Fallback, Frame, Reading
+from losscast.priors import priors_of
 from losscast.runs.live import with_blowups
-from losscast.runs.options import Frame
 from losscast.runs.raw import SOURCE
-from losscast.runs.read import Source, finished_runs, read_live, read_runs
+from losscast.runs.read import finished_runs, read_live, read_runs
 from losscast.runs.rows import RUN
 from losscast.runs.sources import with_curves
 from losscast.runs.table import Runs, each_curve
-from losscast.units import Quantities, Quantity, human, interval_level, one_of, optional, seconds
+from losscast.units import Quantities, Quantity, human, one_of
 from losscast.watching.assess import Assessment
 from losscast.watching.detectors import finding_of
 from losscast.watching.endings import endings_of
-from losscast.watching.ladder import Expectation, Smaller
+from losscast.watching.ladder import Expectation, ReferenceRuns
 from losscast.watching.planned import Planned
+from losscast.watching.request import WatchRequest
 from losscast.watching.result import Watch
 from losscast.watching.schedule import possible, read_schedule
 from losscast.watching.sweep import standings
@@ -61,25 +61,20 @@ class Watcher:
         plan: PathLike | None = None,
         schedule: PathLike | Frame | None = None,
         changes: Quantities | None = None,
-        *,
-        level: float = 0.9,
-        total_params: Quantity | None = None,
-        extend: Quantities | None = None,
-        cooldown: Quantity | None = None,
-        stale: Quantity | None = None,
-        prior: PriorSource = "pooled",
-        **hardware: Unpack[HardwareOptions],
+        **options: Any,
     ) -> None:
+        asked = WatchRequest((), runs, params, tokens, schedule, plan=plan, changes=changes, **options)
         self._plan = Planned() if plan is None else Planned.read(plan)
-        self._tokens = optional(tokens, "tokens") or self._plan.tokens
-        self._params = optional(params, "params") or self._plan.params
-        self._total = optional(total_params, "total-params") or self._plan.total_params
+        self._tokens = _flag_or_plan(asked.tokens, self._plan.tokens)
+        self._params = _flag_or_plan(asked.params, self._plan.params)
+        self._total = _flag_or_plan(asked.total_params, self._plan.total_params)
         self._schedule = self._plan.schedule if schedule is None else schedule
-        self._changes, self._extend = _amounts(changes, "change"), _amounts(extend, "extend")
-        self._level, self._cooldown = interval_level(level), optional(cooldown, "cooldown")
-        self._stale = None if stale is None else seconds(stale, "stale")
-        self._machine, self._priors = hardware_of(**hardware), priors_of(prior)
-        self._smaller = None if runs is None else Smaller(finished_runs(runs), self._level, self._priors)
+        self._changes, self._extend = sorted(asked.changes or ()), sorted(asked.extend or ())
+        self._level, self._cooldown, self._stale = asked.level, asked.cooldown, asked.stale
+        self._machine, self._priors = hardware_of(asked), priors_of(asked.prior)
+        self._smaller = (
+            None if runs is None else ReferenceRuns(finished_runs(runs), self._level, self._priors)
+        )
         self._rows: dict[str, list[tuple[float, float, float | None]]] = {"training": [], "validation": []}
         self._grown: dict[str, tuple[float, float]] = {}  # by run: its tokens, and when they were first seen
 
@@ -153,7 +148,7 @@ class Watcher:
         if len(curve) and curve["tokens"].isna().all():
             raise InputError("The log gives steps but no tokens. Give `--batch-tokens`.")
         planned, size, total = (
-            given or float(logged.get(name, np.nan))
+            _given_or_logged(given, float(logged.get(name, np.nan)))
             for name, given in (
                 ("planned_tokens", self._tokens),
                 ("params", self._params),
@@ -208,7 +203,11 @@ class Watcher:
             changes,
             silent,
         )
-        return run, source, notes + cautions + expected.cautions + [caution("tiny-runs")] * bool(tiny)
+        return (
+            run,
+            source,
+            notes + cautions + expected.cautions + (([caution("tiny-runs")]) if (tiny) else []),
+        )
 
     def _judge(
         self, curves: Sequence[tuple[Any, Path | None]], header: str | None, log: Runs | None, overrun: bool
@@ -260,5 +259,9 @@ class Watcher:
         )
 
 
-def _amounts(given: Quantities | None, flag: str) -> list[float]:
-    return [] if given is None or not np.size(given) else sorted(read_targets(**{flag: given})[flag].tolist())  # type: ignore[arg-type]
+def _flag_or_plan(given: float | None, planned: float | None) -> float | None:
+    return planned if planned and (given is None or isinstance(given, Fallback)) else given
+
+
+def _given_or_logged(given: float | None, logged: float) -> float:
+    return logged if given is None or (isinstance(given, Fallback) and logged > 0) else float(given)

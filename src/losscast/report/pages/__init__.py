@@ -1,8 +1,8 @@
 """What to say about each result: `summary` for a terminal, `sections` for a report, from the same parts."""
 
-import importlib
 from typing import Any
 
+from losscast.lazy import lazy
 from losscast.report.page import Plot
 
 
@@ -14,7 +14,7 @@ def plot(
     return Plot(
         name,
         caption,
-        lambda axes: getattr(importlib.import_module(f"losscast.report.{module}"), function)(*values, axes),
+        lambda axes: getattr(lazy(f"losscast.report.{module}"), function)(*values, axes),
         small,
         doubtful,
     )

@@ -127,8 +127,10 @@ def every_run(check: Check) -> list[Block]:
         found.append((cells, [name[:200], params, tokens, loss, miss, verdict]))
     found.sort(key=lambda each: ("MISSED", "inside", "").index(each[0][-1]))
     rows, keys = zip(*found[:_MOST_RUNS], strict=True)
-    more = [Text(f"And {len(found) - _MOST_RUNS:,} more; `losscast runs` lists them.", "aside")] * (
-        len(found) > _MOST_RUNS
+    more = (
+        ([Text(f"And {len(found) - _MOST_RUNS:,} more; `losscast runs` lists them.", "aside")])
+        if (len(found) > _MOST_RUNS)
+        else []
     )
     return [Table(["run", "params", "tokens", "loss", "left out: off by", "interval"], rows, 1, keys), *more]
 

@@ -67,7 +67,7 @@ def _next(rival: Rival) -> str:
         return "diverged"
     if run is None:
         return "slower" if rival.equal_time and rival.equal_time.loss_gap < 0 < rival.lead.loss_gap else ""
-    seeds = f"{run.seeds} more seed{'s' * (run.seeds > 1)}"
+    seeds = f"{run.seeds} more seed{('s' if run.seeds > 1 else '')}"
     return {"too-small": "negligible", "seed": seeds, "size": "next size"}[run.kind]
 
 
@@ -113,8 +113,8 @@ def _headline(result: Comparison) -> Text:
         )
         rest = tally if counts["unclear"] else f"{where}, {_needs(best.lead, 'it', names[best.name])}."
         return Text(f"{winner}. {rest}", "answer")
-    listed = ", ".join(adopted[:3]) + f" and {len(adopted) - 3} more" * (len(adopted) > 3)
-    which = f" The best is {names[best.name]}." * (adopted != [names[best.name]])
+    listed = ", ".join(adopted[:3]) + ((f" and {len(adopted) - 3} more") if (len(adopted) > 3) else "")
+    which = (f" The best is {names[best.name]}.") if (adopted != [names[best.name]]) else ""
     odds = f" Its chance of being better is {_chance(best.lead.chance)}."
     return Text(f"Adopt {listed}.{which}{odds} {where}, {_needs(best.lead, base, 'it')}.", "answer")
 
@@ -143,7 +143,9 @@ def _money(result: Comparison) -> list[Block]:
         return []
     sign = math.copysign(1, at.worth)
     ends = sorted(sign * each for each in (at.worth_low, at.worth_high) if each is not None)
-    span = " to ".join(money(each, result.currency, 2) for each in ends) + " or more" * (len(ends) < 2)
+    span = " to ".join(money(each, result.currency, 2) for each in ends) + (
+        (" or more") if (len(ends) < 2) else ""
+    )
     verb = "is worth" if sign > 0 else "would cost"
     return [
         Text(
@@ -203,7 +205,9 @@ def _details(result: Comparison) -> list[Block]:
 def _basis(result: Comparison) -> Text:
     source = f"from {result.repeats} repeats" if result.repeats else "a guess from other teams"
     aside = sum(len(each.excluded) for each in result.runs.values())
-    counted = f"{sum(map(len, result.runs.values())):,} runs" + f", {aside:,} set aside" * bool(aside)
+    counted = f"{sum(map(len, result.runs.values())):,} runs" + (
+        (f", {aside:,} set aside") if (aside) else ""
+    )
     return Text(
         f"Measured is the fall in loss. Seed noise: {result.seed_noise:.2%}, {source}. {counted}.", "aside"
     )

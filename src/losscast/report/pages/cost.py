@@ -1,15 +1,16 @@
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 
-from losscast.planning.cost import Bill, Cost
-from losscast.planning.hardware import Hardware
+from losscast.costing.cost import Cost
+from losscast.hardware.breakdown import CostBreakdown
+from losscast.hardware.machine import Hardware
 from losscast.report.page import Block, Table, Text
 from losscast.report.words import caution_blocks, compute, figure, model, money
 from losscast.units import human
 
 
-def bills(
-    headers: Sequence[str], models: Sequence[Bill], currency: str | None, *, loss: bool = True
+def side_by_side(
+    headers: Sequence[str], models: Sequence[CostBreakdown], currency: str | None, *, loss: bool = True
 ) -> Table:
     """Models side by side, with only the lines that are known."""
 
@@ -87,21 +88,23 @@ def _answer(cost: Cost) -> str:
     best = min(cost.models, key=lambda each: each.total_cost or each.lifetime_flops)
     named, spent = model(best.params, best.tokens, best.total_params), f"{compute(best.training_flops)} FLOPs"
     if best.days:
-        spent = f"{figure(best.days)} days on {chips:,} chip{'s' * (chips != 1)}"
+        spent = f"{figure(best.days)} days on {chips:,} chip{('s' if chips != 1 else '')}"
     elif best.gpu_hours:
         spent = f"{figure(best.gpu_hours)} chip-hours"
     if cost.mfu:
         return f"Training {named} in {spent} means a utilisation of {cost.mfu:.0%}."
     if best.total_cost:
-        spent += f", and costs {money(best.total_cost, cost.currency, 3)}" + " with its serving" * serves
+        spent += f", and costs {money(best.total_cost, cost.currency, 3)}"
+        if serves:
+            spent += " with its serving"
     if len(cost.models) == 1:
         return f"Training {named} takes {spent}."
-    return f"The cheapest{' over its life' * serves} is {named}: training it takes {spent}."
+    return f"The cheapest{' over its life' if serves else ''} is {named}: training it takes {spent}."
 
 
 def summary(cost: Cost) -> list[Block]:
     groups = [cost.models[start : start + 3] for start in range(0, len(cost.models), 3)]
-    tables = [bills([""] * len(group), group, cost.currency) for group in groups]
+    tables = [side_by_side([""] * len(group), group, cost.currency) for group in groups]
     return [
         Text(_answer(cost), "answer"),
         *tables,

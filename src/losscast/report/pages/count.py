@@ -17,7 +17,7 @@ def summary(count: Count) -> list[Block]:
         "6N": count.flops_per_token_6n,
         "Kaplan's table": count.flops_per_token_kaplan,
     }
-    active = f", of which each token uses {human(count.active)}" * (count.active < count.total)
+    active = (f", of which each token uses {human(count.active)}") if (count.active < count.total) else ""
     return [
         Text(f"The model has {human(count.total)} parameters{active}.", "answer"),
         Text(f"It has {shape_words(count.shape)}."),

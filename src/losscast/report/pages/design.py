@@ -24,7 +24,7 @@ def _table(design: Design) -> list[Block]:
             human(run["tokens"]),
             *(f"{run[key]:,}" for key in ("width", "layers", "heads", "batch", "steps")),
             f"{run['lr']:.2g}",
-            compute(run["flops"]) + "*" * ("trunk" in run),
+            compute(run["flops"]) + (("*") if ("trunk" in run) else ""),
         ]
         for run in design.runs
     ]
@@ -95,7 +95,7 @@ def _cost(design: Design) -> list[Block]:
     said += f", or {money(design.total_cost, design.hardware.currency, 3)}" if design.total_cost else ""
     if (share := design.total_flops / training_flops(design.params, design.tokens)) < 1:
         said += f". That is about {float(f'{100 * share:.2g}'):g}% of the large run"
-    saved = " No two runs are near enough in length to share a trunk." * (design.saving == 0)
+    saved = (" No two runs are near enough in length to share a trunk.") if (design.saving == 0) else ""
     if design.saving:
         saved = f" Runs marked * branch from a longer one, which saves {design.saving:.0%}."
     return [Text(f"{said}.{saved}"), *cost.assumptions(design.hardware)]

@@ -30,7 +30,7 @@ def _law(fit: Fit) -> list[Block]:
         )
     fitted = f"{_METHODS.get(fit.method, fit.method)}: {fit.objective:.7g}, over {fit.run_count:,} runs."
     if fit.optima:
-        exact = " Two points fix a line, so nothing tests it." * (len(fit.optima) == 2)
+        exact = (" Two points fix a line, so nothing tests it.") if (len(fit.optima) == 2) else ""
         fitted = (
             f"This is a line through the best size at {len(fit.optima)} budgets, found among "
             f"{fit.run_count:,} runs.{exact}"

@@ -53,18 +53,11 @@ def _points(scores: Scores, at: int = 0) -> str:
 
 def _score(result: Forecast) -> list[Block]:
     """Of the one task, or of the mean of several."""
-    task, middle, low, high = (
-        result.accuracy_check,
-        result.accuracy,
-        result.accuracy_low,
-        result.accuracy_high,
-    )
-    if task is None or middle is None or low is None or high is None:
+    if (scores := result.mean_task or next(iter(result.tasks.values()), None)) is None:
         return []
-    best = np.nanmax(result._fitted.tasks[0].scores)
-    score = _points(Scores(middle, low, high, task))
-    level = ", so a gain is not sure" * bool(low[0] < best and result.reach[0] > 1)
-    known = [Text(f"That column is recognised as the benchmark {task.benchmark}.")] * bool(task.benchmark)
+    task, best, score = scores.check, np.nanmax(result._fitted.tasks[0].scores), _points(scores)
+    level = ", so a gain is not sure" if scores.low[0] < best and result.reach[0] > 1 else ""
+    known = [Text(f"That column is recognised as the benchmark {task.benchmark}.")] if task.benchmark else []
     said = f"Expect {score} on {task.column}. Your best is {best:.1%}{level}.{_NOTES[task.verdict]}"
     return [Text(said, "answer"), *known]
 
@@ -120,7 +113,7 @@ def _metrics(result: Forecast, most: int) -> list[Block]:
 
 def _cautions(result: Forecast) -> list[Caution]:
     """The table of several metrics has each one's verdict already."""
-    tabled = ("metric-doubtful", *["accuracy-check-"] * (len(result.tasks) > 1))
+    tabled = ("metric-doubtful", *((["accuracy-check-"]) if (len(result.tasks) > 1) else []))
     return [each for each in result.cautions if not each.code.startswith(tabled)]
 
 
@@ -157,7 +150,9 @@ def _ask(result: Forecast) -> Ask:
     study = result._fitted.study
     targets = {name: getattr(result, name) for name in ("params", "total_params", "tokens", "flops")}
     grid = views.grid(study, targets, result.level)
-    values = [human(targets[name][0]) for name in (grid.axis, *["tokens"] * study.model.space.plane)]
+    values = [
+        human(targets[name][0]) for name in ((grid.axis, "tokens") if study.space.plane else (grid.axis,))
+    ]
     return Ask(grid, values, percent(result.level), result.check.verdict != "pass")
 
 
@@ -167,7 +162,11 @@ def _first_screen(result: Forecast) -> list[Block]:
         "A loss measures how badly a model predicts text, so lower is better: the forecast is "
         f"{abs(change):.1%} {'higher' if change > 0 else 'lower'} than your best run so far, {_best(result)}."
     )
-    facts = [("Training takes", f"{compute(result.flops[0])} FLOPs")] * (not math.isnan(result.flops[0]))
+    facts = (
+        ([("Training takes", f"{compute(result.flops[0])} FLOPs")])
+        if (not math.isnan(result.flops[0]))
+        else []
+    )
     answer = Text(_answer(result), "answer"), *_score(result), Text(meaning)
     return [
         *_judged(result, *answer, Facts([*facts, ("Reach", _reach(result))])),
@@ -197,14 +196,15 @@ def _small_plots(result: Forecast) -> list[Block]:
 
 def sections(result: Forecast) -> list[Section]:
     caption = "The runs, the curve fitted to them, and the forecast."
-    if result._fitted.study.model.space.plane:
+    if result._fitted.study.space.plane:
         far = int(result.flops.argmax())
         caption += (
             f" The curve is for {human(result.tokens[far] / result.params[far])} tokens per parameter, as "
             "in the target. Each run is adjusted to that, so its distance from the curve is the fit's error."
         )
     residuals = "How far each run lies from the fitted curve."
-    residuals += " The ringed run is measured from a fit that never saw it." * bool(result.check.suspect)
+    if result.check.suspect:
+        residuals += " The ringed run is measured from a fit that never saw it."
     reach = _targets(result) if len(result.loss) > 1 else []
     reach += [plot("forecast", caption, "plots.forecast", result), Text(ASSUMES, "aside")]
     why = [

@@ -26,7 +26,7 @@ def _answer(mix: Mix) -> Text:
             f"No mixture clearly beats {mix.baseline}. The best guess, below, gains {gain}.", "answer"
         )
     parts = [f"{weight:.0%} {name}" for name, weight in _heaviest(mix) if weight >= 0.0005]
-    named = ", ".join(parts[:3]) + " and the rest as below" * (len(parts) > 3)
+    named = ", ".join(parts[:3]) + ((" and the rest as below") if (len(parts) > 3) else "")
     return Text(f"Train on {named}. That lowers the loss by {gain} against {mix.baseline}.", "answer")
 
 

@@ -1,7 +1,7 @@
+from losscast.hardware.breakdown import CostBreakdown
 from losscast.laws.published import EMBEDDINGS
-from losscast.planning.allocation import VALLEY
-from losscast.planning.cost import Bill
 from losscast.planning.result import Change, GoalCost, Plan
+from losscast.planning.sizes import VALLEY
 from losscast.report.page import Block, Fold, Section, Table, Text
 from losscast.report.pages import check, cost, count, plot, runs
 from losscast.report.words import (
@@ -18,22 +18,23 @@ from losscast.report.words import (
     percent,
     with_interval,
 )
-from losscast.transformer.shape import shape_for
 from losscast.units import decimals, factor, human
 
 
-def _named(bill: Bill) -> str:
+def _named(bill: CostBreakdown) -> str:
     return model(bill.params, bill.tokens, bill.total_params)
 
 
-def _costing(plan: Plan, bill: Bill, digits: int = 3) -> str:
+def _costing(plan: Plan, bill: CostBreakdown, digits: int = 3) -> str:
     """In days and money where those are known."""
     time = f"{compute(bill.training_flops)} FLOPs"
     if spent := bill.days or bill.gpu_hours:
         time = f"{figure(float(f'{spent:.{digits}g}'))} {'days' if bill.days else 'chip-hours'}"
     if not bill.total_cost:
         return f"takes {time}"
-    price = money(bill.total_cost, plan.currency, digits) + " at your prices" * (not plan.currency)
+    price = money(bill.total_cost, plan.currency, digits) + (
+        (" at your prices") if (not plan.currency) else ""
+    )
     serving = (
         f", of which {money(bill.inference_cost, plan.currency, digits)} is serving"
         if bill.inference_cost
@@ -63,7 +64,7 @@ def _other_odds(plan: Plan, goal: GoalCost) -> str:
 
 def _answer(plan: Plan) -> list[Block]:
     best, goal = plan.recommended, plan.goal
-    epochs = f", in {human(plan.epochs * best.tokens / plan.tokens)} epochs" if plan.epochs else ""
+    epochs = f", in {human(plan.epochs)} epochs" if plan.epochs else ""
     said = f"Train {_named(best)}{epochs}."
     if goal and plan.chance is not None:
         said += f" Its chance of reaching {_goal_words(goal)} is {_chance(plan.chance)}."
@@ -74,7 +75,7 @@ def _answer(plan: Plan) -> list[Block]:
     if goal and not goal.needed:
         lines.append(f"No budget that can be forecast reaches {_goal_words(goal)}.")
     elif goal and goal.needed and goal.budgeted:
-        odds = f", with a {goal.confidence:.0%} chance," * (plan.chance is not None)
+        odds = (f", with a {goal.confidence:.0%} chance,") if (plan.chance is not None) else ""
         lines.append(f"To reach {_goal_words(goal)}{odds} {_costing(plan, goal.needed, 2)}.")
     if goal and goal.least:
         lines.append(_other_odds(plan, goal))
@@ -84,9 +85,9 @@ def _answer(plan: Plan) -> list[Block]:
 def _loss(plan: Plan) -> str:
     if (loss := plan.recommended.loss) is None:
         return "The loss is unknown: give your runs, or a --law."
-    if not (plan.recommended_interval and plan.level):
+    if not (plan.low and plan.high and plan.level):
         return f"The {plan.law} law gives it a loss of {loss:.3f}."
-    middle, interval = with_interval(loss, *plan.recommended_interval)
+    middle, interval = with_interval(loss, plan.low, plan.high)
     return f"Expect a loss of {middle} ({percent(plan.level)} interval {interval})."
 
 
@@ -100,22 +101,14 @@ def _launch(plan: Plan) -> list[Block]:
         return [Text(said)]
     parts = [f"Peak learning rate: {plan.lr:.2g}."] if plan.lr else []
     if plan.batch_tokens and plan.steps:
-        critical = ", the critical batch size" * bool(plan.critical_batch_tokens)
+        critical = ", the critical batch size" if plan.batch_trade else ""
         parts.append(f"{figure(plan.steps)} steps of {human(plan.batch_tokens)} tokens{critical}.")
-    if parts and plan.recommended is plan.within_budget:
-        tuned = model(plan.params, plan.tokens)
-        parts.append(f"Those are for {tuned}: --like gives the recommended model's.")
     return [Text(" ".join(parts))] if parts else []
-
-
-def _rival(plan: Plan) -> Bill | None:
-    """The model that ignores serving, if the recommended one is smaller."""
-    return plan.baseline if plan.baseline and plan.baseline.params > 1.02 * plan.recommended.params else None
 
 
 def _serving(plan: Plan) -> list[Block]:
     best, said = plan.recommended, []
-    if rival := _rival(plan):
+    if rival := plan.alternative("serving-ignored"):
         more = (best.loss or 0) - (rival.loss or 0)
         trade = f"for {more:.2g} more loss" if more > 1e-3 else "at equal loss"
         price = f" ({money(rival.total_cost, plan.currency, 2)})" if rival.total_cost else ""
@@ -125,7 +118,9 @@ def _serving(plan: Plan) -> list[Block]:
         )
     if best.replica:
         chips = f"{best.replica.chips} chips serve" if best.replica.chips > 1 else "One chip serves"
-        said.append(f"{chips} {best.replica.batch:,} request{'s' * (best.replica.batch > 1)} at a time.")
+        said.append(
+            f"{chips} {best.replica.batch:,} request{('s' if best.replica.batch > 1 else '')} at a time."
+        )
     return [Text(" ".join(said))] if said else []
 
 
@@ -151,7 +146,9 @@ def _budgets(plan: Plan) -> list[Block]:
         ]
         for each in plan.other_budgets
     ]
-    varied = "training" if plan.inference_tokens and plan._question.spends_training_budget else "budget"
+    varied = (
+        "training" if plan.inference_tokens and plan._solution.problem.spends_training_budget else "budget"
+    )
     return limited([varied, "train", "cost", "change in loss", "change in score, points"], rows, 2)
 
 
@@ -174,7 +171,7 @@ def _cost_ranges(plan: Plan) -> list[Block]:
 
 def _sizes(plan: Plan) -> list[Block]:
     """One range to choose from."""
-    if not plan.valley or plan.valley[1] < 1.01 * plan.valley[0] or plan.recommended is plan.within_budget:
+    if not plan.valley or plan.valley[1] < 1.01 * plan.valley[0] or plan._solution.size_from:
         return []
     low, high = map(human, plan.valley)
     return [Text(f"Any size from {low} to {high} reaches this loss for under {VALLEY - 1:.0%} more compute.")]
@@ -182,64 +179,31 @@ def _sizes(plan: Plan) -> list[Block]:
 
 def _details(plan: Plan) -> list[Block]:
     said = [f"That is {human(plan.recommended.tokens / plan.recommended.params)} tokens per parameter."]
-    smaller = plan.recommended is plan.within_budget and not plan.run
-    if plan.params_low and plan.params_high and plan.level and not smaller:
+    if plan.params_low and plan.params_high and plan.level:
         said.append(
-            f"The size of lowest loss for this budget lies from {human(plan.params_low)} to "
-            f"{human(plan.params_high)} ({percent(plan.level)} interval)."
+            f"The best size lies from {human(plan.params_low)} to {human(plan.params_high)} "
+            f"({percent(plan.level)} interval)."
         )
     if plan.reach:
         said.append(f"The run is {factor(plan.reach)} times the largest so far.")
     if plan.shape and not plan.run:
-        shape = (
-            shape_for(plan.recommended.params, plan.vocab, plan.embeddings or "included")
-            if smaller
-            else plan.shape
-        )
-        said.append(f"A shape near that size: {count.shape_words(shape)}.")
+        said.append(f"A shape near that size: {count.shape_words(plan.shape)}.")
     if plan.embeddings:
         said.append(f"Sizes {EMBEDDINGS[plan.embeddings]}.")
     return [Text(" ".join(said))]
 
 
 def _dense(plan: Plan) -> list[Block]:
-    if not (dense := plan.dense_equivalent):
+    if not (dense := plan.alternative("dense")):
         return []
     times = factor(dense.training_flops / plan.flops)
     return [Text(f"A dense model of equal loss, {_named(dense)}, needs {times} times the compute.")]
 
 
-def _bills(plan: Plan) -> list[Block]:
-    models = {"recommended": plan.recommended, "serving ignored": _rival(plan)}
-    if plan.cheapest and abs(plan.cheapest.training_flops / plan.recommended.training_flops - 1) > 0.05:
-        models["trained for longer"] = plan.cheapest
-    shown = {name: each for name, each in models.items() if each}
-    even = f"The longer training pays off after {human(plan.break_even_tokens or 0)} tokens served."
-    return [
-        cost.bills(list(shown), list(shown.values()), plan.currency),
-        *[Text(even)] * bool(plan.break_even_tokens),
-    ]
-
-
-def _sensitivity(plan: Plan) -> list[Block]:
-    said: list[Block] = []
-    for low, high in zip(plan.sensitivity, plan.sensitivity[1:], strict=False):
-        if low.assumption == high.assumption and abs(low.params / high.params - 1) > 0.05:
-            what, which = ("training", "plan") if low.assumption == "mfu" else ("serving", "cheapest plan")
-            said.append(
-                Text(
-                    f"The utilisation in {what} is assumed. At {low.value:.0%} the {which} is "
-                    f"{model(low.params, low.tokens)}; at {high.value:.0%}, "
-                    f"{model(high.params, high.tokens)}."
-                )
-            )
-    return said
-
-
 def _costs(plan: Plan) -> list[Block]:
+    headers = ["the plan", *(each.kind.replace("-", " ") for each in plan.alternatives)]
     return [
-        *_bills(plan),
-        *_sensitivity(plan),
+        cost.side_by_side(headers, [plan.recommended, *plan.alternatives], plan.currency),
         *cost.assumptions(plan.hardware, plan.inference_tokens, plan.context),
     ]
 
@@ -249,7 +213,7 @@ def _kaplan(plan: Plan) -> list[Block]:
         return []
     names = {"params": "params", "batch": "batch", "steps": "steps", "tokens": None, "loss": "compute"}
     powers = {
-        name: "" if key is None else f"{'-' * (name == 'loss')}{plan.exponents[key]:.3g}"
+        name: "" if key is None else f"{('-' if name == 'loss' else '')}{plan.exponents[key]:.3g}"
         for name, key in names.items()
     }
     growth = Table(
@@ -283,12 +247,12 @@ def summary(plan: Plan) -> list[Block]:
 
 
 def sections(plan: Plan) -> list[Section]:
-    surface, sizes, costs = plan._surface, _details(plan), _costs(plan)
+    surface, sizes, costs = plan._solution.surface, _details(plan), _costs(plan)
     if surface and not surface.no_optimum:
         caption = "The loss of each size, trained on as many tokens as the budget allows."
         sizes.append(plot("valley", caption, "decision_plots.valley", plan, surface))
-        if plan.cheapest:
-            caption = "The cost of each size, trained to the recommended model's loss and then served."
+        if plan.inference_tokens:
+            caption = "The cost of each size, trained to the plan's loss and then served."
             costs.append(plot("lifetime", caption, "decision_plots.lifetime", plan, surface))
     rule = [Text("This is a rule of thumb or a given law. Nothing here was checked on your own runs.")]
     evidence = check.evidence(plan.check) if plan.check else rule

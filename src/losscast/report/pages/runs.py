@@ -4,8 +4,8 @@ from losscast.cautions import listing
 from losscast.laws.published import EMBEDDINGS
 from losscast.report.page import Block, Section, Text
 from losscast.report.pages import plot
-from losscast.report.words import amount, caution_blocks, compute, folded, limited
-from losscast.runs.table import Runs
+from losscast.report.words import UNKNOWN, amount, caution_blocks, compute, folded, limited
+from losscast.runs.table import Runs, variables_of
 
 
 def origins(runs: Runs, *roles: str) -> str:
@@ -59,7 +59,7 @@ def inputs(*tables: Runs, also: Runs | None = None) -> Section:
 def _table(runs: Runs) -> list[Block]:
     rows = zip(runs.names, runs.params, runs.tokens, runs.flops, runs.loss, strict=True)
     cells = [
-        [name[:200], amount(params), amount(tokens), compute(flops), f"{loss:.4f}"]
+        [name[:200], amount(params), amount(tokens), compute(flops), f"{loss:.4f}" if loss > 0 else UNKNOWN]
         for name, params, tokens, flops, loss in rows
     ]
     return limited(["name", "params", "tokens", "FLOPs", "loss"], cells)
@@ -70,5 +70,6 @@ def summary(runs: Runs) -> list[Block]:
 
 
 def sections(runs: Runs) -> list[Section]:
-    picture = plot("runs", "The runs in use.", "plots.runs_alone", runs)
-    return [Section("Runs", [picture, *_table(runs), *caution_blocks(runs.cautions)]), inputs(runs)]
+    drawn = variables_of(runs) and "loss" in runs.columns
+    picture = [plot("runs", "The runs in use.", "plots.runs_alone", runs)] if drawn else []
+    return [Section("Runs", [*picture, *_table(runs), *caution_blocks(runs.cautions)]), inputs(runs)]

@@ -22,7 +22,7 @@ def summary(training: Training) -> list[Block]:
     rows = [
         [
             run.name,
-            run.status + " earlier" * run.reused,
+            f"{run.status} earlier" if run.reused else run.status,
             human(run.params),
             human(run.tokens),
             f"{run.loss:.4f}" if run.loss else UNKNOWN,

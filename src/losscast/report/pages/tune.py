@@ -1,9 +1,9 @@
 from losscast.laws.published import Monomial
-from losscast.planning.sweep import NAMES
-from losscast.planning.tune import Tune
 from losscast.report.page import Block, Section, Text
 from losscast.report.pages import plot, runs
 from losscast.report.words import UNKNOWN, brief, limited, model, percent
+from losscast.tuning.sweep import NAMES
+from losscast.tuning.tune import Tune
 from losscast.units import human
 
 
@@ -22,7 +22,7 @@ def _answer(tune: Tune) -> list[Block]:
     for name, law in tune.laws.items():
         middle, low, high = (getattr(tune, name + end) for end in ("", "_low", "_high"))
         words = "{:.2g}".format if name == "lr" else human
-        settings.append(f"a {NAMES[name]} of {words(middle)}" + " tokens" * (name != "lr"))
+        settings.append(f"a {NAMES[name]} of {words(middle)}" + ((" tokens") if (name != "lr") else ""))
         rows.append([NAMES[name], f"{words(low)} to {words(high)}" if low else UNKNOWN, _formula(law)])
     swept = f"This is from the best settings at {len(tune.best)} sizes and token counts."
     return [

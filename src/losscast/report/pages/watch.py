@@ -43,7 +43,8 @@ def alarm(run: Watch | Standing, *, named: bool = True) -> str:
     back = f" Restart from a checkpoint at or before {human(run.last_good_tokens or 0)} tokens."
     if run.status == "behind":
         back = f" The last good point is at {human(run.last_good_tokens or 0)} tokens."
-    back *= bool(run.last_good_tokens and run.status != "stalled")
+    if not run.last_good_tokens or run.status == "stalled":
+        back = ""
     return f"{what}.{back} {run.reason}" if run.status == "diverged" else f"{what}. {run.reason}{back}"
 
 
@@ -67,12 +68,12 @@ def _status(watch: Watch) -> list[Block]:
     said = "Ahead" if watch.status == "ahead" else "On track"
     return [
         Text(f"{said}: {_heading_for(watch)}.", "answer"),
-        *[Text(watch.reason)] * (watch.low < watch.high),
+        *(([Text(watch.reason)]) if (watch.low < watch.high) else []),
     ]
 
 
 def _progress(watch: Watch) -> Text:
-    said = f"{watch.name}: " * bool(watch.ranking)
+    said = (f"{watch.name}: ") if (watch.ranking) else ""
     said += f"{watch.tokens_seen / watch.tokens:.0%} of {human(watch.tokens)} tokens done."
     if watch.loss_now and math.isfinite(watch.loss_now):
         name = "loss" if is_perplexity(watch.loss_column or "ppl") else watch.loss_column
@@ -114,7 +115,7 @@ def _sweep(watch: Watch, most: int) -> list[Block]:
     kept = [each.name for each in watch.ranking if each.advice == "keep"]
     stopped = len(watch.ranking) - len(kept)
     advice = (
-        f"Keep {listing(kept, 15)}" + f", and stop the other {stopped}" * bool(stopped)
+        f"Keep {listing(kept, 15)}" + ((f", and stop the other {stopped}") if (stopped) else "")
         if kept
         else "Stop every run"
     )
@@ -168,13 +169,13 @@ def summary(watch: Watch) -> list[Block]:
     passed = [
         human(each.start) for each in watch.events if each.end and each.start < (watch.since or math.inf)
     ]
-    spikes = [Text(f"It recovered from a spike at {listing(passed, 3)} tokens.")] * bool(passed)
+    spikes = ([Text(f"It recovered from a spike at {listing(passed, 3)} tokens.")]) if (passed) else []
     return [
         *_status(watch),
         _progress(watch),
         *spikes,
         *alarms(watch.cautions),
-        *_endings(watch) * (not watch.alarming or len(watch.endings) > 2),
+        *(_endings(watch) if not watch.alarming or len(watch.endings) > 2 else []),
         Fold("", _details(watch)),
         *brief(watch.cautions),
     ]
@@ -184,7 +185,7 @@ def sections(watch: Watch) -> list[Section]:
     ahead = watch.status != "diverged" and math.isfinite(watch.loss)
     curve = plot(
         "curve",
-        "The run so far" + ", and the loss expected from here" * ahead + ".",
+        "The run so far, and the loss expected from here." if ahead else "The run so far.",
         "curve_plots.over_band",
         watch,
     )
@@ -198,7 +199,7 @@ def sections(watch: Watch) -> list[Section]:
         *_status(watch),
         _progress(watch),
         *alarms(watch.cautions),
-        *[curve] * bool(watch.logged.size),
+        *(([curve]) if (watch.logged.size) else []),
         *_endings(watch),
     ]
     if watch.ranking:
@@ -207,15 +208,17 @@ def sections(watch: Watch) -> list[Section]:
         )
         first = [*(blocks := _sweep(watch, len(watch.ranking)))[:-1], every, blocks[-1]]
     why = [
-        *[residual] * bool(len(watch.track.tokens) and watch.status != "diverged"),
+        *(([residual]) if (len(watch.track.tokens) and watch.status != "diverged") else []),
         *_details(watch),
-        *explained("interval") * ahead,
+        *(explained("interval") if ahead else []),
     ]
     return [
         Section("", [*first, *brief(watch.cautions)]),
         Section(
             "The best run",
-            [_progress(watch), *[curve] * bool(watch.logged.size), *_endings(watch)] if watch.ranking else [],
+            [_progress(watch), *(([curve]) if (watch.logged.size) else []), *_endings(watch)]
+            if watch.ranking
+            else [],
         ),
         Section("Why to believe it", why),
         *([runs.inputs(*watch.inputs[1:], also=watch.inputs[0])] if watch.inputs else []),

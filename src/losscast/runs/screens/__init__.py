@@ -58,9 +58,9 @@ def screened(log: Log, screens: Screens) -> Runs:
         if (not name or name in screens) and name not in log.options.keep and judged(table).any():
             cautions += screen(table, log) or []
     meter, notes = plausibility.meter_of(table)
-    read_from = (
-        log.chosen | {role: f"from {how}" for role, how in log.derived.items()} | {"loss": log.loss_name}
-    )
+    read_from = log.chosen | {role: f"from {how}" for role, how in log.derived.items()}
+    if log.losses:
+        read_from["loss"] = log.loss_name
     if meter != SIX_ND:
         table["flops"] = table[LOGGED_FLOPS].fillna(meter.flops(table["params"], table["tokens"]))
         read_from["flops"] = log.chosen["flops"]
@@ -81,12 +81,12 @@ def screened(log: Log, screens: Screens) -> Runs:
 def _mark_unfit(table: Any, log: Log, screens: Screens) -> list[Caution]:
     """Name the unnamed, and set aside the rows that are no runs."""
     names = [
-        name or f"{Path(file).name} " * (len(log.origins) > 1) + f"row {row}"
+        name or ((f"{Path(file).name} ") if (len(log.origins) > 1) else "") + f"row {row}"
         for name, file, row in zip(table["name"], table[SOURCE], table[ROW], strict=True)
     ]
     table["name"] = pd.Series(names, table.index, dtype=object)
     cells = table.pop(stored_as(log.loss_name)) if stored_as(log.loss_name) in table else table["loss"]
-    if "no-loss" in screens:
+    if "no-loss" in screens and log.losses:
         unusable(table, "loss", cells, "no-loss")
     if np.isinf(table["loss"].to_numpy()).any():
         table["loss"] = table["loss"].where(np.isfinite(table["loss"]))

@@ -9,6 +9,8 @@ from losscast.cautions import Caution
 from losscast.lazy import pd
 from losscast.runs.log import Log
 from losscast.runs.rows import (
+    PLANNED,
+    POSITION,
     RATE_LEFT,
     RUN,
     caution_about,
@@ -19,18 +21,16 @@ from losscast.runs.rows import (
     progress_of,
 )
 from losscast.runs.selection import text_of
+from losscast.runs.states import COMPLETE, state_in
 
-COMPLETE = 0.95  # of the plan; before that the learning rate has not finished decaying
-PLANNED = "__planned"  # whether `steps` was given, rather than taken from the last row
 # Shares of the peak rate: usual schedules end at 0 to 0.1 of it, and a few at a third.
 _COOLED, _WARMER = 0.35, 0.1
-_UNFINISHED = ("running", "crashed", "failed", "killed", "preempted", "scheduled")
 
 
 def finals(table: Any) -> Any:
     """Each run's last evaluation, with its peak learning rate."""
     if table[RUN].is_unique and "step" not in table and "rate" not in table:
-        return table.copy()
+        return table.assign(**{POSITION: np.arange(len(table))})
     run, progress, blank = table[RUN].to_numpy(), progress_of(table), table["loss"].isna().to_numpy()
     logged = progress.groupby(run).transform("max")
     evaluated = progress.where(~blank).groupby(run).transform("max").fillna(logged)
@@ -42,7 +42,7 @@ def finals(table: Any) -> Any:
     final = (last & np.where(has_loss, ~blank, first | ~is_curve)) | (
         progress.isna().to_numpy() & ~(blank & is_curve)
     )
-    ends = table[final].copy()
+    ends = table[final].assign(**{POSITION: np.flatnonzero(final)})
     if "step" in table:
         ends[PLANNED] = ends["steps"].notna() if "steps" in table else False
         seen = logged.where(is_curve)[final]
@@ -87,7 +87,9 @@ def doubt_unfinished(table: Any, _: Log) -> list[Caution]:
     """Signs of an early stop, in runs with no plan to settle it."""
     (reached, planned, goal), cautions = _against_plan(table), []
     for header in headers_for(table, "status"):
-        doubted = text_of(table[header]).str.lower().isin(_UNFINISHED) & np.isnan(reached + planned)
+        doubted = text_of(table[header]).map(state_in).isin(["running", "crashed"]) & np.isnan(
+            reached + planned
+        )
         cautions += caution_about(
             table, doubted & np.isnan(goal) & judged(table), "maybe-unfinished/status", header=header
         )

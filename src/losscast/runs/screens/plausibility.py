@@ -11,7 +11,7 @@ from losscast.runs import columns
 from losscast.runs.log import Log
 from losscast.runs.rows import LOGGED_FLOPS, RUN, caution_about, group_ids, judged, progress_of
 from losscast.runs.screens.populations import TOO_FAR_FOR_SEEDS, cell_keys
-from losscast.transformer.flops import SIX_ND, Meter
+from losscast.transformer.flops import SIX_ND, FlopCounter
 from losscast.units import PF_DAY, human, positive
 
 _COUNT_UNITS = {"k": "thousands", "M": "millions", "B": "billions", "T": "trillions"}
@@ -40,7 +40,7 @@ def refuse_wrong_units(table: Any, log: Log) -> None:
                 f"{human(run[name])} {name}" for name in ("params", "tokens") if np.isfinite(run[name])
             ]
             unit, likely = _likely_unit(role, column, table[judged(table)])
-            lone = " If only that cell lacks its unit, mend it." * bool(odd.mean() < 0.5)
+            lone = (" If only that cell lacks its unit, mend it.") if (odd.mean() < 0.5) else ""
             raise InputError(
                 f"Run {run['name']} has {' on '.join(amounts) or human(run['flops']) + ' FLOPs'}, which "
                 f"suggests that {column} are in {likely} or another unit.{lone} State it with "
@@ -105,7 +105,7 @@ def doubt_checkpoints(table: Any, log: Log) -> list[Caution]:
     return [caution("maybe-checkpoints")] if doubted else []
 
 
-def meter_of(table: Any) -> tuple[Meter, list[Caution]]:
+def meter_of(table: Any) -> tuple[FlopCounter, list[Caution]]:
     """How the table's owner counts compute. A logged count becomes the unit of every budget."""
     if table[LOGGED_FLOPS].isna().all():
         return SIX_ND, []
@@ -114,7 +114,7 @@ def meter_of(table: Any) -> tuple[Meter, list[Caution]]:
     if not len(times) or np.quantile(np.abs(times - 1), 0.8) < _ROUNDING:
         return SIX_ND, []
     span = " to ".join(dict.fromkeys(f"{each:.3g}" for each in (times.min(), times.max())))
-    meter = Meter.fitted(used["params"].to_numpy(), times) if times.min() > 0 else SIX_ND
+    meter = FlopCounter.fitted(used["params"].to_numpy(), times) if times.min() > 0 else SIX_ND
     stray = np.quantile(
         np.abs(np.log(meter.factor(used["params"].to_numpy()) / np.abs(times).clip(1e-30))), 0.8
     )

@@ -23,9 +23,9 @@ _TUNING = set("trunk seconds lr learning batch warmup step steps decay beta eps 
 def cell_keys(table: Any) -> list[str]:
     """The columns on which runs must agree to be the same experiment."""
     own = [name for name in ("total_params", POPULATION) if name in table]
-    return [*columns.VARIABLES[:2], *own, *headers_for(table, "unique_tokens", *columns.RECIPE)] + [
-        "flops"
-    ] * bool(table["params"].isna().all())
+    return [*columns.VARIABLES[:2], *own, *headers_for(table, "unique_tokens", *columns.RECIPE)] + (
+        (["flops"]) if (table["params"].isna().all()) else []
+    )
 
 
 def _values(used: Any, header: str, role: str) -> list[str]:
@@ -40,8 +40,10 @@ def _values(used: Any, header: str, role: str) -> list[str]:
 
 def refuse_mixed(table: Any, log: Log) -> None:
     used, roles = table[judged(table)], list(columns.RECIPE)
-    roles += ["vocab"] * (columns.kind_of_loss(log.loss_name)["unit"] == "nats a token")
-    roles += ["experts"] * ("total_params" not in table)
+    if columns.kind_of_loss(log.loss_name)["unit"] == "nats a token":
+        roles.append("vocab")
+    if "total_params" not in table:
+        roles.append("experts")
     for role, header in [(each, header) for each in roles for header in headers_for(table, each)]:
         if len(values := _values(used, header, role)) > 1:
             first = "Give active_params and total_params, choose" if role == "experts" else "Choose"
@@ -86,6 +88,8 @@ def _among_equals(used: Any, labels: dict[str, Array]) -> list[str]:
 def _by_offset(used: Any, labels: dict[str, Array]) -> list[str]:
     """Columns whose values lie on separate curves: an offset for each explains what size cannot."""
     known = [name for name in columns.VARIABLES if used[name].notna().all()][:2]
+    if not known:
+        return []
     logs, log_loss = np.log(used[known].to_numpy()), np.log(used["loss"].to_numpy())
     first, *rest = (logs - logs.mean(axis=0)).T
     smooth = np.column_stack(

@@ -83,10 +83,14 @@ def mark_diverged(table: Any, _: Log) -> list[Caution]:
     repeats = table["tokens"].to_numpy() > 4 * np.asarray(table.get("unique_tokens", np.nan))
     rated = judged(table) & ~repeats
     known = [name for name in columns.VARIABLES if np.isfinite(table[name].to_numpy()[rated]).any()][:2]
+    if not known:
+        return []
     loss = table["loss"].to_numpy()
     logs = np.log(np.column_stack([table[name].to_numpy().clip(1e-30) for name in known]))
     reachable, lowest = np.full(len(table), np.inf), np.zeros(len(table), dtype=bool)
-    groups = group_ids(table, headers_for(table, *columns.RECIPE) + [POPULATION] * (POPULATION in table))
+    groups = group_ids(
+        table, headers_for(table, *columns.RECIPE) + (([POPULATION]) if (POPULATION in table) else [])
+    )
     for rows in (np.flatnonzero(rated & (groups == group)) for group in np.unique(groups[rated])):
         if len(rows) < 4:
             continue

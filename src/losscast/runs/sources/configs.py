@@ -3,8 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from losscast.errors import InputError, require
+from losscast.errors import InputError
 from losscast.files import decode, read_bytes, read_json
+from losscast.lazy import require
+from losscast.redaction import without_secrets
 from losscast.runs import columns
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import flat
@@ -56,7 +58,9 @@ def settings_in(folder: Path, names: list[str], options: ReadOptions) -> dict[st
                 )
             loaded = {}
         # A config's loss is the name of a function, and a measured one belongs to its own step.
-        settings |= {key: item for key, item in flat(loaded).items() if not columns.is_metric(key)}
+        settings |= {
+            key: item for key, item in flat(without_secrets(loaded)).items() if not columns.is_metric(key)
+        }
     return settings
 
 

@@ -4,9 +4,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from losscast.errors import require
 from losscast.files import note_input
-from losscast.lazy import pd
+from losscast.lazy import pd, require
 from losscast.runs import columns
 from losscast.runs.raw import check_shape
 

@@ -26,11 +26,13 @@ _TABLE = re.compile(r"(?i)(?!\.).*\.(csv|tsv|json|jsonl|ndjson|parquet)(\.gz)?")
 _TEXT = re.compile(r"(?i)(?!\.)(.*\.(log|out|err|txt|[oe]\d+)(\.\d+)?|[^.]+)(\.gz)?")
 # A file or folder with such a name is part of the run that holds it, and names no run of its own.
 _PART_FILE = re.compile(
-    r"(?i)(wandb-|(train(ing)?|eval|val|all|final)[_-])?(metrics?|logs?|history|summary|results?|progress|loss(es)?|stats|train|eval|val|"
+    r"(?i)(wandb-|(train(ing)?|eval|val|all|final)[_-])?(metrics?|logs?|history|summary|results?|progress|"
+    r"loss(es)?|stats|train|eval|val|"
     r"main|out(put)?|std(out|err)|console|rank[_-]?\d+)(\..*)?"
 )
 _PART_FOLDER = re.compile(
-    r"(lightning_|tensorboard_|tb_)?logs?|tb|tensorboard|csv|runs|files|train|eval|val(idation)?|checkpoint-\d+|(rank|replica)_\d+"
+    r"(lightning_|tensorboard_|tb_)?logs?|tb|tensorboard|csv|runs|files|train|eval|val(idation)?|"
+    r"checkpoint-\d+|(rank|replica)_\d+"
 )
 
 
@@ -198,7 +200,7 @@ def read_folder(root: Path, options: ReadOptions) -> list[Raw]:
             "runs, or a folder of logs, and if need be the `--loss-column` or a `--pattern`."
         )
     note = caution("skipped-files", files=reader.skipped)
-    return _stacked(logs, str(root), *[note] * bool(reader.skipped))
+    return _stacked(logs, str(root), *(([note]) if (reader.skipped) else []))
 
 
 def is_trainers_own(path: Path) -> bool:

@@ -12,12 +12,13 @@ from typing import Any
 
 from losscast import files
 from losscast.cautions import Caution
-from losscast.errors import InputError, require
-from losscast.lazy import pd
+from losscast.errors import InputError
+from losscast.lazy import lazy, pd, require
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import EmptyLogError, Origin, Raw, check_shape, from_records
 from losscast.runs.sources import exports, sheets
 
+_console = lazy("losscast.runs.sources.console")  # its patterns are slow to compile, and a table needs none
 JSON = (".json", ".jsonl", ".ndjson")
 SHEETS = (".csv", ".tsv", ".md")
 PRINTED = (".log", ".out", ".err")
@@ -60,9 +61,8 @@ def _read_text(plain: bytes, content: bytes, path: Path, name: str, options: Rea
             )
         except InputError as error:  # a job may print records or a table among other lines
             failure = error
-    from losscast.runs.sources import console  # its patterns are slow to compile, and a table needs none
-
-    if (raw := console.read_console(plain, name, options)) is not None:
+    raw: Raw | None = _console.read_console(plain, name, options)
+    if raw is not None:
         return (
             replace(raw, origins=(Origin(name, hashlib.sha256(content).hexdigest()),))
             if plain is not content

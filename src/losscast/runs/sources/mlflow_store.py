@@ -9,8 +9,8 @@ from itertools import groupby, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from losscast.errors import require
 from losscast.files import note_input
+from losscast.lazy import require
 from losscast.runs import columns, trainers
 from losscast.runs.raw import Raw, check_shape
 from losscast.runs.sources import stores
@@ -95,7 +95,8 @@ def read_store(uri: str, name: str) -> Raw:
                 about, points = _logged(client, run)
                 own = _returned(points, bool(run.data.params), [each for _, each in runs])
                 info = {"name": run.info.run_name, "experiment": experiment.name, "status": run.info.status}
-                runs += [(info | {"run_id": run.info.run_id} | about, own)] * bool(own or not points)
+                if own or not points:
+                    runs.append((info | {"run_id": run.info.run_id} | about, own))
                 check_shape(count := count + len({each.step for each in points}), 1, name)
     return as_raw(name, [about | row for about, points in runs for row in _rows(points)])
 

@@ -10,9 +10,9 @@ from itertools import islice, pairwise, takewhile
 from typing import Any
 
 from losscast.cautions import Caution, caution, listing
-from losscast.errors import InputError, require
+from losscast.errors import InputError
 from losscast.files import check_size
-from losscast.lazy import pd
+from losscast.lazy import pd, require
 from losscast.runs import columns
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import MAX_COLUMNS, check_shape, with_distinct_headers
@@ -66,7 +66,7 @@ def _find_header(lines: list[str], name: str, options: ReadOptions) -> tuple[int
     """The line that holds the header, and its separator."""
     best: tuple[tuple[bool, int, int], int, str] | None = None
     for index, line in enumerate(lines):
-        marks = [mark for mark in _SEPARATORS[:-1] if mark in line] or [" "] * (" " in line)
+        marks = [mark for mark in _SEPARATORS[:-1] if mark in line] or (([" "]) if (" " in line) else [])
         # Once a header is in hand, a line that is mostly digits cannot beat it.
         if best and best[0][1] and 2 * len(_LETTERS.sub("", line)) > len(line):
             continue
@@ -156,7 +156,7 @@ def _whole_lines(text: str, header: list[str], separator: str, name: str) -> tup
     if not is_log and not columns.fits(axes[0], "step"):
         return text, []
     # Python writes floats in full, so one that is much shorter than all the others was cut.
-    short = len(own[-1]) + 2 * (not is_log) < min(len(cells[-1]) for cells in above) and own[
+    short = len(own[-1]) + (0 if is_log else 2) < min(len(cells[-1]) for cells in above) and own[
         -1
     ].lower() not in ("nan", "inf")
     if len(own) < min(map(len, above)) or short or re.search(r"\d(\.|[eE][+-]?)$", last):

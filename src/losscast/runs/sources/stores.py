@@ -1,6 +1,5 @@
 """What the readers of trackers share. They use the trackers' own clients, and only they use the network."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from typing import Any
 
 from losscast.cautions import Caution
 from losscast.errors import InputError, MissingExtraError
+from losscast.redaction import HIDDEN, redacted
 from losscast.runs import columns
 from losscast.runs.raw import SOURCE, Raw, from_records
 
@@ -16,10 +16,8 @@ PAGE = 100
 
 
 def public(text: str) -> str:
-    """Without passwords, and without the keys that the clients take from the environment."""
-    for name in ("WANDB_API_KEY", "MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_PASSWORD"):
-        text = text.replace(os.environ.get(name) or "\0", "...")
-    return re.sub(r"(?<=://)[^/\s]*@|\?\S*|\b(wandb_v1_\w+|[0-9a-f]{40})\b", "", text)
+    """A client's words may also hold a bare key of Weights & Biases' older kind."""
+    return re.sub(r"\b[0-9a-f]{40}\b", HIDDEN, redacted(text))
 
 
 @contextmanager

@@ -7,7 +7,8 @@ from itertools import islice
 from typing import Any
 
 from losscast.cautions import caution
-from losscast.errors import InputError, require
+from losscast.errors import InputError
+from losscast.lazy import require
 from losscast.runs import columns
 from losscast.runs.raw import MAX_ROWS, Raw, check_shape, flat
 from losscast.runs.sources import stores
@@ -63,4 +64,4 @@ def read_project(address: str) -> Raw:
             about |= {"name": run.name, "state": run.state, "run_id": run.id}
             records += [about | row for row in history or [summary]]
             check_shape(len(records), 1, address)
-    return as_raw(address, records, *[caution("loss-from-summary", summed_up)] * bool(summed_up))
+    return as_raw(address, records, *(([caution("loss-from-summary", summed_up)]) if (summed_up) else []))

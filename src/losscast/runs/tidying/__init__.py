@@ -70,7 +70,8 @@ def _merged(parts: list[Log]) -> Log:
         table = table.drop(columns=[each for each in table if each.startswith(CONVERTED)]).assign(
             **{"loss": loss, kept: loss}
         )
-        cautions += [caution("maybe-mixed/loss-names", losses=sorted(names))] * (first is None)
+        if first is None:
+            cautions.append(caution("maybe-mixed/loss-names", losses=sorted(names)))
     return replace(
         first or parts[0],
         table=table,

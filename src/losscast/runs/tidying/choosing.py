@@ -8,11 +8,18 @@ import numpy as np
 from losscast.cautions import listing
 from losscast.errors import InputError
 from losscast.lazy import pd
-from losscast.runs import columns, numbers, selection, trainers
+from losscast.runs import columns, metrics, numbers, selection, trainers
 from losscast.runs.columns import COUNTS, LESSER
 from losscast.runs.options import ANY, ReadOptions
 
 _MOST_EMBEDDINGS = 2 * 300_000 * 3  # two tables of 300k tokens, at a width of 3 cube roots of the size
+
+
+def no_loss(name: str, headers: list[str]) -> InputError:
+    return InputError(
+        f"{name} has no column of losses that losscast recognises. Its filled columns are: "
+        f"{listing(headers, 20)}. Name it with `--loss-column`."
+    )
 
 
 class Chooser:
@@ -66,7 +73,7 @@ class Chooser:
             return columns.find(self.every, wanted, flag)
         found = [header for header in found if columns.words(header) == (role,)] or found
         if len(found) > 1 and needed:
-            several = ", or all with `--loss-column '*'`" * (role == "loss")
+            several = (", or all with `--loss-column '*'`") if (role == "loss") else ""
             raise InputError(
                 f"Several columns could be the {role}: {listing(found, 15)}. Choose one with "
                 f"`{flag}`{several}."
@@ -116,11 +123,8 @@ class Chooser:
             "loss": self.losses[0] if self.losses else self._main("loss", self.candidates("loss")),
             **self._sizes(),
         }
-        if chosen["loss"] is None:
-            raise InputError(
-                f"{self.name} has no column of losses that losscast recognises. Its filled columns are: "
-                f"{listing(self.filled, 20)}. Name it with `--loss-column`."
-            )
+        if chosen["loss"] is None and not any(map(metrics.is_score, self.filled)):
+            raise no_loss(self.name, self.filled)
         chosen["tokens"] = self._main("tokens", self.candidates("tokens"))
         spare = bool(chosen["params"] and chosen["tokens"])
         chosen["flops"] = self._main("flops", self.candidates("flops"), needed=not spare)

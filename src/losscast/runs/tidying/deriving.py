@@ -11,6 +11,7 @@ from losscast.arrays import Array
 from losscast.cautions import Caution, caution
 from losscast.errors import InputError
 from losscast.lazy import pd
+from losscast.options import Fallback
 from losscast.runs import columns, numbers, trainers
 from losscast.runs.epochs import resets, unrolled
 from losscast.runs.tidying.choosing import Chooser
@@ -47,6 +48,8 @@ class Derivation:
         self._batch()
         if {"samples", "context"} <= values.keys():
             self._fill("tokens", values["samples"] * values["context"], "samples x context")
+        if isinstance(options.batch_tokens, Fallback) and "tokens" not in values:
+            self._fill("batch_tokens", options.batch_tokens, "--batch-tokens")
         if self._progress is not None and "batch_tokens" in values:
             self._cross_check()
             self._fill("tokens", self._progress * values["batch_tokens"], BY_STEPS)
@@ -86,12 +89,15 @@ class Derivation:
             if resets(step[rows], epoch[rows]) and len(rows) > len(np.unique(step[rows])):
                 step[rows], self.how["step"] = unrolled(step[rows], epoch[rows], np.nan), "epochs"
         self.values["step"] = step
-        self.cautions += [caution("steps-by-epoch")] * ("step" in self.how)
+        if "step" in self.how:
+            self.cautions.append(caution("steps-by-epoch"))
 
     def _from_plan(self, planned: float) -> None:
         """A log that knows only what share of its plan is done."""
         values, frame = self.values, self.chooser.frame
-        values["planned_tokens"] = np.full(len(self.run), planned)
+        logged = "planned_tokens" in values or {"steps", "tokens"} <= values.keys()
+        if not (logged and isinstance(planned, Fallback)):
+            values["planned_tokens"] = np.full(len(self.run), planned)
         if "tokens" in values:
             return
         if {"step", "steps"} <= values.keys():
@@ -102,7 +108,8 @@ class Derivation:
             stated = frame["planned_epochs"].astype(float).max() if "planned_epochs" in frame else np.inf
             count = stated if stated < 2**62 else max(np.ceil(np.nanmax(done) - _EPOCH_SLACK), 1)
             self._fill("tokens", planned * done / count, "the plan")
-            self.cautions += [caution("epochs-assumed", epochs=count)] * bool(np.isinf(stated))
+            if np.isinf(stated):
+                self.cautions.append(caution("epochs-assumed", epochs=count))
 
     def _prefixed_tokens(self) -> None:
         """A column such as `perf/tokens` is the last resort, and only if it grows with the steps."""
@@ -150,10 +157,8 @@ class Derivation:
 
     def _batch(self) -> None:
         values, trainer = self.values, self.chooser.trainer
-        if self.chooser.options.batch_tokens is not None:
-            values["batch_tokens"] = np.full(
-                len(self.run), positive(self.chooser.options.batch_tokens, "batch-tokens")
-            )
+        if (given := self.chooser.options.batch_tokens) is not None and not isinstance(given, Fallback):
+            values["batch_tokens"] = np.full(len(self.run), positive(given, "batch-tokens"))
             values.pop("samples", None)
         elif trainer and trainer.steady_batch and {"tokens", "step"} <= values.keys():
             self._fill("batch_tokens", values["tokens"] / values["step"], "tokens / steps")

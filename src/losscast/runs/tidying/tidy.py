@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.cautions import Caution, caution, listing
+from losscast.cautions import Caution, caution
 from losscast.errors import InputError
 from losscast.laws.published import EMBEDDINGS
 from losscast.lazy import pd
 from losscast.runs import columns, numbers, selection
 from losscast.runs.columns import COUNTS
 from losscast.runs.log import Log, stored_as
-from losscast.runs.options import ReadOptions
+from losscast.runs.options import CHECKSUM, ReadOptions
 from losscast.runs.raw import SOURCE, Raw
 from losscast.runs.rows import CODE, LOGGED_FLOPS, REASON, ROW, group_ids, unguarded, unusable
 from losscast.runs.tidying import layouts
@@ -27,13 +27,14 @@ def tidy(raw: Raw, options: ReadOptions) -> Log:
     frame, weights = layouts.with_weights(frame, options)
     chooser = Chooser(frame, raw.name, options)
     chosen = chooser.choose()
-    losses = chooser.losses or [chosen["loss"]]
+    losses = chooser.losses or ([chosen["loss"]] if "loss" in chosen else [])
     read = {role: frame[header] for role, header in chosen.items() if role != "name"}
     mark = options.decimal or numbers.decimal_mark(read.values())
     mark = mark or numbers.decimal_mark(
         frame[header] for header in chooser.filled[:50] if header != chosen.get("name")
     )
-    del read["loss"], chosen["loss"]
+    read.pop("loss", None)
+    chosen.pop("loss", None)
     values = {role: numbers.parse(cells, mark, stated=bool(options.decimal)) for role, cells in read.items()}
     stated = set()
     for role in (*columns.VARIABLES, *COUNTS):
@@ -61,27 +62,9 @@ def tidy(raw: Raw, options: ReadOptions) -> Log:
                 "6ND",
             )
     stated |= {"tokens"} if "tokens" in derivation.how and "flops" not in chosen else set()
-    if "epoch_progress" in frame and "tokens" not in values:
-        raise InputError(
-            f"{raw.name} counts epochs, but neither steps nor tokens. Give the whole run's tokens with "
-            "`--planned-tokens`."
-        )
-    if "step" in values and not any(role in values for role in columns.VARIABLES):
-        raise InputError(
-            f"{raw.name} gives steps, but no tokens and no model size. Give `--batch-tokens`, the tokens in "
-            "a step, or name their column with `--tokens-column`. A forecast needs the size too: give "
-            "`--run-size`, or `--join` a table of sizes by run name."
-        )
-    if not any(role in values for role in columns.VARIABLES):
-        raise InputError(
-            f"{raw.name} gives no model size, tokens or FLOPs. Its columns are: "
-            f"{listing(chooser.every, 20)}. Name one with `--params-column`, `--tokens-column` or "
-            "`--flops-column`. For a training log, give `--run-size`, or `--join` a table of sizes by run "
-            "name."
-        )
     working = {LOGGED_FLOPS: logged, SOURCE: sources, ROW: raw.frame.index.to_numpy()}
     ours = {"name": names.astype(object), **dict.fromkeys((*columns.VARIABLES, "loss"), np.nan), **values}
-    others = frame.drop(columns=[*set(chosen.values()) - set(losses), SOURCE], errors="ignore")
+    others = frame.drop(columns=[*set(chosen.values()) - set(losses), SOURCE, CHECKSUM], errors="ignore")
     clashes = {stored_as(each): f"{stored_as(each)} #2" for each in others if stored_as(each) != each}
     others = others.rename(columns=lambda each: clashes.get(each) or stored_as(each))
     table = pd.concat([pd.DataFrame(ours | working), others], axis=1)

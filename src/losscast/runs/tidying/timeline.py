@@ -23,7 +23,9 @@ def by_run(log: Log) -> Log:
     """The log with the run of each row, in time order."""
     table, resumed = (log.table, []) if "checkpoints" in log.options.keep else requeues.joined(log.table)
     log = replace(
-        log, table=table, cautions=(*log.cautions, *[caution("requeued", files=resumed)] * bool(resumed))
+        log,
+        table=table,
+        cautions=(*log.cautions, *(([caution("requeued", files=resumed)]) if (resumed) else [])),
     )
     table = table.assign(**{RUN: _run_ids(log)})
     if np.bincount(table[RUN]).max() == 1:

@@ -9,6 +9,7 @@ import numpy as np
 from losscast.cautions import caution
 from losscast.errors import InputError
 from losscast.lazy import pd
+from losscast.options import Fallback
 from losscast.runs import numbers
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import CURVE, Raw, check_shape
@@ -50,17 +51,19 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
     settings = settings_in(quiet) if (losses := _losses(found.rows, options)) else {}
     if not losses or (frame := _frame(found, losses, settings)).empty:
         return None
-    if options.run_size is not None:
+    if options.run_size is not None and not isinstance(options.run_size, Fallback):
         settings = {key: value for key, value in settings.items() if not key.endswith("params")}
     unused = {
         "epochs" if "epoch_progress" not in frame else "steps",
-        "context" * ("consumed_samples" not in frame),
+        (("context") if ("consumed_samples" not in frame) else ""),
     }
     said = {key: settings[key] for key in _SETTINGS if key not in unused and settings.get(key, 0) > 0}
     headers = {"params": "n_params", "steps": "max_steps", "epochs": "planned_epochs"}
     frame = frame.assign(**{headers.get(key, key): value for key, value in said.items()})
-    notes = [caution("still-writing", name=name)] * bool(
-        re.search(rb"(?i)loss|step|iter", content[len(whole) :])
+    notes = (
+        ([caution("still-writing", name=name)])
+        if (re.search(rb"(?i)loss|step|iter", content[len(whole) :]))
+        else []
     )
     raw = Raw.of(name, frame, content, *notes)
     shown = _sample(found, next(each for each in losses if each in frame), said)

@@ -53,7 +53,8 @@ _PLAIN = columns.words(  # these do not tell one loss from another
     "avg average mean total global running smooth smoothed ema metrics language step batch reduced"
 )
 _ASIDE = re.compile(
-    r"\b(z|aux|auxiliary|balance|balancing|lb|router|moe|mtp|kl|reg|sop|best|min|minimum|max|lowest|target|prev|"
+    r"\b(z|aux|auxiliary|balance|balancing|lb|router|moe|mtp|kl|reg|sop|best|min|minimum|max|lowest|target|"
+    r"prev|"
     r"previous|std|delta|downstream)\b(?: \w+){0,2}[ /](?:loss|bpb|ppl|perplexity|ce)\b|downstream/"
 )
 _HELD_OUT = re.compile(
@@ -109,7 +110,7 @@ def _loss_name(label: str, text: str, before: str) -> str | None:
     joined = re.findall(r"[A-Za-z][\w/-]*", text)[-1:]
     own = [word for each in joined for word in columns.words(each) if word not in _PLAIN]
     is_whole = any(_LOSS.search(_label(each)) for each in joined)
-    return "_".join([split, *own * is_whole, str(match.lastgroup)])
+    return "_".join([split, *(own if is_whole else []), str(match.lastgroup)])
 
 
 def _count_name(label: str, text: str, match: re.Match[str], after: str) -> str | None:
@@ -142,7 +143,7 @@ def fields_in(line: str) -> dict[str, Field]:
         if label in ("train", "val", "valid") and found and "." in (match["digits"] or "."):
             label += " loss"
         name = None if match["unit"] else _loss_name(label, text, before)
-        before = (before + text * (name is None) + " ")[-200:]
+        before = (f"{before} " if name else f"{before}{text} ")[-200:]
         name = (
             f"{last}_of"
             if last and text.strip() in ("/", "of")

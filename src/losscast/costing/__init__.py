@@ -1,0 +1,1 @@
+"""What given models cost to train and to serve."""

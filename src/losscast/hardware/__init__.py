@@ -1,0 +1,1 @@
+"""Chips, prices and serving: FLOPs into time and money."""

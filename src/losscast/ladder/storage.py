@@ -1,0 +1,120 @@
+"""Ladders, to and from `ladder.toml`."""
+
+import json
+import tomllib
+from contextlib import suppress
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from losscast.cautions import Caution, caution, listing
+from losscast.errors import InputError
+from losscast.files import (
+    SEAL,
+    PathLike,
+    atomic,
+    check_format,
+    check_replaceable,
+    decode,
+    not_ours,
+    publish,
+    read_bytes,
+)
+from losscast.ladder.spec import BYTES, Ladder, Promise, Spec
+from losscast.lazy import lazy
+
+_schema = lazy("losscast.ladder.schema")
+LADDER_VERSION = 3
+_HEADER = f"""\
+# Edit freely. `batch` is in sequences of `context` tokens. Give `steps` or `tokens`; if both, they
+# must agree. `params` and `flops` are for reading, and are recomputed from the shape.
+# Once this file is edited, losscast will not write over it: {SEAL}
+"""
+
+
+def save_ladder(ladder: Ladder, path: PathLike) -> None:
+    head = {
+        "format": "losscast-ladder",
+        "version": LADDER_VERSION,
+        "tokenizer": ladder.tokenizer,
+        "vocab": ladder.vocab,
+        "embeddings": ladder.embeddings,
+        "forecast": ladder.forecast and _without_none(asdict(ladder.forecast)),
+    }
+    parts = [_HEADER, tomli_w.dumps(_without_none(head))]
+    for row in map(ladder.row, ladder.runs):
+        config, weights = row.pop("config", None), row.pop("weights", None)
+        parts.append(f"\n[[run]]\n{tomli_w.dumps(row)}")
+        if config:  # TOML has no null, and a config is JSON wherever else it is used
+            text = json.dumps(config, indent=2).replace("'", "\\u0027")
+            parts.append(f"config = '''\n{text}'''\n")
+        if weights:
+            parts.append(f"[run.weights]\n{tomli_w.dumps(weights)}")
+    publish(path, "".join(parts))
+
+
+def _without_none(table: dict[str, Any]) -> dict[str, Any]:
+    return {key: item for key, item in table.items() if item is not None}
+
+
+def _config_file(config: Any) -> bytes:
+    return (json.dumps(dict(config), indent=2) + "\n").encode()
+
+
+def save_run(ladder: Ladder, path: PathLike) -> Path:
+    """Write a ladder of one run, and its model's config beside it. Gives the config's path."""
+    (spec,), beside = ladder.runs, Path(path).parent / f"{Path(path).stem}.config.json"
+    with atomic(beside) as scratch:  # it appears only once the ladder has been written
+        check_replaceable(path)
+        # Other programs read the config, so it has no checksum. The ladder beside it vouches for it.
+        ours = [b"", _config_file(spec.config)]
+        if Path(path).is_file():
+            with suppress(ValueError, KeyError):
+                ours.append(
+                    _config_file(json.loads(tomllib.loads(Path(path).read_text("utf-8"))["run"][0]["config"]))
+                )
+        if beside.exists() and beside.read_bytes() not in ours:
+            raise not_ours(beside)
+        scratch.write_bytes(_config_file(spec.config))
+        save_ladder(ladder, path)
+    return beside
+
+
+def load_ladder(path: PathLike) -> tuple[Ladder, list[Caution]]:
+    try:
+        stored = tomllib.loads(decode(read_bytes(path), path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Mend it, or write it again with `design`."
+        ) from error
+    check_format(stored, "ladder", LADDER_VERSION, path)
+    file = _schema.validated(stored, path)
+    keys = {each.name for each in fields(Spec)}
+    specs = tuple(
+        Spec(**row.model_dump(include=keys) | {"name": row.name or f"run {number}"})
+        for number, row in enumerate(file.run, 1)
+    )
+    ladder = Ladder(
+        tokenizer=BYTES if str(file.tokenizer).strip().lower() == BYTES else file.tokenizer or None,
+        vocab=file.vocab,
+        embeddings=file.embeddings,
+        runs=specs,
+        forecast=file.forecast and Promise(**file.forecast.model_dump()),
+    )
+    trunks = {spec.name: spec for spec in specs}
+    branches = (spec for spec in specs if spec.trunk)
+    if loose := [
+        each.name for each in branches if not (each.trunk in trunks and each.continues(trunks[each.trunk]))
+    ]:
+        raise InputError(
+            f"In {path}, {listing(loose)} cannot branch from its trunk: they must agree in all but `steps` "
+            "and `decay`. Make them agree, or delete `trunk`."
+        )
+    stale = [
+        spec.name
+        for spec, row in zip(specs, file.run, strict=True)
+        if row.params not in (None, ladder.params(spec))
+    ]
+    return ladder, [caution("stale-params", stale)] if stale else []

@@ -1,1 +1,0 @@
-"""From a goal or a budget to a run that can be launched."""

@@ -1,0 +1,241 @@
+"""All that there is to say of the model to train, as a `Plan`."""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from datetime import date
+from functools import partial
+
+from losscast.cautions import Caution, caution
+from losscast.errors import DataError, InputError
+from losscast.hardware.breakdown import CostBreakdown
+from losscast.hardware.machine import PLAUSIBLE
+from losscast.ladder.spec import Ladder, Promise
+from losscast.laws.published import TRUSTED_EPOCHS
+from losscast.planning import odds, sizes
+from losscast.planning.goal import Goal
+from losscast.planning.optimiser import DENSE, Limits
+from losscast.planning.problem import Problem, hardware_for
+from losscast.planning.result import Alternative, AlternativeKind, CostRange, Plan, PlannedRun
+from losscast.planning.solve import Solution, best_model, reaching
+from losscast.runs.table import only_value
+from losscast.transformer.count import DEFAULT_VOCAB
+from losscast.transformer.shape import Shape, recounted, shape_for
+from losscast.tuning.tune import settings_of
+from losscast.units import whole
+
+
+def evaluate(asked: Problem, found: Solution, ladder: Ladder | None, counts_attention: bool) -> Plan:
+    """`ladder` is the run that the solution was rounded to, if it was."""
+    request, study, model, goal = asked.request, asked.study, found.model, asked.goal
+    if goal and asked.budgeted and found.surface is None:
+        raise InputError("The chance of a `--goal` within a budget needs your runs, or another `--law`.")
+    check = study.check(request.level) if study else None
+    low, high = odds.loss_interval(found) or (None, None)
+    smallest, largest = sizes.best_size_interval(found) or (None, None)
+    setup, ignoring = _Setup.of(found, ladder), _ignoring_serving(found)
+    context = ladder.runs[0].context if ladder else request.context
+
+    cautions = found.surface.cautions_at(model.params, model.tokens, check) if found.surface else []
+    cautions += [*found.cautions, *setup.cautions, *_doubts(found)]
+    if context and not counts_attention:
+        cautions.append(caution("context-ignored"))
+    if smallest and largest and largest > sizes.SPAN * smallest:
+        cautions.append(caution("size-unsettled"))
+    if goal:
+        cautions += goal.cautions
+    if ladder and model.loss is not None:
+        promise = Promise(
+            loss=model.loss,
+            low=low,
+            high=high,
+            level=request.level if study else None,
+            loss_column=study.given.columns["loss"] if study else None,
+            date=date.today().isoformat(),
+            inputs_sha256=_digest(found, ladder),
+        )
+        ladder = replace(ladder, forecast=promise)
+    return Plan(
+        params=model.params,
+        total_params=model.total_params,
+        tokens=model.tokens,
+        flops=model.training_flops,
+        tokens_per_param=model.tokens / model.params,
+        epochs=model.tokens / request.unique_tokens if request.unique_tokens else None,
+        loss=model.loss,
+        low=low,
+        high=high,
+        level=request.level if study else None,
+        params_low=smallest,
+        params_high=largest,
+        valley=sizes.valley(found),
+        reach=float(study.runs.meter.flops(model.params, model.tokens) / study.runs.flops.max())
+        if study
+        else None,
+        check=check,
+        goal=odds.goal_cost(found),
+        chance=goal.chance(found.surface, model.params, model.tokens)
+        if goal and study and found.surface
+        else None,
+        law=found.law,
+        embeddings=found.embeddings,
+        vocab=setup.vocab,
+        shape=setup.shape,
+        context=context if counts_attention else None,
+        lr=setup.lr,
+        batch_tokens=setup.batch_tokens,
+        steps=model.tokens / setup.batch_tokens if setup.batch_tokens else None,
+        run=_planned_run(ladder) if ladder else None,
+        exponents=found.kaplan.exponents if found.kaplan else None,
+        growth=found.kaplan.growth if found.kaplan else None,
+        batch_trade=found.kaplan.trade if found.kaplan else (),
+        recommended=model,
+        days=model.days,
+        gpu_hours=model.gpu_hours,
+        total_cost=model.total_cost,
+        currency=asked.hardware.currency,
+        hardware=asked.hardware,
+        inference_tokens=asked.served,
+        inference_flops=model.inference_flops,
+        lifetime_flops=model.lifetime_flops,
+        replica=model.replica,
+        saving=_saving(found, ignoring),
+        cost_ranges=tuple(_cost_ranges(found)),
+        alternatives=tuple(_alternatives(found, ignoring)),
+        other_budgets=tuple(odds.other_budgets(asked, found)),
+        cautions=tuple(cautions),
+        _solution=found,
+        _ladder=ladder,
+    )
+
+
+@dataclass(frozen=True)
+class _Setup:
+    """The model's shape and settings, as far as they are known."""
+
+    vocab: int
+    shape: Shape | None
+    lr: float | None = None
+    batch_tokens: float | None = None
+    cautions: tuple[Caution, ...] = ()
+
+    @classmethod
+    def of(cls, found: Solution, ladder: Ladder | None) -> "_Setup":
+        if ladder:
+            (spec,) = ladder.runs
+            return cls(ladder.vocab, ladder.shape(spec), spec.lr, spec.batch_tokens)
+        request, study, model = found.problem.request, found.problem.study, found.model
+        recorded = only_value(study.runs, "vocab") if study else None
+        vocab, embeddings = (
+            request.vocab or whole(recorded or DEFAULT_VOCAB, "vocab"),
+            found.embeddings or "included",
+        )
+        near = shape_for(model.params, vocab, embeddings)
+        fits = model.total_params <= model.params and 0.7 < near.params(embeddings) / model.params < 1.4
+        shape = near if fits else None
+        if request.settings is None:
+            return cls(vocab, shape, batch_tokens=found.kaplan.batch_tokens if found.kaplan else None)
+        counted = partial(recounted, model.params, vocab, embeddings)
+        tuned = settings_of(request.settings, model.tokens, counted, model.params)
+        return cls(vocab, shape, tuned.lr, tuned.batch_tokens, tuned.cautions)
+
+
+def _planned_run(ladder: Ladder) -> PlannedRun:
+    (spec,) = ladder.runs
+    own = {each.name: getattr(spec, each.name) for each in fields(PlannedRun) if each.name != "params"}
+    return PlannedRun(params=ladder.params(spec), **own)
+
+
+def _doubts(found: Solution) -> Iterator[Caution]:
+    request, model = found.problem.request, found.model
+    if model.params >= found.problem.limits.max_params * (1 - 1e-4):
+        yield caution("size-capped", params=model.params)
+    if (epochs := model.tokens / (request.unique_tokens or math.inf)) > TRUSTED_EPOCHS:
+        yield caution("many-epochs/plan", most=epochs, trusted_epochs=TRUSTED_EPOCHS)
+    chosen = request.max_total_params or request.max_memory or request.like
+    if found.problem.study and model.total_params > model.params and not chosen:
+        yield caution("assumed-sparsity/plan")
+    if request.money and model.total_cost and model.total_cost < 0.9 * request.money.amount:
+        yield caution("money-unspent")
+
+
+def _of_equal_loss(found: Solution, limits: Limits) -> CostBreakdown | None:
+    """The model that takes the least training, within other limits."""
+    if found.surface is None:
+        return None
+    surface = found.surface.having(limits.experts)
+    line = reaching(surface, Goal("loss", found.model.loss or 0), limits, found.model.training_flops)
+    with suppress(DataError):  # it is too large to serve
+        return best_model(replace(found.problem, limits=limits), surface, line) if line else None
+    return None
+
+
+def _ignoring_serving(found: Solution) -> CostBreakdown | None:
+    """The plan of equal loss that ignores serving, if serving had a say in this one."""
+    problem = found.problem
+    had_a_say = found.size_from or not (problem.spends_training_budget or problem.limits.ratio)
+    if not (problem.served and had_a_say):
+        return None
+    return _of_equal_loss(
+        found, replace(problem.limits, training=math.inf, lifetime=math.inf, served=0.0, ratio=None)
+    )
+
+
+def _saving(found: Solution, ignoring: CostBreakdown | None) -> float:
+    return 1 - found.model.lifetime_flops / ignoring.lifetime_flops if ignoring else 0.0
+
+
+def _alternatives(found: Solution, ignoring: CostBreakdown | None) -> Iterator[Alternative]:
+    model, limits = found.model, found.problem.limits
+    others: dict[AlternativeKind, CostBreakdown | None] = {"serving-ignored": ignoring, **found.alternatives}
+    if model.total_params > model.params:
+        others["dense"] = _of_equal_loss(found, Limits(meter=limits.meter, ratio=limits.ratio, experts=DENSE))
+    for kind, other in others.items():
+        if other and (
+            kind == "dense"
+            or abs(other.params / model.params - 1) > 0.02
+            or other.tokens > 1.02 * model.tokens
+        ):
+            yield Alternative(kind=kind, **vars(other))
+
+
+def _cost_ranges(found: Solution) -> Iterator[CostRange]:
+    """One utilisation at a time: serving's is training's by default, and must not move with it."""
+    problem, model = found.problem, found.model
+    request, machine = problem.request, problem.hardware
+    assumed = {
+        "mfu": not request.mfu and (request.days or request.price_per_hour),
+        "serving_mfu": not request.serving_mfu
+        and problem.served
+        and machine.price
+        and not request.lifetime_flops,
+    }
+    held = request.but(serving_mfu=machine.serving_mfu or machine.mfu)
+    for name in (name for name in assumed if assumed[name]):
+        values = PLAUSIBLE["mfu" if machine.roofline else name]  # on a roofline, it is that of products
+        with suppress(DataError):  # a slower chip may not keep up with its users
+            ends = [
+                replace(problem, hardware=hardware_for(held.but(**{name: each}))).priced(
+                    model.params, model.tokens, None
+                )
+                for each in values
+            ]
+            yield CostRange(
+                name, values, tuple(each.total_cost for each in ends), tuple(each.days for each in ends)
+            )
+
+
+def _digest(found: Solution, ladder: Ladder) -> str:
+    """Of what the plan came from: its runs or law, what was asked, and the run that the other inputs gave."""
+    study, law = found.problem.study, found.problem.law
+    curve: object = law if law is None or isinstance(law, str) else dict(law.coefficients)
+    if study:
+        runs = study.given
+        curve = sorted(zip(runs.params.tolist(), runs.tokens.tolist(), runs.loss.tolist(), strict=True))
+    files = ("runs", "law", "like", "mix", "settings")
+    asked = {name: value for name, value in found.problem.request.as_dict().items() if name not in files}
+    inputs = json.dumps([curve, asked, ladder.row(ladder.runs[0])], sort_keys=True, default=str)
+    return hashlib.sha256(inputs.encode()).hexdigest()

@@ -1,0 +1,71 @@
+"""A solution as one run of the user's own architecture."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from losscast.cautions import Caution
+from losscast.ladder.launch import launchable
+from losscast.ladder.spec import Ladder
+from losscast.mixing.mix import Mix, load_weights
+from losscast.planning.optimiser import Experts
+from losscast.planning.request import PlanRequest
+from losscast.planning.solve import Solution
+from losscast.transformer.config import Config, read_config, shape_of
+from losscast.transformer.flops import FlopCounter
+from losscast.transformer.scaling import trainable
+from losscast.transformer.shape import exact_meter
+
+
+@dataclass(frozen=True)
+class Template:
+    """What the run to launch has, whatever its size."""
+
+    request: PlanRequest
+    config: Config
+    weights: Mapping[str, float]
+
+    @classmethod
+    def of(cls, request: PlanRequest) -> "Template | None":
+        if request.like is None:
+            return None
+        weights: Mapping[str, float] = {}
+        if request.mix is not None:
+            weights = request.mix.weights if isinstance(request.mix, Mix) else load_weights(request.mix)
+        return cls(request, trainable(read_config(request.like)), weights)
+
+    @property
+    def sparsity(self) -> float:
+        shape = shape_of(self.config)
+        return shape.total / shape.active
+
+    def _ladder(self, found: Solution, meter: FlopCounter) -> tuple[Ladder, list[Caution]]:
+        return launchable(
+            self.config,
+            found.model.params,
+            float(meter.tokens(found.model.training_flops, found.model.params)),
+            embeddings=found.embeddings or "included",
+            devices=self.request.gpus or 1,
+            context=self.request.context,
+            settings=self.request.settings,
+            weights=self.weights,
+            meter=meter,
+        )
+
+    def meter(self, found: Solution) -> FlopCounter:
+        """The exact FLOPs of the architecture at the solution's size, as `count` gives them."""
+        ladder, _ = self._ladder(found, found.problem.limits.meter)
+        (spec,) = ladder.runs
+        return exact_meter(ladder.params(spec), ladder.shape(spec), spec.context)
+
+    def rounded(self, found: Solution, meter: FlopCounter) -> tuple[Solution, Ladder]:
+        """The nearest run that can be launched, which is never dearer to train."""
+        ladder, cautions = self._ladder(found, meter)
+        (spec,) = ladder.runs
+        size, tokens = float(ladder.params(spec)), float(spec.tokens)
+        experts = Experts(most_sparsity=1 + ladder.shape(spec).idle / size)
+        problem, surface = found.problem.within(meter=meter, experts=experts), found.surface
+        if surface:
+            surface = surface.having(experts)
+        model = problem.priced(size, tokens, float(surface.loss(size, tokens)) if surface else None)
+        cautions = [*found.cautions, *cautions]
+        return replace(found, model=model, problem=problem, surface=surface, cautions=tuple(cautions)), ladder

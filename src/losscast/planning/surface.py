@@ -1,0 +1,182 @@
+"""Loss as a function of size and tokens, from a published law, a saved law or the user's runs."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from losscast.arrays import Array
+from losscast.cautions import Caution, caution
+from losscast.errors import DataError, InputError
+from losscast.fields import LawSource
+from losscast.fitting.identify import off_line_runs, one_line_message, tells_size_from_data
+from losscast.fitting.result import Fit, load_law
+from losscast.forecasting.cautions import about_forecast
+from losscast.forecasting.check import Check
+from losscast.forecasting.hypotheses import usual_experts
+from losscast.forecasting.law import expert_size
+from losscast.forecasting.space import Points
+from losscast.forecasting.study import Study
+from losscast.laws.forms import LAWS, worth
+from losscast.laws.published import EMBEDDINGS, PUBLISHED, TOKENS_PER_PARAM
+from losscast.planning.optimiser import DENSE, Experts, Limits, best_within
+from losscast.priors import Prior
+from losscast.transformer.flops import SIX_ND, FlopCounter, training_flops
+
+_PAST_MEASURED = 2.0
+
+
+@dataclass(frozen=True)
+class Surface:
+    name: str
+    fresh_loss: Callable[[Array, Array, Array], Array]  # of active size, tokens and total size
+    embeddings: str | None
+    ratios: tuple[float, float] | None  # the tokens per parameter that were measured
+    cautions: tuple[Caution, ...] = ()
+    no_optimum: str | None = None  # why it cannot divide a budget between size and data
+    study: Study | None = None
+    supply: tuple[float, float] | None = None  # the parameters and tokens that count in full
+    repeat_scale: float = 1.0  # times the published number of repeats that still teach something
+    experts: Experts = DENSE
+
+    def having(self, experts: Experts) -> "Surface":
+        return replace(self, experts=experts)
+
+    def effective(self, params: Any, tokens: Any) -> tuple[Array, Array]:
+        """The size and fresh tokens that would do as well."""
+        if self.supply is None:
+            return np.asarray(params), np.asarray(tokens)
+        decay = PUBLISHED["muennighoff"].coefficients
+        size = worth(params, self.supply[0], self.repeat_scale * decay["params_decay"])
+        return size, worth(tokens, self.supply[1], self.repeat_scale * decay["tokens_decay"])
+
+    def doubted(self) -> list["Surface"]:
+        """The same with repeats wearing out much faster and much slower, since their rate is borrowed."""
+        return [replace(self, repeat_scale=times) for times in (1 / 3, 3.0)]
+
+    def loss(self, params: Any, tokens: Any) -> Array:
+        size, data = self.effective(params, tokens)
+        return self.fresh_loss(size, data, size * self.experts.total(params) / params)
+
+    def where(self, params: Any, tokens: Any) -> dict[str, Array]:
+        size, data = np.broadcast_arrays(*map(np.atleast_1d, self.effective(params, tokens)))
+        return {
+            "params": size,
+            "total_params": size * self.experts.total(params) / params,
+            "tokens": data,
+            "flops": (self.study.runs.meter if self.study else SIX_ND).flops(size, data),
+        }
+
+    def cautions_at(self, params: Any, tokens: Any, check: Check | None = None) -> list[Caution]:
+        if self.study and check:
+            return [*about_forecast(self.study, check, self.where(params, tokens)), *self.cautions]
+        found = list(self.cautions)
+        if np.any(self.experts.total(params) > params):
+            found.append(caution("borrowed-experts/law"))
+        low, high = self.ratios or (0, np.inf)
+        ratios = np.ravel(np.divide(tokens, params))
+        far = ratios[(ratios < low / _PAST_MEASURED) | (ratios > high * _PAST_MEASURED)]
+        return found + [caution("far-ratio/law", far=each, low=low, high=high) for each in far[:1]]
+
+
+def opened(law: LawSource) -> str | Fit:
+    """A published law's name, or a fitted law."""
+    if isinstance(law, Fit):
+        return law
+    if str(law).lower() in PUBLISHED:
+        return str(law).lower()
+    if not Path(law).suffix and not Path(law).exists():
+        raise InputError(
+            f"Unknown `--law` {str(law)!r}. Give a file from `fit -o`, or one of: {', '.join(PUBLISHED)}."
+        )
+    return load_law(law)
+
+
+def borrowed(name: str) -> Caution:
+    law = PUBLISHED[name]
+    return caution("borrowed-law", source=law.source, embeddings=EMBEDDINGS[law.embeddings])
+
+
+@dataclass(frozen=True)
+class _Formula:
+    form: str
+    values: Mapping[str, float]
+    unique: float | None
+    prior: Prior
+    meter: FlopCounter = SIX_ND
+
+    def __call__(self, params: Array, tokens: Array, total: Array) -> Array:
+        if np.any(total > params):
+            points = Points.of(params, 1.0, total / params)
+            usual = {name: each.mean for name, each in usual_experts(self.prior).items()}
+            params = params * np.exp(expert_size(usual, points)[0]).reshape(np.shape(params))
+        inputs = {"params": params, "tokens": tokens, "flops": self.meter.flops(params, tokens)}
+        return np.asarray(
+            LAWS[self.form].loss(self.values, {**inputs, "unique_tokens": self.unique or tokens})
+        )
+
+
+def from_law(law: str | Fit, unique: float | None, prior: Prior) -> Surface:
+    if isinstance(law, str):
+        form, known = PUBLISHED[law].form, PUBLISHED[law]
+        surface = Surface(
+            law,
+            _Formula(form, known.coefficients, unique, prior),
+            known.embeddings,
+            known.ratios,
+            (borrowed(law),),
+        )
+    else:
+        form = law.law
+        if form not in LAWS:
+            raise DataError(
+                f"The {form} fit gives the best size, not a loss. Fit `--law chinchilla` for this question."
+            )
+        surface = Surface(
+            form,
+            _Formula(form, law.coefficients, unique, prior, law.meter),
+            law.embeddings,
+            law.ranges.get("tokens_per_param"),
+            (*(each for each in law.cautions if not each.runs), caution("unchecked-law")),
+        )
+        if len(LAWS[form].variables) == 1:
+            why = f"The {form} law has one variable, so it cannot divide a budget between size and data."
+            surface = replace(surface, no_optimum=f"{why} Fit `--law chinchilla`.")
+    return surface if form == "repeated" else _limited(surface, unique)
+
+
+def from_runs(study: Study, unique: float | None) -> Surface:
+    runs = study.runs
+    if not study.space.plane:
+        raise DataError(
+            f"These runs vary only in {study.axis}, and a plan needs runs that vary in both size and "
+            "tokens. `losscast design --allocation` lays them out."
+        )
+    told = tells_size_from_data(runs.params, runs.tokens)
+    cause = None if told or study.valley else one_line_message(runs.params, runs.tokens)
+    leaning = study.valley and (study.valley.leans_on_prior or not told)
+    advice = off_line_runs if told or np.ptp(np.log(runs.flops)) < np.log(2) else one_line_message
+    notes = (caution("size-from-prior", advice=advice(runs.params, runs.tokens)),) if leaning else ()
+    return _limited(Surface("runs", study.median, runs.embeddings, None, notes, cause, study), unique)
+
+
+def _limited(surface: Surface, unique: float | None) -> Surface:
+    """Discount repeats as Muennighoff et al. do, with their decay constants."""
+    if unique is None:
+        return surface
+    size = unique / TOKENS_PER_PARAM
+    # Converge on the size for which `unique` tokens are the best amount.
+    if not surface.no_optimum:
+        for _ in range(3):
+            params, tokens = best_within(surface.loss, Limits(training=training_flops(size, unique)))
+            size = unique * params / tokens
+    return replace(
+        surface,
+        supply=(size, unique),
+        cautions=(
+            *surface.cautions,
+            caution("borrowed-repeats/plan", source=PUBLISHED["muennighoff"].source),
+        ),
+    )

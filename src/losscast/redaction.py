@@ -1,0 +1,49 @@
+"""Passwords and keys, kept out of everything that is printed or written."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+HIDDEN = "[hidden]"
+# A bare `token` is a key. After most words, as in `eos_token` or `time/token`, it is not.
+_NAME = (
+    r"(?:(?:\w*(?:hf|hub|auth|access|api|bearer|session|tracking|wandb|github|gh|slack|bot)[_-]?)?token"
+    r"|\w*(?:password|passwd|passphrase|secret|credentials?|authorization)"
+    r"|\w*(?:api|access|secret|private|wandb)[_-]?key(?:_id)?|\w*webhook(?:_url)?)"
+)
+_SECRET_NAME = re.compile(rf"(?i)(?:.*[.-])?{_NAME}")
+_ADDRESS = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:]*:\S*)@")
+_QUERY = re.compile(r"(://[^\s?'\"]*)\?[^\s'\"]*")
+_VALUES = re.compile(
+    rf"(?i)((?<![\w/]){_NAME}['\"]?(?:=|: )['\"]?(?:bearer |basic )?|--[\w-]*?(?<=-){_NAME} |\bbearer )"
+    r"(?![\d.,]+[kmbt]?(?:[\s'\"]|$))[^\s'\"]{4,}"
+    r"|(://[^\s/]*hooks?[^\s/]*/|/webhooks/)[^\s'\"]+"
+    r"|\b(?:hf_[a-z0-9]{20,}|wandb_v1_\w+|gh[pousr]_\w{20,}|xox[a-z]-[\w-]{10,}|sk-[\w-]{20,})"
+)
+_SHORTEST = 8  # a shorter value from the environment would hide ordinary words
+_LONGEST_NAME = 100
+
+
+def is_secret(name: str, value: object) -> bool:
+    """Whether a setting holds a password or a key."""
+    if not isinstance(value, str) or re.fullmatch(r"[\d.,e+ ]{0,20}[kMBT]?", value):
+        return False
+    return _SECRET_NAME.fullmatch(name[-_LONGEST_NAME:]) is not None
+
+
+def redacted(text: str) -> str:
+    for name, value in os.environ.items():
+        if len(value) >= _SHORTEST and value in text and is_secret(name, value):
+            text = text.replace(value, HIDDEN)
+    text = _QUERY.sub(r"\1", _ADDRESS.sub("", text))
+    return _VALUES.sub(lambda match: (match[1] or match[2] or "") + HIDDEN, text)
+
+
+def without_secrets(settings: Any) -> Any:
+    """Nested settings, without the keys that hold a secret."""
+    if isinstance(settings, Mapping):
+        return {key: without_secrets(item) for key, item in settings.items() if not is_secret(str(key), item)}
+    if isinstance(settings, list):
+        return [without_secrets(item) for item in settings]
+    return redacted(settings) if isinstance(settings, str) else settings

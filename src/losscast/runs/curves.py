@@ -1,0 +1,57 @@
+"""Where each row of a log lies along its run."""
+
+from typing import Any
+
+import numpy as np
+
+from losscast.arrays import Array
+from losscast.lazy import pd
+from losscast.runs.rows import CODE, RUN, numbers_in
+from losscast.transformer.flops import FlopCounter
+
+
+def places_of(table: Any) -> tuple[Array, Array]:
+    """Each row's tokens, and its run's planned tokens."""
+    tokens, step, steps, planned = (
+        numbers_in(table, each) for each in ("tokens", "step", "steps", "planned_tokens")
+    )
+    starts = np.flatnonzero(np.diff(table[RUN].to_numpy(), prepend=-1))
+    sizes = np.diff(starts, append=len(table))
+
+    def over_run(extreme: np.ufunc, values: Array) -> Array:
+        return np.repeat(extreme.reduceat(values, starts), sizes)
+
+    # A config's token count stands on every row of its log. It is the plan, and the steps give the way there.
+    most, last = over_run(np.fmax, tokens), over_run(np.fmax, step)
+    fixed = (over_run(np.fmin, tokens) == most) & (over_run(np.fmin, step) < last)
+    planned = np.where(fixed & np.isnan(planned), tokens, planned)
+    with np.errstate(all="ignore"):  # a log may be at step 0
+        tokens = np.where(fixed, tokens * step / np.where(np.isnan(steps), last, steps), tokens)
+        planned = np.where(np.isnan(planned), steps * over_run(np.fmax, tokens) / last, planned)
+    return tokens, planned
+
+
+def curve_table(table: Any, ends: Any, meter: FlopCounter) -> Any:
+    """Every evaluation, by run and in order. A loss that is no number stays, as NaN: it marks a blow-up."""
+    run, loss, step = table[RUN].to_numpy(), table["loss"].to_numpy(), numbers_in(table, "step")
+    (tokens, planned), starts = places_of(table), np.flatnonzero(np.diff(run, prepend=-1))
+    sizes = np.diff(starts, append=len(run))
+    names = ends[ends[CODE] != "summary-row"].drop_duplicates(RUN).set_index(RUN)["name"].reindex(run[starts])
+    rates = pd.Series(numbers_in(table, "rate" if "rate" in table else "lr"))
+    found = {
+        RUN: run,
+        "params": table["params"].to_numpy(),
+        "loss": np.where(np.isfinite(loss), loss, np.nan),
+        "name": pd.Series(np.repeat(names.to_numpy(), sizes), dtype=object),
+        "total_params": numbers_in(table, "total_params"),
+        "tokens": tokens,
+        "step": step,
+        "flops": meter.flops(table["params"].to_numpy(), tokens),
+        "planned_tokens": planned,
+        "lr": rates.groupby(run).ffill() if 0 < rates.count() < len(rates) else rates,
+    }
+    shown = (
+        ~np.isnan(loss) & np.repeat(names.notna().to_numpy(), sizes) & ~(np.isnan(tokens) & np.isnan(step))
+    )
+    curves = pd.DataFrame(found, copy=False)
+    return curves if shown.all() else curves[shown].reset_index(drop=True)

@@ -1,0 +1,72 @@
+"""Which columns were measured along a run, judged from the words of their headers."""
+
+import re
+from collections.abc import Iterable
+
+from losscast.laws.benchmarks import benchmark_of
+from losscast.runs import columns
+from losscast.runs.record import Kind
+
+_SCORES = frozenset(["acc", "accuracy", "score", "f1", "em", "mcc", "bleu", "rouge"])
+_ERRORS = frozenset(["stderr", "se", "sem", "std", "sd", "err"])
+_NOT_SCORES = _ERRORS | {
+    "steps",
+    "step",
+    "time",
+    "runtime",
+    "samples",
+    "shots",
+    "fewshot",
+    "n",
+    "grad",
+    "gradient",
+    "tokens",
+    "seed",
+}
+_LOWER = frozenset(["error", "wer", "cer", "mse", "mae", "rmse", "brier", "ece", "fid"])
+_WORK = "(tokens?|toks?|words|samples|examples|seqs?|steps|its?|iters?)"
+_PER_SECOND = rf"{_WORK} (per )?(gpu )?(per )?(s|sec|second)\b.*"
+_TIME_UNIT = r"( (in )?(ms|s|sec|secs|seconds|min|mins|minutes|h|hr|hrs|hours|d|days))?"
+_BY_WORDS: dict[Kind, re.Pattern[str]] = {
+    "grad_norm": re.compile(r"(\w+ )?((total|global) )?(grad(ient)?s? ?norm|gnorm)( total)?"),
+    "throughput": re.compile(
+        rf"((train|training|perf|avg|mean|device|throughput|[km]) )*(throughput|speed|speedup|tps|wps|tgs|"
+        rf"mfu|tflops( per \w+)?|[km]?{_PER_SECOND})"
+        r"( per (gpu|device|chip))?"
+    ),
+    "step_time": re.compile(
+        rf"((train|training|perf|avg|mean) )*((step|iter|iteration|batch) (time|duration)|dt|(m?s|sec|"
+        rf"seconds|time) (per )?(step|iter|it)){_TIME_UNIT}"
+    ),
+    "duration": re.compile(
+        r"((train|training|wall|total|gpu|chip|device|elapsed|relative|a100|h100) )*"
+        rf"(time|clock|wallclock|walltime|runtime|elapsed|seconds|minutes|hours|days|duration){_TIME_UNIT}"
+    ),
+}
+
+
+def is_score(header: str) -> bool:
+    found = set(columns.words(header))
+    named = bool(found & _SCORES or benchmark_of(header)) or "exactmatch" in "".join(columns.words(header))
+    return named and not found & _NOT_SCORES and not columns.fits(header, "loss")
+
+
+def is_lower_better(header: str) -> bool:
+    return (
+        columns.fits(header, "loss") or "\u2193" in header or bool(_LOWER.intersection(columns.words(header)))
+    )
+
+
+def kind_of(header: str) -> Kind | None:
+    if columns.fits(header, "loss"):
+        return "loss"
+    if is_score(header):
+        return "score"
+    spelt = " ".join(columns.words(header))
+    return next((kind for kind, pattern in _BY_WORDS.items() if pattern.fullmatch(spelt)), None)
+
+
+def error_columns(headers: Iterable[str]) -> dict[tuple[str, ...], str]:
+    """The columns of standard errors, by the words of the metric that each belongs to."""
+    marked = (each for each in headers if {"stderr", "se", "sem"}.intersection(columns.words(each)))
+    return {tuple(word for word in columns.words(each) if word not in _ERRORS): each for each in marked}

@@ -1,0 +1,67 @@
+"""One run, whatever it was read from. None or NaN marks what its source does not say."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from losscast.arrays import Array
+
+State = Literal["running", "finished", "crashed", "diverged"]
+Kind = Literal["loss", "score", "grad_norm", "lr", "throughput", "step_time", "duration"]
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """One logged quantity, in order. A loss is infinite where what was logged is no usable number."""
+
+    name: str
+    kind: Kind
+    split: str | None  # training or validation
+    values: Array
+    step: Array
+    tokens: Array
+    seconds: Array  # on the log's own clock, so only differences mean anything
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stated:
+    """What the job said of itself."""
+
+    params: float | None = None
+    total_params: float | None = None
+    batch_tokens: float | None = None
+    context: float | None = None
+    steps: float | None = None  # planned
+    tokens: float | None = None  # planned
+    optimizer: str | None = None
+    lr: float | None = None  # the peak
+    schedule: str | None = None
+    weight_decay: float | None = None
+    checkpoint: str | None = None  # that it began from
+
+
+@dataclass(frozen=True)
+class Final:
+    """A metric's last value: a loss in nats or bits, or a score as a fraction."""
+
+    value: float
+    error: float | None  # its standard error: of a noisy curve's end, or of a test set
+    better: Literal["lower", "higher"]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Run:
+    name: str
+    source: str
+    state: State
+    reason: str  # for a state other than finished
+    stated: Stated
+    step: float  # how far it has come
+    tokens: float
+    flops: float
+    series: Mapping[str, Series]
+    finals: Mapping[str, Final]
+    labels: Mapping[str, str]  # its other columns, as text
+
+    def of_kind(self, kind: Kind) -> list[Series]:
+        return [each for each in self.series.values() if each.kind == kind]

@@ -1,0 +1,231 @@
+"""A log's rows as one record for each run."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from losscast.arrays import Array
+from losscast.frozen import Frozen
+from losscast.runs import columns, metrics, numbers, states
+from losscast.runs.clock import clock_of
+from losscast.runs.curves import places_of
+from losscast.runs.ends import end_of
+from losscast.runs.log import Log, stored_as
+from losscast.runs.raw import SOURCE
+from losscast.runs.record import Final, Kind, Run, Series, Stated
+from losscast.runs.rows import CODE, PLANNED, POSITION, RUN, numbers_in
+from losscast.runs.selection import text_of
+from losscast.units import read_number
+
+_OURS = (*columns.TIDY, *columns.COUNTS, *columns.LESSER)
+_MOST_LABELS = 500  # a tracker's export may have thousands of settings
+
+
+def records_of(log: Log, ends: Any, scores: Sequence[str] = ()) -> tuple[Run, ...]:
+    """One for each row of `ends` that is a run. `scores` are read as such, whatever their names."""
+    reader = _Reader(log, ends[ends[CODE] != "summary-row"].reset_index(drop=True), tuple(scores))
+    return tuple(reader.run(row) for row in range(len(reader.ends)))
+
+
+def _known(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """Columns are parsed once, for all the runs."""
+
+    log: Log
+    ends: Any
+    scores: tuple[str, ...]
+
+    def _numbers(self, header: str) -> Array:
+        return numbers.parse(self.log.table[stored_as(header)], self.log.decimal or ".")
+
+    @cached_property
+    def _measured(self) -> dict[str, tuple[Kind, Array]]:
+        """The run's own loss first."""
+        log, found = self.log, dict[str, tuple[Kind, Array]]()
+        for header in dict.fromkeys([*log.losses, *self.scores, *log.headers]):
+            kind: Kind | None = "loss" if header in log.losses else "score" if header in self.scores else None
+            if kind is None and (header in _OURS or (kind := metrics.kind_of(header)) is None):
+                continue
+            if kind == "loss":
+                values = log.loss_in(log.table, header)
+                if header in log.losses or np.isfinite(values).any():
+                    found[header] = "loss", values
+                continue
+            values = self._numbers(header)
+            if kind == "grad_norm":
+                values = np.where(np.isnan(values) & log.table[header].notna(), np.inf, values)
+            if not np.isnan(values).all():
+                found[header] = kind, values / self._scale(values) if kind == "score" else values
+        if (rate := next((each for each in ("rate", "lr") if each in log.table), None)) is not None:
+            found["lr"] = "lr", numbers_in(log.table, rate)
+        return found
+
+    @staticmethod
+    def _scale(scores: Array) -> float:
+        return 100.0 if (scores > 1).any() else 1.0
+
+    @cached_property
+    def _errors(self) -> dict[str, Array]:
+        stated = metrics.error_columns(self.log.headers)
+        return {
+            header: self._numbers(stated[columns.words(header)]) / self._scale(self._numbers(header))
+            for header, (kind, _) in self._measured.items()
+            if kind == "score" and columns.words(header) in stated
+        }
+
+    @cached_property
+    def _axes(self) -> tuple[Array, Array, Array, Array]:
+        """Each row's step, tokens, seconds and planned tokens."""
+        tokens, planned = places_of(self.log.table)
+        return numbers_in(self.log.table, "step"), tokens, clock_of(self.log.table), planned
+
+    @cached_property
+    def _rows(self) -> list[Array]:
+        """Each run's rows of the log. Rows of one name at one point are seeds, and each stands alone."""
+        of_run = self.log.table.groupby(RUN).indices
+        shared = self.ends[RUN].duplicated(keep=False)
+        return [
+            np.array([position]) if alone else of_run[run]
+            for run, position, alone in zip(self.ends[RUN], self.ends[POSITION], shared, strict=True)
+        ]
+
+    @cached_property
+    def _labels(self) -> dict[str, Array]:
+        """A setting may stand on any one of a run's rows."""
+        table = self.log.table
+        spare = [each for each in self.log.headers if each not in (*_OURS, *self._measured)]
+        known = columns.candidates(spare, "status") + [each for each in spare if len(columns.words(each)) < 5]
+        headers = list(dict.fromkeys(known))[:_MOST_LABELS]
+        last = table[headers].groupby(table[RUN]).last() if len(table) > len(self.ends) and headers else None
+        found = {}
+        for header in headers:
+            cells = table[header].iloc[self.ends[POSITION]].reset_index(drop=True)
+            if last is not None:
+                cells = cells.where(cells.notna(), last[header].reindex(self.ends[RUN]).to_numpy())
+            found[header] = text_of(cells).to_numpy()
+        return found
+
+    @cached_property
+    def _stated(self) -> dict[str, Array]:
+        found = {
+            name: numbers_in(self.ends, name)
+            for name in ("params", "total_params", "batch_tokens", "context", "lr")
+        }
+        steps = numbers_in(self.ends, "steps")
+        return found | {"steps": np.where(self.ends.get(PLANNED, True), steps, np.nan)}
+
+    @cached_property
+    def _cells(self) -> Array:
+        """What each run has in place of a loss."""
+        header = stored_as(self.log.losses[0]) if self.log.losses else ""
+        if header not in self.log.table:
+            return np.full(len(self.ends), "", dtype=object)
+        return np.asarray(text_of(self.log.table[header].iloc[self.ends[POSITION]]))
+
+    def _label(self, row: int, role: str) -> str | None:
+        return next(
+            (self._labels[each][row] for each in self._by_role[role] if self._labels[each][row]), None
+        )
+
+    @cached_property
+    def _by_role(self) -> dict[str, list[str]]:
+        roles = ("status", "optimizer", "schedule", "weight_decay", "checkpoint")
+        return {role: columns.candidates(self._labels, role) for role in roles}
+
+    @cached_property
+    def _share_of_peers(self) -> Array:
+        step, tokens, _, _ = self._axes
+        length = np.array([np.fmax.reduce(tokens[rows]) for rows in self._rows])
+        if np.isnan(length).all():
+            steps = np.array([np.fmax.reduce(step[rows]) for rows in self._rows])
+            length = np.where(np.isnan(steps), self._stated["steps"], steps)
+        unmarked = np.array(
+            [not states.state_in(self._label(row, "status") or "") for row in range(len(length))]
+        )
+        sizes, found = np.nan_to_num(self._stated["params"]), np.full(len(length), np.nan)
+        for row in np.flatnonzero(~unmarked):
+            peers = unmarked & np.isclose(sizes, sizes[row], rtol=0.1) & np.isfinite(length)
+            if peers.any():  # the nearest length that others ran, since a table may hold several
+                longer = length[peers & (length >= length[row])]
+                found[row] = length[row] / (longer.min() if len(longer) else length[peers].max())
+        return found
+
+    def run(self, row: int) -> Run:
+        rows = self._rows[row]
+        step, tokens, seconds, planned = (each[rows] for each in self._axes)
+        series, finals = {}, {}
+        for name, (kind, values) in self._measured.items():
+            if (logged := ~np.isnan(values[rows])).any():
+                split = columns.split_of(name)
+                own = Series(
+                    name, kind, split, values[rows][logged], step[logged], tokens[logged], seconds[logged]
+                )
+                series[name] = own
+                if kind in ("loss", "score") and np.isfinite(own.values[-1]):
+                    finals[name] = self._final(own, rows[logged][-1])
+        stated = Stated(
+            **{name: _known(values[row]) for name, values in self._stated.items()},
+            tokens=_known(np.fmax.reduce(planned)),
+            optimizer=self._label(row, "optimizer"),
+            schedule=self._label(row, "schedule"),
+            weight_decay=read_number(self._label(row, "weight_decay") or ""),
+            checkpoint=self._label(row, "checkpoint"),
+        )
+        reached = float(np.fmax.reduce(step)), float(np.fmax.reduce(tokens))
+        state, reason = self._signs(row, series, finals, stated, *reached).state()
+        return Run(
+            name=self.ends["name"].iat[row],
+            source=str(self.ends[SOURCE].iat[row]),
+            state=state,
+            reason=reason,
+            stated=stated,
+            step=reached[0],
+            tokens=reached[1],
+            flops=float(self.ends["flops"].iat[row]),
+            series=Frozen(series),
+            finals=Frozen(finals),
+            labels=Frozen({header: cells[row] for header, cells in self._labels.items() if cells[row]}),
+        )
+
+    def _final(self, series: Series, last: int) -> Final:
+        better = "lower" if series.kind == "loss" or metrics.is_lower_better(series.name) else "higher"
+        if series.kind == "score":
+            error = _known(self._errors[series.name][last]) if series.name in self._errors else None
+            return Final(float(series.values[-1]), error, better)  # type: ignore[arg-type]
+        progress = series.tokens if np.isnan(series.step).any() else series.step
+        return Final(*end_of(series.name, progress, series.values), "lower")
+
+    def _signs(
+        self,
+        row: int,
+        series: dict[str, Series],
+        finals: dict[str, Final],
+        stated: Stated,
+        step: float,
+        tokens: float,
+    ) -> states.Signs:
+        main = [series[each] for each in self.log.losses if each in series]
+        share = tokens / (stated.tokens or math.nan)
+        if stated.steps and step >= 0:
+            share = 1.0 if step >= stated.steps - 1 else step / stated.steps
+        curves = [each.values for each in series.values() if each.kind == "loss" and len(each.values) > 1]
+        return states.Signs(
+            status=self._label(row, "status") or "",
+            cell="" if main and np.isfinite(main[0].values[-1]) else self._cells[row],
+            has_result=bool(finals) and all(np.isfinite(each.values[-1]) for each in main),
+            blew_up=any(np.isinf(each[-3:]).all() for each in curves)
+            or any(
+                len(each.values) > 1 and np.isinf(each.values[-1]) and each.split == "validation"
+                for each in main
+            ),
+            share=share,
+            share_of_peers=float(self._share_of_peers[row]),
+        )

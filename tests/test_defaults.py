@@ -1,0 +1,206 @@
+"""What must hold with no flag: one model in a plan, one forecast, no secret shown and no file lost."""
+
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+from simulated import Planted, curve, grid, swarm
+from test_ladders import LLAMA_3B, writer
+from test_promises import GPT2
+
+import losscast
+from losscast.cli.inout import EXAMPLE
+from losscast.redaction import redacted
+
+ROOT = Path(__file__).parent.parent
+RUNS, ABLATIONS = ROOT / "examples" / "runs.csv", ROOT / "examples" / "ablations.csv"
+README = ("--gpu", "h100", "--gpus", 64, "--days", 30, "--inference-tokens", "10T")
+SECRET = "s3cr3t-Value"
+
+
+@pytest.mark.parametrize("more", [(), ("--settings", "steplaw"), ("--like", "config.json")])
+def test_a_plan_is_about_one_model(cli, tmp_path, more):
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA_3B))
+    plan = cli("plan", RUNS, *README, *more, "--json").json
+    params, tokens = plan["params"], plan["tokens"]
+    assert 6e9 < params < 9e9
+    assert [plan["recommended"][key] for key in ("params", "tokens", "loss")] == [
+        params,
+        tokens,
+        plan["loss"],
+    ]
+    forecast = losscast.forecast(RUNS, params, tokens)
+    assert [plan[key] for key in ("loss", "low", "high")] == pytest.approx(
+        [*forecast.loss, *forecast.low, *forecast.high]
+    )
+    assert plan["params_low"] < params < plan["params_high"]
+    assert plan["valley"][0] < params < plan["valley"][1]
+    assert {each.message for each in forecast.cautions} <= {each["message"] for each in plan["cautions"]}
+    assert not any("far-ratio" in each["code"] for each in plan["cautions"])
+    assert plan["alternatives"][0]["kind"] == "serving-ignored"
+    assert plan["alternatives"][0]["params"] > 2 * params
+    if more:
+        assert plan["steps"] * plan["batch_tokens"] == pytest.approx(tokens)
+        assert plan["lr"] == pytest.approx(losscast.tune(None, params, tokens, law="steplaw").lr, rel=0.15)
+
+
+def test_epochs_are_those_of_the_run_to_launch():
+    plan = losscast.plan(
+        law="muennighoff", flops=1e23, unique_tokens="500B", inference_tokens="30T", like=LLAMA_3B
+    )
+    assert plan.epochs == plan.run.tokens / 5e11 > 2
+    assert f"in {plan.epochs:.3g} epochs" in repr(plan)
+
+
+@pytest.mark.parametrize("target", [{"params": "70B", "tokens": "1.4T"}, {"flops": 1e23}, {"params": "7B"}])
+def test_every_verb_forecasts_the_same_loss(data, target):
+    runs = data / "studies" / "gadre-c4.csv"
+    forecast = losscast.forecast(runs, **target)
+    compared = losscast.compare(runs, runs.with_name("gadre-redpajama.csv"), **target).rivals[0].target
+    assert (compared.baseline_loss, compared.flops) == pytest.approx((*forecast.loss, *forecast.flops))
+    watched = losscast.watch(curve(2e9, 4e10)[:9], runs, *forecast.params, *forecast.tokens)
+    assert watched.expected[0] == pytest.approx(forecast.loss[0])
+
+
+def everything(done, folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != "job.json")
+    return done.out + done.err + "".join(path.read_text(errors="replace") for path in files)
+
+
+def test_a_password_in_an_address_is_in_no_output(cli, tmp_path, monkeypatch):
+    store = losscast.runs.sources.mlflow_store
+    table = losscast.runs.raw.Raw.of
+    monkeypatch.setattr(store, "read_store", lambda _, name: table(name, losscast.read_runs(RUNS).frame))
+    done = cli(
+        "forecast", f"http://me:{SECRET}@127.0.0.1:1?key={SECRET}", "--params", "7B", "--report", "r.html"
+    )
+    assert done.status == 0
+    assert SECRET not in everything(done, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("watch", "--example", "--report", "r.html", f"--on-alarm=true {SECRET}"),
+        ("watch", "--example", "--on-alrm", f"curl {SECRET}"),
+        ("watch", "--example", "--on-alarm", f"curl '{SECRET}"),
+        ("plan", "--law", f"https://me:{SECRET}@127.0.0.1/law.json", "--flops", "1e21"),
+    ],
+)
+def test_a_secret_that_was_typed_is_not_repeated(cli, tmp_path, words):
+    assert SECRET not in everything(cli(*words), tmp_path)
+
+
+def test_a_secret_in_an_input_is_not_copied(cli, tmp_path, tmp_path_factory):
+    inputs = tmp_path_factory.mktemp("inputs")
+    (inputs / "config.json").write_text(json.dumps(GPT2 | {"token": SECRET, "wandb": {"api_key": SECRET}}))
+    table = (
+        Planted()
+        .runs(*grid())
+        .assign(hub_token=SECRET, uri=f"https://me:{SECRET}@127.0.0.1", eos_token="</s>")
+    )
+    table.to_csv(inputs / "runs.csv")
+    command = f"{writer('dict(loss=3)')} --hf-token {SECRET}"
+    for words in (
+        ("plan", "--flops", "1e20", "--like", inputs / "config.json", "-o", "run.toml", "--json"),
+        ("design", "--like", inputs / "config.json", "--budget", "1e18", "-o", "ladder.toml", "--json"),
+        ("runs", inputs / "runs.csv", "-o", "tidy.csv"),
+        ("train", "run.toml", "--command", command),
+    ):
+        done = cli(*words)
+        assert (done.status, SECRET in everything(done, tmp_path)) == (0, False), words
+    assert "</s>" in (tmp_path / "tidy.csv").read_text()
+    (tmp_path / "losscast.toml").write_text(f'on-alarm = "curl {SECRET}"')
+    assert SECRET not in cli("watch", "--example").err
+
+
+@pytest.mark.parametrize(
+    "text", ["time/token=5", "tokens: 5B", "a token: 512", "eos_token=</s>", "https://a.b/c"]
+)
+def test_what_is_no_secret_stays(text):
+    assert redacted(text) == text
+
+
+WRITERS = {
+    "page.html": ("forecast", EXAMPLE, "--params", "{size}", "--report", "page.html"),
+    "plots/fit.png": ("fit", EXAMPLE, "--where", "params<{size}", "--figures", "plots"),
+    "law.json": ("fit", EXAMPLE, "--where", "params<{size}", "-o", "law.json"),
+    "tidy.csv": ("runs", RUNS, "--where", "params>{size}00", "-o", "tidy.csv"),
+    "weights.json": ("mix", "swarm.csv", "--params", "{size}", "-o", "weights.json"),
+    "ladder.toml": ("design", "--params", "{size}", "--budget", "1e12", "-o", "ladder.toml"),
+    "run.toml": ("plan", "--flops", "{size}e13", "--like", "config.json", "-o", "run.toml"),
+    "run.config.json": ("plan", "--flops", "{size}e13", "--like", "config.json", "-o", "run.toml"),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_only_what_we_wrote_and_nobody_changed_is_replaced(cli, tmp_path, name, monkeypatch):
+    monkeypatch.setattr("losscast.forecasting.information._TRIALS", 1)
+    (tmp_path / "config.json").write_text(json.dumps(GPT2))
+    swarm(1, 20).to_csv(tmp_path / "swarm.csv")
+    path = tmp_path / name
+    path.parent.mkdir(exist_ok=True)
+
+    def write(size):
+        return cli(*(str(word).format(size=size) for word in WRITERS[name]))
+
+    path.write_text("print('mine')\n")
+    assert (write(1000000).status, path.read_text()) == (2, "print('mine')\n")
+    path.unlink()
+    assert (write(1000000).status, write(2000000).status) == (0, 0)
+    path.write_bytes(edited := path.read_bytes() + b" \n")
+    done = write(1000000)
+    assert (done.status, name in done.err, path.read_bytes()) == (2, True, edited)
+
+
+def test_a_flag_then_the_plan_then_the_log_then_the_project_file(cli, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(GPT2))
+    plan = cli("plan", RUNS, "--flops", "1e21", "--like", "config.json", "-o", "run.toml", "--json").json
+    log = curve(plan["params"], 8e10)[:20]
+    log.to_csv(tmp_path / "stated.csv")
+    log[["tokens", "loss"]].to_csv(tmp_path / "bare.csv")
+    (tmp_path / "losscast.toml").write_text('tokens = "2T"\nparams = "70B"')
+    found = [
+        cli("watch", *words, "--json").json
+        for words in (
+            ("stated.csv", "--plan", "run.toml", "--tokens", "500B"),
+            ("bare.csv", "--plan", "run.toml"),
+            ("stated.csv",),
+            ("bare.csv",),
+        )
+    ]
+    assert [each["tokens"] for each in found] == [5e11, plan["tokens"], 8e10, 2e12]
+    assert ["tokens=2T" in json.dumps(each["cautions"]) for each in found] == [False, False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("defaults", "words"),
+    [
+        ('gpu = "h100"\nprice-per-hour = 2.5', f"compare {ABLATIONS} --by recipe"),
+        ('gpu = "h100"\n[plan]\ndays = 30\ngpus = 256', f"plan {RUNS} --goal loss=2.4"),
+        ('law = "besiroglu"\nconfidence = 0.8\nalpha-n = 0.07', f"plan {RUNS} --flops 1e21"),
+        ('law = "besiroglu"\ndecimal = ","', "tune --law steplaw --params 1B --tokens 20B"),
+        ('law = "besiroglu"', f"fit {RUNS}"),
+        ('params = "7B"\ntokens = "2T"', f"forecast {RUNS} --flops 1e21"),
+        ('days = 30\ngpus = 8\ngpu = "h100"\nunique-tokens = "1B"', "cost --params 7B --tokens 2T"),
+        ('params = "7B"', "count --width 768 --layers 12"),
+    ],
+)
+def test_a_default_that_does_not_apply_is_not_used(cli, tmp_path, defaults, words):
+    def answer():
+        found = cli(*shlex.split(words), "--json").json
+        return [
+            found.get(key) for key in ("params", "tokens", "mfu", "total", "multiplier", "forecasts", "law")
+        ]
+
+    plain = answer()
+    (tmp_path / "losscast.toml").write_text(defaults)
+    assert answer() == plain
+
+
+def test_a_request_cannot_be_changed():
+    request = losscast.HardwareOptions(gpus="1k")
+    with pytest.raises(AttributeError):
+        request.gpus = 2
+    assert request.gpus == 1000

@@ -1,0 +1,71 @@
+"""A run is one record, whatever its source."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import losscast
+
+
+def test_a_record_has_every_series_its_settings_and_its_finals():
+    step = np.arange(1, 11) * 100
+    log = pd.DataFrame(
+        {
+            "step": step,
+            "_timestamp": 1.7e9 + 2 * step,
+            "train/loss": 3 + 100 / step,
+            "val/wiki_loss": np.where(step % 500, np.nan, 3.5),
+            "grad_norm": 0.5,
+            "hellaswag_acc": np.where(step == 1000, 41.0, np.nan),
+            "hellaswag_acc_stderr": 0.5,
+        }
+    ).assign(
+        name="a", max_steps=1000, batch_tokens=4096, optimizer="muon", weight_decay=0.1, init_from="base-1b"
+    )
+    (run,) = losscast.read_runs(log).records
+    assert {name: (each.kind, each.split) for name, each in run.series.items()} == {
+        "val/wiki_loss": ("loss", "validation"),
+        "train/loss": ("loss", "training"),
+        "grad_norm": ("grad_norm", None),
+        "hellaswag_acc": ("score", None),
+    }
+    held_out, stated = run.series["val/wiki_loss"], run.stated
+    assert (held_out.step.tolist(), held_out.tokens[-1], *np.diff(held_out.seconds)) == (
+        [500, 1000],
+        4096e3,
+        1000,
+    )
+    assert (stated.params, stated.steps, stated.tokens) == (None, 1000, 4096e3)
+    assert (stated.optimizer, stated.weight_decay, stated.checkpoint) == ("muon", 0.1, "base-1b")
+    score = run.finals["hellaswag_acc"]
+    assert (run.state, score.value, score.error, score.better) == ("finished", 0.41, 0.005, "higher")
+
+
+@pytest.mark.parametrize(
+    ("loss", "status", "tokens", "state"),
+    [
+        ("3.1", "", "6B", "finished"),
+        ("", "", "6B", "running"),
+        ("TBD", "", "6B", "running"),
+        ("3.4", "Running", "6B", "running"),
+        ("NaN", "", "6B", "diverged"),
+        ("diverged", "finished", "6B", "diverged"),
+        ("OOM", "", "6B", "crashed"),
+        ("3.4", "crashed", "2B", "crashed"),
+        ("3.1", "failed", "6B", "finished"),
+    ],
+)
+def test_no_result_yet_is_not_diverged(tmp_path, loss, status, tokens, state):
+    (tmp_path / "runs.csv").write_text(
+        f"name,tokens,loss,status\na,6B,3.0,finished\nb,{tokens},{loss},{status}\n"
+    )
+    assert losscast.read_runs(tmp_path / "runs.csv").records[1].state == state
+
+
+def test_size_and_tokens_are_asked_for_only_by_a_verb_that_needs_them(cli, tmp_path):
+    (tmp_path / "runs.csv").write_text("name,val_loss\na,3.0\nb,3.1\nc,3.2\nd,3.3\n")
+    assert [run["loss"] for run in cli("runs", "runs.csv", "--json").json["runs"]] == [3.0, 3.1, 3.2, 3.3]
+    assert "gives no model size" in cli("forecast", "runs.csv", "--params", "7B").err
+    (tmp_path / "scores.csv").write_text("name,params,piqa\na,1B,70.1\n")
+    assert cli("runs", "scores.csv").status == 0
+    assert "no column of losses" in cli("fit", "scores.csv").err
