@@ -13,13 +13,13 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.errors import DataError
 from losscast.laws.forms import Law, Values
+from losscast.lazy import optimize
 
 HUBER_DELTA = 1e-3
 _GRID_SIDES = {1: 48, 2: 16, 3: 9, 4: 6}
 _GRID_RUNS = 64  # enough to rank the starts
 _LOG_SCALE = 600.0  # keeps a scale inside the range of a float
-_DAMPING = np.array([1.0, 1e-1, 1e-2, 1e-3, 1e-5])
-_STRIDES = np.array([4.0, 2.0, 1.0, 0.5, 0.1, 0.01, 0.001])
+_AT_BOUND = 1e-7
 
 
 @dataclass(frozen=True)
@@ -129,31 +129,22 @@ def _starts(problem: _Problem) -> list[Array]:
 
 def _polish(problem: _Problem, point: Array) -> Array:
     low, high = problem.bounds
-    cost = float(problem.cost(point))
-    for _ in range(300):
-        residuals, jacobian = problem.residuals(point), np.nan_to_num(problem.jacobian(point))
-        size = np.abs(residuals)
-        weight = HUBER_DELTA / np.maximum(size, HUBER_DELTA) if problem.huber else np.ones_like(size)
-        downhill = -(weight * residuals) @ jacobian
-        moving = ~(((point <= low) & (downhill < 0)) | ((point >= high) & (downhill > 0)))
-        norms = np.linalg.norm(jacobian[:, moving], axis=0) + 1e-300
-        basis, spread, turn = np.linalg.svd(jacobian[:, moving] / norms, full_matrices=False)
-        # Huber has no curvature outside its core. Trials run from reweighted least squares, which is
-        # safe, to Newton's step, which is fast; all are costed in one call.
-        curvature = np.where(weight == 1, 1.0, weight * _DAMPING[:, None])
-        hessians = (basis.T * curvature[:, None]) @ basis
-        pull = np.broadcast_to((-(weight * residuals) @ basis)[:, None], (len(_DAMPING), len(spread), 1))
-        turned = np.linalg.solve(hessians + 1e-14 * np.eye(len(spread)), pull)[..., 0]
-        ridges = np.array([1e-20, 1e-20, 1e-20, 1e-20, 1e-20, 1e-10, 1e-7, 1e-4])[:, None]
-        turned = np.vstack([turned, turned[[0, 0, 0]]]) * spread / (spread**2 + ridges)
-        steps = np.zeros((len(turned), len(point)))
-        steps[:, moving] = turned @ turn / norms
-        trials = np.clip(point + _STRIDES[:, None, None] * steps, low, high).reshape(-1, len(point))
-        costs = problem.cost(trials)
-        if not costs.min() < cost * (1 - 1e-11):
-            break
-        point, cost = trials[costs.argmin()], float(costs.min())
-    return point
+    found = optimize.least_squares(
+        problem.residuals,
+        point,
+        lambda at: np.nan_to_num(problem.jacobian(at)),
+        bounds=(low, high),
+        loss="huber" if problem.huber else "linear",
+        f_scale=HUBER_DELTA,
+        x_scale="jac",
+        ftol=1e-12,
+        xtol=1e-12,
+        gtol=None,
+        max_nfev=1000,
+    )
+    # It only ever comes near a bound.
+    near = [found.x < low + _AT_BOUND, found.x > high - _AT_BOUND]
+    return np.asarray(np.select(near, [low, high], found.x))
 
 
 def _describe(problem: _Problem, point: Array) -> Solution:

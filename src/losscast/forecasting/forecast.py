@@ -4,13 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import numpy as np
-
 from losscast.arrays import Array, frozen
 from losscast.cautions import Caution, caution
 from losscast.errors import DataError
-from losscast.fitting.fit import fit
-from losscast.fitting.identify import tells_size_from_data
 from losscast.forecasting.cautions import about_forecast
 from losscast.forecasting.check import AccuracyCheck, Check
 from losscast.forecasting.mixture import tails
@@ -19,7 +15,6 @@ from losscast.forecasting.study import Study
 from losscast.forecasting.targets import read_targets
 from losscast.forecasting.tasks import Task, tasks_of
 from losscast.frozen import Frozen
-from losscast.laws.forms import LAW_OF_VARIABLE
 from losscast.priors import PriorSource
 from losscast.requests import verb
 from losscast.results import UNLISTED, Result, frame_of, plain
@@ -68,7 +63,6 @@ class Forecast(Result):
     low: Array = field(metadata=UNLISTED)
     high: Array = field(metadata=UNLISTED)
     reach: Array = field(metadata=UNLISTED)
-    plain_fits: Mapping[str, Array] = field(metadata=UNLISTED)  # what `fit` would say, by law
     without_suspect: Array | None = field(metadata=UNLISTED)  # rows of loss, low and high
     runs: Runs = field(metadata=UNLISTED)
     _fitted: "Fitted" = field(metadata=UNLISTED)
@@ -112,13 +106,7 @@ class Forecast(Result):
 
     def to_dict(self) -> dict[str, Any]:
         names = [*_PLACE, "loss", "low", "high", "reach"]
-        forecasts = [
-            {
-                **{name: getattr(self, name)[index] for name in names},
-                "plain_fits": {law: losses[index] for law, losses in self.plain_fits.items()},
-            }
-            for index in range(len(self.loss))
-        ]
+        forecasts = [{name: getattr(self, name)[index] for name in names} for index in range(len(self.loss))]
         if self.without_suspect is not None:
             for each, answer in zip(forecasts, self.without_suspect.T, strict=True):
                 each["without_suspect"] = dict(zip(("loss", "low", "high"), answer, strict=True))
@@ -187,7 +175,6 @@ class Fitted:
             low=low,
             high=high,
             reach=frozen(study.reach(targets)),
-            plain_fits=Frozen(_plain_fits(study, targets)),
             without_suspect=None if other is None else frozen(other.quantiles(targets, tails(level))),
             runs=study.given,
             cautions=(
@@ -219,19 +206,3 @@ def forecast(request: ForecastRequest) -> Forecast:
 @verb(CheckRequest)
 def check(request: CheckRequest) -> Check:
     return Fitted.of(finished_runs(request.runs), request.level, request.prior, request.accuracy).check
-
-
-def _plain_fits(study: Study, targets: dict[str, Array]) -> dict[str, Array]:
-    runs, laws = study.runs, [LAW_OF_VARIABLE[study.axis]]
-    if study.space.plane and tells_size_from_data(runs.params, runs.tokens):
-        laws.insert(0, "chinchilla")
-    if (targets["total_params"] > targets["params"]).any() or (runs.total_params > runs.params).any():
-        return {}  # the plain laws know nothing of experts
-    known = {name: targets[name] for name in VARIABLES if np.isfinite(targets[name]).all()}
-    answers = {}
-    for law in laws:
-        try:
-            answers[law] = frozen(fit(runs, law).predict(**known))
-        except DataError:
-            continue  # too few runs for this law, which is only shown for comparison
-    return answers

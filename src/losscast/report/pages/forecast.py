@@ -117,14 +117,6 @@ def _cautions(result: Forecast) -> list[Caution]:
     return [each for each in result.cautions if not each.code.startswith(tabled)]
 
 
-def _plain_fits(result: Forecast) -> list[Block]:
-    answers = "; ".join(
-        f"{law} {', '.join(f'{loss:.3g}' for loss in losses[:6])}"
-        for law, losses in result.plain_fits.items()
-    )
-    return [Text(f"Plain fits, for comparison: {answers}.", "aside")] if answers else []
-
-
 def _judged(result: Forecast, *answer: Block) -> list[Block]:
     """A failed check comes before the numbers that it disowns."""
     verdict = check.verdict(result.check)
@@ -139,7 +131,7 @@ def summary(result: Forecast) -> list[Block]:
     head += _targets(result) if several else [Fold("", _targets(result))]
     reasons = [each.check.reason for each in result._fitted.tasks]
     tasks = [Text(each) for each in reasons if each not in [one.message for one in cautions]]
-    tail = [*check.basis(result.runs), Fold("", [*tasks, *_plain_fits(result)]), *brief(cautions)]
+    tail = [*check.basis(result.runs), Fold("", [*tasks]), *brief(cautions)]
     # A table takes four lines besides its rows: its header, a gap on each side, and the count of the rest.
     left, assumes = terminal.lines_left([*head, *tail]), Text(ASSUMES, "aside")
     metrics = _metrics(result, max(left - 4, _FEWEST_ROWS))
@@ -210,7 +202,6 @@ def sections(result: Forecast) -> list[Section]:
     why = [
         *check.evidence(result._fitted.check)[1:],
         plot("residuals", residuals, "plots.residuals", result),
-        *_plain_fits(result),
         *explained("interval", "reach", "check"),
     ]
     return [
