@@ -25,7 +25,7 @@ def cheaper(runs: Any, multiplier: float) -> Any:
 
 def _scored(name: str, multiplier: float, base: Any, new: Any) -> dict[str, Any]:
     far = losscast.compare(base, new, flops=30 * 6 * (base["params"] * base["tokens"]).max())
-    near = far.rivals[0].measured
+    near = far.rivals[0].adjusted
     return {
         "runs": name,
         "multiplier": multiplier,

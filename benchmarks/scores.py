@@ -28,6 +28,7 @@ SCORERS = {
     "sizes-unusual": ("sizes", ("unusual",), "twenty_to_one"),
     "tasks": ("tasks", ("tasks",), "straight_line"),
     "ablations": ("ablations", ("recipes",), "gap_stays"),
+    "choices": ("choices", ("tasks",), "take_the_winner"),
     "experts": ("experts", ("experts",), None),
     "mixtures": ("mixtures", ("mixtures",), None),
     "midrun": ("midrun", "read_curves", None),
@@ -35,13 +36,15 @@ SCORERS = {
 }
 
 
-def _unseen(score: Callable[..., Any], product: Any, name: Any, study: Any, shipped: bool) -> tuple[Any, ...]:
-    """One study's tables. The scorers call the public verbs, so the prior is bound to those."""
-    prior = "pooled" if shipped else without(family_of(name if isinstance(name, str) else name[1]))
+def _unseen(
+    score: Callable[..., Any], product: Any, family: str, studies: Any, shipped: bool
+) -> tuple[Any, ...]:
+    """One family's tables. The scorers call the public verbs, so the prior is bound to those."""
+    prior = "pooled" if shipped else without(family)
     with ExitStack() as stack:
         for verb in ("forecast", "plan", "compare", "watch", "mix"):
             stack.enter_context(patch.object(losscast, verb, partial(getattr(losscast, verb), prior=prior)))
-        found = score({name: study}, product)
+        found = score(studies, product)
     return found if isinstance(found, tuple) else (found,)
 
 
@@ -55,7 +58,10 @@ def tables(shared: Path, name: str, shipped: bool = False) -> dict[str, Any]:
         studies = getattr(module, folders)()
     else:
         studies = backtest.read_studies(*(shared / "data" / each for each in folders))
-    parts = zip(*(_unseen(score, module.product, *each, shipped) for each in studies.items()), strict=True)
+    families: dict[str, dict[Any, Any]] = {}
+    for key, study in studies.items():
+        families.setdefault(family_of(key if isinstance(key, str) else key[1]), {})[key] = study
+    parts = zip(*(_unseen(score, module.product, *each, shipped) for each in families.items()), strict=True)
     found = {
         "losscast" + ", alarms" * at: pd.concat([table for table in each if len(table)])
         for at, each in enumerate(parts)

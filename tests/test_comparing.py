@@ -153,7 +153,9 @@ def test_each_loss_column_is_a_recipe(cases):
 
 def test_tasks_are_paired_by_name(cases):
     result = losscast.compare(*(cases / "decisions" / f"tasks-{each}.csv" for each in "ab"), accuracy="*_acc")
-    assert {task.column: task.gap for task in result.rivals[0].tasks} == {"easy_acc": 0, "hard_acc": 0}
+    assert {each.name: each.gain for each in result.rivals[0].metrics} == pytest.approx(
+        dict.fromkeys(["easy_acc", "hard_acc", "the mean of 2 scores"], 0), abs=1e-6
+    )
 
 
 def one_size(**losses):
@@ -161,7 +163,7 @@ def one_size(**losses):
     return pd.DataFrame(rows, columns=["recipe", "params", "tokens", "seed", "loss"])
 
 
-@pytest.mark.cautions("borrowed-slope", "undecided")
+@pytest.mark.cautions("borrowed-slope")
 def test_one_size_borrows_the_slope_and_names_the_seeds_that_would_settle_it():
     noisy = [3.0, 3.012, 2.991, 3.004]
     (rival,) = losscast.compare(one_size(base=noisy, new=[2.984]), by="recipe").rivals
@@ -173,19 +175,19 @@ def test_one_size_borrows_the_slope_and_names_the_seeds_that_would_settle_it():
     assert 1.05 < again.multiplier < 1.2
 
 
-@pytest.mark.cautions("slower")
 @pytest.mark.parametrize(
     ("column", "values"), [("tokens_per_second", [100, 50]), ("Wall time (s)", [10, 20])]
 )
 def test_a_slower_step_is_a_cost(column, values):
     table = one_size(base=[3.0], new=[2.95]).assign(**{column: values})
     (rival,) = losscast.compare(table, by="recipe").rivals
-    assert (rival.advice, rival.speed) == ("adopt", pytest.approx(0.5))
-    assert rival.equal_time.multiplier == pytest.approx(rival.measured.multiplier / 2, rel=0.05)
+    assert (rival.advice, rival.speed, rival.equal) == ("drop", pytest.approx(0.5), "time")
+    assert rival.adjusted.multiplier == pytest.approx(rival.measured.multiplier / 2, rel=0.05)
+    assert advice(losscast.compare(table, by="recipe", equal="compute")) == {"new": "adopt"}
 
 
 @pytest.mark.cautions("change-diverged")
-@pytest.mark.parametrize("last", [np.nan, 7.0])
+@pytest.mark.parametrize("last", ["nan", "diverged", 7.0])
 def test_a_change_that_diverged_is_reported_as_that(last):
     base = Planted().runs(*ladder(4), 0.001).assign(recipe="base")
     new = base.assign(recipe="new", loss=[*0.98 * base["loss"][:3], last])
@@ -193,7 +195,7 @@ def test_a_change_that_diverged_is_reported_as_that(last):
         pd.concat([base, new, new.tail(1).assign(recipe="only")]), by="recipe", flops=1e22
     )
     assert advice(result) == {"new": "drop", "only": "drop"}
-    assert result.rivals[0].diverged_flops == pytest.approx([6 * base["params"].max() * base["tokens"].max()])
+    assert (result.rivals[0].remark, len(result.rivals[0].diverged)) == ("diverged", 1)
     assert result.ranking[0] == "base"
     assert "diverged" in repr(result)
 

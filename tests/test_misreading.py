@@ -210,8 +210,9 @@ def test_a_verb_chooses_its_screens():
     kept = finished_runs(runs, screens=EVERY - {"sweep", "no-loss", "diverged", "maybe-mixed"})
     assert (len(runs), len(kept), kept.cautions, np.isnan(kept.loss).sum()) == (19, 60, (), 1)
     assert finished_runs(kept, screens=EVERY).to_dict() == runs.to_dict()
-    groups = read_groups(table, "lr", screens=EVERY - {"no-loss", "diverged"})
-    assert [len(each) for each in groups.values()] == [20, 20, 20]
+    groups = read_groups(table, "lr")
+    assert (len(groups.records), len(set(groups.labels))) == (60, 3)
+    assert not any(run.set_aside for run in groups.records)
     unfinished = checkpoints().query("step < 4000").assign(max_steps=1e6, state="running")
     assert read_live(unfinished).cautions == read_live(losscast.read_runs(unfinished)).cautions == ()
 

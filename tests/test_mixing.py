@@ -204,10 +204,9 @@ def test_the_mean_of_losses_that_err_together_is_no_surer():
 def test_compare_shows_where_a_recipe_wins_and_loses():
     base, new = several(loss_web=1.8, loss_code=0.9), several(1, loss_web=1.86, loss_code=0.8)
     found = losscast.compare(base, new, reading={"loss": "loss_*"})
-    assert {name: each.verdict for name, each in found.metrics.items()} == {
-        "loss_web": "worse",
-        "loss_code": "better",
-    }
+    (rival,) = found.rivals
+    assert {each.name: each.verdict for each in rival.metrics} == {"loss_web": "worse", "loss_code": "better"}
+    assert rival.advice == "trade-off"
 
 
 def test_over_a_hundred_losses():

@@ -110,3 +110,6 @@ def argument_for(flag: str) -> str:
     if bare in _READING:
         return f"read_runs({argument}={given or '...'})"
     return f"{argument}={given}" if given else argument
+
+
+Equal = Literal["time", "compute", "tokens"]  # the cost that a comparison holds equal

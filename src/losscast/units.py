@@ -151,3 +151,14 @@ def factor(ratio: float) -> str:
 def decimals(low: float, high: float) -> int:
     """The decimal places that an interval supports: its width keeps two digits."""
     return min(max(1 - math.floor(math.log10(high - low)), 0), 6) if high > low else 4
+
+
+def pairs_of(text: str, flag: str, default: str | None = None) -> dict[str, str]:
+    """`a=1,b=2` as a mapping."""
+    parts = [part.partition("=") for part in re.split(r"\s*[,;]\s*", text.strip()) if part]
+    if not parts or (default is None and not all(sign for _, sign, _ in parts)):
+        raise InputError(f"Cannot read `--{flag}` {text!r}. Write it like web=0.7,code=0.3.")
+    names = [name.strip().lower() for name, _, _ in parts]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"`--{flag}` names {twice[0]!r} twice. Give each name once.")
+    return {name.strip(): value.strip() or default or "" for name, _, value in parts}

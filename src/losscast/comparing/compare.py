@@ -1,244 +1,342 @@
 """The `compare` verb."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, cached_property
 
 import numpy as np
 
 from losscast.arrays import Array
 from losscast.cautions import Caution, caution
-from losscast.comparing.contest import Contest
-from losscast.comparing.gap import Gap
+from losscast.comparing.advice import Evidence, Target, run_at
+from losscast.comparing.aims import Aim, Aims, aim_weights, same_yardstick
+from losscast.comparing.alternatives import are_alternatives
+from losscast.comparing.batch import Batch, Match
 from losscast.comparing.multiplier import LARGEST
-from losscast.comparing.pairs import DIVERGED, Pairs, SeedNoise, pair_up
-from losscast.comparing.reading import Entries, read_recipes, same_yardstick
+from losscast.comparing.next_recipe import next_recipe
+from losscast.comparing.paired import PairedComparison
+from losscast.comparing.parents import Lineage, first_baseline, lineage_of
+from losscast.comparing.reading import read_recipes
 from losscast.comparing.recipes import Recipe
 from losscast.comparing.request import CompareRequest
-from losscast.comparing.result import UNDECIDED, Advantage, Comparison, Rival
-from losscast.comparing.scores import score_gaps
-from losscast.errors import DataError
+from losscast.comparing.result import Comparison, MetricGap, Rival
+from losscast.comparing.slopes import LossSlope
+from losscast.comparing.speeds import has_speed
+from losscast.errors import DataError, InputError
 from losscast.forecasting.cautions import TESTED_REACH
 from losscast.forecasting.space import Points
-from losscast.forecasting.targets import completed, read_targets
+from losscast.forecasting.targets import at_ratio, completed, read_targets
 from losscast.frozen import Frozen
-from losscast.hardware.machine import Hardware, hardware_of
-from losscast.laws.published import TOKENS_PER_PARAM
-from losscast.priors import Priors, priors_of
+from losscast.hardware.machine import hardware_of
+from losscast.options import Equal
+from losscast.priors import priors_of
 from losscast.requests import verb_of_tables
-from losscast.runs.read import read_runs
-from losscast.runs.table import Runs
+from losscast.runs import metrics
+from losscast.runs.options import several
+
+_SURE = 0.05  # the chance that luck gives a verdict on any of a change's other metrics
 
 
 def _compare(request: CompareRequest) -> Comparison:
-    given = {"params": request.params, "tokens": request.tokens, "flops": request.flops}
-    target, accuracy = read_targets(**given) if any(given.values()) else {}, request.accuracy
-    question = _Question(target, hardware_of(request), request.level, priors_of(request.prior))
-    entries = read_recipes(request.recipes, request.by, request.baseline, request.reading)
-    whole = question.answer(entries, accuracy)
-    if len({runs.losses for runs in entries.tables.values()}) > 1:
+    wanted, named = aim_weights(request.aim), several(request.reading.get("loss"))
+    if named and all(map(metrics.is_score, named)):  # a score is never taken for a loss
+        wanted = wanted or dict.fromkeys(named, 1.0)
+        request = request.but(reading={key: each for key, each in request.reading.items() if key != "loss"})
+    entries = read_recipes(request, (*wanted, *(request.accuracy or ())))
+    aims = Aims.of(entries, request, wanted)
+    entries, baseline = aims.entries, entries.baseline or first_baseline(entries.recipes)
+    loss = (
+        aims.aim
+        if not aims.aim.is_score
+        else Aim.of(dict.fromkeys(entries.losses, 1.0), False)
+        if entries.losses
+        else None
+    )
+    recipes = Recipe.all_of(entries.recipes, baseline, aims.aim, loss)
+    if not (recipes[baseline].seeds or recipes[baseline].blown):
+        why = (
+            recipes[baseline].cautions()[0].facts["why"]
+            if recipes[baseline].waiting
+            else "its runs were set aside"
+        )
         raise DataError(
-            "The tables do not have the same losses. Name those that they share with `--loss-column`."
+            f"The baseline, {baseline}, has no result: {why}. Wait for it, or choose another with "
+            f"`--baseline`."
         )
-    metrics = {
-        loss: question.answer(
-            replace(
-                entries, tables={name: read_runs(runs, loss=loss) for name, runs in entries.tables.items()}
-            )
+    timed = any(has_speed(run) for each in recipes.values() for run in each.seeds)
+    if request.equal == "time" and not timed:
+        raise InputError(
+            "`--equal time` needs a column of speed or time, such as tokens_per_sec or gpu_hours."
         )
-        for loss in entries.tables[whole.baseline].losses
-    }
-    return replace(whole, metrics=Frozen(metrics))
+    equal: Equal = request.equal or ("time" if timed else "compute")  # type: ignore[assignment]
+    batch = Batch(recipes, baseline, aims.aim, equal, priors_of(request.prior), request.level)
+    return _Judge(request, aims, batch, lineage_of(entries.recipes, baseline, request.stacked)).comparison()
 
 
 compare = verb_of_tables(CompareRequest, _compare)
 
 
 @dataclass(frozen=True)
-class _Question:
-    target: dict[str, Array]
-    machine: Hardware
-    level: float
-    priors: Priors
+class _Judge:
+    request: CompareRequest
+    aims: Aims
+    batch: Batch
+    lineage: Lineage
 
-    def answer(self, entries: Entries, accuracy: str | Sequence[str] | None = None) -> Comparison:
-        base, *changes = recipes = Recipe.all_of(entries.tables, self.priors)
-        noise, vouched = SeedNoise.of(recipes, self.priors.gap), same_yardstick(entries)
-        cautions = [] if vouched else [caution("same-evaluation")]
-        rivals = []
-        for change in changes:
-            # With two recipes the choice does not depend on their order, so swapping inverts the answer.
-            ladder = max(base, change, key=lambda each: each.rank(len(changes) > 1 and each is base))
-            pairs = pair_up(base, change, ladder) if len(change.points) else None
-            blown = change.diverged if pairs is None else pairs.blown
-            if len(blown):
-                cautions.append(caution("change-diverged", name=change.name, flops=base.flops(blown).min()))
-            if not pairs or blown.log_compute.max(initial=-np.inf) >= pairs.points.log_compute[-1]:
-                rivals.append(self._diverged(change.name, base.flops(blown)))
-                continue
-            if len(pairs.baseline_blown):
-                cautions.append(
-                    caution("change-diverged/baseline", flops=base.flops(pairs.baseline_blown).max())
+    def _rough_gain(self, match: Match) -> float:
+        """At equal cost, before any doubt is weighed."""
+        if (pairs := self.batch.pairs(match)) is None:
+            return -math.inf
+        top = pairs.points[[-1, -1]]
+        fall = 0.0
+        if pairs.saving:
+            step = np.array([0, 0.5])
+            fall = -np.diff(
+                self.batch.slope_for(match).badness(
+                    Points(top.log_params + step, top.log_tokens + step, top.sparsity)
                 )
-            contest = Contest(
-                pairs,
-                Gap.of(pairs, noise, self.priors.gap),
-                ladder,
-                1 if ladder is base else -1,
-                self.level,
-                base,
-            )
-            rival = self._rival(contest, base, change, noise, len(changes), accuracy)
-            if np.abs(pairs.gaps).min() > DIVERGED and not vouched:
-                cautions.append(
-                    caution("different-evaluations", name=change.name, apart=np.exp(np.abs(pairs.gaps).min()))
-                )
-                rival = _withheld(rival)
-            cautions += _about(rival) if len(changes) == 1 else []
-            cautions += ladder.cautions(self.level) + _about_reach(rival)
-            rivals.append(rival)
-        if base.space.on_line and base.space.axis != "flops":
-            cautions.append(caution("assumed-ratio", axis=base.space.axis, ratio=TOKENS_PER_PARAM))
-        gains = {each.name: np.nan_to_num(each.lead.loss_gap, nan=-np.inf) for each in rivals} | {
-            base.name: 0.0
-        }
-        lead = max(rivals, key=lambda each: (gains[each.name], each.name)).lead
-        return Comparison(
-            multiplier=lead.multiplier,
-            low=lead.low,
-            high=lead.high,
-            verdict=lead.verdict,
-            level=self.level,
-            baseline=base.name,
-            currency=self.machine.currency,
-            rivals=tuple(rivals),
-            ranking=tuple(sorted(gains, key=lambda name: (-gains[name], name != base.name, name))),
-            seed_noise=noise.typical,
-            repeats=noise.repeats,
-            runs=Frozen(entries.tables),
-            cautions=tuple(dict.fromkeys([*cautions, *_about_reading(entries.tables)])),
-        )
+            ).item()
+        return float(pairs.gaps[-1] + fall * pairs.saving)
 
-    def _place(self, contest: Contest) -> Points | None:
-        """The target. What the user left out of it follows the runs' tokens per parameter."""
-        if not self.target:
+    @cached_property
+    def _parents(self) -> dict[str, list[str]]:
+        """What each change is judged against. Where rows may be stacked, the other reading follows."""
+        baseline, found = self.batch.baseline, {}
+        for name, options in self.lineage.parents.items():
+            if baseline in options:
+                found[name] = sorted(options, key=lambda parent: abs(self._rough_gain((parent, name))))
+            elif options[1:] or self.lineage.parts[options[0]].keys() < self.lineage.parts[name].keys():
+                best = max(options, key=lambda part: (self._rough_gain((baseline, part)), part))
+                found[name] = [best if self.batch.recipes[best].seeds else baseline]
+            else:
+                found[name] = options
+        return found
+
+    @cached_property
+    def _matches(self) -> list[Match]:
+        return [(parent, name) for name, parents in self._parents.items() for parent in parents]
+
+    @cached_property
+    def _paired(self) -> dict[Match, PairedComparison]:
+        return self.batch.compared(self._matches)
+
+    @cached_property
+    def _checks(self) -> dict[Match, tuple[MetricGap, ...]]:
+        batch, found = self.batch, {match: list[MetricGap]() for match in self._matches}
+        for aim in self.aims.checks:
+            shared = None if aim.is_score or batch.aim.is_score else batch
+            other = Batch(batch.recipes, batch.baseline, aim, batch.equal, batch.priors, batch.level, shared)
+            for match, paired in other.compared(self._matches).items():
+                found[match].append(paired.as_check(1 - _SURE / math.sqrt(len(self.aims.checks))))
+        return {match: tuple(each) for match, each in found.items()}
+
+    @cached_property
+    def _where(self) -> dict[str, Array] | None:
+        """The target, as `forecast` would complete it from the baseline's runs."""
+        request, batch = self.request, self.batch
+        if not (request.params or request.tokens or request.flops):
             return None
-        ladder = contest.ladder
-        where = completed(self.target, ladder.runs.meter)
-        if ladder.study.space.plane or len(where) == 1:
-            where, _ = ladder.study.resolve(self.target)
-        if np.isnan(where["params"] * where["tokens"]).any():
-            return ladder.study.space.place(where)
-        return ladder.at_equal_compute(
-            Points.of(where["params"], where["tokens"], np.exp(contest.top.sparsity))
+        given = read_targets(params=request.params, tokens=request.tokens, flops=request.flops)
+        known = next(
+            each
+            for each in (batch.recipes[batch.baseline], *batch.recipes.values())
+            if each.seeds or each is [*batch.recipes.values()][-1]
+        )
+        meter, points = (
+            batch.slope_of(known.name).meter if known.seeds else self.aims.entries.tables[0].meter,
+            known.layout.place(known.seeds or known.blown),
+        )
+        if len(given) > 1:
+            return completed(given, meter)
+        slope = batch.slope_of(known.name)
+        if (
+            known.seeds
+            and isinstance(slope, LossSlope)
+            and slope.study.space.only_size
+            and "params" not in given
+        ):
+            return slope.study.resolve(given)[0]
+        return at_ratio(given, float(np.median(np.exp(points.ratio))), meter)
+
+    def _target(self, paired: PairedComparison | None) -> Target | None:
+        if self._where is None:
+            return None
+        point = Points.of(self._where["params"], self._where["tokens"])
+        if paired is None:
+            return Target(point, None, hardware_of(self.request))
+        layout, space = (
+            paired.parent.layout,
+            paired.slope.study.space if isinstance(paired.slope, LossSlope) else None,
+        )
+        point = space.place(self._where) if space and layout.on_line else paired.slope.at_equal_compute(point)
+        return Target(point, self._parent_level(paired, point), hardware_of(self.request))
+
+    def _parent_level(self, paired: PairedComparison, point: Points) -> float | None:
+        """Its own forecast, or the baseline's moved to pass through its largest run."""
+        parent, baseline = paired.parent, self.batch.recipes[self.batch.baseline]
+        if paired.slope.recipe is parent or not baseline.seeds:
+            return None
+        slope, cells = self.batch.slope_of(baseline.name), parent.cells(self.batch.aim)
+        if parent is baseline:
+            return None if slope.borrowed else slope.badness(point).item()
+        there, here = slope.badness(Points.join(point, cells.points[[-1]]))
+        return float(there - here + cells.badness[-1])
+
+    def _rival(self, name: str, vouched: bool) -> Rival:
+        def judged(parent: str, other: float | None = None) -> Rival:
+            paired = self._paired.get((parent, name))
+            return Evidence(
+                parent=self.batch.recipes[parent],
+                change=self.batch.recipes[name],
+                paired=paired,
+                checks=self._checks[parent, name],
+                target=self._target(paired),
+                equal=self.batch.equal,
+                one_yardstick=vouched,
+                other_reading=other,
+            ).rival(checks_decide=self.aims.decide)
+
+        parent, *others = self._parents[name]
+        return judged(parent, judged(others[0]).chance if others else None)
+
+    def comparison(self) -> Comparison:
+        batch, entries, vouched = self.batch, self.aims.entries, same_yardstick(self.aims.entries)
+        rivals = {name: self._rival(name, vouched) for name in self._parents}
+
+        @cache
+        def gain(name: str) -> float:
+            """Over the baseline."""
+            if name == batch.baseline:
+                return 0.0
+            if math.isnan((rival := rivals[name]).lead.gain):
+                return math.inf if rival.remark == "parent-diverged" else -math.inf
+            return (
+                gain(rival.parent) + rival.lead.gain
+                if math.isfinite(gain(rival.parent))
+                else self._rough_gain((batch.baseline, name))
+            )
+
+        @cache
+        def contents(name: str) -> dict[str, str]:
+            parent = rivals[name].parent
+            alone = parent == batch.baseline or (self.lineage.doubtful and len(self._parents[name]) > 1)
+            return (
+                self.lineage.parts[name]
+                if alone
+                else contents(parent)
+                | {key: each for key, each in self.lineage.parts[name].items() if key not in contents(parent)}
+            )
+
+        def alternatives(*two: str) -> bool:
+            seeds = [
+                batch.recipes[each].seeds if each in batch.recipes else [] for each in (*two, batch.baseline)
+            ]
+            runs = (seeds[0][0], seeds[1][0], seeds[2][0]) if all(seeds) else None
+            return are_alternatives(two[0], two[1], entries.by, runs)
+
+        # Where the baseline blew up, the changes that did not still differ among themselves.
+        ends = {
+            name: each.cells(batch.aim).badness[-1] if each.seeds else math.inf
+            for name, each in batch.recipes.items()
+        }
+        ranking = sorted(
+            batch.recipes, key=lambda name: (-gain(name), ends[name], name != batch.baseline, name)
+        )
+        ranked = [rivals[name] for name in ranking if name in rivals]
+        taken = next_recipe(
+            ranked,
+            {name: contents(name) for name in rivals},
+            {name: gain(name) for name in rivals},
+            alternatives,
+        )
+        best = max(
+            ranked,
+            key=lambda each: (
+                each.advice == "adopt",
+                np.nan_to_num(each.lead.gain, nan=math.inf if each.chance > 0.5 else -math.inf),
+            ),
+        )
+        paired, where = self._paired.get((best.parent, best.name)), self._where
+        return Comparison(
+            multiplier=best.lead.multiplier,
+            low=best.lead.low,
+            high=best.lead.high,
+            verdict=best.lead.verdict,
+            best=best.name,
+            level=batch.level,
+            baseline=batch.baseline,
+            aim=batch.aim.name,
+            aim_is_score=batch.aim.is_score,
+            params=where["params"].item() if where else None,
+            tokens=where["tokens"].item() if where else None,
+            currency=hardware_of(self.request).currency,
+            rivals=tuple(rivals.values()),
+            ranking=tuple(ranking),
+            next_recipe=taken.changes,
+            left_out=taken.left_out,
+            confirming_run=run_at(paired, "seed", paired.pairs.points[[-1]])
+            if paired and not taken.tested
+            else None,
+            seed_noise=batch.noise.typical,
+            repeats=batch.noise.repeats,
+            run_count=sum(len(each.seeds) for each in batch.recipes.values()),
+            seeds=Frozen({name: self._seeds(each) for name, each in batch.recipes.items()}),
+            inputs=entries.tables,
+            cautions=_merged(
+                [
+                    *self._cautions(ranked, vouched),
+                    *entries.cautions,
+                    *self.aims.cautions,
+                    *self.lineage.cautions,
+                    *(each for table in entries.tables for each in table.cautions),
+                ]
+            ),
         )
 
-    def _rival(
-        self,
-        contest: Contest,
-        base: Recipe,
-        change: Recipe,
-        noise: SeedNoise,
-        count: int,
-        accuracy: str | Sequence[str] | None,
-    ) -> Rival:
-        pairs, top, place = contest.pairs, contest.top, self._place(contest)
-        point, belief = top, contest.gap.measured(top)
-        lead = measured = contest.advantage(point, belief)
-        if place is not None:
-            point, belief = place, contest.gap.at(place, one_size=True)
-            lead = contest.advantage(point, belief, self.machine)
-        advice, next_run = contest.advise(measured, lead, noise, count)
-        speed = _speed(base, change, pairs)
-        return Rival(
-            name=change.name,
-            advice=advice,
-            measured=measured,
-            target=None if place is None else lead,
-            trend=contest.trend(),
-            crossing_flops=contest.crossing(),
-            tokens_per_param=float(np.exp(point.ratio[0])),
-            pairs=int(pairs.matched.sum()),
-            diverged_flops=tuple(base.flops(pairs.blown).tolist()),
-            next_run=next_run,
-            speed=speed,
-            equal_time=None if speed is None else contest.advantage(point, belief, self.machine, speed),
-            tasks=score_gaps(base, change, pairs, accuracy, self.level),
-            gaps=np.array([base.flops(pairs.points), pairs.gaps]),
-            _path=partial(contest.path, point),
-        )
+    def _seeds(self, recipe: Recipe) -> Array:
+        values = np.array([self.batch.aim.badness(run) for run in recipe.seeds])
+        flops = recipe.layout.place(recipe.seeds).where(self.aims.entries.tables[0].meter)["flops"]
+        return np.array([flops, np.abs(values) if self.batch.aim.is_score else np.exp(values)])
 
-    def _diverged(self, name: str, flops: Array) -> Rival:
-        """A change that blew up at its largest size has no gap to carry forward."""
-        nan = float("nan")
-        lost = Advantage(
-            float(flops.max()), nan, nan, nan, "worse", nan, nan, nan, None, None, None, nan, 0.0
-        )
-        target = replace(lost, flops=float(self.target.get("flops", [nan])[0])) if self.target else None
-        blown, nothing = tuple(flops.tolist()), np.zeros((2, 0))
-        return Rival(
-            name,
-            "drop",
-            lost,
-            target,
-            UNDECIDED,
-            None,
-            nan,
-            0,
-            blown,
-            None,
-            None,
-            None,
-            (),
-            nothing,
-            None,
-        )
+    def _cautions(self, rivals: list[Rival], vouched: bool) -> Iterator[Caution]:
+        batch, layout = self.batch, self.batch.recipes[self.batch.baseline].layout
+        for name in sorted(batch.recipes):
+            yield from batch.recipes[name].cautions()
+        if not vouched:
+            yield caution("same-evaluation")
+        if layout.on_line and layout.known != ("flops",):
+            yield caution(
+                "assumed-ratio",
+                axis=layout.known[0],
+                ratio=np.exp(layout.place(batch.recipes[batch.baseline].seeds[:1]).ratio.sum()),
+            )
+        elif len(layout.known) < 2 and layout.known != ("flops",):
+            missing = " or ".join(
+                word for key, word in (("params", "size"), ("tokens", "tokens")) if key not in layout.known
+            )
+            yield caution("assumed-equal/target" if self._where else "assumed-equal", missing=missing)
+        for rival in rivals:
+            if (paired := self._paired.get((rival.parent, rival.name))) is None:
+                continue
+            if rival.remark == "other-evaluation":
+                yield caution(
+                    "different-evaluations", name=rival.name, apart=np.exp(np.abs(paired.pairs.gaps).min())
+                )
+            if rival.equal != batch.equal:
+                yield caution("speed-unknown", [rival.name])
+            if len(rivals) == 1 and (rival.lead.low == 0 or rival.lead.high == np.inf):
+                yield caution("multiplier-capped", name=rival.name, largest=LARGEST)
+            yield from paired.slope.cautions(batch.level)
+        reaches = [each.lead.flops / each.adjusted.flops for each in rivals]
+        if (reach := np.fmax.reduce(reaches)) > TESTED_REACH:
+            yield caution("far-reach/compare", reach=reach)
 
 
-def _speed(base: Recipe, change: Recipe, pairs: Pairs) -> float | None:
-    """At the largest pair that has both."""
-    first, second = pairs.rows[pairs.matched].T
-    logs = change.log_speed[second] - base.log_speed[first]
-    return float(np.exp(logs[np.isfinite(logs)][-1])) if np.isfinite(logs).any() else None
-
-
-def _withheld(rival: Rival) -> Rival:
-    measured, target = (
-        at and replace(at, verdict=UNDECIDED, worth=None, worth_low=None, worth_high=None)
-        for at in (rival.measured, rival.target)
-    )
-    return replace(
-        rival, advice="unclear", measured=measured or rival.measured, target=target, trend=UNDECIDED
-    )
-
-
-def _about(rival: Rival) -> list[Caution]:
-    """A table of many changes says these in its rows."""
-    found = (
-        ([caution("undecided", name=rival.name)])
-        if (rival.next_run is not None and rival.lead.verdict == UNDECIDED)
-        else []
-    )
-    return found + (
-        ([caution("multiplier-capped", name=rival.name, largest=LARGEST)])
-        if (rival.lead.low == 0 or rival.lead.high == np.inf)
-        else []
-    )
-
-
-def _about_reach(rival: Rival) -> list[Caution]:
-    found, reach = [], rival.lead.flops / rival.measured.flops
-    if reach > TESTED_REACH:
-        found.append(caution("far-reach/compare", reach=reach))
-    if rival.advice == "adopt" and rival.equal_time and rival.speed and rival.equal_time.loss_gap < 0:
-        found.append(caution("slower", name=rival.name, slower=1 - rival.speed))
-    return found
-
-
-def _about_reading(tables: Mapping[str, Runs]) -> list[Caution]:
-    """What several recipes' tables say alike is said once, of all their runs."""
-    merged: dict[tuple[str, str], Caution] = {}
-    for each in (each for runs in tables.values() for each in runs.cautions):
-        first = merged.setdefault((each.code, each.message), each)
-        merged[each.code, each.message] = replace(first, runs=tuple(dict.fromkeys(first.runs + each.runs)))
-    return list(merged.values())
+def _merged(cautions: list[Caution]) -> tuple[Caution, ...]:
+    """What is said alike of several runs or tables is said once."""
+    merged: dict[str, Caution] = {}
+    for each in cautions:
+        first = merged.setdefault(each.message, each)
+        merged[each.message] = replace(first, runs=tuple(dict.fromkeys(first.runs + each.runs)))
+    return tuple(merged.values())

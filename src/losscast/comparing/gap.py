@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from losscast.arrays import Array, softmax
-from losscast.comparing.pairs import Pairs, SeedNoise
+from losscast.comparing.luck import SeedNoise
+from losscast.comparing.pairs import Pairs
 from losscast.forecasting.mixture import Mixture
 from losscast.forecasting.space import DECADE, Points
 from losscast.priors import GapPrior
@@ -18,7 +19,9 @@ _ANY_GAP = 0.3  # the prior's spread, wide enough that a measured gap is not shr
 _FADES, _FADE_CHANCES = np.arange(-2.0, 3), np.array([1, 4, 6, 4, 1]) / 16  # in standard deviations
 # Several sizes can show that a gap is smoother than usual: times its walk and scatter, and their chances.
 _ROUGHNESS, _ROUGHNESS_CHANCES = np.array([1, 0.3, 0.08]), np.array([0.85, 0.1, 0.05])
-_FURTHEST_GROWTH = 1.0  # e-folds; no published gap grew by more
+# By hand. Small gaps sometimes double or treble: their size, and the e-folds for each decade.
+_SMALL, _GROWTH = 0.007, 0.6
+_FURTHEST_GROWTH = 1.1  # e-folds; no published gap grew by more
 
 
 @dataclass(frozen=True)
@@ -34,28 +37,29 @@ class Gap:
     inverse: Array  # of the pairs' covariance
 
     @classmethod
-    def of(cls, pairs: Pairs, noise: SeedNoise, prior: GapPrior) -> "Gap":
+    def of(cls, pairs: Pairs, luck: Array, noise: SeedNoise, prior: GapPrior) -> "Gap":
+        usual = float(np.median(np.abs(pairs.gaps)))
         kinds = (
-            _FADE_CHANCES,
+            np.append(_FADE_CHANCES, prior.growth_odds / (1 + (usual / _SMALL) ** 2)),
             np.array([prior.tail_odds, 1, prior.tail_odds]),
             noise.chances,
             _ROUGHNESS_CHANCES[: 3 if len(pairs) > 2 else 1],
         )
         fade, times, sigma, smooth = (index.ravel() for index in np.indices(list(map(len, kinds))))
-        size = prior.least + float(np.median(np.abs(pairs.gaps)))
+        size = prior.least + usual
         departure = size * prior.tail ** (times - 1.0)
         blank = cls(
             pairs,
             prior,
-            prior.fade + prior.fade_sd * _FADES[fade],
+            np.append(prior.fade + prior.fade_sd * _FADES, -_GROWTH)[fade],
             departure,
             departure * _ROUGHNESS[smooth],
             fade,
             fade,
         )
         own = (prior.scatter * blank.rough[:, None, None]) ** 2 * np.eye(len(pairs))
-        luck = noise.values[sigma, None, None] ** 2 * np.diag(pairs.luck) + pairs.unmatched
-        covariance = blank._between(pairs.points, pairs.points) + own + luck
+        seeds = noise.values[sigma, None, None] ** 2 * np.diag(luck) + pairs.known
+        covariance = blank._between(pairs.points, pairs.points) + own + seeds
         inverse = np.linalg.inv(covariance)
         log_evidence = -(inverse @ pairs.gaps @ pairs.gaps + np.linalg.slogdet(covariance)[1]) / 2
         weights = softmax(
@@ -80,7 +84,12 @@ class Gap:
 
     def _left(self, compute: Array, ratio: Array) -> Array:
         """The share (component, point) of the largest pair's gap that fading leaves."""
-        lost = np.outer(self.fade, compute) + self.prior.ratio_fade * ratio
+        # That a gap will grow does not show in the sizes so far.
+        so_far = np.where(self.fade == -_GROWTH, self.prior.fade, self.fade)
+        lost = (
+            np.where(compute > 0, self.fade[:, None], so_far[:, None]) * compute
+            + self.prior.ratio_fade * ratio
+        )
         return np.asarray(np.exp(np.where(compute > 0, np.minimum(-lost, _FURTHEST_GROWTH), -lost)))
 
     def _between(self, first: Points, second: Points) -> Array:
@@ -107,10 +116,3 @@ class Gap:
             np.diagonal(covariance, 0, 1, 2) + one_size * (self.prior.scatter * self.rough[:, None]) ** 2
         )
         return self.weights, mean, np.sqrt(np.maximum(variance, 1e-14))
-
-    def measured(self, point: Points) -> Mixture:
-        """Among the runs. A lone pair is its own measurement, with nothing but luck in the way."""
-        if len(self.pairs) > 1:
-            return self.at(point)
-        luck = 1 / self.inverse[:, 0] - _ANY_GAP**2 - (self.prior.scatter * self.rough[:, None]) ** 2
-        return self.weights, np.full_like(luck, self.pairs.gaps[0]), np.sqrt(luck)

@@ -1,102 +1,110 @@
-"""Paired differences between two recipes' runs, and the seed noise that they are judged against."""
+"""Paired differences between a change's runs and its parent's."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from losscast.arrays import Array, softmax
+from losscast.arrays import Array
+from losscast.comparing.aims import Aim
 from losscast.comparing.recipes import Recipe
-from losscast.forecasting.hypotheses import student
+from losscast.comparing.slopes import LossSlope, Slope
+from losscast.comparing.speeds import speed_of
 from losscast.forecasting.space import Points
-from losscast.priors import GapPrior
+from losscast.options import Equal
 
 _ALIKE = 0.2  # in log size plus log tokens: nearer runs are a pair, and the curve makes up the rest
 _MOST_PAIRS = 40  # the largest, to bound the time
 DIVERGED = np.log(1.25)  # a gap that opens this much wider than the change's others is a blow-up
-_HOPELESS = np.log(2)  # and so is this one, whatever the others
-_ROUNDING = 2e-5  # repeats that agree exactly were rounded, or are copies
-
-
-@dataclass(frozen=True)
-class SeedNoise:
-    """Standard deviations of log loss between seeds, with their chances."""
-
-    values: Array
-    chances: Array
-    repeats: int  # degrees of freedom behind them
-
-    @classmethod
-    def of(cls, recipes: Sequence[Recipe], prior: GapPrior) -> "SeedNoise":
-        """The prior, updated by the repeats of every recipe."""
-        repeats = sum(int(np.sum(each.seeds - 1)) for each in recipes)
-        squares = sum(each.seed_squares for each in recipes) + repeats * _ROUNDING**2
-        scores = np.arange(-4, 4.1, 0.02)
-        values = prior.seed_noise * np.exp(prior.seed_noise_sd * scores)
-        chances = softmax(student(scores) - repeats * np.log(values) - squares / 2 / values**2)
-        # A few slices stand for it. The last are thin, since the upper tail is what luck is judged by.
-        edges = np.array([0, 0.25, 0.55, 0.8, 0.93, 0.98, 0.997, 1])
-        return cls(
-            np.interp((edges[1:] + edges[:-1]) / 2, np.cumsum(chances), values), np.diff(edges), repeats
-        )
-
-    @property
-    def typical(self) -> float:
-        return float(np.exp(self.chances @ np.log(self.values)))
 
 
 @dataclass(frozen=True)
 class Pairs:
-    """By rising compute. A gap is the baseline's log loss less the change's."""
+    """By rising compute. A gap is the parent's badness less the change's, at equal cost but for `speed`."""
 
     points: Points
     gaps: Array
-    luck: Array  # each gap's variance, in units of one seed's
-    unmatched: Array  # the covariance of the curve, where it stands in for a run
-    rows: Array  # (pair, 2): the baseline's run and the change's, or -1
-    blown: Points  # where the change diverged
-    baseline_blown: Points
+    plain: Array  # the same between the runs as they are, or NaN where the parent has no run to set beside
+    level: Array  # the parent's badness
+    luck: Array  # (2, pair): the variance of the parent's mean and of the change's, in units of one seed's
+    known: Array  # the covariance from noisy curves, and from the slope where it stands in for a run
+    matched: Array
+    equal: Equal
+    speed: float | None  # tokens a second on each chip, over the parent's
+    saving: float  # the log of the parent's time over the change's, for what `gaps` compares
+    sure_saving: bool  # whether that is more than the machines' doing
+    blown: Points  # where the change is far worse than at its other sizes
+    parent_blown: Points
 
     def __len__(self) -> int:
         return len(self.gaps)
 
-    @property
-    def matched(self) -> Array:
-        return np.asarray((self.rows >= 0).all(axis=1))
 
-
-def pair_up(base: Recipe, change: Recipe, ladder: Recipe) -> Pairs:
-    """`ladder` is the one of the two whose curve matches unequal runs."""
-    other, sign = (change, 1) if ladder is base else (base, -1)
-    ours, theirs = other.points, ladder.points
-    apart = sum(
+def pair_up(parent: Recipe, change: Recipe, aim: Aim, slope: Slope, equal: Equal) -> Pairs | None:
+    """None if either lacks the metric. The cells of the slope's own recipe are the ones that get moved."""
+    sign = -1 if slope.recipe is change else 1
+    moved, fixed = (each.cells(aim) for each in ((parent, change)[::sign]))
+    if not (len(moved.points) and len(fixed.points)):
+        return None
+    ours, theirs = fixed.points, moved.points
+    size, data = (
         np.abs(mine[:, None] - its) for mine, its in zip(ours.columns[:2], theirs.columns[:2], strict=True)
     )
-    twin = np.argmin(apart, axis=1)
-    near = np.min(apart, axis=1) < _ALIKE
-    gaps, unmatched = theirs.log_compute[twin] * 0, np.zeros((len(ours), len(ours)))
-    if np.min(apart, axis=1).max() > 0:
-        places = ladder.at_equal_compute(ours)
-        level = ladder.curve(Points.join(places, theirs[twin]))
-        gaps = level[: len(ours)] - np.where(near, level[len(ours) :], ladder.log_loss[twin])
-        if not near.all():
-            unmatched[np.ix_(~near, ~near)] = ladder.covariance(places[~near])
-    gaps = sign * (gaps + ladder.log_loss[twin] - other.log_loss)
-    luck = 1 / other.seeds + np.where(near, 1 / ladder.seeds[twin], 0)
-    rows = np.column_stack([np.where(near, twin, -1), np.arange(len(ours))])[:, ::sign]
+    twin, every = np.argmin(size + data, axis=1), np.arange(len(ours))
+    near, same_tokens = (size + data)[every, twin] < _ALIKE, data[every, twin] < _ALIKE / 10
+    plain = moved.badness[twin] - fixed.badness
+    on_curve = (
+        isinstance(slope, LossSlope)
+        and not slope.borrowed
+        and slope.aim == aim
+        and slope.recipe in (parent, change)
+    )
+    used = near if near.any() and not on_curve else np.ones(len(ours), dtype=bool)
+
+    speed = saving = None
+    for row in reversed(np.flatnonzero(used)) if equal == "time" else ():
+        sizes = [np.exp(each.columns[:2])[:, 0].tolist() for each in (theirs[[twin[row]]], ours[[row]])]
+        if speed := speed_of(moved.runs[twin[row]], fixed.runs[row], (sizes[0], sizes[1])):
+            saving = speed.log_ratio + (ours.log_params[row] - theirs.log_params[twin[row]])  # in FLOPs
+            if not (
+                near[row] or on_curve
+            ):  # a borrowed slope is then used once, for all the difference in time
+                saving = speed.log_ratio + theirs.log_tokens[twin[row]] - ours.log_tokens[row]
+                used = every == row
+            break
+
+    moves, unmatched = np.zeros(len(ours)), np.zeros((len(ours), len(ours)))
+    if (size + data)[every, twin][used].max() > 1e-9 and not (speed and not on_curve and not near.any()):
+        places = slope.at_equal_compute(ours)
+        if equal == "tokens":
+            places = Points(theirs.log_params[twin], ours.log_tokens, theirs.sparsity[twin])
+        there, here = slope.badness(Points.join(places, theirs[twin])).reshape(2, -1)
+        moves = there - (np.where(near, here, moved.badness[twin]) if on_curve else here)
+        # What a size is worth at one token count hangs on how well fed the model is.
+        doubt = max(slope.doubt, 0.25) * (
+            2 if size[every, twin].max() > data[every, twin].max() + _ALIKE else 1
+        )
+        unmatched = np.outer(doubt * moves * ~near, doubt * moves * ~near)
+        if isinstance(slope, LossSlope) and on_curve and not near.all():
+            unmatched[np.ix_(~near, ~near)] = slope.study.covariance(places[~near].where(slope.meter))
+    gaps, counted = sign * (plain + moves), near | (not on_curve)
+    known = unmatched + np.diag(fixed.end_variance + counted * moved.end_variance[twin])
 
     # A blow-up shows against the change's own usual gap, which a different evaluation would shift too.
-    usual = gaps[np.abs(gaps).argmin()]
-    wild = np.abs(gaps - usual) > DIVERGED + 3 * np.sqrt(np.diag(unmatched))
-    blown = (wild & (gaps < 0)) | ((len(gaps) == 1) & (gaps < -_HOPELESS))
-    order = np.lexsort((ours.log_params, ours.log_compute))
-    kept = order[~(wild | blown)[order]][-_MOST_PAIRS:]
+    usual = gaps[used][np.abs(gaps[used]).argmin()]
+    wild = used & (np.abs(gaps - usual) > DIVERGED + 3 * np.sqrt(np.diag(known))) & (not aim.is_score)
+    kept = np.flatnonzero(used & ~wild)[-_MOST_PAIRS:]
     return Pairs(
-        ours[kept],
-        gaps[kept],
-        luck[kept],
-        unmatched[np.ix_(kept, kept)],
-        rows[kept],
-        Points.join(ours[blown], change.diverged),
-        Points.join(ours[wild & ~blown], base.diverged),
+        points=ours[kept],
+        gaps=gaps[kept],
+        plain=np.where(near | same_tokens | (not on_curve), sign * plain, np.nan)[kept],
+        level=(moved.badness[twin] if sign > 0 else fixed.badness)[kept],
+        luck=np.array([counted / moved.seeds[twin], 1 / fixed.seeds])[::sign, kept],
+        known=known[np.ix_(kept, kept)],
+        matched=near[kept],
+        equal="compute" if equal == "time" and speed is None else equal,
+        speed=float(np.exp(sign * speed.log_ratio)) if speed else None,
+        saving=sign * (saving or 0.0),
+        sure_saving=bool(speed and abs(saving or 0) > speed.noise),
+        blown=ours[wild & (gaps < 0)],
+        parent_blown=ours[wild & (gaps > 0)],
     )

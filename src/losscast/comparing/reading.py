@@ -1,102 +1,228 @@
-"""The recipes to compare, and whether their losses can be compared at all."""
+"""The runs of each recipe, from rows of one table, from several tables, or from columns side by side."""
 
 import os
+import re
+from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from losscast.cautions import listing
-from losscast.errors import DataError, InputError
-from losscast.laws.published import EMBEDDINGS
+from losscast.cautions import Caution, caution, listing
+from losscast.comparing import names
+from losscast.comparing.request import CompareRequest
+from losscast.errors import InputError
+from losscast.frozen import Frozen
 from losscast.options import Reading
-from losscast.runs.columns import candidates, kind_of_loss
-from losscast.runs.read import finished_runs, read_groups, read_runs
-from losscast.runs.screens import EVERY
-from losscast.runs.selection import text_of
+from losscast.runs import columns, metrics
+from losscast.runs.options import several
+from losscast.runs.read import Grouped, read_groups
+from losscast.runs.record import Run
 from losscast.runs.table import Runs
-from losscast.units import one_of
 
 MAX_RECIPES = 101  # a hundred changes and their baseline
-# A change that diverged is a finding. Only the pairs can tell, since most of its runs may have.
-_SCREENS = EVERY - {"no-loss", "diverged", "maybe-mixed", "maybe-checkpoints"}
-_YARDSTICKS = {"evaluation": "validation_set", "tokenizer": "tokenizer", "vocab": "vocabulary"}
+_OF_RECIPES = re.compile(
+    r"(recipe|change|variant|ablation|treatment|arm|method|description|intervention)s?( name)?"
+)
 
 
 @dataclass(frozen=True)
 class Entries:
-    tables: dict[str, Runs]  # by recipe, the baseline first
+    recipes: dict[str, list[Run]]  # in the table's order
+    baseline: str
+    losses: tuple[str, ...]  # the columns that the loss is, or is the mean of. A table may have none
+    tables: tuple[Runs, ...]
+    by: str | None  # the column that names the recipes
     one_yardstick: bool  # whether they come from one table, or from a column that the user named
+    cautions: tuple[Caution, ...]
 
 
-def read_recipes(sources: tuple[Any, ...], by: str | None, baseline: str | None, options: Reading) -> Entries:
-    """Recipes may be rows of one table, tables, or the loss columns of one table."""
+def read_recipes(request: CompareRequest, scores: tuple[str, ...]) -> Entries:
+    """`scores` name or match the columns to read as scores, whatever they are called."""
+    sources, options = request.recipes, request.reading
     if len(sources) == 1 and isinstance(sources[0], list | tuple):
         sources = tuple(sources[0])
-    if by is not None:
-        tables = read_groups(
-            sources[0] if len(sources) == 1 else list(sources), by, screens=_SCREENS, **options
-        )
-    elif len(sources) == 1 and not isinstance(sources[0], Mapping):
-        whole = read_runs(sources[0], **Reading(loss="*") | options)
-        tables = {
-            name: finished_runs(whole, screens=_SCREENS | {"no-loss"}, loss=name) for name in whole.losses
-        } or {"": whole}
+    if not sources:
+        raise InputError("Give a table of recipes, or one table for each.")
+    one_table = request.by is not None or (len(sources) == 1 and not isinstance(sources[0], Mapping))
+    if one_table:
+        found = _one_table(sources[0] if len(sources) == 1 else list(sources), request.by, options, scores)
     else:
-        named = sources[0] if len(sources) == 1 else dict(zip(_names(sources), sources, strict=True))
-        tables = {
-            str(name): finished_runs(source, screens=_SCREENS, **options) for name, source in named.items()
-        }
-    if not 2 <= len(tables) <= MAX_RECIPES:
+        found = _several_tables(sources, options, scores)
+    if not 2 <= len(found.recipes) <= MAX_RECIPES:
         raise InputError(
-            f"A comparison takes 2 to {MAX_RECIPES} recipes, and there are {len(tables)}. Give several "
+            f"A comparison takes 2 to {MAX_RECIPES} recipes, and there are {len(found.recipes)}. Give "
+            f"several "
             "files, a column of losses for each recipe, or one file and `--by COLUMN`."
         )
-    spelled = {name.lower(): name for name in tables}
-    first = next(iter(tables)) if baseline is None else spelled[one_of(baseline, spelled, "baseline")]
-    headers = {runs.columns["loss"] for runs in tables.values()}
-    one_table = len(sources) == 1 and not isinstance(sources[0], Mapping)
-    return Entries({first: tables[first], **tables}, one_table or ("loss" in options and headers != {"loss"}))
+    listed = list(found.recipes)
+    if request.baseline is not None:
+        wanted = names.key_of(request.baseline)
+        if not (chosen := next((name for name in listed if names.key_of(name) == wanted), None)):
+            raise InputError(
+                f"Unknown `--baseline` {request.baseline!r}. Choose from: {listing(listed, 20)}."
+            )
+        return replace(found, baseline=chosen)
+    # Two tables are given in an order that says which is the baseline.
+    return replace(
+        found, baseline=names.named_baseline(listed, sure=len(listed) == 2 and not one_table) or ""
+    )
 
 
-def headers_of(runs: Runs) -> list[str]:
-    return [header for header in runs._table.columns.tolist() if not header.startswith("__")]
+def _gathered(labelled: list[tuple[str, Run]]) -> tuple[dict[str, list[Run]], list[Caution]]:
+    """Each recipe goes under its most usual spelling."""
+    spellings, runs = defaultdict[str, Counter[str]](Counter), defaultdict[str, list[Run]](list)
+    for label, run in labelled:
+        spellings[names.key_of(label)][label] += 1
+        runs[names.key_of(label)].append(run)
+    usual = {
+        key: min(seen, key=lambda each: (-seen[each], each.swapcase())) for key, seen in spellings.items()
+    }
+    merged = [" = ".join(sorted(seen)) for seen in spellings.values() if len(seen) > 1]
+    return {usual[key]: each for key, each in runs.items()}, [
+        caution("spellings", merged=sorted(merged))
+    ] if merged else []
 
 
-def _names(sources: tuple[Any, ...]) -> list[str]:
+def _recipe_name(label: str, run: Run, sized: bool) -> str:
+    label = names.without_seed(" ".join(label.split()))
+    return names.without_size(label, run.stated.params) if sized else label
+
+
+def _one_table(source: Any, by: str | None, options: Reading, scores: tuple[str, ...]) -> Entries:
+    cautions = []
+    if by is None:
+        whole = read_groups(source, scores=scores, **options)
+        if (by := _recipe_column(whole)) is None:
+            return _side_by_side(source, options)
+        cautions.append(caution("recipes-from", header=by))
+    table = read_groups(source, by, scores, **options)
+    labelled, skipped = [], []
+    every = set(table.labels)
+    for label, run in zip(table.labels, table.records, strict=True):
+        if _is_bare(run, by) or names.is_summary(label or run.name, every) or not (label or run.finals):
+            skipped.append(label or run.name)
+        elif not label:
+            raise InputError(f"{run.name} has no {by!r}. Fill it in.")
+        else:
+            labelled.append((label, run))
+    if skipped:
+        cautions.append(caution("not-runs", sorted(set(skipped))))
+    # `muon-190M` and `muon-600M` are one recipe, unless size is all that tells the recipes apart.
+    unsized = [(_recipe_name(label, run, True), run) for label, run in labelled]
+    sizes = Counter(name for name, _ in {(name, run.stated.params) for name, run in unsized})
+    if (
+        len(sizes) < 2
+        or min(
+            sizes[name] for name in (names.named_baseline(list(sizes)) or max(sizes, key=sizes.__getitem__),)
+        )
+        < 2
+    ):
+        unsized = [(_recipe_name(label, run, False), run) for label, run in labelled]
+    recipes, notes = _gathered(unsized)
+    return Entries(recipes, "", table.losses, (table.runs,), by, True, (*cautions, *notes))
+
+
+def _is_bare(run: Run, by: str) -> bool:
+    """A heading has nothing but its name."""
+    others = [text for header, text in run.labels.items() if columns.words(header) != columns.words(by)]
+    said = (text for text in others if text.strip("-\u2013\u2014=_*: "))
+    return not (
+        run.series or run.tokens > 0 or run.step > 0 or any(said) or (run.stated.params and run.flops > 0)
+    )
+
+
+def _recipe_column(table: Grouped) -> str | None:
+    """The column that names the recipes, if the table plainly has one."""
+    runs = [run for run in table.records if run.finals]
+    texts = defaultdict[str, set[str]](set)
+    for run in runs:
+        for header, text in run.labels.items():
+            texts[header].add(text)
+    if named := table.runs.columns.get("name"):
+        texts[named] = {names.without_seed(run.name) for run in runs}
+    varied = [header for header, values in texts.items() if len(values) > 1]
+    plain = [header for header in varied if _OF_RECIPES.fullmatch(" ".join(columns.words(header)))]
+    plain += [
+        header for header in varied if names.named_baseline(sorted(texts[header])) and not _is_aside(header)
+    ]
+    if plain or table.losses[1:]:
+        return plain[0] if plain else None
+    worded = [
+        each
+        for each in varied
+        if not _is_aside(each) and any(re.search(r"[A-Za-z]{2}", text) for text in texts[each])
+    ]
+    if len({run.stated.params for run in runs}) > 1 or worded[1:]:
+        worded = [each for each in worded if each != named]
+    return worded[0] if len(worded) == 1 else None
+
+
+def _is_aside(header: str) -> bool:
+    return any(columns.fits(header, role) for role in ("status", "seed", "parent", "chip", "checkpoint"))
+
+
+def _side_by_side(source: Any, options: Reading) -> Entries:
+    table = read_groups(source, **Reading(loss="*") | options)
+    recipes = {
+        header: [
+            replace(
+                run,
+                state="finished",
+                series=Frozen({"loss": run.series[header]}),
+                finals=Frozen({"loss": run.finals[header]}),
+            )
+            for run in table.records
+            if header in run.finals
+        ]
+        for header in table.losses
+    }
+    return Entries(recipes, "", ("loss",), (table.runs,), None, True, ())
+
+
+def _several_tables(sources: tuple[Any, ...], options: Reading, scores: tuple[str, ...]) -> Entries:
+    named = sources[0] if len(sources) == 1 else dict(zip(_table_names(sources), sources, strict=True))
+    tables = {str(name): read_groups(source, scores=scores, **options) for name, source in named.items()}
+    first, labelled = next(iter(tables.values())), []
+    kinds = {name: each.losses for name, each in tables.items()}
+    if len({frozenset(each) if len(each) != 1 else None for each in kinds.values()}) > 1:
+        raise InputError(
+            "The tables do not have the same losses. Name those that they share with `--loss-column`."
+        )
+    for name, table in tables.items():
+        label = names.without_seed(name)
+        if re.fullmatch(r"results(_\d{4}-.*)?", Path(name).stem) and len(table.records) == 1:
+            label = names.without_seed(table.records[0].name)  # the harness names its files by date
+        for run in table.records:
+            own = replace(run, name=name) if len(table.records) == 1 else run
+            if len(table.losses) == 1 and table.losses != first.losses:
+                own = _renamed(own, table.losses[0], first.losses[0])
+            labelled.append((label, own))
+    recipes, notes = _gathered(labelled)
+    headers = {each.losses for each in tables.values()}
+    vouched = not first.losses or (bool(several(options.get("loss"))) and headers != {("loss",)})
+    vouched |= not any(map(metrics.is_per_token, first.losses)) and len(headers) == 1
+    return Entries(
+        recipes, "", first.losses, tuple(each.runs for each in tables.values()), None, vouched, tuple(notes)
+    )
+
+
+def _renamed(run: Run, old: str, new: str) -> Run:
+    series, finals = (
+        Frozen({new if name == old else name: each for name, each in found.items() if name != new})
+        for found in (run.series, run.finals)
+    )
+    return replace(run, series=series, finals=finals)  # type: ignore[arg-type]
+
+
+def _table_names(sources: tuple[Any, ...]) -> list[str]:
     if all(isinstance(source, str | os.PathLike) for source in sources):
         paths = [Path(source) for source in sources]
-        for names in (
+        for found in (
             [path.stem for path in paths],
             [path.parent.name for path in paths],
             list(map(str, paths)),
         ):
-            if len(set(names)) == len(names) and all(names):
-                return names
+            if len(set(map(names.key_of, found))) == len(found) and all(found):
+                return found
     return ["base", "new"] if len(sources) == 2 else [f"recipe {index + 1}" for index in range(len(sources))]
-
-
-def same_yardstick(entries: Entries) -> bool:
-    """Refuse recipes whose records show different yardsticks, and say whether they are known to share one."""
-    said: dict[str, dict[str, frozenset[str]]] = {}
-    recipes = entries.tables
-    for name, runs in recipes.items():
-        for role, subject in _YARDSTICKS.items():
-            cells = (text_of(runs.frame[each]).str.casefold() for each in candidates(headers_of(runs), role))
-            if values := frozenset().union(*cells) - {""}:
-                said.setdefault(subject, {})[name] = values
-        for subject, value in kind_of_loss(runs.columns["loss"]).items():
-            said.setdefault(f"the loss's {subject}", {})[name] = frozenset([value])
-    for header, values_of in said.items():
-        if len(set(values_of.values())) > 1:
-            found = listing(f"{name}: {', '.join(sorted(values))}" for name, values in values_of.items())
-            raise DataError(
-                f"These losses cannot be compared: the runs differ in {header} ({found}). Evaluate every "
-                "recipe on one validation set with one tokenizer; `train --validation` does that."
-            )
-    if len(conventions := {runs.embeddings for runs in recipes.values() if runs.embeddings}) > 1:
-        raise DataError(
-            f"Some sizes {' and others '.join(EMBEDDINGS[name] for name in sorted(conventions))}. Recount "
-            "them one way."
-        )
-    return entries.one_yardstick or len(said.get(_YARDSTICKS["evaluation"], ())) == len(recipes)

@@ -1,152 +1,228 @@
-"""One recipe's runs, with its seeds averaged, and the curve through them."""
+"""One recipe's runs: which count as its seeds, which blew up, and where they lie."""
 
-import re
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from losscast.arrays import Array, count_distinct
+from losscast.arrays import Array, cluster, count_distinct
 from losscast.cautions import Caution, caution
-from losscast.comparing.reading import headers_of
-from losscast.errors import DataError
-from losscast.fitting.identify import MIN_POINTS
-from losscast.forecasting.space import PLANE, Points, Space, positions
-from losscast.forecasting.study import Study
-from losscast.priors import Priors
-from losscast.runs.columns import words
-from losscast.runs.read import finished_runs
-from losscast.runs.screens import EVERY
-from losscast.runs.table import Runs, column_of, subset, variables_of
+from losscast.comparing.aims import Aim
+from losscast.forecasting.space import Points
+from losscast.laws.published import TOKENS_PER_PARAM
+from losscast.runs.record import Run
+from losscast.runs.states import COMPLETE
+from losscast.transformer.flops import params_at_ratio
 
-# Headers by their words. A step's time is for equal batches, and a run's is for its own tokens.
-_SPEEDS = {
-    r"(train )?(throughput|speed|tps|mfu|(tokens?|toks?|samples|steps|its?) (per )?(s|sec|second).*)": (
-        1,
-        0,
-    ),
-    r"(step|iter|iteration) time( m?s)?|(m?s|sec|seconds|time) per (step|iter)": (-1, 0),
-    r"((train|training|wall|total|gpu|chip|elapsed) )*"
-    r"(time|clock|wallclock|walltime|runtime|seconds|minutes|hours|duration)( \w+)?": (
-        -1,
-        1,
-    ),
-}
+_USUAL_SIZE = 3e8  # of an ablation, for runs that give neither size nor tokens
+_BLOWN_SEED = math.log(1.05)  # over the best of its siblings; published seeds scatter by under 0.6%
+_BLOWN_SIZE = math.log(1.15)  # over a run of its own recipe with no more parameters and tokens
+_SAME = 0.02  # sizes or token counts this close are one
+_COOLED = 0.35  # of the peak rate
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """Arrays have a value for each size and token count."""
+class Layout:
+    """Where runs are placed, given what the baseline's runs say of their size and their tokens."""
 
-    name: str
-    runs: Runs
-    priors: Priors
-    space: Space  # the baseline's variables, so that every recipe is placed alike
-    points: Points
-    cell: Array  # each run's place among the points
-    diverged: Points  # where it has a run with no usable loss
-    _ahead: dict[bytes, tuple[Array, float]] = field(default_factory=dict)
+    known: tuple[str, ...]
+    params: float  # the baseline's, for a run that does not say; NaN if it has several
+    tokens: float
 
     @classmethod
-    def all_of(cls, tables: Mapping[str, Runs], priors: Priors) -> list["Recipe"]:
-        name, first = next(iter(tables.items()))
-        if not (first.loss > 0).any():
-            raise DataError(f"The baseline, {name}, has no usable run. Choose another with `--baseline`.")
-        space = Space.of(first) if len(variables_of(first)) == 1 else replace(PLANE, meter=first.meter)
-        found = []
-        for name, runs in tables.items():
-            points, ended = space.place(positions(runs)), runs.loss > 0
-            if not np.isfinite(points.log_compute).all():
-                raise DataError(
-                    "The tables do not give the same quantities. Give every run its size and its tokens."
-                )
-            if not ended.all():
-                runs = subset(runs, ended)
-            points, lost = points[ended], points[~ended]
-            _, rows, cell = np.unique(
-                np.round(points.columns, 3), axis=1, return_index=True, return_inverse=True
-            )
-            found.append(cls(name, runs, priors, space, points[rows], cell.ravel(), lost))
-        return found
-
-    def mean(self, values: Array) -> Array:
-        """Over each point's seeds."""
-        return np.asarray(np.bincount(self.cell, values) / self.seeds)
-
-    @cached_property
-    def seeds(self) -> Array:
-        return np.asarray(np.bincount(self.cell))
-
-    @cached_property
-    def log_loss(self) -> Array:
-        return self.mean(np.log(self.runs.loss))
+    def of(cls, baseline: list[Run]) -> "Layout":
+        values = np.array([(run.stated.params or np.nan, run.tokens, run.flops) for run in baseline])
+        known = [
+            name
+            for name, each in zip(("params", "tokens", "flops"), values.T, strict=True)
+            if (each > 0).any()
+        ]
+        size, data = (
+            float(np.median(each[each > 0])) if count_distinct(each[each > 0], 0.1) == 1 else math.nan
+            for each in values.T[:2]
+        )
+        return cls(tuple(known), size, data)
 
     @property
-    def seed_squares(self) -> float:
-        return float(np.sum((np.log(self.runs.loss) - self.log_loss[self.cell]) ** 2))
+    def on_line(self) -> bool:
+        """Whether the baseline is a ladder in the only variable that it gives."""
+        return len(self.known) == 1 and math.isnan(self.params) and math.isnan(self.tokens)
 
-    @cached_property
-    def log_speed(self) -> Array:
-        """Of tokens a second, up to a factor; NaN without a column of throughput or time."""
-        for pattern, (power, per_run) in _SPEEDS.items():
-            for header in headers_of(self.runs):
-                if re.fullmatch(pattern, " ".join(words(header))):
-                    values = column_of(self.runs, header)
-                    logs = self.mean(np.log(np.where(values > 0, values, np.nan)))
-                    return np.asarray(power * logs + per_run * self.points.log_tokens)
-        return np.full(len(self.points), np.nan)
+    def size_and_tokens(self, run: Run) -> tuple[float, float]:
+        """What the table leaves out is taken to be the same for every run."""
+        size = (run.stated.params or self.params) if "params" in self.known else math.nan
+        data = (run.tokens if run.tokens > 0 else self.tokens) if "tokens" in self.known else math.nan
+        if len(self.known) > 1:
+            return size, data
+        if self.known == ("params",):
+            return size, TOKENS_PER_PARAM * (size if self.on_line else self.params)
+        if self.known == ("tokens",):
+            return (data if self.on_line else self.tokens) / TOKENS_PER_PARAM, data
+        size = params_at_ratio(run.flops, TOKENS_PER_PARAM) if self.known else _USUAL_SIZE
+        return size, TOKENS_PER_PARAM * size
 
-    @cached_property
-    def budgets(self) -> int:
-        return count_distinct(np.exp(self.points.log_compute))
+    def place(self, runs: list[Run]) -> Points:
+        size, data = np.array([self.size_and_tokens(run) for run in runs]).reshape(-1, 2).T
+        totals = np.array([run.stated.total_params or 0.0 for run in runs])
+        return Points.of(size, data, np.fmax(totals / size, 1))
 
-    def rank(self, preferred: bool) -> tuple[float, ...]:
-        """The recipe of higher rank lends its curve."""
-        return min(self.budgets, MIN_POINTS + 1), preferred, self.budgets, -self.log_loss.sum()
 
-    @cached_property
-    def study(self) -> Study:
-        try:
-            return Study.of(finished_runs(self.runs, screens=EVERY), self.priors)
-        except DataError:
-            return Study.of_any(self.runs, self.priors)
+@dataclass(frozen=True)
+class Cells:
+    """One metric at each size and token count, over the seeds that have it."""
 
-    def cautions(self, level: float) -> list[Caution]:
-        if self.study.borrowed:
-            return [caution("borrowed-slope", name=self.name, sizes=MIN_POINTS)]
-        check = self.study.check(level)
-        return (
-            [] if check.verdict != "fail" else [caution("check-fail", reason=f"{self.name}: {check.reason}")]
-        )
+    points: Points
+    badness: Array
+    seeds: Array
+    end_variance: Array  # of the mean, from noisy curves
+    squares: float  # of the seeds around their means
+    runs: list[list[Run]]
 
-    def at_equal_compute(self, points: Points) -> Points:
-        """Its own runs of the same compute. A recipe that ran one size on several lengths keeps that size."""
-        size = points.log_params
-        if self.study.space.only_size:
-            size = np.full(len(points), np.log(self.study.space.only_size))
-        sparsity = self.points.sparsity[np.abs(size[:, None] - self.points.log_params).argmin(axis=1)]
-        return Points(size, points.log_compute - size, sparsity)
+    @property
+    def repeats(self) -> int:
+        return int((self.seeds - 1).sum())
 
-    def flops(self, points: Points) -> Array:
-        return np.asarray(self.space.meter.flops(np.exp(points.log_params), np.exp(points.log_tokens)))
 
-    def curve(self, points: Points) -> Array:
-        """The median log loss."""
-        return np.asarray(np.log(self.study.quantiles(points.where(self.space.meter), [0.5])[0]))
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    name: str
+    seeds: list[Run]
+    blown: list[Run]
+    waiting: list[Run]  # still going, crashed, or with no result
+    layout: Layout
+    _cells: dict[str, Cells] = field(default_factory=dict)
 
-    def curve_ahead(self, path: Points) -> tuple[Array, float]:
-        """The curve along a path, and the spread of its log slope at the start. Changes share their paths."""
-        key = np.round(path.columns, 6).tobytes()
-        if key not in self._ahead:
-            curve, (first, second) = (
-                self.curve(path),
-                np.log(self.study.draws(path[[0, 3]].where(self.space.meter), 400)).T,
+    @classmethod
+    def all_of(
+        cls, tables: Mapping[str, list[Run]], baseline: str, aim: Aim, loss: Aim | None
+    ) -> dict[str, "Recipe"]:
+        """`loss` shows a blow-up, whatever the aim."""
+        ended = [run for run in tables[baseline] if run.state == "finished"] or tables[baseline]
+        layout, found = Layout.of(ended), {}
+        for name, runs in tables.items():
+            runs = sorted(
+                (run for run in runs if not run.set_aside), key=lambda run: (aim.badness(run), run.name)
             )
-            spread = np.subtract(*np.quantile(first - second, [0.84, 0.16])) / 2
-            self._ahead[key] = curve, float(min(spread / max(curve[0] - curve[3], 1e-9), 1))
-        return self._ahead[key]
+            placed = [run for run in runs if not math.isnan(sum(layout.size_and_tokens(run)))]
+            done = [run for run in placed if run.state == "finished" and not _cut_short(run, ended)]
+            blown = [run for run in placed if run.state == "diverged"] + (
+                _blown(done, layout, loss) if loss else []
+            )
+            # A job that failed and ended far from its siblings did not run its length, whatever its row says.
+            blown = [run for run in blown if run.state == "diverged" or not run.reason]
+            suspect = _blown(done, layout, loss) if loss else []
+            seeds = [run for run in done if run not in suspect and not math.isnan(aim.badness(run))]
+            found[name] = cls(
+                name, seeds, blown, [run for run in runs if run not in (*seeds, *blown)], layout
+            )
+        return found
 
-    def covariance(self, points: Points) -> Array:
-        """Of new runs' log loss."""
-        return self.study.covariance(points.where(self.space.meter))
+    def cells(self, aim: Aim) -> Cells:
+        if aim.name not in self._cells:
+            values = np.array([aim.badness(run) for run in self.seeds])
+            runs, values = (
+                [run for run, each in zip(self.seeds, values, strict=True) if each == each],
+                values[~np.isnan(values)],
+            )
+            points = self.layout.place(runs)
+            cell = cells_of(points)
+            count = np.bincount(cell)
+
+            def mean(each: Array) -> Array:
+                return np.asarray(np.bincount(cell, each, len(count)) / count)
+
+            self._cells[aim.name] = Cells(
+                points=Points(*map(mean, points.columns)),
+                badness=mean(values),
+                seeds=count,
+                end_variance=mean(np.array([aim.end_variance(run) for run in runs])) / count,
+                squares=float(np.sum((values - mean(values)[cell]) ** 2)),
+                runs=[[runs[row] for row in np.flatnonzero(cell == each)] for each in range(len(count))],
+            )
+        return self._cells[aim.name]
+
+    @cached_property
+    def lost(self) -> Points:
+        """Where every run that it has blew up."""
+        blown, healthy = self.layout.place(self.blown), self.layout.place(self.seeds)
+        return blown[~(blown.squared_distance(healthy) < 0.1**2).any(axis=1)]
+
+    def cautions(self) -> list[Caution]:
+        found = []
+        for run in self.waiting:
+            why = run.reason or "it lacks the metric, a size or tokens"
+            if run.state == "finished" and run.of_kind("loss") and len(run.of_kind("loss")[0].values) > 1:
+                why = "its log ends well before the baseline's"
+            entry = (
+                "crashed-run"
+                if run.state == "crashed" or (run.state == "finished" and run.reason)
+                else "no-result"
+            )
+            found.append(caution(entry, [run.name], name=self.name, why=why))
+        if self.blown:
+            found.append(
+                caution(
+                    "change-diverged",
+                    [run.name for run in self.blown],
+                    name=self.name,
+                    blown=len(self.blown),
+                    count=len(self.blown) + len(self.seeds),
+                )
+            )
+        return found
+
+
+def cells_of(points: Points) -> Array:
+    """A label for each size and token count, by rising compute."""
+    if len(points) < 2:
+        return np.zeros(len(points), dtype=int)
+    labels = np.array([cluster(np.exp(each), _SAME) for each in points.columns])
+    _, first, cell = np.unique(labels, axis=1, return_index=True, return_inverse=True)
+    order = np.lexsort((points.log_params[first], points.log_compute[first].round(6)))
+    return np.asarray(np.argsort(order)[cell.ravel()])
+
+
+def _blown(runs: list[Run], layout: Layout, loss: Aim) -> list[Run]:
+    """Those far above a sibling, or above a smaller run of the same recipe."""
+    if len(runs) < 2:
+        return []
+    points, values = layout.place(runs), np.array([loss.badness(run) for run in runs])
+    cell = cells_of(points)
+    best = np.full(cell.max() + 1, np.nan)
+    np.fmin.at(best, cell, values)
+    first = np.unique(cell, return_index=True)[1]
+    size, data = points.log_params[first], points.log_tokens[first]
+    # A large model on few tokens can really do worse, so only runs that are as well fed are compared.
+    smaller = (
+        (size <= size[:, None] + _SAME)
+        & (data - size <= (data - size)[:, None] + 1)
+        & (data <= data[:, None] + _SAME)
+    )
+    within_reach = np.fmin.reduce(np.where(smaller, best, np.nan), axis=1)
+    wild = (values > best[cell] + _BLOWN_SEED) | (values > within_reach[cell] + _BLOWN_SIZE)
+    return [run for run, each in zip(runs, wild, strict=True) if each]
+
+
+def _cut_short(run: Run, baseline: list[Run]) -> bool:
+    """A log with no plan, which stops before the baseline's of its size and before its rate came down."""
+    curve = max((len(each.values) for each in run.of_kind("loss")), default=0) > 2
+    if not curve or run.stated.steps or run.stated.tokens:
+        return False
+    if (rates := run.of_kind("lr")) and rates[0].values[-1] < _COOLED * rates[0].values.max():
+        return False
+    alike = [
+        each
+        for each in baseline
+        if math.isclose(each.stated.params or 1, run.stated.params or 1, rel_tol=0.1)
+    ]
+    shares = [
+        run.tokens / each.tokens if each.tokens > 0 else run.step / (each.step or math.nan) for each in alike
+    ]
+    if run in baseline:  # it may be a shorter rung of a ladder, but not as one seed among longer ones
+        return (
+            sum(each < COMPLETE for each in shares) > len(shares) / 2
+            and len({round(each, 1) for each in shares}) == 2
+        )
+    return bool(shares) and all(each < COMPLETE for each in shares)

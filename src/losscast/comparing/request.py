@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 from losscast import fields
 from losscast.fields import (
@@ -11,12 +11,14 @@ from losscast.fields import (
     ChipOptions,
     Level,
     Number,
+    OptionalShares,
     Prior,
     ReadingOptions,
     Source,
     Text,
     Texts,
 )
+from losscast.options import Equal
 from losscast.requests import Needs, Option
 
 Tables = Source | Mapping[str, Source]
@@ -33,7 +35,17 @@ class CompareRequest(ChipOptions):
         "One table of recipes, or one for each with the baseline first.", "FILE", default=(), kind="arguments"
     )
     by: Text = fields.text("The column that names each run's recipe.", "COL", name="by")
-    baseline: Text = fields.text("The baseline's name, if it is not the first.", "NAME", homonym=True)
+    baseline: Text = fields.text("The baseline's name, if its name does not say.", "NAME", homonym=True)
+    aim: OptionalShares = fields.text(
+        "The loss or score to judge by. A pattern means their mean.", "METRIC", homonym=True
+    )
+    equal: Text = fields.choice(
+        "The cost to hold equal: time, compute or tokens. By default time, where speeds are logged.",
+        get_args(Equal),
+    )
+    stacked: Option[bool | None, bool | None] = fields.option(
+        "Judge each row against the row above, or against the baseline.", kind="toggle"
+    )
     flops: Number = fields.number("The target's training FLOPs.", "C")
     params: Number = fields.params()
     tokens: Number = fields.tokens()

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import nan
 from typing import TYPE_CHECKING, Final, Literal
 
 from losscast.arrays import Array
+from losscast.options import Equal
 from losscast.results import UNLISTED, Result, frame_of
 from losscast.runs.table import Runs
 
@@ -14,44 +16,59 @@ if TYPE_CHECKING:
 
 Verdict = Literal["better", "worse", "cannot tell yet"]
 Trend = Literal["grows", "holds", "fades", "cannot tell yet"]
-Advice = Literal["adopt", "drop", "unclear"]
+Advice = Literal["adopt", "drop", "unclear", "trade-off"]
+# What, other than its gap, decides a change's advice.
+Remark = Literal[
+    "no-result",
+    "parent-no-result",
+    "diverged",
+    "unstable",
+    "parent-diverged",
+    "other-evaluation",
+    "maybe-stacked",
+]
 UNDECIDED: Final = "cannot tell yet"
+ADVISED = 0.8  # the chance that adopting takes, and dropping its reverse
 
 
 def verdict_of(low: float, high: float) -> Verdict:
     return "better" if low > 0 else "worse" if high < 0 else UNDECIDED
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Advantage:
-    """A recipe against the baseline at one budget. A positive gap means that its loss is lower.
+    """A change against its parent at one budget. A positive gap is a gain, and NaN is not known.
 
-    A multiplier past 1,000 either way is not known, and is given as infinity or zero.
+    Where the aim is a score, `loss_gap` and `baseline_loss` are in that score. A multiplier past 1,000 either
+    way is given as infinity or zero.
     """
 
-    flops: float
-    multiplier: float
-    low: float
-    high: float
-    verdict: Verdict
-    loss_gap: float
-    loss_gap_low: float
-    loss_gap_high: float
-    worth: float | None  # the money that the baseline must add to match
-    worth_low: float | None
-    worth_high: float | None
-    baseline_loss: float
-    chance: float  # that the recipe wins
+    flops: float = nan
+    multiplier: float = nan
+    low: float = nan
+    high: float = nan
+    verdict: Verdict = UNDECIDED
+    loss_gap: float = nan
+    loss_gap_low: float = nan
+    loss_gap_high: float = nan
+    gain: float = nan  # as a share of the parent's loss, or in the score
+    worth: float | None = None  # the money that the parent must add to match
+    worth_low: float | None = None
+    worth_high: float | None = None
+    baseline_loss: float = nan  # the parent's
+    chance: float = 0.5  # that the change is better. One that does nothing has an even chance
 
 
 @dataclass(frozen=True)
-class ScoreGap:
-    """A recipe's accuracy less the baseline's."""
+class MetricGap:
+    """A change's gain on another metric, as measured and at equal cost: a share of a loss, or in a score."""
 
-    column: str
-    gap: float
+    name: str
+    is_score: bool
+    gain: float
     low: float
     high: float
+    chance: float
     verdict: Verdict
 
 
@@ -66,36 +83,45 @@ class NextRun:
     seeds: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Rival:
+    """A change. `chance` is the one that the advice used: that of `target`, or else of `adjusted`."""
+
     name: str
+    parent: str  # the recipe that it is judged against
     advice: Advice
-    measured: Advantage
+    chance: float
+    remark: Remark | None
+    equal: Equal  # the cost that `adjusted` and `target` hold equal
+    measured: Advantage  # the plain difference between the runs
+    adjusted: Advantage
     target: Advantage | None
+    speed: float | None  # tokens a second on each chip, over the parent's
+    metrics: tuple[MetricGap, ...]
     trend: Trend
     crossing_flops: float | None
-    tokens_per_param: float
     pairs: int
-    diverged_flops: tuple[float, ...]
+    diverged: tuple[str, ...]  # its runs that blew up
     next_run: NextRun | None  # when the advice is unclear
-    speed: float | None  # over the baseline's, from a column of throughput or time
-    equal_time: Advantage | None  # at the target if there is one, or else as measured
-    tasks: tuple[ScoreGap, ...]  # as measured
-    gaps: Array = field(metadata=UNLISTED)  # rows of each pair's FLOPs and its gap in log loss
-    _path: Callable[[], tuple[tuple[Advantage, ...], Array]] | None = field(metadata=UNLISTED)
+    gaps: Array = field(metadata=UNLISTED)  # rows of each pair's FLOPs and its gain
+    _path: Callable[[], tuple[Advantage, ...]] | None = field(metadata=UNLISTED)
 
     @property
     def lead(self) -> Advantage:
-        return self.target or self.measured
+        return self.target or self.adjusted
 
     @cached_property
     def by_budget(self) -> tuple[Advantage, ...]:
-        return self._path()[0] if self._path else ()
+        return self._path() if self._path else ()
 
-    @cached_property
-    def losses(self) -> Array:
-        """The baseline's and this recipe's, at those budgets."""
-        return self._path()[1] if self._path else self.gaps
+
+@dataclass(frozen=True)
+class LeftOut:
+    """A change that helps by itself, and is not in the next recipe because of those `beside` it."""
+
+    name: str
+    why: Literal["adds-nothing", "alternative"]
+    beside: tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -106,24 +132,31 @@ class Comparison(Result):
     low: float
     high: float
     verdict: Verdict
+    best: str
     level: float
     baseline: str
+    aim: str
+    aim_is_score: bool
+    params: float | None  # of the target
+    tokens: float | None
     currency: str | None
     rivals: tuple[Rival, ...]
     ranking: tuple[str, ...]  # every recipe, best first
-    seed_noise: float  # as a share of the loss
-    repeats: int  # the runs that measured it; with none it is the published teams'
-    metrics: Mapping[str, "Comparison"] = field(
-        default_factory=dict
-    )  # with several losses; this is their mean
-    runs: Mapping[str, Runs] = field(metadata=UNLISTED)
+    next_recipe: tuple[str, ...]  # the changes to take together
+    left_out: tuple[LeftOut, ...]
+    confirming_run: NextRun | None  # of the next recipe, if no run has had just those changes
+    seed_noise: float  # as a share of the loss, or in the score
+    repeats: int  # the runs that measured it; with none it is the published teams', or the test set's
+    run_count: int
+    seeds: Mapping[str, Array] = field(metadata=UNLISTED)  # each recipe's rows of FLOPs and its aim
+    inputs: tuple[Runs, ...] = field(metadata=UNLISTED)
 
     @property
     def frame(self) -> "DataFrame":
-        """A row for each rival at each scale."""
+        """A row for each change at equal cost: as measured, and at the target."""
         return frame_of(
-            {"name": each.name, **vars(at), "advice": each.advice}
+            {"name": each.name, "parent": each.parent, **vars(at), "advice": each.advice}
             for each in self.rivals
-            for at in (each.measured, each.target)
+            for at in (each.adjusted, each.target)
             if at
         )

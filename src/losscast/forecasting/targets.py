@@ -49,6 +49,13 @@ def completed(given: dict[str, Array], meter: FlopCounter) -> dict[str, Array]:
     return {"params": params, "tokens": tokens, "flops": flops}
 
 
+def at_ratio(given: dict[str, Array], ratio: float, meter: FlopCounter) -> dict[str, Array]:
+    """One of size, tokens and FLOPs gives the others, at these tokens per parameter."""
+    ((name, values),) = given.items()
+    params = {"params": values, "tokens": values / ratio, "flops": meter.params_at_ratio(values, ratio)}[name]
+    return completed({"params": params, "tokens": params * ratio}, meter)
+
+
 def resolve(given: dict[str, Array], runs: Runs, space: Space) -> tuple[dict[str, Array], list[Caution]]:
     """Sizes, tokens and FLOPs of each target, with NaN for what cannot be known."""
     found, notes = _placed({name: values for name, values in given.items() if name in VARIABLES}, runs, space)
@@ -74,11 +81,7 @@ def _placed(given: dict[str, Array], runs: Runs, space: Space) -> tuple[dict[str
         if len(known) > 1:
             return known, []
         ratio = float(np.median(runs.tokens / runs.params))
-        sizes = {"params": first, "tokens": first / ratio, "flops": meter.params_at_ratio(first, ratio)}
-        params = sizes[next(iter(known))]
-        return completed({"params": params, "tokens": params * ratio}, meter), [
-            caution("assumed-ratio/median", ratio=ratio)
-        ]
+        return at_ratio(known, ratio, meter), [caution("assumed-ratio/median", ratio=ratio)]
 
     variable, size = space.axis, runs.params[0]
     if np.isfinite(size) and variable == "tokens":  # every run has this one size

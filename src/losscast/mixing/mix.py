@@ -19,14 +19,14 @@ from losscast.mixing.level import level_of
 from losscast.mixing.model import MixModel
 from losscast.mixing.request import MixRequest
 from losscast.mixing.response import Response, Scales
-from losscast.mixing.swarm import Swarm, pairs_of, read_supply, read_swarm
+from losscast.mixing.swarm import Swarm, read_supply, read_swarm
 from losscast.mixing.validation import MixCheck, held_out, judge
 from losscast.options import Frame
 from losscast.priors import Priors, priors_of
 from losscast.requests import verb
 from losscast.results import UNLISTED, Result, frame_of
 from losscast.runs.table import Runs
-from losscast.units import LARGEST, fraction
+from losscast.units import LARGEST, fraction, pairs_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame

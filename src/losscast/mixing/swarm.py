@@ -18,6 +18,7 @@ from losscast.runs.options import ANY, ReadOptions
 from losscast.runs.read import finished_runs
 from losscast.runs.screens import EVERY
 from losscast.runs.table import Runs, losses_of
+from losscast.units import pairs_of
 
 MOST_DOMAINS = 100
 # These take runs of one size for one experiment.
@@ -101,17 +102,6 @@ class Swarm:
         raise InputError(
             f"`--{flag}`: there is no loss {name!r}. The losses are: {listing(self.metrics, 30)}."
         )
-
-
-def pairs_of(text: str, flag: str, default: str | None = None) -> dict[str, str]:
-    """`a=1,b=2` as a mapping."""
-    parts = [part.partition("=") for part in re.split(r"\s*[,;]\s*", text.strip()) if part]
-    if not parts or (default is None and not all(sign for _, sign, _ in parts)):
-        raise InputError(f"Cannot read `--{flag}` {text!r}. Write it like web=0.7,code=0.3.")
-    names = [name.strip().lower() for name, _, _ in parts]
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise InputError(f"`--{flag}` names {twice[0]!r} twice. Give each name once.")
-    return {name.strip(): value.strip() or default or "" for name, _, value in parts}
 
 
 def read_swarm(source: Source, options: Reading) -> Swarm:

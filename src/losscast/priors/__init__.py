@@ -10,6 +10,7 @@ from losscast.priors.gap import GapPrior
 from losscast.priors.loss import Prior
 from losscast.priors.mix import MixPrior
 from losscast.priors.ratio import RatioPrior
+from losscast.priors.score_gap import ScoreGapPrior
 from losscast.priors.task import TaskPrior
 from losscast.units import one_of
 
@@ -21,6 +22,7 @@ __all__ = [
     "PriorSource",
     "Priors",
     "RatioPrior",
+    "ScoreGapPrior",
     "TaskPrior",
     "priors_of",
 ]
@@ -33,6 +35,7 @@ class Priors:
     curve: CurvePrior
     mix: MixPrior
     gap: GapPrior
+    score_gap: ScoreGapPrior
     ratio: RatioPrior
     pooled: bool = True  # whether the loss curve's usual shape is borrowed
 

@@ -17,5 +17,6 @@ class GapPrior:
     ratio_trend: float  # for each decade of tokens per parameter
     tail: float  # how many times further, or less far, some changes depart
     tail_odds: float
+    growth_odds: float  # that a small gap grows
     seed_noise: float  # the standard deviation between seeds, of a usual team
     seed_noise_sd: float  # of its logarithm, between teams

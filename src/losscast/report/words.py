@@ -17,7 +17,7 @@ _GRAVEST = (
     "below-runs",
     "one-run-decides",
     "odd-slope",
-    "slower",
+    "training-loss",
     "maybe-mixed",
     "maybe-unfinished",
     "maybe-checkpoints",
@@ -31,7 +31,7 @@ _GRAVEST = (
     "far-ratio",
     "size-from-prior",
 )
-_ROUTINE = ("flops-mismatch", "where", "checkpoints", "same-evaluation", "undecided")
+_ROUTINE = ("flops-mismatch", "where", "checkpoints", "same-evaluation", "recipes-from", "curve-ends")
 # Rows that were left out and quantities that were guessed are never held back.
 _ALWAYS = (
     *("no-loss", "no-size", "no-setting", "summary-row", "diverged", "change-diverged", "stopped-early"),
@@ -39,7 +39,8 @@ _ALWAYS = (
     *("several-tables", "split", "joined", "derived", "size-summed", "sizes-filled-down", "total-unused"),
     *("units", "tokens-from-batch-size", "tokens-disagree", "tokens-guessed", "tokens-unknown", "text-log"),
     *("epochs-assumed", "steps-by-epoch", "loss-from-summary", "assumed-ratio", "assumed-sparsity"),
-    *("ignored-target", "defaults"),
+    *("ignored-target", "defaults", "assumed-equal", "assumed-score", "crashed-run", "no-result"),
+    *("not-runs", "spellings", "speed-unknown", "stacked", "tokenizers", "unknown-parents"),
 )
 _MOST_SHOWN = 2
 _MEANINGS = {
@@ -50,7 +51,7 @@ _MEANINGS = {
         "the largest. MISSED marks a run outside its interval."
     ),
     "multiplier": "Multiplier: how many times the compute one recipe needs to reach the other's loss.",
-    "gap": "Loss gap: the baseline's loss less the other recipe's, at equal compute.",
+    "gap": "Loss gap: the parent's loss less the change's. A parent is the recipe that a change was made to.",
     "width": "Width: the size of the vector that a model keeps for each token. Batch: sequences in one step.",
     "law": (
         "L is the loss, N the parameters, D the tokens and C the FLOPs. E is the loss that no scale removes. "

@@ -19,7 +19,7 @@ SETTINGS = ("lr", "batch_tokens", "batch_size", "setting")
 RECIPE = ("recipe", "evaluation", "tokenizer")  # runs that differ in these belong to different laws
 
 
-def _set(words: str) -> frozenset[str]:
+def word_set(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
@@ -36,19 +36,19 @@ class Role:
     allowed: frozenset[str] = frozenset()
 
 
-_COUNTING = _set("n num number of count total in model final config summary")
-_TRAINING = _COUNTING | _set("train training trained trainer throughput")
-_EMBEDDING = _set("embedding embeddings embed embeds emb embd nonembedding nonembed nonemb")
-_WITHOUT = _set("non no without excl excluding nonembedding nonembed nonemb")
-_FLOP_UNITS = _set("gflops tflops pflops petaflops eflops exaflops zflops pfdays")
-_PERPLEXITY = _set("ppl perplexity")
-_LOSS = _PERPLEXITY | _set("loss nll ce xent crossentropy bpb bpc")
-_NOT_LOSS = _set(
+_COUNTING = word_set("n num number of count total in model final config summary")
+_TRAINING = _COUNTING | word_set("train training trained trainer throughput")
+_EMBEDDING = word_set("embedding embeddings embed embeds emb embd nonembedding nonembed nonemb")
+_WITHOUT = word_set("non no without excl excluding nonembedding nonembed nonemb")
+_FLOP_UNITS = word_set("gflops tflops pflops petaflops eflops exaflops zflops pfdays")
+_PERPLEXITY = word_set("ppl perplexity")
+_LOSS = _PERPLEXITY | word_set("loss nll ce xent crossentropy bpb bpc")
+_NOT_LOSS = word_set(
     "scale z aux std sd stderr weight coef fn function type predicted delta unused interval tensorboard"
 )
-_VALIDATION = _set("eval evaluation val valid validation validate test dev heldout")
-_RATES = _set("per sec second s rate ratio tps batch norm include eval val validation id ids unique")
-_SCORES = _set("acc accuracy score f1 em")
+_VALIDATION = word_set("eval evaluation val valid validation validate test dev heldout")
+_RATES = word_set("per sec second s rate ratio tps batch norm include eval val validation id ids unique")
+_SCORES = word_set("acc accuracy score f1 em")
 _WEIGHT = re.compile(
     r"(?i)(?:weights?|w|mix|mixture|share)[_./: -]+(?!decay|init|tying)(.+)|(?!.*(?:loss|aux))(.+?)[_./ "
     r"-]weight"
@@ -58,13 +58,13 @@ _MAGNITUDES = frozenset(word for word in MULTIPLIERS if word)
 ROLES = {
     "params": Role(
         _phrases("n", "size", "model size", "nparams", "numparams", "model size params", "n total", "nt"),
-        _set("params param parameters parameter"),
-        _COUNTING | _EMBEDDING | _WITHOUT | _set("with incl including trainable throughput"),
+        word_set("params param parameters parameter"),
+        _COUNTING | _EMBEDDING | _WITHOUT | word_set("with incl including trainable throughput"),
     ),
     "active_params": Role(
         _phrases("na", "n act", "nactive"),
-        _set("active activated"),
-        _COUNTING | _EMBEDDING | _WITHOUT | _set("params param parameters parameter size per token"),
+        word_set("active activated"),
+        _COUNTING | _EMBEDDING | _WITHOUT | word_set("params param parameters parameter size per token"),
     ),
     "planned_tokens": Role(
         _phrases("planned tokens", "max tokens", "target tokens", "tokens planned", "max train tokens")
@@ -76,13 +76,13 @@ ROLES = {
     ),
     "tokens": Role(
         _phrases("d", "ntokens", "data size", "dataset size", "token budget"),
-        _set("tokens token toks"),
-        _TRAINING | _set("seen consumed processed input data dataset on cumulative so far"),
+        word_set("tokens token toks"),
+        _TRAINING | word_set("seen consumed processed input data dataset on cumulative so far"),
     ),
     "flops": Role(
         _phrases("c", "pf days", "budget"),
-        _FLOP_UNITS | _set("flops flop flos compute"),
-        _TRAINING | _set("budget cumulative pf days"),
+        _FLOP_UNITS | word_set("flops flop flos compute"),
+        _TRAINING | word_set("budget cumulative pf days"),
     ),
     "name": Role(_phrases("name", "run", "run name", "mlflow run name", "display name", "exp name")),
     "id": Role(_phrases("run id")),
@@ -91,7 +91,7 @@ ROLES = {
         _phrases("step", "global step", "train step", "training step", "iteration", "iter", "iter num")
         | _phrases("current steps", "current step")
     ),
-    "steps": Role(keywords=_set("steps iters iterations"), allowed=_TRAINING | _set("max planned")),
+    "steps": Role(keywords=word_set("steps iters iterations"), allowed=_TRAINING | word_set("max planned")),
     "batch_tokens": Role(
         _phrases(
             "batch tokens", "batch size in tokens", "batch size tokens", "tokens per step", "tokens per batch"
@@ -132,6 +132,33 @@ ROLES = {
     "checkpoint": Role(
         _phrases("init from", "base model", "resume from", "init checkpoint", "pretrained", "trunk")
     ),
+    "parent": Role(
+        _phrases(
+            "parent",
+            "parent run",
+            "parent id",
+            "parent commit",
+            "parent recipe",
+            "parent name",
+            "based on",
+            "built on",
+            "builds on",
+            "on top of",
+            "derived from",
+            "forked from",
+            "compared to",
+            "relative to",
+        )
+    ),
+    "chip": Role(
+        keywords=word_set(
+            "gpu gpus chip chips device devices accelerator accelerators hardware hw tpu tpus world ngpu "
+            "ngpus"
+        ),
+        allowed=word_set("n num number of count total type kind name model size used config"),
+    ),
+    "nodes": Role(_phrases("nodes", "num nodes", "n nodes", "nnodes")),
+    "bytes_per_token": Role(_phrases("bytes per token", "bytes token", "bytes per tok", "bytes tok", "bpt")),
     "embeddings": Role(_phrases("embeddings")),
     "evaluation": Role(_phrases("validation set", "eval set", "val set", "eval dataset", "eval data")),
     "tokenizer": Role(_phrases("tokenizer", "tokenizer name", "tokeniser")),
@@ -176,7 +203,11 @@ def fits(header: str, role: str) -> bool:
         spelled = "".join(found) in ("l", "bitsperbyte", "valloss", "evalloss", "trainloss")
         return spelled or (bool(_LOSS.intersection(found)) and not _NOT_LOSS.intersection(found))
     rule = ROLES[role]
-    if role == "flops" and set(found) & _FLOP_UNITS and set(found) <= _FLOP_UNITS | _set("throughput train"):
+    if (
+        role == "flops"
+        and set(found) & _FLOP_UNITS
+        and set(found) <= _FLOP_UNITS | word_set("throughput train")
+    ):
         return "pfdays" in found or found == ("exaflops",)  # a bare "TFLOPs" is usually a speed
     bare = [word for word in found if word in rule.keywords or not (_is_unit(word) or word == "in")]
     spellings = {"".join(found), "".join(bare)}
@@ -190,7 +221,7 @@ def fits(header: str, role: str) -> bool:
         bare = [word for word in bare if len(word) > 1 or word not in rule.phrases]
     keyed = bool(rule.keywords.intersection(bare)) and set(bare) <= rule.keywords | rule.allowed
     if role == "params" and _EMBEDDING.intersection(bare):
-        keyed = keyed and bool((_WITHOUT | _set("with incl including")).intersection(bare))
+        keyed = keyed and bool((_WITHOUT | word_set("with incl including")).intersection(bare))
     return keyed or bool(spellings & rule.phrases)
 
 
@@ -209,7 +240,7 @@ def candidates(headers: Iterable[str], role: str) -> list[str]:
 def mentions(header: str, role: str) -> bool:
     """Whether a header that fits no role might still hold this count, and is not a rate or a ratio."""
     found = set(words(header))
-    related = ROLES[role].keywords | (_set("weights") if role == "params" else _set("tok"))
+    related = ROLES[role].keywords | (word_set("weights") if role == "params" else word_set("tok"))
     return bool(found & related) and not found & _RATES
 
 
@@ -235,7 +266,7 @@ def is_perplexity(header: str) -> bool:
 def kind_of_loss(header: str) -> dict[str, str]:
     """What a loss column's header says of its unit and of the data that it was measured on."""
     found = set(words(header))
-    said = {"unit": "bits a byte" if found & _set("bpb bpc bits") else "nats a token"}
+    said = {"unit": "bits a byte" if found & word_set("bpb bpc bits") else "nats a token"}
     return said | ({"split": split} if (split := split_of(header)) else {})
 
 
@@ -277,6 +308,14 @@ def preferred_losses(found: list[str]) -> list[str]:
     found = [header for header in found if "test" not in words(header)] or found
     found = [header for header in found if not is_perplexity(header)] or found
     return [header for header in found if words(header) == ("loss",)] or found
+
+
+def overall_losses(found: list[str]) -> list[str]:
+    """The one that is of no set in particular, or else all of those in one unit."""
+    found = [each for each in found if kind_of_loss(each)["unit"] == "nats a token"] or found
+    plain = _VALIDATION | _LOSS | word_set("macro avg average mean overall total final train training")
+    overall = [each for each in found if set(words(each)) <= plain]
+    return sorted(overall, key=lambda each: ("final" not in words(each), len(words(each)), each))[:1] or found
 
 
 def find_all(headers: Iterable[str], wanted: Iterable[str], flag: str) -> list[str]:

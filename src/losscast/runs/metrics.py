@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 
 from losscast.laws.benchmarks import benchmark_of
 from losscast.runs import columns
@@ -49,6 +50,24 @@ def is_score(header: str) -> bool:
     found = set(columns.words(header))
     named = bool(found & _SCORES or benchmark_of(header)) or "exactmatch" in "".join(columns.words(header))
     return named and not found & _NOT_SCORES and not columns.fits(header, "loss")
+
+
+def is_per_token(header: str) -> bool:
+    """Whether a loss hangs on the tokenizer."""
+    return not {"bpb", "bpc", "byte", "bytes", "char", "word"}.intersection(columns.words(header))
+
+
+def named_by(wanted: str, headers: Iterable[str]) -> list[str]:
+    """By name, by pattern, or by part of a name."""
+    headers, asked = list(headers), set(columns.words(wanted))
+    if wanted in headers:
+        return [wanted]
+    headers = [each for each in headers if not _ERRORS.intersection(columns.words(each))]
+    if {"*", "?"} & set(wanted):
+        return [each for each in headers if fnmatchcase(each.lower(), wanted.lower())]
+    return columns.spelt(headers, wanted) or [
+        each for each in headers if asked and asked <= set(columns.words(each))
+    ]
 
 
 def is_lower_better(header: str) -> bool:

@@ -15,6 +15,11 @@ from losscast.units import read_number
 
 _SPACING = re.compile("[\\s'\u2019_~\u2248]")
 _EMPHASIS = re.compile(r"^[*`$]+|[*`$\u2020\u2021]+$|</?(?:b|i|u|em|strong)>")
+# After a result: its error, its difference from another, or an arrow.
+_REMARK = re.compile(
+    r"(?<=[\d*%])\s*(?:(?:\u00b1|\+/?-|\\pm)\s*[\d.,]+%?|\(\s*(?:[-+\u2212\u00b1\u2191\u2193]\s*[\d.,]+ ?%?|"
+    r"0[.,]\d+)\s*\)|[\u2191\u2193])"
+)
 _DIGITS = re.compile(r"[+-]?([\d.,]+)")
 _EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # 1,300 is 1300 or 1.3
 _GROUPED = {mark: re.compile(rf"[1-9]\d{{0,2}}(\{mark}\d{{2,3}})*\{mark}\d{{3}}") for mark in ".,"}
@@ -23,7 +28,7 @@ _OTHER = {".": ",", ",": "."}
 
 def _squeezed(cell: str) -> str:
     cell = re.sub("10(?=[\u00b2\u00b3\u00b9\u2070-\u207b])", "10^", cell[:200])  # a superscript power
-    cell = _EMPHASIS.sub("", cell)
+    cell = _EMPHASIS.sub("", _REMARK.sub("", cell))
     cell = _SPACING.sub("", unicodedata.normalize("NFKC", cell).replace("\u2212", "-"))
     return re.sub(r"(?i)(tokens|params|parameters)$", "", re.sub("[x*\u00d7]10\\^", "e", cell))
 

@@ -29,6 +29,9 @@ _Fields: Any = make_dataclass(
 class ReadOptions(_Fields):  # type: ignore[misc]
     """The keys of `Reading`, checked. One that was not given is None."""
 
+    several_losses: bool = False  # whether the verb can do with more than one
+    scores: tuple[str, ...] = ()  # columns that it can do with in place of a loss
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "keep", tuple(one_of(each, KEEPABLE, "keep") for each in several(self.keep)))
         if self.embeddings is not None:

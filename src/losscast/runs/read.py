@@ -1,6 +1,6 @@
 """The one path from any input to `Runs`: sources give raw frames, tidying a log, and screens the runs."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -12,17 +12,21 @@ from losscast.fields import Source
 from losscast.files import PathLike
 from losscast.lazy import pd
 from losscast.options import Frame, Reading
-from losscast.runs import columns, numbers, selection, sources
+from losscast.runs import columns, metrics, numbers, selection, sources
 from losscast.runs.live import named_by_file, with_enough_points
 from losscast.runs.log import Log
 from losscast.runs.options import ANY, ReadOptions, several
 from losscast.runs.raw import EmptyLogError as EmptyLogError
-from losscast.runs.rows import ROW, RUN
+from losscast.runs.record import Run
+from losscast.runs.records import records_of
+from losscast.runs.rows import CODE, GROUP, RUN
 from losscast.runs.screens import EVERY, LIVE, Screens, screened
 from losscast.runs.table import Runs
 from losscast.runs.tidying import gather
 from losscast.runs.tidying.choosing import no_loss
 from losscast.runs.tidying.timeline import by_run
+
+_COPIES = frozenset({"duplicates", "sweep"})
 
 
 def read_runs(source: Source, **options: Unpack[Reading]) -> Runs:
@@ -49,19 +53,37 @@ def finished_runs(source: Source, *, screens: Screens | None = None, **options: 
     return _finished(_read(source, screens, options))
 
 
+@dataclass(frozen=True)
+class Grouped:
+    runs: Runs
+    records: tuple[Run, ...]
+    labels: tuple[str, ...]  # each record's cell in the column that groups them
+    losses: tuple[str, ...]  # the columns that the loss is, or is the mean of. There may be none
+
+
 def read_groups(
-    source: Source, by: str, *, screens: Screens = EVERY, **options: Unpack[Reading]
-) -> dict[str, Runs]:
-    """One `Runs` for each value of a column, in order of appearance, each screened on its own."""
-    log = _gather(source, options)
-    aliases = {header: role for role, header in log.chosen.items()}
-    labels = selection.text_of(log.table[aliases.get(by) or columns.find(log.table.columns, by, "--by")])
-    if (labels == "").any():
-        raise InputError(f"Rows {listing(log.table[ROW][labels == ''])} have no {by!r}. Fill it in.")
-    return {
-        label: _finished(screened(by_run(replace(log, table=part.reset_index(drop=True))), screens))
-        for label, part in log.table.groupby(labels.to_numpy(), sort=False)
-    }
+    source: Source, by: str | None = None, scores: tuple[str, ...] = (), **options: Unpack[Reading]
+) -> Grouped:
+    """Runs in any state, with any losses or none. Only those alike in `by` are screened together.
+
+    `scores` name or match columns to read as scores, whatever they are called.
+    """
+    if isinstance(source, Runs) and not options.keys() - {"loss"}:
+        log = _read(source, None, options)._log
+    else:
+        log = _gather(source, options, several_losses=True, scores=scores)
+    labels = pd.Series("", log.table.index, dtype=object)
+    if by is not None:
+        aliases = {header.casefold(): role for role, header in log.chosen.items()}
+        header = aliases.get(by.casefold()) or columns.find(log.table.columns, by, "--by")
+        labels, names = selection.text_of(log.table[header]), log.table["name"]
+        # A log may name its recipe on one of its rows only.
+        said = labels.where((labels != "") & (names != "")).groupby(names).transform("first")
+        labels = labels.mask((labels == "") & said.notna(), said)
+    runs = screened(by_run(replace(log, table=log.table.assign(**{GROUP: labels}))), _COPIES)
+    ends = runs._table[runs._table[CODE] != "summary-row"]
+    named = tuple(each for wanted in scores for each in metrics.named_by(wanted, log.headers))
+    return Grouped(runs, records_of(runs._log, ends, named), tuple(ends[GROUP]), log.losses)
 
 
 def read_live(source: Source, **options: Unpack[Reading]) -> Runs:
@@ -91,8 +113,8 @@ def _read(source: Source, screens: Screens | None, options: Reading) -> Runs:
     return source if log is source._log and screens == source._screens else screened(log, screens)
 
 
-def _gather(source: Any, given: Reading) -> Log:
-    options, source = ReadOptions(**given), source.frame if isinstance(source, Runs) else source
+def _gather(source: Any, given: Reading, **needs: Any) -> Log:
+    options, source = ReadOptions(**given, **needs), source.frame if isinstance(source, Runs) else source
     inputs = source if isinstance(source, list | tuple) else [source]
     if not (raws := [raw for item in inputs for raw in sources.load(item, options)]):
         raise InputError("No input was given. Name a table of runs.")

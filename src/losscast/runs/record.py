@@ -54,7 +54,8 @@ class Run:
     name: str
     source: str
     state: State
-    reason: str  # for a state other than finished
+    reason: str  # for a state other than finished, or for a finished run that is marked otherwise
+    set_aside: bool  # a copy of another row, or the loser of a sweep
     stated: Stated
     step: float  # how far it has come
     tokens: float

@@ -51,8 +51,10 @@ class _Reader:
         """The run's own loss first."""
         log, found = self.log, dict[str, tuple[Kind, Array]]()
         for header in dict.fromkeys([*log.losses, *self.scores, *log.headers]):
-            kind: Kind | None = "loss" if header in log.losses else "score" if header in self.scores else None
-            if kind is None and (header in _OURS or (kind := metrics.kind_of(header)) is None):
+            kind: Kind | None = "loss" if header in log.losses else None
+            if kind is None and header not in _OURS:
+                kind = metrics.kind_of(header) or ("score" if header in self.scores else None)
+            if kind is None:
                 continue
             if kind == "loss":
                 values = log.loss_in(log.table, header)
@@ -186,6 +188,7 @@ class _Reader:
             source=str(self.ends[SOURCE].iat[row]),
             state=state,
             reason=reason,
+            set_aside=self.ends[CODE].iat[row] in ("duplicates", "sweep"),
             stated=stated,
             step=reached[0],
             tokens=reached[1],

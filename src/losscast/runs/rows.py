@@ -19,6 +19,7 @@ POSITION = "__position"  # of a run's last evaluation, among the rows of the log
 PLANNED = "__planned"  # whether `steps` was given, rather than taken from the last row
 RATE_LEFT = "__rate_left"  # a run's last learning rate over its peak
 POPULATION = "__population"  # runs that differ in it are not judged against each other
+GROUP = "__group"  # the recipe that the user says a row is of
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 

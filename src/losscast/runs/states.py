@@ -47,12 +47,12 @@ class Signs:
             return "finished", ""
         reached = min(self.share, self.share_of_peers) if self.share >= 0 else self.share_of_peers
         if "crashed" in (marked, written):
-            if self.has_result and reached >= COMPLETE:
-                return "finished", ""
-            place = f" at {reached:.0%} of its length" if reached < COMPLETE else ""
-            return "crashed", f"it is marked {(self.status if marked else self.cell)[:80]!r}{place}"
+            said = f"it is marked {(self.status if marked else self.cell)[:80]!r}"
+            if reached < COMPLETE:
+                return "crashed", f"{said} at {reached:.0%} of its length"
+            return "finished" if self.has_result and reached >= COMPLETE else "crashed", said
         if self.share < COMPLETE:
             return "running", f"it has reached {self.share:.0%} of its plan"
         if marked == "running":
             return "running", f"it is marked {self.status[:80]!r}"
-        return ("finished", "") if self.has_result else ("running", "it has no result yet")
+        return ("finished", "") if self.has_result else ("running", "none is logged yet")

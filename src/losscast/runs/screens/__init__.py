@@ -53,6 +53,8 @@ def screened(log: Log, screens: Screens) -> Runs:
     ]
     if "checkpoints" in screens and len(table) < len(log.table):
         cautions.append(caution("checkpoints", rows=len(log.table), runs=table[RUN].nunique()))
+    if screens != LIVE:
+        cautions += curves.estimate_ends(table, log)
     cautions += _mark_unfit(table, log, screens)
     for name, screen in (each for each in _SCREENS if len(table) > 1 or each[1] in _OF_ONE_RUN):
         if (not name or name in screens) and name not in log.options.keep and judged(table).any():

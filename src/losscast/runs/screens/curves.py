@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.cautions import Caution
+from losscast.cautions import Caution, caution
 from losscast.lazy import pd
+from losscast.runs import columns
+from losscast.runs.ends import end_of
 from losscast.runs.log import Log
 from losscast.runs.rows import (
     PLANNED,
@@ -57,6 +59,27 @@ def finals(table: Any) -> Any:
             is_curve[final], ends["lr"]
         )
     return ends if final.all() else ends.drop(columns="rate", errors="ignore").reset_index(drop=True)
+
+
+def estimate_ends(ends: Any, log: Log) -> list[Caution]:
+    """A training loss's last value is one batch's, so the end of its curve takes its place."""
+    table = log.table
+    if len(ends) == len(table) or log.losses[1:] or columns.split_of(log.loss_name) == "validation":
+        return []
+    progress, loss, final = (
+        progress_of(table).to_numpy(),
+        table["loss"].to_numpy(),
+        ends["loss"].to_numpy(copy=True),
+    )
+    of_run, errors = table.groupby(RUN).indices, np.zeros(len(ends))
+    for row in np.flatnonzero(np.isfinite(final) & ~ends[RUN].duplicated(keep=False)):
+        rows = of_run[ends[RUN].iat[row]]
+        rows = rows[~np.isnan(loss[rows])]
+        if np.isfinite(loss[rows[-1]]):
+            final[row], error = end_of(log.loss_name, progress[rows], loss[rows])
+            errors[row] = (error or 0) / final[row]
+    ends["loss"] = final
+    return [caution("curve-ends", error=np.median(errors[errors > 0]))] if errors.any() else []
 
 
 def _against_plan(table: Any) -> tuple[Array, Array, Array]:

@@ -11,7 +11,7 @@ from losscast.lazy import pd
 from losscast.runs import columns, numbers
 from losscast.runs.columns import COUNTS, LESSER
 from losscast.runs.log import Log
-from losscast.runs.rows import POPULATION, group_ids, headers_for, judged
+from losscast.runs.rows import GROUP, POPULATION, group_ids, headers_for, judged
 from losscast.runs.selection import text_of
 
 TOO_FAR_FOR_SEEDS = 1.04
@@ -22,7 +22,7 @@ _TUNING = set("trunk seconds lr learning batch warmup step steps decay beta eps 
 
 def cell_keys(table: Any) -> list[str]:
     """The columns on which runs must agree to be the same experiment."""
-    own = [name for name in ("total_params", POPULATION) if name in table]
+    own = [name for name in ("total_params", GROUP, POPULATION) if name in table]
     return [*columns.VARIABLES[:2], *own, *headers_for(table, "unique_tokens", *columns.RECIPE)] + (
         (["flops"]) if (table["params"].isna().all()) else []
     )

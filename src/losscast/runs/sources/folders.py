@@ -15,6 +15,7 @@ from losscast.lazy import pd
 from losscast.runs import columns
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import SOURCE, EmptyLogError, Raw, check_shape, natural
+from losscast.runs.sources import harness
 from losscast.runs.sources.configs import SETTINGS_FILES, settings_in
 from losscast.runs.sources.events import EVENTS, as_series, read_events
 from losscast.runs.sources.formats import read_file
@@ -55,6 +56,7 @@ class _Reader:
         self.settings: dict[Path, dict[str, Any]] = {}
         self.homes: dict[Path, Path] = {}  # the folder that a series' own belongs to
         self.skipped: list[str] = []
+        self.scored: list[Raw] = []  # the harness's results
 
     def settings_at(self, folder: Path) -> dict[str, Any]:
         """Those in a folder, and in the folders above it that belong to the same run."""
@@ -81,6 +83,8 @@ class _Reader:
             ], []
         parts, alone, ends = [], [], dict[str, Any]()
         for each in (each for each in names if self.files.fullmatch(each) and each not in SETTINGS_FILES):
+            if each.startswith(harness.SAMPLES):
+                continue
             path, is_part = folder / each, each == STATE or _PART_FILE.fullmatch(each)
             if not path.is_file() or (
                 self.options.join and os.path.realpath(path) == os.path.realpath(self.options.join)
@@ -96,7 +100,9 @@ class _Reader:
                     raise
                 self.skipped.append(str(path))  # such as a tokenizer
                 continue
-            if not columns.has_loss(raw.frame.columns, self.options.losses):
+            if harness.NAME in raw.trainers:
+                self.scored.append(raw)
+            elif not columns.has_loss(raw.frame.columns, self.options.losses):
                 self.skipped.append(str(path))
             elif is_part:
                 parts.append(Launch(raw, name, self.settings_at(folder)))
@@ -189,6 +195,8 @@ def read_folder(root: Path, options: ReadOptions) -> list[Raw]:
         runs, logs = reader.walk()
         if runs or logs:
             break
+        if reader.scored:
+            return [harness.stacked(reader.scored, str(root))]
     logs += [
         log
         for folder, parts in runs.items()
@@ -199,8 +207,8 @@ def read_folder(root: Path, options: ReadOptions) -> list[Raw]:
             f"{root} holds no table or log with a loss in it, and no TensorBoard events. Name a table of "
             "runs, or a folder of logs, and if need be the `--loss-column` or a `--pattern`."
         )
-    note = caution("skipped-files", files=reader.skipped)
-    return _stacked(logs, str(root), *(([note]) if (reader.skipped) else []))
+    skipped = reader.skipped + [raw.name for raw in reader.scored]
+    return _stacked(logs, str(root), *([caution("skipped-files", files=skipped)] if skipped else []))
 
 
 def is_trainers_own(path: Path) -> bool:

@@ -16,7 +16,7 @@ from losscast.errors import InputError
 from losscast.lazy import lazy, pd, require
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import EmptyLogError, Origin, Raw, check_shape, from_records
-from losscast.runs.sources import exports, sheets
+from losscast.runs.sources import exports, harness, sheets
 
 _console = lazy("losscast.runs.sources.console")  # its patterns are slow to compile, and a table needs none
 JSON = (".json", ".jsonl", ".ndjson")
@@ -93,6 +93,10 @@ def _read_json(text: str, content: bytes, path: Path, name: str, options: ReadOp
     if isinstance(value, dict) and "log_history" in value:
         return replace(
             Raw.of(name, exports.trainer_state(value, path), content), trainers=("Hugging Face Trainer",)
+        )
+    if harness.is_results(value):
+        return replace(
+            Raw.of(name, harness.read_results(value, path, name), content), trainers=(harness.NAME,)
         )
     frame, more = sheets.one_table(_tables(value, name), name, options)
     return Raw.of(name, exports.with_fractions(frame), content, *notes, *more)

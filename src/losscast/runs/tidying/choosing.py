@@ -65,6 +65,8 @@ class Chooser:
         swarm = self.options.loss is None and len(columns.domains_in(self.headers)) > 1
         if self.options.loss == ANY or (swarm and len(self.candidates("loss")) > 1):
             return columns.every_loss(self.headers)
+        if self.options.several_losses and self.options.loss is None:
+            return columns.overall_losses(self.candidates("loss"))
         return columns.find_all(self.every, self.options.losses, "--loss-column")
 
     def _main(self, role: str, found: list[str], *, needed: bool = True) -> str | None:
@@ -123,7 +125,7 @@ class Chooser:
             "loss": self.losses[0] if self.losses else self._main("loss", self.candidates("loss")),
             **self._sizes(),
         }
-        if chosen["loss"] is None and not any(map(metrics.is_score, self.filled)):
+        if chosen["loss"] is None and not (self.options.scores or any(map(metrics.is_score, self.filled))):
             raise no_loss(self.name, self.filled)
         chosen["tokens"] = self._main("tokens", self.candidates("tokens"))
         spare = bool(chosen["params"] and chosen["tokens"])

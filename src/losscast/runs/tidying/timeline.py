@@ -11,12 +11,13 @@ from losscast.lazy import pd
 from losscast.runs import columns
 from losscast.runs.log import Log
 from losscast.runs.raw import CURVE, SOURCE
-from losscast.runs.rows import ROW, RUN, caution_about, group_ids, headers_for, progress_of
+from losscast.runs.rows import GROUP, ROW, RUN, caution_about, group_ids, headers_for, progress_of
 from losscast.runs.tidying import requeues
 from losscast.runs.tidying.deriving import BY_STEPS
 from losscast.transformer.flops import training_flops
 
 _FEW_TURNS, _SHUFFLED = 2, 0.1  # a log goes back a few times, or on under this share of its rows
+_FEWEST_LOGGED = 8
 
 
 def by_run(log: Log) -> Log:
@@ -47,11 +48,14 @@ def _run_ids(log: Log) -> Array:
         options.name is not None or columns.fits(named_by, "name") or columns.fits(named_by, "id")
     )
     is_log = "step" in table or CURVE in table
+    keys = ["name", "params", *headers_for(table, "seed", "planned_tokens", *columns.RECIPE)]
+    keys += [GROUP] if GROUP in table else []
+    if not is_log and (GROUP in table or columns.split_of(log.loss_name) == "training"):
+        is_log = _evenly_logged(table, keys)
     identified = is_log or (names_are_runs and table["tokens"].notna().any())
     if "checkpoints" in options.keep or not identified:
         return np.arange(len(table))
     progress, unnamed = progress_of(table), table["name"].to_numpy() == ""
-    keys = ["name", "params", *headers_for(table, "seed", "planned_tokens", *columns.RECIPE)]
     # With no step column a changing `steps` is progress; with one it is the plan, and tells runs apart.
     keys += ["steps"] if "step" in table and "steps" in table else []
     run, source = group_ids(table, keys), pd.factorize(table[SOURCE].to_numpy())[0]
@@ -70,6 +74,17 @@ def _run_ids(log: Log) -> Array:
         ):
             return np.arange(len(table))
     return run if is_log else pd.factorize(np.where(unnamed, -1 - np.arange(len(table)), run))[0]
+
+
+def _evenly_logged(table: Any, keys: list[str]) -> bool:
+    """Whether most rows lie at even steps of tokens. A ladder's runs grow by factors."""
+    if len(table) < _FEWEST_LOGGED:
+        return False
+    run, tokens = group_ids(table, keys), table["tokens"].to_numpy()
+    order = np.lexsort((tokens, run))
+    steps = np.where(np.diff(run[order]) == 0, np.diff(tokens[order]), np.nan)
+    even = (steps[1:] > 0) & np.isclose(steps[1:], steps[:-1], rtol=0.02)
+    return bool(even.sum() >= (1 - 2 / _FEWEST_LOGGED) * len(table))
 
 
 def _superseded(log: Log, table: Any) -> Array:

@@ -1,0 +1,168 @@
+"""What to do about one change, from its gap, its other metrics and its blow-ups."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from losscast.comparing.paired import NEXT_SIZE, PairedComparison
+from losscast.comparing.pairs import DIVERGED
+from losscast.comparing.recipes import Recipe
+from losscast.comparing.result import ADVISED, UNDECIDED, Advantage, Advice, MetricGap, NextRun, Remark, Rival
+from losscast.forecasting.space import Points
+from losscast.hardware.machine import Hardware
+from losscast.options import Equal
+
+TRIFLING = np.log(1.05)  # a multiplier that is not worth another run
+_ALL_BUT_SURE = 0.99  # where one recipe trains and the other blows up
+_CLEAR = 3.0  # standard errors at which a gap stands out of a batch
+_MOST_SEEDS = 4  # past this a larger size tells more for the money
+
+
+@dataclass(frozen=True)
+class Target:
+    point: Points
+    badness: float | None  # the parent's, where `forecast` gives it
+    hardware: Hardware
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that bears on one change."""
+
+    parent: Recipe
+    change: Recipe
+    paired: PairedComparison | None  # None if one of the two has no result
+    checks: tuple[MetricGap, ...]
+    target: Target | None
+    equal: Equal
+    one_yardstick: bool
+    other_reading: float | None = None  # its chance against the other parent, where rows may be stacked
+
+    def _blow_up(self) -> Remark | None:
+        """One that decides: at the largest size that a recipe ran, or where the other did not blow up."""
+        pairs = self.paired.pairs if self.paired else None
+        own = Points.join(self.change.lost, *([pairs.blown] if pairs else []))
+        theirs = Points.join(self.parent.lost, *([pairs.parent_blown] if pairs else []))
+        healthy = self.change.layout.place(self.change.seeds)
+        top = pairs.points.log_compute[-1] if pairs else -np.inf
+        alone = ~(own.squared_distance(theirs) < 0.2**2).any(axis=1)
+        if (own.log_compute[alone] >= top).any():
+            return "diverged"
+        survived = (theirs.squared_distance(healthy) < 0.2**2).any(axis=1)
+        if (theirs.log_compute[survived] >= top).any():
+            return "parent-diverged"
+        share = len(self.change.blown) / max(len(self.change.blown) + len(self.change.seeds), 1)
+        parents = len(self.parent.blown) / max(len(self.parent.blown) + len(self.parent.seeds), 1)
+        return "unstable" if pairs and (share > parents or len(pairs.blown)) else None
+
+    def _remark(self) -> Remark | None:
+        if remark := self._blow_up():
+            return remark
+        if self.paired is None:
+            return (
+                "parent-no-result" if self.change.seeds else "diverged" if self.change.blown else "no-result"
+            )
+        if (
+            not self.one_yardstick
+            and not self.paired.aim.is_score
+            and np.abs(self.paired.pairs.gaps).min() > DIVERGED
+        ):
+            return "other-evaluation"
+        return None
+
+    def rival(self, *, checks_decide: bool) -> Rival:
+        paired, target, remark = self.paired, self.target, self._remark()
+        measured, adjusted, ahead = Advantage(), Advantage(), Advantage() if target else None
+        if paired:
+            measured, adjusted = paired.measured(), paired.adjusted()
+            ahead = paired.at(target.point, target.hardware, target.badness) if target else None
+        chance = (ahead or adjusted).chance
+        if remark in ("diverged", "parent-diverged"):  # a gap from smaller runs says nothing of what is ahead
+            chance = _ALL_BUT_SURE if remark == "parent-diverged" else 1 - _ALL_BUT_SURE
+            adjusted = Advantage(verdict="better" if chance > 0.5 else "worse")
+            ahead = adjusted if target else None
+        elif remark == "unstable":  # it may have been one bad run
+            chance = min(chance, 0.5)
+        elif remark == "other-evaluation":
+            chance = 0.5
+            measured, adjusted = (
+                replace(each, verdict=UNDECIDED, chance=chance) for each in (measured, adjusted)
+            )
+            ahead = ahead and replace(ahead, verdict=UNDECIDED, worth=None, worth_low=None, worth_high=None)
+        elif self.other_reading is not None:
+            both = (chance, self.other_reading)
+            chance = float(np.median([*both, 0.5]))
+            if advice_at(both[0]) != advice_at(both[1]):
+                remark = "maybe-stacked"
+        if ahead:
+            ahead = replace(ahead, chance=chance)
+        else:
+            adjusted = replace(adjusted, chance=chance)
+        advice = advice_at(chance)
+        verdicts = {each.verdict for each in self.checks} | {{"adopt": "better", "drop": "worse"}.get(advice)}
+        if checks_decide and remark is None and {"better", "worse"} <= verdicts:
+            advice = "trade-off"
+        return Rival(
+            name=self.change.name,
+            parent=self.parent.name,
+            advice=advice,
+            chance=chance,
+            remark=remark,
+            equal=paired.pairs.equal if paired else self.equal,
+            measured=measured,
+            adjusted=adjusted,
+            target=ahead,
+            speed=paired.pairs.speed if paired else None,
+            metrics=self.checks,
+            trend=paired.trend() if paired and remark is None else UNDECIDED,
+            crossing_flops=paired.crossing() if paired else None,
+            pairs=int(paired.pairs.matched.sum()) if paired else 0,
+            diverged=tuple(sorted(run.name for run in self.change.blown)),
+            next_run=_settling_run(paired, remark, adjusted, ahead)
+            if paired and advice == "unclear"
+            else None,
+            gaps=np.array([paired.flops(paired.pairs.points), paired.pairs.gaps])
+            if paired
+            else np.zeros((2, 0)),
+            _path=partial(paired.path, target.point if target else paired.top) if paired else None,
+        )
+
+
+def advice_at(chance: float) -> Advice:
+    """By the chance as it is shown, in whole percent."""
+    if round(chance, 2) >= ADVISED:
+        return "adopt"
+    return "drop" if round(1 - chance, 2) >= ADVISED else "unclear"
+
+
+def run_at(paired: PairedComparison, kind: str, point: Points, seeds: int = 1) -> NextRun:
+    known = paired.parent.layout.known
+    params, tokens = (
+        float(np.exp(each[0])) if name in known else math.nan
+        for name, each in zip(("params", "tokens"), point.columns, strict=False)
+    )
+    return NextRun(kind, params, tokens, float(paired.flops(point)[0]), seeds)  # type: ignore[arg-type]
+
+
+def _settling_run(
+    paired: PairedComparison, remark: Remark | None, adjusted: Advantage, ahead: Advantage | None
+) -> NextRun | None:
+    pairs, last = paired.pairs, paired.pairs.points[[-1]]
+    if remark:
+        return run_at(paired, "seed", last) if remark == "unstable" else None
+    larger = run_at(paired, "size", paired.beyond(np.array([NEXT_SIZE])))
+    ends = [each for at in (adjusted, ahead or adjusted) for each in (at.multiplier,)] + [
+        adjusted.low,
+        adjusted.high,
+    ]
+    if all(abs(math.log(each or 1e-300)) < TRIFLING * (1 if at < 2 else 2) for at, each in enumerate(ends)):
+        return replace(larger, kind="too-small", seeds=0)
+    if advice_at(adjusted.chance) != "unclear" or not pairs.matched.any() or pairs.sure_saving:
+        return larger
+    # Seeds of each recipe that would bring a gap of this size, or the least that matters, clear of luck.
+    variance = paired.noise.typical**2 + pairs.known[-1, -1] / pairs.luck[:, -1].sum()
+    wanted = max(abs(pairs.gaps[-1]), paired.curves(last).slope * TRIFLING)
+    more = max(math.ceil(2 * variance * (_CLEAR / wanted) ** 2 - 2 / paired.luck[-1]), 1)
+    return run_at(paired, "seed", last, more) if more <= _MOST_SEEDS else larger

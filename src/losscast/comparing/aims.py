@@ -1,0 +1,259 @@
+"""What recipes are judged by, what that is checked against, and whether their losses compare at all."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from losscast.cautions import Caution, caution, listing
+from losscast.comparing.reading import Entries
+from losscast.comparing.request import CompareRequest
+from losscast.errors import DataError, InputError
+from losscast.fields import Shares
+from losscast.frozen import Frozen
+from losscast.laws.benchmarks import questions_in
+from losscast.laws.published import EMBEDDINGS
+from losscast.runs import columns, metrics
+from losscast.runs.record import Final, Run
+from losscast.units import fraction, pairs_of, read_number
+
+_MOST_CHECKS = 40
+_LOSSES = 0.01, 0.12  # 1 to 12, once read as percentages
+_CORPUS = re.compile(r"(?i)wiki|c4|pile|ptb|web|paloma|dclm|dolma")
+_PADDING = 1.02  # vocabularies this close are one, padded differently
+
+
+@dataclass(frozen=True)
+class Aim:
+    """A loss or a score, or a weighted mean of several of one kind."""
+
+    name: str
+    weights: Mapping[str, float]  # by column; they sum to 1
+    is_score: bool
+
+    @classmethod
+    def of(cls, weights: Mapping[str, float], is_score: bool) -> "Aim":
+        kind, total = "scores" if is_score else "losses", sum(weights.values())
+        name = next(iter(weights)) if len(weights) == 1 else f"the mean of {len(weights)} {kind}"
+        return cls(name, Frozen({column: weights[column] / total for column in sorted(weights)}), is_score)
+
+    def _finals(self, run: Run) -> list[tuple[float, str, Final]] | None:
+        if not self.weights.keys() <= run.finals.keys():
+            return None
+        return [(weight, column, run.finals[column]) for column, weight in self.weights.items()]
+
+    def badness(self, run: Run) -> float:
+        """Lower is better: the log of a loss, or minus a score. NaN if the run lacks it."""
+        if (finals := self._finals(run)) is None:
+            return math.nan
+        mean = sum(weight * each.value * (1 if each.better == "lower" else -1) for weight, _, each in finals)
+        return mean if self.is_score else math.log(mean)
+
+    def end_variance(self, run: Run) -> float:
+        """Of a badness that was estimated from a noisy curve."""
+        finals = [] if self.is_score else self._finals(run) or []
+        return sum(weight * (each.error or 0) / each.value for weight, _, each in finals) ** 2
+
+    def sampling_error(self, run: Run) -> float:
+        """Of a score: as it was reported, or from the size of its test set."""
+        variance = 0.0
+        for weight, column, final in self._finals(run) or []:
+            share = min(max(final.value, 0.05), 0.95)
+            variance += weight**2 * (
+                final.error**2 if final.error else share * (1 - share) / questions_in(column)
+            )
+        return math.sqrt(variance)
+
+
+def aim_weights(aim: Shares | None) -> dict[str, float]:
+    pairs = pairs_of(aim, "aim", "1") if isinstance(aim, str) else aim or {}
+    weights = {name: fraction(value, "aim", or_zero=True) for name, value in pairs.items()}
+    if aim is not None and not any(weights.values()):
+        raise InputError("`--aim` gives nothing any weight.")
+    return {name: weight for name, weight in weights.items() if weight}
+
+
+def _matching(wanted: str, known: list[str], flag: str) -> list[str]:
+    found = metrics.named_by(wanted, known)
+    if found[1:] and not {"*", "?"} & set(wanted):
+        raise InputError(
+            f"`{flag}` {wanted!r} could be {listing(found)}. Name one, or give a pattern for their mean."
+        )
+    if not found:
+        raise InputError(f"`{flag}`: there is no loss or score {wanted!r}. There are: {listing(known, 40)}.")
+    return found
+
+
+def _label_values(entries: Entries, role: str) -> dict[str, frozenset[str]]:
+    found = {
+        name: frozenset(
+            run.labels[each].casefold() for run in runs for each in columns.candidates(run.labels, role)
+        )
+        for name, runs in entries.recipes.items()
+    }
+    return {name: values for name, values in found.items() if values}
+
+
+def _refusal(subject: str, values: Mapping[str, frozenset[str]], remedy: str) -> DataError:
+    found = listing(f"{name}: {', '.join(sorted(each))}" for name, each in values.items())
+    return DataError(f"These losses cannot be compared: the runs differ in {subject} ({found}). {remedy}")
+
+
+def same_yardstick(entries: Entries) -> bool:
+    """Refuse recipes with different evaluations, and say whether they are known to share one."""
+    said = {"validation_set": _label_values(entries, "evaluation")}
+    for table in entries.tables:
+        for subject, value in columns.kind_of_loss(table.columns.get("loss", "")).items():
+            said.setdefault(f"the loss's {subject}", {})[
+                f"{table.sources[0].name}, {table.columns.get('loss')}"
+            ] = frozenset([value])
+    for subject, values in said.items():
+        if len(set(values.values())) > 1 and entries.losses:
+            raise _refusal(
+                subject,
+                values,
+                "Evaluate every recipe on one validation set; `train --validation` does that.",
+            )
+    if len(conventions := {each.embeddings for each in entries.tables if each.embeddings}) > 1:
+        raise DataError(
+            f"Some sizes {' and others '.join(EMBEDDINGS[name] for name in sorted(conventions))}. Recount "
+            f"them one way."
+        )
+    return entries.one_yardstick or len(said["validation_set"]) == len(entries.recipes)
+
+
+def _tokenizers(entries: Entries) -> dict[str, frozenset[str]]:
+    """What shows that the recipes' tokens are not the same, if anything does."""
+    if len(set((named := _label_values(entries, "tokenizer")).values())) > 1:
+        return named
+    for role in ("vocab", "bytes_per_token"):
+        values = _label_values(entries, role)
+        sizes = [
+            number
+            for each in values.values()
+            for text in each
+            if (number := read_number(text.replace(",", "")))
+        ]
+        if sizes and max(sizes) > _PADDING * min(sizes):
+            return values
+    return {}
+
+
+def _in_bits_per_byte(run: Run) -> Run:
+    """With each loss that is in nats a token converted, if the run says how long its tokens are."""
+    stated = columns.candidates(run.labels, "bytes_per_token")
+    if not (length := read_number(run.labels[stated[0]].replace(",", ".")) if stated else None):
+        return run
+    scale = 1 / math.log(2) / length
+    converted = {
+        f"{name} (bits per byte)": replace(
+            each, value=each.value * scale, error=each.error and each.error * scale
+        )
+        for name, each in run.finals.items()
+        if run.series[name].kind == "loss" and metrics.is_per_token(name)
+    }
+    series = {name: run.series[name.removesuffix(" (bits per byte)")] for name in converted}
+    return replace(run, finals=Frozen({**run.finals, **converted}), series=Frozen({**run.series, **series}))
+
+
+@dataclass(frozen=True)
+class Aims:
+    entries: Entries  # with any losses that had to be converted
+    aim: Aim
+    checks: tuple[Aim, ...]
+    decide: bool  # whether the checks can turn an advice into a trade-off
+    cautions: tuple[Caution, ...]
+
+    @classmethod
+    def of(cls, entries: Entries, request: CompareRequest, wanted: dict[str, float]) -> "Aims":
+        losses, cautions = list(entries.losses), []
+        if (tokenizers := _tokenizers(entries)) and all(map(metrics.is_per_token, _measured(entries)[0])):
+            converted = {name: list(map(_in_bits_per_byte, runs)) for name, runs in entries.recipes.items()}
+            entries = replace(entries, recipes=converted)
+        every_loss, scores = _measured(entries)
+        if tokenizers:
+            barred, every_loss = (
+                list(filter(metrics.is_per_token, every_loss)),
+                [each for each in every_loss if not metrics.is_per_token(each)],
+            )
+            losses = [each for each in losses if each in every_loss] or columns.preferred_losses(every_loss)
+            if set(wanted) & set(barred) or not (losses or wanted or scores):
+                raise _refusal(
+                    "tokenizer",
+                    tokenizers,
+                    "Give the loss in bits per byte, as val_bpb, or a bytes_per_token column.",
+                )
+            if barred:
+                cautions.append(caution("tokenizers", barred=barred))
+        named = [
+            each
+            for pattern in request.accuracy or ()
+            for each in _matching(pattern, scores, "--accuracy-column")
+        ]
+        if list(wanted) == ["mean"] and "mean" not in (*scores, *every_loss):
+            wanted = dict.fromkeys(scores if len(losses) < 2 and scores else losses, 1.0)
+        weights = {
+            each: weight
+            for name, weight in wanted.items()
+            for each in _matching(name, every_loss + scores, "--aim")
+        }
+        if not (weights := weights or dict.fromkeys(losses or named or scores, 1.0)):
+            raise DataError("No run has a result yet. Name the column to judge by with `--aim`.")
+        if len({each in scores for each in weights}) > 1:
+            raise InputError(
+                "`--aim` takes the mean of losses or of scores, which are in different units. Name one kind."
+            )
+        aim = Aim.of(weights, next(iter(weights)) in scores)
+        if unknown := [
+            each for each in weights if aim.is_score and not metrics.is_score(each) and each not in named
+        ]:
+            _refuse_ambiguous(entries, unknown[0])
+            cautions.append(
+                caution(
+                    "assumed-score",
+                    column=unknown[0],
+                    way="lower" if metrics.is_lower_better(unknown[0]) else "higher",
+                )
+            )
+        if not aim.is_score and all(columns.split_of(each) == "training" for each in weights):
+            cautions.append(caution("training-loss"))
+        held_out = [
+            each
+            for each in every_loss
+            if columns.split_of(each) != "training" and (columns.words(each) != ("loss",))
+        ]
+        checks = [Aim.of({each: 1}, False) for each in held_out] + [
+            Aim.of({each: 1}, True) for each in named or scores
+        ]
+        if (named or scores)[1:]:  # scores that are each within their noise may agree
+            checks.insert(len(held_out), Aim.of(dict.fromkeys(named or scores, 1.0), True))
+        checks = [each for each in checks if each.weights != aim.weights]
+        if checks[_MOST_CHECKS:]:
+            cautions.append(caution("many-metrics", most=_MOST_CHECKS, count=len(checks)))
+        return cls(entries, aim, tuple(checks[:_MOST_CHECKS]), not wanted, tuple(cautions))
+
+
+def _refuse_ambiguous(entries: Entries, column: str) -> None:
+    """A column that its header does not explain, and whose numbers could be losses."""
+    values = [
+        run.finals[column].value for runs in entries.recipes.values() for run in runs if column in run.finals
+    ]
+    marked = {"\u2191", "\u2193", "%"} & set(column) or metrics.is_lower_better(column)
+    if not marked and (
+        _LOSSES[0] < min(values) <= max(values) < _LOSSES[1] or max(values) > 1 or _CORPUS.search(column)
+    ):
+        raise InputError(
+            f"It is not clear whether a higher {column!r} is better. If it is a score, name it with "
+            "`--accuracy-column` too. If it is a loss, name it with `--loss-column`."
+        )
+
+
+def _measured(entries: Entries) -> tuple[list[str], list[str]]:
+    """The losses and the scores that any run has."""
+    kinds = {
+        name: run.series[name].kind
+        for runs in entries.recipes.values()
+        for run in runs
+        for name in run.finals
+    }
+    return tuple(sorted(name for name in kinds if kinds[name] == kind) for kind in ("loss", "score"))  # type: ignore[return-value]

@@ -1,0 +1,91 @@
+"""Whether two changes fill the same place in a recipe, so that only one can be taken."""
+
+import re
+
+from losscast.comparing.names import words_of
+from losscast.runs import columns
+from losscast.runs.columns import word_set
+from losscast.runs.record import Run
+
+# A recipe has one of each.
+_PLACES = {
+    "optimiser": "adam adamw adammini nadam nadamw adan adafactor ademamix sgd lamb lion sophia soap shampoo "
+    "muon normuon dion scion mars kron psgd prodigy",
+    "corpus": "c4 fineweb dclm pile redpajama rpj slimpajama dolma refinedweb nemotron openwebtext owt comma "
+    "climbmix smollm",
+    "schedule": "cosine wsd trapezoid trapezoidal schedulefree onecycle invsqrt",
+    "activation": "relu gelu silu swish swiglu geglu reglu",
+    "normaliser": "rmsnorm layernorm dyt",
+    "norm placement": "prenorm postnorm preln postln periln sandwich",
+    "positions": "rope alibi nope sinusoidal",
+    "precision": "fp4 nvfp4 mxfp4 fp8 mxfp8 fp16 bf16 fp32 int8",
+    "attention": "mha gqa mqa mla",
+    "mixer": "mamba rwkv xlstm deltanet gla retnet",
+}
+_PLACE_OF = {word: place for place, words in _PLACES.items() for word in words.split()}
+_FILLERS = word_set(
+    "use switch to with opt optimizer optimiser data corpus dataset edu cc v schedule lr decay mlp ffn act "
+    "activation norm attention attn precision training tuned new pos emb embeddings squared baseline"
+)
+_DEGREES = word_set(
+    "high higher low lower large larger small smaller big bigger long longer short shorter more less fewer "
+    "half double x k m b no up down increase decrease raise reduce to"
+)
+# A column with such a header lists changes of any kind. Any other holds the values of one setting.
+_OF_ANY_CHANGE = word_set(
+    "recipe recipes change changes variant ablation experiment exp run name model description desc method "
+    "config configuration setting setup treatment arm label id tag group idea note notes intervention "
+    "technique trial condition modification checkpoint what branch commit feature tweak"
+)
+
+
+def _place(name: str) -> str | None:
+    """Of a name that is nothing but one choice. `muon warm-up` changes Muon, and is no other optimiser."""
+    spelt = re.findall(r"[a-z]+\d*", name.lower())
+    places, rest = set(), []
+    while spelt:
+        length = next((count for count in (3, 2, 1) if "".join(spelt[:count]) in _PLACE_OF), 0)
+        if length or spelt[0].rstrip("0123456789") in _PLACE_OF:
+            places.add(_PLACE_OF.get("".join(spelt[:length])) or _PLACE_OF[spelt[0].rstrip("0123456789")])
+        else:
+            rest.append(spelt[0].rstrip("0123456789"))
+        spelt = spelt[max(length, 1) :]
+    return places.pop() if len(places) == 1 and set(rest) <= _FILLERS | _DEGREES | {"e"} else None
+
+
+def _stem(name: str) -> list[str]:
+    """Without the amounts: `lr-3e-4` and `higher lr` are both about lr."""
+    return sorted(word for word in words_of(name) if not word[0].isdigit() and word not in _DEGREES)
+
+
+def _prefix(name: str) -> str | None:
+    """The setting in `data=fineweb`, `optimizer: muon` or `corpus-b`."""
+    match = re.match(
+        r"(?i)\W*(?:([\w ]+?) ?[=:] ?\S|(corpus|dataset|optimi[sz]er|opt|tokeni[sz]er|mix|mixture)[\s_-])",
+        name,
+    )
+    return (match[1] or match[2]).lower() if match else None
+
+
+def _settings(run: Run) -> dict[str, object]:
+    named = {
+        each: run.labels[each].casefold()
+        for role in ("recipe", "optimizer", "schedule", "tokenizer")
+        for each in columns.candidates(run.labels, role)
+    }
+    found: dict[str, object] = {
+        each: text for each, text in named.items() if columns.words(each) != ("recipe",)
+    }
+    return found | {"weight decay": run.stated.weight_decay}
+
+
+def are_alternatives(first: str, second: str, by: str | None, runs: tuple[Run, Run, Run] | None) -> bool:
+    """`runs` are one of each, and one of the baseline."""
+    if by and not _OF_ANY_CHANGE.intersection(columns.words(by)):
+        return True
+    if any(find(first) and find(first) == find(second) for find in (_place, _stem, _prefix)):
+        return True
+    if runs is None:
+        return False
+    one, other, base = map(_settings, runs)
+    return any(len({one[key], other.get(key), base.get(key)} - {None}) == 3 for key in one)

@@ -1,0 +1,107 @@
+"""Every change against its parent, on one metric. They share their noise and their luck."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from losscast.arrays import count_distinct
+from losscast.comparing.aims import Aim
+from losscast.comparing.luck import SeedNoise, Summary, chances_real
+from losscast.comparing.paired import PairedComparison
+from losscast.comparing.pairs import Pairs, pair_up
+from losscast.comparing.recipes import Recipe
+from losscast.comparing.slopes import LossSlope, ScoreSlope, Slope
+from losscast.fitting.identify import MIN_POINTS
+from losscast.options import Equal
+from losscast.priors import GapPrior, Priors
+
+Match = tuple[str, str]  # a parent and a change
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    recipes: dict[str, Recipe]
+    baseline: str
+    aim: Aim
+    equal: Equal
+    priors: Priors
+    level: float
+    slopes_from: "Batch | None" = None  # another loss's, which falls much alike
+    _slopes: dict[str, Slope] = field(default_factory=dict)
+    _pairs: dict[Match, Pairs | None] = field(default_factory=dict)
+
+    @property
+    def prior(self) -> GapPrior:
+        return self.priors.score_gap if self.aim.is_score else self.priors.gap
+
+    @cached_property
+    def unit_of_noise(self) -> float:
+        """A score's is the standard error of its test set."""
+        if not self.aim.is_score:
+            return 1.0
+        errors = [self.aim.sampling_error(run) for each in self.recipes.values() for run in each.seeds]
+        return float(np.median([each for each in errors if each] or [1.0]))
+
+    @cached_property
+    def noise(self) -> SeedNoise:
+        cells = {name: each.cells(self.aim) for name, each in self.recipes.items()}
+        return SeedNoise.of(cells, self.prior.seed_noise * self.unit_of_noise, self.prior.seed_noise_sd)
+
+    def slope_of(self, name: str) -> Slope:
+        if self.slopes_from:
+            return self.slopes_from.slope_of(name)
+        if name not in self._slopes:
+            recipe = self.recipes[name]
+            self._slopes[name] = (
+                ScoreSlope(recipe, self.aim)
+                if self.aim.is_score
+                else LossSlope(recipe, self.aim, self.priors)
+            )
+        return self._slopes[name]
+
+    def slope_for(self, match: Match) -> Slope:
+        """The longest ladder's. Of only two recipes, order has no say, so that swapping inverts."""
+
+        def rank(name: str) -> tuple[float, ...]:
+            cells = self.recipes[name].cells(self.aim)
+            budgets = count_distinct(np.exp(cells.points.log_compute))
+            if len(self.recipes) == 2:
+                return min(budgets, MIN_POINTS + 1), budgets, -cells.badness.sum()
+            ladder = min(budgets, MIN_POINTS + 1) if budgets >= MIN_POINTS else min(budgets, 1)
+            return ladder, name == self.baseline, name == match[0]
+
+        return self.slope_of(max((self.baseline, *match), key=rank))
+
+    def pairs(self, match: Match) -> Pairs | None:
+        if match not in self._pairs:
+            parent, change = (self.recipes[name] for name in match)
+            found = (
+                pair_up(parent, change, self.aim, self.slope_for(match), self.equal)
+                if parent.seeds and change.seeds
+                else None
+            )
+            self._pairs[match] = found
+        return self._pairs[match]
+
+    def compared(self, matches: list[Match]) -> dict[Match, PairedComparison]:
+        """Those that have results."""
+        found = {match: pairs for match in sorted(matches) if (pairs := self.pairs(match))}
+        noise, typical = self.noise, self.noise.typical
+        real = chances_real(
+            [Summary.of(pairs, noise.luck(pairs, *match), typical) for match, pairs in found.items()], noise
+        )
+        return {
+            match: PairedComparison(
+                parent=self.recipes[match[0]],
+                change=self.recipes[match[1]],
+                aim=self.aim,
+                pairs=pairs,
+                slope=self.slope_for(match),
+                noise=noise,
+                prior=self.prior,
+                real=float(chance),
+                level=self.level,
+            )
+            for (match, pairs), chance in zip(found.items(), real, strict=True)
+        }

@@ -1,0 +1,110 @@
+"""What recipes' names say: which are one recipe, which is the baseline, and what each is made of."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+_SEED = re.compile(
+    r"(?i)(?:[\s_./,(-]+(?:s|r|seed|rep|repeat|rerun|trial)|(?<=\w)seed)[ _=#:-]?\d+\)?(?![\w.])|"
+    r"[\s_(-]+re-?(?:run|peat)\)?$"
+)
+_PLUS = re.compile(r"(?<!\+)(?<!\d[eE])\+(?!\+)| & ")  # not that of 1e+3, or of Transformer++
+_SURELY = {"baseline", "baselines", "control"}
+# These are common in the names of changes too, such as `larger rope base`.
+_PROBABLY = {
+    "base",
+    "ctrl",
+    "default",
+    "defaults",
+    "vanilla",
+    "reference",
+    "ref",
+    "standard",
+    "original",
+    "orig",
+    "stock",
+    "current",
+    "none",
+    "nochange",
+    "unchanged",
+    "statusquo",
+    "main",
+    "bl",
+}
+_SUMMARY = r"(?:grand |sub-?)?totals?|sum|averages?|avg|mean|median|std|st\.? ?dev|overall|all runs"
+
+
+def words_of(name: str) -> list[str]:
+    text = unicodedata.normalize("NFKC", name).casefold()
+    return re.findall(r"\d+(?:\.\d+)?(?:e[-+]?\d+)?|[^\W\d_]+|\+\+|[^\x00-\x7f\w\s\u2010-\u2015]", text)
+
+
+def _spelling(name: str) -> str:
+    """Letters are run together. Numbers are kept apart, and written one way."""
+    words = (
+        f"({float(word):g})" if word[0].isdigit() and word.isascii() else word for word in words_of(name)
+    )
+    sign = "-" if re.match(r"\s*[-\u2212\u2013]", name) else ""
+    return sign + "".join(words) or name
+
+
+def parts_of(name: str) -> list[str]:
+    """`a+b` is made of a and b."""
+    return [part.strip() for part in _PLUS.split(name) if part.strip()] or [name]
+
+
+@lru_cache(maxsize=4096)
+def key_of(name: str) -> str:
+    """The same for every spelling of a recipe."""
+    return "+".join(sorted(map(_spelling, parts_of(name))))
+
+
+def without_seed(name: str) -> str:
+    return _SEED.sub("", name).strip() or name
+
+
+def without_size(name: str, params: float | None) -> str:
+    """`muon-190M` is muon, if the run has about that size."""
+    for match in re.finditer(r"(?i)(?:^|[\s_/(-]+)(\d+(?:\.\d+)?)([mb])\)?(?![a-z0-9])", name):
+        if params and 0.7 < float(match[1]) * {"m": 1e6, "b": 1e9}[match[2].lower()] / params < 1.4:
+            return (name[: match.start()] + name[match.end() :]).strip(" _-/") or name
+    return name
+
+
+def is_summary(name: str, others: Iterable[str]) -> bool:
+    """`Total`, or `muon (mean)` beside muon's own rows."""
+    if re.fullmatch(
+        rf"(?i)\W*(?:{_SUMMARY})\b\W*(?:\(.*\)|(?:of|over|across) .*|tokens|compute|cost)?\W*", name
+    ):
+        return True
+    match = re.fullmatch(rf"(?i)(.+?)[\s_(,-]+(?:{_SUMMARY})\)?", name)
+    return bool(match and key_of(match[1]) in map(key_of, others))
+
+
+def named_baseline(names: Sequence[str], *, sure: bool = False) -> str | None:
+    """The recipe whose name says that it is the baseline. With `sure`, only in so many words."""
+    words = {name: words_of(name) for name in names}
+    shared = set.intersection(*map(set, words.values()))
+
+    def rank(name: str) -> int:
+        own = [word for word in words[name] if word not in shared] or words[name]
+        remarks = {word for aside in re.findall(r"[(\[](.*?)[)\]]", name) for word in words_of(aside)}
+        plain = len(parts_of(name)) == 1 and not {"with", "without", "w", "no", "plus", "minus", "vs"} & set(
+            own
+        )
+        if "".join(words[name]) in _SURELY:
+            return 0
+        if plain and ("baseline" in own or _SURELY & remarks or "".join(own) in _SURELY):
+            return 2
+        letters = "".join(word for word in own if word.isalpha() and len(word) > 1)
+        if sure:
+            return 9
+        if "".join(words[name]) in _PROBABLY:
+            return 1
+        if letters in _PROBABLY | _SURELY or _PROBABLY & remarks:
+            return 3
+        return 4 if plain and own[0] in {"base", "vanilla", "default", "control", "reference"} else 9
+
+    best = min(names, key=lambda name: (rank(name), len(words[name]), name))
+    return best if rank(best) < 9 else None

@@ -1,0 +1,75 @@
+"""The changes to take together."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from losscast.comparing.result import LeftOut, Rival
+
+
+@dataclass(frozen=True)
+class NextRecipe:
+    changes: tuple[str, ...]
+    left_out: tuple[LeftOut, ...]
+    tested: bool  # whether a run had just these changes
+
+
+def next_recipe(
+    ranked: list[Rival],
+    contents: Mapping[str, dict[str, str]],
+    gains: Mapping[str, float],
+    are_alternatives: Callable[[str, str], bool],
+) -> NextRecipe:
+    """Greedily, from the best recipe down.
+
+    `contents` has the names of the changes in each recipe, by key, and `gains` its gain over the baseline.
+    """
+    by_name = {each.name: each for each in ranked}
+    tried = [each for each in ranked if each.remark not in ("no-result", "parent-no-result")]
+    taken, left_out = dict[str, str](), dict[str, LeftOut]()
+
+    def own(rival: Rival) -> dict[str, str]:
+        return {
+            key: name
+            for key, name in contents[rival.name].items()
+            if key not in contents.get(rival.parent, {})
+        }
+
+    def earned(rival: Rival) -> dict[str, str]:
+        """What an adopted recipe brings: its own change, and those under it that were not found wanting."""
+        if rival.parent not in by_name:
+            return own(rival) if rival.advice == "adopt" else {}
+        if (
+            len(contents[rival.name]) > 1
+            and rival.advice == "adopt"
+            and rival.name not in contents[rival.name].values()
+        ):
+            if gains[rival.name] > 0:  # a combination stands as it was run
+                return contents[rival.name]
+            return {}
+        return earned(by_name[rival.parent]) | (own(rival) if rival.advice == "adopt" else {})
+
+    def objection(key: str, name: str, brought: dict[str, str]) -> LeftOut | None:
+        for other in tried:
+            beside = [each for each in contents[other.name] if each != key]
+            together = key in contents[other.name] and beside and set(beside) <= taken.keys()
+            if together and other.advice != "adopt" and not contents[other.name].keys() <= brought.keys():
+                return LeftOut(name, "adds-nothing", tuple(taken[each] for each in beside))
+        for other_key, other_name in taken.items():
+            run_together = any({key, other_key} <= contents[each.name].keys() for each in tried)
+            if not run_together and are_alternatives(name, other_name):
+                return LeftOut(name, "alternative", (other_name,))
+        return None
+
+    for rival in (each for each in ranked if each.advice == "adopt"):
+        brought = earned(rival)
+        found = {key: objection(key, name, brought) for key, name in brought.items() if key not in taken}
+        blocked = next(filter(None, found.values()), None)
+        for key, reason in found.items():
+            if blocked:  # what was only seen on top of a change goes where that one does
+                left_out.setdefault(key, reason or LeftOut(brought[key], blocked.why, blocked.beside))
+            else:
+                taken[key] = brought[key]
+    tested = not taken or any(contents[each.name].keys() == taken.keys() for each in tried)
+    return NextRecipe(
+        tuple(taken.values()), tuple(each for key, each in left_out.items() if key not in taken), tested
+    )

@@ -1,0 +1,122 @@
+"""Which recipe each change was made to."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from losscast.cautions import Caution, caution, listing
+from losscast.comparing import names
+from losscast.errors import InputError
+from losscast.runs import columns
+from losscast.runs.record import Run
+
+_KEPT = re.compile(r"(?i)\W*(keep|kept|accept(ed)?|adopt(ed)?|merged?)\W*")
+_NO_PARENT = re.compile(r"(?i)\W*(none|null|n/?a|nan|root)?\W*")
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """Each change's possible parents. Of a combination's parts the best counts; of two readings, both."""
+
+    parents: dict[str, list[str]]
+    parts: dict[str, dict[str, str]]  # of each change that is not built on another: their names, by key
+    doubtful: bool  # whether the rows may or may not be stacked
+    cautions: tuple[Caution, ...]
+
+
+def _stated_parents(recipes: Mapping[str, list[Run]]) -> dict[str, str]:
+    cells = {
+        name: [run.labels[each] for run in runs for each in columns.candidates(run.labels, "parent")]
+        for name, runs in recipes.items()
+    }
+    return {
+        name: next(each for each in said if not _NO_PARENT.fullmatch(each))
+        for name, said in cells.items()
+        if not all(map(_NO_PARENT.fullmatch, said))
+    }
+
+
+def _by_column(recipes: Mapping[str, list[Run]]) -> tuple[dict[str, str], list[Caution]]:
+    """A parent may be named as a recipe, or by one of its runs' names or commits."""
+    stated, known = _stated_parents(recipes), dict[str, str]()
+    for name, runs in recipes.items() if stated else ():
+        for run in runs:
+            ids = [
+                text
+                for header, text in run.labels.items()
+                if {"id", "commit", "sha", "run", "name"} & set(columns.words(header))
+                and not columns.fits(header, "parent")
+            ]
+            known |= dict.fromkeys(map(names.key_of, (run.name, *ids)), name)
+    known |= {names.key_of(name): name for name in recipes}
+    found = {
+        name: known.get(names.key_of(each)) or known.get(names.key_of(names.without_seed(each)))
+        for name, each in stated.items()
+    }
+    if stated and not any(found.values()):
+        return {}, [caution("unknown-parents", parents=sorted(set(stated.values())))]
+    if lost := [name for name, parent in found.items() if parent is None]:
+        raise InputError(
+            f"The parent of {lost[0]}, {stated[lost[0]]!r}, is not in the table. Add its run, or pass "
+            f"`--no-stacked`. "
+            f"The recipes are: {listing(recipes, 20)}."
+        )
+    return {name: parent for name, parent in found.items() if parent and parent != name}, []
+
+
+def first_baseline(recipes: Mapping[str, list[Run]]) -> str:
+    """With none named: the first recipe that was made to no other."""
+    stated = _stated_parents(recipes)
+    return next((name for name in recipes if name not in stated), next(iter(recipes)))
+
+
+def _is_kept(runs: list[Run]) -> bool:
+    for header, text in ((header, text) for run in runs for header, text in run.labels.items()):
+        if _KEPT.fullmatch(text) or (
+            _KEPT.fullmatch(header) and text.lower() in ("yes", "y", "true", "1", "x", "\u2713")
+        ):
+            return True
+    return False
+
+
+def lineage_of(recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | None) -> Lineage:
+    order, base = [name for name in recipes if name != baseline], names.key_of(baseline)
+    parts = {
+        name: {names.key_of(each): each for each in names.parts_of(name) if names.key_of(each) != base}
+        for name in order
+    }
+    parts = {name: own if len(own) > 1 else dict.fromkeys(own, name) for name, own in parts.items()}
+    above = dict(zip(order, [baseline, *order], strict=False))
+    if stacked is not None:
+        return Lineage({name: [above[name] if stacked else baseline] for name in order}, parts, False, ())
+    stated, cautions = _by_column(recipes)
+    kept = {name for name in order if _is_kept(recipes[name])}
+    by_decision = not stated and any(name in kept for name in order[:-1])
+    parents, last_kept, doubtful = {}, baseline, False
+    for name in order:
+        subsets = [other for other in order if parts[other].keys() < parts[name].keys()]
+        if name in stated:
+            parents[name] = [stated[name]]
+        elif subsets:
+            parents[name] = subsets
+        elif by_decision:
+            parents[name] = [last_kept]
+        elif not stated and name.lstrip().startswith("+") and above[name].lstrip().startswith("+"):
+            parents[name], doubtful = [baseline, above[name]], True
+        else:
+            parents[name] = [baseline]
+        if name in kept:
+            last_kept = name
+    for name in order:
+        seen = [name]
+        while (parent := parents[seen[-1]][0]) != baseline:
+            if parent in seen:
+                raise InputError(
+                    f"{listing(seen)} are each other's parents. Mend that column, or pass `--no-stacked`."
+                )
+            seen.append(parent)
+    if by_decision:
+        cautions.append(caution("stacked/kept"))
+    if doubtful:
+        cautions.append(caution("stacked"))
+    return Lineage(parents, parts, doubtful, tuple(cautions))

@@ -1,0 +1,110 @@
+"""How fast a recipe trains on each chip, beside its parent."""
+
+import math
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from losscast.runs import columns
+from losscast.runs.record import Run, Series
+from losscast.units import read_number
+
+_JITTER = 0.05  # by hand: equal jobs on one cluster differ by up to this much
+_SCALING = 0.1  # by hand: the speed of each chip may change by this much when their number doubles
+_CHIPS = re.compile(
+    r"(?i)(?<![a-z0-9])(?:(\d+) ?[x\u00d7*] ?)?(?:nvidia[ -])?((?:[ahlvbt]|gb|gh|mi|rtx ?)\d{1,4}[sx]?|"
+    r"tpu[ -]?v\d\w?|[345]090)(?: ?[x\u00d7*] ?(\d+))?(?![a-z0-9])"
+)
+_PER_CHIP = frozenset(["gpu", "device", "chip", "mfu", "tflops", "tgs", "a100", "h100"])
+
+
+@dataclass(frozen=True)
+class Speed:
+    log_ratio: float  # of tokens a second on each chip: the change's over its parent's
+    noise: float  # a smaller ratio may be the machines' doing
+
+
+@lru_cache(maxsize=4096)
+def _chips_in(text: str, marked: bool) -> tuple[float | None, str | None]:
+    """A run's name counts only if it gives both, as in `8xh100`."""
+    found = _CHIPS.search(text)
+    count = found and (found[1] or found[3])
+    if found and (count or marked):
+        return float(count) if count else None, re.sub(r"\W", "", found[2].lower())
+    if not marked:
+        return None, None
+    return (number, None) if (number := read_number(text)) else (None, re.sub(r"\W", "", text.lower()))
+
+
+def chips_of(run: Run) -> tuple[float | None, str | None]:
+    """How many, and of which kind."""
+    found = [_chips_in(run.labels[each], True) for each in columns.candidates(run.labels, "chip")]
+    found.append(_chips_in(run.name, False))
+    count, kind = (next(filter(None, each), None) for each in zip(*found, strict=True))
+    nodes = [read_number(run.labels[each]) for each in columns.candidates(run.labels, "nodes")]
+    return count or next(filter(None, nodes), None), kind
+
+
+def _log_speed(run: Run, series: Series, size: float, tokens: float) -> float:
+    """Of tokens a second on each chip, up to a factor that every run shares."""
+    words, values = set(columns.words(series.name)), series.values[series.values > 0]
+    if not len(values):
+        return math.nan
+    if series.kind == "duration":
+        speed = tokens / values.max()
+    elif series.kind == "step_time":
+        speed = (run.stated.batch_tokens or 1) / np.median(values)
+    elif words & {"mfu", "tflops"}:
+        speed = np.median(values) / size
+    elif words & {"steps", "step", "it", "its", "iter", "iters"}:
+        speed = np.median(values) * (run.stated.batch_tokens or 1)
+    else:
+        speed = np.median(values) * (
+            (run.stated.context or 1) if words & {"samples", "examples", "seq", "seqs"} else 1
+        )
+    return math.log(speed / (1 if words & _PER_CHIP else chips_of(run)[0] or 1))
+
+
+def has_speed(run: Run) -> bool:
+    return any(run.of_kind(kind) for kind in ("throughput", "step_time", "duration"))
+
+
+def speed_of(
+    parent: list[Run], change: list[Run], places: tuple[tuple[float, float], tuple[float, float]]
+) -> Speed | None:
+    """From seeds on the same kind of chip. A peak says too little of what another kind would reach.
+
+    `places` are the size and the tokens of each.
+    """
+    kinds = [{chips_of(run)[1] for run in runs} for runs in (parent, change)]
+    if not (shared := sorted(kinds[0] & kinds[1], key=str)):
+        return None
+    sides = [[run for run in runs if chips_of(run)[1] == shared[-1]] for runs in (parent, change)]
+    counts = [{chips_of(run)[0] for run in runs} for runs in sides]
+    if same := counts[0] & counts[1]:
+        sides = [[run for run in runs if chips_of(run)[0] in same] for runs in sides]
+    elif None in counts[0] | counts[1]:
+        return None
+    doublings = (
+        abs(math.log2((chips_of(sides[0][0])[0] or 1) / (chips_of(sides[1][0])[0] or 1))) if not same else 0
+    )
+    logged = {
+        each.name: each
+        for run in sides[0]
+        for kind in ("throughput", "step_time", "duration")
+        for each in run.of_kind(kind)
+    }
+    for name in sorted(
+        logged, key=lambda name: (logged[name].kind != "throughput", "mfu" in name.lower(), name)
+    ):
+        old, new = (
+            np.array([_log_speed(run, run.series[name], *place) for run in runs if name in run.series])
+            for runs, place in zip(sides, places, strict=True)
+        )
+        old, new = old[np.isfinite(old)], new[np.isfinite(new)]
+        if len(old) and len(new):
+            scatter = max(np.ptp(old), np.ptp(new))
+            return Speed(float(np.median(new) - np.median(old)), max(_JITTER, scatter) + _SCALING * doublings)
+    return None

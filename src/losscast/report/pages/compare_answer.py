@@ -1,0 +1,165 @@
+"""A comparison in sentences: what to adopt, what each trade-off trades, and the next recipe."""
+
+import math
+from collections import Counter
+
+from losscast.cautions import listing
+from losscast.comparing.result import Advantage, Comparison, LeftOut, NextRun, Rival
+from losscast.report.page import Block, Text
+from losscast.report.words import UNKNOWN, compute, model, multiple
+from losscast.units import human
+
+
+def in_rank(result: Comparison) -> list[Rival]:
+    return sorted(result.rivals, key=lambda each: result.ranking.index(each.name))
+
+
+def gain_in_words(gain: float, is_score: bool) -> str:
+    if math.isnan(gain):
+        return UNKNOWN
+    return f"{100 * gain:+.2f} points" if is_score else f"{gain:+.2%}"
+
+
+def chance_in_words(chance: float) -> str:
+    return ">99%" if chance > 0.99 else "<1%" if chance < 0.01 else f"{chance:.0%}"
+
+
+def worth(at: Advantage) -> float:
+    """The multiplier of whichever leads."""
+    return at.multiplier if at.multiplier >= 1 else 1 / (at.multiplier or 1e-300)
+
+
+def _and(names: list[str] | tuple[str, ...]) -> str:
+    if len(names) > 4:
+        return listing(names, 3)
+    return f"{', '.join(names[:-1])} and {names[-1]}" if names[1:] else names[0]
+
+
+def _amount(rival: Rival, is_score: bool) -> str:
+    at, cost = rival.lead, "as long" if rival.equal == "time" else "the compute"
+    if is_score:
+        return (
+            f"by {100 * at.gain:+.1f} points ({100 * at.loss_gap_low:+.1f} to {100 * at.loss_gap_high:+.1f})"
+        )
+    wins = at.multiplier >= 1
+    low, high = sorted(each if wins else 1 / (each or 1e-300) for each in (at.low, at.high))
+    behind = rival.parent if wins else "it"
+    if worth(at) > 1000:
+        return f"and {behind} may never catch up"
+    span = f"at least {multiple(low)}" if high > 1000 else f"{multiple(low)} to {multiple(high)}"
+    return f"and {behind} needs {multiple(worth(at))} times {cost} ({span}) to catch up"
+
+
+def _odds(result: Comparison, rival: Rival, subject: str) -> str:
+    if rival.remark == "parent-diverged":
+        return f"{rival.parent} blows up where {subject} does not."
+    said = {
+        "diverged": "blew up",
+        "no-result": "has no result yet",
+        "parent-no-result": f"waits for {rival.parent}",
+    }
+    if rival.remark in said:
+        subject = "It" if subject == "it" else subject
+        return f"{subject} {said[rival.remark]}."
+    if rival.remark == "other-evaluation":
+        return "The losses may not compare."
+    where = "As measured"
+    if result.params and result.tokens:
+        where = f"At {human(result.params)} on {human(result.tokens)} tokens"
+    if rival.equal == "time":
+        where = f"{where}, in equal time," if result.params else "In equal time"
+    amount = _amount(rival, result.aim_is_score)
+    return f"{where} {subject} is {chance_in_words(rival.chance)} likely to win, {amount}."
+
+
+def _verdict(result: Comparison) -> str:
+    ranked, base = in_rank(result), result.baseline
+    best = next(each for each in ranked if each.name == result.best)
+    if not ranked[1:]:
+        if best.next_run and best.next_run.kind == "too-small":
+            return f"{best.name} and {base} are too close to matter."
+        said = {"adopt": "Adopt {}.", "drop": "Drop {}.", "unclear": "It is unclear whether {} is better."}
+        return (
+            ""
+            if best.advice == "trade-off"
+            else f"{said[best.advice].format(best.name)} {_odds(result, best, 'it')}"
+        )
+    if adopted := [each.name for each in ranked if each.advice == "adopt"]:
+        taken = result.next_recipe or adopted
+        return (
+            f"Adopt {_and(taken)}. {_odds(result, best, 'it' if list(taken) == [best.name] else best.name)}"
+        )
+    counts = Counter(each.advice for each in ranked)
+    if counts["drop"] == len(ranked):
+        return f"{base} is best. {_odds(result, best, best.name)}"
+    tally = ", ".join(
+        f"{counts[advice]} {advice}" for advice in ("trade-off", "unclear", "drop") if counts[advice]
+    )
+    return f"No change clearly beats {base}: {tally}."
+
+
+def _trade_off(result: Comparison, rival: Rival) -> str:
+    sides = [
+        (each.gain, each.name, each.is_score) for each in rival.metrics if each.verdict in ("better", "worse")
+    ]
+    sides.sort(key=lambda each: (not each[1].startswith("the mean of "), -abs(each[0])))
+    if abs(rival.chance - 0.5) >= 0.295:
+        sides.insert(0, (rival.adjusted.gain, result.aim, result.aim_is_score))
+    gains, losses = (
+        listing(
+            [
+                f"{name} ({gain_in_words(gain, is_score)})"
+                for gain, name, is_score in sides
+                if (gain > 0) == up
+            ],
+            3,
+        )
+        for up in (True, False)
+    )
+    return f"{rival.name} is a trade-off: it gains on {gains}, and loses on {losses}."
+
+
+def headline(result: Comparison) -> list[Block]:
+    traded = [_trade_off(result, each) for each in in_rank(result) if each.advice == "trade-off"]
+    first, *rest = filter(None, [_verdict(result), *traded])
+    return [
+        Text(first, "answer"),
+        *map(Text, rest),
+        *([Text("Choose what counts with --aim.", "aside")] if traded else []),
+    ]
+
+
+def _where(run: NextRun) -> str:
+    if place := model(run.params, run.tokens):
+        return place
+    if math.isnan(run.flops):
+        return "4 times the compute" if run.kind == "size" else "the same size"
+    return f"{compute(run.flops)} FLOPs"
+
+
+def _left_out(each: LeftOut) -> str:
+    if each.why == "alternative":
+        return f"{each.name} is left out as an alternative to {_and(each.beside)}."
+    return f"{each.name} adds nothing on top of {_and(each.beside)}."
+
+
+def next_steps(result: Comparison) -> list[Block]:
+    said: dict[str, str] = {}
+    for run in (each.next_run for each in in_rank(result) if each.next_run):
+        sentences = {
+            "seed": f"For a seed, rerun the change and its parent at {_where(run)}.",
+            "size": f"The next size, for the change and its parent, is {_where(run)}.",
+            "too-small": "Negligible means worth under 5% of the compute.",
+        }
+        said.setdefault(run.kind, sentences[run.kind])
+    blocks: list[Block] = [Text(" ".join(said.values()))] if said else []
+    if result.next_recipe and result.rivals[1:]:
+        recipe = [
+            f"Next recipe: {' + '.join(each.lstrip('+ ') for each in result.next_recipe)}.",
+            *map(_left_out, result.left_out),
+        ]
+        if result.confirming_run:
+            place = _where(result.confirming_run)
+            recipe.append(f"That they combine is assumed: confirm it with one run at {place}.")
+        blocks.append(Text(" ".join(recipe)))
+    return blocks

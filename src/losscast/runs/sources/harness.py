@@ -1,0 +1,57 @@
+"""A results file of EleutherAI's lm-evaluation-harness, as one run."""
+
+from pathlib import Path
+from typing import Any
+
+from losscast.runs.raw import Raw, from_records
+
+NAME = "lm-evaluation-harness"
+SAMPLES = "samples_"  # its files of single questions
+# One measure stands for a task, the usual one first.
+_SCORES = ("acc_norm", "acc", "exact_match", "pass@1", "pass_at_1", "f1", "prompt_level_strict_acc", "mcc")
+
+
+def is_results(value: Any) -> bool:
+    results = value.get("results") if isinstance(value, dict) else None
+    tasks = results.values() if isinstance(results, dict) else ()
+    return any(isinstance(task, dict) and any("," in key for key in task) for task in tasks)
+
+
+def _model_name(value: dict[str, Any], path: Path) -> str:
+    """The harness writes OUT/MODEL/results_DATE.json. A file that was renamed has its own name."""
+    if not path.stem.startswith("results"):
+        return path.stem
+    return str(value.get("model_name") or path.resolve().parent.name).rstrip("/")
+
+
+def read_results(value: dict[str, Any], path: Path, name: str) -> Any:
+    groups = value.get("group_subtasks") or {}
+    parts = {
+        task for group, tasks in groups.items() if len(value["results"].get(group, ())) > 2 for task in tasks
+    }
+    row: dict[str, Any] = {"name": _model_name(value, path)}
+    for task, found in value["results"].items():
+        if task in parts or not isinstance(found, dict):
+            continue  # a group's score stands for its subjects
+        first = {
+            key.partition(",")[0]: key for key in reversed(found) if "," in key
+        }  # of each measure's filters
+        if measure := next((each for each in _SCORES if each in first), None):
+            column = f"{task}_{measure}" if measure in _SCORES[:3] else f"{task}_{measure}_score"
+            error = found.get(first[measure].replace(",", "_stderr,", 1))
+            row[column], row[f"{column}_stderr"] = (
+                found[first[measure]],
+                error if isinstance(error, float) else None,
+            )
+        elif "bits_per_byte" in first:
+            row[f"{task}_bpb"] = found[first["bits_per_byte"]]
+    return from_records([row], name)
+
+
+def stacked(raws: list[Raw], name: str) -> Raw:
+    """A row for each model. Its tasks may lie in several files, and the latest score of each counts."""
+    rows: dict[str, dict[str, Any]] = {}
+    for row in (dict(raw.frame.iloc[0]) for raw in raws):
+        rows.setdefault(row["name"], {}).update(row)
+    origins = tuple(origin for raw in raws for origin in raw.origins)
+    return Raw(name, from_records(list(rows.values()), name), origins, trainers=(NAME,))

@@ -1,0 +1,267 @@
+"""A lab's untidy week: every file in cases/ablations, and planted tables of the same kinds."""
+
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from test_comparing import advice, one_size
+
+import losscast
+from losscast import LosscastError
+
+CASES = Path(__file__).parent / "cases" / "ablations"
+HARNESS = Path(__file__).parent / "trackers" / "harness"
+ADVICE = {
+    "no-size.md": ({"by": "precision"}, {"fp8": "drop"}),
+    "baseline-in-the-middle.csv": (
+        {"by": "name"},
+        {"4xl40s-small-cosine": "adopt", "4xl40s-small-weight-decay-low": "adopt"},
+    ),
+    "group-heading-row.md": ({"by": "Model"}, {"delta-gate": "adopt"}),
+    "still-running.csv": ({}, {"muon": "unclear"}),
+    "one-blown-seed.csv": ({}, {"muon": "adopt", "fp8": "drop"}),
+    "noisy-recipe.csv": ({}, {"x": "unclear"}),
+    "baseline-diverges-at-scale.csv": ({"params": "7B", "tokens": "140B"}, {"mup": "adopt"}),
+    "same-tokens-smaller-model.md": ({"by": "Change"}, {"no-bias": "unclear"}),
+    "stacked-changes.tsv": (
+        {"by": "description"},
+        {"smaller batch": "adopt", "longer cooldown": "adopt", "gelu": "drop", "no qk norm": "drop"},
+    ),
+    "plus-rows.md": (
+        {"by": "Model"},
+        {
+            "+ SwiGLU": "adopt",
+            "+ QK norm": "adopt",
+            "+ tied embeddings": "unclear",
+            "+ label smoothing": "drop",
+        },
+    ),
+    "combinations.csv": ({}, {"qknorm": "adopt", "muon+qknorm": "unclear", "fp8": "adopt"}),
+    "with-speeds.csv": ({"params": "7B", "tokens": "400B"}, {"fp8": "adopt"}),
+    "scores-disagree.csv": ({}, {"dedup": "trade-off", "edu_filter": "trade-off"}),
+    "scores-only.csv": ({}, {"edu_filter": "adopt", "dedup": "drop"}),
+    "tokenizers.csv": ({"by": "tokenizer"}, {"ours128k": "adopt"}),
+}
+
+
+def case(name, **more):
+    return losscast.compare(CASES / name, **{"by": "recipe"} | ADVICE[name][0] | more)
+
+
+def rival(result, name):
+    return next(each for each in result.rivals if each.name == name)
+
+
+def said(result):
+    return " ".join(repr(result).split())
+
+
+def table(text):
+    return pd.read_csv(
+        io.StringIO(text), dtype=str, keep_default_na=False, na_values=[""], skipinitialspace=True
+    )
+
+
+def test_every_case_is_listed():
+    assert {path.name for path in CASES.iterdir()} == {*ADVICE, "last-batch"}
+
+
+@pytest.mark.parametrize("name", ADVICE)
+def test_the_advice_for_a_case_follows_the_chance_shown(name):
+    result = case(name)
+    assert advice(result).items() >= ADVICE[name][1].items()
+    for each in (each for each in result.rivals if each.advice != "trade-off"):
+        assert each.advice == (
+            "adopt" if each.chance >= 0.795 else "drop" if each.chance <= 0.205 else "unclear"
+        )
+    json.dumps(result.to_dict(), allow_nan=False)
+
+
+@pytest.mark.parametrize(
+    "name", ["no-size.md", "still-running.csv", "scores-only.csv", "baseline-diverges-at-scale.csv"]
+)
+def test_a_case_has_a_report(name, tmp_path):
+    case(name).save_report(tmp_path / "page.html")
+    assert next(iter(ADVICE[name][1])) in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.cautions("assumed-equal", "not-runs")
+def test_measured_is_the_plain_difference():
+    assert rival(case("no-size.md"), "fp8").measured.gain == pytest.approx(1 - 2.649 / 2.604)
+    assert rival(case("tokenizers.csv"), "ours128k").measured.gain == pytest.approx(0.010, abs=2e-4)
+    assert case("group-heading-row.md").ranking == ("delta-gate", "decay-gate")
+    smaller = rival(case("same-tokens-smaller-model.md"), "share-layers")
+    assert smaller.measured.gain == pytest.approx(1 - 3.66 / 3.62)
+    assert smaller.adjusted.gain > 0
+
+
+@pytest.mark.cautions("no-result")
+@pytest.mark.parametrize("cell", ["TBD", "", "running", "-"])
+def test_a_run_with_no_result(cell):
+    result = losscast.compare(
+        table(f"recipe,loss\nbase,3.0\nmuon,{cell}\nfp8,3.05").assign(seed=1), by="recipe"
+    )
+    assert [(each.advice, each.remark) for each in result.rivals] == [
+        ("unclear", "no-result"),
+        ("drop", None),
+    ]
+
+
+def test_a_blown_seed_counts_against_its_own_recipe():
+    result = case("one-blown-seed.csv")
+    assert result.seed_noise < 0.002
+    assert {each.name: each.diverged for each in result.rivals if each.diverged} == {"fp8": ("row 9",)}
+    lucky = losscast.compare(one_size(base=[3.0, 3.001], new=[2.9, 2.901, 6.0]), by="recipe")
+    assert (lucky.rivals[0].advice, lucky.rivals[0].remark) == ("unclear", "unstable")
+
+
+@pytest.mark.cautions("crashed-run")
+def test_a_crash_is_no_seed_and_a_failed_run_of_full_length_is_finished():
+    runs = table(
+        "recipe,tokens,state,loss\nbase,6B,finished,3.0\nbase,6B,finished,3.002\n"
+        "a,6B,finished,2.95\na,2B,crashed,3.4\nb,6B,failed,2.94"
+    )
+    result = losscast.compare(runs, by="recipe")
+    assert (advice(result), result.run_count) == ({"a": "adopt", "b": "adopt"}, 4)
+
+
+@pytest.mark.cautions("spellings", "recipes-from")
+def test_spellings_and_seeds_in_names_are_one_recipe():
+    runs = table("run,val_loss\nQK-Norm_s1,2.95\nqk_norm_s2,2.951\nControl seed 1,3.0\ncontrol seed 2,3.001")
+    result = losscast.compare(runs)
+    assert (result.baseline.lower(), len(result.rivals), result.repeats) == ("control", 1, 2)
+
+
+@pytest.mark.cautions("training-loss")
+def test_the_last_batch_is_not_the_final_loss():
+    (new,) = losscast.compare(*sorted((CASES / "last-batch").iterdir())).rivals
+    assert new.measured.gain == pytest.approx(-0.01, abs=0.003)
+    assert new.advice != "adopt"
+
+
+@pytest.mark.cautions("curve-ends")
+def test_every_verb_reads_the_end_of_a_noisy_curve():
+    random, share = np.random.default_rng(0), np.arange(1, 401) / 400
+    logs = pd.concat(
+        pd.DataFrame(
+            {
+                "run": run,
+                "params": 1e8,
+                "tokens": 2e9 * share,
+                "train_loss": 3 * (0.8 + 0.2 * share**-0.35) * random.normal(1, 0.02, 400),
+            }
+        )
+        for run in range(20)
+    )
+    errors = losscast.read_runs(logs).loss / 3 - 1
+    assert abs(errors.mean()) < 0.002
+    assert errors.std() < 0.006
+
+
+@pytest.mark.cautions("stacked")
+def test_parents():
+    assert rival(case("stacked-changes.tsv"), "no qk norm").parent == "longer cooldown"
+    assert "--stacked" in case("plus-rows.md").cautions[-1].message + said(case("plus-rows.md"))
+    assert rival(case("plus-rows.md", stacked=True), "+ tied embeddings").advice == "drop"
+    assert rival(case("plus-rows.md", stacked=False), "+ tied embeddings").advice == "adopt"
+    runs = table("recipe,parent,loss\nbase,,3.0\na,base,2.9\nb,a,2.95\nc,a,2.85")
+    result = losscast.compare(runs, by="recipe")
+    assert (advice(result), result.next_recipe) == ({"a": "adopt", "b": "drop", "c": "adopt"}, ("a", "c"))
+    assert result.confirming_run is None
+    with pytest.raises(LosscastError, match="each other's parents"):
+        losscast.compare(runs.assign(parent=["", "b", "a", "a"]), by="recipe")
+
+
+@pytest.mark.cautions("unknown-parents")
+def test_a_parent_column_about_something_else():
+    runs = table("recipe,parent,loss\nbase,llama,3.0\na,llama,2.9")
+    assert losscast.compare(runs, by="recipe").rivals[0].parent == "base"
+
+
+def test_the_next_recipe():
+    result = case("combinations.csv")
+    assert {"muon", "fp8", "value_res"} <= set(result.next_recipe) <= {"muon", "fp8", "value_res", "swa"}
+    assert rival(result, "deep_thin").advice != "adopt"
+    assert "qknorm adds nothing on top of muon" in said(result)
+    assert "assumed" in said(result)
+    assert rival(case("with-speeds.csv"), "deep-thin").advice != "adopt"
+
+
+@pytest.mark.parametrize("names", [("muon", "soap"), ("fineweb-edu", "dclm"), ("lr=1e-3", "lr=2e-3")])
+def test_alternatives_are_not_taken_together(names):
+    result = losscast.compare(
+        one_size(base=[3.0], **{names[0]: [2.9], names[1]: [2.93], "qk-norm": [2.95]}), by="recipe"
+    )
+    assert set(advice(result).values()) == {"adopt"}
+    assert result.next_recipe == (names[0], "qk-norm")
+
+
+def test_a_trade_off_shows_both_sides_first():
+    first = said(case("scores-disagree.csv")).partition(" change advice")[0]
+    assert "dedup is a trade-off: it gains on val_loss" in first
+    assert "and loses on val_loss (-2.00%)" in first
+    assert (
+        advice(case("scores-disagree.csv", aim="*_acc")).items()
+        >= {"edu_filter": "adopt", "dedup": "drop"}.items()
+    )
+
+
+def test_a_score_is_never_taken_for_a_loss():
+    assert advice(case("scores-only.csv", reading={"loss": "hellaswag_acc"}))["edu_filter"] == "adopt"
+
+
+@pytest.mark.cautions("assumed-score", "many-metrics")
+def test_an_aim_that_is_not_recognised():
+    runs = table("recipe,inhouse,wikitext\nbase,0.30,3.2\nnew,0.40,3.1")
+    assert advice(losscast.compare(runs, by="recipe", aim="inhouse")) == {"new": "adopt"}
+    with pytest.raises(LosscastError, match="whether a higher 'wikitext' is better"):
+        losscast.compare(runs, by="recipe", aim="wikitext")
+    wide = runs.assign(loss=[3, 2.9], **{f"task{at}_acc": 0.5 for at in range(45)})
+    assert len(losscast.compare(wide, by="recipe").rivals[0].metrics) == 40
+
+
+def test_a_scores_noise_is_its_test_sets():
+    runs = table("recipe,hellaswag,copa\nbase,42.0,70\nnew,45.0,73")
+    found = {
+        aim: losscast.compare(runs, by="recipe", aim=aim).rivals[0].advice for aim in ("hellaswag", "copa")
+    }
+    assert found == {"hellaswag": "adopt", "copa": "unclear"}
+
+
+def test_results_of_the_real_harness():
+    for given in ([HARNESS], sorted(HARNESS.glob("*/*.json"))):
+        result = losscast.compare(*given, aim="next_word")
+        assert advice(result) == {"longer": "adopt", "untrained": "drop"}
+        assert rival(result, "longer").measured.gain == pytest.approx(0.97 - 0.6533, abs=1e-4)
+        assert result.seed_noise == pytest.approx(0.0242, rel=0.2)  # the middle one of their standard errors
+        assert {"text_bpb", "quiz_acc"} < {each.name for each in result.rivals[0].metrics}
+
+
+@pytest.mark.cautions("tokenizers")
+def test_losses_per_token_become_bits_per_byte():
+    runs = table("tokenizer,bytes_per_token,val_loss\nsmall,3.9,3.0\nlarge,4.4,3.3")
+    (large,) = losscast.compare(runs, by="tokenizer").rivals
+    assert large.measured.gain == pytest.approx(1 - 3.3 / 4.4 / (3.0 / 3.9))
+    with pytest.raises(LosscastError, match="bits per byte"):
+        losscast.compare(runs.drop(columns="bytes_per_token"), by="tokenizer")
+
+
+@pytest.mark.cautions("speed-unknown")
+def test_speeds_are_for_each_chip_of_one_kind():
+    runs = table(
+        "recipe,gpus,gpu_type,tokens_per_sec,loss\nbase,8,A100,100k,3.0\n"
+        "more-chips,16,A100,196k,3.0\nnewer-chips,8,H100,250k,3.0\nfused,8,A100,150k,3.0"
+    )
+    result = losscast.compare(runs, by="recipe")
+    assert advice(result) == {"more-chips": "unclear", "newer-chips": "unclear", "fused": "adopt"}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_plain_gain_among_fifteen_changes_is_adopted(seed):
+    random = np.random.default_rng(seed)
+    idle = {f"idle {at}": [3 * random.normal(1, 0.001)] for at in range(14 * (seed > 0))}
+    result = losscast.compare(one_size(base=[3.0], real=[3 * 0.986], **idle), by="recipe")
+    assert result.next_recipe == ("real",)
