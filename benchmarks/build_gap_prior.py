@@ -50,7 +50,7 @@ SCORE_STARTS = STARTS | {
     "trend": Start(0.2, 0.7),
     "seed_noise": Start(1, 0.5),
 }
-SCORE_SEEDS = {"seed_noise_sd": 0.5}  # by hand
+SCORE_SEEDS = {"seed_noise_sd": 0.35}  # by hand
 REACHES = (8, 30, 100)
 PLAIN = 0.15  # a wider gap needs no statistics
 

@@ -190,7 +190,10 @@ def test_the_next_recipe():
     assert rival(case("with-speeds.csv"), "deep-thin").advice != "adopt"
 
 
-@pytest.mark.parametrize("names", [("muon", "soap"), ("fineweb-edu", "dclm"), ("lr=1e-3", "lr=2e-3")])
+@pytest.mark.parametrize(
+    "names",
+    [("muon", "soap"), ("fineweb-edu", "dclm"), ("lr=1e-3", "lr=2e-3"), ("WSD", "linear decay to zero")],
+)
 def test_alternatives_are_not_taken_together(names):
     result = losscast.compare(
         one_size(base=[3.0], **{names[0]: [2.9], names[1]: [2.93], "qk-norm": [2.95]}), by="recipe"
@@ -265,3 +268,40 @@ def test_a_plain_gain_among_fifteen_changes_is_adopted(seed):
     idle = {f"idle {at}": [3 * random.normal(1, 0.001)] for at in range(14 * (seed > 0))}
     result = losscast.compare(one_size(base=[3.0], real=[3 * 0.986], **idle), by="recipe")
     assert result.next_recipe == ("real",)
+
+
+@pytest.mark.parametrize(
+    ("names", "baseline"),
+    [
+        (["w/o norm", "Full model (ours)", "twice as wide"], "Full model (ours)"),
+        (["muon", "Current prod (seed 1)", "soap"], "Current prod"),
+        (["muon", "mk2", "mk2", "soap"], "mk2"),
+        (["no bias", "llama", "muon"], "llama"),
+    ],
+)
+def test_a_baseline_by_another_name(names, baseline):
+    runs = pd.DataFrame(
+        {"Experiment": names, "Owner": "ana", "Delta": "-", "loss": 3 + np.arange(len(names)) / 1e3}
+    )
+    runs.loc[0, ["Owner", "Delta"]] = "raj", "+0.1"
+    result = losscast.compare(runs)
+    assert result.baseline == baseline
+    assert ("assumed-baseline" in {each.code for each in result.cautions}) == (baseline in ("mk2", "llama"))
+
+
+@pytest.mark.cautions("lone-baseline")
+def test_an_unlucky_baseline_makes_no_winners():
+    random = np.random.default_rng(0)
+    idle = {f"idle {at}": [3 * random.normal(1, 0.002)] for at in range(20)}
+    result = losscast.compare(one_size(base=[3.015], **idle), by="recipe")
+    assert (result.next_recipe, result.seed_noise > 0.002) == ((), True)
+
+
+@pytest.mark.cautions("assumed-baseline")
+def test_with_nothing_to_go_by_the_first_is_the_baseline():
+    assert losscast.compare(one_size(adam=[3.0], muon=[2.9], soap=[2.95]), by="recipe").baseline == "adam"
+
+
+def test_corpora_named_by_their_folders_are_alternatives():
+    losses = {"/ckpt/baseline/hf": [3.0], "/ckpt/dclm/hf": [2.93], "/ckpt/fineweb-edu/hf": [2.9]}
+    assert losscast.compare(one_size(**losses), by="recipe").next_recipe == ("/ckpt/fineweb-edu/hf",)

@@ -61,9 +61,9 @@ class Evidence:
         if remark := self._blow_up():
             return remark
         if self.paired is None:
-            return (
-                "parent-no-result" if self.change.seeds else "diverged" if self.change.blown else "no-result"
-            )
+            if self.change.seeds or self.change.blown:
+                return "parent-no-result" if self.change.seeds else "diverged"
+            return "crashed" if all(run.state == "crashed" for run in self.change.waiting) else "no-result"
         if (
             not self.one_yardstick
             and not self.paired.aim.is_score
@@ -153,16 +153,19 @@ def _settling_run(
     if remark:
         return run_at(paired, "seed", last) if remark == "unstable" else None
     larger = run_at(paired, "size", paired.beyond(np.array([NEXT_SIZE])))
+    negligible = replace(larger, kind="too-small", seeds=0)
     ends = [each for at in (adjusted, ahead or adjusted) for each in (at.multiplier,)] + [
         adjusted.low,
         adjusted.high,
     ]
     if all(abs(math.log(each or 1e-300)) < TRIFLING * (1 if at < 2 else 2) for at, each in enumerate(ends)):
-        return replace(larger, kind="too-small", seeds=0)
+        return negligible
     if advice_at(adjusted.chance) != "unclear" or not pairs.matched.any() or pairs.sure_saving:
         return larger
     # Seeds of each recipe that would bring a gap of this size, or the least that matters, clear of luck.
     variance = paired.noise.typical**2 + pairs.known[-1, -1] / pairs.luck[:, -1].sum()
     wanted = max(abs(pairs.gaps[-1]), paired.curves(last).slope * TRIFLING)
     more = max(math.ceil(2 * variance * (_CLEAR / wanted) ** 2 - 2 / paired.luck[-1]), 1)
-    return run_at(paired, "seed", last, more) if more <= _MOST_SEEDS else larger
+    if more <= _MOST_SEEDS:
+        return run_at(paired, "seed", last, more)
+    return negligible if abs(pairs.gaps[-1]) < wanted / 4 and not paired.aim.is_score else larger

@@ -184,7 +184,10 @@ class Aims:
                     "Give the loss in bits per byte, as val_bpb, or a bytes_per_token column.",
                 )
             if barred:
-                cautions.append(caution("tokenizers", barred=barred))
+                entry = (
+                    "tokenizers/converted" if f"{barred[0]} (bits per byte)" in every_loss else "tokenizers"
+                )
+                cautions.append(caution(entry, barred=barred))
         named = [
             each
             for pattern in request.accuracy or ()

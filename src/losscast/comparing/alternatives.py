@@ -13,7 +13,8 @@ _PLACES = {
     "muon normuon dion scion mars kron psgd prodigy",
     "corpus": "c4 fineweb dclm pile redpajama rpj slimpajama dolma refinedweb nemotron openwebtext owt comma "
     "climbmix smollm",
-    "schedule": "cosine wsd trapezoid trapezoidal schedulefree onecycle invsqrt",
+    "schedule": "cosine wsd trapezoid trapezoidal schedulefree onecycle invsqrt lineardecay "
+    "linearschedule linearlr lineartozero constantlr warmupstabledecay",
     "activation": "relu gelu silu swish swiglu geglu reglu",
     "normaliser": "rmsnorm layernorm dyt",
     "norm placement": "prenorm postnorm preln postln periln sandwich",
@@ -25,7 +26,7 @@ _PLACES = {
 _PLACE_OF = {word: place for place, words in _PLACES.items() for word in words.split()}
 _FILLERS = word_set(
     "use switch to with opt optimizer optimiser data corpus dataset edu cc v schedule lr decay mlp ffn act "
-    "activation norm attention attn precision training tuned new pos emb embeddings squared baseline"
+    "activation norm attention attn precision training tuned new pos emb embeddings squared baseline zero"
 )
 _DEGREES = word_set(
     "high higher low lower large larger small smaller big bigger long longer short shorter more less fewer "

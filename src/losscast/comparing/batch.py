@@ -88,8 +88,10 @@ class Batch:
         """Those that have results."""
         found = {match: pairs for match in sorted(matches) if (pairs := self.pairs(match))}
         noise, typical = self.noise, self.noise.typical
-        real = chances_real(
-            [Summary.of(pairs, noise.luck(pairs, *match), typical) for match, pairs in found.items()], noise
+        real, noise = chances_real(
+            [Summary.of(pairs, noise.luck(pairs, *match), typical) for match, pairs in found.items()],
+            noise,
+            is_score=self.aim.is_score,
         )
         return {
             match: PairedComparison(

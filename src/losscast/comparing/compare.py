@@ -9,6 +9,7 @@ import numpy as np
 
 from losscast.arrays import Array
 from losscast.cautions import Caution, caution
+from losscast.comparing import names
 from losscast.comparing.advice import Evidence, Target, run_at
 from losscast.comparing.aims import Aim, Aims, aim_weights, same_yardstick
 from losscast.comparing.alternatives import are_alternatives
@@ -16,7 +17,7 @@ from losscast.comparing.batch import Batch, Match
 from losscast.comparing.multiplier import LARGEST
 from losscast.comparing.next_recipe import next_recipe
 from losscast.comparing.paired import PairedComparison
-from losscast.comparing.parents import Lineage, first_baseline, lineage_of
+from losscast.comparing.parents import Lineage, likely_baseline, lineage_of
 from losscast.comparing.reading import read_recipes
 from losscast.comparing.recipes import Recipe
 from losscast.comparing.request import CompareRequest
@@ -35,7 +36,7 @@ from losscast.requests import verb_of_tables
 from losscast.runs import metrics
 from losscast.runs.options import several
 
-_SURE = 0.05  # the chance that luck gives a verdict on any of a change's other metrics
+_SURE = 0.1  # the chance that luck gives a verdict on any of a change's other metrics
 
 
 def _compare(request: CompareRequest) -> Comparison:
@@ -45,7 +46,7 @@ def _compare(request: CompareRequest) -> Comparison:
         request = request.but(reading={key: each for key, each in request.reading.items() if key != "loss"})
     entries = read_recipes(request, (*wanted, *(request.accuracy or ())))
     aims = Aims.of(entries, request, wanted)
-    entries, baseline = aims.entries, entries.baseline or first_baseline(entries.recipes)
+    entries, baseline = aims.entries, entries.baseline or likely_baseline(entries.recipes)
     loss = (
         aims.aim
         if not aims.aim.is_score
@@ -233,7 +234,8 @@ class _Judge:
                 batch.recipes[each].seeds if each in batch.recipes else [] for each in (*two, batch.baseline)
             ]
             runs = (seeds[0][0], seeds[1][0], seeds[2][0]) if all(seeds) else None
-            return are_alternatives(two[0], two[1], entries.by, runs)
+            first, second = (names.without_shared(each, batch.recipes) for each in two)
+            return are_alternatives(first, second, entries.by, runs)
 
         # Where the baseline blew up, the changes that did not still differ among themselves.
         ends = {
@@ -278,7 +280,7 @@ class _Judge:
             confirming_run=run_at(paired, "seed", paired.pairs.points[[-1]])
             if paired and not taken.tested
             else None,
-            seed_noise=batch.noise.typical,
+            seed_noise=next((each.noise for each in self._paired.values()), batch.noise).typical,
             repeats=batch.noise.repeats,
             run_count=sum(len(each.seeds) for each in batch.recipes.values()),
             seeds=Frozen({name: self._seeds(each) for name, each in batch.recipes.items()}),
@@ -303,6 +305,12 @@ class _Judge:
         batch, layout = self.batch, self.batch.recipes[self.batch.baseline].layout
         for name in sorted(batch.recipes):
             yield from batch.recipes[name].cautions()
+        entries = self.aims.entries
+        if not entries.baseline and entries.by and rivals[1:]:
+            yield caution("assumed-baseline", name=batch.baseline)
+        ways = np.sign([each.measured.gain for each in rivals if each.parent == batch.baseline])
+        if len(batch.recipes[batch.baseline].seeds) == 1 and abs(np.nansum(ways)) >= max(0.8 * len(ways), 6):
+            yield caution("lone-baseline", name=batch.baseline)
         if not vouched:
             yield caution("same-evaluation")
         if layout.on_line and layout.known != ("flops",):

@@ -5,7 +5,7 @@ does not make a winner (Scott and Berger 2010).
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,6 +25,7 @@ _EFFECTS, _EFFECT_CHANCES = (
     np.array([0.005, 0.015, 0.05, 0.3]),
     np.array([0.3, 0.45, 0.2, 0.05]),
 )  # their spread
+_SCORE_EFFECTS = np.array([0.01, 0.03, 0.08, 0.3])
 # A few slices stand for the noise. The last are thin, since its upper tail is what an interval must allow
 # for.
 _EDGES = np.array([0, 0.25, 0.55, 0.8, 0.93, 0.98, 0.997, 1])
@@ -105,10 +106,10 @@ class Summary:
         )
 
 
-def chances_real(batch: Sequence[Summary], noise: SeedNoise) -> Array:
-    """For each change, that it does anything at all."""
+def chances_real(batch: Sequence[Summary], noise: SeedNoise, *, is_score: bool) -> tuple[Array, SeedNoise]:
+    """For each change, that it does anything at all. The others show how large the noise is."""
     if not batch:
-        return np.zeros(0)
+        return np.zeros(0), noise
     gap, luck, known = np.array([(each.gap, each.luck, each.known) for each in batch]).T[..., None]
     variance = luck * noise.grid**2 + known  # (change, noise)
 
@@ -119,10 +120,11 @@ def chances_real(batch: Sequence[Summary], noise: SeedNoise) -> Array:
     real = np.logaddexp.reduce(
         [
             np.log(chance) + log_density(variance + size**2)
-            for size, chance in zip(_EFFECTS, _EFFECT_CHANCES, strict=True)
+            for size, chance in zip(_SCORE_EFFECTS if is_score else _EFFECTS, _EFFECT_CHANCES, strict=True)
         ]
     )
     share = _SHARES_REAL[:, None, None]
     either = np.logaddexp(np.log(share) + real, np.log1p(-share) + idle)  # (share, change, noise)
     weights = softmax(either.sum(axis=1) + noise.log_chances)
-    return np.asarray((np.exp(np.log(share) + real - either) * weights[:, None]).sum(axis=(0, 2)))
+    chances = (np.exp(np.log(share) + real - either) * weights[:, None]).sum(axis=(0, 2))
+    return chances, replace(noise, log_chances=np.log(weights.sum(axis=0) + 1e-300))

@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
+from losscast.runs.columns import word_set
+
 _SEED = re.compile(
     r"(?i)(?:[\s_./,(-]+(?:s|r|seed|rep|repeat|rerun|trial)|(?<=\w)seed)[ _=#:-]?\d+\)?(?![\w.])|"
     r"[\s_(-]+re-?(?:run|peat)\)?$"
@@ -12,26 +14,11 @@ _SEED = re.compile(
 _PLUS = re.compile(r"(?<!\+)(?<!\d[eE])\+(?!\+)| & ")  # not that of 1e+3, or of Transformer++
 _SURELY = {"baseline", "baselines", "control"}
 # These are common in the names of changes too, such as `larger rope base`.
-_PROBABLY = {
-    "base",
-    "ctrl",
-    "default",
-    "defaults",
-    "vanilla",
-    "reference",
-    "ref",
-    "standard",
-    "original",
-    "orig",
-    "stock",
-    "current",
-    "none",
-    "nochange",
-    "unchanged",
-    "statusquo",
-    "main",
-    "bl",
-}
+_PROBABLY = word_set(
+    "base ctrl default defaults vanilla reference ref standard original orig stock current none nochange "
+    "unchanged statusquo main bl full fullmodel prod production currentprod currentrecipe currentbest "
+    "incumbent"
+)
 _SUMMARY = r"(?:grand |sub-?)?totals?|sum|averages?|avg|mean|median|std|st\.? ?dev|overall|all runs"
 
 
@@ -88,7 +75,7 @@ def named_baseline(names: Sequence[str], *, sure: bool = False) -> str | None:
     shared = set.intersection(*map(set, words.values()))
 
     def rank(name: str) -> int:
-        own = [word for word in words[name] if word not in shared] or words[name]
+        own = [word for word in words[name] if word not in shared] or words[name] or [""]
         remarks = {word for aside in re.findall(r"[(\[](.*?)[)\]]", name) for word in words_of(aside)}
         plain = len(parts_of(name)) == 1 and not {"with", "without", "w", "no", "plus", "minus", "vs"} & set(
             own
@@ -102,9 +89,16 @@ def named_baseline(names: Sequence[str], *, sure: bool = False) -> str | None:
             return 9
         if "".join(words[name]) in _PROBABLY:
             return 1
-        if letters in _PROBABLY | _SURELY or _PROBABLY & remarks:
+        unremarked = "".join(word for word in own if word not in remarks)
+        if {letters, unremarked} & (_PROBABLY | _SURELY) or _PROBABLY & remarks:
             return 3
         return 4 if plain and own[0] in {"base", "vanilla", "default", "control", "reference"} else 9
 
     best = min(names, key=lambda name: (rank(name), len(words[name]), name))
     return best if rank(best) < 9 else None
+
+
+def without_shared(name: str, everyone: Iterable[str]) -> str:
+    """Without the parts that every recipe's name has, such as a folder."""
+    shared = set.intersection(*(set(re.split(r"[\s_/-]+", each)) for each in everyone))
+    return " ".join(part for part in re.split(r"[\s_/-]+", name) if part not in shared) or name

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from losscast.comparing.result import LeftOut, Rival
+from losscast.comparing.result import UNTRIED, LeftOut, Rival
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ def next_recipe(
     `contents` has the names of the changes in each recipe, by key, and `gains` its gain over the baseline.
     """
     by_name = {each.name: each for each in ranked}
-    tried = [each for each in ranked if each.remark not in ("no-result", "parent-no-result")]
+    tried = [each for each in ranked if each.remark not in UNTRIED]
     taken, left_out = dict[str, str](), dict[str, LeftOut]()
 
     def own(rival: Rival) -> dict[str, str]:
@@ -53,7 +53,11 @@ def next_recipe(
             beside = [each for each in contents[other.name] if each != key]
             together = key in contents[other.name] and beside and set(beside) <= taken.keys()
             if together and other.advice != "adopt" and not contents[other.name].keys() <= brought.keys():
-                return LeftOut(name, "adds-nothing", tuple(taken[each] for each in beside))
+                names = tuple(taken[each] for each in beside)
+                if other.advice == "drop":
+                    return LeftOut(name, "hurts", names)
+                settled = other.next_run and other.next_run.kind == "too-small"
+                return LeftOut(name, "adds-nothing" if settled else "not-shown", names)
         for other_key, other_name in taken.items():
             run_together = any({key, other_key} <= contents[each.name].keys() for each in tried)
             if not run_together and are_alternatives(name, other_name):

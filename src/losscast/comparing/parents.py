@@ -1,6 +1,7 @@
 """Which recipe each change was made to."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from losscast.runs import columns
 from losscast.runs.record import Run
 
 _KEPT = re.compile(r"(?i)\W*(keep|kept|accept(ed)?|adopt(ed)?|merged?)\W*")
+_RELATIVE = re.compile(r"(?i)\s*([-+\u2212\u2013]|w/|with(out)?\b|no\b)")  # to some other recipe
 _NO_PARENT = re.compile(r"(?i)\W*(none|null|n/?a|nan|root)?\W*")
 
 
@@ -64,10 +66,16 @@ def _by_column(recipes: Mapping[str, list[Run]]) -> tuple[dict[str, str], list[C
     return {name: parent for name, parent in found.items() if parent and parent != name}, []
 
 
-def first_baseline(recipes: Mapping[str, list[Run]]) -> str:
-    """With none named: the first recipe that was made to no other."""
+def likely_baseline(recipes: Mapping[str, list[Run]]) -> str:
+    """With none named: of those made to no other, one that was repeated more than any, or else the first."""
     stated = _stated_parents(recipes)
-    return next((name for name in recipes if name not in stated), next(iter(recipes)))
+    roots = [name for name in recipes if name not in stated and not _RELATIVE.match(name)] or list(recipes)
+    repeats = {
+        name: max(Counter((run.stated.params, f"{run.tokens:.2g}") for run in runs).values())
+        for name, runs in recipes.items()
+    }
+    most = [name for name in recipes if repeats[name] == max(repeats.values())]
+    return most[0] if len(recipes) > 2 and not most[1:] and most[0] in roots else roots[0]
 
 
 def _is_kept(runs: list[Run]) -> bool:

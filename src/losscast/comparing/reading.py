@@ -21,6 +21,9 @@ from losscast.runs.record import Run
 from losscast.runs.table import Runs
 
 MAX_RECIPES = 101  # a hundred changes and their baseline
+_ASIDES = columns.word_set(
+    "owner author user who by date day created notes note comment comments link url commit sha host"
+)
 _OF_RECIPES = re.compile(
     r"(recipe|change|variant|ablation|treatment|arm|method|description|intervention)s?( name)?"
 )
@@ -153,13 +156,15 @@ def _recipe_column(table: Grouped) -> str | None:
         for each in varied
         if not _is_aside(each) and any(re.search(r"[A-Za-z]{2}", text) for text in texts[each])
     ]
-    if len({run.stated.params for run in runs}) > 1 or worded[1:]:
+    if len({run.stated.params for run in runs}) > 1:  # then a run's name is apt to be its size's
         worded = [each for each in worded if each != named]
     return worded[0] if len(worded) == 1 else None
 
 
 def _is_aside(header: str) -> bool:
-    return any(columns.fits(header, role) for role in ("status", "seed", "parent", "chip", "checkpoint"))
+    return bool(_ASIDES.intersection(columns.words(header))) or any(
+        columns.fits(header, role) for role in ("status", "seed", "parent", "chip", "checkpoint")
+    )
 
 
 def _side_by_side(source: Any, options: Reading) -> Entries:

@@ -20,6 +20,7 @@ Advice = Literal["adopt", "drop", "unclear", "trade-off"]
 # What, other than its gap, decides a change's advice.
 Remark = Literal[
     "no-result",
+    "crashed",
     "parent-no-result",
     "diverged",
     "unstable",
@@ -27,6 +28,7 @@ Remark = Literal[
     "other-evaluation",
     "maybe-stacked",
 ]
+UNTRIED = ("no-result", "crashed", "parent-no-result")
 UNDECIDED: Final = "cannot tell yet"
 ADVISED = 0.8  # the chance that adopting takes, and dropping its reverse
 
@@ -120,7 +122,7 @@ class LeftOut:
     """A change that helps by itself, and is not in the next recipe because of those `beside` it."""
 
     name: str
-    why: Literal["adds-nothing", "alternative"]
+    why: Literal["adds-nothing", "hurts", "not-shown", "alternative"]
     beside: tuple[str, ...]
 
 

@@ -31,7 +31,7 @@ _GRAVEST = (
     "far-ratio",
     "size-from-prior",
 )
-_ROUTINE = ("flops-mismatch", "where", "checkpoints", "same-evaluation", "recipes-from", "curve-ends")
+_ROUTINE = ("flops-mismatch", "where", "checkpoints", "same-evaluation", "curve-ends")
 # Rows that were left out and quantities that were guessed are never held back.
 _ALWAYS = (
     *("no-loss", "no-size", "no-setting", "summary-row", "diverged", "change-diverged", "stopped-early"),
@@ -40,6 +40,7 @@ _ALWAYS = (
     *("units", "tokens-from-batch-size", "tokens-disagree", "tokens-guessed", "tokens-unknown", "text-log"),
     *("epochs-assumed", "steps-by-epoch", "loss-from-summary", "assumed-ratio", "assumed-sparsity"),
     *("ignored-target", "defaults", "assumed-equal", "assumed-score", "crashed-run", "no-result"),
+    *("assumed-baseline", "lone-baseline", "recipes-from"),
     *("not-runs", "spellings", "speed-unknown", "stacked", "tokenizers", "unknown-parents"),
 )
 _MOST_SHOWN = 2

@@ -22,6 +22,7 @@ from losscast.runs.selection import text_of
 from losscast.units import read_number
 
 _OURS = (*columns.TIDY, *columns.COUNTS, *columns.LESSER)
+_BLOWN = 1.3
 _MOST_LABELS = 500  # a tracker's export may have thousands of settings
 
 
@@ -29,6 +30,15 @@ def records_of(log: Log, ends: Any, scores: Sequence[str] = ()) -> tuple[Run, ..
     """One for each row of `ends` that is a run. `scores` are read as such, whatever their names."""
     reader = _Reader(log, ends[ends[CODE] != "summary-row"].reset_index(drop=True), tuple(scores))
     return tuple(reader.run(row) for row in range(len(reader.ends)))
+
+
+def _blew_up(loss: Array) -> bool:
+    """Whether it ends as no number, or stays far above where it had been."""
+    width = max(len(loss) // 50, 3)
+    levels = np.median(loss[len(loss) % width :].reshape(-1, width), axis=1) if len(loss) >= width else loss
+    return bool(
+        np.isinf(loss[-3:]).all() or (len(loss) >= 2 * width and loss[-width:].min() > _BLOWN * levels.min())
+    )
 
 
 def _known(value: float) -> float | None:
@@ -224,7 +234,7 @@ class _Reader:
             status=self._label(row, "status") or "",
             cell="" if main and np.isfinite(main[0].values[-1]) else self._cells[row],
             has_result=bool(finals) and all(np.isfinite(each.values[-1]) for each in main),
-            blew_up=any(np.isinf(each[-3:]).all() for each in curves)
+            blew_up=any(map(_blew_up, curves))
             or any(
                 len(each.values) > 1 and np.isinf(each.values[-1]) and each.split == "validation"
                 for each in main

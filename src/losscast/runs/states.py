@@ -42,7 +42,7 @@ class Signs:
         """The length decides. Trackers call finished runs `failed`, and abandoned ones `finished`."""
         marked, written = state_in(self.status), state_in(self.cell)
         if self.blew_up or written == "diverged" or marked == "diverged":
-            return "diverged", "it is marked diverged" if marked == "diverged" else "its loss is no number"
+            return "diverged", "it is marked diverged" if marked == "diverged" else "its loss blew up"
         if self.has_result and self.share >= COMPLETE:
             return "finished", ""
         reached = min(self.share, self.share_of_peers) if self.share >= 0 else self.share_of_peers

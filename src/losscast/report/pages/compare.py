@@ -2,7 +2,7 @@
 
 import math
 
-from losscast.comparing.result import UNDECIDED, Advantage, Comparison, Rival
+from losscast.comparing.result import UNDECIDED, UNTRIED, Advantage, Comparison, Rival
 from losscast.report.page import Block, Fold, Section, Text
 from losscast.report.pages import plot, runs
 from losscast.report.pages.compare_answer import (
@@ -30,6 +30,7 @@ _MOST_ROWS = 15  # on a terminal's first screen
 _REMARKS = {
     "no-result": "no result yet",
     "parent-no-result": "parent has no result",
+    "crashed": "crashed",
     "diverged": "diverged",
     "unstable": "a run blew up",
     "parent-diverged": "parent diverged",
@@ -78,7 +79,7 @@ def _table(result: Comparison, most: int) -> list[Block]:
             adjusted[at] if moved else UNKNOWN,
             UNKNOWN if score or (moved and not each.target) else _compute(each.lead),
             gain_in_words(each.target.gain, score) if each.target and score else UNKNOWN,
-            UNKNOWN if each.remark in ("no-result", "parent-no-result") else chance_in_words(each.chance),
+            UNKNOWN if each.remark in UNTRIED else chance_in_words(each.chance),
         ]
         for at, each in enumerate(ranked)
     ]
@@ -109,7 +110,7 @@ def _metrics(rival: Rival) -> list[Block]:
     rows = [
         [
             each.name,
-            each.verdict,
+            "may be luck" if each.verdict == UNDECIDED and each.low * each.high > 0 else each.verdict,
             ranged(100 * each.gain, 100 * each.low, 100 * each.high) + (" points" if each.is_score else " %"),
             chance_in_words(each.chance),
         ]
@@ -139,7 +140,7 @@ def _details(result: Comparison) -> list[Block]:
 
 
 def _basis(result: Comparison) -> Text:
-    guess = "from the size of the test set" if result.aim_is_score else "a guess from other teams"
+    guess = "from the test set, with no repeats" if result.aim_is_score else "a guess, with no repeats"
     source = f"from {result.repeats} repeat{'s' if result.repeats > 1 else ''}" if result.repeats else guess
     noise = gain_in_words(result.seed_noise, result.aim_is_score).lstrip("+")
     way = "gain" if result.aim_is_score else "fall"

@@ -55,6 +55,7 @@ def _odds(result: Comparison, rival: Rival, subject: str) -> str:
         return f"{rival.parent} blows up where {subject} does not."
     said = {
         "diverged": "blew up",
+        "crashed": "crashed",
         "no-result": "has no result yet",
         "parent-no-result": f"waits for {rival.parent}",
     }
@@ -138,16 +139,20 @@ def _where(run: NextRun) -> str:
 
 
 def _left_out(each: LeftOut) -> str:
-    if each.why == "alternative":
-        return f"{each.name} is left out as an alternative to {_and(each.beside)}."
-    return f"{each.name} adds nothing on top of {_and(each.beside)}."
+    why = {
+        "alternative": "is left out as an alternative to",
+        "adds-nothing": "adds nothing on top of",
+        "hurts": "does harm on top of",
+        "not-shown": "has yet to show a gain on top of",
+    }
+    return f"{each.name} {why[each.why]} {_and(each.beside)}."
 
 
 def next_steps(result: Comparison) -> list[Block]:
     said: dict[str, str] = {}
     for run in (each.next_run for each in in_rank(result) if each.next_run):
         sentences = {
-            "seed": f"For a seed, rerun the change and its parent at {_where(run)}.",
+            "seed": f"For another seed, rerun the change and its parent at {_where(run)}.",
             "size": f"The next size, for the change and its parent, is {_where(run)}.",
             "too-small": "Negligible means worth under 5% of the compute.",
         }
