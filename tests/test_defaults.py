@@ -12,6 +12,8 @@ from test_promises import GPT2
 import losscast
 from losscast.cli.inout import EXAMPLE
 from losscast.redaction import redacted
+from losscast.transformer.scaling import usual_experts
+from losscast.transformer.shape import plain_shape
 
 ROOT = Path(__file__).parent.parent
 RUNS, ABLATIONS = ROOT / "examples" / "runs.csv", ROOT / "examples" / "ablations.csv"
@@ -204,3 +206,52 @@ def test_a_request_cannot_be_changed():
     with pytest.raises(AttributeError):
         request.gpus = 2
     assert request.gpus == 1000
+
+
+def test_a_secret_in_a_cell_names_no_recipe_and_no_label(cli, tmp_path, tmp_path_factory):
+    path = tmp_path_factory.mktemp("inputs") / "runs.csv"
+    path.write_text(
+        f"dataset,command,loss\nbase,x,3.0\nhttps://me:{SECRET}@127.0.0.1/a,run --api-key {SECRET},2.9\n"
+    )
+    assert SECRET not in everything(
+        cli("compare", path, "--by", "dataset", "--report", "page.html"), tmp_path
+    )
+    assert SECRET not in repr(losscast.read_runs(path, keep="mixed").records)
+
+
+@pytest.mark.parametrize("cap", [{"max_params": 3e9}, {"max_total_params": 6e10}])
+def test_a_rounded_plan_keeps_to_its_caps(cap):
+    like = GPT2 if "max_params" in cap else usual_experts(plain_shape(2048, 16, 16, 50304), 8)
+    for flops in (2e22, 1e23, 3e23):
+        found = losscast.plan(law="besiroglu", flops=flops, like=like, **cap)
+        assert found.total_params <= sum(cap.values())
+
+
+def test_the_odds_of_a_goal_are_those_of_its_budget():
+    found = losscast.plan(Planted().runs(*grid(), 0.002), goal="loss=2.3", flops=2e22, inference_tokens="20T")
+    assert (found.chance > 0.95) == (found.goal.most.training_flops < 2e22)
+
+
+def test_defaults_for_another_chip_or_question_are_not_used(cli, tmp_path):
+    command = ("plan", "--law", "hoffmann", "--flops", "1e22", "--gpus", "8", "--gpu", "b200", "--json")
+    plain = cli(*command).json
+    (tmp_path / "losscast.toml").write_text(
+        'gpu = "h100"\npeak-tflops = 500\nprice-per-hour = 2\nserving-gpu = "l40s"\nby = "recipe"'
+    )
+    assert (cli(*command).json["days"], cli(*command).json["total_cost"]) == (plain["days"], None)
+    assert cli("plan", "--money", "20k").status == 0
+    for name, loss in (("base", 3), ("new", 2.9)):
+        (tmp_path / f"{name}.csv").write_text(f"seed,loss\n1,{loss}\n")
+    assert cli("compare", "base.csv", "new.csv").status == 0
+
+
+def test_a_refused_report_leaves_the_plan_as_it_was(cli, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(GPT2))
+    (tmp_path / "mine.html").write_text("mine")
+    assert (
+        cli(
+            "plan", "--flops", "1e20", "--like", "config.json", "-o", "run.toml", "--report", "mine.html"
+        ).status
+        == 2
+    )
+    assert not (tmp_path / "run.toml").exists()

@@ -10,6 +10,7 @@ HIDDEN = "[hidden]"
 _NAME = (
     r"(?:(?:\w*(?:hf|hub|auth|access|api|bearer|session|tracking|wandb|github|gh|slack|bot)[_-]?)?token"
     r"|\w*(?:password|passwd|passphrase|secret|credentials?|authorization)"
+    r"|(?:db|database|user|admin|smtp|sql|redis|ftp|proxy|login)[_-]?(?:pass|pwd?)"
     r"|\w*(?:api|access|secret|private|wandb)[_-]?key(?:_id)?|\w*webhook(?:_url)?)"
 )
 _SECRET_NAME = re.compile(rf"(?i)(?:.*[.-])?{_NAME}")

@@ -11,6 +11,7 @@ from losscast.cli.inout import OUTPUT, PRINTING, emit, note, with_runs
 from losscast.comparing.request import CompareRequest
 from losscast.costing.request import CostRequest
 from losscast.errors import DataError, InputError
+from losscast.files import check_replaceable
 from losscast.fitting.request import FitRequest
 from losscast.forecasting.request import CheckRequest, ForecastRequest
 from losscast.ladder.request import DesignRequest
@@ -34,6 +35,8 @@ def _out(help: str) -> dict[str, Flag]:
 
 def _finish(result: Any, call: Call) -> int:
     out = call.values.get("out")
+    if out and (page := call.values.get("report")):
+        check_replaceable(page)  # so that a refusal changes nothing
     beside = result.save(out) if out else None
     emit(result, call)
     if out:

@@ -87,6 +87,13 @@ def defaults_for(
     command, layers = commands[name], _layers(name, commands)
     names, flags = command.names, command.flags
     inputs = {spelt for spelt, flag in flags.items() if flag.positional}
+    for layer in layers:
+        if str(layer.get("gpu", typed.get("gpu"))).lower() != str(typed.get("gpu", layer.get("gpu"))).lower():
+            layer.pop("price-per-hour", None)  # it is another chip's
+        if any(isinstance(typed.get(each), list) and typed[each][1:] for each in inputs):
+            layer.pop("by", None)  # each file is a recipe
+    if name == "watch":
+        layers[1].pop("where", None)  # it selects finished runs
     given = {*typed, *inputs} if "example" in typed else {*typed}
     taken = command.request.applicable(
         {names[key] for key in given if key in names},

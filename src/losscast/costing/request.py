@@ -25,6 +25,7 @@ class CostRequest(HardwareOptions):
     days: Number = fields.number("The time that it took, for the utilisation reached.", "T", homonym=True)
 
     RULES = (
+        Needs("serving_gpu serving_price_per_hour", "inference_tokens prompt_tokens"),
         Exclusive(("like", "params total_params"), "both give the model's size"),
         Exclusive(("days", "mfu"), "both decide the utilisation"),
         Needs("unique_tokens", "law", "a `--law`, since it changes only the loss"),

@@ -31,12 +31,13 @@ def launchable(
     settings: SettingsSource | None = None,
     weights: Mapping[str, float] | None = None,
     meter: FlopCounter | None = None,
+    caps: tuple[float, ...] = (),  # on the active and the total size
 ) -> tuple[Ladder, list[Caution]]:
     """A ladder of one run of this architecture. By `meter`, it costs no more than the run asked for."""
     like, meter = Architecture(trainable(config), embeddings), meter or SIX_ND
-    scaled = like.closest(params)
+    scaled = like.closest(params, *caps)
     if max(params, shape_of(scaled).total) >= _SPLIT_FROM:
-        scaled = replace(like, head_multiple=_NODE).closest(params)
+        scaled = replace(like, head_multiple=_NODE).closest(params, *caps)
     shape, blank = shape_of(scaled), blank_ladder(None, None, scaled, embeddings, None)
     size = float(shape.params(embeddings))
     affordable = min(tokens, float(meter.tokens(meter.flops(params, tokens), size)))

@@ -199,7 +199,7 @@ def _alternatives(found: Solution, ignoring: CostBreakdown | None) -> Iterator[A
             or abs(other.params / model.params - 1) > 0.02
             or other.tokens > 1.02 * model.tokens
         ):
-            yield Alternative(kind=kind, **vars(other))
+            yield Alternative(kind=kind, plan_saves=model.saved(other), **vars(other))
 
 
 def _cost_ranges(found: Solution) -> Iterator[CostRange]:

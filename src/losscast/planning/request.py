@@ -93,6 +93,7 @@ class PlanRequest(HardwareOptions):
             "price_per_hour price_per_exaflop",
             "a price: `--price-per-exaflop`, or `--gpu` with `--price-per-hour`",
         ),
+        Needs("serving_gpu serving_mfu serving_price_per_hour prompt_tokens", "inference_tokens max_memory"),
         Unless(_BUDGETS, f"{_BUDGETS} goal loss"),
         Unless("loss", _BUDGETS),
     )

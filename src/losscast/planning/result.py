@@ -32,6 +32,7 @@ class Alternative(CostBreakdown):
     """
 
     kind: AlternativeKind
+    plan_saves: float  # the share of its lifetime cost
 
 
 @dataclass(frozen=True)

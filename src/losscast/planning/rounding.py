@@ -49,6 +49,7 @@ class Template:
             settings=self.request.settings,
             weights=self.weights,
             meter=meter,
+            caps=(found.problem.limits.max_params, found.problem.limits.experts.most_total),
         )
 
     def meter(self, found: Solution) -> FlopCounter:

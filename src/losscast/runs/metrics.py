@@ -85,7 +85,15 @@ def kind_of(header: str) -> Kind | None:
     return next((kind for kind, pattern in _BY_WORDS.items() if pattern.fullmatch(spelt)), None)
 
 
-def error_columns(headers: Iterable[str]) -> dict[tuple[str, ...], str]:
-    """The columns of standard errors, by the words of the metric that each belongs to."""
-    marked = (each for each in headers if {"stderr", "se", "sem"}.intersection(columns.words(each)))
-    return {tuple(word for word in columns.words(each) if word not in _ERRORS): each for each in marked}
+def error_columns(scores: Iterable[str], headers: Iterable[str]) -> dict[str, str]:
+    """The column of each score's standard errors, if it has one."""
+
+    def subject(header: str, *asides: frozenset[str]) -> frozenset[str]:
+        return frozenset(columns.words(header)).difference(_ERRORS, *asides)
+
+    marked = [each for each in headers if {"stderr", "se", "sem"}.intersection(columns.words(each))]
+    known = {subject(each): each for each in marked}
+    found = {
+        each: known.get(subject(each)) or known.get(subject(each, _SCORES | {"norm"})) for each in scores
+    }
+    return {score: header for score, header in found.items() if header}

@@ -3,13 +3,15 @@
 import hashlib
 import re
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from losscast.cautions import Caution
 from losscast.errors import InputError
 from losscast.lazy import pd
-from losscast.redaction import is_secret
+from losscast.redaction import is_secret, redacted
 from losscast.runs.rows import unguarded
+from losscast.units import read_number
 
 SOURCE = "__source"  # the column that names each row's file, where a frame holds several
 CURVE = "__curve"  # marks a file that is one run's log, even with no steps
@@ -40,7 +42,7 @@ class Raw:
     @classmethod
     def of(cls, name: str, frame: Any, content: bytes | None = None, *cautions: Caution) -> "Raw":
         check_shape(len(frame), len(frame.columns), name)
-        frame = without_secret_columns(with_distinct_headers(frame))
+        frame = without_secrets(with_distinct_headers(frame))
         if not (filled := frame.notna().to_numpy().any(axis=1)).any():
             raise EmptyLogError(
                 f"{name} has no rows of runs. It needs a header, such as params,tokens,loss, then rows."
@@ -70,11 +72,23 @@ def with_distinct_headers(frame: Any) -> Any:
     return frame if headers == frame.columns.tolist() else frame.set_axis(headers, axis=1)
 
 
-def without_secret_columns(frame: Any) -> Any:
+def without_secrets(frame: Any) -> Any:
     """A tracker's export holds a job's whole config, keys included."""
     named = (header for header in frame.columns.tolist() if is_secret(header, "any text"))
-    secret = [header for header in named if any(is_secret(header, cell) for cell in frame[header].unique())]
-    return frame.drop(columns=secret) if secret else frame
+    if secret := [each for each in named if any(is_secret(each, cell) for cell in frame[each].unique())]:
+        frame = frame.drop(columns=secret)
+    texts = frame.select_dtypes(exclude="number")
+    for header, cells in zip(texts.columns, texts.to_numpy(dtype=object).T, strict=True):
+        first = next((cell for cell in cells if isinstance(cell, str)), "0")
+        if read_number(first) is None:
+            words = "\n".join(cell for cell in pd.unique(cells) if isinstance(cell, str))
+            if redacted(words) != words:
+                frame = frame.assign(**{header: frame[header].map(cache(_redacted))})
+    return frame
+
+
+def _redacted(cell: Any) -> Any:
+    return redacted(cell) if isinstance(cell, str) else cell
 
 
 def flat(record: dict[Any, Any], prefix: str = "") -> dict[str, Any]:

@@ -62,7 +62,7 @@ class _Reader:
         log, found = self.log, dict[str, tuple[Kind, Array]]()
         for header in dict.fromkeys([*log.losses, *self.scores, *log.headers]):
             kind: Kind | None = "loss" if header in log.losses else None
-            if kind is None and header not in _OURS:
+            if kind is None and (header not in _OURS or header == "loss"):
                 kind = metrics.kind_of(header) or ("score" if header in self.scores else None)
             if kind is None:
                 continue
@@ -86,12 +86,9 @@ class _Reader:
 
     @cached_property
     def _errors(self) -> dict[str, Array]:
-        stated = metrics.error_columns(self.log.headers)
-        return {
-            header: self._numbers(stated[columns.words(header)]) / self._scale(self._numbers(header))
-            for header, (kind, _) in self._measured.items()
-            if kind == "score" and columns.words(header) in stated
-        }
+        scores = [header for header, (kind, _) in self._measured.items() if kind == "score"]
+        stated = metrics.error_columns(scores, self.log.headers)
+        return {each: self._numbers(stated[each]) / self._scale(self._numbers(each)) for each in stated}
 
     @cached_property
     def _axes(self) -> tuple[Array, Array, Array, Array]:
@@ -193,6 +190,8 @@ class _Reader:
         )
         reached = float(np.fmax.reduce(step)), float(np.fmax.reduce(tokens))
         state, reason = self._signs(row, series, finals, stated, *reached).state()
+        if len(rows) == 1 and state != "diverged":  # a cell such as TBD is no value
+            series = {name: each for name, each in series.items() if np.isfinite(each.values[0])}
         return Run(
             name=self.ends["name"].iat[row],
             source=str(self.ends[SOURCE].iat[row]),

@@ -140,12 +140,17 @@ class Architecture:
     def near(self, params: float) -> dict[str, Any]:
         return min(self._options, key=lambda each: abs(math.log(each[2] / params)) + each[3] / 3)[0]
 
-    def closest(self, params: float) -> dict[str, Any]:
-        """`near`, with its depth then chosen to meet the size."""
+    def closest(self, params: float, most: float = math.inf, most_total: float = math.inf) -> dict[str, Any]:
+        """`near`, with its depth then chosen to meet the size, within caps on its active and total."""
         shape = shape_of(self.near(params))
         depths = range(max(shape.layers // 2, 2), 2 * shape.layers + 1)
         options = (self._scaled(shape.heads, shape.head_size, shape.width, layers) for layers in depths)
-        return min(options, key=lambda each: abs(math.log(shape_of(each).params(self.embeddings) / params)))
+
+        def miss(config: Config) -> tuple[float, float]:
+            size = (own := shape_of(config)).params(self.embeddings)
+            return max(size / most, (size + own.idle) / most_total, 1), abs(math.log(size / params))
+
+        return min(options, key=miss)
 
 
 def with_experts(config: Config, share: float) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from losscast.frozen import Frozen
 from losscast.lazy import pd
 from losscast.runs import columns
 from losscast.runs.log import Log, stored_as
-from losscast.runs.raw import SOURCE
+from losscast.runs.raw import CURVE, SOURCE
 from losscast.runs.rows import CODE, LOGGED_FLOPS, ROW, RUN, caution_about, judged, set_aside, unusable
 from losscast.runs.screens import curves, plausibility, populations, screening
 from losscast.runs.table import Runs
@@ -82,6 +82,8 @@ def screened(log: Log, screens: Screens) -> Runs:
 
 def _mark_unfit(table: Any, log: Log, screens: Screens) -> list[Caution]:
     """Name the unnamed, and set aside the rows that are no runs."""
+    if CURVE in table and len(table) == 1 and not table["name"].iat[0]:
+        table["name"] = Path(table[SOURCE].iat[0]).stem
     names = [
         name or ((f"{Path(file).name} ") if (len(log.origins) > 1) else "") + f"row {row}"
         for name, file, row in zip(table["name"], table[SOURCE], table[ROW], strict=True)

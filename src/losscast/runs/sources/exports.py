@@ -55,10 +55,12 @@ def trainer_state(state: dict[str, Any], path: Path) -> Any:
     history = state["log_history"]
     if not (isinstance(history, list) and history and all(isinstance(row, dict) for row in history)):
         raise InputError(f"{path} has no logged steps. Train with logging or evaluation switched on.")
-    wanted = re.compile(r"step|loss|eval_.*|learning_rate")
+    wanted = re.compile(r"step|loss|eval_.*|learning_rate|grad_norm")
     frame = pd.DataFrame([{key: str(row[key]) for key in row if wanted.fullmatch(key)} for row in history])
     frame["max_steps"] = str(state.get("max_steps") or "") or None
     seen, work, done = (state.get(key) for key in ("num_input_tokens_seen", "total_flos", "global_step"))
+    if counted := [row for row in history if row.get("num_input_tokens_seen")]:
+        seen, done = counted[-1]["num_input_tokens_seen"], counted[-1].get("step")
     config = beside(path, "config.json")
     if not seen and isinstance(work, int | float) and config is not None and countable(read_json(config)):
         # The Trainer counts 6ND with N less its embedding tables, of which a tied head is one.
