@@ -305,3 +305,37 @@ def test_with_nothing_to_go_by_the_first_is_the_baseline():
 def test_corpora_named_by_their_folders_are_alternatives():
     losses = {"/ckpt/baseline/hf": [3.0], "/ckpt/dclm/hf": [2.93], "/ckpt/fineweb-edu/hf": [2.9]}
     assert losscast.compare(one_size(**losses), by="recipe").next_recipe == ("/ckpt/fineweb-edu/hf",)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [("10:00:00", "20:05:00", "7:00:00"), ("10h", "1d 2h", "420m"), ("0-10:00:00", "1-00:00:00", "7:00:00")],
+)
+def test_wall_times_as_people_write_them(times):
+    runs = one_size(base=[3.0], moe=[2.98], flash=[3.0]).assign(**{"Wall time": times})
+    assert advice(losscast.compare(runs, by="recipe")) == {"moe": "drop", "flash": "adopt"}
+
+
+def test_a_baseline_that_blows_up():
+    fixes = {"qk-norm": [2.7, 2.701, 2.702], "softcap": [2.78, 2.781, 2.782], "warm-up": ["nan", 7.2]}
+    never = losscast.compare(one_size(base=["nan", 8.1, "nan"], **fixes), by="recipe")
+    assert (advice(never)["warm-up"], never.next_recipe) == ("drop", ("qk-norm",))
+    seldom = losscast.compare(one_size(base=["nan", 2.701, "nan"], **fixes), by="recipe")
+    assert advice(seldom) == {"qk-norm": "adopt", "softcap": "unclear", "warm-up": "drop"}
+
+
+def test_a_note_may_say_that_a_run_is_still_going():
+    notes = ["running mean of 3", "still running - step 6k of 20k", "fixes the run that diverged"]
+    result = losscast.compare(one_size(base=[3.0], swiglu=[3.3], fix=[2.9]).assign(Notes=notes), by="recipe")
+    assert advice(result) == {"swiglu": "unclear", "fix": "adopt"}
+
+
+@pytest.mark.parametrize("by", [None, "optimizer,norm,activation", ["optimizer", "norm", "activation"]])
+def test_a_grid_of_settings(by):
+    grid = pd.MultiIndex.from_product([["adamw", "muon"], ["rms", "layer"], ["gelu", "swiglu"], [0, 1]])
+    runs = grid.to_frame(index=False, name=["optimizer", "norm", "activation", "seed"])
+    gains = 0.05 * (runs["optimizer"] == "muon") + 0.025 * (runs["activation"] == "swiglu")
+    result = losscast.compare(
+        runs.assign(loss=3 - gains + np.random.default_rng(0).normal(0, 0.002, 16)), by=by
+    )
+    assert set(result.next_recipe) == {"optimizer=muon", "activation=swiglu"}

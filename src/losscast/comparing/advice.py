@@ -16,6 +16,7 @@ from losscast.options import Equal
 
 TRIFLING = np.log(1.05)  # a multiplier that is not worth another run
 _ALL_BUT_SURE = 0.99  # where one recipe trains and the other blows up
+_STEADIER = 0.9  # more than for a gap, since any of a batch may survive by luck
 _CLEAR = 3.0  # standard errors at which a gap stands out of a batch
 _MOST_SEEDS = 4  # past this a larger size tells more for the money
 
@@ -52,10 +53,23 @@ class Evidence:
             return "diverged"
         survived = (theirs.squared_distance(healthy) < 0.2**2).any(axis=1)
         if (theirs.log_compute[survived] >= top).any():
-            return "parent-diverged"
-        share = len(self.change.blown) / max(len(self.change.blown) + len(self.change.seeds), 1)
-        parents = len(self.parent.blown) / max(len(self.parent.blown) + len(self.parent.seeds), 1)
-        return "unstable" if pairs and (share > parents or len(pairs.blown)) else None
+            return "unstable" if self.change.blown else "parent-diverged"
+        if pairs and len(self.parent.blown) > 1 and not self.change.blown and self._steadier >= _STEADIER:
+            return "parent-unstable"
+        return (
+            "unstable"
+            if pairs and ((self.change.blown and self._steadier < 0.5) or len(pairs.blown))
+            else None
+        )
+
+    @property
+    def _steadier(self) -> float:
+        """The chance that it blows up less often than its parent, from flat priors on both rates."""
+        rates = np.linspace(0.0025, 0.9975, 200)
+        own, theirs = (
+            rates ** len(each.blown) * (1 - rates) ** len(each.seeds) for each in (self.change, self.parent)
+        )
+        return round(float((np.cumsum(own) - own / 2) @ theirs / own.sum() / theirs.sum()), 6)
 
     def _remark(self) -> Remark | None:
         if remark := self._blow_up():
@@ -83,6 +97,8 @@ class Evidence:
             chance = _ALL_BUT_SURE if remark == "parent-diverged" else 1 - _ALL_BUT_SURE
             adjusted = Advantage(verdict="better" if chance > 0.5 else "worse")
             ahead = adjusted if target else None
+        elif remark == "parent-unstable":
+            chance = 0.5 if advice_at(chance) == "drop" else max(chance, self._steadier)
         elif remark == "unstable":  # it may have been one bad run
             chance = min(chance, 0.5)
         elif remark == "other-evaluation":

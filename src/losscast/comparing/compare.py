@@ -54,7 +54,7 @@ def _compare(request: CompareRequest) -> Comparison:
         if entries.losses
         else None
     )
-    recipes = Recipe.all_of(entries.recipes, baseline, aims.aim, loss)
+    recipes = Recipe.all_of(entries.recipes, baseline, aims.aim, loss, one_yardstick=entries.by is not None)
     if not (recipes[baseline].seeds or recipes[baseline].blown):
         why = (
             recipes[baseline].cautions()[0].facts["why"]
@@ -230,6 +230,8 @@ class _Judge:
             )
 
         def alternatives(*two: str) -> bool:
+            if all(each in rivals and rivals[each].remark == "parent-diverged" for each in two):
+                return True  # one cure is enough, and no run shows what either costs
             seeds = [
                 batch.recipes[each].seeds if each in batch.recipes else [] for each in (*two, batch.baseline)
             ]

@@ -192,15 +192,17 @@ class PairedComparison:
         return tuple(self.at(points[[at]]) for at in range(len(points)))
 
     def trend(self) -> Trend:
-        """Whether the winner's lead in compute grows, holds or fades across the runs."""
+        """Whether its lead in compute grows, holds or fades, or its parent's if it never leads."""
         span = np.ptp(self.pairs.points.log_compute)
         if span < NEXT_SIZE / 2:
             return UNDECIDED
         ends = self.beyond(np.array([-span, 0]) * 0.75)
         slopes = np.array([self.curves(ends[[at]]).slope for at in (0, 1)])
         both = self.gap.at(ends, np.array([[1, 0], [-1, 1]]) / slopes)
-        (start, _), (_, least), (_, most) = mixture.quantiles(tails(self.level), *both)
-        least, most = sorted(np.sign(start) * np.array([least, most]) / (0.75 * span / DECADE))
+        (start, move), (_, least), (_, most) = mixture.quantiles(tails(self.level), *both)
+        least, most = sorted(
+            (1 if max(start, start + move) > 0 else -1) * np.array([least, most]) / (0.75 * span / DECADE)
+        )
         if max(-least, most) > _STEADY / 2 and (least > 0 or most < 0):
             return "grows" if least > 0 else "fades"
         return "holds" if max(-least, most) < _STEADY else UNDECIDED

@@ -97,6 +97,10 @@ def _one_table(source: Any, by: str | None, options: Reading, scores: tuple[str,
     if by is None:
         whole = read_groups(source, scores=scores, **options)
         if (by := _recipe_column(whole)) is None:
+            if not whole.losses[1:] and (known := {each for run in whole.records for each in run.labels}):
+                raise InputError(
+                    f"Name the column of recipes with `--by`. The table has: {listing(sorted(known), 20)}."
+                )
             return _side_by_side(source, options)
         cautions.append(caution("recipes-from", header=by))
     table = read_groups(source, by, scores, **options)
@@ -156,6 +160,9 @@ def _recipe_column(table: Grouped) -> str | None:
         for each in varied
         if not _is_aside(each) and any(re.search(r"[A-Za-z]{2}", text) for text in texts[each])
     ]
+    settings = [each for each in worded if 2 * len(texts[each]) <= len(runs)]
+    if settings[1:]:
+        return ",".join(settings)
     if len({run.stated.params for run in runs}) > 1:  # then a run's name is apt to be its size's
         worded = [each for each in worded if each != named]
     return worded[0] if len(worded) == 1 else None

@@ -19,6 +19,7 @@ from losscast.transformer.flops import params_at_ratio
 _USUAL_SIZE = 3e8  # of an ablation, for runs that give neither size nor tokens
 _BLOWN_SEED = math.log(1.05)  # over the best of its siblings; published seeds scatter by under 0.6%
 _BLOWN_SIZE = math.log(1.15)  # over a run of its own recipe with no more parameters and tokens
+_BLOWN_RECIPE = math.log(1.8)  # over any other recipe; code alone does not do that badly on prose
 _SAME = 0.02  # sizes or token counts this close are one
 _COOLED = 0.35  # of the peak rate
 
@@ -96,24 +97,57 @@ class Recipe:
 
     @classmethod
     def all_of(
-        cls, tables: Mapping[str, list[Run]], baseline: str, aim: Aim, loss: Aim | None
+        cls,
+        tables: Mapping[str, list[Run]],
+        baseline: str,
+        aim: Aim,
+        loss: Aim | None,
+        *,
+        one_yardstick: bool = False,
     ) -> dict[str, "Recipe"]:
-        """`loss` shows a blow-up, whatever the aim."""
+        """`loss` shows a blow-up, whatever the aim. With `one_yardstick`, other recipes' losses can too."""
         ended = [run for run in tables[baseline] if run.state == "finished"] or tables[baseline]
         layout, found = Layout.of(ended), {}
+        placed = {
+            run
+            for runs in tables.values()
+            for run in runs
+            if not math.isnan(sum(layout.size_and_tokens(run)))
+        }
+        done = {
+            name: [
+                run
+                for run in runs
+                if run in placed
+                and not run.set_aside
+                and run.state == "finished"
+                and not _cut_short(run, ended)
+            ]
+            for name, runs in tables.items()
+        }
+        wild = {run for runs in done.values() for run in _blown(runs, layout, loss, _BLOWN_SEED, _BLOWN_SIZE)}
+        if one_yardstick:
+            wild.update(
+                _blown(
+                    [run for runs in done.values() for run in runs],
+                    layout,
+                    loss,
+                    _BLOWN_RECIPE,
+                    _BLOWN_RECIPE,
+                )
+            )
         for name, runs in tables.items():
             runs = sorted(
                 (run for run in runs if not run.set_aside), key=lambda run: (aim.badness(run), run.name)
             )
-            placed = [run for run in runs if not math.isnan(sum(layout.size_and_tokens(run)))]
-            done = [run for run in placed if run.state == "finished" and not _cut_short(run, ended)]
-            blown = [run for run in placed if run.state == "diverged"] + (
-                _blown(done, layout, loss) if loss else []
-            )
-            # A job that failed and ended far from its siblings did not run its length, whatever its row says.
-            blown = [run for run in blown if run.state == "diverged" or not run.reason]
-            suspect = _blown(done, layout, loss) if loss else []
-            seeds = [run for run in done if run not in suspect and not math.isnan(aim.badness(run))]
+            # A job that is marked failed and ended far from its siblings did not run its length.
+            blown = [
+                run
+                for run in runs
+                if run in placed and (run.state == "diverged" or (run in wild and not run.reason))
+            ]
+            sound = set(done[name]) - wild
+            seeds = [run for run in runs if run in sound and not math.isnan(aim.badness(run))]
             found[name] = cls(
                 name, seeds, blown, [run for run in runs if run not in (*seeds, *blown)], layout
             )
@@ -184,9 +218,11 @@ def cells_of(points: Points) -> Array:
     return np.asarray(np.argsort(order)[cell.ravel()])
 
 
-def _blown(runs: list[Run], layout: Layout, loss: Aim) -> list[Run]:
-    """Those far above a sibling, or above a smaller run of the same recipe."""
-    if len(runs) < 2:
+def _blown(
+    runs: list[Run], layout: Layout, loss: Aim | None, over_sibling: float, over_smaller: float
+) -> list[Run]:
+    """Those far above a sibling, or above a smaller run."""
+    if len(runs) < 2 or loss is None:
         return []
     points, values = layout.place(runs), np.array([loss.badness(run) for run in runs])
     cell = cells_of(points)
@@ -201,7 +237,7 @@ def _blown(runs: list[Run], layout: Layout, loss: Aim) -> list[Run]:
         & (data <= data[:, None] + _SAME)
     )
     within_reach = np.fmin.reduce(np.where(smaller, best, np.nan), axis=1)
-    wild = (values > best[cell] + _BLOWN_SEED) | (values > within_reach[cell] + _BLOWN_SIZE)
+    wild = (values > best[cell] + over_sibling) | (values > within_reach[cell] + over_smaller)
     return [run for run, each in zip(runs, wild, strict=True) if each]
 
 

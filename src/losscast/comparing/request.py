@@ -1,6 +1,6 @@
 """What `compare` is asked."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -34,7 +34,13 @@ class CompareRequest(ChipOptions):
     recipes: Option[tuple[Tables, ...], tuple[Any, ...]] = fields.text(
         "One table of recipes, or one for each with the baseline first.", "FILE", default=(), kind="arguments"
     )
-    by: Text = fields.text("The column that names each run's recipe.", "COL", name="by")
+    by: Option[str | Sequence[str] | None, str | None] = fields.option(
+        "The column that names each run's recipe, or the columns of its settings.",
+        lambda given, _: given if isinstance(given, str) else ",".join(given),
+        "COL",
+        name="by",
+        kind="list",
+    )
     baseline: Text = fields.text("The baseline's name, if its name does not say.", "NAME", homonym=True)
     aim: OptionalShares = fields.text(
         "The loss or score to judge by. A pattern means their mean.", "METRIC", homonym=True

@@ -25,10 +25,12 @@ Remark = Literal[
     "diverged",
     "unstable",
     "parent-diverged",
+    "parent-unstable",
     "other-evaluation",
     "maybe-stacked",
 ]
 UNTRIED = ("no-result", "crashed", "parent-no-result")
+FIXES = ("parent-diverged", "parent-unstable")
 UNDECIDED: Final = "cannot tell yet"
 ADVISED = 0.8  # the chance that adopting takes, and dropping its reverse
 

@@ -88,7 +88,7 @@ class LossSlope:
 
     def cautions(self, level: float) -> list[Caution]:
         if self.borrowed:
-            return [caution("borrowed-slope", name=self.recipe.name, sizes=MIN_POINTS)]
+            return [caution("borrowed-slope", sizes=MIN_POINTS)]
         check = self.study.check(level)
         return (
             [caution("check-fail", reason=f"{self.recipe.name}: {check.reason}")]

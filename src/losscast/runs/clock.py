@@ -8,6 +8,7 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.lazy import pd
 from losscast.runs import columns, metrics, numbers
+from losscast.units import read_number
 
 _STAMP = re.compile(
     r"(unix )?(timestamp|time stamp|date ?time|wall time|time|date|ts|created at|logged at|utc)( utc| ms)?"
@@ -31,14 +32,40 @@ def seconds_in(header: str) -> float:
     return next((_UNITS[word] for word in columns.words(header) if word in _UNITS), 1.0)
 
 
+def times_in(cells: Any, mark: str) -> Array:
+    """A column of durations, in its header's unit. Cells may be written as 20:05:00 or 1d 3h."""
+    if pd.api.types.is_numeric_dtype(cells) or not re.search(
+        r"(?i)\d ?[:dhms]", " ".join(map(str, cells[:200]))
+    ):
+        return numbers.parse(cells, mark)
+    position, texts = pd.factorize(cells)
+    return np.asarray(
+        np.array([*(_duration(str(each), seconds_in(str(cells.name))) for each in texts), np.nan])[position]
+    )
+
+
+def _duration(text: str, unit: float) -> float:
+    text = re.sub(r"^(\d+)-(?=\d+:)", r"\1d ", text.strip().lower().replace(",", "."))  # as Slurm writes days
+    if clock := re.search(r"(\d+):(\d\d)(?::(\d\d(?:\.\d+)?))?$", text):
+        text = f"{text[: clock.start()]} {clock[1]}h {clock[2]}m {clock[3] or 0}s"
+    if not (parts := re.findall(r"(\d+(?:\.\d+)?) ?(ms|[dhms])", text)):
+        return read_number(text) or np.nan
+    return (
+        sum(
+            float(count) * {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 1e-3}[each] for count, each in parts
+        )
+        / unit
+    )
+
+
 def clock_of(table: Any) -> Array:
     """Seconds from any origin, or NaN: from time stamps, or else from a time elapsed."""
     headers = [each for each in table.columns.tolist() if not each.startswith("__")]
     stamps = [each for each in headers if _STAMP.fullmatch(" ".join(columns.words(each)))]
     elapsed = [each for each in headers if metrics.kind_of(each) == "duration" and each not in stamps]
     for header in (*stamps, *elapsed):
-        if numbers.holds_numbers(table[header]):
-            values = numbers.parse(table[header], ".")
+        if header in elapsed or numbers.holds_numbers(table[header]):
+            values = times_in(table[header], ".")
             values = values * (1e-3 if (values > _EPOCH_IN_MS).any() else seconds_in(header))
         else:
             dates = pd.to_datetime(table[header], errors="coerce", utc=True, format="ISO8601")

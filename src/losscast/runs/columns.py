@@ -44,7 +44,8 @@ _FLOP_UNITS = word_set("gflops tflops pflops petaflops eflops exaflops zflops pf
 _PERPLEXITY = word_set("ppl perplexity")
 _LOSS = _PERPLEXITY | word_set("loss nll ce xent crossentropy bpb bpc")
 _NOT_LOSS = word_set(
-    "scale z aux std sd stderr weight coef fn function type predicted delta unused interval tensorboard"
+    "scale z aux std sd stderr weight coef fn function type predicted forecast delta unused interval "
+    "tensorboard"
 )
 _VALIDATION = word_set("eval evaluation val valid validation validate test dev heldout")
 _RATES = word_set("per sec second s rate ratio tps batch norm include eval val validation id ids unique")
@@ -121,6 +122,9 @@ ROLES = {
     "samples": Role(_phrases("consumed samples")),
     "seed": Role(_phrases("seed", "random seed")),
     "split": Role(_phrases("split", "phase", "mode", "stage", "set", "subset", "type", "kind")),
+    "note": Role(
+        _phrases("note", "notes", "comment", "comments", "remark", "remarks", "outcome", "progress")
+    ),
     "status": Role(_phrases("state", "status")),
     "optimizer": Role(_phrases("optimizer", "optimiser", "optim", "optimizer name", "opt")),
     "schedule": Role(

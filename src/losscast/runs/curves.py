@@ -6,8 +6,12 @@ import numpy as np
 
 from losscast.arrays import Array
 from losscast.lazy import pd
+from losscast.runs import columns
+from losscast.runs.log import Log
 from losscast.runs.rows import CODE, RUN, numbers_in
 from losscast.transformer.flops import FlopCounter
+
+_LATELY = 0.95  # of the steps so far
 
 
 def places_of(table: Any) -> tuple[Array, Array]:
@@ -27,17 +31,29 @@ def places_of(table: Any) -> tuple[Array, Array]:
     planned = np.where(fixed & np.isnan(planned), tokens, planned)
     with np.errstate(all="ignore"):  # a log may be at step 0
         tokens = np.where(fixed, tokens * step / np.where(np.isnan(steps), last, steps), tokens)
-        planned = np.where(np.isnan(planned), steps * over_run(np.fmax, tokens) / last, planned)
+        most, before = over_run(np.fmax, tokens), np.where(step <= _LATELY * last, step, np.nan)
+        # A batch that has grown stays at its present size.
+        batch = (most - over_run(np.fmax, tokens + 0 * before)) / (last - over_run(np.fmax, before))
+        batch = np.where(batch > 1.05 * most / last, batch, most / last)
+        planned = np.where(np.isnan(planned), most + (steps - last) * batch, planned)
     return tokens, planned
 
 
-def curve_table(table: Any, ends: Any, meter: FlopCounter) -> Any:
+def rates_of(log: Log) -> Array:
+    """Each row's learning rate. A stated peak says nothing of the schedule."""
+    if "rate" not in log.table and {"peak", "max"}.intersection(columns.words(log.chosen.get("lr", ""))):
+        return np.full(len(log.table), np.nan)
+    return numbers_in(log.table, "rate" if "rate" in log.table else "lr")
+
+
+def curve_table(log: Log, ends: Any, meter: FlopCounter) -> Any:
     """Every evaluation, by run and in order. A loss that is no number stays, as NaN: it marks a blow-up."""
+    table = log.table
     run, loss, step = table[RUN].to_numpy(), table["loss"].to_numpy(), numbers_in(table, "step")
     (tokens, planned), starts = places_of(table), np.flatnonzero(np.diff(run, prepend=-1))
     sizes = np.diff(starts, append=len(run))
     names = ends[ends[CODE] != "summary-row"].drop_duplicates(RUN).set_index(RUN)["name"].reindex(run[starts])
-    rates = pd.Series(numbers_in(table, "rate" if "rate" in table else "lr"))
+    rates = pd.Series(rates_of(log))
     found = {
         RUN: run,
         "params": table["params"].to_numpy(),

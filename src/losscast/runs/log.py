@@ -1,6 +1,6 @@
 """The typed log: every row that was read, by run and in time order, before any is judged."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,10 +8,12 @@ import numpy as np
 
 from losscast.arrays import Array
 from losscast.cautions import Caution
+from losscast.frozen import Frozen
 from losscast.lazy import pd
 from losscast.runs import columns, numbers
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import Origin
+from losscast.runs.record import Restart
 from losscast.units import LARGEST
 
 CONVERTED = "__loss "  # before a header: that column as a loss
@@ -38,6 +40,8 @@ class Log:
     decimal: str | None
     trainers: tuple[str, ...]
     cautions: tuple[Caution, ...]
+    traps: frozenset[str] = frozenset()  # headers that its trainer uses for something else than they say
+    restarts: Mapping[int, tuple[Restart, ...]] = Frozen({})  # by run
 
     @property
     def loss_name(self) -> str:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -10,6 +10,7 @@ from losscast.cautions import Caution
 from losscast.errors import InputError
 from losscast.lazy import pd
 from losscast.redaction import is_secret, redacted
+from losscast.runs.record import Ending, Run
 from losscast.runs.rows import unguarded
 from losscast.units import read_number
 
@@ -23,11 +24,14 @@ MAX_CELLS = 100_000_000
 class EmptyLogError(InputError):
     """A file has no rows yet. If a job is writing it, they may come."""
 
+    run: Run | None = None  # what the job has printed so far
+
 
 @dataclass(frozen=True)
 class Origin:
     name: str
     sha256: str
+    ending: Ending = field(default=Ending(), metadata={"listed": False})
 
 
 @dataclass(frozen=True)
@@ -109,6 +113,14 @@ def from_records(records: list[dict[Any, Any]], name: str) -> Any:
     rows = list(map(flat, records))
     check_shape(len(rows), len({key for row in rows for key in row}), name)
     return pd.DataFrame(rows, index=range(1, len(rows) + 1), dtype=object)
+
+
+def as_written(name: object) -> tuple[Any, ...]:
+    """An order for files. Of job.log.2, job.log.1 and job.log, the last is the newest."""
+    base, turn = re.fullmatch(r"(?s)(.*?)(?:(?<=[a-z])[.-](\d[\d_-]*))?(?:\.gz)?", str(name)).groups()  # type: ignore[union-attr]
+    if turn is None or not re.search(r"\.(log|out|err|txt)$", base):
+        return natural(name), 1
+    return natural(base), 0, natural(turn) if len(turn) > 3 else [(-natural(turn)[1][0], "")]
 
 
 def natural(text: object) -> list[tuple[int, str]]:

@@ -74,9 +74,7 @@ def read_groups(
         log = _gather(source, options, several_losses=True, scores=scores)
     labels = pd.Series("", log.table.index, dtype=object)
     if by is not None:
-        aliases = {header.casefold(): role for role, header in log.chosen.items()}
-        header = aliases.get(by.casefold()) or columns.find(log.table.columns, by, "--by")
-        labels, names = selection.text_of(log.table[header]), log.table["name"]
+        labels, names = _labels(log, by), log.table["name"]
         # A log may name its recipe on one of its rows only.
         said = labels.where((labels != "") & (names != "")).groupby(names).transform("first")
         labels = labels.mask((labels == "") & said.notna(), said)
@@ -84,6 +82,32 @@ def read_groups(
     ends = runs._table[runs._table[CODE] != "summary-row"]
     named = tuple(each for wanted in scores for each in metrics.named_by(wanted, log.headers))
     return Grouped(runs, records_of(runs._log, ends, named), tuple(ends[GROUP]), log.losses)
+
+
+def _labels(log: Log, by: str) -> Any:
+    """With several columns, a row is named by the settings in which it differs from the first."""
+    aliases = {header.casefold(): role for role, header in log.chosen.items()}
+    wanted = (
+        [by]
+        if by.casefold() in aliases or columns.spelt(log.table, by)
+        else [each.strip() for each in by.split(",")]
+    )
+    found = {
+        each: selection.text_of(
+            log.table[aliases.get(each.casefold()) or columns.find(log.table, each, "--by")]
+        )
+        for each in wanted
+    }
+    if len(found) == 1:
+        return found[wanted[0]]
+    changed = [
+        (f"{name}=" + cells).where(cells.str.casefold() != cells.iloc[0].casefold(), "")
+        for name, cells in found.items()
+    ]
+    named = ["+".join(filter(None, row)) or "baseline" for row in zip(*changed, strict=True)]
+    return pd.Series(named, log.table.index, dtype=object).where(
+        sum(each != "" for each in found.values()) > 0, ""
+    )
 
 
 def read_live(source: Source, **options: Unpack[Reading]) -> Runs:

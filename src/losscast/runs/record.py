@@ -49,6 +49,24 @@ class Final:
     better: Literal["lower", "higher"]
 
 
+@dataclass(frozen=True)
+class Ending:
+    """What a job printed after its last step."""
+
+    crash: str = ""  # the line that says why it died
+    completed: bool = False  # whether it says that training is over
+    idle: float = 0.0  # the seconds that those lines span, by their own stamps
+
+
+@dataclass(frozen=True)
+class Restart:
+    """The log went back. Places are in steps, or in tokens if it has no steps."""
+
+    reached: float
+    resumed: float  # the first that it logged afterwards
+    pause: float  # the seconds between those two lines
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Run:
     name: str
@@ -63,6 +81,8 @@ class Run:
     series: Mapping[str, Series]
     finals: Mapping[str, Final]
     labels: Mapping[str, str]  # its other columns, as text
+    restarts: tuple[Restart, ...] = ()  # what they went back behind is not in the series
+    ending: Ending = Ending()
 
     def of_kind(self, kind: Kind) -> list[Series]:
         return [each for each in self.series.values() if each.kind == kind]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,12 +11,12 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.frozen import Frozen
 from losscast.runs import columns, metrics, numbers, states
-from losscast.runs.clock import clock_of
-from losscast.runs.curves import places_of
+from losscast.runs.clock import clock_of, times_in
+from losscast.runs.curves import places_of, rates_of
 from losscast.runs.ends import end_of
 from losscast.runs.log import Log, stored_as
 from losscast.runs.raw import SOURCE
-from losscast.runs.record import Final, Kind, Run, Series, Stated
+from losscast.runs.record import Ending, Final, Kind, Run, Series, Stated
 from losscast.runs.rows import CODE, PLANNED, POSITION, RUN, numbers_in
 from losscast.runs.selection import text_of
 from losscast.units import read_number
@@ -62,7 +62,7 @@ class _Reader:
         log, found = self.log, dict[str, tuple[Kind, Array]]()
         for header in dict.fromkeys([*log.losses, *self.scores, *log.headers]):
             kind: Kind | None = "loss" if header in log.losses else None
-            if kind is None and (header not in _OURS or header == "loss"):
+            if kind is None and (header not in _OURS or header == "loss") and header not in log.traps:
                 kind = metrics.kind_of(header) or ("score" if header in self.scores else None)
             if kind is None:
                 continue
@@ -71,13 +71,13 @@ class _Reader:
                 if header in log.losses or np.isfinite(values).any():
                     found[header] = "loss", values
                 continue
-            values = self._numbers(header)
+            timed = kind in ("duration", "step_time")
+            values = times_in(log.table[header], log.decimal or ".") if timed else self._numbers(header)
             if kind == "grad_norm":
-                values = np.where(np.isnan(values) & log.table[header].notna(), np.inf, values)
+                values = np.where(np.isnan(values) & log.table[header].notna(), np.inf, np.abs(values))
             if not np.isnan(values).all():
                 found[header] = kind, values / self._scale(values) if kind == "score" else values
-        if (rate := next((each for each in ("rate", "lr") if each in log.table), None)) is not None:
-            found["lr"] = "lr", numbers_in(log.table, rate)
+        found["lr"] = "lr", rates_of(log)
         return found
 
     @staticmethod
@@ -139,14 +139,21 @@ class _Reader:
             return np.full(len(self.ends), "", dtype=object)
         return np.asarray(text_of(self.log.table[header].iloc[self.ends[POSITION]]))
 
+    @cached_property
+    def _endings(self) -> dict[str, Ending]:
+        return {each.name: each.ending for each in self.log.origins}
+
     def _label(self, row: int, role: str) -> str | None:
         return next(
             (self._labels[each][row] for each in self._by_role[role] if self._labels[each][row]), None
         )
 
+    def _status(self, row: int) -> str:
+        return self._label(row, "status") or states.said_in_note(self._label(row, "note") or "")
+
     @cached_property
     def _by_role(self) -> dict[str, list[str]]:
-        roles = ("status", "optimizer", "schedule", "weight_decay", "checkpoint")
+        roles = ("status", "note", "optimizer", "schedule", "weight_decay", "checkpoint")
         return {role: columns.candidates(self._labels, role) for role in roles}
 
     @cached_property
@@ -156,9 +163,7 @@ class _Reader:
         if np.isnan(length).all():
             steps = np.array([np.fmax.reduce(step[rows]) for rows in self._rows])
             length = np.where(np.isnan(steps), self._stated["steps"], steps)
-        unmarked = np.array(
-            [not states.state_in(self._label(row, "status") or "") for row in range(len(length))]
-        )
+        unmarked = np.array([not states.state_in(self._status(row)) for row in range(len(length))])
         sizes, found = np.nan_to_num(self._stated["params"]), np.full(len(length), np.nan)
         for row in np.flatnonzero(~unmarked):
             peers = unmarked & np.isclose(sizes, sizes[row], rtol=0.1) & np.isfinite(length)
@@ -189,7 +194,10 @@ class _Reader:
             checkpoint=self._label(row, "checkpoint"),
         )
         reached = float(np.fmax.reduce(step)), float(np.fmax.reduce(tokens))
-        state, reason = self._signs(row, series, finals, stated, *reached).state()
+        ending = self._endings.get(str(self.ends[SOURCE].iat[row]), Ending())
+        state, reason = replace(
+            self._signs(row, series, finals, stated, *reached), crash=ending.crash
+        ).state()
         if len(rows) == 1 and state != "diverged":  # a cell such as TBD is no value
             series = {name: each for name, each in series.items() if np.isfinite(each.values[0])}
         return Run(
@@ -205,6 +213,8 @@ class _Reader:
             series=Frozen(series),
             finals=Frozen(finals),
             labels=Frozen({header: cells[row] for header, cells in self._labels.items() if cells[row]}),
+            restarts=self.log.restarts.get(self.ends[RUN].iat[row], ()),
+            ending=ending,
         )
 
     def _final(self, series: Series, last: int) -> Final:
@@ -230,7 +240,7 @@ class _Reader:
             share = 1.0 if step >= stated.steps - 1 else step / stated.steps
         curves = [each.values for each in series.values() if each.kind == "loss" and len(each.values) > 1]
         return states.Signs(
-            status=self._label(row, "status") or "",
+            status=self._status(row),
             cell="" if main and np.isfinite(main[0].values[-1]) else self._cells[row],
             has_result=bool(finals) and all(np.isfinite(each.values[-1]) for each in main),
             blew_up=any(map(_blew_up, curves))

@@ -22,6 +22,17 @@ _WORDS: dict[State, re.Pattern[str]] = {
 }
 
 
+def said_in_note(note: str) -> str:
+    """The note, if it is about how the run ended. Most are about something else, such as what it fixes."""
+    said = re.search(
+        r"(?i)(?:^\W*|\bstill |\b(?:job|run) )(running(?! (mean|av|on|with|at))|in progress|ongoing|queued|"
+        r"crashed|killed|oom|"
+        r"pre-?empted|diverged|blew up)\b",
+        note,
+    )
+    return said[1] if said and not re.search(r"(?i)resum|restart|re-?r[au]n|recover|then|fixed", note) else ""
+
+
 def state_in(text: str) -> State | None:
     """The state that a cell names, other than finished."""
     return next((state for state, words in _WORDS.items() if words.search(text)), None)
@@ -37,6 +48,7 @@ class Signs:
     blew_up: bool  # its loss has become no number
     share: float  # of its plan, or NaN
     share_of_peers: float  # of the longest finished run of its size, or NaN
+    crash: str = ""  # the line with which its log ends
 
     def state(self) -> tuple[State, str]:
         """The length decides. Trackers call finished runs `failed`, and abandoned ones `finished`."""
@@ -45,6 +57,8 @@ class Signs:
             return "diverged", "it is marked diverged" if marked == "diverged" else "its loss blew up"
         if self.has_result and self.share >= COMPLETE:
             return "finished", ""
+        if self.crash:
+            return "crashed", f"its log ends in {self.crash!r}"
         reached = min(self.share, self.share_of_peers) if self.share >= 0 else self.share_of_peers
         if "crashed" in (marked, written):
             said = f"it is marked {(self.status if marked else self.cell)[:80]!r}"

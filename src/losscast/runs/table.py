@@ -56,7 +56,7 @@ class Runs(Result):
 
     @cached_property
     def _curves(self) -> Any:
-        return curve_table(self._log.table, self._table, self.meter)
+        return curve_table(self._log, self._table, self.meter)
 
     @cached_property
     def records(self) -> tuple[Run, ...]:

@@ -34,6 +34,7 @@ _REMARKS = {
     "diverged": "diverged",
     "unstable": "a run blew up",
     "parent-diverged": "parent diverged",
+    "parent-unstable": "parent blows up",
     "other-evaluation": "other evaluation?",
     "maybe-stacked": "stacked?",
 }

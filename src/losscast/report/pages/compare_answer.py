@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from losscast.cautions import listing
-from losscast.comparing.result import Advantage, Comparison, LeftOut, NextRun, Rival
+from losscast.comparing.result import FIXES, UNDECIDED, Advantage, Comparison, LeftOut, NextRun, Rival
 from losscast.report.page import Block, Text
 from losscast.report.words import UNKNOWN, compute, model, multiple
 from losscast.units import human
@@ -51,7 +51,7 @@ def _amount(rival: Rival, is_score: bool) -> str:
 
 
 def _odds(result: Comparison, rival: Rival, subject: str) -> str:
-    if rival.remark == "parent-diverged":
+    if rival.remark in FIXES:
         return f"{rival.parent} blows up where {subject} does not."
     said = {
         "diverged": "blew up",
@@ -70,6 +70,8 @@ def _odds(result: Comparison, rival: Rival, subject: str) -> str:
     if rival.equal == "time":
         where = f"{where}, in equal time," if result.params else "In equal time"
     amount = _amount(rival, result.aim_is_score)
+    if rival.advice == "unclear" and rival.lead.verdict != UNDECIDED:
+        amount += ", unless that gap is luck"
     return f"{where} {subject} is {chance_in_words(rival.chance)} likely to win, {amount}."
 
 

@@ -4,12 +4,18 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from losscast.errors import InputError
 from losscast.files import read_json
 from losscast.lazy import pd
-from losscast.runs import numbers
+from losscast.runs import columns, numbers
+from losscast.runs.raw import check_shape
+from losscast.runs.rows import ROW, group_ids
 from losscast.transformer.config import countable, shape_of
 from losscast.transformer.flops import other_factor
+
+_OF_METRICS = columns.word_set("metric name key tag event variable")
 
 
 def as_log(frame: Any, path: Path) -> Any:
@@ -22,6 +28,35 @@ def as_log(frame: Any, path: Path) -> Any:
         # Lightning numbers steps from 0: step 3 has seen 4 batches.
         return frame.assign(step=numbers.parse(frame["step"], None) + 1)
     return _unfolded(frame, headers)
+
+
+def by_metric(frame: Any) -> Any:
+    """A row for each metric, with its name in one column and its number in `value`."""
+    headers = [each for each in frame.columns.tolist() if isinstance(each, str)]
+    value, step = columns.spelt(headers, "value"), columns.candidates(headers, "step")
+    if len(value) != 1 or columns.candidates(headers, "loss") or not frame.columns.is_unique:
+        return frame
+    names = (each for each in headers if _OF_METRICS.intersection(columns.words(each)))
+    key = next(
+        (each for each in names if columns.candidates(map(str, frame[each].unique()[:500]), "loss")), None
+    )
+    if key is None:
+        return frame
+    rest = frame.drop(columns=[key, value[0]])
+    own = [
+        each for each in rest if step and not {"time", "timestamp", "ts"}.intersection(columns.words(each))
+    ]
+    alike = frame[own] if step else rest
+    # Rows in a row that agree in all else are one step's, until a metric comes again.
+    point = np.cumsum(np.diff(group_ids(alike, list(alike)), prepend=-1) != 0)
+    point = group_ids(
+        pd.DataFrame({"at": point, "again": frame.groupby([point, key], dropna=False).cumcount().to_numpy()}),
+        ["at", "again"],
+    )
+    check_shape(point.max() + 1, frame[key].nunique(), "The table of metrics")
+    wide = frame.assign(**{ROW: point}).dropna(subset=key).pivot(index=ROW, columns=key, values=value[0])
+    first = np.unique(point, return_index=True)[1]
+    return pd.concat([rest.iloc[first], wide.reindex(range(len(first))).set_axis(frame.index[first])], axis=1)
 
 
 def with_fractions(frame: Any) -> Any:

@@ -14,7 +14,7 @@ from losscast.errors import InputError
 from losscast.lazy import pd
 from losscast.runs import columns
 from losscast.runs.options import ReadOptions
-from losscast.runs.raw import SOURCE, EmptyLogError, Raw, check_shape, natural
+from losscast.runs.raw import SOURCE, EmptyLogError, Raw, as_written, check_shape, natural
 from losscast.runs.sources import harness
 from losscast.runs.sources.configs import SETTINGS_FILES, settings_in
 from losscast.runs.sources.events import EVENTS, as_series, read_events
@@ -142,7 +142,7 @@ class _Reader:
             if folder != Path(here) or STATE in names:
                 folders.clear()  # its checkpoints and event files repeat the same run
                 names = [STATE]
-            parts, alone = self.logs_in(folder, sorted(names, key=natural))
+            parts, alone = self.logs_in(folder, sorted(names, key=as_written))
             files += alone
             if parts:
                 runs[_run_folder(self.homes.get(folder, folder), self.root)] += parts

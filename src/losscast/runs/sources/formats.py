@@ -15,7 +15,7 @@ from losscast.cautions import Caution
 from losscast.errors import InputError
 from losscast.lazy import lazy, pd, require
 from losscast.runs.options import ReadOptions
-from losscast.runs.raw import EmptyLogError, Origin, Raw, check_shape, from_records
+from losscast.runs.raw import EmptyLogError, Raw, check_shape, from_records
 from losscast.runs.sources import exports, harness, sheets
 
 _console = lazy("losscast.runs.sources.console")  # its patterns are slow to compile, and a table needs none
@@ -34,12 +34,12 @@ def read_file(path: Path, options: ReadOptions) -> Raw:
             "export the run as CSV."
         )
     if content.startswith(b"PAR1"):
-        return Raw.of(name, _parquet(content, name), content)
+        return Raw.of(name, exports.by_metric(_parquet(content, name)), content)
     if content.startswith(b"PK\x03\x04"):
         return Raw.of(name, sheets.read_workbook(content, name, options), content)
     plain = _unpacked(content, name) if content.startswith(b"\x1f\x8b") else content
     if not plain or plain.isspace():
-        raise EmptyLogError(f"{name} is empty. It needs a header row and one row for each run.")
+        raise _not_begun(f"{name} is empty. It needs a header row and one row for each run.", plain, name)
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in JSON[1:] and b"\n" not in plain and plain.count(b"{") > plain.count(b"}"):
         raise EmptyLogError(f"{name} has no whole record yet. Wait for the job to write one.")
@@ -63,29 +63,33 @@ def _read_text(plain: bytes, content: bytes, path: Path, name: str, options: Rea
             failure = error
     raw: Raw | None = _console.read_console(plain, name, options)
     if raw is not None:
-        return (
-            replace(raw, origins=(Origin(name, hashlib.sha256(content).hexdigest()),))
-            if plain is not content
-            else raw
-        )
+        digest = raw.origins[0].sha256 if plain is content else hashlib.sha256(content).hexdigest()
+        return replace(raw, origins=(replace(raw.origins[0], sha256=digest),))
     if options.pattern:
-        raise EmptyLogError(
-            f"No whole line of {name} matches `--pattern`. Mend it, or wait for the job to print."
-        )
+        said = f"No whole line of {name} matches `--pattern`. Mend it, or wait for the job to print."
+        raise _not_begun(said, plain, name)
     if path.suffix not in PRINTED or plain.startswith(codecs.BOM_UTF16):
         files.decode(plain, name)  # if it is no text, that is the cause
     if failure and not (is_json and path.suffix in PRINTED):
         raise failure
-    raise EmptyLogError(
+    raise _not_begun(
         f"{name} is not a table, and no line of it gives a step and a loss in words that losscast knows. "
         "Wait for the job to print, or describe its lines with `--pattern`, as in "
-        r"'at (?P<step>\d+): (?P<loss>\S+)'."
+        r"'at (?P<step>\d+): (?P<loss>\S+)'.",
+        plain,
+        name,
     )
+
+
+def _not_begun(message: str, content: bytes, name: str) -> EmptyLogError:
+    error = EmptyLogError(message)
+    error.run = _console.before_its_first_step(content, name)
+    return error
 
 
 def _read_sheet(text: str, content: bytes, path: Path, name: str, options: ReadOptions) -> Raw:
     frame, notes = sheets.read_delimited(text, name, options)
-    return Raw.of(name, exports.as_log(frame, path), content, *notes)
+    return Raw.of(name, exports.as_log(exports.by_metric(frame), path), content, *notes)
 
 
 def _read_json(text: str, content: bytes, path: Path, name: str, options: ReadOptions) -> Raw:
@@ -99,7 +103,7 @@ def _read_json(text: str, content: bytes, path: Path, name: str, options: ReadOp
             Raw.of(name, harness.read_results(value, path, name), content), trainers=(harness.NAME,)
         )
     frame, more = sheets.one_table(_tables(value, name), name, options)
-    return Raw.of(name, exports.with_fractions(frame), content, *notes, *more)
+    return Raw.of(name, exports.with_fractions(exports.by_metric(frame)), content, *notes, *more)
 
 
 def _unpacked(content: bytes, name: str) -> bytes:

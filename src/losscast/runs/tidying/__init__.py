@@ -79,6 +79,7 @@ def _merged(parts: list[Log]) -> Log:
         derived={role: how for part in reversed(parts) for role, how in part.derived.items()},
         stated_units=set.intersection(*(part.stated_units for part in parts)),
         embeddings=conventions,
+        traps=frozenset().union(*(part.traps for part in parts)),
         trainers=tuple(dict.fromkeys(name for part in parts for name in part.trainers)),
         cautions=tuple(dict.fromkeys(cautions)),
     )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.runs.raw import SOURCE, natural
+from losscast.runs.raw import SOURCE, as_written
 from losscast.runs.rows import progress_of
 
 _GAP = 2.5  # logging intervals: a log that starts later did not start at the beginning
@@ -57,7 +57,7 @@ def joined(table: Any) -> tuple[Any, list[str]]:
         table["params"].to_numpy(),
     )
     chains: list[list[_File]] = []
-    for path, rows in sorted(table.groupby(SOURCE).indices.items(), key=lambda item: natural(item[0])):
+    for path, rows in sorted(table.groupby(SOURCE).indices.items(), key=lambda item: as_written(item[0])):
         at, own = np.unique(progress[rows][np.isfinite(progress[rows])]), set(names[rows])
         if len(own) > 1 or not len(at) or PurePath(own.pop()).name not in PurePath(path).name:
             continue  # it names its runs itself
@@ -73,9 +73,15 @@ def joined(table: Any) -> tuple[Any, list[str]]:
     for chain in chains:
         rows = np.concatenate([each.rows for each in chain])
         order[np.sort(rows)] = rows
-        for header in table.columns.intersection(["name", SOURCE, "params", "steps", "planned_tokens"]):
+        for header in table.columns.intersection(
+            ["name", SOURCE, "params", "steps", "planned_tokens", "batch_tokens", "context"]
+        ):
+            if header == "batch_tokens" and table[header].iloc[rows].nunique() > 1:
+                continue
             if len(values := table[header].iloc[rows].dropna()):  # the first name; the last file and plan
                 table.loc[table.index[rows], header] = values.iloc[0 if header == "name" else -1]
+    if {"step", "batch_tokens"} <= set(table):  # only the first file may have printed the batch
+        table["tokens"] = table["tokens"].fillna(table["step"] * table["batch_tokens"])
     return table.take(order).reset_index(drop=True), [
         PurePath(each.path).name for chain in chains for each in chain[1:]
     ]

@@ -85,6 +85,7 @@ def tidy(raw: Raw, options: ReadOptions) -> Log:
         mark,
         (chooser.trainer.name,) if chooser.trainer else raw.trainers,
         (*cautions, *derivation.cautions),
+        frozenset(chooser.filled).difference(chooser.headers),
     ).with_losses(losses)
 
 

@@ -1,5 +1,6 @@
 """The run that each row belongs to, and the rows that a restart cancelled."""
 
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
@@ -7,10 +8,13 @@ import numpy as np
 
 from losscast.arrays import Array
 from losscast.cautions import caution
+from losscast.frozen import Frozen
 from losscast.lazy import pd
 from losscast.runs import columns
+from losscast.runs.clock import clock_of
 from losscast.runs.log import Log
 from losscast.runs.raw import CURVE, SOURCE
+from losscast.runs.record import Restart
 from losscast.runs.rows import GROUP, ROW, RUN, caution_about, group_ids, headers_for, progress_of
 from losscast.runs.tidying import requeues
 from losscast.runs.tidying.deriving import BY_STEPS
@@ -33,6 +37,7 @@ def by_run(log: Log) -> Log:
         return replace(log, table=table)
     abandoned = _superseded(log, table)
     cautions = (*log.cautions, *caution_about(table, abandoned, "restarted", rows=abandoned.sum()))
+    log = replace(log, restarts=_restarts(table, abandoned)) if abandoned.any() else log
     table = table[~abandoned] if abandoned.any() else table
     if log.derived.get("tokens") == BY_STEPS and "step" in table:
         table = _ramped(table)
@@ -107,6 +112,18 @@ def _superseded(log: Log, table: Any) -> Array:
         gone[order] |= (progress >= later.to_numpy()) & pd.Series(begun).groupby(run).cummax().to_numpy()
         gone[order[rows[strays]]] = True
     return gone
+
+
+def _restarts(table: Any, abandoned: Array) -> Frozen[int, tuple[Restart, ...]]:
+    order = np.argsort(table[RUN].to_numpy(), kind="stable")
+    order = order[np.isfinite(progress_of(table).to_numpy()[order])]
+    run, at, clock = (np.asarray(each)[order] for each in (table[RUN], progress_of(table), clock_of(table)))
+    found = defaultdict[int, tuple[Restart, ...]](tuple)
+    for row in np.flatnonzero((np.diff(at) < 0) & (np.diff(run) == 0) & abandoned[order][:-1]):
+        found[int(run[row])] += (
+            Restart(float(at[row]), float(at[row + 1]), float(clock[row + 1] - clock[row])),
+        )
+    return Frozen(found)
 
 
 def _turns(points: Any) -> tuple[Array, Array]:

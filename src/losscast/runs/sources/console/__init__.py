@@ -1,27 +1,35 @@
 """What a job printed, as a row for each step."""
 
 import re
+from collections import deque
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from losscast.arrays import Array
 from losscast.cautions import caution
 from losscast.errors import InputError
+from losscast.frozen import Frozen
 from losscast.lazy import pd
 from losscast.options import Fallback
 from losscast.runs import numbers
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import CURVE, Raw, check_shape
+from losscast.runs.record import Run, Stated
 from losscast.runs.sources.console import progress
 from losscast.runs.sources.console.banner import settings_in
+from losscast.runs.sources.console.ending import ending_of
+from losscast.runs.sources.console.evaluations import by_set, own_batches
 from losscast.runs.sources.console.lines import COLOUR, COUNTERS, MEASURES, Field, is_loss
 from losscast.runs.sources.console.progress import column
 from losscast.runs.sources.console.scanning import Scan, is_cut_off, scan
+from losscast.runs.sources.console.timing import sampled, timings
 from losscast.units import human
 
 GROUPS = {"step": "step", "tokens": "tokens", "loss": "train_loss", "val_loss": "val_loss", "lr": "lr"}
-_BESIDE = ("tokens", "consumed_samples", "lr")
+_BESIDE = ("tokens", "consumed_samples", "lr", "grad_norm")
 _SETTINGS = {
     "params": "parameters",
     "active_params": "active parameters",
@@ -43,31 +51,61 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
         return None
     found = _matched(whole, name, options.pattern) if options.pattern else scan(whole, name)
     banner = scan(whole[:_BANNER], name) if options.pattern else found
-    quiet = (
-        line
-        for line, fields in zip(banner.samples, banner.fields, strict=True)
-        if not any(map(is_loss, fields))
+    if "grad_norm" in found.rows:  # Megatron-LM leaves out a loss that is no number
+        lost = np.isinf(found.rows["grad_norm"]) & found.rows.filter(COUNTERS).notna().any(axis=1)
+        if lost.any():
+            lost &= found.rows[list(filter(is_loss, found.rows))].isna().all(axis=1)
+            found.rows["train_loss"] = column(found.rows, "train_loss").mask(lost, np.inf)
+    settings = (
+        _settings(banner, guess=options.batch_tokens is None)
+        if (losses := _losses(found.rows, options))
+        else {}
     )
-    settings = settings_in(quiet) if (losses := _losses(found.rows, options)) else {}
-    if not losses or (frame := _frame(found, losses, settings)).empty:
+    if not losses or (frame := _frame(found, losses, settings, whole)).empty:
         return None
+    last = int(found.rows["offset"].loc[frame.index[-1]])
+    losses = list(filter(is_loss, frame))
     if options.run_size is not None and not isinstance(options.run_size, Fallback):
         settings = {key: value for key, value in settings.items() if not key.endswith("params")}
-    unused = {
-        "epochs" if "epoch_progress" not in frame else "steps",
-        (("context") if ("consumed_samples" not in frame) else ""),
-    }
+    unused = {"epochs" if "epoch_progress" not in frame else "steps"}
     said = {key: settings[key] for key in _SETTINGS if key not in unused and settings.get(key, 0) > 0}
     headers = {"params": "n_params", "steps": "max_steps", "epochs": "planned_epochs"}
     frame = frame.assign(**{headers.get(key, key): value for key, value in said.items()})
-    notes = (
-        ([caution("still-writing", name=name)])
-        if (re.search(rb"(?i)loss|step|iter", content[len(whole) :]))
-        else []
+    if settings.get("lr", 0) >= 0.99 * np.nan_to_num(column(frame, "lr").max()) and "lr" in settings:
+        frame["peak_lr"] = settings["lr"]
+    cut_off = re.search(rb"(?i)loss|step|iter", content[len(whole) :])
+    raw = Raw.of(name, frame, content, *([caution("still-writing", name=name)] if cut_off else []))
+    shown = _sample(found, next((each for each in losses if each in found.rows), "val_loss"), said)
+    origin = replace(raw.origins[0], ending=ending_of(content[last:]))
+    return replace(raw, frame=raw.frame.assign(**{CURVE: True}), origins=(origin,), shown=(shown,))
+
+
+def before_its_first_step(content: bytes, name: str) -> Run:
+    said, ending = (
+        _settings(scan(content[:_BANNER], name), guess=False) if content.strip() else {},
+        ending_of(content),
     )
-    raw = Raw.of(name, frame, content, *notes)
-    shown = _sample(found, next(each for each in losses if each in frame), said)
-    return replace(raw, frame=raw.frame.assign(**{CURVE: True}), shown=(shown,))
+    stated = {key: said.get(key) for key in ("params", "batch_tokens", "context", "steps", "lr")}
+    return Run(
+        name=Path(name).stem,
+        source=name,
+        state="crashed" if ending.crash else "running",
+        reason=ending.crash or "it has logged no step",
+        set_aside=False,
+        stated=Stated(**stated),  # type: ignore[arg-type]
+        step=np.nan,
+        tokens=np.nan,
+        flops=np.nan,
+        series=Frozen({}),
+        finals=Frozen({}),
+        labels=Frozen({}),
+        ending=ending,
+    )
+
+
+def _settings(found: Scan, *, guess: bool) -> dict[str, float]:
+    lines = zip(found.samples, found.fields, strict=True)
+    return settings_in((line for line, fields in lines if not any(map(is_loss, fields))), guess=guess)
 
 
 def _matched(content: bytes, name: str, pattern: str) -> Scan:
@@ -92,6 +130,9 @@ def _matched(content: bytes, name: str, pattern: str) -> Scan:
             np.isnan(values) & (cells[place] != "") & is_loss(group), np.inf, values
         )
     first = compiled.search(text)
+    if matches:  # for the last line alone, which is where the ending starts
+        last = deque(compiled.finditer(text), 1)[0]
+        rows["offset"] = max(len(content) - len(text[last.start() :].encode()), 0)
     return Scan(name, rows, [first[0] if first else ""], [dict.fromkeys(rows, Field(0, 0))])
 
 
@@ -105,11 +146,13 @@ def _losses(rows: Any, options: ReadOptions) -> list[str]:
     return found
 
 
-def _frame(found: Scan, losses: list[str], settings: dict[str, float]) -> Any:
+def _frame(found: Scan, losses: list[str], settings: dict[str, float], content: bytes) -> Any:
     """The losses and what is printed beside them, by step. The plan joins `settings`."""
     rows = found.rows
     for name in losses:
         rows[name] = _of_one_rank(rows[name], column(rows, "rank"))
+    if (inner := own_batches(rows, losses)).any():
+        found.rows = rows = rows[~inner]
     usual = max(losses, key=lambda name: rows[name].count())
     main = _under_its_usual_label(found, usual)
     lines = rows[losses].notna().any(axis=1) | (
@@ -119,24 +162,49 @@ def _frame(found: Scan, losses: list[str], settings: dict[str, float]) -> Any:
     at, settings["steps"] = progress.steps_of(rows, main, lines, settings)
     axis = "step"
     if at.isna().all():
-        axis = "tokens" if column(rows, "tokens")[main].count() else "epoch_progress"
+        axis = "tokens" if column(rows, "tokens").ffill()[main].count() > main.sum() / 2 else "epoch_progress"
         at = rows[axis] if axis == "tokens" else progress.epochs_of(rows, main)
         settings["epochs"] = np.fmax(column(rows, "epoch_of").max(), settings.get("epochs", np.nan))
     if "tokens_of" in rows:
         settings["planned_tokens"] = rows["tokens_of"].max()
     frame = rows[[*losses, *(name for name in _BESIDE if name in rows and name != axis)]]
+    own = at[at >= 0]
+    firsts = own.index[np.diff(own.to_numpy(), prepend=np.nan) != 0]  # the line with which each step begins
     if not at.notna().all():
         frame, at = _placed(frame, at, rows["shape"], main, usual)
     frame = frame[(at >= 0) & frame.notna().any(axis=1)]
-    frame = _a_row_a_step(frame, at[at >= 0].reindex(frame.index) if len(frame) < len(at) else at, axis)
-    for name in (name for name in losses if name != usual):
+    at = at[at >= 0].reindex(frame.index) if len(frame) < len(at) else at
+    if (
+        usual.startswith("val")
+        or not (frame.filter(regex="^val").notna().any(axis=1) & frame[usual].notna()).any()
+    ):
+        frame = by_set(frame, at)
+    frame = _a_row_a_step(frame, at, axis)
+    for name in (name for name in losses if name != usual and {name, usual} <= set(frame)):
         frame[name] = _without_echoes(frame[name], frame[usual])
+    if len(firsts) and len(frame) and rows["offset"].iloc[0] < rows["offset"].iloc[-1]:
+        frame = _timed(frame, frame[axis].to_numpy(), firsts, rows["offset"], content)
     if axis == "step" and "tokens" in frame:
         frame["tokens"] = (
             _unrounded(frame["tokens"], frame["step"]) if progress.rises(frame["tokens"]) else np.nan
         )
     frame = frame.dropna(axis=1, how="all")
-    return frame if set(losses) & set(frame) else frame[:0]
+    return frame if any(map(is_loss, frame)) else frame[:0]
+
+
+def _timed(frame: Any, at: Array, firsts: Any, offsets: Any, content: bytes) -> Any:
+    rows = sampled(at)
+    step = np.searchsorted(firsts, frame.index[rows], "right") - 1
+    rows, step = rows[step >= 0], step[step >= 0]
+    starts, ends = (
+        offsets.loc[firsts[np.minimum(step + each, len(firsts) - 1)]].to_numpy() for each in (0, 1)
+    )
+    found = timings(content, starts, np.where(ends > starts, ends, len(content))) if len(rows) else {}
+    for name, values in found.items():
+        whole = np.full(len(frame), np.nan)
+        whole[rows] = values
+        frame[name] = whole
+    return frame
 
 
 def _of_one_rank(loss: Any, rank: Any) -> Any:
@@ -163,7 +231,7 @@ def _placed(frame: Any, at: Any, shape: Any, main: Any, usual: str) -> tuple[Any
         if name.startswith("train"):
             trusted = main & begun & (name == usual) & (at[main].count() < main.sum())
         else:
-            trusted = repeats | (begun & is_loss(name))
+            trusted = repeats | (begun & (main | is_loss(name)))
         frame[name] = frame[name].where(at.notna() | trusted)
     return frame, at.fillna(at.where(at >= 0).ffill()).fillna(0)
 

@@ -10,35 +10,49 @@ _VALUE = (
     r"(\d[\d,_]*(?:\.\d+)?(?:e[+-]?\d+)?(?: ?(?:[kmbgt]|million|billion)\b)?)(?![\w.]|,\d|\s*[*+/x]\s*[\w(])"
 )
 _FEWEST_TOKENS = 16_384  # a batch this large is in tokens: hardly any run takes so many sequences at once
-_FEWEST = {"params": 1e4, "active_params": 1e4, "planned_tokens": 1e6}  # less is a count of something else
+_FEWEST = {"params": 1e4, "active_params": 1e4}  # less is a count of something else
 # For each setting the best wording first. `_` is a space or an underscore, `=` whatever leads to the value,
-# and N the value. A bare batch_size is usually one device's, and is not read.
+# and N the value.
 _WORDINGS = {
     "params": (
         "all_params=N",  # beside an adapter's few trainable ones
-        "(total_)?(number_of_|num_|n_|model_)(total_|model_)?param(eter)?s=N",
+        "(?<!local )(total_)?(number_(of_)?|num_|n_|model_)(total_|model_)?param(eter)?s=N",
         "total_(model_)?param(eter)?s=N",
         "(?<![,.])N +total param(eter)?s",  # torchtitan, Lightning
         "^total {5,}: N",  # nanochat
         "(number_of_)?trainable_param(eter)?s=N",
         "(?<![a-z] )(param(eter)?s|param(eter)?_count|model_size)=N",
         r"model\b\D{0,30}N param(eter)?s",
+        "(^|(?<=] ))N param(eter)?s$",
     ),
-    "billions": ("total number of parameters in billions=N",),  # Megatron-LM
+    # Megatron-LM
+    "billions": ("total number of parameters in billions=N",),
+    "active_billions": ("total number of active parameters in billions=N",),
+    "shard": (r"number of parameters on \(.*\)=N",),
     "active_params": ("active_param(eter)?s=N", "parameter count: dense .*, active N"),
     "batch_tokens": (
         "tokens(_per_|/)(iter|iteration|step|batch|update|optimi[sz]er_step)( will be)?=N",
         r"batch_(size_)?(in_|\()?tokens\)?=N",
+        "(?<![,.])N tokens per (train(ing)? |optimi[sz]er )?step",
         "(?<!micro.)(?<!device.)batch_size=N tokens",
         r"num_processes=\d+ and total_batch_size=N",  # llm.c
     ),
-    "batch": (r"(global|effective|total)_(train_|desired_)?batch_size( \(w\. [^)]*\))?=N",),
-    "context": ("seq(uence)?_len(gth)?=N", "max_seq(uence)?_len(gth)?=N", "(block_size|context_length)=N"),
+    "batch": (r"(global|effective|total)_(train_|desired_)?batch_size(_to_train_on| \(w\. [^)]*\))?=N",),
+    "bare_batch": ("^[^a-z]*batch_size=N",),
+    "lr": ("(^[^a-z]*|param )(peak_|max_)?(lr|learning_rate)=N[,' ]*$",),
+    "context": (
+        "seq(uence)?_len(gth)?=N",
+        "max_seq(uence)?_len(gth)?=N",
+        "(block_size|context_length|max_target_length|tgt_len)=N",
+    ),
     "steps": (
         "total_(optimization_|training_)?steps=N",
         "number of iterations( from .*)?=N",
-        "(max|num|train|num_train)_(steps|iters|iterations)=N",
+        "(?!max_iters['\"])(max|num|train|num_train)_(steps?|iters|iterations)=N",
+        "(?<![,.])N total steps",
+        "(^[^a-z]*|param )steps=N[,' ]*$",
     ),
+    "iters": ("max_iters=N",),  # in a nested config, perhaps an evaluation's
     "planned_tokens": ("(max_tokens|total number of training tokens)=N",),
     "epochs": ("(num_(train_)?|max_)epochs=N",),
     "epoch_steps": ("(num update )?steps_per_epoch=N",),
@@ -56,22 +70,38 @@ _PATTERNS = [
 ]
 
 
-def settings_in(lines: Iterable[str]) -> dict[str, float]:
+_OF_DEVICES = re.compile(r"(?i)device|gpu|rank|world|accum|micro|ddp|process|node|replica")
+
+
+def settings_in(lines: Iterable[str], *, guess: bool = True) -> dict[str, float]:
     """By the best wording.
 
-    Of equals the last counts, as an override does; but training's examples come first.
+    Of equals the last counts, as an override does; but training's examples come first. A bare batch_size
+    may be one device's, so it is only a `guess`, for a job that speaks of no devices.
     """
     best: dict[str, tuple[int, float]] = {}
     for line in map(plain_text, lines):
+        guess = guess and not _OF_DEVICES.search(line)
         for name, rank, pattern in _PATTERNS:
             value = read_number(match["value"].replace(",", "")) if (match := pattern.search(line)) else None
             if value and value >= _FEWEST.get(name, 0) and rank <= best.get(name, (rank,))[0]:
                 best[name] = best.get(name, (rank, value)) if name == "examples" else (rank, value)
     found = {name: value for name, (_, value) in best.items()}
     if "billions" in found:
-        found["params"] = found.pop("billions") * 1e9
+        rounded, shard = found.pop("billions") * 1e9, found.get("shard", 0)
+        found["params"] = shard if abs(shard - rounded) <= 5e6 else rounded
+        if found.get("active_billions", 0) * 1e9 < 0.99 * rounded and "active_billions" in found:
+            found["active_params"] = found["active_billions"] * 1e9
+    if guess and "bare_batch" in found:
+        found.setdefault("batch", found["bare_batch"])
     if (batch := found.pop("batch", 0)) and "examples" in found:
         found.setdefault("epoch_steps", -(-found["examples"] // batch))
     if tokens := batch * (1 if batch >= _FEWEST_TOKENS else found.get("context", 0)):
         found.setdefault("batch_tokens", tokens)
+    if found.get("planned_tokens", 0) < min(
+        1e6, 100 * found.get("batch_tokens", 1e6)
+    ):  # it counts something else
+        found.pop("planned_tokens", None)
+        if "iters" in found:
+            found.setdefault("steps", found["iters"])
     return found

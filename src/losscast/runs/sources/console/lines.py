@@ -21,6 +21,11 @@ _TRAILING = {
     "batch": re.compile(r" (steps|iterations|iters|updates)\b(?![/:=_]| per| +\d)"),
     "tokens": re.compile(r"( [KMBT])? tokens\b(?![/:=_]| per| +\d)"),
 }
+_LEVEL = "(?:DEBUG|INFO|WARNING)"
+_NOISE = re.compile(rf"{COLOUR.pattern}|\b{_LEVEL}:[\w.]+:(?=\S)| - [\w.]+(?= - {_LEVEL})|\(group \d+\)")
+_SET = re.compile(r"(?i)\b(?:(?:data_?)?set|domain|corpus)['\"]? ?[=:] ?['\"]?([a-z][a-z_-]*)")
+_SMOOTHED = re.compile(r"\b(avg|average|mean|running|smooth|smoothed|ema)\b")
+_GRADIENT = re.compile(r"(?<!max )(?<!clip )\b(grad(ient)?s? ?norm|gnorm)( total)?$|^norm$")
 _COMMENT = re.compile(r"(?:^|\s)# [^|]*$")
 _RANK = re.compile(r"\b(?:rank|default)[ =:_]?(\d+)\b", re.IGNORECASE)
 _SEPARATOR = re.compile(r"[|,;{]| - ")
@@ -38,7 +43,7 @@ _LABELS = {
         "batch": _NOT_COUNTING + r"batch( idx)?",
         "epoch": r"(?<!per )(epoch|ep)",
         "lr": r"(?<!min )(?<!max )(lrm?|learning rate)( group\w*)?",
-        "tokens": r"(?<!max )(?<!per )(?<!batch )(n?tokens|toks?|time/token)"
+        "tokens": r"(?<!max )(?<!per )(?<!batch )(n?tokens|^token|toks?|time/token)"
         r"( seen| consumed| processed| so far| trained)?",
         "consumed_samples": r"consumed samples",
     }.items()
@@ -55,10 +60,10 @@ _PLAIN = columns.words(  # these do not tell one loss from another
 _ASIDE = re.compile(
     r"\b(z|aux|auxiliary|balance|balancing|lb|router|moe|mtp|kl|reg|sop|best|min|minimum|max|lowest|target|"
     r"prev|"
-    r"previous|std|delta|downstream)\b(?: \w+){0,2}[ /](?:loss|bpb|ppl|perplexity|ce)\b|downstream/"
+    r"previous|forecast|std|delta|downstream)\b(?: \w+){0,2}[ /](?:loss|bpb|ppl|perplexity|ce)\b|downstream/"
 )
 _HELD_OUT = re.compile(
-    r"(?<![\w./-])(val|valid|validation|validate|eval|evaluation|test)(?![\w./-]| (?:acc|time))"
+    r"(?<![\w./-])(val|valid|validation|validate|eval|evaluation|test)(?![\w./]|-\S| (?:acc|time))"
 )
 # Where the words do not tell: llm.c's main.log, from its llmc/logger.h.
 _TERSE = {"s": "step", "trl": "train loss", "tel": "val loss"}
@@ -74,8 +79,8 @@ class Field(NamedTuple):
 
 
 def plain_text(line: str) -> str:
-    """Without colours or a script's comment, and with everything else in its place."""
-    return _COMMENT.sub("", COLOUR.sub(lambda code: " " * len(code[0]), line))
+    """Without colours, a logger's name or a script's comment, and with everything else in its place."""
+    return _COMMENT.sub("", _NOISE.sub(lambda code: " " * len(code[0]), line))
 
 
 def _numbers(line: str) -> Iterator[tuple[str, re.Match[str]]]:
@@ -135,7 +140,9 @@ def fields_in(line: str) -> dict[str, Field]:
     """The numbers that matter, by name. The M of an N/M is under its N's name and `_of`."""
     found: dict[str, Field] = {}
     line, last, before = plain_text(line), "", ""
-    if "train_runtime" in line:  # Hugging Face's closing line, whose loss is the whole run's mean
+    if (
+        "train_runtime" in line and "train_loss" in line
+    ):  # Hugging Face's closing line, whose loss is the whole run's mean
         return {}
     for text, match in _numbers(line):
         label, after = _label(text), line[match.end() : match.end() + 40]
@@ -143,7 +150,13 @@ def fields_in(line: str) -> dict[str, Field]:
         if label in ("train", "val", "valid") and found and "." in (match["digits"] or "."):
             label += " loss"
         name = None if match["unit"] else _loss_name(label, text, before)
-        before = (f"{before} " if name else f"{before}{text} ")[-200:]
+        if name in found and _SMOOTHED.search(found[name].label) and not _SMOOTHED.search(label):
+            del found[name]  # a running mean hides what has just happened
+        if name and name.startswith("val") and (named := _SET.search(line)):
+            name = "_".join(["val", *columns.words(named[1]), name.rpartition("_")[2]])
+        if name is None and _GRADIENT.search(label) and not match["unit"]:
+            name = "grad_norm"
+        before = (f"{before} " if name and is_loss(name) else f"{before}{text} ")[-200:]
         name = (
             f"{last}_of"
             if last and text.strip() in ("/", "of")

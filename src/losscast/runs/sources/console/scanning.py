@@ -29,13 +29,13 @@ _VARYING = b"0123456789 #" + bytes(range(128, 256))  # digits, padding, and the 
 _ASCII = bytes(range(128)).ljust(256)  # a space for every other byte, so that places agree
 _TELLING = re.compile(
     rb"(?i)loss|step|iter|batch|param|token|seq|epoch|examples|bpb|ppl|perplex|nll|entropy|lr|rate|size|"
-    rb"length|total|train|val|tel:|trl:|\W/\W"
+    rb"len|norm|total|train|val|tel:|trl:|\W/\W"
 )
 
 
 @dataclass
 class Scan:
-    """`rows` has a row for each line that holds a field, under its line number, and that line's `shape`."""
+    """`rows` has each line that holds a field, under its line number, with its `shape` and `offset`."""
 
     name: str
     rows: Any = None
@@ -84,12 +84,12 @@ class Scan:
         check_fields(len(places), self.name)
         lines = np.flatnonzero(np.array([each >= 0 and bool(self.fields[each]) for each in shapes])[kinds])
         kinds, first = kinds[lines], first[lines]
-        found = {"line": lines, "shape": np.array(shapes)[kinds]}
+        found = {"line": lines, "shape": np.array(shapes)[kinds], "offset": breaks[lines]}
         for name, (start, end, scale) in places.items():
             found[name], rows = scale[kinds], np.flatnonzero((end > start)[kinds])
             runs = [first[rows] + each[kinds[rows]].astype(int) for each in (start, end)]
             found[name][rows] *= _floats(data, edges[2 * runs[0]] + 1, edges[2 * runs[1] - 1] + 1)
-            if not is_loss(name):
+            if not is_loss(name) and name != "grad_norm":
                 found[name][found[name] > LARGEST] = np.nan
         return len(breaks) - 1, found
 
@@ -140,21 +140,21 @@ def _aligned(cells: Array, layout: bytes) -> Array | None:
 
 
 def _chunks(content: bytes) -> Iterator[bytes]:
-    """Whole lines, each ended by a line feed. A progress bar's carriage return ends one too."""
+    """Whole lines, with every byte in its place. A progress bar's carriage return ends a line too."""
     start, line_end = 0, re.compile(rb"\r\n?|\n")
     while start < len(content):
         end = match.end() if (match := line_end.search(content, start + _CHUNK)) else len(content)
         chunk, start = content[start:end], end
-        chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in chunk else chunk
+        chunk = chunk.replace(b"\r\n", b" \n").replace(b"\r", b"\n") if b"\r" in chunk else chunk
         yield chunk if chunk.endswith(b"\n") else chunk + b"\n"
 
 
 def scan(content: bytes, name: str) -> Scan:
-    found, parts, done, rows = Scan(name), [], 1, 0
+    found, parts, done, offset, rows = Scan(name), [], 1, 0, 0
     for chunk in _chunks(content):
         count, part = found.read(chunk)
-        parts.append(part | {"line": part["line"] + done})
-        done, rows = done + count, rows + len(part["line"])
+        parts.append(part | {"line": part["line"] + done, "offset": part["offset"] + offset})
+        done, offset, rows = done + count, offset + len(chunk), rows + len(part["line"])
         check_shape(rows, len(part), name)
     names = dict.fromkeys(each for part in parts for each in part)
     check_fields(len(names), name)

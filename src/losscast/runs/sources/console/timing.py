@@ -1,0 +1,140 @@
+"""A log's clock and its speeds. A few thousand steps show those as well as a million would."""
+
+import re
+from collections.abc import Sequence
+from datetime import date
+
+import numpy as np
+
+from losscast.arrays import Array
+from losscast.runs.sources.console.lines import COLOUR
+from losscast.units import MULTIPLIERS
+
+_SPREAD, _LATEST = 2000, 500  # steps that are read, over the log and at its end
+_LONGEST_STEP = 1500  # bytes
+_DAY = 86400
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_TIME = r"(?P<h>\d\d?):(?P<min>\d\d):(?P<s>\d\d(?:[.,]\d+)?)"
+_STAMPS = [
+    re.compile(each, re.IGNORECASE)
+    for each in (
+        rf"(?P<y>\d{{4}})[-/.](?P<m>\d\d)[-/.](?P<d>\d\d)[ T_]+{_TIME}",
+        rf"(?P<m>\d\d)[-/.](?P<d>\d\d)(?:[-/.](?P<y>\d{{4}}|\d\d))? +{_TIME}",
+        rf"\b[DIWE](?P<m>\d\d)(?P<d>\d\d) {_TIME}",  # Google's glog
+        rf"\b(?P<m>{'|'.join(_MONTHS)})\w* +(?P<d>\d\d?),? (?:(?P<y>\d{{4}}) )?{_TIME}",
+        rf"^(?:(?!eta|remain|left|step|iter|epoch|loss).){{0,40}}?(?<![\d:]){_TIME}",
+    )
+]
+_BAR = re.compile(r"\[(?:(\d+):)?(\d+):(\d\d)<")
+_VALUE = r"(?P<value>\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?)"
+_LEADS = r"[ _(]*(?P<stated>ms|s|sec)?[)'\" :=]+"
+_TAKES = rf"{_LEADS}{_VALUE}(?P<scale>k)? ?(?P<unit>ms|s|sec|m|min|h)?\b"
+_PER_CHIP = r"(?P<chip>[ _/]+(?:per[ _])?(?:gpu|device|chip))?"
+_TOKENS_A_SECOND = rf"(?:tok(?:en)?s?(?:/|[ _]per[ _])s(?:ec(?:ond)?)?|wps){_PER_CHIP}"
+# The best wording first.
+_WORDINGS = {
+    name: [re.compile(each, re.IGNORECASE) for each in wordings]
+    for name, wordings in {
+        "elapsed": (rf"(?:(?:train|total|wall|elapsed)[ _]?(?:run)?time|elapsed){_TAKES}",),
+        "step_time": (
+            rf"(?:time[ _]per[ _](?:iteration|iter|step)|(?:step|iter|batch)[ _]time|\bdt){_TAKES}",
+            rf"\b(?P<unit>ms|s|sec)/(?:batch|step|iter|it)[ :=]+{_VALUE}",
+            rf"{_VALUE} ?(?P<unit>ms|s)/(?:batch|step|iter)",
+            rf"(?:^|[,|] *|\d +)(?:time|seconds){_TAKES}",
+            rf"[,|(] *{_VALUE} ?(?P<unit>ms)\b",
+        ),
+        "tokens_per_sec": (
+            rf"{_TOKENS_A_SECOND}['\" :=]+{_VALUE}(?P<scale>[km])?",
+            rf"{_VALUE}(?P<scale>[km])? {_TOKENS_A_SECOND}",
+            rf"\b(?P<chip>tps|tgs)['\" :=]+{_VALUE}(?P<scale>[km])?",
+        ),
+    }.items()
+}
+_SECONDS = {"ms": 1e-3, "m": 60, "min": 60, "h": 3600}
+_EVALUATING = re.compile(r"(?i)\b(val(id\w*)?|eval\w*)[ _]")
+_MICRO_STEPS = re.compile(r"iter (\d+) step (\d+).*iter time")
+
+
+def stamps_of(lines: Sequence[str]) -> Array:
+    """In seconds from any origin, by the kind of stamp that most lines have."""
+    sample = [line[:100] for line in lines[:: len(lines) // 20 + 1]]
+    pattern = max(_STAMPS, key=lambda each: sum(map(bool, map(each.search, sample))))
+    matches = [pattern.search(line[:100]) for line in lines] if any(map(pattern.search, sample)) else []
+    found, rows = np.full(len(lines), np.nan), [at for at, each in enumerate(matches) if each]
+    parts = [each.groupdict() for each in matches if each]
+    times = np.array(
+        [3600 * int(at["h"]) + 60 * int(at["min"]) + float(at["s"].replace(",", ".")) for at in parts]
+    )
+    if parts and "d" in parts[0]:  # of the two orders of day and month, the one with the smaller jumps
+        orders = (np.array([_day(at.get("y"), *map(at.get, keys)) for at in parts]) for keys in ("md", "dm"))
+        times += _DAY * min(
+            orders, key=lambda days: np.nan_to_num(np.abs(np.diff(days)), nan=1e9).sum() + np.isnan(days[0])
+        )
+    elif parts:
+        times += _DAY * np.cumsum(np.diff(times, prepend=0) < -3600)
+    found[rows] = times
+    return found
+
+
+def _day(year: str | None, *month_and_day: str | None) -> float:
+    try:
+        month, day = (
+            int(each) if each.isdigit() else _MONTHS.index(each.lower()) + 1
+            for each in map(str, month_and_day)
+        )
+        return date(int(year or 2000) or 2000, month, day).toordinal()
+    except ValueError:
+        return np.nan
+
+
+def _value(match: re.Match[str] | None) -> float:
+    if match is None:
+        return np.nan
+    said = {key: (text or "").lower() for key, text in match.groupdict().items()}
+    unit = _SECONDS.get(said.get("unit") or said.get("stated", ""), 1)
+    return float(said["value"].replace(",", "")) * MULTIPLIERS.get(said.get("scale", ""), 1) * unit
+
+
+def _bar_seconds(line: str) -> float:
+    match = _BAR.search(line)
+    return 3600 * int(match[1] or 0) + 60 * int(match[2]) + int(match[3]) if match else np.nan
+
+
+def sampled(at: Array) -> Array:
+    """The steps to read: evenly, at the end, and on each side of a restart."""
+    back = np.flatnonzero(np.diff(at) < 0)[:_LATEST]
+    evenly, latest = (
+        np.arange(0, len(at), len(at) // _SPREAD + 1),
+        np.arange(max(len(at) - _LATEST, 0), len(at)),
+    )
+    return np.unique(np.concatenate([evenly, latest, back, back + 1]))
+
+
+def timings(content: bytes, starts: Array, ends: Array) -> dict[str, Array]:
+    """Columns for the steps whose lines lie between these bytes."""
+    texts = (
+        content[start : min(end, start + _LONGEST_STEP)] for start, end in zip(starts, ends, strict=True)
+    )
+    steps = [COLOUR.sub("", each.decode(errors="replace")).splitlines() or [""] for each in texts]
+    found = {"timestamp": stamps_of([lines[0] for lines in steps])}
+    if np.isnan(found["timestamp"]).all():
+        found["timestamp"] = np.array([_bar_seconds(lines[0]) for lines in steps])
+    training = ["\n".join(line for line in lines if not _EVALUATING.search(line)) for lines in steps]
+    sample = training[:: len(training) // 20 + 1]
+    for name, wordings in _WORDINGS.items():
+        pattern = next(
+            (each for each in wordings if 2 * sum(map(bool, map(each.search, sample))) > len(sample)), None
+        )
+        if pattern is None:
+            continue
+        matches = list(map(pattern.search, training))
+        values, first = np.array(list(map(_value, matches))), next(filter(None, matches))
+        changes = np.diff(values[np.isfinite(values)])
+        if name != "tokens_per_sec" and len(changes) > 3 and (changes > 0).mean() > 0.9:  # it adds up
+            found["timestamp"] = values if np.isnan(found["timestamp"]).all() else found["timestamp"]
+        elif name == "step_time":
+            micro = _MICRO_STEPS.search(training[-1])
+            found[name] = values * (round(int(micro[1]) / max(int(micro[2]), 1)) if micro else 1)
+        elif name == "tokens_per_sec":
+            found[f"{name}_per_device" if first["chip"] else name] = values
+    return {name: values for name, values in found.items() if np.isfinite(values).any()}
