@@ -1,4 +1,4 @@
-"""Reading a million console lines, against one bare regular-expression pass over them.
+"""`watch` on a million console lines, against one bare regular-expression pass over them.
 
 Each figure is the least processor time of three, in a process of its own.
 """
@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 LINES = 1_000_000
-MOST_TIMES, MOST_MEGABYTES = 4, 500
+MOST_TIMES, MOST_MEGABYTES = 3, 500
 # For each: a line, and the expression that its owner would write for its step, loss and rate.
 FORMATS = {
     "short": (
@@ -20,7 +20,7 @@ FORMATS = {
         r"iter (\d+): loss (\S+),",
     ),
     "long": (
-        "2026-03-02 10:00:07 [rank0] step {step:7d}/2000000 | loss {loss:.6f} | norm 0.4120 | lr {lr:.4e} | "
+        "{stamp} [rank0] step {step:7d}/2000000 | loss {loss:.6f} | norm 0.4120 | lr {lr:.4e} | "
         "300.12 ms | 178931 tok/s\n",
         r"step +(\d+)/\d+ \| loss (\S+) .*? lr (\S+)",
     ),
@@ -31,13 +31,13 @@ def measure(how: str, kind: str, path: str) -> None:
     """Print the seconds and the peak megabytes."""
     import pandas  # noqa: F401  (so that its import is not timed)
 
-    from losscast.runs.read import read_live
+    from losscast import watch
 
     start = time.process_time()
     if how == "bare":
         rows = len(re.findall(FORMATS[kind][1], Path(path).read_text()))
     else:
-        rows = len(read_live(path, batch_tokens="0.5M").curves)
+        rows = watch(path, tokens="1T", reading={"batch_tokens": "0.5M"}).step
     assert rows == LINES
     print(time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000)
 
@@ -50,7 +50,12 @@ def main() -> int:
             path = Path(folder, "job.out")
             with path.open("w") as file:
                 for step in range(1, LINES + 1):
-                    file.write(line.format(step=step, loss=2 + 9 / step**0.3, lr=6e-4 * (1 - step / 2e6)))
+                    stamp = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(1.8e9 + 0.3 * step))
+                    file.write(
+                        line.format(
+                            stamp=stamp, step=step, loss=2 + 9 / step**0.3, lr=6e-4 * (1 - step / 2e6)
+                        )
+                    )
             (bare, _), (ours, peak) = (
                 min(
                     tuple(

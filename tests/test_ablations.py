@@ -339,3 +339,42 @@ def test_a_grid_of_settings(by):
         runs.assign(loss=3 - gains + np.random.default_rng(0).normal(0, 0.002, 16)), by=by
     )
     assert set(result.next_recipe) == {"optimizer=muon", "activation=swiglu"}
+
+
+def test_nan_in_a_frame_may_be_a_blow_up():
+    runs = pd.DataFrame({"params": [1e8, 4e8] * 2, "tokens": [2e9, 8e9] * 2, "loss": [3.3, 2.9, 3.2, np.nan]})
+    (rival,) = losscast.compare(runs.assign(recipe=["base", "base", "new", "new"]), by="recipe").rivals
+    assert (rival.advice, rival.remark) == ("unclear", "blank")
+
+
+def test_a_trackers_made_up_names_give_way_to_its_settings():
+    runs = table(
+        "Name,Tags,lr,weight_decay,seed,eval/loss\nvague-frog-6,,0.005,0.1,0,nan\nicy-wave-5,,0.0012,0.1,0,3.04\n"
+        "calm-elk-4,,0.0006,0.1,0,3.06\nfine-dew-3,,0.0003,0,0,3.14\n"
+        "soft-sky-2,baseline,0.0003,0.1,1,3.101\nold-oak-1,baseline,0.0003,0.1,0,3.1"
+    )
+    result = losscast.compare(runs)
+    assert (result.next_recipe, advice(result)["weight_decay=0"], result.repeats) == (
+        ("lr=0.0012",),
+        "drop",
+        1,
+    )
+
+
+def test_a_later_value_of_a_setting_replaces_an_earlier_one():
+    runs = one_size(
+        base=[3.0],
+        **{"LR to 0.04": [2.95], "cosine attention": [2.9], "learning rate 0.06": [2.85], "WSD": [2.8]},
+    )
+    assert losscast.compare(runs, by="recipe", stacked=True).next_recipe == (
+        "cosine attention",
+        "learning rate 0.06",
+        "WSD",
+    )
+
+
+@pytest.mark.parametrize("note", ["node died at 2k steps", "only 40% done", "stopped at step 300"])
+def test_a_note_may_say_that_a_run_is_short(note):
+    assert advice(
+        losscast.compare(one_size(base=[3.0], mup=[3.6]).assign(Notes=["", note]), by="recipe")
+    ) == {"mup": "unclear"}

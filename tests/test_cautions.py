@@ -99,7 +99,7 @@ CALLS = {
         LIVE.rename(columns={"loss": "train_loss"}), LADDER.rename(columns={"loss": "val_loss"})
     ),
     "thin-ladder": lambda: losscast.watch(LIVE, LADDER[:2]),
-    "past-plan schedule-unknown": watched_past_its_end,
+    "past-plan": watched_past_its_end,
 }
 
 

@@ -95,7 +95,7 @@ def test_the_ladder_file_is_editable(tmp_path):
     for edited, words in (
         (longer, "Delete one"),
         (text.replace("seed", "sead"), "sead"),
-        (text.replace("version = 3", "version = 4"), "Upgrade"),
+        (text.replace("version = 4", "version = 5"), "Upgrade"),
         (text.replace("layers = 2", "layers = -2"), "layers"),
     ):
         path.write_text(edited)

@@ -77,7 +77,7 @@ def test_a_saved_run_opens_whole_and_a_command_launches_it(tmp_path):
     assert not (tmp_path / "folder.config.json").exists()
 
 
-@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("version", [2, 3, 4])
 def test_a_stored_ladder_is_written_again_whole(version, tmp_path):
     ladder, cautions = load_ladder(STORED / f"ladder-{version}.toml")
     save_ladder(ladder, tmp_path / "again.toml")
@@ -85,8 +85,11 @@ def test_a_stored_ladder_is_written_again_whole(version, tmp_path):
         tomllib.loads(path.read_text())
         for path in (tmp_path / "again.toml", STORED / f"ladder-{version}.toml")
     )
-    assert again == stored | {"version": 3}
-    assert (ladder.forecast, cautions) == (PROMISE if version == 3 else None, [])
+    if version == 3:  # its promise is for the run beside it
+        stored["forecast"] |= {key: stored["run"][0][key] for key in ("params", "tokens")}
+    assert (again, cautions) == (stored | {"version": 4}, [])
+    if version > 2:
+        assert replace(ladder.forecast, params=None, tokens=None, batch_tokens=None, lr=None) == PROMISE
 
 
 @pytest.mark.parametrize(

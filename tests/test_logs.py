@@ -14,7 +14,6 @@ from printed import BATCH, JOBS, PLAN, job, train, val
 
 import losscast
 from losscast import LosscastError
-from losscast.runs.live import with_blowups
 from losscast.runs.raw import SOURCE
 from losscast.runs.read import EmptyLogError, read_live
 from losscast.runs.sources.console import scanning
@@ -205,7 +204,7 @@ def test_every_nan_reaches_the_curve(read, bad):
     log = pd.DataFrame({"step": steps, "loss": np.where(np.isin(steps, bad), np.nan, 3 + 1 / steps)})
     text = "".join(f"step {step} loss {loss:.4f}\n" for step, loss in log.itertuples(index=False))
     for runs in (read(text, batch_tokens=1), read_live(log, batch_tokens=1)):
-        curve = with_blowups(runs).curves
+        curve = runs.curves
         assert curve["tokens"][curve["loss"].isna()].tolist() == list(bad)
 
 

@@ -26,14 +26,14 @@ APPEND = shlex.join([sys.executable, "-c", "import sys; open('told', 'a').write(
         ("healthy-wandering", "--batch-tokens 262144 --tokens 2621440000", "on-track", "On track"),
         ("stuck-high", "--batch-tokens 16384 --tokens 500M", "behind", "flat at 7.3"),
         ("mid-warmup", "--batch-tokens 500k --tokens 3B", "too-early", "still rising"),
-        ("one-nan", "--tokens 2.1B", "on-track", "On track"),
+        ("one-nan", "--tokens 2.1B", "spiking", "is no number"),
         ("new-data-at-1B", "--tokens 2.1B", "behind", "last good point"),
         ("new-data-at-1B", "--tokens 2.1B --change 1.05B", "on-track", "On track"),
         (
             "blow-up",
             "--tokens 2.1B",
             "diverged",
-            "Diverged at 1.01B tokens. Restart from a checkpoint at or before 996M",
+            "Diverged at step 3,850. Restart from a checkpoint at or before step 3,800",
         ),
     ],
 )
@@ -59,7 +59,7 @@ def test_a_sweep_leads_with_its_alarm_and_the_runs_to_keep(cases):
 def test_several_nans_at_the_end_of_a_long_log_have_diverged():
     log = curve(SIZE, TOKENS, 200_000, 0.005)[:100_000][["tokens", "loss", "lr"]]
     one, several = (watch(log.assign(loss=log["loss"].mask(log.index >= 100_000 - each))) for each in (1, 5))
-    assert (one.status, several.status) == ("on-track", "diverged")
+    assert (one.status, several.status) == ("spiking", "diverged")
     assert log["tokens"].iloc[-100] < several.last_good_tokens < log["tokens"].iloc[-5]
 
 

@@ -147,7 +147,7 @@ def test_a_stored_branched_ladder_opens_whole(tmp_path):
     stored, again = (
         tomllib.loads(path.read_text()) for path in (STORED / "ladder-2.toml", tmp_path / "again.toml")
     )
-    assert (again, cautions) == (stored | {"version": 3}, [])
+    assert (again, cautions) == (stored | {"version": 4}, [])
     assert any(spec.trunk for spec in ladder.runs)
 
 

@@ -77,6 +77,7 @@ def test_alone_it_is_wider_and_one_smaller_run_is_used(smaller):
     assert "thin-ladder" in codes(thin)
 
 
+@pytest.mark.cautions("schedule-unknown")
 def test_schedules_are_inferred_or_covered(smaller):
     assert watch(until(0.4), schedule=None).schedule == "cosine to 10%, from the logged rates"
     blind = until(0.4).drop(columns="lr")
@@ -152,14 +153,13 @@ def test_follow_keeps_up_with_a_log_that_is_being_written(cli, tmp_path, monkeyp
     log.write_text(text[: len(text) // 4])
     monkeypatch.setattr(time, "sleep", lambda _: log.write_text(next(stages)))
     done = cli("watch", log, "--tokens", TOKENS, "--follow", "--report", "watch.html")
-    assert (done.status, done.out.count("On track")) == (0, 3)
+    assert (done.status, done.out.count("On track"), done.out.count("Finished")) == (0, 2, 1)
     assert "100% of 40B tokens done" in (tmp_path / "watch.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({}, "`tokens`"),
         ({"tokens": "1B"}, "past its"),
         ({"tokens": TOKENS, "schedule": "zigzag"}, "cosine"),
         ({"tokens": TOKENS, "schedule": until(0.5)}, "whole plan"),

@@ -198,7 +198,7 @@ class ChipOptions(Request):
     RULES: ClassVar[tuple[Rule, ...]] = (
         Exclusive(("price_per_hour", "price_per_exaflop"), "both set the price"),
         Needs("price_per_hour", "gpu peak_tflops", NEEDS_CHIP),
-        Unless("peak_tflops", "gpu"),
+        Unless("peak_tflops", "gpu precision"),
     )
 
 

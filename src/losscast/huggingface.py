@@ -47,11 +47,11 @@ class WatchCallback(_Base):  # type: ignore[misc]
             self._watcher = self._watcher or Watcher(**plan | self._options)
             for row in history[self._recorded :]:
                 tokens = row.get("num_input_tokens_seen") or row["step"] * batch
-                if "loss" in row:  # the Trainer logs a loss that is no number as zero, or as its last mean
-                    sound = math.isfinite(row.get("grad_norm") or 0)
-                    self._watcher.log(tokens, row["loss"] if sound else math.nan, row.get("learning_rate"))
+                if "loss" in row:
+                    rate, norm = row.get("learning_rate"), row.get("grad_norm")
+                    self._watcher.log(tokens, row["loss"], rate, step=row["step"], grad_norm=norm)
                 if "eval_loss" in row:
-                    self._watcher.log(tokens, row["eval_loss"], kind="validation")
+                    self._watcher.log(tokens, row["eval_loss"], kind="validation", step=row["step"])
             self._recorded, self.latest = len(history), self._watcher.look()
         except Exception as error:
             if not self._warned:

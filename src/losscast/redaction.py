@@ -46,5 +46,9 @@ def without_secrets(settings: Any) -> Any:
     if isinstance(settings, Mapping):
         return {key: without_secrets(item) for key, item in settings.items() if not is_secret(str(key), item)}
     if isinstance(settings, list):
-        return [without_secrets(item) for item in settings]
+        flags = (each if isinstance(each, str) and each.startswith("--") else "" for each in ["", *settings])
+        return [
+            HIDDEN if is_secret(flag, item) else without_secrets(item)
+            for flag, item in zip(flags, settings, strict=False)
+        ]
     return redacted(settings) if isinstance(settings, str) else settings

@@ -137,6 +137,16 @@ def human(count: float) -> str:
     return f"{count:.3g}"
 
 
+def duration(time: float) -> str:
+    """Seconds, in the unit that suits them."""
+    for unit, length, least in (("day", 86400, 2.5), ("hour", 3600, 1.5), ("minute", 60, 1.5)):
+        if time >= least * length:
+            return (
+                f"{float(f'{time / length:.2g}') if time < 10 * length else round(time / length):,g} {unit}s"
+            )
+    return f"{max(time, 2):.0f} seconds"
+
+
 def scientific(number: float) -> str:
     mantissa, _, exponent = f"{number:.2e}".partition("e")
     return f"{float(mantissa):g}e{int(exponent)}" if exponent else mantissa

@@ -32,6 +32,9 @@ def main() -> None:
     except LosscastError as error:
         said = call.defaults_note() if call else None
         complain(f"{error.message} {said.message}" if said else error.message)
+    except BrokenPipeError:  # whoever was reading has had enough
+        sys.stdout = io.StringIO()
+        sys.exit(141)
     except OSError as error:  # such as a full disk behind standard output
         sys.stdout = io.StringIO()  # or Python tries it again on leaving
         complain(f"{error.strerror}: {error.filename or 'the output'}. Free some space, or check the path.")

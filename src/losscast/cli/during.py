@@ -13,7 +13,7 @@ from losscast.lazy import lazy
 from losscast.options import Flag
 from losscast.units import seconds
 
-_page, _following = lazy("losscast.report.pages.watch"), lazy("losscast.watching.follow")
+_page, _following = lazy("losscast.report.pages.watch_answer"), lazy("losscast.watching.follow")
 FLAGS = {
     "follow": Flag("Keep the view up to date, until every run ends or Ctrl-C.", kind="switch"),
     "on-alarm": Flag("Run this for each new alarm, with the JSON as input.", "COMMAND"),

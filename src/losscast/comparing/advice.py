@@ -13,6 +13,8 @@ from losscast.comparing.result import ADVISED, UNDECIDED, Advantage, Advice, Met
 from losscast.forecasting.space import Points
 from losscast.hardware.machine import Hardware
 from losscast.options import Equal
+from losscast.runs.raw import FRAME
+from losscast.runs.states import NOTHING_LOGGED
 
 TRIFLING = np.log(1.05)  # a multiplier that is not worth another run
 _ALL_BUT_SURE = 0.99  # where one recipe trains and the other blows up
@@ -78,6 +80,12 @@ class Evidence:
             if self.change.seeds or self.change.blown:
                 return "parent-no-result" if self.change.seeds else "diverged"
             return "crashed" if all(run.state == "crashed" for run in self.change.waiting) else "no-result"
+        # In a DataFrame, NaN is a blank and a blow-up alike.
+        blanks = [run for run in self.change.waiting if run.source == FRAME and run.reason == NOTHING_LOGGED]
+        if (
+            self.change.layout.place(blanks).log_compute > self.paired.pairs.points.log_compute[-1] + 0.1
+        ).any():
+            return "blank"
         if (
             not self.one_yardstick
             and not self.paired.aim.is_score
@@ -99,7 +107,7 @@ class Evidence:
             ahead = adjusted if target else None
         elif remark == "parent-unstable":
             chance = 0.5 if advice_at(chance) == "drop" else max(chance, self._steadier)
-        elif remark == "unstable":  # it may have been one bad run
+        elif remark in ("unstable", "blank"):  # it may have been one bad run
             chance = min(chance, 0.5)
         elif remark == "other-evaluation":
             chance = 0.5
@@ -166,6 +174,8 @@ def _settling_run(
     paired: PairedComparison, remark: Remark | None, adjusted: Advantage, ahead: Advantage | None
 ) -> NextRun | None:
     pairs, last = paired.pairs, paired.pairs.points[[-1]]
+    if paired.parent.blown and not (remark or paired.change.blown):  # it may be the cure
+        return run_at(paired, "seed", last, 2)
     if remark:
         return run_at(paired, "seed", last) if remark == "unstable" else None
     larger = run_at(paired, "size", paired.beyond(np.array([NEXT_SIZE])))

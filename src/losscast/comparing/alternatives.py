@@ -28,6 +28,7 @@ _FILLERS = word_set(
     "use switch to with opt optimizer optimiser data corpus dataset edu cc v schedule lr decay mlp ffn act "
     "activation norm attention attn precision training tuned new pos emb embeddings squared baseline zero"
 )
+_SHORT = {"bs": r"batch([ _-]?size)?|bsz", "lr": r"learning[ _-]?rate", "wd": r"weight[ _-]?decay"}
 _DEGREES = word_set(
     "high higher low lower large larger small smaller big bigger long longer short shorter more less fewer "
     "half double x k m b no up down increase decrease raise reduce to"
@@ -51,11 +52,15 @@ def _place(name: str) -> str | None:
         else:
             rest.append(spelt[0].rstrip("0123456789"))
         spelt = spelt[max(length, 1) :]
+    if {"attention", "attn"} & set(rest) and not places & {"attention", "mixer"}:
+        return None
     return places.pop() if len(places) == 1 and set(rest) <= _FILLERS | _DEGREES | {"e"} else None
 
 
 def _stem(name: str) -> list[str]:
     """Without the amounts: `lr-3e-4` and `higher lr` are both about lr."""
+    for short, spelt in _SHORT.items():
+        name = re.sub(rf"(?i)(?<![a-z])(?:{spelt})(?![a-z])", short, name)
     return sorted(word for word in words_of(name) if not word[0].isdigit() and word not in _DEGREES)
 
 
@@ -77,16 +82,22 @@ def _settings(run: Run) -> dict[str, object]:
     found: dict[str, object] = {
         each: text for each, text in named.items() if columns.words(each) != ("recipe",)
     }
-    return found | {"weight decay": run.stated.weight_decay}
+    return found | {name: getattr(run.stated, name) for name in ("weight_decay", "lr", "batch_tokens")}
+
+
+def same_setting(first: str, second: str) -> bool:
+    return any(find(first) and find(first) == find(second) for find in (_place, _stem, _prefix))
 
 
 def are_alternatives(first: str, second: str, by: str | None, runs: tuple[Run, Run, Run] | None) -> bool:
     """`runs` are one of each, and one of the baseline."""
     if by and not _OF_ANY_CHANGE.intersection(columns.words(by)):
         return True
-    if any(find(first) and find(first) == find(second) for find in (_place, _stem, _prefix)):
+    if same_setting(first, second):
         return True
     if runs is None:
         return False
     one, other, base = map(_settings, runs)
+    if len(set(map(_place, (first, second)))) > 1 or len({each.stated.optimizer for each in runs}) > 1:
+        one.pop("lr")  # each was tuned for its own change
     return any(len({one[key], other.get(key), base.get(key)} - {None}) == 3 for key in one)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from losscast.comparing.alternatives import same_setting
 from losscast.comparing.result import UNTRIED, LeftOut, Rival
 
 
@@ -74,6 +75,10 @@ def next_recipe(
             else:
                 taken[key] = brought[key]
     tested = not taken or any(contents[each.name].keys() == taken.keys() for each in tried)
+    for key, name in list(taken.items()):  # in a chain, a later value of a setting replaces an earlier one
+        later = (each for each in taken.values() if each != name and key in contents.get(each, ()))
+        if (newer := next((each for each in later if same_setting(name, each)), None)) is not None:
+            left_out[key] = LeftOut(taken.pop(key), "alternative", (newer,))
     return NextRecipe(
         tuple(taken.values()), tuple(each for key, each in left_out.items() if key not in taken), tested
     )

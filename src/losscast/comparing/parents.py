@@ -67,8 +67,15 @@ def _by_column(recipes: Mapping[str, list[Run]]) -> tuple[dict[str, str], list[C
 
 
 def likely_baseline(recipes: Mapping[str, list[Run]]) -> str:
-    """With none named: of those made to no other, one that was repeated more than any, or else the first."""
+    """With none named or tagged so: one that was repeated more than any other, or else the first."""
     stated = _stated_parents(recipes)
+    for name, runs in recipes.items():
+        if any(
+            text.casefold() == "baseline" and not columns.fits(header, "parent")
+            for run in runs
+            for header, text in run.labels.items()
+        ):
+            return name
     roots = [name for name in recipes if name not in stated and not _RELATIVE.match(name)] or list(recipes)
     repeats = {
         name: max(Counter((run.stated.params, f"{run.tokens:.2g}") for run in runs).values())

@@ -24,6 +24,7 @@ MAX_RECIPES = 101  # a hundred changes and their baseline
 _ASIDES = columns.word_set(
     "owner author user who by date day created notes note comment comments link url commit sha host"
 )
+_MADE_UP = re.compile(r"[a-z]+-[a-z]+-\d+")
 _OF_RECIPES = re.compile(
     r"(recipe|change|variant|ablation|treatment|arm|method|description|intervention)s?( name)?"
 )
@@ -88,7 +89,7 @@ def _gathered(labelled: list[tuple[str, Run]]) -> tuple[dict[str, list[Run]], li
 
 
 def _recipe_name(label: str, run: Run, sized: bool) -> str:
-    label = names.without_seed(" ".join(label.split()))
+    label = names.without_seed(" ".join(re.sub(r"\[([^\]]+)\]\(\S+\)", r"\1", label).split()))
     return names.without_size(label, run.stated.params) if sized else label
 
 
@@ -155,6 +156,15 @@ def _recipe_column(table: Grouped) -> str | None:
     ]
     if plain or table.losses[1:]:
         return plain[0] if plain else None
+    # A tracker makes up its runs' names, and their settings say what they are.
+    if named and all(_MADE_UP.fullmatch(run.name) for run in runs):
+        swept = [table.runs.columns["lr"]] if len({run.stated.lr for run in runs}) > 1 else []
+        if swept := swept + [
+            each
+            for each in varied
+            if any(columns.fits(each, role) for role in ("setting", "optimizer", "schedule"))
+        ]:
+            return ",".join(swept)
     worded = [
         each
         for each in varied

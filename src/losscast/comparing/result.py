@@ -21,6 +21,7 @@ Advice = Literal["adopt", "drop", "unclear", "trade-off"]
 Remark = Literal[
     "no-result",
     "crashed",
+    "blank",
     "parent-no-result",
     "diverged",
     "unstable",

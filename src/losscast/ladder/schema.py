@@ -98,6 +98,10 @@ class ForecastTable(_Table):
     high: Positive | None = None
     level: Annotated[Positive, Field(lt=1)] | None = None
     loss_column: str | None = None
+    params: Positive | None = None
+    tokens: Positive | None = None
+    batch_tokens: Positive | None = None
+    lr: Positive | None = None
     date: Name
     inputs_sha256: str
 

@@ -75,6 +75,10 @@ class Promise:
     high: float | None = None
     level: float | None = None
     loss_column: str | None = None
+    params: float | None = None  # these four are of the run that it was made for
+    tokens: float | None = None
+    batch_tokens: float | None = None
+    lr: float | None = None
     date: str  # ISO 8601
     inputs_sha256: str
 

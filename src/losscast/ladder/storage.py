@@ -3,7 +3,7 @@
 import json
 import tomllib
 from contextlib import suppress
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ from losscast.ladder.spec import BYTES, Ladder, Promise, Spec
 from losscast.lazy import lazy
 
 _schema = lazy("losscast.ladder.schema")
-LADDER_VERSION = 3
+LADDER_VERSION = 4
 _HEADER = f"""\
 # Edit freely. `batch` is in sequences of `context` tokens. Give `steps` or `tokens`; if both, they
 # must agree. `params` and `flops` are for reading, and are recomputed from the shape.
@@ -82,6 +82,18 @@ def save_run(ladder: Ladder, path: PathLike) -> Path:
     return beside
 
 
+def _with_its_run(ladder: Ladder, promise: Promise, row: Any) -> Promise:
+    """Version 3 kept the promised run only in its counts for reading, which an edit leaves behind."""
+    spec = ladder.runs[0]
+    params, flops = (
+        each if isinstance(each, int | float) and 0 < each < 1e40 else None
+        for each in (row.params, row.flops)
+    )
+    same_size = params in (None, ladder.params(spec))
+    tokens = float(round(spec.tokens * flops / ladder.flops(spec))) if flops and same_size else None
+    return replace(promise, params=params, tokens=tokens or None)
+
+
 def load_ladder(path: PathLike) -> tuple[Ladder, list[Caution]]:
     try:
         stored = tomllib.loads(decode(read_bytes(path), path))
@@ -103,6 +115,8 @@ def load_ladder(path: PathLike) -> tuple[Ladder, list[Caution]]:
         runs=specs,
         forecast=file.forecast and Promise(**file.forecast.model_dump()),
     )
+    if ladder.forecast and file.version < 4:
+        ladder = replace(ladder, forecast=_with_its_run(ladder, ladder.forecast, file.run[0]))
     trunks = {spec.name: spec for spec in specs}
     branches = (spec for spec in specs if spec.trunk)
     if loose := [

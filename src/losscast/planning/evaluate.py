@@ -54,6 +54,10 @@ def evaluate(asked: Problem, found: Solution, ladder: Ladder | None, counts_atte
             high=high,
             level=request.level if study else None,
             loss_column=study.given.columns["loss"] if study else None,
+            params=model.params,
+            tokens=model.tokens,
+            batch_tokens=setup.batch_tokens,
+            lr=setup.lr,
             date=date.today().isoformat(),
             inputs_sha256=_digest(found, ladder),
         )
@@ -216,6 +220,8 @@ def _cost_ranges(found: Solution) -> Iterator[CostRange]:
     held = request.but(serving_mfu=machine.serving_mfu or machine.mfu)
     for name in (name for name in assumed if assumed[name]):
         values = PLAUSIBLE["mfu" if machine.roofline else name]  # on a roofline, it is that of products
+        used = getattr(machine, name) or values[0]
+        values = min(values[0], used), max(values[1], used)
         with suppress(DataError):  # a slower chip may not keep up with its users
             ends = [
                 replace(problem, hardware=hardware_for(held.but(**{name: each}))).priced(

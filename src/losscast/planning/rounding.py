@@ -11,7 +11,7 @@ from losscast.planning.optimiser import Experts
 from losscast.planning.request import PlanRequest
 from losscast.planning.solve import Solution
 from losscast.transformer.config import Config, read_config, shape_of
-from losscast.transformer.flops import FlopCounter
+from losscast.transformer.flops import SIX_ND, FlopCounter
 from losscast.transformer.scaling import trainable
 from losscast.transformer.shape import exact_meter
 
@@ -69,4 +69,6 @@ class Template:
             surface = surface.having(experts)
         model = problem.priced(size, tokens, float(surface.loss(size, tokens)) if surface else None)
         cautions = [*found.cautions, *cautions]
+        if problem.study and problem.study.runs.meter != SIX_ND:  # the file is in the table's unit too
+            ladder = replace(ladder, meter=meter)
         return replace(found, model=model, problem=problem, surface=surface, cautions=tuple(cautions)), ladder

@@ -22,6 +22,7 @@ from losscast.priors import priors_of
 from losscast.units import human
 
 WORTH_SERVING = 0.05  # of the lifetime cost, which a smaller model must save to be chosen
+_SURELY = 0.95
 _USUAL_BUDGET = 1e21  # FLOPs, where the search for a goal starts
 
 
@@ -142,12 +143,14 @@ def _on_surface(problem: Problem, surface: Surface) -> Solution:
     if (line := reaching(surface, Goal("loss", best.loss or 0), free, cost)) is None:
         return found(best)
     cheapest = best_model(problem, surface, line)
-    if cheapest.training_flops > 1.001 * limits.training and not (
-        problem.request.tokens_per_param or problem.goal
-    ):
+    if cheapest.training_flops > 1.001 * limits.training and not problem.request.tokens_per_param:
         data = float(limits.tokens(cheapest.params))
         smaller = problem.priced(cheapest.params, data, float(surface.loss(cheapest.params, data)))
-        if smaller.saved(best) > WORTH_SERVING:
+        # A goal's chance comes first, so the smaller model must all but surely reach it.
+        goal = problem.goal and replace(problem.goal, confidence=max(problem.goal.confidence, _SURELY))
+        if smaller.saved(best) > WORTH_SERVING and not (
+            goal and goal.shortfall(surface, smaller.params, data) > 0
+        ):
             return found(
                 smaller, size_from=line, alternatives={"serving-ignored": best, "trained-longer": cheapest}
             )

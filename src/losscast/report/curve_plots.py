@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from losscast.report import canvas
 from losscast.report.canvas import BAND, BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION
 from losscast.report.page import printable
+from losscast.report.pages.watch_answer import since_of
 from losscast.report.words import percent
 from losscast.units import human
 from losscast.watching.result import ALARMS, Watch
@@ -20,9 +21,9 @@ _MARKS: list[Any] = [
 
 
 def _tokens_axis(watch: Watch, axes: Axes) -> None:
-    if watch.since is not None:
-        axes.axvline(watch.since, color=VERMILION, linestyle=":", label=f"{watch.status} since")
-    axes.set_xlabel("training tokens")
+    if (since := since_of(watch)) is not None:
+        axes.axvline(since, color=VERMILION, linestyle=":", label=f"{watch.status} since")
+    axes.set_xlabel(f"training {watch.unit}")
     axes.xaxis.set_major_formatter(lambda value, _: human(value))
     axes.locator_params(axis="x", nbins=5)
 
@@ -32,7 +33,7 @@ def over_band(watch: Watch, axes: Axes) -> None:
     rows = canvas.thinned(tokens)
     axes.plot(tokens[rows], loss[rows], color=GREY, label="logged")
     # The first steps' loss is so high that it would flatten the rest.
-    shown = [*loss[np.isfinite(loss) & (tokens >= (watch.since or watch.tokens_seen) / 5)]]
+    shown = [*loss[np.isfinite(loss) & (tokens >= (since_of(watch) or tokens.max(initial=0)) / 5)]]
     if watch.status != "diverged" and np.isfinite(watch.loss):
         axes.plot(ahead.tokens, ahead.loss, color=BLUE, label="expected")
         axes.fill_between(
@@ -45,8 +46,10 @@ def over_band(watch: Watch, axes: Axes) -> None:
             label=f"{percent(watch.level)} interval",
         )
         shown += [watch.low, watch.high]
-    marks = [(each.tokens, each.loss, each.low, each.high, each.name) for each in watch.endings[1:]]
-    if watch.expected and watch.status != "diverged":
+    marks = [
+        (each.tokens, each.loss, each.low, each.high, each.name) for each in watch.endings[1:] if each.tokens
+    ]
+    if watch.expected and watch.tokens and watch.status != "diverged":
         middle, low, high = watch.expected
         marks.insert(
             0,
@@ -55,16 +58,17 @@ def over_band(watch: Watch, axes: Axes) -> None:
                 middle,
                 low,
                 high,
-                "as promised" if watch.promised_on else "from smaller runs",
+                "as promised" if watch.forecast_by == "plan" else "from smaller runs",
             ),
         )
     for (place, middle, low, high, name), style in zip(marks, cycle(_MARKS)):
         axes.errorbar(place, middle, [[middle - low], [high - middle]], label=name, **style)
         shown += [low, high]
-    if watch.last_good_tokens and watch.status == "diverged":
+    good = watch.last_good_tokens or watch.last_good_step
+    if good and watch.status == "diverged":
         axes.plot(
-            watch.last_good_tokens,
-            np.interp(watch.last_good_tokens, tokens, loss),
+            good,
+            np.interp(good, tokens, loss),
             "o",
             color=GREEN,
             label="last good point",
@@ -98,7 +102,7 @@ def sweep(watch: Watch, axes: Axes) -> None:
     if ends:
         axes.set_ylim(*min(ends) + np.ptp(ends) * np.array([-0.06, 1.3]) + [-1e-6, 1e-6])
     axes.set_ylabel("loss")
-    _tokens_axis(replace(watch, since=None), axes)
+    _tokens_axis(replace(watch, since=None, since_step=None), axes)
 
 
 def residual(watch: Watch, axes: Axes) -> None:

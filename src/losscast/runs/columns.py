@@ -125,6 +125,7 @@ ROLES = {
     "note": Role(
         _phrases("note", "notes", "comment", "comments", "remark", "remarks", "outcome", "progress")
     ),
+    "tag": Role(_phrases("tag", "tags", "group", "role", "job type")),
     "status": Role(_phrases("state", "status")),
     "optimizer": Role(_phrases("optimizer", "optimiser", "optim", "optimizer name", "opt")),
     "schedule": Role(

@@ -10,12 +10,12 @@ from losscast.arrays import Array
 from losscast.cautions import caution
 from losscast.lazy import pd
 from losscast.runs import columns
-from losscast.runs.log import Log, stored_as
-from losscast.runs.raw import SOURCE
+from losscast.runs.log import CONVERTED, Log, stored_as
+from losscast.runs.raw import CURVE, FRAME, SOURCE
 from losscast.runs.rows import RUN, progress_of
-from losscast.runs.table import Runs
 
 _FEWEST = 3  # steps without a number; one or two may be an overflow that the trainer skipped
+_MOST_LOSSES = 8
 _EVERY_ROW = 0.95
 _FEWEST_POINTS = 3  # that show a bend
 
@@ -27,7 +27,7 @@ def named_by_file(log: Log) -> Log:
     paths = list(map(Path, files))
     options = ([path.stem for path in paths], [path.parent.name for path in paths], files)
     found = next(each for each in options if all(each) and len(set(each)) == len(each))
-    names = np.array(["the run" if each == "the table" else each for each in found], dtype=object)[position]
+    names = np.array(["the run" if each == FRAME else each for each in found], dtype=object)[position]
     own = table["name"].to_numpy()
     table = table.assign(name=pd.Series(np.where(own == "", names, own), table.index, dtype=object))
     return replace(log, table=table, options=log.options._but(name="name", keep=()))
@@ -41,8 +41,12 @@ def with_enough_points(log: Log) -> Log:
 
     if log.options.losses or (points := fewest(log.table["loss"].to_numpy())) >= _FEWEST_POINTS:
         return log
-    found = [each for each in columns.candidates(log.headers, "loss") if not columns.is_held_out(each)]
-    if not columns.is_held_out(log.loss_name) or len(found := columns.preferred_losses(found)) != 1:
+    found = [
+        each
+        for each in columns.candidates(log.headers, "loss")
+        if not columns.is_held_out(each) and each not in log.traps
+    ]
+    if not all(map(columns.is_held_out, log.losses)) or len(found := columns.preferred_losses(found)) != 1:
         return log
     if fewest(log.loss_in(log.table, found[0])) <= points:
         return log
@@ -50,37 +54,36 @@ def with_enough_points(log: Log) -> Log:
     return replace(log.with_losses(found), cautions=(*log.cautions, note))
 
 
-def with_blowups(runs: Runs) -> Runs:
-    """With a loss that is no number wherever any of a run's losses has become one.
-
-    Training loss shows a blow-up long before the next evaluation does. JSON and pandas write it as a blank.
-    """
-    log, table = runs._log, runs._log.table
-    values = np.column_stack([table["loss"], *log.training_losses()])
+def with_blowups(log: Log) -> Log:
+    """JSON and pandas write a loss that is no number as a blank, in a column that is otherwise filled."""
+    table = log.table
+    if CURVE in table or np.isfinite(table["loss"].to_numpy()).all():
+        return log
+    headers = [each for each in columns.candidates(log.headers, "loss") if each not in log.traps][
+        :_MOST_LOSSES
+    ]
+    losses = {each: log.loss_in(table, each) for each in (*log.losses, *headers)}
+    if not losses:
+        return log
+    densest = max(losses, key=lambda each: np.isfinite(losses[each]).sum())
     progress, blown = progress_of(table).to_numpy(), np.zeros(len(table), dtype=bool)
-    if np.isfinite(values[:, 0]).all():
-        return runs
     filled = table[[stored_as(each) if each == "loss" else each for each in log.headers]].notna().to_numpy()
     # A row with a value that few rows have was logged for that value's sake.
     ordinary = ~filled[:, filled.mean(axis=0) < 0.5].any(axis=1)
+    finite = np.isfinite(np.column_stack([losses[densest], *losses.values()]))
     for rows in table.groupby(RUN).indices.values():
-        blown[rows] = _blown(
-            progress[rows], np.isfinite(values[rows]), ~np.isnan(values[rows]), ordinary[rows]
-        )
-    return replace(runs, _log=replace(log, table=table.assign(loss=table["loss"].mask(blown, np.inf))))
+        blown[rows] = _blown(progress[rows], finite[rows], ordinary[rows])
+    if not blown.any():
+        return log
+    marked = table.assign(**{CONVERTED + densest: np.where(blown, np.inf, losses[densest])})
+    return replace(log, table=marked).with_losses(log.losses)
 
 
-def _blown(progress: Array, finite: Array, written: Array, ordinary: Array) -> Any:
-    """The rows after the last number, and single ones, if a loss was written on them or is on every other."""
+def _blown(progress: Array, finite: Array, ordinary: Array) -> Any:
+    """The rows after the last number, and single ones, if a loss is on every other."""
     before = progress <= np.fmax.reduce(progress[finite.any(axis=1)], initial=-np.inf)
     after = ~before & np.isfinite(progress)
-    if before.sum() > _FEWEST and (shares := finite[before].mean(axis=0)).max() > _EVERY_ROW:
-        gaps = (
-            ordinary
-            & (shares[0] > _EVERY_ROW)
-            & (progress > 0)
-            & ~np.isin(progress, progress[finite.any(axis=1)])
-        )
-        return gaps | (after & (len(np.unique(progress[after])) >= _FEWEST))
-    after &= written.any(axis=1)
-    return after & (after.sum() >= _FEWEST)
+    if before.sum() <= _FEWEST or finite[before, 0].mean() <= _EVERY_ROW:
+        return np.zeros(len(progress), dtype=bool)
+    gaps = ordinary & (progress > 0) & ~np.isin(progress, progress[finite.any(axis=1)])
+    return gaps | (after & (len(np.unique(progress[after])) >= _FEWEST))

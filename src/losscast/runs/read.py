@@ -13,13 +13,13 @@ from losscast.files import PathLike
 from losscast.lazy import pd
 from losscast.options import Frame, Reading
 from losscast.runs import columns, metrics, numbers, selection, sources
-from losscast.runs.live import named_by_file, with_enough_points
+from losscast.runs.live import named_by_file, with_blowups, with_enough_points
 from losscast.runs.log import Log
 from losscast.runs.options import ANY, ReadOptions, several
 from losscast.runs.raw import EmptyLogError as EmptyLogError
 from losscast.runs.record import Run
-from losscast.runs.records import records_of
-from losscast.runs.rows import CODE, GROUP, RUN
+from losscast.runs.records import one_a_run, records_of
+from losscast.runs.rows import GROUP, RUN, group_ids, headers_for
 from losscast.runs.screens import EVERY, LIVE, Screens, screened
 from losscast.runs.table import Runs
 from losscast.runs.tidying import gather
@@ -79,13 +79,16 @@ def read_groups(
         said = labels.where((labels != "") & (names != "")).groupby(names).transform("first")
         labels = labels.mask((labels == "") & said.notna(), said)
     runs = screened(by_run(replace(log, table=log.table.assign(**{GROUP: labels}))), _COPIES)
-    ends = runs._table[runs._table[CODE] != "summary-row"]
+    ends = one_a_run(runs._log, runs._table)
     named = tuple(each for wanted in scores for each in metrics.named_by(wanted, log.headers))
     return Grouped(runs, records_of(runs._log, ends, named), tuple(ends[GROUP]), log.losses)
 
 
 def _labels(log: Log, by: str) -> Any:
-    """With several columns, a row is named by the settings in which it differs from the first."""
+    """With several columns, a row is named by the settings in which it differs from the baseline.
+
+    That is a row so tagged, or else the first of the most usual settings.
+    """
     aliases = {header.casefold(): role for role, header in log.chosen.items()}
     wanted = (
         [by]
@@ -100,11 +103,19 @@ def _labels(log: Log, by: str) -> Any:
     }
     if len(found) == 1:
         return found[wanted[0]]
+    tags = [
+        selection.text_of(log.table[each], str.casefold) == "baseline"
+        for each in headers_for(log.table, "tag", "note")
+    ]
+    kind = group_ids(pd.DataFrame({name: cells.str.casefold() for name, cells in found.items()}), list(found))
+    first = int(np.argmax(sum(tags) > 0 if np.any(tags) else kind == np.bincount(kind).argmax()))
+    base = {name: cells.iloc[first] for name, cells in found.items()}
     changed = [
-        (f"{name}=" + cells).where(cells.str.casefold() != cells.iloc[0].casefold(), "")
+        (f"{name}=" + cells).where(cells.str.casefold() != base[name].casefold(), "")
         for name, cells in found.items()
     ]
-    named = ["+".join(filter(None, row)) or "baseline" for row in zip(*changed, strict=True)]
+    plain = f"{', '.join(base.values())} (baseline)"
+    named = ["+".join(filter(None, row)) or plain for row in zip(*changed, strict=True)]
     return pd.Series(named, log.table.index, dtype=object).where(
         sum(each != "" for each in found.values()) > 0, ""
     )
@@ -122,7 +133,8 @@ def read_live(source: Source, **options: Unpack[Reading]) -> Runs:
             else each
             for number, each in enumerate(source, 1)
         ]
-    return screened(with_enough_points(by_run(named_by_file(_gather(source, options)))), LIVE)
+    log = by_run(named_by_file(_gather(source, options, several_losses=True)))
+    return screened(with_blowups(with_enough_points(log)), LIVE)
 
 
 def _read(source: Source, screens: Screens | None, options: Reading) -> Runs:

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import nan
 from typing import Literal
 
 from losscast.arrays import Array
+from losscast.frozen import Frozen
 
 State = Literal["running", "finished", "crashed", "diverged"]
 Kind = Literal["loss", "score", "grad_norm", "lr", "throughput", "step_time", "duration"]
@@ -71,16 +73,16 @@ class Restart:
 class Run:
     name: str
     source: str
-    state: State
-    reason: str  # for a state other than finished, or for a finished run that is marked otherwise
-    set_aside: bool  # a copy of another row, or the loser of a sweep
+    state: State = "running"
+    reason: str = ""  # for a state other than finished, or for a finished run that is marked otherwise
+    set_aside: bool = False  # a copy of another row, or the loser of a sweep
     stated: Stated
-    step: float  # how far it has come
-    tokens: float
-    flops: float
-    series: Mapping[str, Series]
-    finals: Mapping[str, Final]
-    labels: Mapping[str, str]  # its other columns, as text
+    step: float = nan  # how far it has come
+    tokens: float = nan
+    flops: float = nan
+    series: Mapping[str, Series] = Frozen({})
+    finals: Mapping[str, Final] = Frozen({})
+    labels: Mapping[str, str] = Frozen({})  # its other columns, as text
     restarts: tuple[Restart, ...] = ()  # what they went back behind is not in the series
     ending: Ending = Ending()
 

@@ -26,9 +26,17 @@ _BLOWN = 1.3
 _MOST_LABELS = 500  # a tracker's export may have thousands of settings
 
 
+def one_a_run(log: Log, ends: Any) -> Any:
+    """Without totals. A curve's end may be written twice, but rows that are all at one point are seeds."""
+    ends = ends[ends[CODE] != "summary-row"]
+    is_curve = np.bincount(log.table[RUN])[ends[RUN]] > ends.groupby(RUN)[RUN].transform("size")
+    usable_last = ends[RUN].iloc[np.argsort(ends[CODE] == "", kind="stable")]
+    return ends[~(is_curve & usable_last.duplicated(keep="last").reindex(ends.index))]
+
+
 def records_of(log: Log, ends: Any, scores: Sequence[str] = ()) -> tuple[Run, ...]:
-    """One for each row of `ends` that is a run. `scores` are read as such, whatever their names."""
-    reader = _Reader(log, ends[ends[CODE] != "summary-row"].reset_index(drop=True), tuple(scores))
+    """One for each row of `ends`. `scores` are read as such, whatever their names."""
+    reader = _Reader(log, ends.reset_index(drop=True), tuple(scores))
     return tuple(reader.run(row) for row in range(len(reader.ends)))
 
 
@@ -249,5 +257,6 @@ class _Reader:
                 for each in main
             ),
             share=share,
-            share_of_peers=float(self._share_of_peers[row]),
+            # A note is about a row whose counts are only its plan.
+            share_of_peers=float(self._share_of_peers[row]) if self._label(row, "status") else math.nan,
         )

@@ -13,6 +13,7 @@ from losscast.arrays import Array
 from losscast.cautions import listing
 from losscast.errors import InputError
 from losscast.lazy import pd
+from losscast.redaction import redacted
 from losscast.runs import columns, numbers
 from losscast.runs.raw import SOURCE, Raw
 from losscast.units import read_number
@@ -40,7 +41,7 @@ def matching(table: Any, condition: str, aliases: dict[str, str], mark: str | No
     parts = re.fullmatch(r"([^<>=!]+)(<=|>=|!=|==|=|<|>)(.*)", condition, re.DOTALL)
     if parts is None:
         raise InputError(f"Cannot read `--where` {condition!r}. Write it like 'corpus=c4' or 'params<1B'.")
-    wanted, sign, value = parts[1].strip(), parts[2], parts[3].strip().strip("'\"")
+    wanted, sign, value = parts[1].strip(), parts[2], redacted(parts[3].strip().strip("'\""))
     column = table[aliases.get(wanted) or columns.find(table.columns, wanted, "--where")]
     number = read_number(value)
     if sign in _ORDER:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from losscast.runs.record import State
 
 COMPLETE = 0.95  # of the plan; before that the learning rate has not finished decaying
+NOTHING_LOGGED = "none is logged yet"
 _WORDS: dict[State, re.Pattern[str]] = {
     "diverged": re.compile(
         r"(?i)\b(nan|inf(inity)?|div|diverge[ds]?|divergence|bl[eo]wn?[ _-]?up|exploded|unstable)\b|\u221e"
@@ -24,13 +25,21 @@ _WORDS: dict[State, re.Pattern[str]] = {
 
 def said_in_note(note: str) -> str:
     """The note, if it is about how the run ended. Most are about something else, such as what it fixes."""
+    if re.search(r"(?i)resum|restart|re-?r[au]n|recover|then|fix|before|earlier|used to", note):
+        return ""
+    if re.search(
+        r"(?i)\b[1-8]?\d ?% (done|complete|through)|\b(unfinished|incomplete|not (yet )?(finished|done))\b",
+        note,
+    ):
+        return "running"
     said = re.search(
-        r"(?i)(?:^\W*|\bstill |\b(?:job|run) )(running(?! (mean|av|on|with|at))|in progress|ongoing|queued|"
-        r"crashed|killed|oom|"
-        r"pre-?empted|diverged|blew up)\b",
+        r"(?i)(?:^\W*|\b(?:still|job|run|node) )(running(?! (mean|av|on|with|at))|in progress|ongoing|queued|"
+        r"crashed|killed|"
+        r"died|oom|pre-?empted|diverged|blew up)\b|\b(died|crashed|killed|stopped|timed out|diverged|"
+        r"nan) (?:at|after) \D{0,6}\d",
         note,
     )
-    return said[1] if said and not re.search(r"(?i)resum|restart|re-?r[au]n|recover|then|fixed", note) else ""
+    return said[1] or said[3] if said else ""
 
 
 def state_in(text: str) -> State | None:
@@ -69,4 +78,4 @@ class Signs:
             return "running", f"it has reached {self.share:.0%} of its plan"
         if marked == "running":
             return "running", f"it is marked {self.status[:80]!r}"
-        return ("finished", "") if self.has_result else ("running", "none is logged yet")
+        return ("finished", "") if self.has_result else ("running", NOTHING_LOGGED)

@@ -17,7 +17,7 @@ from losscast.runs.log import Log
 from losscast.runs.options import CHECKSUM, KEPT
 from losscast.runs.raw import Origin
 from losscast.runs.record import Run
-from losscast.runs.records import records_of
+from losscast.runs.records import one_a_run, records_of
 from losscast.runs.rows import CODE, LOGGED_FLOPS, REASON, RUN, as_csv, in_use
 from losscast.runs.selection import text_of
 from losscast.transformer.flops import FlopCounter
@@ -61,7 +61,7 @@ class Runs(Result):
     @cached_property
     def records(self) -> tuple[Run, ...]:
         """Each run with its series, its settings, its state and its final values, set aside or not."""
-        return records_of(self._log, self._table)
+        return records_of(self._log, one_a_run(self._log, self._table))
 
     def __len__(self) -> int:
         return len(self._used)

@@ -1,4 +1,4 @@
-"""One run in progress, from its curve to its status and its end."""
+"""One run's curve, up to any trouble that it is in: whether it has left its track, and where it ends."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +11,8 @@ from losscast.forecasting.mixture import Mixture
 from losscast.priors import CurvePrior
 from losscast.watching.ladder import Expectation, ReferenceRuns
 from losscast.watching.outlook import Outlook, ScheduledRun, either, joined, moments
-from losscast.watching.result import ALARMS, FINISHED, Band, Status
+from losscast.watching.progress import FINISHED
+from losscast.watching.result import Band
 from losscast.watching.run_model import Stages
 from losscast.watching.schedule import Schedule
 from losscast.watching.steps import Step, hopeless_lag, likeliest_step, surely_apart
@@ -22,6 +23,8 @@ _FEWEST_POINTS = 4
 _EARLIEST = 0.03  # of the plan
 _LOOKS = 0.05  # of the plan, between the earlier looks that a lasting alarm is traced back to
 _ALWAYS_A_STEP, _CLEAR_OF_NOISE = 0.028, 1.5  # in log loss, and in the run's wander; both set by hand
+_BESIDE_OTHERS, _WANDERS_BESIDE_OTHERS = 0.005, 3.0  # the same, beside smaller runs
+_LOW_RATE, _LATE = 0.25, 0.6  # of the peak, and of the plan
 _ABSURD = 1.6  # an early interval whose ends are further apart than this factor says nothing
 
 
@@ -33,51 +36,42 @@ class Assessment:
     expected: Expectation
     prior: CurvePrior
     level: float
-    logged: Array  # rows of tokens and loss, as they were logged
+    latest: float  # the loss, as measured
     changes: tuple[float, ...] = ()  # planned, as shares of the plan
-    silent_for: float | None = None  # seconds, if that is too long
 
     def _outlook(self, trace: Trace, schedule: Schedule) -> Outlook:
         ladder, fits = (self.smaller.courses(schedule), self.smaller.fits) if self.smaller else ([], {})
         return Outlook.of(ScheduledRun(trace, schedule), ladder, self.prior, fits)
 
     @cached_property
-    def _healthy(self) -> Trace:
-        blown = self.trace.blown_since
-        return self.trace if blown is None else self.trace.until(blown / self.trace.planned * (1 - 1e-6))
-
-    @cached_property
     def _first(self) -> list[Outlook]:
         return (
-            [self._outlook(self._healthy, each) for each in self.schedules]
-            if self._healthy.steady.any() and not self._healthy.warming_up
+            [self._outlook(self.trace, each) for each in self.schedules]
+            if self.trace.steady.any() and not self.trace.warming_up
             else []
         )
 
     @property
     def has_points(self) -> bool:
-        return bool(self._healthy.steady.sum() >= _FEWEST_POINTS and self._healthy.now >= _EARLIEST)
+        return bool(self.trace.steady.sum() >= _FEWEST_POINTS and self.trace.now >= _EARLIEST)
 
     @property
     def too_early(self) -> bool:
-        trace, warm = self._healthy, min(each.warmup for each in self.schedules)
+        trace, warm = self.trace, min(each.warmup for each in self.schedules)
         return not self.has_points or trace.now < min(2 * warm, 0.1) or trace.warming_up or trace.plunging
 
     @property
     def finished(self) -> bool:
-        return self.trace.now >= FINISHED and self.trace.blown_since is None
+        return self.trace.now >= FINISHED
 
     @property
     def least_step(self) -> float:
         """The least that counts, against the run's own wander. A very noisy run needs more than the cap."""
-        wander = self._healthy.wander
-        return max(min(self.prior.step_per_wander * wander, _ALWAYS_A_STEP), _CLEAR_OF_NOISE * wander)
-
-    def last_good(self, status: Status, since: float | None) -> float | None:
-        """The tokens at the last point before an alarm's start. A stalled run's last point is good."""
-        tokens = self.logged[0]
-        good = tokens[tokens <= (since or 0) * (1 + (1e-9 if status == "stalled" else -1e-9))]
-        return float(good[-1]) if status in ALARMS and len(good) else None
+        wander = self.trace.wander
+        least = min(self.prior.step_per_wander * wander, _ALWAYS_A_STEP)
+        if self._first and self._first[0].references:  # what they share with it is already taken off
+            least = min(least, max(_BESIDE_OTHERS, _WANDERS_BESIDE_OTHERS * wander))
+        return max(least, _CLEAR_OF_NOISE * wander)
 
     @property
     def forecast_gap(self) -> float | None:
@@ -106,9 +100,19 @@ class Assessment:
             step and step.log_evidence > -np.log(self.prior.fault_odds) and abs(step.size) > self.least_step
         )
 
+    def _only_flattens(self, step: Step) -> bool:
+        """At its lowest rates a run may have had all its cooldown's gain. Only a real rise counts there."""
+        trace, middle = self.trace, step.start + step.width / 2
+        if step.size < 0 or middle < _LATE or min(each.at(middle) for each in self.schedules) > _LOW_RATE:
+            return False
+        levels = trace.level_at(np.linspace(step.start, trace.now, 12))
+        return bool((levels - np.minimum.accumulate(levels)).max() < max(step.size / 4, 2 * trace.wander))
+
     @cached_property
     def step(self) -> Step | None:
         found = self.candidate
+        if found and self._only_flattens(found):
+            return None
         if found and not self._counts(found):
             # A rise that counted when fresh still does while half of it remains, so no alarm flickers.
             fresh = _LOOKS * np.ceil((found.start + found.width) / _LOOKS + np.array([0, 1, 2]))
@@ -135,7 +139,7 @@ class Assessment:
         """Fitted without the step, which is added back to what they say."""
         step = self.step
         return (
-            [self._outlook(step.removed_from(self._healthy), each) for each in self.schedules]
+            [self._outlook(step.removed_from(self.trace), each) for each in self.schedules]
             if step
             else self._first
         )
@@ -185,20 +189,16 @@ class Assessment:
     def ends(self) -> Array:
         """The final loss and its interval."""
         if self.finished:
-            return np.full(3, self.logged[1, -1])
+            return np.full(3, self.latest)
         if not self._outlooks:
-            known = self.trace.blown_since is None and self.expected.mixture is not None
+            known = self.expected.mixture is not None
             return (
                 np.array(self.expected.ends or self._in_loss(self.end)[:, 0]) if known else np.full(3, np.nan)
             )
         middle, low, high = self._in_loss(self.end)[:, 0]
         if self.expected.mixture is None and self.too_early and (high > _ABSURD * low or self.trace.plunging):
             return np.full(3, np.nan)
-        if self.trace.blown_since is None:
-            return np.array([middle, low, high])
-        finite = np.exp(self.trace.log_loss[np.isfinite(self.trace.log_loss)])
-        now = max(finite[-1] if np.isfinite(self.trace.log_loss[-1]) else finite.max(initial=high), middle)
-        return np.array([now, low, max(now, high)])
+        return np.array([middle, low, high])
 
     def _in_loss(self, belief: Mixture) -> Array:
         return np.asarray(np.exp(np.clip(mixture.quantiles(mixture.tails(self.level), *belief), -30, 10)))
@@ -228,10 +228,9 @@ class Assessment:
 
     def otherwise(self, schedules: list[Schedule], end: float) -> Array:
         """The final loss if the run goes on under other schedules, which end at this share of its plan."""
-        trace = self._outlooks[0].course.trace
-        trace = replace(trace, planned=trace.planned * end, shares=trace.shares / end)
-        return self._carried(either([self._outlook(trace, each).own(_END) for each in schedules]))[:, 0]
+        outlooks = zip(self._outlooks, schedules, strict=True)
+        return self._carried(either([outlook.otherwise(each, end) for outlook, each in outlooks]))[:, 0]
 
     @property
     def has_curve(self) -> bool:
-        return bool(self._outlooks and self.trace.blown_since is None and self.ends[1] < self.ends[2])
+        return bool(self._outlooks and self.ends[1] < self.ends[2])

@@ -1,103 +1,206 @@
-"""A run's status: the first of these detectors that finds something. Each looks for one fault."""
+"""A job's status: the first of these detectors that finds something. Each looks for one fault."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from losscast.cautions import reason
-from losscast.watching.assess import Assessment
+from losscast.cautions import listing, reason
+from losscast.units import duration
+from losscast.watching.job import Job
 from losscast.watching.result import Status
+from losscast.watching.trouble import Trouble
 
 _SUSPICIOUS = -0.1  # a fall that no change of schedule gives
 
 
 @dataclass(frozen=True)
 class Finding:
+    """Places are in the job's own unit of progress."""
+
     status: Status
     reason: str
-    since: float | None = None  # tokens
+    since: float | None = None
     gap: float | None = None
+    last_good: float | None = None  # None where going back cannot help
 
 
-def _blown_up(run: Assessment) -> Finding | None:
-    if (since := run.trace.blown_since) is None:
-        return None
-    gap = float(np.expm1(run.trace.excess[-1]))
-    return Finding(
-        "diverged", reason("blown-up", gap=gap) if np.isfinite(gap) else reason("no-number"), since, gap
+def _said(job: Job, trouble: Trouble) -> str:
+    entry = (
+        trouble.kind
+        if trouble.lasting
+        else f"{trouble.kind}/falling"
+        if trouble.falling
+        else f"{trouble.kind}/spike"
+    )
+    return reason(
+        entry,
+        series=trouble.series,
+        since=job.progress.words(trouble.since),
+        gap=trouble.gap,
+        loss=trouble.value,
+        times=1 + trouble.gap,
     )
 
 
-def _silent(run: Assessment) -> Finding | None:
-    if run.silent_for is None or run.finished:
+def _last_good(job: Job) -> float | None:
+    if not all(each.curable for each in job.troubles):
+        return None
+    return job.progress.now or None if job.first_sign is None else job.progress.before(job.first_sign)
+
+
+def _diverged(job: Job) -> Finding | None:
+    if not job.diverged:
+        return None
+    worst = min(
+        (each for each in job.troubles if each.lasting and each.kind != "never-learnt"),
+        key=lambda each: each.series not in job.losses,
+    )
+    said = _said(job, worst)
+    if job.run.ending.crash:
+        said += " " + reason("crashed", line=job.run.ending.crash.rstrip("."))
+    return Finding("diverged", said, job.first_sign, worst.gap, _last_good(job))
+
+
+def _crashed(job: Job) -> Finding | None:
+    run, progress = job.run, job.progress
+    if progress.finished or not (run.ending.crash or run.state == "crashed"):
+        return None
+    said = (
+        reason("crashed", line=run.ending.crash.rstrip("."))
+        if run.ending.crash
+        else reason("marked", why=run.reason)
+    )
+    return Finding("crashed", said, progress.now or None, None, _last_good(job))
+
+
+def _stalled(job: Job) -> Finding | None:
+    progress, stale = job.progress, job.asked.stale
+    if not stale or progress.finished or job.silent_for <= max(stale, job.pace.usual_wait if job.pace else 0):
+        return None
+    if (
+        progress.completed
+        or 0 < progress.planned - progress.now <= progress.interval < 0.02 * progress.planned
+    ):
+        return None  # no other line may be due
+    entry = "silent" if len(progress.places) else "silent/no-step"
+    said = reason(entry, time=duration(job.silent_for), since=progress.words(progress.now))
+    return Finding("stalled", said, progress.now or None, None, _last_good(job))
+
+
+def _off_plan(job: Job) -> Finding | None:
+    if not job.differences:
+        return None
+    return Finding("off-plan", reason("off-plan", differences=listing(map(str, job.differences))))
+
+
+def _never_learnt(job: Job) -> Finding | None:
+    found = next((each for each in job.troubles if each.kind == "never-learnt"), None)
+    return Finding("behind", _said(job, found), found.since) if found else None
+
+
+def _stuck(job: Job) -> Finding | None:
+    run = job.assessment
+    if run.trace.warming_up or not run.has_points or (since := run.trace.flat_since) is None:
         return None
     return Finding(
-        "stalled", reason("silent", minutes=run.silent_for / 60), run.trace.now * run.trace.planned
+        "behind", reason("stuck", loss=np.exp(run.trace.log_loss[-1]), since=job.progress.words(since)), since
     )
 
 
-def _warming_up(run: Assessment) -> Finding | None:
-    return Finding("too-early", reason("warming-up")) if run.trace.warming_up else None
-
-
-def _stuck(run: Assessment) -> Finding | None:
-    if not run.has_points or (since := run.trace.flat_since) is None:
-        return None
-    return Finding("behind", reason("stuck", loss=np.exp(run.trace.log_loss[-1]), since=since), since)
-
-
-def _too_early(run: Assessment) -> Finding | None:
-    return Finding("too-early", reason("too-little")) if run.too_early else None
-
-
-def _stepped(run: Assessment) -> Finding | None:
-    if (step := run.step) is None or (step.size < 0 and run.trace.raised_since is not None):
+def _stepped(job: Job) -> Finding | None:
+    run = job.assessment
+    if (step := run.step) is None or (
+        step.size < 0 and (run.trace.raised_since is not None or not job.progress.planned > 0)
+    ):
         return None
     since, gap = step.start * run.trace.planned, float(np.expm1(step.size))
     # A sudden step is first seen as a rise, which dates it better than the grid of starts does.
     since = min(
         [since, *(each.start for each in run.trace.spikes if gap > 0 and (each.end or np.inf) > since)]
     )
-    said = reason("fell" if gap < _SUSPICIOUS else "stepped", since=since, gap=gap)
-    return Finding("behind" if gap > 0 else "ahead", said, since, gap)
+    said = reason("fell" if gap < _SUSPICIOUS else "stepped", since=job.progress.words(since), gap=gap)
+    return (
+        Finding("behind", said, since, gap, job.progress.before(since))
+        if gap > 0
+        else Finding("ahead", said, since, gap)
+    )
 
 
-def _raised(run: Assessment) -> Finding | None:
-    if (since := run.trace.raised_since) is None:
+def _raised(job: Job) -> Finding | None:
+    run = job.assessment
+    if run.too_early or (since := run.trace.raised_since) is None:
         return None
     gap = float(np.expm1(run.trace.excess[-1]))
-    return Finding("behind", reason("raised", since=since, gap=gap), since, gap)
+    return Finding(
+        "behind",
+        reason("raised", since=job.progress.words(since), gap=gap),
+        since,
+        gap,
+        job.progress.before(since),
+    )
 
 
-def _off_forecast(run: Assessment) -> Finding | None:
-    if not run.apart or run.forecast_gap is None:
+def _off_forecast(job: Job) -> Finding | None:
+    """With no step in the curve, there is no point to go back to."""
+    run = job.assessment
+    if not run.apart or (gap := run.forecast_gap) is None:
         return None
-    since, gap = run.trace.now, run.forecast_gap
-    for share in run.trace.now * np.array([0.8, 0.6, 0.4, 0.2, 0.1]):
-        if not replace(run, trace=run.trace.until(share)).apart:
-            break
-        since = share
-    since *= run.trace.planned
-    said = reason("lagging" if run.catching_up else "off-forecast", gap=gap, since=since)
-    return Finding("behind" if gap > 0 else "ahead", said, since, gap)
+    entry = "lagging" if run.catching_up else "off-forecast" if gap > 0 else "off-forecast/ahead"
+    return Finding(
+        "behind" if gap > 0 else "ahead", reason(entry, gap=gap), float(job.progress.places[0]), gap
+    )
 
 
-DETECTORS: tuple[Callable[[Assessment], Finding | None], ...] = (
-    _blown_up,
-    _silent,
-    _warming_up,
-    _stuck,
+def _off_track(job: Job) -> Finding | None:
+    return next(filter(None, (each(job) for each in (_stuck, _stepped, _raised, _off_forecast))), None)
+
+
+def _behind(job: Job) -> Finding | None:
+    return found if (found := _off_track(job)) and found.status == "behind" else None
+
+
+def _slow(job: Job) -> Finding | None:
+    if job.progress.finished or not (job.pace and (found := job.pace.slowdown)):
+        return None
+    return Finding(
+        "slow", reason("slow", times=found.times, since=job.progress.words(found.since)), found.since
+    )
+
+
+def _spiking(job: Job) -> Finding | None:
+    if not job.troubles:
+        return None
+    first = min(job.troubles, key=lambda each: "grad" in each.series.lower())
+    return Finding("spiking", _said(job, first), job.first_sign, first.gap)
+
+
+def _too_early(job: Job) -> Finding | None:
+    run = job.assessment
+    if job.progress.finished or not run.too_early:
+        return None
+    return Finding("too-early", reason("warming-up" if run.trace.warming_up else "too-little"))
+
+
+DETECTORS: tuple[Callable[[Job], Finding | None], ...] = (
+    _diverged,
+    _crashed,
+    _stalled,
+    _off_plan,
+    _never_learnt,
+    _behind,
+    _slow,
+    _spiking,
     _too_early,
-    _stepped,
-    _raised,
-    _off_forecast,
+    _off_track,
 )
 
 
-def finding_of(run: Assessment) -> Finding:
-    found = next(filter(None, (detector(run) for detector in DETECTORS)), None)
-    if found:
+def finding_of(job: Job) -> Finding:
+    if found := next(filter(None, (detector(job) for detector in DETECTORS)), None):
         return found
-    gap = run.forecast_gap
-    return Finding("on-track", reason("own-curve") if gap is None else reason("as-forecast"), None, gap)
+    if (gap := job.assessment.forecast_gap) is None:
+        return Finding("on-track", reason("own-curve"))
+    _, low, high = job.expected.ends or (0, 0, np.inf)
+    entry = "as-forecast" if low <= job.ends[0] <= high else "past-forecast"
+    return Finding("on-track", reason(entry, side="above" if job.ends[0] > high else "below"), None, gap)

@@ -8,32 +8,53 @@ from losscast.errors import InputError
 from losscast.hardware.machine import Hardware
 from losscast.transformer.flops import SIX_ND
 from losscast.units import human
-from losscast.watching.assess import Assessment
+from losscast.watching.job import Job
 from losscast.watching.result import Ending
 from losscast.watching.schedule import Schedule
 
 _COOLDOWN = 0.2  # of the tokens so far, as is usual for warmup-stable-decay
 
 
-def endings_of(
-    run: Assessment, cooldown: float | None, longer: list[float], hardware: Hardware
-) -> tuple[Ending, ...]:
-    trace, meter = run.trace, run.smaller.runs.meter if run.smaller else SIX_ND
-    now = trace.now
+def endings_of(job: Job, hardware: Hardware) -> tuple[Ending, ...]:
+    run, progress, cooldown = job.assessment, job.progress, job.asked.cooldown
+    trace, meter, now = (
+        run.trace,
+        run.smaller.runs.meter if run.smaller else SIX_ND,
+        progress.now / progress.planned,
+    )
 
     def ending(name: str, end: float, losses: Any) -> Ending:
-        flops = float(meter.flops(trace.params, max(end - now, 0) * trace.planned))
-        costs = (None,) * 3 if np.isnan(flops) else (flops, hardware.hours(flops), hardware.money(flops))
-        return Ending(name, end * trace.planned, losses[0], losses[1], losses[2], *costs)
+        """Priced by the job's own speed, where its chips are counted."""
+        ahead = max(end - now, 0) * trace.planned
+        flops = float(meter.flops(trace.params, ahead)) if progress.in_tokens else np.nan
+        seconds = ahead * job.pace.cost if job.pace and job.pace.cost else None
+        hours, cost = (None, None) if np.isnan(flops) else (hardware.hours(flops), hardware.money(flops))
+        if seconds is not None and hardware.gpus:
+            hours = seconds / 3600 * hardware.gpus
+            cost = hours * hardware.price_per_hour if hardware.price_per_hour else cost
+        tokens = progress.tokens_at(end * trace.planned)
+        return Ending(
+            name,
+            tokens,
+            losses[0],
+            losses[1],
+            losses[2],
+            None if np.isnan(flops) else flops,
+            seconds,
+            hours,
+            cost,
+        )
 
-    found = [ending("as planned", 1.0, run.ends.tolist())]
-    if not run.has_curve:
+    found = [ending("as planned", 1.0, job.ends)]
+    if not run.has_curve or job.diverged or progress.finished:
         return tuple(found)
-    first, end = run.schedules[0], now + (cooldown / trace.planned if cooldown else _COOLDOWN * now)
+    if (cooldown or job.asked.extend) and not progress.in_tokens:
+        raise InputError("A what-if is in tokens, and the log gives only steps. Give `--batch-tokens`.")
+    end = now + (cooldown / trace.planned if cooldown else _COOLDOWN * now)
     if cooldown or end < 1:
-        cooled = first.continued("", now, end, lambda at: first.at(now) * (end - at) / (end - now))
-        found.append(ending("cool down now", end, run.otherwise([cooled], end).tolist()))
-    for tokens in longer:
+        cooled = [_cooled(each, now, end) for each in run.schedules]
+        found.append(ending("cool down now", end, run.otherwise(cooled, end).tolist()))
+    for tokens in sorted(job.asked.extend or ()):
         if (end := tokens / trace.planned) <= now:
             raise InputError(
                 f"`--extend` {human(tokens)} is not past the {human(now * trace.planned)} tokens seen so far."
@@ -41,6 +62,10 @@ def endings_of(
         stretched = [_stretched(each, now, end) for each in run.schedules]
         found.append(ending(f"train to {human(tokens)}", end, run.otherwise(stretched, end).tolist()))
     return tuple(found)
+
+
+def _cooled(schedule: Schedule, now: float, end: float) -> Schedule:
+    return schedule.continued("", now, end, lambda at: schedule.at(now) * (end - at) / (end - now))
 
 
 def _stretched(schedule: Schedule, now: float, end: float) -> Schedule:

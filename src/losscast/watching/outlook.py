@@ -1,6 +1,6 @@
 """Where a run is heading: its curve, corrected by how smaller runs went on, joined with their forecast."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -94,8 +94,18 @@ class Outlook:
         return np.linalg.solve(self._related[1:, 1:], self._related[0, 1:])
 
     def own(self, shares: Array) -> Mixture:
-        """From curves alone. The references' misses move it, and their size sets its width."""
-        weights, mean, spread = self.fit.predict(Stages.of(shares, self.course.schedule, self.prior))
+        """From curves alone."""
+        return self._corrected(self.fit.predict(Stages.of(shares, self.course.schedule, self.prior)), shares)
+
+    def otherwise(self, schedule: Schedule, end: float) -> Mixture:
+        """The end under a schedule that spans this share of the plan. It is from the same fit."""
+        last = Stages.of(np.ones(1), schedule, self.prior)
+        last = replace(last, shares=last.shares * end, log_progress=last.log_progress + np.log(end))
+        return self._corrected(self.fit.predict(last), last.shares)
+
+    def _corrected(self, belief: Mixture, shares: Array) -> Mixture:
+        """The references' misses move it, and their size sets its width."""
+        weights, mean, spread = belief
         if not self.references:
             return weights, mean, spread
         scores, reached = [], np.append(np.minimum(shares, 1), 1)

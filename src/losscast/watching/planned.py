@@ -1,5 +1,7 @@
-"""What a file from `plan -o` says of a run."""
+"""What a file from `plan -o` says of a run, and where a job differs from it."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,48 +9,118 @@ import numpy as np
 from losscast.errors import InputError
 from losscast.files import PathLike
 from losscast.forecasting.mixture import tails
-from losscast.ladder.spec import Promise
+from losscast.ladder.spec import Ladder, Promise, Spec
 from losscast.ladder.storage import load_ladder
+from losscast.laws.published import EMBEDDINGS
 from losscast.lazy import special
+from losscast.runs.record import Run
 from losscast.watching.ladder import Expectation, other_loss
+from losscast.watching.result import Difference
 from losscast.watching.schedule import Schedule
+
+_SIZES, _COUNTS, _RATES = 0.02, 0.01, 0.1  # shares by which they may differ
+_MULTIPLIER = 0.3  # a logged rate above this is a share of the peak
+
+
+def _alike(stated: float, planned: float, share: float) -> bool:
+    """Within a share, or the rounding of a number that was printed to a few digits."""
+    digits = len(f"{stated:.6e}".partition("e")[0].replace(".", "").rstrip("0"))
+    rounding = 0.5 * 10 ** (math.floor(math.log10(stated)) + 1 - max(digits, 2))
+    return abs(stated - planned) <= max(share * planned, rounding if share == _SIZES else 0)
 
 
 @dataclass(frozen=True)
 class Planned:
-    params: float | None = None
-    total_params: float | None = None
-    tokens: float | None = None
-    batch_tokens: float | None = None
-    schedule: Schedule | None = None
-    promise: Promise | None = None
+    ladder: Ladder
+    spec: Spec
 
     @classmethod
     def read(cls, path: PathLike) -> "Planned":
         ladder, _ = load_ladder(path)
-        spec, *others = ladder.runs
-        if others:
+        if ladder.runs[1:]:
             raise InputError(
                 f"{path} holds {len(ladder.runs)} runs, and `--plan` takes one. Write it with `plan -o`."
             )
-        params, steps = float(ladder.params(spec)), spec.steps
-        schedule = Schedule.named(spec.schedule, 0.0, spec.warmup_steps / steps, spec.decay / steps or 1)
-        return cls(
-            params,
-            params + ladder.shape(spec).idle,
-            float(spec.tokens),
-            float(spec.batch_tokens),
-            schedule,
-            ladder.forecast,
+        return cls(ladder, ladder.runs[0])
+
+    @property
+    def params(self) -> float:
+        return float(self.ladder.params(self.spec))
+
+    @property
+    def total_params(self) -> float:
+        return self.params + self.ladder.shape(self.spec).idle
+
+    @property
+    def tokens(self) -> float:
+        return float(self.spec.tokens)
+
+    @property
+    def schedule(self) -> Schedule:
+        spec = self.spec
+        return Schedule.named(
+            spec.schedule, 0.0, spec.warmup_steps / spec.steps, spec.decay / spec.steps or 1
         )
 
     @property
-    def loss_column(self) -> str | None:
-        return self.promise.loss_column if self.promise else None
+    def promise(self) -> Promise | None:
+        return self.ladder.forecast
 
-    @property
-    def date(self) -> str | None:
-        return self.promise.date if self.promise else None
+    def edits(self) -> list[Difference]:
+        """Between this file's run and the one that its promise was made for."""
+        if self.promise is None:
+            return []
+        now = {
+            "params": self.params,
+            "tokens": self.tokens,
+            "batch_tokens": self.spec.batch_tokens,
+            "lr": self.spec.lr,
+        }
+        then = {name: getattr(self.promise, name) for name in now}
+        return [
+            Difference(name, now[name], each)
+            for name, each in then.items()
+            if each and not _alike(now[name], each, _COUNTS)
+        ]
+
+    def has_size(self, params: float) -> bool:
+        """By any way of counting: with or without embeddings, and active or total."""
+        shape = self.ladder.shape(self.spec)
+        sizes = [shape.params(each) + idle for each in EMBEDDINGS for idle in (0, shape.idle)]
+        return any(_alike(params, each, _SIZES) for each in sizes)
+
+    def differences(self, run: Run) -> Iterator[Difference]:
+        stated, spec = run.stated, self.spec
+        if stated.params and not self.has_size(stated.params):
+            yield Difference("params", stated.params, self.params)
+        batch = run.tokens / run.step if run.tokens > 0 and run.step >= 100 else stated.batch_tokens
+        counts = {"batch_tokens": batch, "context": stated.context, "steps": stated.steps}
+        for name, value in counts.items():
+            if value and not _alike(
+                value, planned := getattr(spec, name), _COUNTS if name != "batch_tokens" else _SIZES
+            ):
+                yield Difference(name, value, planned)
+        if not stated.steps and stated.tokens and not _alike(stated.tokens, self.tokens, _SIZES):
+            yield Difference("tokens", stated.tokens, self.tokens)
+        if (peak := self._peak(run)) and not any(
+            _alike(peak, each, _RATES) for each in (spec.lr, spec.adam_lr)
+        ):
+            yield Difference("lr", peak, spec.lr)
+
+    def _peak(self, run: Run) -> float | None:
+        """Logged rates show it once they have stopped rising, or have passed the planned one."""
+        peak, logged = run.stated.lr, run.of_kind("lr")
+        if not peak or peak > _MULTIPLIER:
+            return None
+        if not logged or peak > logged[0].values.max() or peak > max(self.spec.lr, self.spec.adam_lr):
+            return peak
+        rates, step = logged[0].values, logged[0].step[logged[0].values.argmax()]
+        if rates[-1] == peak and not (len(rates) > 1 and rates[-2] == peak):
+            return None
+        # The log may begin after the peak, or have no line at it.
+        if not 0 <= step < self.spec.steps or self.spec.rate(int(step)) < 1 - _RATES / 2:
+            return peak if rates.argmax() > 1 and step < self.spec.warmup_steps else None
+        return peak
 
     def expectation(self, header: str | None, level: float) -> Expectation:
         promise = self.promise

@@ -44,7 +44,7 @@ class WatchRequest(ChipOptions):
     _: KW_ONLY
     plan: File = fields.text("The run's file from `plan -o`.", "FILE")
     changes: Numbers = fields.numbers(
-        "A step in the loss is planned at these tokens. Repeatable.", "D", name="change"
+        "A step in the loss is planned at these tokens, or this step. Repeatable.", "D", name="change"
     )
     stale: Number = fields.option("Raise an alarm if no step is logged for this long: 20m.", seconds, "TIME")
     extend: Numbers = fields.numbers("What if it trains to these tokens? Repeatable.", "D", heading=MORE)

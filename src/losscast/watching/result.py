@@ -6,14 +6,67 @@ from typing import TYPE_CHECKING, Literal
 from losscast.arrays import Array
 from losscast.results import UNLISTED, Result, frame_of
 from losscast.runs.table import Runs
+from losscast.units import human
 from losscast.watching.trace import Spike
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-Status = Literal["on-track", "ahead", "behind", "diverged", "too-early", "stalled"]
-ALARMS = ("diverged", "stalled", "behind")  # the gravest first
-FINISHED = 0.999  # of the plan
+Status = Literal[
+    "on-track",
+    "ahead",
+    "too-early",
+    "spiking",
+    "behind",
+    "slow",
+    "off-plan",
+    "stalled",
+    "crashed",
+    "diverged",
+]
+Promised = Literal["holds", "at-risk", "missed"]
+ALARMS = ("diverged", "crashed", "stalled", "off-plan", "behind", "slow")  # the gravest first
+_NOUNS = {
+    "params": "parameters",
+    "total_params": "parameters in all",
+    "tokens": "tokens",
+    "batch_tokens": "tokens a step",
+    "context": "tokens of context",
+    "steps": "steps",
+}
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Between a job and its plan."""
+
+    name: str
+    stated: float
+    planned: float
+
+    def __str__(self) -> str:
+        if self.name == "lr":
+            return f"a peak rate of {self.stated:.3g} for {self.planned:.3g}"
+        stated, planned = (
+            f"{each:,.0f}" if each < 1e6 else human(each) for each in (self.stated, self.planned)
+        )
+        return f"{stated} {_NOUNS[self.name]} for {planned}"
+
+
+@dataclass(frozen=True)
+class Latest:
+    """A series that was checked, with its last value."""
+
+    name: str
+    value: float
+    step: int | None
+
+
+@dataclass(frozen=True)
+class Restarted:
+    step: int | None  # that it had reached
+    steps_lost: int | None
+    seconds_lost: float | None
 
 
 @dataclass(frozen=True)
@@ -21,16 +74,17 @@ class Ending:
     """One way to finish the run. Its costs are for the tokens still to come."""
 
     name: str
-    tokens: float
+    tokens: float | None
     loss: float
     low: float
     high: float
     flops: float | None
+    seconds: float | None  # at the measured speed
     gpu_hours: float | None
     cost: float | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Standing:
     """One of several runs in progress."""
 
@@ -42,10 +96,14 @@ class Standing:
     chance_best: float  # among the runs of its size and planned tokens
     advice: Literal["keep", "stop"]
     reason: str
+    finished: bool
     since: float | None
+    since_step: int | None
     last_good_tokens: float | None
-    tokens: float
-    tokens_seen: float
+    last_good_step: int | None
+    tokens: float | None
+    tokens_seen: float | None
+    seconds_left: float | None
     logged: Array = field(metadata=UNLISTED, compare=False, repr=False)
 
 
@@ -70,21 +128,37 @@ class Watch(Result):
     name: str
     status: Status
     reason: str
+    finished: bool
     since: float | None
+    since_step: int | None
     gap: float | None
     last_good_tokens: float | None  # after an alarm: restore a checkpoint at or before this
+    last_good_step: int | None
     loss: float
     low: float
     high: float
     level: float
     params: float | None
-    tokens: float
-    tokens_seen: float
+    tokens: float | None
+    tokens_seen: float | None
+    step: int | None
+    steps: float | None
+    done: float | None  # the share of its plan
+    seconds_left: float | None
+    finish_time: str | None  # ISO 8601
+    seconds_late: float | None  # through a slowdown
+    restarts: tuple[Restarted, ...]
     loss_now: float | None
     loss_column: str | None
+    series: tuple[Latest, ...]
     schedule: str
     expected: tuple[float, ...] | None
-    promised_on: str | None  # the date of the plan that `expected` comes from
+    promise: Promised | None
+    promised: tuple[float, ...] | None  # the plan's loss, with its interval if it has one
+    promised_on: str | None
+    differences: tuple[Difference, ...]
+    unit: Literal["tokens", "steps"]  # of the places in `events` and `curve`
+    forecast_by: Literal["runs", "plan"] = field(metadata=UNLISTED)  # where `expected` comes from
     events: tuple[Spike, ...]
     endings: tuple[Ending, ...]
     currency: str | None
@@ -104,13 +178,10 @@ class Watch(Result):
 
     @property
     def ended(self) -> bool:
-        """Whether every run has diverged or reached its planned tokens."""
-        return all(
-            each.status == "diverged" or each.tokens_seen >= FINISHED * each.tokens
-            for each in self.ranking or [self]
-        )
+        """Whether every run has diverged or finished. One that crashed may be started again."""
+        return all(each.status == "diverged" or each.finished for each in self.ranking or [self])
 
     @property
     def alarming(self) -> bool:
-        """Whether any of the runs is behind, has stalled or has diverged."""
+        """Whether any of the runs has an alarm."""
         return self.status in ALARMS or any(each.status in ALARMS for each in self.ranking)

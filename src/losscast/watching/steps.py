@@ -65,6 +65,8 @@ def likeliest_step(outlook: Outlook) -> Step | None:
     for sign in (1, -1):
         beyond = special.log_ndtr((sign * size * kept - _LEAST_STEP) / np.sqrt(variance * kept))
         logs = log_chance[:, None] + (np.log1p(-kept) + size**2 * kept / variance) / 2 + beyond
+        # A tiny step can be so sharp that it hides a large one.
+        logs = np.where(sign * size * kept > _LEAST_STEP / 1.5, logs, np.minimum(logs, log_chance[:, None]))
         row, best = np.unravel_index(logs.argmax(), logs.shape)
         evidence = np.logaddexp.reduce(logs.ravel()) - np.log(len(starts))
         found.append(Step(starts[best, 0], widths[best, 0], float((size * kept)[row, best]), float(evidence)))
@@ -74,13 +76,15 @@ def likeliest_step(outlook: Outlook) -> Step | None:
 
 def _confirmed(step: Step, outlook: Outlook) -> bool:
     """A step can also patch the law's misfit early in a run. A real one shows from the curve before it."""
-    course, shares = outlook.course, outlook.fit.seen.shares[-2:]
+    course, seen = outlook.course, outlook.fit.seen.shares
+    after = min(int(np.searchsorted(seen, step.start + step.width)), len(seen) - 2)
+    rows = np.array([[after, after + 1], [-2, -1]])  # just after it, where that curve is surest, and now
     before = replace(course, trace=course.trace.until(step.start))
-    expected, spread = moments(
-        *Outlook.of(before, [each for each, _ in outlook.references], outlook.prior).own(shares)
-    )
-    above = np.sign(step.size) * (outlook.fit.values[-2:] - expected)
-    return bool(above.mean() > max(_LEAST_STEP, 0 if step.log_evidence > _PLAIN else spread.mean()))
+    earlier = Outlook.of(before, [each for each, _ in outlook.references], outlook.prior)
+    expected, spread = (each.reshape(2, 2).mean(axis=1) for each in moments(*earlier.own(seen[rows.ravel()])))
+    above = np.sign(step.size) * (outlook.fit.values[rows].mean(axis=1) - expected)
+    clear = (above > spread)[0 if outlook.references else 1 :].any() or step.log_evidence > _PLAIN
+    return bool(above[1] > _LEAST_STEP and clear)
 
 
 def surely_apart(own: Mixture, forecast: Mixture) -> bool:

@@ -5,21 +5,21 @@ from collections import defaultdict
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.watching.assess import Assessment
 from losscast.watching.detectors import Finding
+from losscast.watching.job import Job
 from losscast.watching.result import Standing
 
 _DRAWS = 4000
 _KEPT = 0.95  # the chance that the best run is among those kept
 
 
-def _chances(runs: list[Assessment]) -> Array:
+def _chances(runs: list[Job]) -> Array:
     """Of ending lowest. Runs of one sweep err together, as a run does with a like smaller one."""
-    random, shared = np.random.default_rng(0), runs[0].prior.shared
+    random, shared = np.random.default_rng(0), runs[0].assessment.prior.shared
     common, draws = random.standard_normal(_DRAWS), np.full((len(runs), _DRAWS), np.inf)
     for row, run in enumerate(runs):
-        if run.trace.blown_since is None and np.isfinite(run.ends[0]):
-            weights, mean, spread = run.end
+        if not run.diverged and np.isfinite(run.ends[0]) and run.progress.planned > 0:
+            weights, mean, spread = run.assessment.end
             picked = random.choice(len(weights), _DRAWS, p=weights / weights.sum())
             error = shared**0.5 * common + (1 - shared) ** 0.5 * random.standard_normal(_DRAWS)
             # By rank, so that the runs also share which schedule turns out to be theirs.
@@ -29,29 +29,37 @@ def _chances(runs: list[Assessment]) -> Array:
     )
 
 
-def standings(runs: list[Assessment], findings: list[Finding]) -> tuple[Standing, ...]:
-    """A run competes only with those of its own size and planned tokens."""
-    chances, kept, plans = np.zeros(len(runs)), np.zeros(len(runs), dtype=bool), defaultdict(list)
-    for row, run in enumerate(runs):
-        plans[f"{run.trace.params:.2g} {run.trace.planned:.2g}"].append(row)
+def standings(jobs: list[Job], findings: list[Finding]) -> tuple[Standing, ...]:
+    """A run competes only with those of its own size and plan. One with no forecast is kept."""
+    chances, kept, plans = np.zeros(len(jobs)), np.zeros(len(jobs), dtype=bool), defaultdict(list)
+    for row, job in enumerate(jobs):
+        plans[f"{job.trace.params:.2g} {job.progress.planned:.2g}"].append(row)
     for rows in plans.values():
-        chances[rows] = own = _chances([runs[row] for row in rows])
+        chances[rows] = own = _chances([jobs[row] for row in rows])
         kept[rows] = (own > 0) & (np.cumsum(own) - own < _KEPT)  # the runs come best first
     return tuple(
         Standing(
-            run.trace.name,
-            float(run.ends[0]),
-            float(run.ends[1]),
-            float(run.ends[2]),
-            found.status,
-            float(chance),
-            "keep" if keep or found.status == "too-early" else "stop",
-            found.reason,
-            found.since,
-            run.last_good(found.status, found.since),
-            run.trace.planned,
-            run.trace.now * run.trace.planned,
-            run.logged,
+            name=job.run.name,
+            loss=job.ends[0],
+            low=job.ends[1],
+            high=job.ends[2],
+            status=found.status,
+            chance_best=float(chance),
+            advice="keep"
+            if keep
+            or found.status == "too-early"
+            or (np.isnan(job.ends[0]) and found.status not in ("diverged", "behind"))
+            else "stop",
+            reason=found.reason,
+            finished=job.progress.finished,
+            since=job.progress.tokens_at(found.since),
+            since_step=job.progress.step_at(found.since),
+            last_good_tokens=job.progress.tokens_at(found.last_good),
+            last_good_step=job.progress.step_at(found.last_good),
+            tokens=job.progress.tokens_at(job.progress.planned),
+            tokens_seen=job.progress.tokens_at(job.progress.now),
+            seconds_left=job.seconds_left,
+            logged=job.trace.logged,
         )
-        for run, found, chance, keep in zip(runs, findings, chances, kept, strict=True)
+        for job, found, chance, keep in zip(jobs, findings, chances, kept, strict=True)
     )

@@ -13,7 +13,6 @@ _EARLIEST = 1 / 16  # of the tokens so far; what came before says little of what
 _MOST_POINTS = 2000
 _SPIKE = 0.015  # in log loss
 _LASTING = 0.03  # of the plan
-_BLOWN = 0.1  # in log loss over the run's best
 FEWEST_NANS = 3  # in a row; one or two may be an overflow that the trainer skipped
 _HIGH, _FLAT = (
     np.log(5),
@@ -45,11 +44,11 @@ class Trace:
 
     @classmethod
     def of(cls, name: str, params: float, planned: float, curve: Any) -> "Trace":
-        tokens, loss, rates = (curve[column].to_numpy(dtype=float) for column in ("tokens", "loss", "lr"))
+        tokens, loss, rates = (np.asarray(curve[column], dtype=float) for column in ("tokens", "loss", "lr"))
         columns = np.array(
             [tokens / planned, np.log(loss, where=loss > 0, out=np.full(len(loss), np.inf)), rates]
         )[:, tokens > 0]
-        sound, places = np.isfinite(columns[1]), [*tokens[tokens > 0].tolist(), None]
+        sound, places = np.isfinite(columns[1]), np.append(tokens[tokens > 0], np.nan)
         gaps = np.flatnonzero(np.diff(~sound, prepend=False, append=False)).reshape(-1, 2).tolist()
         lost = columns[:, :0]
         if (
@@ -63,7 +62,8 @@ class Trace:
             last, start = columns[:, -1:], (columns.shape[1] - 1) % width
             columns = np.hstack([np.median(columns[:, start:-1].reshape(3, -1, width), axis=2), last])
         skipped = tuple(
-            Spike(places[start] or 0.0, places[end], np.inf) for start, end in gaps[-_MOST_POINTS:]
+            Spike(float(places[start]), None if end == len(sound) else float(places[end]), np.inf)
+            for start, end in gaps[-_MOST_POINTS:]
         )
         shares, log_loss, rates = np.hstack([columns, lost])
         return cls(name, params, planned, shares, log_loss, rates, skipped)
@@ -77,10 +77,13 @@ class Trace:
         """With what came before each planned change moved to the level after it."""
         log_loss, kept = self.log_loss.copy(), np.ones(len(self), dtype=bool)
         for change in changes:
-            before = np.flatnonzero(self.shares < change)[-_SPLICE:]
-            after = np.flatnonzero(
-                (self.shares >= min(change + SETTLING, self.now)) & (self.shares >= change)
-            )[:_SPLICE]
+            # A noisy log needs more points on each side.
+            count = max(_SPLICE, int(((self.shares < change) & (self.shares > change - SETTLING)).sum()))
+            settled = change + min(
+                SETTLING, (self.now - change) / 2 if count > _SPLICE else self.now - change
+            )
+            before = np.flatnonzero(self.shares < change)[-count:]
+            after = np.flatnonzero((self.shares >= settled * (1 - 1e-9)) & (self.shares >= change))[:count]
             if len(before) and len(after) and np.isfinite(log_loss[after]).all():
                 # One slope in log tokens through both sides, and the step between them.
                 rows = np.append(before, after)
@@ -191,23 +194,6 @@ class Trace:
             for start, end in self._spans
         )
         return tuple(sorted((*rises, *self.skipped), key=lambda each: each.start))
-
-    @property
-    def blown_since(self) -> float | None:
-        """The tokens since which the loss has stayed far above its best, with no sign of coming back."""
-        if not self._spans or self._spans[-1][1] < len(self):
-            return None
-        start = self._spans[-1][0]
-        excess, long = self.excess[start:], self.now - self.shares[start] > 0.01
-        if np.isfinite(excess[-1]):
-            recovering = excess[-1] < np.median(excess) / 2
-            if (
-                excess[-1] < max(_BLOWN, 12 * self.wander)
-                or recovering
-                or (excess[-1] < 5 * _BLOWN and not (len(excess) > 2 and long))
-            ):
-                return None
-        return float(self.shares[start] * self.planned)
 
     @property
     def flat_since(self) -> float | None:

@@ -31,6 +31,7 @@ _REMARKS = {
     "no-result": "no result yet",
     "parent-no-result": "parent has no result",
     "crashed": "crashed",
+    "blank": "no loss at its largest",
     "diverged": "diverged",
     "unstable": "a run blew up",
     "parent-diverged": "parent diverged",
@@ -52,6 +53,8 @@ def _compute(at: Advantage) -> str:
 def _note(rival: Rival) -> str:
     if rival.remark:
         return _REMARKS[rival.remark]
+    if rival.diverged:
+        return _REMARKS["unstable"]
     if (run := rival.next_run) is None:
         return (
             "slower" if rival.advice == "drop" and rival.measured.gain > 0 and (rival.speed or 1) < 1 else ""

@@ -3,22 +3,21 @@ import math
 from losscast.cautions import listing
 from losscast.report.page import Block, Fold, Section, Text
 from losscast.report.pages import plot, runs
+from losscast.report.pages.watch_answer import alarm, headline, progress, since_of
 from losscast.report.words import (
     UNKNOWN,
     alarms,
+    amount,
     brief,
     compute,
     explained,
     figure,
     limited,
     money,
-    percent,
     ranged,
-    with_interval,
 )
-from losscast.runs.columns import is_perplexity
-from losscast.units import human
-from losscast.watching.result import ALARMS, Standing, Watch
+from losscast.units import duration, human
+from losscast.watching.result import ALARMS, Watch
 
 _MOST_ROWS = 10
 
@@ -31,80 +30,24 @@ def title(watch: Watch) -> str:
     return f"{worst if watch.alarming else watch.status}: {name}"
 
 
-def alarm(run: Watch | Standing, *, named: bool = True) -> str:
-    """What is wrong, and what to do."""
-    what = {
-        "diverged": f"diverged at {human(run.since or 0)} tokens",
-        "behind": "is behind",
-        "stalled": "has stalled",
-    }[run.status]
-    alone = what.removeprefix("is ").removeprefix("has ")
-    what = f"{run.name} {what}" if named else alone[0].upper() + alone[1:]
-    back = f" Restart from a checkpoint at or before {human(run.last_good_tokens or 0)} tokens."
-    if run.status == "behind":
-        back = f" The last good point is at {human(run.last_good_tokens or 0)} tokens."
-    if not run.last_good_tokens or run.status == "stalled":
-        back = ""
-    return f"{what}.{back} {run.reason}" if run.status == "diverged" else f"{what}. {run.reason}{back}"
-
-
-def _heading_for(watch: Watch) -> str:
-    if watch.low == watch.high:
-        return f"finished at a loss of {watch.loss:.4g}"
-    loss, interval = with_interval(watch.loss, watch.low, watch.high)
-    return f"heading for a loss of {loss} ({percent(watch.level)} interval {interval})"
-
-
-def _status(watch: Watch) -> list[Block]:
-    if watch.status in ALARMS:
-        end = (
-            []
-            if watch.status == "diverged" or math.isnan(watch.loss)
-            else [Text(f"It is {_heading_for(watch)}.")]
-        )
-        return [Text(alarm(watch, named=False), "alarm"), *end]
-    if watch.status == "too-early":
-        return [Text(f"Too early to tell. {watch.reason}", "answer")]
-    said = "Ahead" if watch.status == "ahead" else "On track"
-    return [
-        Text(f"{said}: {_heading_for(watch)}.", "answer"),
-        *(([Text(watch.reason)]) if (watch.low < watch.high) else []),
-    ]
-
-
-def _progress(watch: Watch) -> Text:
-    said = (f"{watch.name}: ") if (watch.ranking) else ""
-    said += f"{watch.tokens_seen / watch.tokens:.0%} of {human(watch.tokens)} tokens done."
-    if watch.loss_now and math.isfinite(watch.loss_now):
-        name = "loss" if is_perplexity(watch.loss_column or "ppl") else watch.loss_column
-        said += f" The last {name} is {watch.loss_now:.4g}."
-    if watch.expected:
-        source = (
-            f"The plan of {watch.promised_on} promised" if watch.promised_on else "The smaller runs forecast"
-        )
-        said += f" {source} {ranged(*watch.expected)}"
-        if watch.low == watch.high:
-            inside = "inside" if watch.expected[1] <= watch.loss <= watch.expected[2] else "outside"
-            off = watch.loss / watch.expected[0] - 1
-            said += f", and the run came in {off:+.1%} from that, {inside} the interval"
-        said += "."
-    return Text(said)
-
-
 def _endings(watch: Watch) -> list[Block]:
     rows = [
         [
             each.name,
-            human(each.tokens),
+            amount(each.tokens),
             ranged(each.loss, each.low, each.high),
             UNKNOWN if each is watch.endings[0] else f"{each.loss - watch.loss:+.3f}",
-            compute(each.flops) if each.gpu_hours is None else UNKNOWN,
+            UNKNOWN if each.seconds is None else duration(each.seconds),
+            compute(each.flops) if each.gpu_hours is None and each.seconds is None else UNKNOWN,
             UNKNOWN if each.gpu_hours is None else figure(each.gpu_hours),
             UNKNOWN if each.cost is None else money(each.cost, watch.currency, 3),
         ]
         for each in (watch.endings if watch.endings[1:] else ())
     ]
-    return limited(["what if", "tokens", "final loss", "change", "FLOPs to go", "chip-hours", "money"], rows)
+    return limited(
+        ["what if", "tokens", "final loss", "change", "time to go", "FLOPs to go", "chip-hours", "money"],
+        rows,
+    )
 
 
 def _sweep(watch: Watch, most: int) -> list[Block]:
@@ -152,27 +95,35 @@ def _events(watch: Watch) -> list[Block]:
         ]
         for each in watch.events
     ]
-    return limited(["spike at, tokens", "rise", "recovered by"], rows, 0, _MOST_ROWS)
+    return limited([f"spike at, {watch.unit}", "rise", "recovered by"], rows, 0, _MOST_ROWS)
 
 
 def _details(watch: Watch) -> list[Block]:
-    return [Text(f"Schedule: {watch.schedule}.", "aside"), *_events(watch)]
+    rows = [
+        [each.name, f"{each.value:.4g}", UNKNOWN if each.step is None else f"{each.step:,}"]
+        for each in watch.series
+    ]
+    return [
+        Text(f"Schedule: {watch.schedule}.", "aside"),
+        *limited(["series", "last", "at step"], rows),
+        *_events(watch),
+    ]
 
 
 def summary(watch: Watch) -> list[Block]:
     if watch.ranking:
         return [
             *_sweep(watch, _MOST_ROWS),
-            Fold("", [_progress(watch), *_endings(watch), *_details(watch)]),
+            Fold("", [progress(watch), *_endings(watch), *_details(watch)]),
             *brief(watch.cautions),
         ]
     passed = [
-        human(each.start) for each in watch.events if each.end and each.start < (watch.since or math.inf)
+        human(each.start) for each in watch.events if each.end and each.start < (since_of(watch) or math.inf)
     ]
-    spikes = ([Text(f"It recovered from a spike at {listing(passed, 3)} tokens.")]) if (passed) else []
+    spikes = ([Text(f"It recovered from a spike at {listing(passed, 3)} {watch.unit}.")]) if (passed) else []
     return [
-        *_status(watch),
-        _progress(watch),
+        *headline(watch),
+        progress(watch),
         *spikes,
         *alarms(watch.cautions),
         *(_endings(watch) if not watch.alarming or len(watch.endings) > 2 else []),
@@ -196,8 +147,8 @@ def sections(watch: Watch) -> list[Section]:
         watch,
     )
     first = [
-        *_status(watch),
-        _progress(watch),
+        *headline(watch),
+        progress(watch),
         *alarms(watch.cautions),
         *(([curve]) if (watch.logged.size) else []),
         *_endings(watch),
@@ -216,7 +167,7 @@ def sections(watch: Watch) -> list[Section]:
         Section("", [*first, *brief(watch.cautions)]),
         Section(
             "The best run",
-            [_progress(watch), *(([curve]) if (watch.logged.size) else []), *_endings(watch)]
+            [progress(watch), *(([curve]) if (watch.logged.size) else []), *_endings(watch)]
             if watch.ranking
             else [],
         ),

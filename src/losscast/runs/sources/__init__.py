@@ -8,7 +8,7 @@ from typing import Any
 from losscast.errors import InputError
 from losscast.lazy import pd
 from losscast.runs.options import ReadOptions
-from losscast.runs.raw import Raw
+from losscast.runs.raw import FRAME, Raw
 from losscast.runs.sources import exports, folders, formats, mlflow_store, stores, wandb_store
 
 RUNS_FILE = "runs.csv"  # what `train` writes
@@ -42,7 +42,7 @@ READERS: tuple[tuple[Callable[[Path], bool], Callable[[Path, ReadOptions], list[
 def load(source: Any, options: ReadOptions) -> list[Raw]:
     if isinstance(source, pd.DataFrame):
         frame = source.reset_index(drop=source.index.name is None or source.index.name in source)
-        return [Raw.of("the table", exports.by_metric(formats.numbered(frame)))]
+        return [Raw.of(FRAME, exports.by_metric(formats.numbered(frame)))]
     if not isinstance(source, str) and not hasattr(source, "__fspath__"):
         raise InputError(f"Runs come from a path or a DataFrame, not from {type(source).__name__}.")
     try:

@@ -23,7 +23,9 @@ _SEPARATORS = (",", ";", "\t", "|", " ")
 _LETTERS = re.compile(r"[^\W\d]+")
 _RULER = re.compile(r"^(?=[^|\n]*\|)(?=[^-\n]*-)[ \t|:-]+\r?$", re.MULTILINE)
 _NUMERIC = re.compile(r"\W*\d\S*\s?\w{0,8}\s*$")
-_LABELLED = re.compile(r"(?:^|[\s:])\d[\d.,e+-]*\s*$|=")  # a cell that states a value is no header
+_LABELLED = re.compile(
+    r"(?i)(?:^|[\s:])(?:\d[\d.,e+/-]*|-?nan|-?inf)\s*$|="
+)  # a cell that states a value is no header
 _LOG_ROWS = 8  # with so many rows in rising order, a table is a program's log and not typed by hand
 _MARKUP = re.compile(r"\*\*|`|^[*_]{1,2}(?=.*[*_]$)|(?<=[^\s*_])(?:\*|__?)$|</?(?:b|i|u|em|strong)>")
 

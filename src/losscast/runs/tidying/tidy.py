@@ -33,6 +33,9 @@ def tidy(raw: Raw, options: ReadOptions) -> Log:
     mark = mark or numbers.decimal_mark(
         frame[header] for header in chooser.filled[:50] if header != chosen.get("name")
     )
+    if mark is None and "loss" in read and not (options.perplexity or columns.is_perplexity(chosen["loss"])):
+        cells = selection.text_of(read["loss"].iloc[:200])  # no loss is in the thousands
+        mark = "," if cells.str.fullmatch(r"\d,\d{3}").any() else None
     read.pop("loss", None)
     chosen.pop("loss", None)
     values = {role: numbers.parse(cells, mark, stated=bool(options.decimal)) for role, cells in read.items()}

@@ -11,7 +11,6 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.cautions import caution
 from losscast.errors import InputError
-from losscast.frozen import Frozen
 from losscast.lazy import pd
 from losscast.options import Fallback
 from losscast.runs import numbers
@@ -73,6 +72,8 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
     frame = frame.assign(**{headers.get(key, key): value for key, value in said.items()})
     if settings.get("lr", 0) >= 0.99 * np.nan_to_num(column(frame, "lr").max()) and "lr" in settings:
         frame["peak_lr"] = settings["lr"]
+    if "weight_decay" in settings:
+        frame["weight_decay"] = settings["weight_decay"]
     cut_off = re.search(rb"(?i)loss|step|iter", content[len(whole) :])
     raw = Raw.of(name, frame, content, *([caution("still-writing", name=name)] if cut_off else []))
     shown = _sample(found, next((each for each in losses if each in found.rows), "val_loss"), said)
@@ -91,14 +92,7 @@ def before_its_first_step(content: bytes, name: str) -> Run:
         source=name,
         state="crashed" if ending.crash else "running",
         reason=ending.crash or "it has logged no step",
-        set_aside=False,
         stated=Stated(**stated),  # type: ignore[arg-type]
-        step=np.nan,
-        tokens=np.nan,
-        flops=np.nan,
-        series=Frozen({}),
-        finals=Frozen({}),
-        labels=Frozen({}),
         ending=ending,
     )
 

@@ -40,6 +40,7 @@ _WORDINGS = {
     "batch": (r"(global|effective|total)_(train_|desired_)?batch_size(_to_train_on| \(w\. [^)]*\))?=N",),
     "bare_batch": ("^[^a-z]*batch_size=N",),
     "lr": ("(^[^a-z]*|param )(peak_|max_)?(lr|learning_rate)=N[,' ]*$",),
+    "weight_decay": ("(^[^a-z]*|param )weight_decay=N[,' ]*$",),
     "context": (
         "seq(uence)?_len(gth)?=N",
         "max_seq(uence)?_len(gth)?=N",

@@ -1,6 +1,7 @@
 """What a job printed after its last step."""
 
 import re
+from textwrap import shorten
 
 import numpy as np
 
@@ -53,7 +54,7 @@ def _crash(lines: list[str]) -> str:
             cause = cause or line.strip()
         elif not tracing and _STARTING.search(line) and not line.startswith("  "):
             cause = ""
-    return redacted(cause or (_TRACEBACK if tracing else ""))[:_LONGEST]
+    return shorten(redacted(cause or (_TRACEBACK if tracing else "")), _LONGEST, placeholder="")
 
 
 def ending_of(rest: bytes) -> Ending:

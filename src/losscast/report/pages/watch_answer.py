@@ -1,0 +1,153 @@
+"""A run in progress in sentences: its status, its clock and its promise."""
+
+import math
+from datetime import datetime
+
+from losscast.report.page import Block, Text
+from losscast.report.words import percent, ranged, with_interval
+from losscast.runs.columns import is_perplexity, split_of
+from losscast.units import duration, human
+from losscast.watching.result import ALARMS, Standing, Watch
+
+_STATES = {
+    "diverged": "diverged",
+    "crashed": "crashed",
+    "stalled": "has stalled",
+    "off-plan": "is off its plan",
+    "behind": "is behind",
+    "slow": "is slow",
+}
+_PROMISES = {"holds": "holds", "at-risk": "is at risk", "missed": "was missed"}
+_DATED = 6 * 3600  # seconds left, under which a date adds nothing
+
+
+def since_of(watch: Watch) -> float | None:
+    """In the unit of its curve."""
+    return watch.since if watch.unit == "tokens" else watch.since_step
+
+
+def _place(step: int | None, tokens: float | None) -> str:
+    """Never rounded up, since a checkpoint after it may be spoilt."""
+    if step is not None:
+        return f"step {step:,}"
+    if not tokens:
+        return ""
+    digit = 10 ** (math.floor(math.log10(tokens)) - 2)
+    return f"{human(math.floor(tokens / digit + 1e-9) * digit)} tokens"
+
+
+def alarm(run: Watch | Standing, *, named: bool = True) -> str:
+    """What is wrong, and what to do."""
+    what, good = _STATES[run.status], _place(run.last_good_step, run.last_good_tokens)
+    if run.status in ("diverged", "crashed") and (since := _place(run.since_step, run.since)):
+        what += f" {'at' if run.status == 'diverged' else 'after'} {since}"
+    alone = what.removeprefix("is ").removeprefix("has ")
+    what = f"{run.name} {what}" if named else alone[0].upper() + alone[1:]
+    if run.status == "diverged":
+        return f"{what}.{good and f' Restart from a checkpoint at or before {good}.'} {run.reason}"
+    back = {
+        "behind": f" The last good point is at {good}.",
+        "crashed": f" Restart from a checkpoint at or before {good}.",
+    }
+    return f"{what}. {run.reason}{good and back.get(run.status, '')}"
+
+
+def _heading_for(watch: Watch) -> str:
+    if watch.low == watch.high:
+        return f"a loss of {watch.loss:.4g}"
+    loss, interval = with_interval(watch.loss, watch.low, watch.high)
+    return f"a loss of {loss} ({percent(watch.level)} interval {interval})"
+
+
+def _status(watch: Watch) -> list[Block]:
+    known = not math.isnan(watch.loss)
+    end = f"It {'ended at' if watch.finished else 'is heading for'} {_heading_for(watch)}." if known else ""
+    if watch.status in ALARMS:
+        going = watch.status not in ("diverged", "crashed", "stalled")
+        return [Text(alarm(watch, named=False), "alarm"), *([Text(end)] if end and going else [])]
+    if watch.status == "spiking":
+        return [Text(f"Spiking. {watch.reason}", "answer")]
+    if watch.status == "too-early":
+        return [Text(f"Too early to tell. {watch.reason}", "answer")]
+    if watch.finished:
+        where = _place(watch.step, watch.tokens_seen)
+        return [Text(f"Finished at {where}{f', with {_heading_for(watch)}' if known else ''}.", "answer")]
+    said = "Ahead" if watch.status == "ahead" else "Healthy" if watch.promise == "at-risk" else "On track"
+    return [
+        Text(f"{said}: heading for {_heading_for(watch)}." if known else f"{said}.", "answer"),
+        Text(watch.reason),
+    ]
+
+
+def _promise(watch: Watch) -> list[Block]:
+    if not watch.promised:
+        return []
+    loss = ranged(*watch.promised) if watch.promised[1:] else f"{watch.promised[0]:.3f}"
+    if watch.promise is None:
+        void = any(each.code == "promise-void" for each in watch.cautions)
+        return [
+            Text(f"The plan of {watch.promised_on} promised {loss}{', but for another run' if void else ''}.")
+        ]
+    said = f"The plan of {watch.promised_on} promised {loss}, and that {_PROMISES[watch.promise]}."
+    if watch.finished and watch.low == watch.high:
+        said += f" The run came in {watch.loss / watch.promised[0] - 1:+.1%} from it."
+    return [Text(said, "plain" if watch.promise == "holds" else "alarm")]
+
+
+def _clock(watch: Watch) -> list[Block]:
+    said = []
+    if watch.seconds_left and watch.status not in ("diverged", "stalled"):
+        when = ""
+        if watch.finish_time and watch.seconds_left > _DATED and watch.status != "crashed":
+            time = datetime.fromisoformat(watch.finish_time)
+            when = f", to finish on {time.day} {time:%b}"
+        late = f", {duration(watch.seconds_late)} late" if watch.seconds_late else ""
+        said.append(f"About {duration(watch.seconds_left)} to go{when}{late}.")
+    if count := len(watch.restarts):
+        steps, seconds = (
+            sum(getattr(each, name) or 0 for each in watch.restarts)
+            for name in ("steps_lost", "seconds_lost")
+        )
+        lost = " and ".join(
+            filter(None, [duration(seconds) if seconds else "", f"{steps:,} steps" if steps else ""])
+        )
+        said.append(
+            f"{'One restart' if count == 1 else f'{count} restarts'}{f', with {lost} lost' if lost else ''}."
+        )
+    return [Text(" ".join(said))] if said else []
+
+
+def headline(watch: Watch) -> list[Block]:
+    first, *rest = _status(watch)
+    return [
+        first,
+        *(_clock(watch) + rest if watch.status == "slow" else rest + _clock(watch)),
+        *_promise(watch),
+    ]
+
+
+def progress(watch: Watch) -> Text:
+    said = [f"{watch.name}:"] if watch.ranking else []
+    if watch.done is not None:
+        plan = f"{human(watch.tokens)} tokens" if watch.tokens else f"{watch.steps:,.0f} steps"
+        said.append(f"{1 if watch.finished else min(watch.done, 0.99):.0%} of {plan} done.")
+    elif place := _place(watch.step, watch.tokens_seen):
+        said.append(f"It is at {place}.")
+    losses = [
+        each for each in watch.series if split_of(each.name) != "training" and "grad" not in each.name.lower()
+    ]
+    if watch.loss_now and math.isfinite(watch.loss_now):
+        column = watch.loss_column or "ppl"
+        if column.startswith("the mean"):
+            parts = ", ".join(f"{each.name} {each.value:.4g}" for each in losses[:4])
+            said.append(f"The forecast is of {column}, now {watch.loss_now:.4g} ({parts}).")
+        else:
+            said.append(f"The last {'loss' if is_perplexity(column) else column} is {watch.loss_now:.4g}.")
+    if watch.expected and watch.forecast_by == "runs":
+        forecast = f"The smaller runs forecast {ranged(*watch.expected)}"
+        if watch.low == watch.high:
+            inside = "inside" if watch.expected[1] <= watch.loss <= watch.expected[2] else "outside"
+            off = watch.loss / watch.expected[0] - 1
+            forecast += f", and the run came in {off:+.1%} from that, {inside} the interval"
+        said.append(f"{forecast}.")
+    return Text(" ".join(said))

@@ -1,0 +1,270 @@
+"""One job in progress: its curve's model beside its newest lines, its clock and its plan."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+
+import numpy as np
+
+from losscast.cautions import Caution, caution
+from losscast.errors import InputError
+from losscast.forecasting.terms import decades_too_small
+from losscast.options import Fallback
+from losscast.priors import priors_of
+from losscast.runs.record import Run
+from losscast.units import human
+from losscast.watching.assess import Assessment
+from losscast.watching.ladder import Expectation, ReferenceRuns
+from losscast.watching.pace import Pace
+from losscast.watching.planned import Planned
+from losscast.watching.progress import Progress
+from losscast.watching.request import WatchRequest
+from losscast.watching.result import Difference, Promised
+from losscast.watching.schedule import Schedule, possible, read_schedule
+from losscast.watching.trace import Trace
+from losscast.watching.trouble import Trouble, troubles_of
+
+_OVERRUN = 1.05  # of the plan; a few steps past it are rounding
+_SAME = 0.02
+
+
+def flag(value: float | None) -> float | None:
+    """A value that was given for this question, and is no project's default."""
+    return None if isinstance(value, Fallback) else value
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    run: Run
+    losses: Sequence[str]
+    header: str | None
+    asked: WatchRequest
+    plan: Planned | None
+    smaller: ReferenceRuns | None
+    overrun: bool  # whether a run that has passed its plan is let through
+    silent_for: float = 0.0  # seconds
+
+    @cached_property
+    def differences(self) -> list[Difference]:
+        """What a flag overrides is known to differ."""
+        found = self.plan.differences(self.run) if self.plan else ()
+        known = {"params": self.asked.params, "steps": self.asked.tokens, "tokens": self.asked.tokens}
+        return [each for each in found if not flag(known.get(each.name))]
+
+    def _count(self, name: str) -> float | None:
+        """A flag, then the plan, the log and a project's default. A job off its plan has its own."""
+        given, stated = getattr(self.asked, name), getattr(self.run.stated, name)
+        planned = getattr(self.plan, name) if self.plan else None
+        return flag(given) or (stated if self.differences else None) or planned or stated or given
+
+    @property
+    def params(self) -> float | None:
+        return self._count("params")
+
+    @cached_property
+    def progress(self) -> Progress:
+        found = Progress.of(self.run, self._count("tokens"))
+        if not found.now > _OVERRUN * found.planned:
+            return found
+        if flag(self.asked.tokens) and not self.overrun:
+            raise InputError(
+                f"The run has seen {human(found.now)} tokens, past its `--tokens` of {human(found.planned)}. "
+                f"Raise it."
+            )
+        # A plan that the log itself outran was misread, or has been extended.
+        return replace(found, planned=found.now if self.overrun and flag(self.asked.tokens) else math.nan)
+
+    @cached_property
+    def changes(self) -> list[float]:
+        found = sorted(map(self.progress.place_of, self.asked.changes or ()))
+        if found and not self.progress.in_tokens and found[-1] > 100 * self.progress.length:
+            raise InputError(
+                "The log gives steps but no tokens. Give `--change` as a step, or `--batch-tokens`."
+            )
+        return found
+
+    @cached_property
+    def troubles(self) -> list[Trouble]:
+        return troubles_of(self.run, self.progress, self.changes)
+
+    @property
+    def first_sign(self) -> float | None:
+        """Of the trouble that it is in now."""
+        return min((each.since for each in self.troubles if each.kind != "never-learnt"), default=None)
+
+    @property
+    def diverged(self) -> bool:
+        return any(each.lasting and each.kind != "never-learnt" for each in self.troubles)
+
+    @cached_property
+    def pace(self) -> Pace | None:
+        return Pace.of(self.run, self.progress)
+
+    @cached_property
+    def trace(self) -> Trace:
+        run, progress = self.run, self.progress
+        series = [run.series[each] for each in self.losses if each in run.series]
+        places = reduce(np.intersect1d, map(progress.along, series)) if series else np.zeros(0)
+        loss = (
+            [each.values[np.searchsorted(progress.along(each), places)] for each in series]
+            if series[1:]
+            else [each.values for each in series]
+        )
+        rates = np.full(len(places), np.nan)
+        for each in run.of_kind("lr"):
+            known = np.isfinite(at := progress.along(each))
+            rates = np.interp(places, at[known], each.values[known]) if known.any() else rates
+        curve = {"tokens": places, "loss": np.mean(loss, axis=0) if series else places, "lr": rates}
+        return Trace.of(run.name, self.params or math.nan, progress.length, curve)
+
+    @cached_property
+    def schedules(self) -> tuple[list[Schedule], str, list[Caution]]:
+        progress, trace, notes = self.progress, self.trace, list[Caution]()
+        if not progress.planned > 0:
+            known = np.isfinite(trace.rates) & (trace.rates > 0)
+            held = (
+                Schedule.through("", trace.shares[known], trace.rates[known])
+                if known.any()
+                else Schedule.named("constant")
+            )
+            return [held], "unknown", []
+        given = self.asked.schedule if self.asked.schedule is not None else self.plan and self.plan.schedule
+        if given is not None and progress.planned != progress.now:
+            given, notes = read_schedule(
+                given, progress.planned, progress.now / (progress.step_at(progress.now) or math.nan)
+            )
+        theirs = [each for _, each in self.smaller.curves if each] if self.smaller else []
+        found, source, cautions = possible(
+            given if isinstance(given, Schedule) else None, trace.shares, trace.rates, theirs
+        )
+        return found, source, notes + cautions
+
+    @cached_property
+    def other_run(self) -> list[Difference]:
+        """How this run differs from the one that the plan's promise was made for."""
+        if self.plan is None:
+            return []
+        overridden = [
+            Difference(name, given, planned)
+            for name in ("params", "tokens", "total_params")
+            if (given := flag(getattr(self.asked, name)))
+            and abs(given / (planned := getattr(self.plan, name)) - 1) > _SAME
+            if name == "tokens" or not self.plan.has_size(given)
+        ]
+        return [*self.plan.edits(), *overridden, *self.differences]
+
+    @cached_property
+    def _promised(self) -> Expectation:
+        return (
+            self.plan.expectation(self.header, self.asked.level)
+            if self.plan and not self.other_run
+            else Expectation()
+        )
+
+    @cached_property
+    def expected(self) -> Expectation:
+        progress = self.progress
+        if self.smaller is None:
+            found = self._promised
+        elif not (progress.in_tokens and progress.planned > 0):
+            found = Expectation(cautions=[caution("thin-ladder")])
+        else:
+            where = {
+                "params": self.trace.params,
+                "tokens": progress.planned,
+                "total_params": self._count("total_params") or math.nan,
+            }
+            found = self.smaller.expectation(where, self.schedules[0][0], self.header)
+        # The smaller runs had no such change.
+        return replace(found, mixture=None) if any(each < progress.now for each in self.changes) else found
+
+    @property
+    def _tiny(self) -> float:
+        size = self.trace.params * (self.progress.tokens_at(self.progress.planned) or math.nan)
+        return float(decades_too_small(priors_of(self.asked.prior).loss, np.log(size)))
+
+    @cached_property
+    def assessment(self) -> Assessment:
+        trace, length = self.trace, self.progress.length
+        changes, since = tuple(each / length for each in self.changes), self.first_sign
+        healthy = trace if since is None else trace.until(since / length * (1 - 1e-6))
+        final = self.run.finals.get(self.losses[0]) if len(self.losses) == 1 else None
+        return Assessment(
+            healthy.spliced(changes),
+            self.schedules[0],
+            self.smaller if self.progress.planned > 0 else None,
+            self.expected,
+            priors_of(self.asked.prior).curve.rougher(1 + self._tiny),
+            self.asked.level,
+            final.value
+            if final and since is None
+            else float(np.exp(healthy.log_loss[-1]))
+            if len(healthy)
+            else math.nan,
+            changes,
+        )
+
+    @cached_property
+    def ends(self) -> tuple[float, float, float]:
+        """The final loss and its interval. If it diverged, from where it was heading to where it is."""
+        if not self.progress.planned > 0:
+            return (
+                (self.assessment.latest,) * 3
+                if self.progress.finished and not self.diverged
+                else (math.nan,) * 3
+            )
+        if any(each.kind == "never-learnt" for each in self.troubles):
+            return (math.nan,) * 3
+        middle, low, high = self.assessment.ends.tolist()
+        if not self.diverged:
+            return middle, low, high
+        finite = np.exp(self.trace.log_loss[np.isfinite(self.trace.log_loss)])
+        if not self.assessment.trace.steady.any() or math.isnan(middle):
+            return (math.nan,) * 3
+        now = max(finite[-1] if np.isfinite(self.trace.log_loss[-1]) else finite.max(initial=high), middle)
+        return float(now), low, float(max(now, high))
+
+    @property
+    def promise(self) -> Promised | None:
+        """At risk once a miss is about as likely as not."""
+        if self._promised.ends is None:
+            return None
+        middle, low, high = self.ends
+        limit = self._promised.ends[2]
+        if self.progress.finished and (self.diverged or low > limit):
+            return "missed"
+        stuck = any(each.kind == "never-learnt" for each in self.troubles)
+        return "at-risk" if self.diverged or stuck or middle + (high - middle) / 4 > limit else "holds"
+
+    @property
+    def seconds_left(self) -> float | None:
+        if self.progress.finished:
+            return 0.0
+        left = self.progress.planned - self.progress.now
+        return (
+            max(left, 0) * self.pace.cost if self.pace and self.pace.cost and not math.isnan(left) else None
+        )
+
+    def cautions(self) -> list[Caution]:
+        progress, asked = self.progress, self.asked
+        ahead = not (self.diverged or progress.finished or math.isnan(self.ends[0]))
+        found = [
+            *(each for each in self.schedules[2] if ahead or each.code != "schedule-unknown"),
+            *self.expected.cautions,
+            *self._promised.cautions,
+        ]
+        if (planned := self._count("tokens")) and progress.in_tokens and progress.now > _OVERRUN * planned:
+            found.append(
+                caution("past-plan" if progress.planned > 0 else "past-plan/logged", planned=planned)
+            )
+        elif not (progress.planned > 0 or progress.finished or self.diverged) and len(progress.places):
+            found.append(caution("no-plan/steps" if asked.tokens and not progress.in_tokens else "no-plan"))
+        found += [
+            caution("planned-change", place=human(each) + (" tokens" if progress.in_tokens else " steps"))
+            for each in self.changes
+            if progress.now <= each < progress.length
+        ]
+        if asked.extend and not (ahead and self.assessment.has_curve):
+            found.append(caution("no-what-if"))
+        return [*found, *([caution("tiny-runs")] if self._tiny else [])]

@@ -1,0 +1,187 @@
+"""How fast a job goes, from its stamps, its step times or its throughput. The thresholds are set by hand."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from losscast.arrays import Array
+from losscast.runs import columns
+from losscast.runs.clock import seconds_in
+from losscast.runs.record import Restart, Run
+from losscast.watching.progress import Progress
+
+_MOST_BLOCKS = 1000
+_SHORTEST = 6.0  # seconds in a block, since stamps are rounded to one
+_FEWEST = 5  # blocks at each speed
+_SLOWER = np.log(1.2)
+_LASTED, _LASTED_SECONDS = 0.01, 1800  # a share of the way so far, or a time
+_PAUSE = 3.0  # times a block's usual time
+_MOST_CHANGES = 4
+_OF_ONE_CHIP = columns.word_set("gpu device chip tps tgs")
+
+
+@dataclass(frozen=True)
+class Slowdown:
+    since: float
+    times: float
+    before: float  # the seconds that a unit of progress took
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Blocks of the log: where each begins, how far it goes and how long it takes."""
+
+    starts: Array
+    lengths: Array
+    seconds: Array
+    timed: bool  # if not, the seconds are right only up to a factor
+    usual_wait: float  # the longest that it is usually silent
+
+    @classmethod
+    def of(cls, run: Run, progress: Progress) -> "Pace | None":
+        if found := _by_clock(run, progress):
+            places, seconds, wait = found
+            return cls._in_blocks(places, seconds, True, wait, _SHORTEST if (seconds % 1 == 0).all() else 0.0)
+        if found_speed := _by_speed(run, progress):
+            places, seconds, timed = found_speed
+            return cls._in_blocks(
+                places, seconds, timed, 2 * float(np.median(seconds[-20:])) if timed else 0.0, 0.0
+            )
+        return None
+
+    @classmethod
+    def _in_blocks(
+        cls, places: Array, seconds: Array, timed: bool, wait: float, shortest: float
+    ) -> "Pace | None":
+        kept = (seconds >= 0) & (np.diff(places) > 0)  # a clock starts again with the job
+        starts, lengths, seconds = places[:-1][kept], np.diff(places)[kept], seconds[kept]
+        if not seconds.sum() > 0:
+            return None
+        usual = max(np.median(seconds), np.minimum(seconds, np.quantile(seconds, 0.9)).mean(), 1e-3)
+        width = min(max(len(seconds) // _MOST_BLOCKS + 1, int(np.ceil(shortest / usual))), len(seconds))
+        edges = np.arange(len(seconds) % width, len(seconds), width)
+        return cls(
+            starts[edges], np.add.reduceat(lengths, edges), np.add.reduceat(seconds, edges), timed, wait
+        )
+
+    @cached_property
+    def _costs(self) -> Array:
+        return np.asarray(np.log(np.maximum(self.seconds, 1e-3) / self.lengths))
+
+    @cached_property
+    def _stretches(self) -> list[slice]:
+        """Of one speed each, up to the present one. The first block holds the start-up."""
+        edges = [min(1, len(self._costs) - 1)]
+        for _ in range(_MOST_CHANGES):
+            if first := _change_in(self._costs[edges[-1] :]):
+                edges.append(edges[-1] + first)
+        return [slice(*each) for each in pairwise([*edges, len(self._costs)])]
+
+    @property
+    def slowdown(self) -> Slowdown | None:
+        """Against the last stretch that was much faster, and was no mere beginning."""
+        *earlier, now = self._stretches
+        level, done = _level(self._costs[now]), self.lengths.sum()
+        for stretch in (each for each in reversed(earlier) if self.lengths[each].sum() >= 0.05 * done):
+            since, change = slice(stretch.stop, None), level - _level(self._costs[stretch])
+            lasted = self.lengths[since].sum() >= _LASTED * done or (
+                self.timed and self.seconds[since].sum() >= _LASTED_SECONDS
+            )
+            if change >= _SLOWER and lasted and (self._costs[now][-3:] > level - change / 2).sum() >= 2:
+                first = float(self.starts[stretch.stop] + self.lengths[stretch.stop])
+                return Slowdown(first, float(np.exp(change)), self._cost(stretch))
+        return None
+
+    def _cost(self, blocks: slice) -> float:
+        """Pauses count if they come again and again, as those to evaluate and save do."""
+        seconds, lengths = self.seconds[blocks], self.lengths[blocks]
+        pauses = seconds - np.median(seconds / lengths) * lengths
+        if len(seconds) > _FEWEST:
+            most = max(_PAUSE * np.median(seconds), 1.5 * np.sort(pauses)[-3])
+            seconds = np.where(pauses > most, seconds - pauses, seconds)
+        return float(seconds.sum() / lengths.sum())
+
+    @property
+    def cost(self) -> float | None:
+        """The seconds that a unit of progress takes from here on."""
+        *earlier, now = self._stretches
+        while earlier and abs(_level(self._costs[earlier[-1]]) - _level(self._costs[now])) < _SLOWER:
+            now = slice(earlier.pop().start, None)
+        return self._cost(now) if self.timed else None
+
+
+def _level(costs: Array) -> float:
+    """The mean of the middle half, since rounded stamps make a median jump."""
+    return float(np.sort(costs)[len(costs) // 4 : len(costs) - len(costs) // 4].mean())
+
+
+def _change_in(costs: Array) -> int:
+    """The block at which the speed most plainly changed, or 0."""
+    if (count := len(costs)) < 2 * _FEWEST:
+        return 0
+    # A running median leaves out single pauses.
+    smooth = np.median(np.lib.stride_tricks.sliding_window_view(np.pad(costs, 2, mode="reflect"), 5), axis=1)
+    first, total = np.arange(_FEWEST, count - _FEWEST + 1), np.cumsum(smooth)
+    moved = (total[-1] - total[first - 1]) / (count - first) - total[first - 1] / first
+    best = int(first[np.argmax(np.abs(moved) * np.sqrt(first * (count - first)))])
+    change = _level(costs[best:]) - _level(costs[:best])
+    beyond = np.sign(change) * (costs[best:] - _level(costs[:best])) > abs(change) / 3
+    return best if abs(change) > _SLOWER / 4 and beyond.mean() >= 0.7 else 0
+
+
+def _by_clock(run: Run, progress: Progress) -> tuple[Array, Array, float] | None:
+    """Places, the seconds between them, and the longest usual wait."""
+    stamped = [(each, np.isfinite(each.seconds + progress.along(each))) for each in run.of_kind("loss")]
+    series, rows = max(stamped, key=lambda each: each[1].sum(), default=(None, None))
+    if series is None or rows is None or rows.sum() < 3:
+        return None
+    places, seconds = progress.along(series)[rows], np.diff(series.seconds[rows])
+    # A long log's clock is read at only some of its lines.
+    waits = seconds / np.maximum(np.diff(np.flatnonzero(rows)), 1)
+    wait = 2 * np.median(waits[-50:])
+    for other in (each for each in run.of_kind("loss") if each.split == "validation" and each is not series):
+        beside = np.searchsorted(places, progress.along(other)[-20:]).clip(1, len(waits))
+        wait = max(
+            wait, 1.2 * np.median(np.maximum(waits[beside - 1], waits[np.minimum(beside, len(waits) - 1)]))
+        )
+    return places, seconds, float(wait)
+
+
+def _by_speed(run: Run, progress: Progress) -> tuple[Array, Array, bool] | None:
+    """The same, and whether the seconds are real: a speed may be one chip's."""
+    for series in (*run.of_kind("step_time"), *run.of_kind("throughput")):
+        rows = np.isfinite(progress.along(series)) & (series.values > 0) & np.isfinite(series.values)
+        places, values, words = (
+            progress.along(series)[rows],
+            series.values[rows][1:],
+            set(columns.words(series.name)),
+        )
+        steps, tokens = np.diff(series.step[rows]), np.diff(series.tokens[rows])
+        if len(values) < 2:
+            continue
+        if series.kind == "step_time":
+            work, seconds = steps, values * seconds_in(series.name)
+        else:
+            counts = steps if words & {"steps", "it", "its", "iters"} else tokens
+            known = (
+                words & {"steps", "it", "its", "iters", "tokens", "token", "tok", "toks"}
+                and not words & _OF_ONE_CHIP
+            )
+            work, seconds = counts if known else np.full(len(values), np.nan), 1 / values
+        timed = bool(np.isfinite(work).all())
+        return places, seconds * (work if timed else np.diff(places)), timed
+    return None
+
+
+def losses_to(restart: Restart, progress: Progress, pace: Pace | None) -> tuple[float, float | None]:
+    """The steps, or tokens, that were trained again, and the seconds that those and the pause took."""
+    step = progress.step_at(progress.now)
+    unit = progress.now / step if step else 1.0
+    again = restart.reached - restart.resumed + progress.interval / unit
+    if not (pace and pace.cost):
+        return again, None
+    return again, (restart.reached - restart.resumed) * unit * pace.cost + max(
+        np.nan_to_num(restart.pause), 0
+    )

@@ -1,0 +1,99 @@
+"""How far a job has come: in tokens, or in steps if it gives no tokens."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from losscast.arrays import Array
+from losscast.runs.record import Run, Series
+from losscast.units import human
+
+FINISHED = 0.999  # of the planned tokens
+
+
+@dataclass(frozen=True)
+class Progress:
+    in_tokens: bool
+    places: Array  # of every loss that was logged, rising
+    steps: Array  # at those places, or NaN
+    planned: float  # NaN if nothing says
+    completed: bool  # by the job's own word
+
+    @classmethod
+    def of(cls, run: Run, tokens: float | None) -> "Progress":
+        """`tokens` is the plan, where it is not the log's own."""
+        losses = run.of_kind("loss")
+        steps, seen = (
+            np.concatenate([np.zeros(0), *(getattr(each, axis) for each in losses)])
+            for axis in ("step", "tokens")
+        )
+        in_tokens = bool(np.isfinite(seen).any() or not len(seen))
+        places = seen if in_tokens else steps
+        places, rows = (
+            np.unique(places, return_index=True) if losses[1:] else (places, np.arange(len(places)))
+        )
+        known = np.isfinite(places)
+        planned = (tokens or run.stated.tokens) if in_tokens else run.stated.steps
+        return cls(
+            in_tokens,
+            places[known],
+            steps[rows][known],
+            planned or math.nan,
+            run.ending.completed and not run.ending.crash,
+        )
+
+    def along(self, series: Series) -> Array:
+        return series.tokens if self.in_tokens else series.step
+
+    @property
+    def now(self) -> float:
+        return float(self.places[-1]) if len(self.places) else 0.0
+
+    @property
+    def length(self) -> float:
+        """The plan, or a stand-in for it."""
+        return self.planned if self.planned > 0 else 2 * self.now or 1.0
+
+    @property
+    def interval(self) -> float:
+        """Between two lines, of late."""
+        return float(np.median(np.diff(self.places[-20:]))) if len(self.places) > 1 else 0.0
+
+    @property
+    def finished(self) -> bool:
+        """At its last step. Steps may count from 0, and the last may fall between two lines."""
+        if not self.planned > 0:
+            return self.completed and len(self.places) > 0
+        left, one_step = (
+            self.planned - self.now,
+            np.nan_to_num(self.now / (self.step_at(self.now) or math.nan)),
+        )
+        if self.completed and left <= max(self.interval, 0.02 * self.planned):
+            return True
+        if one_step:
+            return left <= 1.01 * one_step and (left < 0.01 * self.planned or left < one_step / 2)
+        return self.now >= FINISHED * self.planned
+
+    def tokens_at(self, place: float | None) -> float | None:
+        return place if self.in_tokens and place is not None and not math.isnan(place) else None
+
+    def step_at(self, place: float | None) -> int | None:
+        """The last that was logged at or before a place."""
+        row = np.searchsorted(self.places, (place or 0) * (1 + 1e-12), "right") - 1
+        return None if place is None or row < 0 or np.isnan(self.steps[row]) else int(self.steps[row])
+
+    def before(self, place: float) -> float | None:
+        earlier = self.places[(self.places < place * (1 - 1e-12)) & (self.places > 0)]
+        return float(earlier[-1]) if len(earlier) else None
+
+    def words(self, place: float) -> str:
+        step = self.step_at(place)
+        return f"{human(place)} tokens" if step is None and self.in_tokens else f"step {step or place:,.0f}"
+
+    def place_of(self, given: float) -> float:
+        """A number under one batch of tokens can only be a step."""
+        step = self.step_at(self.now)
+        if self.in_tokens and step and given < self.now / step:
+            return float(np.interp(given, [0, *self.steps, 1e3 * step], [0, *self.places, 1e3 * self.now]))
+        return given

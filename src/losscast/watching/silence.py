@@ -1,0 +1,27 @@
+"""How long a job has logged no step. Its stamps may be in any time zone, so they meet only each other."""
+
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from losscast.runs.record import Run
+
+
+def written_at(run: Run) -> float | None:
+    file = Path(run.source)
+    return file.stat().st_mtime if file.is_file() else None
+
+
+@dataclass
+class Silences:
+    _grown: dict[str, tuple[float, float]] = field(
+        default_factory=dict
+    )  # by run: where it was, and since when
+
+    def of(self, run: Run, place: float) -> float:
+        """A file's date counts at the first look, and what it has printed since its last step at any."""
+        now = time.time()
+        last, when = self._grown.get(run.name, (None, written_at(run) or now))
+        when = when if last in (None, place) else now
+        self._grown[run.name] = place, when
+        return max(now - when, now - (written_at(run) or now) + run.ending.idle)

@@ -1,0 +1,107 @@
+"""Jobs and their findings as a `Watch`."""
+
+import math
+from datetime import UTC, datetime
+
+import numpy as np
+
+from losscast.cautions import caution, listing
+from losscast.hardware.machine import hardware_of
+from losscast.runs.table import Runs
+from losscast.watching.detectors import finding_of
+from losscast.watching.endings import endings_of
+from losscast.watching.job import Job
+from losscast.watching.pace import losses_to
+from losscast.watching.result import Band, Latest, Restarted, Watch
+from losscast.watching.silence import written_at
+from losscast.watching.sweep import standings
+from losscast.watching.trouble import watched
+
+_LATEST_DATE = 1e10  # seconds ahead
+
+
+def watch_of(jobs: list[Job], table: Runs | None) -> Watch:
+    jobs = sorted(jobs, key=lambda job: (job.diverged, np.nan_to_num(job.ends[0], nan=np.inf), job.run.name))
+    findings = list(map(finding_of, jobs))
+    job, found = jobs[0], findings[0]
+    progress, run, machine, left = job.progress, job.assessment, hardware_of(job.asked), job.seconds_left
+    slowdown, promise = job.pace and job.pace.slowdown, job.plan and job.plan.promise
+    inputs = tuple(each for each in (table, job.smaller and job.smaller.as_read) if isinstance(each, Runs))
+    cautions = job.cautions()
+    if promise and job.other_run:
+        cautions.append(caution("promise-void", differences=listing(map(str, job.other_run))))
+    last = [job.run.series[each].values[-1] for each in job.losses if each in job.run.series]
+    forecast = progress.planned > 0 and not job.diverged
+    return Watch(
+        name=job.run.name,
+        status=found.status,
+        reason=found.reason,
+        finished=progress.finished,
+        since=progress.tokens_at(found.since),
+        since_step=progress.step_at(found.since),
+        gap=found.gap,
+        last_good_tokens=progress.tokens_at(found.last_good),
+        last_good_step=progress.step_at(found.last_good),
+        loss=job.ends[0],
+        low=job.ends[1],
+        high=job.ends[2],
+        level=job.asked.level,
+        params=job.params,
+        tokens=progress.tokens_at(progress.planned),
+        tokens_seen=progress.tokens_at(progress.now),
+        step=progress.step_at(progress.now),
+        steps=job.run.stated.steps,
+        done=progress.now / progress.planned if progress.planned > 0 else None,
+        seconds_left=left,
+        finish_time=_finish_time(job),
+        seconds_late=_lateness(job) if slowdown and left else None,
+        restarts=_restarts(job),
+        loss_now=float(np.mean(last)) if last else None,
+        loss_column=job.header,
+        series=tuple(
+            Latest(each.name, float(each.values[-1]), progress.step_at(progress.along(each)[-1]))
+            for each in (*watched(job.run), *job.run.of_kind("grad_norm"))
+        ),
+        schedule=job.schedules[1],
+        expected=job.expected.ends,
+        promise=job.promise,
+        promised=tuple(filter(None, (promise.loss, promise.low, promise.high))) if promise else None,
+        promised_on=promise.date if promise else None,
+        differences=tuple(job.differences),
+        events=job.trace.spikes,
+        endings=endings_of(job, machine) if progress.planned > 0 else (),
+        currency=machine.currency,
+        curve=run.ahead() if forecast else Band(*np.array([[progress.planned, *job.ends]]).T),
+        ranking=standings(jobs, findings) if jobs[1:] else (),
+        unit="tokens" if progress.in_tokens else "steps",
+        forecast_by="runs" if job.smaller else "plan",
+        track=run.track(),
+        logged=job.trace.logged,
+        inputs=inputs,
+        cautions=tuple(dict.fromkeys([*cautions, *(each for table in inputs for each in table.cautions)])),
+    )
+
+
+def _finish_time(job: Job) -> str | None:
+    """From when the log was last written, since its own stamps may be in any time zone."""
+    written, left = written_at(job.run), job.seconds_left
+    if not (written and left and left < _LATEST_DATE):
+        return None
+    return datetime.fromtimestamp(written + left, UTC).astimezone().isoformat(timespec="minutes")
+
+
+def _lateness(job: Job) -> float | None:
+    """Beside its end at the earlier speed."""
+    if not (job.pace and job.pace.cost and (slowdown := job.pace.slowdown)):
+        return None
+    return (job.progress.planned - slowdown.since) * (job.pace.cost - slowdown.before)
+
+
+def _restarts(job: Job) -> tuple[Restarted, ...]:
+    by_steps, found = not math.isnan(job.run.step), []
+    for each in job.run.restarts:
+        again, seconds = losses_to(each, job.progress, job.pace)
+        found.append(
+            Restarted(int(each.reached) if by_steps else None, round(again) if by_steps else None, seconds)
+        )
+    return tuple(found)

@@ -1,0 +1,230 @@
+"""What the newest lines of each series show, with no model of the curve. The thresholds are set by hand."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from losscast.arrays import Array
+from losscast.runs import columns
+from losscast.runs.record import Run, Series
+from losscast.watching.progress import Progress
+from losscast.watching.trace import FEWEST_NANS, SETTLING
+
+Kind = Literal["no-number", "blown-up", "collapsed", "never-learnt", "gradient"]
+_FAR, _NEAR = np.log(1.1), 0.03  # in log loss over the best level so far
+_EXCUSED = np.log(1.3)  # the largest step that a planned change explains
+_STAYED, _STAYED_STEPS, _PATIENCE = (
+    0.005,
+    100,
+    0.03,
+)  # shares of the plan; the last is for a spike that is falling
+_NOTHING, _MEMORISED, _UNTRAINED = 0.01, 0.25, 5.0  # losses
+_WANDER, _WANDERS_OVER = 0.15, 0.1  # the most, in log loss, and over what share of the log
+_GRADIENT = np.log(20)
+_MOST_BLOCKS = 2000
+# These add nothing to the loss that is trained, or move for reasons of their own.
+_ASIDE = columns.word_set("balance balancing lb router moe mtp kl reg sop best min max downstream")
+
+
+@dataclass(frozen=True)
+class Trouble:
+    series: str
+    kind: Kind
+    lasting: bool  # if not, it is a spike
+    since: float  # the first bad place
+    value: float  # its last
+    gap: float = np.inf  # as a share of its level before
+    falling: bool = False
+    curable: bool = True  # by going back
+
+
+def watched(run: Run) -> list[Series]:
+    """Its losses. A perplexity repeats one of them."""
+    found = [each for each in run.of_kind("loss") if not _ASIDE.intersection(columns.words(each.name))]
+    return [each for each in found if not columns.is_perplexity(each.name)] or found
+
+
+def _scatter(values: Array, apart: float = 0.01) -> float:
+    """Points in a row share their noise, so those this share of the log apart are compared."""
+    late = values[len(values) // 3 :: len(values) // 20_000 + 1]
+    late, lag = late[np.isfinite(late)], max(int(len(late) * apart), 1)
+    bends = late[2 * lag :] - 2 * late[lag:-lag] + late[: -2 * lag]
+    return float(np.median(np.abs(bends)) / 0.6745 / 6**0.5) if len(bends) > 3 else 0.0
+
+
+def _last_stretch(flags: Array) -> int:
+    """Where the run of true values at the end begins."""
+    return int(len(flags) - np.argmin(flags[::-1])) if not flags.all() else 0
+
+
+@dataclass(frozen=True)
+class _Curve:
+    name: str
+    places: Array
+    logs: Array
+    progress: Progress
+    wanders: bool
+
+    @classmethod
+    def of(cls, series: Series, progress: Progress) -> "_Curve":
+        known = np.isfinite(places := progress.along(series))
+        return cls(
+            series.name,
+            places[known],
+            np.log(np.maximum(series.values[known], 1e-30)),
+            progress,
+            series.split != "validation" and known.sum() > 50,
+        )
+
+    def share_since(self, row: int) -> float:
+        return float(self.places[-1] - self.places[row]) / self.progress.length
+
+    def steps_since(self, row: int) -> int:
+        first, last = (self.progress.step_at(self.places[each]) for each in (row, -1))
+        return len(self.places) - row if first is None or last is None else last - first
+
+    def stayed(self, row: int) -> bool:
+        count, share = len(self.places) - row, self.share_since(row)
+        long = self.steps_since(row) >= _STAYED_STEPS
+        return (
+            (count > 1 and share >= 4 * _STAYED) or (count > 2 and share >= _STAYED) or (count > 3 and long)
+        )
+
+    def trouble(self, kind: Kind, row: int, lasting: bool, **more: Any) -> Trouble:
+        return Trouble(
+            self.name, kind, lasting, float(self.places[row]), float(np.exp(self.logs[-1])), **more
+        )
+
+    def excess(self, scatter: float, changes: list[float]) -> Array:
+        """Over the best level before. A noisy log's level is that of a stretch, not of its luckiest step."""
+        count = len(self.logs)
+        width = max(
+            count // _MOST_BLOCKS,
+            min(max(int(500 * scatter), count // 200), count // 8) if scatter > 0.003 else 1,
+            1,
+        )
+        levels = np.median(self.logs[: count - count % width].reshape(-1, width), axis=1)
+        best = np.minimum.accumulate(levels)
+        if self.wanders:  # with the order of its data, so an old best is slowly forgotten
+            most = min(_WANDER, 12 * _scatter(self.logs, 0.06))
+            slack = np.arange(len(levels)) * most / (_WANDERS_OVER * len(levels))
+            best = np.minimum(np.minimum.accumulate(levels - slack) + slack, best + most)
+        for change in changes:  # after one, the loss may settle at a higher level
+            first = int(np.searchsorted(self.places[width - 1 :: width], change - self.progress.interval))
+            if 0 < first < len(levels):
+                settled = np.searchsorted(self.places[::width], change + SETTLING * self.progress.length)
+                allowed = np.where(np.arange(first, len(levels)) <= settled, np.inf, levels[first:])
+                best[first:] = np.minimum(np.minimum.accumulate(allowed), best[first - 1] + _EXCUSED - _FAR)
+        earlier = np.append(self.logs[0], best)[np.minimum(np.arange(count) // width, len(best))]
+        return np.asarray(self.logs - np.where(np.isfinite(earlier), earlier, 1e9))
+
+
+def _raised(curve: _Curve, changes: list[float]) -> Trouble | None:
+    scatter = _scatter(curve.logs)
+    excess, far = curve.excess(scatter, changes), max(_FAR, 6 * scatter)
+    if not excess[-1] > max(_NEAR, 3 * scatter):
+        return None
+    near = max(_NEAR / 2, 2 * scatter)
+    if not (high := np.flatnonzero(excess[(start := _last_stretch(excess > near)) :] >= far)).size:
+        return None
+    # A loss may lie a little above a lucky best for long, and that is no sign yet.
+    onset = _last_stretch(excess[: start + high[-1] + 1] > far / 2)
+    usual = np.quantile(excess[onset // 2 : onset], 0.8, method="lower") if onset > 20 else 0.0
+    start = min(_last_stretch(np.append(excess[:onset] > max(near, usual), True)), onset)
+    above = excess[onset:]
+    if np.isinf(above[-1]):
+        lost = _last_stretch(np.isinf(excess))
+        count = len(excess) - lost
+        lasting = count >= FEWEST_NANS or (count > 1 and curve.steps_since(lost) >= 10) or curve.stayed(onset)
+        return curve.trouble("no-number", start, lasting)
+    above = above[np.isfinite(above)]
+    # On its way down, it has gone on falling since the middle of its way from the peak.
+    after = above[above.argmax() :]
+    width = max(len(after) // 4, 1)
+    middle, now = np.median(after[(len(after) - 1) // 2 :][:width]), np.median(after[-width:])
+    high = np.quantile(above, 0.75, method="higher")  # a plateau's own peak is only noise
+    falling = bool(
+        min(middle, high) - now > max(0.1 * middle, 2 * scatter / width**0.5) and now < 0.85 * high
+    )
+    patient = falling and (curve.share_since(onset) < _PATIENCE or now < above.max() / 3)
+    lasting = curve.stayed(onset) and not patient
+    if (lasting and now < far) or (above[-1] < far and curve.share_since(onset) > _PATIENCE):
+        return None  # a step in the loss, which the curve's model judges
+    return curve.trouble("blown-up", start, lasting, gap=float(np.expm1(above[-1])), falling=falling)
+
+
+def _collapsed(curve: _Curve) -> Trouble | None:
+    """No model predicts fresh text that well: it is shown its answers, or the loss is not the text's."""
+    loss = np.exp(curve.logs)
+    from_scratch = loss[0] > _UNTRAINED
+    start = _last_stretch(loss < (_MEMORISED if from_scratch else _NOTHING))
+    if len(loss) - start < 2 or (start == 0 and curve.steps_since(0) == 0):
+        return None
+    usual = np.median(loss[max(start - 20, 0) : start]) if start else 0.0
+    sudden = start > 3 and usual > 4 * loss[start]
+    if not (sudden or from_scratch or start <= 3):
+        return None  # fine-tuning may learn its examples by heart
+    return curve.trouble(
+        "collapsed", _last_stretch(loss < usual / 1.3) if sudden else start, True, curable=sudden
+    )
+
+
+def _never_learnt(curve: _Curve) -> Trouble | None:
+    logs = curve.logs[np.isfinite(curve.logs)]
+    width, long = (
+        max(len(logs) // 10, 1),
+        curve.steps_since(0) >= _STAYED_STEPS / 2 or curve.share_since(0) >= 4 * _STAYED,
+    )
+    if len(logs) < 4 or not long or curve.places[0] > curve.places[-1] / 2:
+        return None
+    first, now = logs[:width].mean(), np.median(logs[-width:])
+    return (
+        curve.trouble("never-learnt", 0, True, curable=False)
+        if now > np.log(_UNTRAINED) and abs(first - now) < 0.005
+        else None
+    )
+
+
+def _gradient(curve: _Curve) -> Trouble | None:
+    """Mixed precision skips a step now and then, and some trainers never print a norm that is a number."""
+    if not np.isfinite(curve.logs).any():
+        return None
+    usual = curve.logs[np.isfinite(curve.logs)]
+    level, scatter = np.median(usual), _scatter(curve.logs)
+    start = _last_stretch(curve.logs > level + max(_GRADIENT, 6 * scatter))
+    if start == len(curve.logs):
+        return None
+    lost = len(curve.logs) - _last_stretch(np.isinf(curve.logs))
+    if lost:
+        return curve.trouble("no-number", start, lost >= FEWEST_NANS and curve.steps_since(-lost) >= 20)
+    stayed = curve.stayed(start) and len(curve.logs) - start >= 10
+    return curve.trouble(
+        "gradient",
+        start,
+        stayed and curve.logs[-1] > level + 2 * _GRADIENT,
+        gap=float(np.expm1(curve.logs[-1] - level)),
+    )
+
+
+def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trouble]:
+    """The lasting ones first, and of those the earliest."""
+    curves = [curve for each in watched(run) if len((curve := _Curve.of(each, progress)).logs)]
+    norms = [curve for each in run.of_kind("grad_norm") if len((curve := _Curve.of(each, progress)).logs)]
+    found = {
+        each.name: trouble
+        for each in curves
+        if (trouble := _collapsed(each) or _raised(each, changes) or _never_learnt(each))
+    }
+    for curve in (each for each in curves if each.name in found and not found[each.name].lasting):
+        # One high evaluation is old news if training was as high then, and has come down since.
+        for other in (
+            each for each in curves if each.name not in found and (each.places > curve.places[-1]).sum() > 2
+        ):
+            then = np.abs(other.places - curve.places[-1]) <= 2 * progress.interval
+            if (other.excess(_scatter(other.logs), changes)[then] > _FAR).any():
+                found.pop(curve.name, None)
+    troubles = [*found.values(), *filter(None, map(_gradient, norms))]
+    return sorted(
+        troubles, key=lambda each: (not each.lasting, each.kind == "never-learnt", each.since, each.series)
+    )

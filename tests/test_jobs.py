@@ -1,0 +1,264 @@
+"""`watch` on the whole job: every file in cases/jobs, real trainers' logs, and planted incidents."""
+
+import os
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import losscast
+from losscast.ladder.storage import load_ladder, save_ladder
+
+TESTS = Path(__file__).parent
+JOBS, LAUNCH, PRINTED = TESTS / "cases" / "jobs", TESTS / "cases" / "launch", TESTS / "trackers" / "printed"
+SMALLER = {"runs": TESTS.parent / "examples" / "runs.csv", "params": "7B"}
+
+
+def given(batch=None, tokens=None):
+    return {"tokens": tokens, "reading": {"batch_tokens": batch} if batch else {}}
+
+
+def diverged(step):
+    return {"status": "diverged", "last_good_step": step}
+
+
+QUIET = {"status": "on-track", "events": []}
+CASES = {
+    "blowup-between-evals.log": ({}, diverged(5100)),
+    "running-mean.log": (given("4M"), diverged(37_900)),
+    "hf-blown-with-callback.csv": (given(1048576, "10.48B"), diverged(4550)),
+    "hf-blown-with-closing-mean.csv": (given(1048576, "10.48B"), diverged(4550)),
+    "hf-nan-at-243.log": (given(256), diverged(240)),
+    "blow-up-at-1.24T.log": ({}, diverged(309_000)),
+    "loss-collapses-to-nothing.log": ({}, diverged(None)),
+    "megatron-no-loss-nan-gradient.log": ({}, diverged(None)),
+    "nan-with-steps-only.log": ({}, diverged(2800)),
+    "flat-from-start.log": (given(65536, "50B"), {"status": "behind", "last_good_step": None}),
+    "spike-recovering.csv": (given(None, "400B"), {"status": "spiking"}),
+    "flattens-at-the-floor.csv": (given(None, "96B"), {"status": "on-track", "finished": True}),
+    "high-all-along.log": (SMALLER, {"status": "behind", "since_step": 1000, "last_good_tokens": None}),
+    "half-speed.log": (
+        {},
+        {"status": "slow", "since_step": 8000, "seconds_left": pytest.approx(41 * 3600, 0.02)},
+    ),
+    "finished-after-last-eval.log": ({}, {"status": "on-track", "finished": True, "step": 5500}),
+    "batch-ramp.log": ({}, {"tokens": pytest.approx(310e9)}),
+    "inner-eval-steps.log": (given("4M"), QUIET),
+    "maxtext-running-eval.log": (given(1048576, "10B"), QUIET),
+    "two-validation-sets.log": (given("4M"), QUIET),
+    "megatron-two-sets.log": ({}, QUIET),
+    "prefix-test.log": ({}, QUIET | {"loss_column": "val_loss"}),
+    "metric-per-row.jsonl": (given(65536, "200M"), QUIET | {"ranking": [], "loss_column": "eval.loss"}),
+    "stated-plan.log": ({}, {"steps": 40_000, "tokens": 40_000 * 12_288}),
+    "torchtitan-tokens.log": ({}, {"steps": 4000, "tokens": 4000 * 524_288}),
+    "transformers-counting-tokens.log": ({}, {"finished": True, "step": 120, "tokens_seen": 30_720}),
+    "composer-token-duration.log": (
+        {},
+        {"steps": None, "tokens": 5_242_880_000, "done": pytest.approx(0.5, 0.01)},
+    ),
+    "olmo-core.log": ({}, {"schedule": "cosine to 10%, from the logged rates"}),
+    "nanotron-sharded.log": ({}, {"params": 124e6}),
+    "megatron-experts.log": ({}, {"params": 1.28e9}),
+}
+
+
+def said(result):
+    return " ".join(repr(result).split())
+
+
+def test_every_case_is_listed():
+    assert {path.name for path in JOBS.iterdir()} == {*CASES, "megatron-ladder"}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_case(name):
+    options, expected = CASES[name]
+    result = losscast.watch(JOBS / name, **options)
+    assert {key: result.to_dict()[key] for key in expected} == expected
+    assert said(result).startswith("On track") == (result.status == "on-track" and not result.finished)
+
+
+@pytest.mark.parametrize("name", ["nan-with-steps-only.log", "half-speed.log", "inner-eval-steps.log"])
+def test_a_case_has_a_report(name, tmp_path):
+    losscast.watch(JOBS / name).save_report(tmp_path / "page.html")
+    assert "<svg" in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "series"),
+    [
+        ("two-validation-sets.log", {"val_web_loss", "val_code_loss"}),
+        ("megatron-two-sets.log", {"val_0_loss", "val_1_loss", "train_loss", "grad_norm"}),
+        ("prefix-test.log", {"val_loss", "train_loss"}),
+    ],
+)
+def test_each_series_is_named(name, series):
+    assert {each.name for each in losscast.watch(JOBS / name).series} == series
+
+
+def test_exact_and_sparse_sizes():
+    assert losscast.read_runs(JOBS / "megatron-ladder").params[:3].tolist() == [14.2e6, 24.4e6, 34.9e6]
+    assert losscast.read_runs(JOBS / "megatron-experts.log").records[0].stated.total_params == 6.92e9
+
+
+def test_cooling_down_early_in_a_ramped_batch_does_not_beat_finishing():
+    planned, cooled = losscast.watch(JOBS / "batch-ramp.log").endings
+    assert planned.loss < cooled.loss
+
+
+@pytest.mark.parametrize("trainer", ["trainer", "lightning", "litgpt"])
+def test_what_real_trainers_print(trainer):
+    healthy, blown = (losscast.watch(PRINTED / f"{trainer}-{kind}.log") for kind in ("healthy", "nan"))
+    assert (healthy.status, healthy.finished, healthy.step) == ("on-track", True, 200)
+    assert healthy.loss == pytest.approx(np.log(4), abs=0.1)
+    assert blown.status == ("crashed" if trainer == "litgpt" else "diverged")
+    assert 110 <= blown.last_good_step <= 125
+
+
+@pytest.mark.cautions("promise-void")
+def test_a_job_that_is_not_the_planned_one(cli):
+    wrong = losscast.watch(LAUNCH / "wrong-run.log", plan=LAUNCH / "run.toml")
+    assert (wrong.status, wrong.promise, [each.name for each in wrong.differences]) == (
+        "off-plan",
+        None,
+        ["params", "batch_tokens"],
+    )
+    assert "3.2B parameters for 4.25B" in said(wrong)
+    right = cli("watch", LAUNCH / "right-run.log", "--plan", LAUNCH / "run.toml", "--json")
+    assert (right.status, right.json["status"], right.json["promise"]) == (0, "on-track", "holds")
+
+
+@pytest.mark.cautions("promise-void")
+def test_a_promise_is_for_one_run(tmp_path):
+    edited = losscast.watch(LAUNCH / "edited-steps.log", plan=LAUNCH / "edited-steps.toml")
+    assert (edited.status, edited.promise, "for another run" in said(edited)) == ("on-track", None, True)
+    assert losscast.watch(LAUNCH / "right-run.log", plan=LAUNCH / "run.toml", tokens="200B").promise is None
+    stored = TESTS / "stored" / "ladder-4.toml"
+    (tmp_path / "run.toml").write_text(stored.read_text().replace("\nlr = ", "\nlr = 1", 1))
+    assert load_ladder(tmp_path / "run.toml")[0].forecast.lr > load_ladder(stored)[0].runs[0].lr
+    assert losscast.Watcher(plan=tmp_path / "run.toml").look().promise is None
+    assert losscast.Watcher(plan=stored).look().promise == "holds"
+
+
+@pytest.mark.parametrize(("steps", "promise"), [(50712, "at-risk"), (20000, "missed")])
+def test_a_promise_that_is_not_kept(tmp_path, steps, promise):
+    ladder, _ = load_ladder(LAUNCH / "run.toml")
+    spec = replace(ladder.runs[0], steps=steps)
+    hoped = replace(ladder.forecast, loss=2.03, low=2.0, high=2.06, tokens=spec.tokens)
+    save_ladder(replace(ladder, runs=(spec,), forecast=hoped), tmp_path / "run.toml")
+    (tmp_path / "job.log").write_text((LAUNCH / "right-run.log").read_text().replace("50712", str(steps)))
+    found = losscast.watch(tmp_path / "job.log", plan=tmp_path / "run.toml")
+    assert (found.promise, said(found).startswith("On track")) == (promise, False)
+
+
+def test_a_wrong_job_is_off_plan_before_its_first_step(tmp_path):
+    (tmp_path / "job.log").write_text("".join((LAUNCH / "wrong-run.log").read_text().splitlines(True)[:2]))
+    assert losscast.watch(tmp_path / "job.log", plan=LAUNCH / "run.toml").status == "off-plan"
+
+
+def lines(steps=range(10, 4001, 10), start=0, pace=lambda step: 2.0, times=lambda step: 1):
+    """Steps of 2 seconds, in a plan of 10,000."""
+    random, clock = np.random.default_rng(0), pd.Timestamp("2026-03-01 22:00") + pd.Timedelta(seconds=start)
+    for step in steps:
+        clock += pd.Timedelta(seconds=10 * pace(step))
+        loss = (2.5 + 8 * step**-0.4) * times(step) * random.normal(1, 0.003)
+        yield f"{clock:%Y-%m-%d %H:%M:%S} step {step}/10000 | loss {loss:.4f}\n"
+
+
+@pytest.fixture
+def watch(tmp_path):
+    def written(*parts, age=0, **options):
+        (tmp_path / "job.log").write_text("".join(line for part in parts for line in part))
+        os.utime(tmp_path / "job.log", (0, time.time() - age))
+        return losscast.watch(tmp_path / "job.log", **options)
+
+    return written
+
+
+@pytest.mark.parametrize(
+    ("ending", "words"),
+    [
+        (
+            '[rank3]: Traceback (most recent call last):\n[rank3]:   File "t.py"\n'
+            "[rank3]: torch.OutOfMemoryError: CUDA out of memory\nChildFailedError: \n",
+            "CUDA out of memory",
+        ),
+        (
+            "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-03-02T00:13:20 DUE TO TIME LIMIT ***\n",
+            "TIME LIMIT",
+        ),
+        ("run.sh: line 4:  812 Killed                  python train.py\n", "Killed"),
+        ("Exception ignored in: <function f>\nTraceback (most recent call last):\nOSError: gone\n", None),
+        ("Traceback (most recent call last):\nOSError: gone\nResuming from step 4000\n", None),
+    ],
+)
+def test_a_crash_is_named_by_its_cause(watch, ending, words):
+    found = watch(lines(), [ending])
+    assert (found.status, (words or "") in found.reason) == ("crashed" if words else "on-track", True)
+    assert watch(lines(), [ending], lines(range(4010, 4050, 10), 9000)).status == "on-track"
+    assert watch(lines(range(10, 10001, 10)), [ending], age=1e5, stale="20m").status == "on-track"
+
+
+def test_stalled_is_about_steps(watch):
+    warnings = [f"2026-03-02 0{hour}:00:00 WARNING NCCL is waiting\n" for hour in (1, 2)]
+    assert watch(lines(), warnings, stale="20m").status == "stalled"
+    assert watch(["Loading the dataset\n"], age=3600, stale="20m").status == "stalled"
+    assert watch(["Loading the dataset\n"], stale="20m").status == "too-early"
+    assert watch(lines(pace=lambda step: 360), age=3000, stale="20m").status == "on-track"  # a line an hour
+
+
+def test_a_slowdown_and_what_it_costs(watch):
+    found = watch(lines(pace=lambda step: 2 if step < 3000 else 3.2), gpus=8, gpu="h100", price_per_hour=2)
+    assert (found.status, found.since_step, found.seconds_left) == ("slow", 3000, pytest.approx(6000 * 3.2))
+    assert found.seconds_late == pytest.approx(7000 * 1.2, rel=0.01)
+    assert found.endings[0].cost == pytest.approx(6000 * 3.2 / 3600 * 8 * 2)
+    paused = watch(lines(pace=lambda step: 200 if step == 3990 else 2))
+    assert (paused.status, paused.seconds_left) == ("on-track", pytest.approx(12_000))
+
+
+@pytest.mark.parametrize("style", ["%H:%M:%S", "%d/%m/%Y %H:%M:%S", "I%m%d %H:%M:%S.000", "%b %d %H:%M:%S"])
+def test_stamps_of_any_style_cross_midnight(watch, style):
+    restyled = (f"[{pd.Timestamp(line[:19]):{style}}]{line[19:]}" for line in lines())
+    assert watch(restyled).seconds_left == pytest.approx(12_000)
+
+
+def test_a_restart_is_counted(watch):
+    found = watch(
+        lines(times=lambda step: 1 if step < 3900 else 3), lines(range(3510, 3700, 10), 8000 + 3600)
+    )
+    (restart,) = found.restarts
+    assert (found.status, restart.step, restart.steps_lost) == ("on-track", 4000, 500)
+    assert restart.seconds_lost == pytest.approx(3600 + 1000)
+
+
+def test_rotated_files_are_one_run(tmp_path):
+    whole = ["tokens per iteration: 65,536\n", *lines()]
+    for name, part in {"job.log.2": whole[:150], "job.log.1": whole[150:300], "job.log": whole[300:]}.items():
+        (tmp_path / name).write_text("".join(part))
+    for source in (tmp_path, sorted(tmp_path.iterdir())):
+        found = losscast.watch(source)
+        assert (found.ranking, found.restarts, found.tokens_seen, found.logged.shape[1]) == (
+            (),
+            (),
+            4000 * 65536,
+            400,
+        )
+
+
+@pytest.mark.parametrize(("times", "status"), [(1.15, "on-track"), (2.0, "diverged")])
+def test_a_planned_change_excuses_only_a_modest_step(watch, times, status):
+    assert watch(lines(times=lambda step: 1 if step < 3000 else times), changes=[3000]).status == status
+
+
+@pytest.mark.cautions("no-plan", "no-what-if")
+def test_a_status_needs_no_plan(watch):
+    found = watch((line.replace("/10000", "") for line in lines(range(10, 41, 10))), extend="1B")
+    assert (found.alarming, found.to_dict()["loss"], found.tokens) == (False, None, None)
+
+
+def test_a_printed_log_of_nothing_but_pipes_and_nans_is_no_table(watch):
+    text = (f"step {step}/4000 | val loss {3 if step < 300 else 'nan'}\n" for step in range(100, 900, 100))
+    assert watch(text).last_good_step == 200
