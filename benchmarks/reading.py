@@ -29,9 +29,12 @@ FORMATS = {
 
 def measure(how: str, kind: str, path: str) -> None:
     """Print the seconds and the peak megabytes."""
-    import pandas  # noqa: F401  (so that its import is not timed)
-
     from losscast import watch
+
+    if how != "bare":  # so that imports are not timed
+        short = Path(path).with_name("short.out")
+        short.write_text("".join(f"step {step} loss {3 + 9 / step}\n" for step in range(1, 99)))
+        watch(short, tokens=200, reading={"batch_tokens": 1, "tokens_unit": "1"})
 
     start = time.process_time()
     if how == "bare":

@@ -255,3 +255,19 @@ def test_a_refused_report_leaves_the_plan_as_it_was(cli, tmp_path):
         == 2
     )
     assert not (tmp_path / "run.toml").exists()
+
+
+@pytest.mark.cautions("goal-before-serving")
+def test_serving_shrinks_a_model_only_if_its_goal_is_safe():
+    runs, asked = Planted().runs(*grid(), 0.002), {"flops": 2e22, "inference_tokens": "30T"}
+    best, served = losscast.plan(runs, flops=2e22), losscast.plan(runs, **asked)
+    assert losscast.plan(runs, goal=f"loss={best.loss}", **asked).params == pytest.approx(
+        best.params, rel=0.02
+    )
+    assert losscast.plan(runs, goal="loss=3", **asked).params == pytest.approx(served.params, rel=0.02)
+
+
+def test_a_run_marked_crashed_is_left_out_by_every_verb():
+    runs = Planted().runs(*grid(), 0.002).assign(status="finished")
+    runs.loc[19, ["status", "loss"]] = "crashed", 1.1 * runs["loss"][19]
+    assert [each.code for each in losscast.read_runs(runs).excluded] == ["stopped-early"]

@@ -126,7 +126,7 @@ def test_a_job_that_is_not_the_planned_one(cli):
         None,
         ["params", "batch_tokens"],
     )
-    assert "3.2B parameters for 4.25B" in said(wrong)
+    assert "3.2B parameters, not 4.25B" in said(wrong)
     right = cli("watch", LAUNCH / "right-run.log", "--plan", LAUNCH / "run.toml", "--json")
     assert (right.status, right.json["status"], right.json["promise"]) == (0, "on-track", "holds")
 
@@ -262,3 +262,43 @@ def test_a_status_needs_no_plan(watch):
 def test_a_printed_log_of_nothing_but_pipes_and_nans_is_no_table(watch):
     text = (f"step {step}/4000 | val loss {3 if step < 300 else 'nan'}\n" for step in range(100, 900, 100))
     assert watch(text).last_good_step == 200
+
+
+def validated(rows, code=lambda step: 1):
+    for line, step in ((line, int(line.split()[3].partition("/")[0])) for line in rows):
+        yield line
+        for name, level in (("web", 1), ("code", 0.6 * code(step))) if step % 500 == 0 else ():
+            yield f"step {step}/10000 | val_loss {level * (2.5 + 8 * step**-0.4):.4f} | set={name}\n"
+
+
+@pytest.mark.parametrize(("rise", "status"), [(0.025, "behind"), (0.2, "diverged")])
+def test_one_set_that_goes_bad_is_dated_by_its_own_evaluations(watch, rise, status):
+    found = watch(validated(lines(), lambda step: 1 + rise * max(step - 2500, 0) / 500))
+    assert (found.status, found.last_good_step <= 2500) == (status, True)
+
+
+def test_a_slow_climb_is_dated_from_before_it_shows(watch):
+    found = watch(lines(times=lambda step: 1 + (max(step - 3000, 0) / 1000) ** 2))
+    assert (found.status, 2500 < found.last_good_step <= 3000) == ("diverged", True)
+
+
+def test_a_loader_that_loops_halves_the_loss(watch):
+    found = watch(lines(times=lambda step: max(np.exp(min(3400 - step, 0) / 200), 0.28)))
+    assert (found.status, 3000 < found.last_good_step <= 3400) == ("diverged", True)
+
+
+def test_a_warning_that_quotes_a_step_is_no_progress(watch):
+    warnings = [
+        f"2026-03-02 0{hour}:00:00 WARNING step 4001 is waiting (last loss=2.79)\n" for hour in (1, 2)
+    ]
+    assert watch(lines(), warnings, stale="20m").status == "stalled"
+
+
+def test_a_table_of_layers_above_the_steps(watch):
+    table = "  | Name  | Type | Params | Mode\n-------------\n0 | model | GPT  | 124 M  | train\n"
+    assert watch([table], lines()).step == 4000
+
+
+@pytest.mark.cautions("size-unchecked")
+def test_a_size_that_is_not_stated_is_not_vouched_for(watch):
+    assert watch(lines(), plan=LAUNCH / "run.toml").status == "off-plan"

@@ -212,7 +212,7 @@ def test_a_verb_chooses_its_screens():
     assert finished_runs(kept, screens=EVERY).to_dict() == runs.to_dict()
     groups = read_groups(table, "lr")
     assert (len(groups.records), len(set(groups.labels))) == (60, 3)
-    assert not any(run.set_aside for run in groups.records)
+    assert not any(run.superseded for run in groups.records)
     unfinished = checkpoints().query("step < 4000").assign(max_steps=1e6, state="running")
     assert read_live(unfinished).cautions == read_live(losscast.read_runs(unfinished)).cautions == ()
 

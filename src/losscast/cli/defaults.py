@@ -89,7 +89,8 @@ def defaults_for(
     inputs = {spelt for spelt, flag in flags.items() if flag.positional}
     for layer in layers:
         if str(layer.get("gpu", typed.get("gpu"))).lower() != str(typed.get("gpu", layer.get("gpu"))).lower():
-            layer.pop("price-per-hour", None)  # it is another chip's
+            for key in ("price-per-hour", "precision"):  # they are another chip's
+                layer.pop(key, None)
         if any(isinstance(typed.get(each), list) and typed[each][1:] for each in inputs):
             layer.pop("by", None)  # each file is a recipe
     if name == "watch":

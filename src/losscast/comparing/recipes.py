@@ -119,7 +119,7 @@ class Recipe:
                 run
                 for run in runs
                 if run in placed
-                and not run.set_aside
+                and not run.superseded
                 and run.state == "finished"
                 and not _cut_short(run, ended)
             ]
@@ -138,7 +138,7 @@ class Recipe:
             )
         for name, runs in tables.items():
             runs = sorted(
-                (run for run in runs if not run.set_aside), key=lambda run: (aim.badness(run), run.name)
+                (run for run in runs if not run.superseded), key=lambda run: (aim.badness(run), run.name)
             )
             # A job that is marked failed and ended far from its siblings did not run its length.
             blown = [

@@ -40,6 +40,8 @@ def goal_cost(found: Solution) -> GoalCost | None:
     if (goal := problem.goal) is None or surface is None:
         return None
     free, shares = replace(found.spent, training=math.inf, lifetime=math.inf), tails(problem.request.level)
+    if not problem.budgeted:  # a cap on training holds at any odds
+        free = replace(free, training=problem.limits.training)
     if problem.spends_training_budget:  # then it is that budget which is asked about
         free = replace(free, served=0.0)
 

@@ -25,9 +25,9 @@ def end_of(header: str, progress: Array, loss: Array) -> tuple[float, float | No
         return last, None
     usable = np.isfinite(loss) & (progress > 0)
     x, y = progress[usable], np.log(loss[usable])
-    if len(np.unique(x)) < (_FEWEST if split else _FEWEST_UNMARKED):
+    if len(np.unique(x[-_MOST:])) < (_FEWEST if split else _FEWEST_UNMARKED):
         return last, _ONE_BATCH * last if split else None
-    if (scatter := _scatter(y[len(y) // 3 :])) < (_SMOOTHED if split else _SMOOTH):
+    if (scatter := _scatter(y[len(y) // 3 :][-10 * _MOST :])) < (_SMOOTHED if split else _SMOOTH):
         return last, scatter * last if split else None
     if not split and np.mean(np.diff(y[-max(len(y) // 5, 16) :]) > 0) < _RISES:
         return last, None

@@ -24,6 +24,10 @@ class Series:
     tokens: Array
     seconds: Array  # on the log's own clock, so only differences mean anything
 
+    def __post_init__(self) -> None:
+        for each in (self.values, self.step, self.tokens, self.seconds):
+            each.setflags(write=False)  # they may be the table's own columns
+
 
 @dataclass(frozen=True, kw_only=True)
 class Stated:
@@ -75,7 +79,7 @@ class Run:
     source: str
     state: State = "running"
     reason: str = ""  # for a state other than finished, or for a finished run that is marked otherwise
-    set_aside: bool = False  # a copy of another row, or the loser of a sweep
+    superseded: bool = False  # a copy of another row, or the loser of a sweep
     stated: Stated
     step: float = nan  # how far it has come
     tokens: float = nan

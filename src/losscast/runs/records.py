@@ -49,6 +49,11 @@ def _blew_up(loss: Array) -> bool:
     )
 
 
+def _as_slice(rows: Array) -> Any:
+    """So that a long log's series share their columns."""
+    return slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] == len(rows) - 1 else rows
+
+
 def _known(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None
 
@@ -82,7 +87,8 @@ class _Reader:
             timed = kind in ("duration", "step_time")
             values = times_in(log.table[header], log.decimal or ".") if timed else self._numbers(header)
             if kind == "grad_norm":
-                values = np.where(np.isnan(values) & log.table[header].notna(), np.inf, np.abs(values))
+                values[np.isnan(values) & log.table[header].notna()] = np.inf
+                np.abs(values, out=values)
             if not np.isnan(values).all():
                 found[header] = kind, values / self._scale(values) if kind == "score" else values
         found["lr"] = "lr", rates_of(log)
@@ -181,18 +187,24 @@ class _Reader:
         return found
 
     def run(self, row: int) -> Run:
-        rows = self._rows[row]
+        rows = _as_slice(self._rows[row])
         step, tokens, seconds, planned = (each[rows] for each in self._axes)
         series, finals = {}, {}
         for name, (kind, values) in self._measured.items():
-            if (logged := ~np.isnan(values[rows])).any():
-                split = columns.split_of(name)
+            if len(where := np.flatnonzero(~np.isnan(values[rows]))):
+                logged = _as_slice(where)
                 own = Series(
-                    name, kind, split, values[rows][logged], step[logged], tokens[logged], seconds[logged]
+                    name,
+                    kind,
+                    columns.split_of(name),
+                    values[rows][logged],
+                    step[logged],
+                    tokens[logged],
+                    seconds[logged],
                 )
                 series[name] = own
                 if kind in ("loss", "score") and np.isfinite(own.values[-1]):
-                    finals[name] = self._final(own, rows[logged][-1])
+                    finals[name] = self._final(own, self._rows[row][where[-1]])
         stated = Stated(
             **{name: _known(values[row]) for name, values in self._stated.items()},
             tokens=_known(np.fmax.reduce(planned)),
@@ -206,14 +218,14 @@ class _Reader:
         state, reason = replace(
             self._signs(row, series, finals, stated, *reached), crash=ending.crash
         ).state()
-        if len(rows) == 1 and state != "diverged":  # a cell such as TBD is no value
+        if len(step) == 1 and state != "diverged":  # a cell such as TBD is no value
             series = {name: each for name, each in series.items() if np.isfinite(each.values[0])}
         return Run(
             name=self.ends["name"].iat[row],
             source=str(self.ends[SOURCE].iat[row]),
             state=state,
             reason=reason,
-            set_aside=self.ends[CODE].iat[row] in ("duplicates", "sweep"),
+            superseded=self.ends[CODE].iat[row] in ("duplicates", "sweep"),
             stated=stated,
             step=reached[0],
             tokens=reached[1],

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from losscast.cautions import listing, reason
+from losscast.cautions import reason
 from losscast.units import duration
 from losscast.watching.job import Job
 from losscast.watching.result import Status
-from losscast.watching.trouble import Trouble
+from losscast.watching.trouble import BEHIND, Trouble, last_good
 
 _SUSPICIOUS = -0.1  # a fall that no change of schedule gives
 
@@ -44,16 +44,20 @@ def _said(job: Job, trouble: Trouble) -> str:
 
 
 def _last_good(job: Job) -> float | None:
-    if not all(each.curable for each in job.troubles):
-        return None
-    return job.progress.now or None if job.first_sign is None else job.progress.before(job.first_sign)
+    return last_good(job.troubles) if job.troubles else job.progress.now or None
+
+
+def _before(job: Job, place: float) -> float | None:
+    """On the curve that showed a fault. Nothing vouches for the steps between two evaluations."""
+    places = job.trace.logged[0]
+    return max(places[places < place * (1 - 1e-9)].tolist(), default=None)
 
 
 def _diverged(job: Job) -> Finding | None:
     if not job.diverged:
         return None
     worst = min(
-        (each for each in job.troubles if each.lasting and each.kind != "never-learnt"),
+        (each for each in job.troubles if each.lasting and each.kind not in BEHIND),
         key=lambda each: each.series not in job.losses,
     )
     said = _said(job, worst)
@@ -91,7 +95,7 @@ def _stalled(job: Job) -> Finding | None:
 def _off_plan(job: Job) -> Finding | None:
     if not job.differences:
         return None
-    return Finding("off-plan", reason("off-plan", differences=listing(map(str, job.differences))))
+    return Finding("off-plan", reason("off-plan", differences="; ".join(map(str, job.differences))))
 
 
 def _never_learnt(job: Job) -> Finding | None:
@@ -121,7 +125,7 @@ def _stepped(job: Job) -> Finding | None:
     )
     said = reason("fell" if gap < _SUSPICIOUS else "stepped", since=job.progress.words(since), gap=gap)
     return (
-        Finding("behind", said, since, gap, job.progress.before(since))
+        Finding("behind", said, since, gap, _before(job, since))
         if gap > 0
         else Finding("ahead", said, since, gap)
     )
@@ -137,7 +141,7 @@ def _raised(job: Job) -> Finding | None:
         reason("raised", since=job.progress.words(since), gap=gap),
         since,
         gap,
-        job.progress.before(since),
+        _before(job, since),
     )
 
 
@@ -160,6 +164,13 @@ def _behind(job: Job) -> Finding | None:
     return found if (found := _off_track(job)) and found.status == "behind" else None
 
 
+def _rising(job: Job) -> Finding | None:
+    found = next((each for each in job.troubles if each.kind == "rising"), None)
+    if found is None or job.trace.warming_up:
+        return None
+    return Finding("behind", _said(job, found), found.since, found.gap, found.good)
+
+
 def _slow(job: Job) -> Finding | None:
     if job.progress.finished or not (job.pace and (found := job.pace.slowdown)):
         return None
@@ -169,9 +180,9 @@ def _slow(job: Job) -> Finding | None:
 
 
 def _spiking(job: Job) -> Finding | None:
-    if not job.troubles:
+    if not (spikes := [each for each in job.troubles if not each.lasting]):
         return None
-    first = min(job.troubles, key=lambda each: "grad" in each.series.lower())
+    first = min(spikes, key=lambda each: "grad" in each.series.lower())
     return Finding("spiking", _said(job, first), job.first_sign, first.gap)
 
 
@@ -189,6 +200,7 @@ DETECTORS: tuple[Callable[[Job], Finding | None], ...] = (
     _off_plan,
     _never_learnt,
     _behind,
+    _rising,
     _slow,
     _spiking,
     _too_early,

@@ -23,7 +23,7 @@ from losscast.watching.request import WatchRequest
 from losscast.watching.result import Difference, Promised
 from losscast.watching.schedule import Schedule, possible, read_schedule
 from losscast.watching.trace import Trace
-from losscast.watching.trouble import Trouble, troubles_of
+from losscast.watching.trouble import BEHIND, Trouble, troubles_of
 
 _OVERRUN = 1.05  # of the plan; a few steps past it are rounding
 _SAME = 0.02
@@ -91,11 +91,11 @@ class Job:
     @property
     def first_sign(self) -> float | None:
         """Of the trouble that it is in now."""
-        return min((each.since for each in self.troubles if each.kind != "never-learnt"), default=None)
+        return min((each.since for each in self.troubles if each.kind not in BEHIND), default=None)
 
     @property
     def diverged(self) -> bool:
-        return any(each.lasting and each.kind != "never-learnt" for each in self.troubles)
+        return any(each.lasting and each.kind not in BEHIND for each in self.troubles)
 
     @cached_property
     def pace(self) -> Pace | None:
@@ -152,7 +152,7 @@ class Job:
             and abs(given / (planned := getattr(self.plan, name)) - 1) > _SAME
             if name == "tokens" or not self.plan.has_size(given)
         ]
-        return [*self.plan.edits(), *overridden, *self.differences]
+        return self.plan.edits() or overridden or self.differences
 
     @cached_property
     def _promised(self) -> Expectation:

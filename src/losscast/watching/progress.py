@@ -83,10 +83,6 @@ class Progress:
         row = np.searchsorted(self.places, (place or 0) * (1 + 1e-12), "right") - 1
         return None if place is None or row < 0 or np.isnan(self.steps[row]) else int(self.steps[row])
 
-    def before(self, place: float) -> float | None:
-        earlier = self.places[(self.places < place * (1 - 1e-12)) & (self.places > 0)]
-        return float(earlier[-1]) if len(earlier) else None
-
     def words(self, place: float) -> str:
         step = self.step_at(place)
         return f"{human(place)} tokens" if step is None and self.in_tokens else f"step {step or place:,.0f}"

@@ -46,11 +46,11 @@ class Difference:
 
     def __str__(self) -> str:
         if self.name == "lr":
-            return f"a peak rate of {self.stated:.3g} for {self.planned:.3g}"
+            return f"a peak rate of {self.stated:.3g}, not {self.planned:.3g}"
         stated, planned = (
             f"{each:,.0f}" if each < 1e6 else human(each) for each in (self.stated, self.planned)
         )
-        return f"{stated} {_NOUNS[self.name]} for {planned}"
+        return f"{stated} {_NOUNS[self.name]}, not {planned}"
 
 
 @dataclass(frozen=True)

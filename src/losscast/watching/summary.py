@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from losscast.cautions import caution, listing
+from losscast.cautions import caution
 from losscast.hardware.machine import hardware_of
 from losscast.runs.table import Runs
 from losscast.watching.detectors import finding_of
@@ -29,7 +29,9 @@ def watch_of(jobs: list[Job], table: Runs | None) -> Watch:
     inputs = tuple(each for each in (table, job.smaller and job.smaller.as_read) if isinstance(each, Runs))
     cautions = job.cautions()
     if promise and job.other_run:
-        cautions.append(caution("promise-void", differences=listing(map(str, job.other_run))))
+        cautions.append(caution("promise-void", differences="; ".join(map(str, job.other_run))))
+    if job.plan and table is not None and table.columns.get("params") == "from --run-size":
+        cautions.append(caution("size-unchecked"))
     last = [job.run.series[each].values[-1] for each in job.losses if each in job.run.series]
     forecast = progress.planned > 0 and not job.diverged
     return Watch(

@@ -45,10 +45,12 @@ class Trace:
     @classmethod
     def of(cls, name: str, params: float, planned: float, curve: Any) -> "Trace":
         tokens, loss, rates = (np.asarray(curve[column], dtype=float) for column in ("tokens", "loss", "lr"))
-        columns = np.array(
-            [tokens / planned, np.log(loss, where=loss > 0, out=np.full(len(loss), np.inf)), rates]
-        )[:, tokens > 0]
-        sound, places = np.isfinite(columns[1]), np.append(tokens[tokens > 0], np.nan)
+        columns = np.array([tokens, loss, rates])
+        columns = columns if (tokens > 0).all() else columns[:, tokens > 0]
+        columns[0] /= planned
+        np.log(columns[1], where=(positive := columns[1] > 0), out=columns[1])
+        columns[1, ~positive] = np.inf
+        sound, places = np.isfinite(columns[1]), tokens[tokens > 0]
         gaps = np.flatnonzero(np.diff(~sound, prepend=False, append=False)).reshape(-1, 2).tolist()
         lost = columns[:, :0]
         if (
@@ -57,10 +59,12 @@ class Trace:
             and (len(sound) - gaps[-1][0] >= FEWEST_NANS or not sound.any())
         ):
             lost = columns[:, sorted({gaps.pop()[0], len(sound) - 1})]
-        columns = columns[:, sound]
+        columns = columns if sound.all() else columns[:, sound]
         if (width := -(-columns.shape[1] // _MOST_POINTS)) > 1:  # the median of each stretch, and the last
             last, start = columns[:, -1:], (columns.shape[1] - 1) % width
-            columns = np.hstack([np.median(columns[:, start:-1].reshape(3, -1, width), axis=2), last])
+            columns = np.hstack(
+                [[np.median(each[start:-1].reshape(-1, width), axis=1) for each in columns], last]
+            )
         skipped = tuple(
             Spike(float(places[start]), None if end == len(sound) else float(places[end]), np.inf)
             for start, end in gaps[-_MOST_POINTS:]

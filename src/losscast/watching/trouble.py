@@ -11,7 +11,8 @@ from losscast.runs.record import Run, Series
 from losscast.watching.progress import Progress
 from losscast.watching.trace import FEWEST_NANS, SETTLING
 
-Kind = Literal["no-number", "blown-up", "collapsed", "never-learnt", "gradient"]
+Kind = Literal["no-number", "blown-up", "collapsed", "gradient", "never-learnt", "rising"]
+BEHIND = ("never-learnt", "rising")  # the others are blow-ups
 _FAR, _NEAR = np.log(1.1), 0.03  # in log loss over the best level so far
 _EXCUSED = np.log(1.3)  # the largest step that a planned change explains
 _STAYED, _STAYED_STEPS, _PATIENCE = (
@@ -33,10 +34,10 @@ class Trouble:
     kind: Kind
     lasting: bool  # if not, it is a spike
     since: float  # the first bad place
+    good: float | None  # the last place at which this series was surely good
     value: float  # its last
     gap: float = np.inf  # as a share of its level before
     falling: bool = False
-    curable: bool = True  # by going back
 
 
 def watched(run: Run) -> list[Series]:
@@ -91,9 +92,12 @@ class _Curve:
             (count > 1 and share >= 4 * _STAYED) or (count > 2 and share >= _STAYED) or (count > 3 and long)
         )
 
-    def trouble(self, kind: Kind, row: int, lasting: bool, **more: Any) -> Trouble:
+    def trouble(self, kind: Kind, row: int, lasting: bool, good: int | None = None, **more: Any) -> Trouble:
+        """`good` is a row, and negative if going back cannot help."""
+        good = row - 1 if good is None else good
+        place = float(self.places[good]) if good >= 0 else None
         return Trouble(
-            self.name, kind, lasting, float(self.places[row]), float(np.exp(self.logs[-1])), **more
+            self.name, kind, lasting, float(self.places[row]), place, float(np.exp(self.logs[-1])), **more
         )
 
     def excess(self, scatter: float, changes: list[float]) -> Array:
@@ -132,12 +136,15 @@ def _raised(curve: _Curve, changes: list[float]) -> Trouble | None:
     onset = _last_stretch(excess[: start + high[-1] + 1] > far / 2)
     usual = np.quantile(excess[onset // 2 : onset], 0.8, method="lower") if onset > 20 else 0.0
     start = min(_last_stretch(np.append(excess[:onset] > max(near, usual), True)), onset)
-    above = excess[onset:]
+    above, climb = excess[onset:], int(np.argmax(excess[start:] >= far))
+    good = max(
+        start - 1 - (3 * climb // 2 if climb > 2 and curve.wanders else 0), min(start - 1, 0)
+    )  # a slow climb began under the noise
     if np.isinf(above[-1]):
         lost = _last_stretch(np.isinf(excess))
         count = len(excess) - lost
         lasting = count >= FEWEST_NANS or (count > 1 and curve.steps_since(lost) >= 10) or curve.stayed(onset)
-        return curve.trouble("no-number", start, lasting)
+        return curve.trouble("no-number", start, lasting, good)
     above = above[np.isfinite(above)]
     # On its way down, it has gone on falling since the middle of its way from the peak.
     after = above[above.argmax() :]
@@ -151,7 +158,7 @@ def _raised(curve: _Curve, changes: list[float]) -> Trouble | None:
     lasting = curve.stayed(onset) and not patient
     if (lasting and now < far) or (above[-1] < far and curve.share_since(onset) > _PATIENCE):
         return None  # a step in the loss, which the curve's model judges
-    return curve.trouble("blown-up", start, lasting, gap=float(np.expm1(above[-1])), falling=falling)
+    return curve.trouble("blown-up", start, lasting, good, gap=float(np.expm1(above[-1])), falling=falling)
 
 
 def _collapsed(curve: _Curve) -> Trouble | None:
@@ -165,9 +172,36 @@ def _collapsed(curve: _Curve) -> Trouble | None:
     sudden = start > 3 and usual > 4 * loss[start]
     if not (sudden or from_scratch or start <= 3):
         return None  # fine-tuning may learn its examples by heart
-    return curve.trouble(
-        "collapsed", _last_stretch(loss < usual / 1.3) if sudden else start, True, curable=sudden
-    )
+    first = _last_stretch(loss < usual / 1.3) if sudden else start
+    return curve.trouble("collapsed", first, True, first - 1 if sudden else -1)
+
+
+def _halved(curve: _Curve, changes: list[float]) -> Trouble | None:
+    """Once it has settled, a loss halves only if the same data comes again and again."""
+    count, width = len(curve.logs), max(len(curve.logs) // 50, 3)
+    if count < 50 or changes or curve.logs[0] < np.log(_UNTRAINED):
+        return None
+    levels = np.median(curve.logs[count % width :].reshape(-1, width), axis=1)
+    settled = levels[len(levels) // 2]
+    if not (levels[-1] < settled - np.log(2) and levels[len(levels) // 4] - settled < np.log(1.2)):
+        return None
+    falls = -np.diff(levels, prepend=np.inf) > 0.03
+    first = _last_stretch(falls[: np.argmax(levels < settled - np.log(1.5)) + 1])
+    return curve.trouble("collapsed", count % width + max(first - 1, 1) * width, True)
+
+
+def _rising(curve: _Curve, changes: list[float]) -> Trouble | None:
+    """A held-out loss that has gone up twice in a row, and by more than its noise."""
+    scatter = _scatter(curve.logs)
+    excess = curve.excess(scatter, changes)
+    start = _last_stretch(excess > max(2 * scatter, 0.002))
+    if (
+        len(excess) - start < 2
+        or not max(_NEAR, 8 * scatter) < excess[-1] < np.inf
+        or excess[-1] < excess[start:].max() - scatter
+    ):
+        return None
+    return curve.trouble("rising", start, True, gap=float(np.expm1(excess[-1])))
 
 
 def _never_learnt(curve: _Curve) -> Trouble | None:
@@ -180,7 +214,7 @@ def _never_learnt(curve: _Curve) -> Trouble | None:
         return None
     first, now = logs[:width].mean(), np.median(logs[-width:])
     return (
-        curve.trouble("never-learnt", 0, True, curable=False)
+        curve.trouble("never-learnt", 0, True)
         if now > np.log(_UNTRAINED) and abs(first - now) < 0.005
         else None
     )
@@ -195,14 +229,16 @@ def _gradient(curve: _Curve) -> Trouble | None:
     start = _last_stretch(curve.logs > level + max(_GRADIENT, 6 * scatter))
     if start == len(curve.logs):
         return None
+    good = _last_stretch(np.append(curve.logs[:start] > level + max(0.2, 3 * scatter), True)) - 1
     lost = len(curve.logs) - _last_stretch(np.isinf(curve.logs))
     if lost:
-        return curve.trouble("no-number", start, lost >= FEWEST_NANS and curve.steps_since(-lost) >= 20)
+        return curve.trouble("no-number", start, lost >= FEWEST_NANS and curve.steps_since(-lost) >= 20, good)
     stayed = curve.stayed(start) and len(curve.logs) - start >= 10
     return curve.trouble(
         "gradient",
         start,
         stayed and curve.logs[-1] > level + 2 * _GRADIENT,
+        good,
         gap=float(np.expm1(curve.logs[-1] - level)),
     )
 
@@ -214,7 +250,12 @@ def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trou
     found = {
         each.name: trouble
         for each in curves
-        if (trouble := _collapsed(each) or _raised(each, changes) or _never_learnt(each))
+        if (
+            trouble := _collapsed(each)
+            or _raised(each, changes)
+            or _halved(each, changes)
+            or _never_learnt(each)
+        )
     }
     for curve in (each for each in curves if each.name in found and not found[each.name].lasting):
         # One high evaluation is old news if training was as high then, and has come down since.
@@ -224,7 +265,26 @@ def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trou
             then = np.abs(other.places - curve.places[-1]) <= 2 * progress.interval
             if (other.excess(_scatter(other.logs), changes)[then] > _FAR).any():
                 found.pop(curve.name, None)
-    troubles = [*found.values(), *filter(None, map(_gradient, norms))]
-    return sorted(
-        troubles, key=lambda each: (not each.lasting, each.kind == "never-learnt", each.since, each.series)
+    held_out = (
+        each for each in curves if each.name not in found and columns.split_of(each.name) == "validation"
     )
+    troubles = [
+        *found.values(),
+        *filter(None, (_rising(each, changes) for each in held_out)),
+        *filter(None, map(_gradient, norms)),
+    ]
+    return sorted(troubles, key=lambda each: (not each.lasting, each.kind in BEHIND, each.since, each.series))
+
+
+def last_good(troubles: list[Trouble]) -> float | None:
+    """The earliest of their last good places, but for a sparse series whose gap another one narrows."""
+    narrowed = (
+        each
+        for each in troubles
+        if not any(
+            each.good and other.good and each.good < other.good < other.since <= each.since
+            for other in troubles
+        )
+    )
+    places = [each.good for each in narrowed if each.good is not None or each.kind == "collapsed"]
+    return None if None in places else min(filter(None, places), default=None)

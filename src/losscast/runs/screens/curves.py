@@ -103,18 +103,28 @@ def mark_stopped(table: Any, _: Log) -> list[Caution]:
         return f"its last evaluation is at step {reached[row]:,.0f} of {planned[row]:,.0f}"
 
     short = by_tokens | ((reached < COMPLETE * planned) & (reached < planned - 1))
-    return excluding(table, short, "stopped-early", reason)
+    cautions = excluding(table, short, "stopped-early", reason)
+    # With no plan, a tracker's word stands, unless it says that of most runs.
+    for header in headers_for(table, "status"):
+        marked = _marked_unfinished(table, header)
+        if marked.sum() < judged(table).sum() / 2:
+            cautions += excluding(table, marked, "stopped-early", f"its {header} says that it did not finish")
+    return cautions
+
+
+def _marked_unfinished(table: Any, header: str) -> Array:
+    """Of the runs with no plan to settle it."""
+    reached, planned, goal = _against_plan(table)
+    marked = text_of(table[header]).map(state_in).isin(["running", "crashed"])
+    return np.asarray(marked & np.isnan(reached + planned) & np.isnan(goal) & judged(table))
 
 
 def doubt_unfinished(table: Any, _: Log) -> list[Caution]:
     """Signs of an early stop, in runs with no plan to settle it."""
-    (reached, planned, goal), cautions = _against_plan(table), []
+    goal, cautions = _against_plan(table)[2], []
     for header in headers_for(table, "status"):
-        doubted = text_of(table[header]).map(state_in).isin(["running", "crashed"]) & np.isnan(
-            reached + planned
-        )
         cautions += caution_about(
-            table, doubted & np.isnan(goal) & judged(table), "maybe-unfinished/status", header=header
+            table, _marked_unfinished(table, header), "maybe-unfinished/status", header=header
         )
     left = numbers_in(table, RATE_LEFT)
     if (known := judged(table) & np.isfinite(left)).sum() > 1:

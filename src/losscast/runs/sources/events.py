@@ -11,6 +11,7 @@ from losscast.runs.raw import check_shape
 
 EVENTS = "tfevents"
 _OTHER_AXIS = re.compile(r"(.*) vs (samples|tokens)")  # Megatron logs each tag again, against these
+_CLOCK = "timestamp"
 _VALIDATION = re.compile(r".* validation( .*)?")  # and its test pass under these, at the last step again
 Series = dict[str, dict[int, str]]  # as text, so that a logged NaN stays apart from a step with no value
 
@@ -28,6 +29,8 @@ def _read(path: Path) -> tuple[Series, dict[str, str], int | None]:
             summed_up |= value.tag.startswith("_hparams_/")
             if event.step in scalars.get(value.tag, ()) and _VALIDATION.fullmatch(value.tag):
                 continue
+            if columns.fits(value.tag, "loss") and not _OTHER_AXIS.fullmatch(value.tag):
+                scalars.setdefault(_CLOCK, {}).setdefault(event.step, repr(event.wall_time))
             if value.HasField("simple_value"):
                 scalars.setdefault(value.tag, {})[event.step] = repr(value.simple_value)
             elif value.HasField("tensor") and (array := tensors.make_ndarray(value.tensor)).size == 1:
@@ -81,7 +84,7 @@ def as_series(folder: Path, frame: Any) -> tuple[Path, Any]:
 
     `add_scalars("loss", {"val": ...})` writes the tag `loss` into `loss_val/`. Keras has a folder a split.
     """
-    tags = frame.columns.drop("step").tolist()
+    tags = frame.columns.drop(["step", _CLOCK], errors="ignore").tolist()
     start = f"{tags[0].replace('/', '_')}_"
     if len(tags) == 1 and folder.name.startswith(start) and not folder.name[len(start) :][:1].isdigit():
         return folder.parent, frame.rename(columns={tags[0]: f"{tags[0]}/{folder.name[len(start) :]}"})

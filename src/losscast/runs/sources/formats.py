@@ -14,6 +14,7 @@ from losscast import files
 from losscast.cautions import Caution
 from losscast.errors import InputError
 from losscast.lazy import lazy, pd, require
+from losscast.runs import columns
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import EmptyLogError, Raw, check_shape, from_records
 from losscast.runs.sources import exports, harness, sheets
@@ -52,25 +53,29 @@ def read_file(path: Path, options: ReadOptions) -> Raw:
 
 def _read_text(plain: bytes, content: bytes, path: Path, name: str, options: ReadOptions) -> Raw:
     """A file whose name does not say what it is: JSON, a table, or what a job printed."""
-    head, failure = plain[:_HEAD].decode("utf-8-sig", errors="replace"), None
+    head, failure, table = plain[:_HEAD].decode("utf-8-sig", errors="replace"), None, None
     is_json = _OPENS_JSON.match(head)
     if not options.pattern and (is_json or sheets.is_table(head, options, doubted=path.suffix in PRINTED)):
         try:
-            return (_read_json if is_json else _read_sheet)(
+            table = (_read_json if is_json else _read_sheet)(
                 files.decode(plain, name), content, path, name, options
             )
+            if is_json or columns.has_loss(table.frame.columns, options.losses):
+                return table
         except InputError as error:  # a job may print records or a table among other lines
             failure = error
     raw: Raw | None = _console.read_console(plain, name, options)
     if raw is not None:
         digest = raw.origins[0].sha256 if plain is content else hashlib.sha256(content).hexdigest()
         return replace(raw, origins=(replace(raw.origins[0], sha256=digest),))
+    if table is not None and path.suffix not in PRINTED:
+        return table
     if options.pattern:
         said = f"No whole line of {name} matches `--pattern`. Mend it, or wait for the job to print."
         raise _not_begun(said, plain, name)
     if path.suffix not in PRINTED or plain.startswith(codecs.BOM_UTF16):
         files.decode(plain, name)  # if it is no text, that is the cause
-    if failure and not (is_json and path.suffix in PRINTED):
+    if failure and path.suffix not in PRINTED:
         raise failure
     raise _not_begun(
         f"{name} is not a table, and no line of it gives a step and a loss in words that losscast knows. "

@@ -104,8 +104,11 @@ def read_store(uri: str, name: str) -> Raw:
 def _rows(points: list[_Point]) -> list[dict[str, Any]]:
     if not any(each.step for each in points):
         return [{each.key: each.value for each in points}]
-    steps = groupby(points, lambda each: each.step)
-    return [{"step": step} | {each.key: each.value for each in logged} for step, logged in steps]
+    steps = (list(logged) for _, logged in groupby(points, lambda each: each.step))
+    return [
+        {"step": logged[0].step, "timestamp": logged[0].time} | {each.key: each.value for each in logged}
+        for logged in steps
+    ]
 
 
 def is_database(path: Path) -> bool:

@@ -50,6 +50,9 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
         return None
     found = _matched(whole, name, options.pattern) if options.pattern else scan(whole, name)
     banner = scan(whole[:_BANNER], name) if options.pattern else found
+    if "warning" in found.rows:  # one may quote a step and a loss, unless the job prints everything so
+        plain = found.rows[found.rows.pop("warning").isna()]
+        found.rows = plain.copy() if plain[list(filter(is_loss, plain))].count().sum() > 1 else found.rows
     if "grad_norm" in found.rows:  # Megatron-LM leaves out a loss that is no number
         lost = np.isinf(found.rows["grad_norm"]) & found.rows.filter(COUNTERS).notna().any(axis=1)
         if lost.any():

@@ -28,6 +28,8 @@ _WORDINGS = {
     # Megatron-LM
     "billions": ("total number of parameters in billions=N",),
     "active_billions": ("total number of active parameters in billions=N",),
+    "tensor": ("tensor.model.parallel.size=N",),
+    "pipeline": ("pipeline.model.parallel.size=N",),
     "shard": (r"number of parameters on \(.*\)=N",),
     "active_params": ("active_param(eter)?s=N", "parameter count: dense .*, active N"),
     "batch_tokens": (
@@ -88,6 +90,8 @@ def settings_in(lines: Iterable[str], *, guess: bool = True) -> dict[str, float]
             if value and value >= _FEWEST.get(name, 0) and rank <= best.get(name, (rank,))[0]:
                 best[name] = best.get(name, (rank, value)) if name == "examples" else (rank, value)
     found = {name: value for name, (_, value) in best.items()}
+    if "shard" in found and found.get("tensor") == found.get("pipeline") == 1:
+        found.setdefault("params", found["shard"])
     if "billions" in found:
         rounded, shard = found.pop("billions") * 1e9, found.get("shard", 0)
         found["params"] = shard if abs(shard - rounded) <= 5e6 else rounded

@@ -51,7 +51,7 @@ def _crash(lines: list[str]) -> str:
         ):
             cause, tracing = cause or raised[1], False
         elif not tracing and _FATAL.search(line) and not re.search(r"(?i)retry|skipping", line):
-            cause = cause or line.strip()
+            cause = cause or re.sub(r"^.*\d/\d+ \[.*?\]", "", line).strip()  # it may follow a bar
         elif not tracing and _STARTING.search(line) and not line.startswith("  "):
             cause = ""
     return shorten(redacted(cause or (_TRACEBACK if tracing else "")), _LONGEST, placeholder="")

@@ -23,6 +23,7 @@ _TRAILING = {
 }
 _LEVEL = "(?:DEBUG|INFO|WARNING)"
 _NOISE = re.compile(rf"{COLOUR.pattern}|\b{_LEVEL}:[\w.]+:(?=\S)| - [\w.]+(?= - {_LEVEL})|\(group \d+\)")
+_WARNS = re.compile(r"(?i)\b(warn(ing)?|error|watchdog)\b")
 _SET = re.compile(r"(?i)\b(?:(?:data_?)?set|domain|corpus)['\"]? ?[=:] ?['\"]?([a-z][a-z_-]*)")
 _SMOOTHED = re.compile(r"\b(avg|average|mean|running|smooth|smoothed|ema)\b")
 _GRADIENT = re.compile(r"(?<!max )(?<!clip )\b(grad(ient)?s? ?norm|gnorm)( total)?$|^norm$")
@@ -139,7 +140,7 @@ def _count_name(label: str, text: str, match: re.Match[str], after: str) -> str 
 def fields_in(line: str) -> dict[str, Field]:
     """The numbers that matter, by name. The M of an N/M is under its N's name and `_of`."""
     found: dict[str, Field] = {}
-    line, last, before = plain_text(line), "", ""
+    warns, line, last, before = _WARNS.search(line), plain_text(line), "", ""
     if (
         "train_runtime" in line and "train_loss" in line
     ):  # Hugging Face's closing line, whose loss is the whole run's mean
@@ -165,6 +166,8 @@ def fields_in(line: str) -> dict[str, Field]:
         last = name if name and name not in found and not is_loss(name) else ""
         if name:
             found.setdefault(name, _field(match, label, after if name.startswith("tokens") else ""))
+    if found and warns:
+        found["warning"] = Field(0, 0)
     if found and (rank := _RANK.search(line)):
         found["rank"] = Field(*rank.span(1))
     return found
