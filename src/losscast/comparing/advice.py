@@ -10,8 +10,8 @@ from losscast.comparing.paired import NEXT_SIZE, PairedComparison
 from losscast.comparing.pairs import DIVERGED
 from losscast.comparing.recipes import Recipe
 from losscast.comparing.result import ADVISED, UNDECIDED, Advantage, Advice, MetricGap, NextRun, Remark, Rival
+from losscast.comparing.target import Target
 from losscast.forecasting.space import Points
-from losscast.hardware.machine import Hardware
 from losscast.options import Equal
 from losscast.runs.raw import FRAME
 from losscast.runs.states import NOTHING_LOGGED
@@ -21,13 +21,6 @@ _ALL_BUT_SURE = 0.99  # where one recipe trains and the other blows up
 _STEADIER = 0.9  # more than for a gap, since any of a batch may survive by luck
 _CLEAR = 3.0  # standard errors at which a gap stands out of a batch
 _MOST_SEEDS = 4  # past this a larger size tells more for the money
-
-
-@dataclass(frozen=True)
-class Target:
-    point: Points
-    badness: float | None  # the parent's, where `forecast` gives it
-    hardware: Hardware
 
 
 @dataclass(frozen=True)
@@ -99,7 +92,11 @@ class Evidence:
         measured, adjusted, ahead = Advantage(), Advantage(), Advantage() if target else None
         if paired:
             measured, adjusted = paired.measured(), paired.adjusted()
-            ahead = paired.at(target.point, target.hardware, target.badness) if target else None
+            ahead = (
+                paired.at(target.point(paired), target.hardware, target.parent_level(paired))
+                if target
+                else None
+            )
         chance = (ahead or adjusted).chance
         if remark in ("diverged", "parent-diverged"):  # a gap from smaller runs says nothing of what is ahead
             chance = _ALL_BUT_SURE if remark == "parent-diverged" else 1 - _ALL_BUT_SURE
@@ -150,7 +147,7 @@ class Evidence:
             gaps=np.array([paired.flops(paired.pairs.points), paired.pairs.gaps])
             if paired
             else np.zeros((2, 0)),
-            _path=partial(paired.path, target.point if target else paired.top) if paired else None,
+            _path=partial(paired.path, target.point(paired) if target else paired.top) if paired else None,
         )
 
 

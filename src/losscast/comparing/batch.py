@@ -13,6 +13,7 @@ from losscast.comparing.pairs import Pairs, pair_up
 from losscast.comparing.recipes import Recipe
 from losscast.comparing.slopes import LossSlope, ScoreSlope, Slope
 from losscast.fitting.identify import MIN_POINTS
+from losscast.forecasting.space import Points
 from losscast.options import Equal
 from losscast.priors import GapPrior, Priors
 
@@ -83,6 +84,18 @@ class Batch:
             )
             self._pairs[match] = found
         return self._pairs[match]
+
+    def rough_gain(self, match: Match) -> float:
+        """At equal cost, before any doubt is weighed."""
+        if (pairs := self.pairs(match)) is None:
+            return -np.inf
+        if not pairs.saving:
+            return float(pairs.gaps[-1])
+        top, step = pairs.points[[-1, -1]], np.array([0, 0.5])
+        now, later = self.slope_for(match).badness(
+            Points(top.log_params + step, top.log_tokens + step, top.sparsity)
+        )
+        return float(pairs.gaps[-1] + (now - later) * pairs.saving)
 
     def compared(self, matches: list[Match]) -> dict[Match, PairedComparison]:
         """Those that have results."""

@@ -22,7 +22,6 @@ class Lineage:
 
     parents: dict[str, list[str]]
     parts: dict[str, dict[str, str]]  # of each change that is not built on another: their names, by key
-    doubtful: bool  # whether the rows may or may not be stacked
     cautions: tuple[Caution, ...]
 
 
@@ -103,7 +102,7 @@ def lineage_of(recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | 
     parts = {name: own if len(own) > 1 else dict.fromkeys(own, name) for name, own in parts.items()}
     above = dict(zip(order, [baseline, *order], strict=False))
     if stacked is not None:
-        return Lineage({name: [above[name] if stacked else baseline] for name in order}, parts, False, ())
+        return Lineage({name: [above[name] if stacked else baseline] for name in order}, parts, ())
     stated, cautions = _by_column(recipes)
     kept = {name for name in order if _is_kept(recipes[name])}
     by_decision = not stated and any(name in kept for name in order[:-1])
@@ -134,4 +133,4 @@ def lineage_of(recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | 
         cautions.append(caution("stacked/kept"))
     if doubtful:
         cautions.append(caution("stacked"))
-    return Lineage(parents, parts, doubtful, tuple(cautions))
+    return Lineage(parents, parts, tuple(cautions))
