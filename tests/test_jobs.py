@@ -302,3 +302,30 @@ def test_a_table_of_layers_above_the_steps(watch):
 @pytest.mark.cautions("size-unchecked")
 def test_a_size_that_is_not_stated_is_not_vouched_for(watch):
     assert watch(lines(), plan=LAUNCH / "run.toml").status == "off-plan"
+
+
+def test_steps_that_are_all_skipped_have_diverged(watch):
+    skipped = (f"step {step}/10000 | number of skipped iterations: 10 |\n" for step in range(4010, 4300, 10))
+    found = watch(lines(), skipped)
+    assert (found.status, found.last_good_step) == ("diverged", 4000)
+
+
+def test_a_gradient_that_climbs_is_the_first_sign(watch):
+    rows = zip(lines(), range(10, 4001, 10), strict=True)
+    found = watch(
+        f"{line.strip()} | grad_norm {0.3 * 15 ** (max(step - 3000, 0) / 1000):.3f}\n" for line, step in rows
+    )
+    assert (found.status, 2500 < found.last_good_step <= 3000) == ("diverged", True)
+
+
+def test_a_progress_bar_is_a_clock(watch):
+    def clock(seconds):
+        return time.strftime("%H:%M:%S" if seconds >= 3600 else "%M:%S", time.gmtime(seconds)).removeprefix(
+            "0"
+        )
+
+    bars = (
+        f" 9%|# | {step}/10000 [{clock(2 * step)}<{clock(20_000 - 2 * step)}]\n{{'loss': {3 + 9 / step}}}\n"
+        for step in range(10, 4001, 10)
+    )
+    assert watch(bars).seconds_left == pytest.approx(12_000)

@@ -161,7 +161,9 @@ def _off_track(job: Job) -> Finding | None:
 
 
 def _behind(job: Job) -> Finding | None:
-    return found if (found := _off_track(job)) and found.status == "behind" else None
+    """Of several sets, the one that rises says more than their mean does."""
+    found, rising = _off_track(job), _rising(job)
+    return found if found and found.status == "behind" and not (rising and job.losses[1:]) else rising
 
 
 def _rising(job: Job) -> Finding | None:
@@ -200,7 +202,6 @@ DETECTORS: tuple[Callable[[Job], Finding | None], ...] = (
     _off_plan,
     _never_learnt,
     _behind,
-    _rising,
     _slow,
     _spiking,
     _too_early,

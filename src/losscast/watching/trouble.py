@@ -22,7 +22,7 @@ _STAYED, _STAYED_STEPS, _PATIENCE = (
 )  # shares of the plan; the last is for a spike that is falling
 _NOTHING, _MEMORISED, _UNTRAINED = 0.01, 0.25, 5.0  # losses
 _WANDER, _WANDERS_OVER = 0.15, 0.1  # the most, in log loss, and over what share of the log
-_GRADIENT = np.log(20)
+_GRADIENT, _WILD_GRADIENT = np.log(5), np.log(20)  # over its usual size: for three points, and for one
 _MOST_BLOCKS = 2000
 # These add nothing to the loss that is trained, or move for reasons of their own.
 _ASIDE = columns.word_set("balance balancing lb router moe mtp kl reg sop best min max downstream")
@@ -227,9 +227,10 @@ def _gradient(curve: _Curve) -> Trouble | None:
     usual = curve.logs[np.isfinite(curve.logs)]
     level, scatter = np.median(usual), _scatter(curve.logs)
     start = _last_stretch(curve.logs > level + max(_GRADIENT, 6 * scatter))
-    if start == len(curve.logs):
+    if start == len(curve.logs) or (len(curve.logs) - start < 3 and curve.logs[-1] < level + _WILD_GRADIENT):
         return None
     good = _last_stretch(np.append(curve.logs[:start] > level + max(0.2, 3 * scatter), True)) - 1
+    good = max(good - 2 * (start - good - 1) // 3, min(good, 0))  # as for a loss
     lost = len(curve.logs) - _last_stretch(np.isinf(curve.logs))
     if lost:
         return curve.trouble("no-number", start, lost >= FEWEST_NANS and curve.steps_since(-lost) >= 20, good)
@@ -237,7 +238,7 @@ def _gradient(curve: _Curve) -> Trouble | None:
     return curve.trouble(
         "gradient",
         start,
-        stayed and curve.logs[-1] > level + 2 * _GRADIENT,
+        stayed and curve.logs[-1] > level + _GRADIENT + np.log(2),
         good,
         gap=float(np.expm1(curve.logs[-1] - level)),
     )

@@ -53,8 +53,9 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
     if "warning" in found.rows:  # one may quote a step and a loss, unless the job prints everything so
         plain = found.rows[found.rows.pop("warning").isna()]
         found.rows = plain.copy() if plain[list(filter(is_loss, plain))].count().sum() > 1 else found.rows
-    if "grad_norm" in found.rows:  # Megatron-LM leaves out a loss that is no number
-        lost = np.isinf(found.rows["grad_norm"]) & found.rows.filter(COUNTERS).notna().any(axis=1)
+    if {"grad_norm", "skipped"} & set(found.rows):  # Megatron-LM leaves out a loss that is no number
+        lost = np.isinf(column(found.rows, "grad_norm")) | (column(found.rows, "skipped") > 0)
+        lost &= found.rows.filter(COUNTERS).notna().any(axis=1)
         if lost.any():
             lost &= found.rows[list(filter(is_loss, found.rows))].isna().all(axis=1)
             found.rows["train_loss"] = column(found.rows, "train_loss").mask(lost, np.inf)

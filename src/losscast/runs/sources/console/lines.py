@@ -39,6 +39,7 @@ _LABELS = {
     for name, pattern in {
         "global_step": r"(global|opt\w*) step(/max steps)?|num updates|current steps|gstep",
         "planned": r"(total|max) (steps|iters)",
+        "skipped": r"(skipped|nan) (iterations|iters|steps)",
         "step": _NOT_COUNTING + r"(?<!accum )(?<!accumulation )(steps?|updates?)",
         "iter": _NOT_COUNTING + r"(iter|iteration|itr|it|iter num)",
         "batch": _NOT_COUNTING + r"batch( idx)?",

@@ -22,7 +22,7 @@ _STAMPS = [
         rf"(?P<m>\d\d)[-/.](?P<d>\d\d)(?:[-/.](?P<y>\d{{4}}|\d\d))? +{_TIME}",
         rf"\b[DIWE](?P<m>\d\d)(?P<d>\d\d) {_TIME}",  # Google's glog
         rf"\b(?P<m>{'|'.join(_MONTHS)})\w* +(?P<d>\d\d?),? (?:(?P<y>\d{{4}}) )?{_TIME}",
-        rf"^(?:(?!eta|remain|left|step|iter|epoch|loss).){{0,40}}?(?<![\d:]){_TIME}",
+        rf"^(?:(?!eta|remain|left|step|iter|epoch|loss|[%<]|\d/\d).){{0,40}}?(?<![\d:]){_TIME}",
     )
 ]
 _BAR = re.compile(r"\[(?:(\d+):)?(\d+):(\d\d)<")
