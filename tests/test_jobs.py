@@ -1,5 +1,6 @@
 """`watch` on the whole job: every file in cases/jobs, real trainers' logs, and planted incidents."""
 
+import gzip
 import os
 import time
 from dataclasses import replace
@@ -190,6 +191,11 @@ def watch(tmp_path):
             "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-03-02T00:13:20 DUE TO TIME LIMIT ***\n",
             "TIME LIMIT",
         ),
+        (
+            "[Rank 5] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)\n"
+            "[Rank 5] To avoid data inconsistency, we are taking the entire process down.\n",
+            "collective operation timeout",
+        ),
         ("run.sh: line 4:  812 Killed                  python train.py\n", "Killed"),
         ("Exception ignored in: <function f>\nTraceback (most recent call last):\nOSError: gone\n", None),
         ("Traceback (most recent call last):\nOSError: gone\nResuming from step 4000\n", None),
@@ -234,10 +240,12 @@ def test_a_restart_is_counted(watch):
     assert restart.seconds_lost == pytest.approx(3600 + 1000)
 
 
-def test_rotated_files_are_one_run(tmp_path):
+@pytest.mark.parametrize("oldest", ["job.log.2", "job.log.2.gz"])
+def test_rotated_files_are_one_run(tmp_path, oldest):
     whole = ["tokens per iteration: 65,536\n", *lines()]
-    for name, part in {"job.log.2": whole[:150], "job.log.1": whole[150:300], "job.log": whole[300:]}.items():
-        (tmp_path / name).write_text("".join(part))
+    for name, part in {oldest: whole[:150], "job.log.1": whole[150:300], "job.log": whole[300:]}.items():
+        text = "".join(part).encode()
+        (tmp_path / name).write_bytes(gzip.compress(text) if name.endswith(".gz") else text)
     for source in (tmp_path, sorted(tmp_path.iterdir())):
         found = losscast.watch(source)
         assert (found.ranking, found.restarts, found.tokens_seen, found.logged.shape[1]) == (
@@ -329,3 +337,50 @@ def test_a_progress_bar_is_a_clock(watch):
         for step in range(10, 4001, 10)
     )
     assert watch(bars).seconds_left == pytest.approx(12_000)
+
+
+@pytest.mark.parametrize("batch", [262_144, 1_048_576])
+@pytest.mark.parametrize("files", [1, 2])
+def test_a_relaunch_with_another_batch(tmp_path, batch, files):
+    first = ["tokens per iteration: 524,288\n", *lines()]
+    second = [f"tokens per iteration: {batch:,}\n", *lines(range(3510, 3700, 10), 9000)]
+    for number, part in enumerate([first + second] if files == 1 else [first, second]):
+        (tmp_path / f"slurm-{number}.out").write_text("".join(part))
+    found = losscast.watch(tmp_path)
+    assert found.tokens_seen == 3500 * 524_288 + 190 * batch
+    assert found.tokens == 3500 * 524_288 + 6500 * batch
+    assert found.seconds_left == pytest.approx(2 * (10_000 - 3690), rel=0.01)
+
+
+def test_the_plan_is_held_against_the_present_batch(watch):
+    planned = load_ladder(LAUNCH / "run.toml")[0].runs[0].batch_tokens
+    first, second = (f"tokens per iteration: {each}\n" for each in (planned, planned // 2))
+    found = watch([first], lines(), [second], lines(range(4010, 4030, 10), 9000), plan=LAUNCH / "run.toml")
+    assert {each.name: each.stated for each in found.differences}["batch_tokens"] == planned // 2
+
+
+def test_an_evaluation_inside_one_steps_time_happens_once(watch):
+    def printed():
+        for step in range(10, 4001, 10):
+            loss, evaluated = 2.5 + 8 * step**-0.4, step % 500 == 0
+            if evaluated:
+                yield f"step {step}: train loss {loss:.4f}, val loss {loss:.4f}\n"
+            yield f"iter {step}: loss {loss:.4f}, time {30_500 if evaluated else 500}.00ms\n"
+
+    found = watch(["max_iters = 10000\n"], printed())
+    assert found.seconds_left == pytest.approx(6000 * 0.5 + 12 * 30, rel=0.01)
+
+
+def test_a_spike_between_two_evaluations_is_listed(watch):
+    found = watch(validated(lines(times=lambda step: 1.2 if 2200 <= step < 2240 else 1)))
+    assert (found.status, [each.step for each in found.events]) == ("on-track", [2200])
+
+
+@pytest.mark.cautions("row-counter")
+def test_a_trackers_row_counter_is_no_step():
+    step = np.arange(10, 4001, 10)
+    loss = (2.5 + 8 * step**-0.4) * np.where(step > 3000, 2, 1)
+    rows = pd.DataFrame({"_step": range(len(step)), "tokens": step * 65_536, "loss": loss})
+    found = losscast.watch(rows)
+    assert (found.last_good_step, found.last_good_tokens, found.ranking) == (None, 3000 * 65_536, ())
+    assert losscast.watch(rows, **given(65_536)).last_good_step == 3000

@@ -12,6 +12,28 @@ from losscast.runs.rows import CODE, RUN, numbers_in
 from losscast.transformer.flops import FlopCounter
 
 _LATELY = 0.95  # of the steps so far
+_CHANGED = 0.05  # a share by which rounded or padded counts do not move a batch
+
+
+def present_batch(step: Array, tokens: Array, stated: float) -> float:
+    """The tokens that a step takes now, which are not the mean if the batch has been changed."""
+    known = np.isfinite(step + tokens) & (step > 0)
+    step, tokens = step[known], tokens[known]
+    if not len(step):
+        return stated
+    mean, early = tokens.max() / step.max(), np.flatnonzero(step <= _LATELY * step.max())
+    if not len(early):
+        return float(mean)
+    steps, rows = np.unique(step[early[-1] :], return_index=True)
+    seen = tokens[early[-1] :][rows]
+    if len(steps) < 2:
+        return float(mean)
+    lately, last = (seen[-1] - seen[0]) / (steps[-1] - steps[0]), (np.diff(seen) / np.diff(steps))[-3:]
+    if abs(last[-1] / stated - 1) < 1e-3:
+        return stated
+    if not (lately > 0 and abs(lately / mean - 1) > _CHANGED):
+        return float(mean)
+    return float(last[-1] if np.ptp(last) < 1e-3 * last[-1] else lately)
 
 
 def places_of(table: Any) -> tuple[Array, Array]:
@@ -31,10 +53,11 @@ def places_of(table: Any) -> tuple[Array, Array]:
     planned = np.where(fixed & np.isnan(planned), tokens, planned)
     with np.errstate(all="ignore"):  # a log may be at step 0
         tokens = np.where(fixed, tokens * step / np.where(np.isnan(steps), last, steps), tokens)
-        most, before = over_run(np.fmax, tokens), np.where(step <= _LATELY * last, step, np.nan)
-        # A batch that has grown stays at its present size.
-        batch = (most - over_run(np.fmax, tokens + 0 * before)) / (last - over_run(np.fmax, before))
-        batch = np.where(batch > 1.05 * most / last, batch, most / last)
+        most, stated = over_run(np.fmax, tokens), numbers_in(table, "batch_tokens")
+        batch, needed = most / last, np.isnan(planned) & (steps > last)
+        for start, size in zip(starts, sizes, strict=True):
+            if size > 1 and needed[rows := slice(start, start + size)].any():
+                batch[rows] = present_batch(step[rows], tokens[rows], stated[rows][-1])
         planned = np.where(np.isnan(planned), most + (steps - last) * batch, planned)
     return tokens, planned
 

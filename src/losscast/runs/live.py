@@ -12,7 +12,7 @@ from losscast.lazy import pd
 from losscast.runs import columns
 from losscast.runs.log import CONVERTED, Log, stored_as
 from losscast.runs.raw import CURVE, FRAME, SOURCE
-from losscast.runs.rows import RUN, progress_of
+from losscast.runs.rows import RUN, numbers_in, progress_of
 
 _FEWEST = 3  # steps without a number; one or two may be an overflow that the trainer skipped
 _MOST_LOSSES = 8
@@ -31,6 +31,23 @@ def named_by_file(log: Log) -> Log:
     own = table["name"].to_numpy()
     table = table.assign(name=pd.Series(np.where(own == "", names, own), table.index, dtype=object))
     return replace(log, table=table, options=log.options._but(name="name", keep=()))
+
+
+def with_true_steps(log: Log) -> Log:
+    """W&B's `_step` counts the rows that were logged, unless the job gave its own steps."""
+    table = log.table
+    if log.chosen.get("step") != "_step" or "tokens" not in log.chosen:
+        return log
+    counts = table["step"].groupby(table[RUN])
+    if not ((counts.min() == 0) & (counts.diff().groupby(table[RUN]).max() == 1)).all():
+        return log
+    if table["tokens"].groupby(table[RUN]).nunique().min() < 2:  # a config's total, which counts nothing
+        return log
+    steps = (table["tokens"] / numbers_in(table, "batch_tokens")).round()
+    if steps.notna().all():
+        return replace(log, table=table.assign(step=steps))
+    table = table.drop(columns=["step", "steps"], errors="ignore")
+    return replace(log, table=table, cautions=(*log.cautions, caution("row-counter")))
 
 
 def with_enough_points(log: Log) -> Log:

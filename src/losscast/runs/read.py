@@ -13,7 +13,7 @@ from losscast.files import PathLike
 from losscast.lazy import pd
 from losscast.options import Frame, Reading
 from losscast.runs import columns, metrics, numbers, selection, sources
-from losscast.runs.live import named_by_file, with_blowups, with_enough_points
+from losscast.runs.live import named_by_file, with_blowups, with_enough_points, with_true_steps
 from losscast.runs.log import Log
 from losscast.runs.options import ANY, ReadOptions, several
 from losscast.runs.raw import EmptyLogError as EmptyLogError
@@ -134,7 +134,7 @@ def read_live(source: Source, **options: Unpack[Reading]) -> Runs:
             for number, each in enumerate(source, 1)
         ]
     log = by_run(named_by_file(_gather(source, options, several_losses=True)))
-    return screened(with_blowups(with_enough_points(log)), LIVE)
+    return screened(with_true_steps(with_blowups(with_enough_points(log))), LIVE)
 
 
 def _read(source: Source, screens: Screens | None, options: Reading) -> Runs:

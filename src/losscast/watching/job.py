@@ -22,8 +22,8 @@ from losscast.watching.progress import Progress
 from losscast.watching.request import WatchRequest
 from losscast.watching.result import Difference, Promised
 from losscast.watching.schedule import Schedule, possible, read_schedule
-from losscast.watching.trace import Trace
-from losscast.watching.trouble import BEHIND, Trouble, troubles_of
+from losscast.watching.trace import Spike, Trace
+from losscast.watching.trouble import BEHIND, Trouble, troubles_of, watched
 
 _OVERRUN = 1.05  # of the plan; a few steps past it are rounding
 _SAME = 0.02
@@ -117,6 +117,22 @@ class Job:
             rates = np.interp(places, at[known], each.values[known]) if known.any() else rates
         curve = {"tokens": places, "loss": np.mean(loss, axis=0) if series else places, "lr": rates}
         return Trace.of(run.name, self.params or math.nan, progress.length, curve)
+
+    @property
+    def spikes(self) -> tuple[Spike, ...]:
+        """Those of the forecast's loss, and those that training loss shows between its points."""
+        progress, found = self.progress, list(self.trace.spikes)
+        trained = [each for each in watched(self.run) if each.split == "training"]
+        if trained and trained[0].name not in self.losses:
+            places = progress.along(trained[0])
+            curve = {"tokens": places, "loss": trained[0].values, "lr": places * np.nan}
+            found += [
+                each
+                for each in Trace.of(self.run.name, math.nan, progress.length, curve).spikes
+                if not any(each.start <= own.start < (each.end or math.inf) for own in found)
+            ]
+        found.sort(key=lambda each: each.start)
+        return tuple(replace(each, step=progress.step_at(each.start)) for each in found)
 
     @cached_property
     def schedules(self) -> tuple[list[Schedule], str, list[Caution]]:

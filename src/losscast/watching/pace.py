@@ -1,6 +1,6 @@
 """How fast a job goes, from its stamps, its step times or its throughput. The thresholds are set by hand."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -19,6 +19,7 @@ _SLOWER = np.log(1.2)
 _LASTED, _LASTED_SECONDS = 0.01, 1800  # a share of the way so far, or a time
 _PAUSE = 3.0  # times a block's usual time
 _MOST_CHANGES = 4
+_AVERAGED = columns.word_set("avg mean per")  # over the steps since the last line
 _OF_ONE_CHIP = columns.word_set("gpu device chip tps tgs")
 
 
@@ -38,18 +39,20 @@ class Pace:
     seconds: Array
     timed: bool  # if not, the seconds are right only up to a factor
     usual_wait: float  # the longest that it is usually silent
+    batch_since: float = 0.0  # before this place a token had another cost
 
     @classmethod
     def of(cls, run: Run, progress: Progress) -> "Pace | None":
         if found := _by_clock(run, progress):
             places, seconds, wait = found
-            return cls._in_blocks(places, seconds, True, wait, _SHORTEST if (seconds % 1 == 0).all() else 0.0)
-        if found_speed := _by_speed(run, progress):
+            pace = cls._in_blocks(places, seconds, True, wait, _SHORTEST if (seconds % 1 == 0).all() else 0.0)
+        elif found_speed := _by_speed(run, progress):
             places, seconds, timed = found_speed
-            return cls._in_blocks(
-                places, seconds, timed, 2 * float(np.median(seconds[-20:])) if timed else 0.0, 0.0
-            )
-        return None
+            wait = 2 * float(np.median(seconds[-20:])) if timed else 0.0
+            pace = cls._in_blocks(places, seconds, timed, wait, 0.0)
+        else:
+            return None
+        return pace and replace(pace, batch_since=progress.batch_since)
 
     @classmethod
     def _in_blocks(
@@ -109,6 +112,9 @@ class Pace:
         *earlier, now = self._stretches
         while earlier and abs(_level(self._costs[earlier[-1]]) - _level(self._costs[now])) < _SLOWER:
             now = slice(earlier.pop().start, None)
+        first = int(np.searchsorted(self.starts, self.batch_since))
+        if now.start < first <= len(self.starts) - 2 * _FEWEST:
+            now = slice(first, None)
         return self._cost(now) if self.timed else None
 
 
@@ -163,6 +169,8 @@ def _by_speed(run: Run, progress: Progress) -> tuple[Array, Array, bool] | None:
             continue
         if series.kind == "step_time":
             work, seconds = steps, values * seconds_in(series.name)
+            if not words & _AVERAGED:
+                seconds = _with_evaluations_once(run, series.step[rows], seconds)
         else:
             counts = steps if words & {"steps", "it", "its", "iters"} else tokens
             known = (
@@ -173,6 +181,16 @@ def _by_speed(run: Run, progress: Progress) -> tuple[Array, Array, bool] | None:
         timed = bool(np.isfinite(work).all())
         return places, seconds * (work if timed else np.diff(places)), timed
     return None
+
+
+def _with_evaluations_once(run: Run, step: Array, seconds: Array) -> Array:
+    """One step's time stands for those between two lines, but an evaluation in it happened only once."""
+    held_out = [each.step for each in run.of_kind("loss") if each.split == "validation"]
+    evaluated = np.isin(step[1:], np.concatenate([[], *held_out]))
+    if evaluated.mean() > 0.5 or not evaluated.any():
+        return seconds
+    usual = np.interp(step[1:], step[1:][~evaluated], seconds[~evaluated])
+    return np.where(evaluated, usual + (seconds - usual) / np.maximum(np.diff(step), 1), seconds)
 
 
 def losses_to(restart: Restart, progress: Progress, pace: Pace | None) -> tuple[float, float | None]:

@@ -13,6 +13,7 @@ from losscast.ladder.spec import Ladder, Promise, Spec
 from losscast.ladder.storage import load_ladder
 from losscast.laws.published import EMBEDDINGS
 from losscast.lazy import special
+from losscast.runs.curves import present_batch
 from losscast.runs.record import Run
 from losscast.watching.ladder import Expectation, other_loss
 from losscast.watching.result import Difference
@@ -27,6 +28,15 @@ def _alike(stated: float, planned: float, share: float) -> bool:
     digits = len(f"{stated:.6e}".partition("e")[0].replace(".", "").rstrip("0"))
     rounding = 0.5 * 10 ** (math.floor(math.log10(stated)) + 1 - max(digits, 2))
     return abs(stated - planned) <= max(share * planned, rounding if share == _SIZES else 0)
+
+
+def _batch_of(run: Run) -> float | None:
+    """Once it has taken some steps, its counts say more than its word."""
+    if not (run.tokens > 0 and run.step >= 100 and (losses := run.of_kind("loss"))):
+        return run.stated.batch_tokens
+    densest = max(losses, key=lambda each: len(each.values))
+    found = present_batch(densest.step, densest.tokens, run.stated.batch_tokens or math.nan)
+    return found if found > 0 else None
 
 
 @dataclass(frozen=True)
@@ -93,14 +103,14 @@ class Planned:
         stated, spec = run.stated, self.spec
         if stated.params and not self.has_size(stated.params):
             yield Difference("params", stated.params, self.params)
-        batch = run.tokens / run.step if run.tokens > 0 and run.step >= 100 else stated.batch_tokens
-        counts = {"batch_tokens": batch, "context": stated.context, "steps": stated.steps}
-        for name, value in counts.items():
-            if value and not _alike(
-                value, planned := getattr(spec, name), _COUNTS if name != "batch_tokens" else _SIZES
-            ):
-                yield Difference(name, value, planned)
-        if not stated.steps and stated.tokens and not _alike(stated.tokens, self.tokens, _SIZES):
+        counts = {"batch_tokens": _batch_of(run), "context": stated.context, "steps": stated.steps}
+        unlike = [
+            Difference(name, value, getattr(spec, name))
+            for name, value in counts.items()
+            if value and not _alike(value, getattr(spec, name), _SIZES if name == "batch_tokens" else _COUNTS)
+        ]
+        yield from unlike
+        if not (unlike and stated.steps) and stated.tokens and not _alike(stated.tokens, self.tokens, _SIZES):
             yield Difference("tokens", stated.tokens, self.tokens)
         if (peak := self._peak(run)) and not any(
             _alike(peak, each, _RATES) for each in (spec.lr, spec.adam_lr)

@@ -61,6 +61,15 @@ class Progress:
         return float(np.median(np.diff(self.places[-20:]))) if len(self.places) > 1 else 0.0
 
     @property
+    def batch_since(self) -> float:
+        """The place from which its steps have had their present size."""
+        places, steps = (each[:: -(len(each) // 1000 + 1)][::-1] for each in (self.places, self.steps))
+        with np.errstate(all="ignore"):
+            batches = np.diff(places) / np.diff(steps)
+            other = np.flatnonzero(np.abs(batches / batches[-1:] - 1) > 0.02)
+        return float(places[other[-1] + 1]) if len(other) else 0.0
+
+    @property
     def finished(self) -> bool:
         """At its last step. Steps may count from 0, and the last may fall between two lines."""
         if not self.planned > 0:

@@ -70,7 +70,7 @@ def watch_of(jobs: list[Job], table: Runs | None) -> Watch:
         promised=tuple(filter(None, (promise.loss, promise.low, promise.high))) if promise else None,
         promised_on=promise.date if promise else None,
         differences=tuple(job.differences),
-        events=job.trace.spikes,
+        events=job.spikes,
         endings=endings_of(job, machine) if progress.planned > 0 else (),
         currency=machine.currency,
         curve=run.ahead() if forecast else Band(*np.array([[progress.planned, *job.ends]]).T),

@@ -29,6 +29,7 @@ class Spike:
     start: float
     end: float | None
     rise: float  # as a share of the loss
+    step: int | None = None  # at `start`
 
 
 @dataclass(frozen=True)

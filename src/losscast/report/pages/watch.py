@@ -18,6 +18,7 @@ from losscast.report.words import (
 )
 from losscast.units import duration, human
 from losscast.watching.result import ALARMS, Watch
+from losscast.watching.trace import Spike
 
 _MOST_ROWS = 10
 
@@ -86,16 +87,21 @@ def _sweep(watch: Watch, most: int) -> list[Block]:
     ]
 
 
+def _where(spike: Spike) -> str:
+    return f"{human(spike.start)} tokens" if spike.step is None else f"step {spike.step:,}"
+
+
 def _events(watch: Watch) -> list[Block]:
     rows = [
         [
-            human(each.start),
+            UNKNOWN if each.step is None else f"{each.step:,}",
+            human(each.start) if watch.unit == "tokens" else UNKNOWN,
             f"{each.rise:+.1%}" if math.isfinite(each.rise) else "no number",
             human(each.end) if each.end else "not yet",
         ]
         for each in watch.events
     ]
-    return limited([f"spike at, {watch.unit}", "rise", "recovered by"], rows, 0, _MOST_ROWS)
+    return limited(["spike at step", "at tokens", "rise", f"recovered by, {watch.unit}"], rows, 0, _MOST_ROWS)
 
 
 def _details(watch: Watch) -> list[Block]:
@@ -118,9 +124,10 @@ def summary(watch: Watch) -> list[Block]:
             *brief(watch.cautions),
         ]
     passed = [
-        human(each.start) for each in watch.events if each.end and each.start < (since_of(watch) or math.inf)
+        _where(each) for each in watch.events if each.end and each.start < (since_of(watch) or math.inf)
     ]
-    spikes = ([Text(f"It recovered from a spike at {listing(passed, 3)} {watch.unit}.")]) if (passed) else []
+    what = "spikes" if passed[1:] else "a spike"
+    spikes = [Text(f"It recovered from {what} at {listing(passed, 3)}.")] if passed else []
     return [
         *headline(watch),
         progress(watch),

@@ -19,6 +19,7 @@ _STATES = {
 }
 _PROMISES = {"holds": "holds", "at-risk": "is at risk", "missed": "was missed"}
 _DATED = 6 * 3600  # seconds left, under which a date adds nothing
+_TIMED = 48 * 3600  # over which the time of day is not known
 
 
 def since_of(watch: Watch) -> float | None:
@@ -98,9 +99,13 @@ def _clock(watch: Watch) -> list[Block]:
     said = []
     if watch.seconds_left and watch.status not in ("diverged", "stalled"):
         when = ""
-        if watch.finish_time and watch.seconds_left > _DATED and watch.status != "crashed":
+        if watch.finish_time and watch.seconds_left > _DATED:
             time = datetime.fromisoformat(watch.finish_time)
             when = f", to finish on {time.day} {time:%b}"
+            if watch.seconds_left < _TIMED:
+                when += f" at {time:%H:%M}"
+        if watch.status == "crashed":
+            when = " once it is restarted"
         late = f", {duration(watch.seconds_late)} late" if watch.seconds_late else ""
         said.append(f"About {duration(watch.seconds_left)} to go{when}{late}.")
     if count := len(watch.restarts):
@@ -140,7 +145,7 @@ def progress(watch: Watch) -> Text:
         column = watch.loss_column or "ppl"
         if column.startswith("the mean"):
             parts = ", ".join(f"{each.name} {each.value:.4g}" for each in losses[:4])
-            said.append(f"The forecast is of {column}, now {watch.loss_now:.4g} ({parts}).")
+            said.append(f"{column.capitalize()} is {watch.loss_now:.4g} ({parts}).")
         else:
             said.append(f"The last {'loss' if is_perplexity(column) else column} is {watch.loss_now:.4g}.")
     if watch.expected and watch.forecast_by == "runs":

@@ -25,8 +25,8 @@ class _File:
 
     @property
     def family(self) -> str:
-        """Its path without job numbers."""
-        return _RESUMED.sub("", self.path)
+        """Its path without job numbers. The older of rotated files are often compressed."""
+        return _RESUMED.sub("", self.path.removesuffix(".gz"))
 
     def continues(self, earlier: list["_File"]) -> bool:
         first = earlier[0]

@@ -146,13 +146,14 @@ def _turns(points: Any) -> tuple[Array, Array]:
 
 
 def _ramped(table: Any) -> Any:
-    """Under a batch that grows, tokens are the sum over the steps."""
+    """Under a batch that grows, or is changed a few times, tokens are the sum over the steps."""
     step, batch = table["step"].to_numpy(), table["batch_tokens"].to_numpy()
     tokens = table["tokens"].to_numpy(copy=True)
     for rows in table.groupby(RUN).indices.values() if np.nanmin(batch) < np.nanmax(batch) else ():
         known = rows[np.isfinite(step[rows] + batch[rows])]
         known = known[np.argsort(step[known], kind="stable")]
         growth, gaps = np.diff(batch[known]), np.diff(step[known], prepend=0)
-        if growth.any() and (growth >= 0).all() and not growth[gaps[1:] == 0].any():
+        planned = (growth >= 0).all() or np.count_nonzero(growth) < _SHUFFLED * len(growth)
+        if growth.any() and planned and not growth[gaps[1:] == 0].any():
             tokens[rows] = np.interp(step[rows], [0, *step[known]], [0, *np.cumsum(gaps * batch[known])])
     return table.assign(tokens=tokens, flops=training_flops(table["params"].to_numpy(), tokens))

@@ -18,7 +18,7 @@ from losscast.runs.options import ReadOptions
 from losscast.runs.raw import CURVE, Raw, check_shape
 from losscast.runs.record import Run, Stated
 from losscast.runs.sources.console import progress
-from losscast.runs.sources.console.banner import settings_in
+from losscast.runs.sources.console.banner import Banner
 from losscast.runs.sources.console.ending import ending_of
 from losscast.runs.sources.console.evaluations import by_set, own_batches
 from losscast.runs.sources.console.lines import COLOUR, COUNTERS, MEASURES, Field, is_loss
@@ -49,7 +49,6 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
     if not whole:
         return None
     found = _matched(whole, name, options.pattern) if options.pattern else scan(whole, name)
-    banner = scan(whole[:_BANNER], name) if options.pattern else found
     if "warning" in found.rows:  # one may quote a step and a loss, unless the job prints everything so
         plain = found.rows[found.rows.pop("warning").isna()]
         found.rows = plain.copy() if plain[list(filter(is_loss, plain))].count().sum() > 1 else found.rows
@@ -59,12 +58,11 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
         if lost.any():
             lost &= found.rows[list(filter(is_loss, found.rows))].isna().all(axis=1)
             found.rows["train_loss"] = column(found.rows, "train_loss").mask(lost, np.inf)
-    settings = (
-        _settings(banner, guess=options.batch_tokens is None)
-        if (losses := _losses(found.rows, options))
-        else {}
-    )
-    if not losses or (frame := _frame(found, losses, settings, whole)).empty:
+    if not (losses := _losses(found.rows, options)):
+        return None
+    banner = Banner.of(scan(whole[:_BANNER], name) if options.pattern else found)
+    settings = banner.settings(guess=options.batch_tokens is None)
+    if (frame := _frame(found, losses, settings, whole)).empty:
         return None
     last = int(found.rows["offset"].loc[frame.index[-1]])
     losses = list(filter(is_loss, frame))
@@ -74,6 +72,8 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
     said = {key: settings[key] for key in _SETTINGS if key not in unused and settings.get(key, 0) > 0}
     headers = {"params": "n_params", "steps": "max_steps", "epochs": "planned_epochs"}
     frame = frame.assign(**{headers.get(key, key): value for key, value in said.items()})
+    if not options.pattern and (batches := banner.batches(frame.index.to_numpy())) is not None:
+        frame["batch_tokens"] = batches
     if settings.get("lr", 0) >= 0.99 * np.nan_to_num(column(frame, "lr").max()) and "lr" in settings:
         frame["peak_lr"] = settings["lr"]
     if "weight_decay" in settings:
@@ -87,7 +87,7 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
 
 def before_its_first_step(content: bytes, name: str) -> Run:
     said, ending = (
-        _settings(scan(content[:_BANNER], name), guess=False) if content.strip() else {},
+        Banner.of(scan(content[:_BANNER], name)).settings(guess=False) if content.strip() else {},
         ending_of(content),
     )
     stated = {key: said.get(key) for key in ("params", "batch_tokens", "context", "steps", "lr")}
@@ -99,11 +99,6 @@ def before_its_first_step(content: bytes, name: str) -> Run:
         stated=Stated(**stated),  # type: ignore[arg-type]
         ending=ending,
     )
-
-
-def _settings(found: Scan, *, guess: bool) -> dict[str, float]:
-    lines = zip(found.samples, found.fields, strict=True)
-    return settings_in((line for line, fields in lines if not any(map(is_loss, fields))), guess=guess)
 
 
 def _matched(content: bytes, name: str, pattern: str) -> Scan:

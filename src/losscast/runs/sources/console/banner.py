@@ -1,9 +1,15 @@
-"""The settings that a job prints once: its size, its batch and its plan."""
+"""The settings that a job prints as it starts: its size, its batch and its plan."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 
-from losscast.runs.sources.console.lines import plain_text
+import numpy as np
+
+from losscast.arrays import Array
+from losscast.runs.sources.console.lines import is_loss, plain_text
+from losscast.runs.sources.console.scanning import Scan
 from losscast.units import read_number
 
 _VALUE = (
@@ -74,21 +80,65 @@ _PATTERNS = [
 
 
 _OF_DEVICES = re.compile(r"(?i)device|gpu|rank|world|accum|micro|ddp|process|node|replica")
+_Statement = tuple[str, int, float]  # a setting, the rank of its wording, and its value
 
 
-def settings_in(lines: Iterable[str], *, guess: bool = True) -> dict[str, float]:
-    """By the best wording.
+def _statements(line: str) -> list[_Statement]:
+    found, line = [], plain_text(line)
+    for name, rank, pattern in _PATTERNS:
+        value = read_number(match["value"].replace(",", "")) if (match := pattern.search(line)) else None
+        if value and value >= _FEWEST.get(name, 0):
+            found.append((name, rank, value))
+    return found
 
-    Of equals the last counts, as an override does; but training's examples come first. A bare batch_size
-    may be one device's, so it is only a `guess`, for a job that speaks of no devices.
-    """
-    best: dict[str, tuple[int, float]] = {}
-    for line in map(plain_text, lines):
-        guess = guess and not _OF_DEVICES.search(line)
-        for name, rank, pattern in _PATTERNS:
-            value = read_number(match["value"].replace(",", "")) if (match := pattern.search(line)) else None
-            if value and value >= _FEWEST.get(name, 0) and rank <= best.get(name, (rank,))[0]:
-                best[name] = best.get(name, (rank, value)) if name == "examples" else (rank, value)
+
+@dataclass(frozen=True)
+class Banner:
+    """What each launch of a job stated, by line number."""
+
+    said: dict[int, list[_Statement]]
+    has_devices: bool
+
+    @classmethod
+    def of(cls, found: Scan) -> "Banner":
+        plain = [at for at, fields in enumerate(found.fields) if not any(map(is_loss, fields))]
+        said = {found.first_lines[at]: _statements(found.samples[at]) for at in plain}
+        counts = Counter(shape for _, shape, _ in found.repeats)
+        most = max(len(found.rows) / 10, 2)  # a line that comes more often counts progress
+        for number, shape, line in found.repeats:
+            if said[found.first_lines[shape]] and counts[shape] <= most and number > found.rows.index.min():
+                said[number] = _statements(line.decode(errors="replace"))
+        devices = any(_OF_DEVICES.search(plain_text(found.samples[at])) for at in plain)
+        return cls({number: said[number] for number in sorted(said) if said[number]}, devices)
+
+    def settings(self, *, guess: bool) -> dict[str, float]:
+        """A bare batch_size may be one device's, so it is only a `guess`, for a job that speaks of none."""
+        best: dict[str, tuple[int, float]] = {}
+        for each in self.said.values():
+            _override(best, each)
+        return _settled(best, guess=guess and not self.has_devices)
+
+    def batches(self, lines: Array) -> Array | None:
+        """The tokens a step at these lines, if a later launch changed them."""
+        best, since = dict[str, tuple[int, float]](), dict[int, float]()
+        for number, each in self.said.items():
+            _override(best, each)
+            if batch := _settled(best, guess=False).get("batch_tokens"):
+                since[int(np.searchsorted(lines, number))] = batch
+        if len(set(since.values())) < 2:
+            return None
+        launch = np.searchsorted(list(since), np.arange(len(lines)), "right") - 1
+        return np.asarray(np.take(list(since.values()), launch.clip(0)))
+
+
+def _override(best: dict[str, tuple[int, float]], statements: Iterable[_Statement]) -> None:
+    """The best wording counts, and of equals the last; but training's examples come first."""
+    for name, rank, value in statements:
+        if rank <= best.get(name, (rank,))[0] and not (name == "examples" and name in best):
+            best[name] = rank, value
+
+
+def _settled(best: dict[str, tuple[int, float]], *, guess: bool) -> dict[str, float]:
     found = {name: value for name, (_, value) in best.items()}
     if "shard" in found and found.get("tensor") == found.get("pipeline") == 1:
         found.setdefault("params", found["shard"])

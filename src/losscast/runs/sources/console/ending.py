@@ -25,6 +25,7 @@ _FATAL = re.compile(
     r"exited on signal|[Rr]eceived (signal )?(SIGTERM|SIGKILL|.*death signal)|taking the entire process down|"
     r"(OutOfMemory|DistBackend|XlaRuntime)Error|CUDA error: "
 )
+_TIMEOUT = re.compile(r"Watchdog caught collective operation timeout.*")  # says why, if NCCL then aborts
 _SURVIVED = re.compile(r"(?i)exception ignored|logging error|exception in thread|retry|continuing|skipping")
 _STARTING = re.compile(
     r"(?i)\b(resum(ing|ed)|restarting|load(ing|ed) (\w+ ){0,3}checkpoint|number of parameters|"
@@ -40,8 +41,9 @@ _COMPLETED = re.compile(
 
 def _crash(lines: list[str]) -> str:
     """The first cause that no new start follows. Launchers print their own errors after the job's."""
-    cause, tracing = "", False
+    cause, timeout, tracing = "", "", False
     for at, line in enumerate(lines):
+        timeout = timeout or "".join(_TIMEOUT.findall(line))
         if _TRACEBACK in line:
             tracing = not _SURVIVED.search(" ".join(lines[max(at - 1, 0) : at + 1]))
         elif (
@@ -51,9 +53,9 @@ def _crash(lines: list[str]) -> str:
         ):
             cause, tracing = cause or raised[1], False
         elif not tracing and _FATAL.search(line) and not re.search(r"(?i)retry|skipping", line):
-            cause = cause or re.sub(r"^.*\d/\d+ \[.*?\]", "", line).strip()  # it may follow a bar
+            cause = cause or timeout or re.sub(r"^.*\d/\d+ \[.*?\]", "", line).strip()  # it may follow a bar
         elif not tracing and _STARTING.search(line) and not line.startswith("  "):
-            cause = ""
+            cause = timeout = ""
     return shorten(redacted(cause or (_TRACEBACK if tracing else "")), _LONGEST, placeholder="")
 
 

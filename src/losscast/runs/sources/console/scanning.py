@@ -23,6 +23,7 @@ MAX_SHAPES = 50_000
 MAX_FIELDS = 200
 _CHUNK = 1 << 20  # bytes at a time, so that the arrays stay in the cache
 _LONGEST_LINE = 5000
+_RARE = 50  # lines of one shape in a chunk; more are no banner's
 _WIDEST = 24  # the characters of a float written in full
 _POWERS = np.array([float(10**power) for power in range(23)])
 _VARYING = b"0123456789 #" + bytes(range(128, 256))  # digits, padding, and the blocks of a progress bar
@@ -41,9 +42,12 @@ class Scan:
     rows: Any = None
     samples: list[str] = field(default_factory=list)  # the first line of each shape
     fields: list[dict[str, Field]] = field(default_factory=list)  # by runs of digits, first and last
+    first_lines: list[int] = field(default_factory=list)  # the numbers of the samples
+    repeats: list[tuple[int, int, bytes]] = field(default_factory=list)  # of a banner: number, shape, line
     _known: dict[tuple[bytes, int], int] = field(default_factory=dict)
+    _done: int = 1  # the number of the next line
 
-    def _shape(self, key: tuple[bytes, int], line: bytes) -> int:
+    def _shape(self, key: tuple[bytes, int], line: bytes, number: int) -> int:
         if key not in self._known:
             if len(self.samples) == MAX_SHAPES:
                 raise InputError(
@@ -53,6 +57,7 @@ class Scan:
             ends = [match.end() for match in re.finditer("[0-9]+", text)]
             self._known[key] = len(self.samples)
             self.samples.append(line[:_LONGEST_LINE].decode(errors="replace"))
+            self.first_lines.append(number)
             self.fields.append(
                 {
                     name: each._replace(
@@ -63,8 +68,16 @@ class Scan:
             )
         return self._known[key]
 
-    def read(self, chunk: bytes) -> tuple[int, dict[str, Array]]:
-        """How many lines a chunk has, and the fields of those that have any."""
+    def _keep_repeats(self, chunk: bytes, breaks: Array, kinds: Array, shapes: Array) -> None:
+        """A job that is launched again prints the lines before its first loss again, perhaps changed."""
+        losses = (at for at, each in enumerate(self.fields) if any(map(is_loss, each)))
+        rare = (shapes >= 0) & (shapes < next(losses, 0)) & (np.bincount(kinds) <= _RARE)
+        for at in np.flatnonzero(rare[kinds]).tolist():
+            line = chunk[breaks[at] : breaks[at + 1] - 1][:_LONGEST_LINE]
+            self.repeats.append((self._done + at, int(shapes[kinds[at]]), line))
+
+    def read(self, chunk: bytes) -> dict[str, Array]:
+        """The fields of those lines that have any."""
         data = np.frombuffer(b"\n" + chunk + b" " * _WIDEST, dtype=np.uint8)
         digit, breaks = data - ord("0") < 10, np.flatnonzero(data == ord("\n"))
         edges = np.flatnonzero(digit[1:] != digit[:-1])  # the place before each run of digits, and its last
@@ -72,11 +85,16 @@ class Scan:
         outlines = np.array(chunk.translate(None, _VARYING).split(b"\n")[:-1], dtype=object)
         kinds = pd.factorize(pd.factorize(outlines)[0] * len(data) + np.diff(first))[0]
         shapes = [
-            self._shape((outlines[at], first[at + 1] - first[at]), chunk[breaks[at] : breaks[at + 1] - 1])
+            self._shape(
+                (outlines[at], first[at + 1] - first[at]),
+                chunk[breaks[at] : breaks[at + 1] - 1],
+                self._done + at,
+            )
             if _TELLING.search(outlines[at][:_LONGEST_LINE])
             else -1
             for at in np.flatnonzero(np.diff(np.maximum.accumulate(kinds), prepend=-1)).tolist()
         ]
+        self._keep_repeats(chunk, breaks, kinds, np.array(shapes))
         places = defaultdict[str, Array](lambda: np.full((3, len(shapes)), np.nan))
         for kind, shape in enumerate(shapes):
             for name, each in self.fields[shape].items() if shape >= 0 else ():
@@ -84,14 +102,15 @@ class Scan:
         check_fields(len(places), self.name)
         lines = np.flatnonzero(np.array([each >= 0 and bool(self.fields[each]) for each in shapes])[kinds])
         kinds, first = kinds[lines], first[lines]
-        found = {"line": lines, "shape": np.array(shapes)[kinds], "offset": breaks[lines]}
+        found = {"line": lines + self._done, "shape": np.array(shapes)[kinds], "offset": breaks[lines]}
         for name, (start, end, scale) in places.items():
             found[name], rows = scale[kinds], np.flatnonzero((end > start)[kinds])
             runs = [first[rows] + each[kinds[rows]].astype(int) for each in (start, end)]
             found[name][rows] *= _floats(data, edges[2 * runs[0]] + 1, edges[2 * runs[1] - 1] + 1)
             if not is_loss(name) and name != "grad_norm":
                 found[name][found[name] > LARGEST] = np.nan
-        return len(breaks) - 1, found
+        self._done += len(breaks) - 1
+        return found
 
 
 def check_fields(count: int, name: str) -> None:
@@ -150,11 +169,11 @@ def _chunks(content: bytes) -> Iterator[bytes]:
 
 
 def scan(content: bytes, name: str) -> Scan:
-    found, parts, done, offset, rows = Scan(name), [], 1, 0, 0
+    found, parts, offset, rows = Scan(name), [], 0, 0
     for chunk in _chunks(content):
-        count, part = found.read(chunk)
-        parts.append(part | {"line": part["line"] + done, "offset": part["offset"] + offset})
-        done, offset, rows = done + count, offset + len(chunk), rows + len(part["line"])
+        part = found.read(chunk)
+        parts.append(part | {"offset": part["offset"] + offset})
+        offset, rows = offset + len(chunk), rows + len(part["line"])
         check_shape(rows, len(part), name)
     names = dict.fromkeys(each for part in parts for each in part)
     check_fields(len(names), name)

@@ -134,7 +134,10 @@ def timings(content: bytes, starts: Array, ends: Array) -> dict[str, Array]:
             found["timestamp"] = values if np.isnan(found["timestamp"]).all() else found["timestamp"]
         elif name == "step_time":
             micro = _MICRO_STEPS.search(training[-1])
-            found[name] = values * (round(int(micro[1]) / max(int(micro[2]), 1)) if micro else 1)
+            averaged = re.search(r"(?i)per|/", first[0])  # since the last line
+            found["time_per_step" if averaged else name] = values * (
+                round(int(micro[1]) / max(int(micro[2]), 1)) if micro else 1
+            )
         elif name == "tokens_per_sec":
             found[f"{name}_per_device" if first["chip"] else name] = values
     return {name: values for name, values in found.items() if np.isfinite(values).any()}
