@@ -3,6 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from simulated import Planted, grid, ladder
+from studies import load
 
 import losscast
 from losscast import LosscastError
@@ -205,3 +206,16 @@ def test_a_large_gap_on_one_named_column_is_a_large_gap(data):
     result = losscast.compare(*paths, reading={"loss": "c4_loss"})
     assert result.ranking == ("kempner-fineweb", "kempner-fineweb-edu", "kempner-starcoder")
     assert (result.verdict, result.rivals[0].advice) == ("better", "drop")
+
+
+def test_a_steady_multiplier_on_a_real_grid_is_not_reversed_at_scale(data):
+    table = load(data / "studies" / "kempner-fineweb.csv")[comparing.COLUMNS]
+    first, second = np.array_split(np.random.default_rng(1).permutation(len(table)), 2)
+    found = losscast.compare(table.iloc[first], comparing.cheaper(table.iloc[second], 4), flops=3e22)
+    assert (found.multiplier > 1, found.low < 4 < found.high) == (True, True)
+
+
+def test_seeds_that_agree_by_luck_do_not_make_a_trifle_a_winner():
+    losses = {"baseline": [2.9, 2.9005, 2.8995], "trifle": [2.8965, 2.897], "muon": [2.85, 2.8505]}
+    table = pd.DataFrame([{"recipe": name, "val_loss": each} for name in losses for each in losses[name]])
+    assert advice(losscast.compare(table, by="recipe")) == {"trifle": "unclear", "muon": "adopt"}

@@ -5,6 +5,7 @@ scatter at each size. The mixture is over that share, the size of the departures
 """
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -19,6 +20,8 @@ _ANY_GAP = 0.3  # the prior's spread, wide enough that a measured gap is not shr
 _FADES, _FADE_CHANCES = np.arange(-2.0, 3), np.array([1, 4, 6, 4, 1]) / 16  # in standard deviations
 # Several sizes can show that a gap is smoother than usual: times its walk and scatter, and their chances.
 _ROUGHNESS, _ROUGHNESS_CHANCES = np.array([1, 0.3, 0.08]), np.array([0.85, 0.1, 0.05])
+# By hand. Runs at several ratios can show how their own gap moves with tokens per parameter.
+_RATIO_FADES, _RATIO_FADE_CHANCES = np.array([0, 0.33, -0.33, 0.66]), np.array([0.45, 0.3, 0.15, 0.1])
 # By hand. Small gaps sometimes double or treble: their size, and the e-folds for each decade.
 _SMALL, _GROWTH = 0.007, 0.6
 _FURTHEST_GROWTH = 1.1  # e-folds; no published gap grew by more
@@ -31,6 +34,7 @@ class Gap:
     pairs: Pairs
     prior: GapPrior
     fade: Array
+    ratio_fade: Array
     departure: Array
     rough: Array  # the same, for the walk and the scatter
     weights: Array
@@ -44,14 +48,16 @@ class Gap:
             np.array([prior.tail_odds, 1, prior.tail_odds]),
             noise.chances,
             _ROUGHNESS_CHANCES[: 3 if len(pairs) > 2 else 1],
+            _RATIO_FADE_CHANCES[: 4 if len(pairs) > 3 and np.ptp(pairs.points.ratio) > DECADE / 2 else 1],
         )
-        fade, times, sigma, smooth = (index.ravel() for index in np.indices(list(map(len, kinds))))
+        fade, times, sigma, smooth, ratio = (index.ravel() for index in np.indices(list(map(len, kinds))))
         size = prior.least + usual
         departure = size * prior.tail ** (times - 1.0)
         blank = cls(
             pairs,
             prior,
             np.append(prior.fade + prior.fade_sd * _FADES, -_GROWTH)[fade],
+            prior.ratio_fade + _RATIO_FADES[ratio],
             departure,
             departure * _ROUGHNESS[smooth],
             fade,
@@ -62,15 +68,14 @@ class Gap:
         covariance = blank._between(pairs.points, pairs.points) + own + seeds
         inverse = np.linalg.inv(covariance)
         log_evidence = -(inverse @ pairs.gaps @ pairs.gaps + np.linalg.slogdet(covariance)[1]) / 2
-        weights = softmax(
-            log_evidence
-            + np.log(kinds[0][fade] * kinds[1][times] * kinds[2][sigma] * kinds[3][smooth] + 1e-300)
-        )
+        chances = reduce(np.multiply.outer, kinds).ravel()
+        weights = softmax(log_evidence + np.log(chances + 1e-300))
         kept = weights > 1e-6
         return cls(
             pairs,
             prior,
             blank.fade[kept],
+            blank.ratio_fade[kept],
             departure[kept],
             blank.rough[kept],
             weights[kept] / weights[kept].sum(),
@@ -88,7 +93,7 @@ class Gap:
         so_far = np.where(self.fade == -_GROWTH, self.prior.fade, self.fade)
         lost = (
             np.where(compute > 0, self.fade[:, None], so_far[:, None]) * compute
-            + self.prior.ratio_fade * ratio
+            + self.ratio_fade[:, None] * ratio
         )
         return np.asarray(np.exp(np.where(compute > 0, np.minimum(-lost, _FURTHEST_GROWTH), -lost)))
 

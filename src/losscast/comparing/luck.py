@@ -20,6 +20,7 @@ _ROUNDING = 2e-5  # repeats that agree exactly were rounded, or are copies
 _TIMES, _TIMES_CHANCES = np.array([1.0, 3, 10, 30]), np.array([0.94, 0.04, 0.015, 0.005])
 # In the prior's standard deviations: about the noisiest published runs. Only repeats can show more.
 _NOISIEST, _PAST_THAT = 1.2, 0.25
+NOTHING = 0.001  # a change that does nothing may still move a metric by about this much
 _SHARES_REAL = np.array([0.02, 0.15, 0.35, 0.6, 0.85])  # of a batch's changes, each as likely
 _EFFECTS, _EFFECT_CHANCES = (
     np.array([0.005, 0.015, 0.05, 0.3]),
@@ -116,7 +117,7 @@ def chances_real(batch: Sequence[Summary], noise: SeedNoise, *, is_score: bool) 
     def log_density(variance: Array) -> Array:
         return np.asarray(-(gap**2 / variance + np.log(variance)) / 2)
 
-    idle = log_density(variance)
+    idle = log_density(variance + (NOTHING / 2) ** 2)
     real = np.logaddexp.reduce(
         [
             np.log(chance) + log_density(variance + size**2)

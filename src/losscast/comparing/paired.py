@@ -8,7 +8,7 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.comparing.aims import Aim
 from losscast.comparing.gap import Gap
-from losscast.comparing.luck import SeedNoise, Summary
+from losscast.comparing.luck import NOTHING, SeedNoise, Summary
 from losscast.comparing.multiplier import STEPS, Curves
 from losscast.comparing.pairs import Pairs
 from losscast.comparing.recipes import Recipe
@@ -24,7 +24,6 @@ from losscast.priors import GapPrior
 
 NEXT_SIZE = np.log(4)  # times the compute
 _STEADY = np.log(1.25)  # a multiplier that moves less than this in a decade of compute holds
-_NOTHING = 0.001  # by hand: a change that does nothing may still move a metric by about this much
 
 
 def chance_above_zero(belief: Mixture) -> Array:
@@ -90,7 +89,7 @@ class PairedComparison:
         """With what the time saved would buy, and the chance of being better, luck allowed for."""
         bought = slope * self.pairs.saving
         belief = belief[0], belief[1] + bought, np.hypot(belief[2], doubt * bought)
-        if_idle = float(special.ndtr(bought / np.hypot(_NOTHING, doubt * bought)))
+        if_idle = float(special.ndtr(bought / np.hypot(NOTHING, doubt * bought)))
         return belief, self._chance(belief, if_idle if self.pairs.sure_saving else None)
 
     def _chance(self, belief: Mixture, if_idle: float | None = None) -> float:
