@@ -45,6 +45,10 @@ def measure(how: str, kind: str, path: str) -> None:
     print(time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000)
 
 
+def measured(how: str, kind: str, path: Path) -> tuple[float, ...]:
+    return tuple(map(float, subprocess.check_output([sys.executable, __file__, how, kind, path]).split()))
+
+
 def main() -> int:
     passed = True
     print("lines   bare s  losscast s  times  peak MB")
@@ -59,18 +63,9 @@ def main() -> int:
                             stamp=stamp, step=step, loss=2 + 9 / step**0.3, lr=6e-4 * (1 - step / 2e6)
                         )
                     )
-            (bare, _), (ours, peak) = (
-                min(
-                    tuple(
-                        map(
-                            float,
-                            subprocess.check_output([sys.executable, __file__, how, kind, path]).split(),
-                        )
-                    )
-                    for _ in range(3)
-                )
-                for how in ("bare", "losscast")
-            )
+            # In turns, since a shared machine's speed drifts.
+            turns = [[measured(how, kind, path) for how in ("bare", "losscast")] for _ in range(5)]
+            (bare, _), (ours, peak) = map(min, zip(*turns, strict=True))
         print(f"{kind:7} {bare:6.2f} {ours:11.2f} {ours / bare:6.1f} {peak:8.0f}")
         passed &= ours <= MOST_TIMES * bare and peak < MOST_MEGABYTES
     return 0 if passed else 1

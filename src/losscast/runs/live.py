@@ -12,7 +12,7 @@ from losscast.lazy import pd
 from losscast.runs import columns
 from losscast.runs.log import CONVERTED, Log, stored_as
 from losscast.runs.raw import CURVE, FRAME, SOURCE
-from losscast.runs.rows import RUN, numbers_in, progress_of
+from losscast.runs.rows import RUN, factorized, numbers_in, progress_of
 
 _FEWEST = 3  # steps without a number; one or two may be an overflow that the trainer skipped
 _MOST_LOSSES = 8
@@ -23,7 +23,7 @@ _FEWEST_POINTS = 3  # that show a bend
 def named_by_file(log: Log) -> Log:
     """Rows that name no run take their file's name, or its folder's where files are named alike."""
     table = log.table
-    position, files = pd.factorize(table[SOURCE].to_numpy())
+    position, files = factorized(table[SOURCE])
     paths = list(map(Path, files))
     options = ([path.stem for path in paths], [path.parent.name for path in paths], files)
     found = next(each for each in options if all(each) and len(set(each)) == len(each))

@@ -73,11 +73,20 @@ def progress_of(table: Any) -> Any:
     return table["step"] if "step" in table else table["tokens"]
 
 
+def factorized(column: Any) -> tuple[Array, Array]:
+    """As by pandas, but faster for the one name that a long log repeats."""
+    cells = column.to_numpy()
+    if len(cells) and isinstance(cells[0], str) and cells[0] is cells[-1] and len(set(cells)) == 1:
+        return np.zeros(len(cells), dtype=int), cells[:1]
+    codes, values = pd.factorize(cells)
+    return codes, values
+
+
 def group_ids(table: Any, keys: list[str]) -> Array:
     """A number for each combination of values, in order of appearance. `groupby` is slow to start."""
     ids = np.zeros(len(table), dtype=int)
     for key in keys:
-        codes, values = pd.factorize(table[key].to_numpy())
+        codes, values = factorized(table[key])
         if codes.any():
             ids = pd.factorize(ids * (len(values) + 1) + codes)[0]
     return ids

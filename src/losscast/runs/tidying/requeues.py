@@ -9,7 +9,7 @@ import numpy as np
 
 from losscast.arrays import Array
 from losscast.runs.raw import SOURCE, as_written
-from losscast.runs.rows import progress_of
+from losscast.runs.rows import factorized, progress_of
 
 _GAP = 2.5  # logging intervals: a log that starts later did not start at the beginning
 _MOST_FILES = 1000  # each is held against all those before it
@@ -49,7 +49,7 @@ def joined(table: Any) -> tuple[Any, list[str]]:
 
     A file resumes another if it is named alike, has the same size, and starts in the middle of it.
     """
-    if not 1 < table[SOURCE].nunique() <= _MOST_FILES:
+    if not 1 < len(factorized(table[SOURCE])[1]) <= _MOST_FILES:
         return table, []
     progress, names, params = (
         progress_of(table).to_numpy(),

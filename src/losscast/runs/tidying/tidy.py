@@ -1,5 +1,6 @@
 """One raw frame into our columns, in base units."""
 
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from losscast.runs.columns import COUNTS
 from losscast.runs.log import Log, stored_as
 from losscast.runs.options import CHECKSUM, ReadOptions
 from losscast.runs.raw import SOURCE, Raw
-from losscast.runs.rows import CODE, LOGGED_FLOPS, REASON, ROW, group_ids, unguarded, unusable
+from losscast.runs.rows import CODE, LOGGED_FLOPS, REASON, ROW, factorized, group_ids, unguarded, unusable
 from losscast.runs.tidying import layouts
 from losscast.runs.tidying.choosing import Chooser
 from losscast.runs.tidying.deriving import Derivation
@@ -70,7 +71,9 @@ def tidy(raw: Raw, options: ReadOptions) -> Log:
     others = frame.drop(columns=[*set(chosen.values()) - set(losses), SOURCE, CHECKSUM], errors="ignore")
     clashes = {stored_as(each): f"{stored_as(each)} #2" for each in others if stored_as(each) != each}
     others = others.rename(columns=lambda each: clashes.get(each) or stored_as(each))
-    table = pd.concat([pd.DataFrame(ours | working), others], axis=1)
+    # One at a time, since pandas is slow to stack a long log's columns of text.
+    copies = {name: copy(column) for name, column in (ours | working).items()}
+    table = pd.concat([pd.DataFrame(copies, copy=False), others], axis=1)
     table = table.copy() if len(others.columns) > 50 else table  # pandas warns of many separate columns
     table[CODE] = table[REASON] = pd.Series("", table.index, dtype=object)
     for role in (role for role in columns.VARIABLES if role in values):
@@ -93,8 +96,8 @@ def tidy(raw: Raw, options: ReadOptions) -> Log:
 
 
 def _rough_runs(names: Any, sources: Any, values: dict[str, Array]) -> Array:
-    files = pd.factorize(sources.to_numpy())[0] + 1
-    keys = pd.DataFrame({"name": pd.factorize(names.to_numpy())[0], "file": files * (names.to_numpy() == "")})
+    files = factorized(sources)[0] + 1
+    keys = pd.DataFrame({"name": factorized(names)[0], "file": files * (names.to_numpy() == "")})
     if "params" in values and np.isfinite(values["params"]).all():
         keys["params"] = values["params"]
     return group_ids(keys, list(keys))

@@ -15,7 +15,7 @@ from losscast.runs.clock import clock_of
 from losscast.runs.log import Log
 from losscast.runs.raw import CURVE, SOURCE
 from losscast.runs.record import Restart
-from losscast.runs.rows import GROUP, ROW, RUN, caution_about, group_ids, headers_for, progress_of
+from losscast.runs.rows import GROUP, ROW, RUN, caution_about, factorized, group_ids, headers_for, progress_of
 from losscast.runs.tidying import requeues
 from losscast.runs.tidying.deriving import BY_STEPS
 from losscast.transformer.flops import training_flops
@@ -63,7 +63,7 @@ def _run_ids(log: Log) -> Array:
     progress, unnamed = progress_of(table), table["name"].to_numpy() == ""
     # With no step column a changing `steps` is progress; with one it is the plan, and tells runs apart.
     keys += ["steps"] if "step" in table and "steps" in table else []
-    run, source = group_ids(table, keys), pd.factorize(table[SOURCE].to_numpy())[0]
+    run, source = group_ids(table, keys), factorized(table[SOURCE])[0]
     # One log may be split over files, but files that start at the same point hold different runs.
     if source.any():
         starts = progress.groupby([run, source]).min().droplevel(1)
