@@ -378,3 +378,68 @@ def test_a_note_may_say_that_a_run_is_short(note):
     assert advice(
         losscast.compare(one_size(base=[3.0], mup=[3.6]).assign(Notes=["", note]), by="recipe")
     ) == {"mup": "unclear"}
+
+
+def sweep_export(**columns):
+    """Two seeds of a baseline and of each change, with a column for each setting and made-up names."""
+    base = {"optimizer": "adamw", "norm": "layernorm", "schedule": "cosine"}
+    changes = [({}, 3.0), ({}, 3.0), *(({key: value}, loss) for key, (value, loss) in columns.items())]
+    rows = [base | own | {"val_loss": loss + noise} for own, loss in changes for noise in (-0.001, 0.001)]
+    frame = pd.DataFrame(rows).assign(val_loss=lambda each: each["val_loss"] + 1e-4 * each.index)
+    return frame.assign(Name=[f"brisk-sea-{number}" for number in frame.index])
+
+
+@pytest.mark.cautions("unlike-seeds")
+def test_every_setting_of_an_export_counts_and_each_has_its_own_place():
+    export = sweep_export(optimizer=("muon", 2.95), norm=("rmsnorm", 3.06), schedule=("wsd", 2.97))
+    found = losscast.compare(export)
+    assert (found.next_recipe, advice(found)["norm=rmsnorm"]) == (("optimizer=muon", "schedule=wsd"), "drop")
+    losscast.compare(export, by="optimizer,schedule")
+
+
+def test_a_gain_keeps_the_changes_that_it_was_measured_on():
+    losses = {"baseline": 0.9975, "a": 0.9862, "b": 0.9929, "c": 0.9758, "d": 0.9833, "e": 0.9602}
+    table = pd.DataFrame({"recipe": list(losses), "val_bpb": list(losses.values())})
+    found = losscast.compare(table.assign(status=["keep", "keep", "discard", "keep", "discard", "keep"]))
+    assert found.next_recipe == ("a", "c", "e")
+
+
+@pytest.mark.parametrize("cell", ["{},0.003", "{} ± 0.003,"])
+def test_a_stated_spread_measures_the_noise(cell):
+    def read(spread):
+        losses = {"baseline": 3.2, "rope": 3.159, "dropout": 3.175, "muon": 3.125}
+        rows = (f"{name},{cell.format(loss).replace('0.003', spread)}" for name, loss in losses.items())
+        table = pd.read_csv(io.StringIO("\n".join(["recipe,val_loss,std", *rows])))
+        return losscast.compare(table, stacked=True)
+
+    tight = read("0.003")
+    assert (advice(tight)["dropout"], tight.next_recipe) == ("drop", ("rope", "muon"))
+    assert [(each.name, each.why) for each in tight.left_out] == [("dropout", "under")]
+    assert set(advice(read("0.06")).values()) == {"unclear"}
+
+
+def test_unequal_tokens_are_settled_by_a_run_to_match():
+    table = {"recipe": ["baseline", "new"], "params": 350e6, "tokens": [7e9, 14e9], "loss": [2.85, 2.75]}
+    run = losscast.compare(pd.DataFrame(table)).rivals[0].next_run
+    assert (run.kind, run.params, run.tokens) == ("match", pytest.approx(350e6), pytest.approx(7e9))
+
+
+@pytest.mark.parametrize(
+    ("names", "recipes"),
+    [
+        (["baseline", "baseline #2", "muon", "muon (2)"], {"baseline", "muon"}),
+        (["baseline_1", "baseline_2", "muon_1", "muon_2"], {"baseline", "muon"}),
+        (["baseline", "baseline 2", "topk 1", "topk 2"], {"baseline", "topk 1", "topk 2"}),
+    ],
+)
+def test_numbered_runs_are_seeds(names, recipes):
+    table = pd.DataFrame({"recipe": names, "loss": [3.0, 3.002, 2.95, 2.951]})
+    assert set(losscast.compare(table).ranking) == recipes
+
+
+def test_an_interval_reaches_zero_wherever_the_gap_may_be_luck():
+    for gap in np.linspace(-0.05, 0.05, 11):
+        found = losscast.compare(one_size(base=[3.0, 3.002], new=[3.001 - gap]), by="recipe").rivals[0]
+        assert (found.adjusted.loss_gap_low * found.adjusted.loss_gap_high > 0) == (
+            abs(found.chance - 0.5) > 0.45
+        )

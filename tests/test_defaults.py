@@ -4,6 +4,8 @@ import json
 import shlex
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 from simulated import Planted, curve, grid, swarm
 from test_ladders import LLAMA_3B, writer
@@ -186,6 +188,10 @@ def test_a_flag_then_the_plan_then_the_log_then_the_project_file(cli, tmp_path):
         ('law = "besiroglu"', f"fit {RUNS}"),
         ('params = "7B"\ntokens = "2T"', f"forecast {RUNS} --flops 1e21"),
         ('days = 30\ngpus = 8\ngpu = "h100"\nunique-tokens = "1B"', "cost --params 7B --tokens 2T"),
+        ('params-unit = "M"\ntokens-unit = "B"\ndecimal = ","', f"plan {RUNS} --flops 1e21"),
+        ('planned-tokens = "2T"\nrun-size = "7B"', f"forecast {RUNS} --flops 1e21"),
+        ('loss-column = "eval/c4"\nwhere = "corpus=c4"', f"forecast {RUNS} --flops 1e21"),
+        ('[forecast]\ntotal-params = "60B"', f"forecast {RUNS} --params 1B --tokens 20B"),
         ('params = "7B"', "count --width 768 --layers 12"),
     ],
 )
@@ -271,3 +277,27 @@ def test_a_run_marked_crashed_is_left_out_by_every_verb():
     runs = Planted().runs(*grid(), 0.002).assign(status="finished")
     runs.loc[19, ["status", "loss"]] = "crashed", 1.1 * runs["loss"][19]
     assert [each.code for each in losscast.read_runs(runs).excluded] == ["stopped-early"]
+
+
+def test_a_default_unit_reads_the_tables_that_need_it(cli, tmp_path):
+    table = losscast.read_runs(RUNS).frame[["name", "params", "tokens", "loss"]]
+    table.assign(params=table["params"] / 1e6).to_csv(tmp_path / "millions.csv", index=False)
+    (tmp_path / "losscast.toml").write_text('params-unit = "M"')
+    for source in ("millions.csv", RUNS):
+        sizes = [each["params"] for each in cli("runs", source, "--json").json["runs"]]
+        assert sizes == pytest.approx(table["params"].tolist())
+
+
+def test_a_run_that_is_set_aside_as_diverged_has_that_state():
+    table = Planted().runs(*grid())
+    table.loc[table.index[-1], "loss"] = 6.9
+    runs = losscast.read_runs(table)
+    assert [each.state for each in runs.records] == ["finished"] * (len(table) - 1) + ["diverged"]
+
+
+def test_two_corpora_two_percent_apart_are_told_apart():
+    both = pd.concat([Planted().runs(*grid()).assign(data_path=each) for each in "ab"], ignore_index=True)
+    both["loss"] *= np.where(both["data_path"] == "a", 1, 1.018) * np.random.default_rng(0).normal(
+        1, 0.003, len(both)
+    )
+    assert "maybe-mixed" in [each.code for each in losscast.read_runs(both).cautions]

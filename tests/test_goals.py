@@ -119,9 +119,12 @@ def test_defaults_come_from_a_file_and_a_flag_wins(cli, tmp_path):
     )
     done = cli("plan", "--gpus", 8, "--json").json
     assert (done["days"], done["hardware"]["gpus"]) == (pytest.approx(30), 8)
-    assert done["cautions"][-1]["message"] == "From losscast.toml: days=30, gpu=h100, price-per-hour=2."
+    assert (
+        done["cautions"][-1]["message"]
+        == "From losscast.toml, where they apply: days=30, gpu=h100, price-per-hour=2."
+    )
     assert cli("plan", "--flops", "1e21", "--json").json["flops"] == pytest.approx(1e21)
-    assert "From losscast.toml: params=7B, gpu=h100, price-per-hour=2" in cli("cost", "--tokens", "2T").words
+    assert "where they apply: params=7B, gpu=h100, price-per-hour=2" in cli("cost", "--tokens", "2T").words
 
 
 @pytest.mark.parametrize(

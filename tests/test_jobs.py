@@ -199,6 +199,7 @@ def watch(tmp_path):
         ("run.sh: line 4:  812 Killed                  python train.py\n", "Killed"),
         ("Exception ignored in: <function f>\nTraceback (most recent call last):\nOSError: gone\n", None),
         ("Traceback (most recent call last):\nOSError: gone\nResuming from step 4000\n", None),
+        ("Traceback (most recent call last):\nOSError: gone\nNetwork error, entering retry loop.\n", None),
     ],
 )
 def test_a_crash_is_named_by_its_cause(watch, ending, words):
@@ -206,6 +207,29 @@ def test_a_crash_is_named_by_its_cause(watch, ending, words):
     assert (found.status, (words or "") in found.reason) == ("crashed" if words else "on-track", True)
     assert watch(lines(), [ending], lines(range(4010, 4050, 10), 9000)).status == "on-track"
     assert watch(lines(range(10, 10001, 10)), [ending], age=1e5, stale="20m").status == "on-track"
+
+
+@pytest.mark.parametrize(("between", "status"), [("", "on-track"), ("Resuming from step 2000\n", "crashed")])
+def test_an_error_that_the_job_has_survived_is_no_crash(watch, between, status):
+    error, rows = "Traceback (most recent call last):\nTimeoutError: no answer\n", list(lines())
+    assert watch(rows[:200], [error, between], rows[200:], [error]).status == status
+
+
+def test_a_hang_shows_in_the_logs_own_stamps(watch):
+    beats = ["2026-03-02 00:20:00 heartbeat\n", "2026-03-02 01:20:00 heartbeat\n"]
+    assert watch(lines(), beats).status == "stalled"
+    assert watch(lines(), beats[:1]).status == "on-track"
+    assert watch(lines(), ["2026-03-02 05:00:00 Resuming from step 4000\n"]).status == "on-track"
+
+
+def test_a_diverged_job_that_was_launched_again_says_so(watch):
+    found = watch(lines(times=lambda step: 1 if step < 3000 else 3), ["Resuming from step 2500\n"])
+    assert (found.status, "launched again" in found.reason) == ("diverged", True)
+
+
+def test_tensor_parallel_shards_give_the_size(watch):
+    shard = " > number of parameters on (tensor, pipeline) model parallel rank (0, 0): 1500000000\n"
+    assert watch(["tensor_model_parallel_size .... 2\n", shard], lines()).params == 3e9
 
 
 def test_stalled_is_about_steps(watch):

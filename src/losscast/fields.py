@@ -169,7 +169,11 @@ def reading() -> Any:
 
 
 # Any two of these fix the third, so a budget that is asked for displaces a default model, and the reverse.
-ONE_TARGET = (Unless("params tokens total_params", "flops"), Unless("flops", "params tokens"))
+ONE_TARGET = (
+    Unless("params tokens total_params", "flops"),
+    Unless("flops", "params tokens"),
+    Unless("total_params", "params"),  # it is another model's
+)
 
 
 def _utilisation(value: Quantity, flag: str) -> float:

@@ -39,6 +39,12 @@ class Fallback(float):
     """A quantity that counts only where the input does not state its own."""
 
 
+class FallbackText(str):
+    """A project's way of reading, which counts only for the tables that it fits."""
+
+    __slots__ = ()
+
+
 class Reading(TypedDict, total=False):
     """The options of `read_runs`, as other verbs take them in `reading`."""
 

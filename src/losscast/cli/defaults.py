@@ -11,7 +11,7 @@ from losscast.cli.command import DEFAULTS_FILE as FILE
 from losscast.cli.command import READING_FLAGS, RUNS_CODE, Command
 from losscast.errors import InputError
 from losscast.files import decode, read_bytes
-from losscast.options import Fallback, Flag
+from losscast.options import Fallback, FallbackText, Flag
 from losscast.units import positive
 
 _PLAIN_SLURM = re.compile(  # others, such as wrap and setup, run code
@@ -66,8 +66,9 @@ def _as_typed(key: str, value: Any, flag: Flag, name: str) -> Any:
         if not isinstance(value, bool):
             raise InputError(f"In {FILE}, {key} must be true or false.")
         return value
+    text = FallbackText if key in READING_FLAGS else str
     if flag.kind in ("list", "quantities"):
-        return list(map(str, value if isinstance(value, list) else [value]))
+        return list(map(text, value if isinstance(value, list) else [value]))
     if isinstance(value, list):
         raise InputError(f"In {FILE}, {key} takes one value for {name}, not a list.")
     if flag.fallback:
@@ -75,7 +76,7 @@ def _as_typed(key: str, value: Any, flag: Flag, name: str) -> Any:
             return Fallback(positive(str(value), key))
         except InputError as error:
             raise error.about(FILE) from None
-    return str(value)
+    return text(value)
 
 
 def defaults_for(
@@ -93,8 +94,9 @@ def defaults_for(
                 layer.pop(key, None)
         if any(isinstance(typed.get(each), list) and typed[each][1:] for each in inputs):
             layer.pop("by", None)  # each file is a recipe
-    if name == "watch":
-        layers[1].pop("where", None)  # it selects finished runs
+    # `where` selects among finished runs, and the other two describe a single job.
+    for key in ("where",) if name == "watch" else ("run-size", "planned-tokens"):
+        layers[1].pop(key, None)
     given = {*typed, *inputs} if "example" in typed else {*typed}
     taken = command.request.applicable(
         {names[key] for key in given if key in names},

@@ -167,6 +167,13 @@ def run_at(paired: PairedComparison, kind: str, point: Points, seeds: int = 1) -
     return NextRun(kind, params, tokens, float(paired.flops(point)[0]), seeds)  # type: ignore[arg-type]
 
 
+def _matching(paired: PairedComparison) -> Points:
+    """The change's own size, on the tokens that give it the compute of its parent's largest run."""
+    own, theirs = (each.cells(paired.aim).points[[-1]] for each in (paired.change, paired.parent))
+    tokens = theirs.log_tokens if paired.pairs.equal == "tokens" else theirs.log_compute - own.log_params
+    return Points(own.log_params, tokens, own.sparsity)
+
+
 def _settling_run(
     paired: PairedComparison, remark: Remark | None, adjusted: Advantage, ahead: Advantage | None
 ) -> NextRun | None:
@@ -183,6 +190,8 @@ def _settling_run(
     ]
     if all(abs(math.log(each or 1e-300)) < TRIFLING * (1 if at < 2 else 2) for at, each in enumerate(ends)):
         return negligible
+    if not pairs.matched.any() and advice_at(adjusted.chance) == "unclear" and paired.slope.borrowed:
+        return run_at(paired, "match", _matching(paired))
     if advice_at(adjusted.chance) != "unclear" or not pairs.matched.any() or pairs.sure_saving:
         return larger
     # Seeds of each recipe that would bring a gap of this size, or the least that matters, clear of luck.

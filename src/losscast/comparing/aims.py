@@ -51,8 +51,20 @@ class Aim:
 
     def end_variance(self, run: Run) -> float:
         """Of a badness that was estimated from a noisy curve."""
+        return self._variance(run, of_curve=True)
+
+    def stated_variance(self, run: Run) -> float:
+        """Of a loss that the table gives with a spread."""
+        return self._variance(run, of_curve=False)
+
+    def _variance(self, run: Run, *, of_curve: bool) -> float:
         finals = [] if self.is_score else self._finals(run) or []
-        return sum(weight * (each.error or 0) / each.value for weight, _, each in finals) ** 2
+        errors = (
+            weight * (each.error or 0) / each.value
+            for weight, column, each in finals
+            if (len(run.series[column].values) > 1) == of_curve
+        )
+        return sum(errors) ** 2
 
     def sampling_error(self, run: Run) -> float:
         """Of a score: as it was reported, or from the size of its test set."""

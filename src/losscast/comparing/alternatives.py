@@ -67,7 +67,7 @@ def _stem(name: str) -> list[str]:
 def _prefix(name: str) -> str | None:
     """The setting in `data=fineweb`, `optimizer: muon` or `corpus-b`."""
     match = re.match(
-        r"(?i)\W*(?:([\w ]+?) ?[=:] ?\S|(corpus|dataset|optimi[sz]er|opt|tokeni[sz]er|mix|mixture)[\s_-])",
+        r"(?i)\W*(?:([\w ./-]+?) ?[=:] ?\S|(corpus|dataset|optimi[sz]er|opt|tokeni[sz]er|mix|mixture)[\s_-])",
         name,
     )
     return (match[1] or match[2]).lower() if match else None
@@ -91,6 +91,8 @@ def same_setting(first: str, second: str) -> bool:
 
 def are_alternatives(first: str, second: str, by: str | None, runs: tuple[Run, Run, Run] | None) -> bool:
     """`runs` are one of each, and one of the baseline."""
+    if by and "," in by and _prefix(first) and _prefix(second):  # each names its own column
+        return _prefix(first) == _prefix(second)
     if by and not _OF_ANY_CHANGE.intersection(columns.words(by)):
         return True
     if same_setting(first, second):

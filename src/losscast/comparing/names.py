@@ -11,6 +11,7 @@ _SEED = re.compile(
     r"(?i)(?:[\s_./,(-]+(?:s|r|seed|rep|repeat|rerun|trial)|(?<=\w)seed)[ _=#:-]?\d+\)?(?![\w.])|"
     r"[\s_(-]+re-?(?:run|peat)\)?$"
 )
+_NUMBERED = re.compile(r"(?P<stem>.*\w)(?:(?P<marked> ?#| ?\()|[ _-])(?P<number>\d\d?)\)?")
 _PLUS = re.compile(r"(?<!\+)(?<!\d[eE])\+(?!\+)| & ")  # not that of 1e+3, or of Transformer++
 _SURELY = {"baseline", "baselines", "control"}
 # These are common in the names of changes too, such as `larger rope base`.
@@ -49,6 +50,26 @@ def key_of(name: str) -> str:
 
 def without_seed(name: str) -> str:
     return _SEED.sub("", name).strip() or name
+
+
+def repeats_in(names: set[str]) -> dict[str, str]:
+    """Numbered runs of one recipe. `muon 2` may be a second design, unless the baseline is numbered too."""
+    numbered = {name: match for name in names if (match := _NUMBERED.fullmatch(name))}
+    of_baseline = {
+        match["number"] for match in numbered.values() if "".join(words_of(match["stem"])) in _SURELY
+    }
+    plain = set(map(key_of, names))
+    return {
+        name: match["stem"]
+        for name, match in numbered.items()
+        if "".join(words_of(match["stem"])) in _SURELY
+        or (match["marked"] and key_of(match["stem"]) in plain)
+        or (len(of_baseline) > 1 and match["number"] in of_baseline and _twins(match, numbered.values()))
+    }
+
+
+def _twins(match: re.Match[str], others: Iterable[re.Match[str]]) -> bool:
+    return sum(key_of(each["stem"]) == key_of(match["stem"]) for each in others) > 1
 
 
 def without_size(name: str, params: float | None) -> str:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from losscast.comparing.alternatives import same_setting
 from losscast.comparing.result import UNTRIED, LeftOut, Rival
 
+_LEANS = 0.5
+
 
 @dataclass(frozen=True)
 class NextRecipe:
@@ -35,10 +37,15 @@ def next_recipe(
             if key not in contents.get(rival.parent, {})
         }
 
+    def kept(rival: Rival) -> dict[str, str]:
+        """A change that an adopted one was measured on stays, if it leans to a gain."""
+        leans = rival.advice == "unclear" and rival.chance > _LEANS
+        return own(rival) if rival.advice == "adopt" or leans else {}
+
     def earned(rival: Rival) -> dict[str, str]:
         """What an adopted recipe brings: its own change, and those under it that were not found wanting."""
         if rival.parent not in by_name:
-            return own(rival) if rival.advice == "adopt" else {}
+            return kept(rival)
         if (
             len(contents[rival.name]) > 1
             and rival.advice == "adopt"
@@ -47,7 +54,7 @@ def next_recipe(
             if gains[rival.name] > 0:  # a combination stands as it was run
                 return contents[rival.name]
             return {}
-        return earned(by_name[rival.parent]) | (own(rival) if rival.advice == "adopt" else {})
+        return earned(by_name[rival.parent]) | kept(rival)
 
     def objection(key: str, name: str, brought: dict[str, str]) -> LeftOut | None:
         for other in tried:
@@ -74,6 +81,9 @@ def next_recipe(
                 left_out.setdefault(key, reason or LeftOut(brought[key], blocked.why, blocked.beside))
             else:
                 taken[key] = brought[key]
+    for rival in (each for each in ranked if each.advice == "adopt" and own(each).keys() <= taken.keys()):
+        for key, name in contents[rival.name].items():
+            left_out.setdefault(key, LeftOut(name, "under", (rival.name,)))
     tested = not taken or any(contents[each.name].keys() == taken.keys() for each in tried)
     for key, name in list(taken.items()):  # in a chain, a later value of a setting replaces an earlier one
         later = (each for each in taken.values() if each != name and key in contents.get(each, ()))

@@ -100,6 +100,14 @@ class PairedComparison:
             return better + (1 - self.real) * if_idle
         return float(np.clip(0.5, better, 1 - worse))
 
+    def _gaps(self, belief: Mixture, chance: float) -> Array:
+        """The gap and its interval, which reaches zero wherever the gap may be luck."""
+        shares = tails(self.level)
+        gap, low, high = mixture.quantiles(shares, *belief)[:, 0]
+        if shares[1] < chance < shares[2]:
+            low, high = min(low, 0.0), max(high, 0.0)
+        return np.array([gap, low, high])
+
     def measured(self) -> Advantage:
         """The plain difference between the largest runs that can be set side by side."""
         pairs = self.pairs
@@ -142,7 +150,7 @@ class PairedComparison:
             belief, chance = self._at_equal_time(belief, curves.slope, curves.slope_sd)
         else:
             chance = self._chance(belief)
-        gaps = mixture.quantiles(tails(self.level), *belief)[:, 0]
+        gaps = self._gaps(belief, chance)
         logs = curves.interval(gaps, float(special.ndtri(tails(self.level)[2])))
         level = float(curves.base[0]) if level is None else float(level)
         base = abs(level) if self.aim.is_score else float(np.exp(level))
@@ -179,7 +187,7 @@ class PairedComparison:
         belief, chance = self._at_equal_time(
             self._seeds_only(summary.gap, summary.luck, summary.known), slope, doubt
         )
-        gaps = mixture.quantiles(tails(self.level), *belief)[:, 0]
+        gaps = self._gaps(belief, chance)
         gain, low, high = (gaps if self.aim.is_score else -np.expm1(-gaps)).tolist()
         verdict = verdict_of(chance - sure, chance - (1 - sure))
         return MetricGap(self.aim.name, self.aim.is_score, gain, low, high, chance, verdict)

@@ -22,7 +22,8 @@ from losscast.runs.table import Runs
 
 MAX_RECIPES = 101  # a hundred changes and their baseline
 _ASIDES = columns.word_set(
-    "owner author user who by date day created notes note comment comments link url commit sha host"
+    "owner author user who by date day created notes note comment comments link url commit sha host "
+    "hostname node cluster memory mem seed seeds rep repeat replicate trial id decision verdict updated"
 )
 _MADE_UP = re.compile(r"[a-z]+-[a-z]+-\d+")
 _OF_RECIPES = re.compile(
@@ -76,11 +77,13 @@ def read_recipes(request: CompareRequest, scores: tuple[str, ...]) -> Entries:
 def _gathered(labelled: list[tuple[str, Run]]) -> tuple[dict[str, list[Run]], list[Caution]]:
     """Each recipe goes under its most usual spelling."""
     spellings, runs = defaultdict[str, Counter[str]](Counter), defaultdict[str, list[Run]](list)
-    for label, run in labelled:
+    repeated = names.repeats_in({label for label, _ in labelled})
+    for label, run in ((repeated.get(label, label), run) for label, run in labelled):
         spellings[names.key_of(label)][label] += 1
         runs[names.key_of(label)].append(run)
     usual = {
-        key: min(seen, key=lambda each: (-seen[each], each.swapcase())) for key, seen in spellings.items()
+        key: min(seen, key=lambda each: (-seen[each], len(each), each.swapcase()))
+        for key, seen in spellings.items()
     }
     merged = [" = ".join(sorted(seen)) for seen in spellings.values() if len(seen) > 1]
     return {usual[key]: each for key, each in runs.items()}, [
@@ -128,7 +131,9 @@ def _one_table(source: Any, by: str | None, options: Reading, scores: tuple[str,
     ):
         unsized = [(_recipe_name(label, run, False), run) for label, run in labelled]
     recipes, notes = _gathered(unsized)
-    return Entries(recipes, "", table.losses, (table.runs,), by, True, (*cautions, *notes))
+    return Entries(
+        recipes, "", table.losses, (table.runs,), by, True, (*cautions, *notes, *_unlike_seeds(recipes, by))
+    )
 
 
 def _is_bare(run: Run, by: str) -> bool:
@@ -159,11 +164,7 @@ def _recipe_column(table: Grouped) -> str | None:
     # A tracker makes up its runs' names, and their settings say what they are.
     if named and all(_MADE_UP.fullmatch(run.name) for run in runs):
         swept = [table.runs.columns["lr"]] if len({run.stated.lr for run in runs}) > 1 else []
-        if swept := swept + [
-            each
-            for each in varied
-            if any(columns.fits(each, role) for role in ("setting", "optimizer", "schedule"))
-        ]:
+        if swept := swept + _settings_in(runs):
             return ",".join(swept)
     worded = [
         each
@@ -178,9 +179,39 @@ def _recipe_column(table: Grouped) -> str | None:
     return worded[0] if len(worded) == 1 else None
 
 
+def _settings_in(runs: list[Run]) -> list[str]:
+    """The columns in which runs differ by choice: a known setting, or one whose values come again."""
+    found = []
+    for header in dict.fromkeys(each for run in runs for each in run.labels):
+        values = {run.labels[header].casefold() for run in runs if header in run.labels}
+        known = any(columns.fits(header, role) for role in ("setting", "optimizer", "schedule"))
+        aside = _is_aside(header) or columns.fits(header, "tag") or metrics.is_error(header)
+        if len(values) > 1 and not aside and (known or 2 * len(values) <= len(runs)):
+            found.append(header)
+    return found
+
+
+def _unlike_seeds(recipes: dict[str, list[Run]], by: str) -> list[Caution]:
+    """Runs of one size that are taken for seeds, though a setting tells them apart."""
+    named = {columns.words(each) for each in by.split(",")}
+    cells = defaultdict[object, list[Run]](list)
+    for name, runs in recipes.items():
+        for run in (each for each in runs if each.state == "finished" and not each.superseded):
+            cells[name, run.stated.params, f"{run.tokens:.2g}"].append(run)
+    found = [
+        header
+        for header in _settings_in([run for runs in cells.values() for run in runs])
+        if columns.words(header) not in named
+        and any(
+            len({run.labels.get(header, "").casefold() for run in runs} - {""}) > 1 for runs in cells.values()
+        )
+    ]
+    return [caution("unlike-seeds", headers=found, by=",".join([by, *found]))] if found else []
+
+
 def _is_aside(header: str) -> bool:
     return bool(_ASIDES.intersection(columns.words(header))) or any(
-        columns.fits(header, role) for role in ("status", "seed", "parent", "chip", "checkpoint")
+        columns.fits(header, role) for role in ("status", "seed", "parent", "chip", "nodes", "checkpoint")
     )
 
 

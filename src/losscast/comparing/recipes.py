@@ -79,11 +79,8 @@ class Cells:
     seeds: Array
     end_variance: Array  # of the mean, from noisy curves
     squares: float  # of the seeds around their means
+    repeats: int  # the degrees of freedom in that
     runs: list[list[Run]]
-
-    @property
-    def repeats(self) -> int:
-        return int((self.seeds - 1).sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,12 +164,15 @@ class Recipe:
             def mean(each: Array) -> Array:
                 return np.asarray(np.bincount(cell, each, len(count)) / count)
 
+            # A stated spread took two seeds at least. Its row counts as one, since it may be their mean's.
+            stated = np.array([aim.stated_variance(run) for run in runs])
             self._cells[aim.name] = Cells(
                 points=Points(*map(mean, points.columns)),
                 badness=mean(values),
                 seeds=count,
                 end_variance=mean(np.array([aim.end_variance(run) for run in runs])) / count,
-                squares=float(np.sum((values - mean(values)[cell]) ** 2)),
+                squares=float(np.sum((values - mean(values)[cell]) ** 2) + stated.sum()),
+                repeats=int((count - 1).sum() + np.count_nonzero(stated)),
                 runs=[[runs[row] for row in np.flatnonzero(cell == each)] for each in range(len(count))],
             )
         return self._cells[aim.name]

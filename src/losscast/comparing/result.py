@@ -79,9 +79,9 @@ class MetricGap:
 
 @dataclass(frozen=True)
 class NextRun:
-    """The cheapest way to settle a change: more seeds of a run, or both recipes at a larger size."""
+    """The cheapest way to settle a change: more seeds, a run to match its parent's, or a larger pair."""
 
-    kind: Literal["seed", "size", "too-small"]
+    kind: Literal["seed", "match", "size", "too-small"]
     params: float
     tokens: float
     flops: float
@@ -122,10 +122,10 @@ class Rival:
 
 @dataclass(frozen=True)
 class LeftOut:
-    """A change that helps by itself, and is not in the next recipe because of those `beside` it."""
+    """A change that is not in the next recipe, though it helps by itself or lies `under` one that is."""
 
     name: str
-    why: Literal["adds-nothing", "hurts", "not-shown", "alternative"]
+    why: Literal["adds-nothing", "hurts", "not-shown", "alternative", "under"]
     beside: tuple[str, ...]
 
 

@@ -33,10 +33,12 @@ def tells_size_from_data(params: Array, tokens: Array) -> bool:
 
 
 def off_line_runs(params: Array, tokens: Array) -> str:
-    """Two affordable runs that would tell size from data."""
-    middle = np.lexsort((tokens, params))[(len(params) - 1) // 2]
-    size, data = human(params[middle]), tokens[middle]
-    return f"Train {size} parameters on {human(4 * data)} tokens, and {size} on {human(data / 4)}."
+    """Two affordable runs that would tell size from data, outside the lengths that their size has run."""
+    middle = np.sort(params)[(len(params) - 1) // 2]
+    size, data = human(middle), tokens[np.isclose(params, middle, rtol=0.1)]
+    longer = max(4 * np.median(data), 2 * data.max())
+    shorter = min(np.median(data) / 4, data.min() / 2)
+    return f"Train {size} parameters on {human(longer)} tokens, and {size} on {human(shorter)}."
 
 
 def one_line_message(params: Array, tokens: Array) -> str:

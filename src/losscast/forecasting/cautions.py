@@ -23,13 +23,14 @@ def about_check(check: Check) -> list[Caution]:
     return [] if check.verdict == "pass" else [caution(f"check-{check.verdict}", reason=check.reason)]
 
 
-def about_forecast(study: Study, check: Check, targets: Where) -> list[Caution]:
+def about_forecast(study: Study, check: Check, targets: Where, as_run: Where | None = None) -> list[Caution]:
     """The verdict if it is bad, then what is doubtful about the reading, then about the fit."""
-    return [*about_check(check), *study.given.cautions, *about_fit(study, targets, check.level)]
+    return [*about_check(check), *study.given.cautions, *about_fit(study, targets, check.level, as_run)]
 
 
-def about_fit(study: Study, targets: Where, level: float) -> list[Caution]:
-    runs, model, found = study.runs, study._model, []
+def about_fit(study: Study, targets: Where, level: float, as_run: Where | None = None) -> list[Caution]:
+    """`as_run` is the targets before their repeats were discounted."""
+    runs, model, found, as_run = study.runs, study._model, [], as_run or targets
     if not model.posterior.converged:
         found.append(caution("not-converged"))
     if len(runs) < len(study.given):
@@ -39,10 +40,10 @@ def about_fit(study: Study, targets: Where, level: float) -> list[Caution]:
         and (runs.tokens > _FRESH_EPOCHS * column_of(runs, "unique_tokens")).any()
     ):
         found.append(caution("repeated-data", epochs=_FRESH_EPOCHS))
-    found += _far_in_compute(study, targets)
+    found += _far_in_compute(study, as_run)
     # With one token count throughout, size is the only question, and the runs answer it.
     if model.space.plane and count_distinct(np.append(runs.tokens, targets["tokens"]), 0.1) > 1:
-        found += _far_in_ratio(study, targets["tokens"] / targets["params"])
+        found += _far_in_ratio(study, as_run["tokens"] / as_run["params"])
     if model.posterior.drift.decades_too_small:
         found.append(caution("tiny-runs"))
     if abs((drift := model.posterior.drift).oddness) > _ODD and drift.usual_slope:

@@ -178,11 +178,10 @@ def _of_equal_loss(found: Solution, limits: Limits) -> CostBreakdown | None:
 
 
 def _ignoring_serving(found: Solution) -> CostBreakdown | None:
-    """The plan of equal loss that ignores serving, if serving had a say in this one."""
+    """The plan that ignores serving, if serving had a say in this one: of equal budget, or equal loss."""
     problem = found.problem
-    had_a_say = found.size_from or not (problem.spends_training_budget or problem.limits.ratio)
-    if not (problem.served and had_a_say):
-        return None
+    if not problem.served or problem.spends_training_budget or problem.limits.ratio:
+        return found.alternatives.get("serving-ignored")
     return _of_equal_loss(
         found, replace(problem.limits, training=math.inf, lifetime=math.inf, served=0.0, ratio=None)
     )

@@ -71,7 +71,8 @@ class Surface:
 
     def cautions_at(self, params: Any, tokens: Any, check: Check | None = None) -> list[Caution]:
         if self.study and check:
-            return [*about_forecast(self.study, check, self.where(params, tokens)), *self.cautions]
+            fresh, run = (each.where(params, tokens) for each in (self, replace(self, supply=None)))
+            return [*about_forecast(self.study, check, fresh, run), *self.cautions]
         found = list(self.cautions)
         if np.any(self.experts.total(params) > params):
             found.append(caution("borrowed-experts/law"))
@@ -150,9 +151,12 @@ def from_law(law: str | Fit, unique: float | None, prior: Prior) -> Surface:
 def from_runs(study: Study, unique: float | None) -> Surface:
     runs = study.runs
     if not study.space.plane:
+        remedy = "`losscast design --allocation` lays them out."
+        if np.isnan(runs.params + runs.tokens).all():
+            remedy = "If they do, add what the table lacks as a column, or with `--join`."
         raise DataError(
             f"These runs vary only in {study.axis}, and a plan needs runs that vary in both size and "
-            "tokens. `losscast design --allocation` lays them out."
+            f"tokens. {remedy}"
         )
     told = tells_size_from_data(runs.params, runs.tokens)
     cause = None if told or study.valley else one_line_message(runs.params, runs.tokens)

@@ -12,6 +12,7 @@ UNKNOWN = "-"
 MOST_ROWS = 40
 _GRAVEST = (
     "different-evaluations",
+    "ignored-target",
     "looks-like-perplexity",
     "looks-like-sum",
     "below-runs",
@@ -41,7 +42,7 @@ _ALWAYS = (
     *("epochs-assumed", "steps-by-epoch", "loss-from-summary", "assumed-ratio", "assumed-sparsity"),
     *("goal-before-serving", "no-plan", "size-unchecked", "promise-void", "no-what-if"),
     *("ignored-target", "defaults", "assumed-equal", "assumed-score", "crashed-run", "no-result"),
-    *("assumed-baseline", "lone-baseline", "recipes-from"),
+    *("assumed-baseline", "lone-baseline", "recipes-from", "unlike-seeds"),
     *("not-runs", "spellings", "speed-unknown", "stacked", "tokenizers", "unknown-parents"),
 )
 _MOST_SHOWN = 2
@@ -73,7 +74,7 @@ def compute(flops: float | None) -> str:
 def with_interval(middle: float, low: float, high: float) -> tuple[str, str]:
     """A value and its interval, to the digits that the interval supports."""
     places = decimals(low, high)
-    return f"{middle:.{places}f}", f"{low:.{places}f} to {high:.{places}f}"
+    return f"{middle:z.{places}f}", f"{low:z.{places}f} to {high:z.{places}f}"
 
 
 def ranged(middle: float, low: float, high: float) -> str:

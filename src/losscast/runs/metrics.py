@@ -24,6 +24,7 @@ _NOT_SCORES = _ERRORS | {
     "tokens",
     "seed",
 }
+_OF_SEEDS = frozenset(["mean", "avg", "seed", "seeds"])
 _LOWER = frozenset(["error", "wer", "cer", "mse", "mae", "rmse", "brier", "ece", "fid"])
 _WORK = "(tokens?|toks?|words|samples|examples|seqs?|steps|its?|iters?)"
 _PER_SECOND = rf"{_WORK} (per )?(gpu )?(per )?(s|sec|second)\b.*"
@@ -52,6 +53,10 @@ def is_score(header: str) -> bool:
     return named and not found & _NOT_SCORES and not columns.fits(header, "loss")
 
 
+def is_error(header: str) -> bool:
+    return bool(_ERRORS.intersection(columns.words(header))) or header.strip() in ("\u00b1", "+/-")
+
+
 def is_per_token(header: str) -> bool:
     """Whether a loss hangs on the tokenizer."""
     return not {"bpb", "bpc", "byte", "bytes", "char", "word"}.intersection(columns.words(header))
@@ -62,7 +67,7 @@ def named_by(wanted: str, headers: Iterable[str]) -> list[str]:
     headers, asked = list(headers), set(columns.words(wanted))
     if wanted in headers:
         return [wanted]
-    headers = [each for each in headers if not _ERRORS.intersection(columns.words(each))]
+    headers = [each for each in headers if not is_error(each)]
     if {"*", "?"} & set(wanted):
         return [each for each in headers if fnmatchcase(each.lower(), wanted.lower())]
     return columns.spelt(headers, wanted) or [
@@ -85,15 +90,16 @@ def kind_of(header: str) -> Kind | None:
     return next((kind for kind, pattern in _BY_WORDS.items() if pattern.fullmatch(spelt)), None)
 
 
-def error_columns(scores: Iterable[str], headers: Iterable[str]) -> dict[str, str]:
-    """The column of each score's standard errors, if it has one."""
+def error_columns(measured: list[str], headers: Iterable[str]) -> dict[str, str]:
+    """The column of each metric's errors, if it has one. A bare `std` is of the table's only metric."""
 
     def subject(header: str, *asides: frozenset[str]) -> frozenset[str]:
         return frozenset(columns.words(header)).difference(_ERRORS, *asides)
 
-    marked = [each for each in headers if {"stderr", "se", "sem"}.intersection(columns.words(each))]
-    known = {subject(each): each for each in marked}
+    known = {subject(each, _OF_SEEDS): each for each in headers if is_error(each)}
+    bare = None if measured[1:] else known.get(frozenset())
     found = {
-        each: known.get(subject(each)) or known.get(subject(each, _SCORES | {"norm"})) for each in scores
+        each: known.get(subject(each, _OF_SEEDS)) or known.get(subject(each, _SCORES | {"norm"})) or bare
+        for each in measured
     }
-    return {score: header for score, header in found.items() if header}
+    return {name: header for name, header in found.items() if header}

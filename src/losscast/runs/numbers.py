@@ -20,6 +20,7 @@ _REMARK = re.compile(
     r"(?<=[\d*%])\s*(?:(?:\u00b1|\+/?-|\\pm)\s*[\d.,]+%?|\(\s*(?:[-+\u2212\u00b1\u2191\u2193]\s*[\d.,]+ ?%?|"
     r"0[.,]\d+)\s*\)|[\u2191\u2193])"
 )
+_ERROR = r"(?:\u00b1|\+/?-|\\pm)[\s$]*([\d.,]+%?)"
 _DIGITS = re.compile(r"[+-]?([\d.,]+)")
 _EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # 1,300 is 1300 or 1.3
 _GROUPED = {mark: re.compile(rf"[1-9]\d{{0,2}}(\{mark}\d{{2,3}})*\{mark}\d{{3}}") for mark in ".,"}
@@ -104,6 +105,13 @@ def parse(column: Any, table_mark: str | None, *, stated: bool = False) -> Array
     position, cells = pd.factorize(column)
     values = [_number(cell, mark, str(column.name)) for cell in cells]
     return np.asarray(np.array([*values, np.nan], dtype=float)[position])
+
+
+def errors_in(column: Any, table_mark: str) -> Array:
+    """What follows the sign in cells such as `3.21 +/- 0.01`."""
+    if pd.api.types.is_numeric_dtype(column) or not re.search(_ERROR, " ".join(map(str, column.iloc[:2000]))):
+        return np.full(len(column), np.nan)
+    return parse(column.astype(str).str.extract(_ERROR, expand=False), table_mark)
 
 
 def holds_numbers(column: Any) -> bool:

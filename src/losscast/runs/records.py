@@ -17,7 +17,7 @@ from losscast.runs.ends import end_of
 from losscast.runs.log import Log, stored_as
 from losscast.runs.raw import SOURCE
 from losscast.runs.record import Ending, Final, Kind, Run, Series, Stated
-from losscast.runs.rows import CODE, PLANNED, POSITION, RUN, numbers_in
+from losscast.runs.rows import CODE, PLANNED, POSITION, REASON, RUN, numbers_in
 from losscast.runs.selection import text_of
 from losscast.units import read_number
 
@@ -100,9 +100,19 @@ class _Reader:
 
     @cached_property
     def _errors(self) -> dict[str, Array]:
-        scores = [header for header, (kind, _) in self._measured.items() if kind == "score"]
-        stated = metrics.error_columns(scores, self.log.headers)
-        return {each: self._numbers(stated[each]) / self._scale(self._numbers(each)) for each in stated}
+        """As the table states them, in a column or beside each value."""
+        kinds = {header: kind for header, (kind, _) in self._measured.items() if kind in ("loss", "score")}
+        beside, found = metrics.error_columns(list(kinds), self.log.headers), {}
+        for header in (each for each in kinds if stored_as(each) in self.log.table):
+            errors = numbers.errors_in(self.log.table[stored_as(header)], self.log.decimal or ".")
+            if header in beside:
+                errors = np.fmax(errors, self._numbers(beside[header]))
+            if kinds[header] == "score":
+                errors = errors / self._scale(self._numbers(header))
+            elif self.log.is_perplexity(header):
+                errors = errors / self._numbers(header)
+            found[header] = errors
+        return found
 
     @cached_property
     def _axes(self) -> tuple[Array, Array, Array, Array]:
@@ -218,6 +228,8 @@ class _Reader:
         state, reason = replace(
             self._signs(row, series, finals, stated, *reached), crash=ending.crash
         ).state()
+        if self.ends[CODE].iat[row] == "diverged":  # as the other runs show
+            state, reason = "diverged", self.ends[REASON].iat[row]
         if len(step) == 1 and state != "diverged":  # a cell such as TBD is no value
             series = {name: each for name, each in series.items() if np.isfinite(each.values[0])}
         return Run(
@@ -239,7 +251,7 @@ class _Reader:
 
     def _final(self, series: Series, last: int) -> Final:
         better = "lower" if series.kind == "loss" or metrics.is_lower_better(series.name) else "higher"
-        if series.kind == "score":
+        if series.kind == "score" or len(series.values) == 1:
             error = _known(self._errors[series.name][last]) if series.name in self._errors else None
             return Final(float(series.values[-1]), error, better)  # type: ignore[arg-type]
         progress = series.tokens if np.isnan(series.step).any() else series.step

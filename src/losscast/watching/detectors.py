@@ -11,6 +11,7 @@ from losscast.watching.job import Job
 from losscast.watching.result import Status
 from losscast.watching.trouble import BEHIND, Trouble, last_good
 
+_HUNG = 1800  # seconds; collectives time out by then
 _SUSPICIOUS = -0.1  # a fall that no change of schedule gives
 
 
@@ -63,6 +64,8 @@ def _diverged(job: Job) -> Finding | None:
     said = _said(job, worst)
     if job.run.ending.crash:
         said += " " + reason("crashed", line=job.run.ending.crash.rstrip("."))
+    elif job.run.ending.relaunched:
+        said += " " + reason("relaunched")
     return Finding("diverged", said, job.first_sign, worst.gap, _last_good(job))
 
 
@@ -79,8 +82,13 @@ def _crashed(job: Job) -> Finding | None:
 
 
 def _stalled(job: Job) -> Finding | None:
-    progress, stale = job.progress, job.asked.stale
-    if not stale or progress.finished or job.silent_for <= max(stale, job.pace.usual_wait if job.pace else 0):
+    progress, ending, wait = job.progress, job.run.ending, job.pace.usual_wait if job.pace else 0
+    if job.asked.stale:
+        silence, allowed = job.silent_for, max(job.asked.stale, wait)
+    else:  # the log may be a copy, so only its own stamps count
+        pause = job.pace.longest_pause if job.pace else np.inf
+        silence, allowed = ending.idle * (not ending.relaunched), max(_HUNG, 3 * max(wait, pause))
+    if progress.finished or silence <= allowed:
         return None
     if (
         progress.completed
@@ -88,7 +96,7 @@ def _stalled(job: Job) -> Finding | None:
     ):
         return None  # no other line may be due
     entry = "silent" if len(progress.places) else "silent/no-step"
-    said = reason(entry, time=duration(job.silent_for), since=progress.words(progress.now))
+    said = reason(entry, time=duration(silence), since=progress.words(progress.now))
     return Finding("stalled", said, progress.now or None, None, _last_good(job))
 
 
@@ -151,6 +159,8 @@ def _off_forecast(job: Job) -> Finding | None:
     if not run.apart or (gap := run.forecast_gap) is None:
         return None
     entry = "lagging" if run.catching_up else "off-forecast" if gap > 0 else "off-forecast/ahead"
+    if job.progress.finished and gap > 0:
+        entry = "off-forecast/finished"
     return Finding(
         "behind" if gap > 0 else "ahead", reason(entry, gap=gap), float(job.progress.places[0]), gap
     )

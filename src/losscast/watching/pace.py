@@ -83,6 +83,12 @@ class Pace:
         return [slice(*each) for each in pairwise([*edges, len(self._costs)])]
 
     @property
+    def longest_pause(self) -> float:
+        """That came more than once: a single one may have been a wait in the queue."""
+        pauses = np.sort(self.seconds - np.median(self.seconds / self.lengths) * self.lengths)
+        return float(pauses[-2:][0]) if self.timed else 0.0
+
+    @property
     def slowdown(self) -> Slowdown | None:
         """Against the last stretch that was much faster, and was no mere beginning."""
         *earlier, now = self._stretches

@@ -60,7 +60,9 @@ def _note(rival: Rival) -> str:
             "slower" if rival.advice == "drop" and rival.measured.gain > 0 and (rival.speed or 1) < 1 else ""
         )
     seeds = "1 more seed" if run.seeds == 1 else f"{run.seeds} more seeds"
-    return {"too-small": "negligible", "seed": seeds, "size": "next size"}[run.kind]
+    return {"too-small": "negligible", "seed": seeds, "match": "match its parent", "size": "next size"}[
+        run.kind
+    ]
 
 
 def _table(result: Comparison, most: int) -> list[Block]:

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from losscast.cautions import listing
-from losscast.comparing.result import FIXES, UNDECIDED, Advantage, Comparison, LeftOut, NextRun, Rival
+from losscast.comparing.result import FIXES, Advantage, Comparison, LeftOut, NextRun, Rival
 from losscast.report.page import Block, Text
 from losscast.report.words import UNKNOWN, compute, model, multiple
 from losscast.units import human
@@ -17,7 +17,7 @@ def in_rank(result: Comparison) -> list[Rival]:
 def gain_in_words(gain: float, is_score: bool) -> str:
     if math.isnan(gain):
         return UNKNOWN
-    return f"{100 * gain:+.2f} points" if is_score else f"{gain:+.2%}"
+    return f"{100 * gain:+z.2f} points" if is_score else f"{gain:+z.2%}"
 
 
 def chance_in_words(chance: float) -> str:
@@ -38,9 +38,8 @@ def _and(names: list[str] | tuple[str, ...]) -> str:
 def _amount(rival: Rival, is_score: bool) -> str:
     at, cost = rival.lead, "as long" if rival.equal == "time" else "the compute"
     if is_score:
-        return (
-            f"by {100 * at.gain:+.1f} points ({100 * at.loss_gap_low:+.1f} to {100 * at.loss_gap_high:+.1f})"
-        )
+        points = (100 * each for each in (at.gain, at.loss_gap_low, at.loss_gap_high))
+        return "by {:+z.1f} points ({:+z.1f} to {:+z.1f})".format(*points)
     wins = at.multiplier >= 1
     low, high = sorted(each if wins else 1 / (each or 1e-300) for each in (at.low, at.high))
     behind = rival.parent if wins else "it"
@@ -70,8 +69,6 @@ def _odds(result: Comparison, rival: Rival, subject: str) -> str:
     if rival.equal == "time":
         where = f"{where}, in equal time," if result.params else "In equal time"
     amount = _amount(rival, result.aim_is_score)
-    if rival.advice == "unclear" and rival.lead.verdict != UNDECIDED:
-        amount += ", unless that gap is luck"
     return f"{where} {subject} is {chance_in_words(rival.chance)} likely to win, {amount}."
 
 
@@ -89,9 +86,9 @@ def _verdict(result: Comparison) -> str:
         )
     if adopted := [each.name for each in ranked if each.advice == "adopt"]:
         taken = result.next_recipe or adopted
-        return (
-            f"Adopt {_and(taken)}. {_odds(result, best, 'it' if list(taken) == [best.name] else best.name)}"
-        )
+        together = " together" if taken[1:] and not set(taken) <= set(adopted) else ""
+        subject = "it" if list(taken) == [best.name] else best.name
+        return f"Adopt {_and(taken)}{together}. {_odds(result, best, subject)}"
     counts = Counter(each.advice for each in ranked)
     if counts["drop"] == len(ranked):
         return f"{base} is best. {_odds(result, best, best.name)}"
@@ -145,9 +142,10 @@ def _left_out(each: LeftOut) -> str:
         "alternative": "is left out as an alternative to",
         "adds-nothing": "adds nothing on top of",
         "hurts": "does harm on top of",
+        "under": "shows no gain of its own, and is left out from under",
         "not-shown": "has yet to show a gain on top of",
     }
-    return f"{each.name} {why[each.why]} {_and(each.beside)}."
+    return f"{each.name.lstrip('+ ')} {why[each.why]} {_and([name.lstrip('+ ') for name in each.beside])}."
 
 
 def next_steps(result: Comparison) -> list[Block]:
@@ -155,6 +153,7 @@ def next_steps(result: Comparison) -> list[Block]:
     for run in (each.next_run for each in in_rank(result) if each.next_run):
         sentences = {
             "seed": f"For another seed, rerun the change and its parent at {_where(run)}.",
+            "match": f"To match its parent, rerun the change at {_where(run)}.",
             "size": f"The next size, for the change and its parent, is {_where(run)}.",
             "too-small": "Negligible means worth under 5% of the compute.",
         }

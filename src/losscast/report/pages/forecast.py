@@ -37,7 +37,7 @@ def _name(result: Forecast, at: int) -> str:
 
 
 def _best(result: Forecast) -> str:
-    return f"{result.runs.loss.min():.{decimals(result.low[0], result.high[0])}f}"
+    return f"{result.runs.loss.min():.{max(decimals(result.low[0], result.high[0]), 2)}f}"
 
 
 def _answer(result: Forecast) -> str:

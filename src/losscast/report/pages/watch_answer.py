@@ -48,7 +48,7 @@ def alarm(run: Watch | Standing, *, named: bool = True) -> str:
         return f"{what}.{good and f' Restart from a checkpoint at or before {good}.'} {run.reason}"
     back = {
         "behind": f" The last good point is at {good}.",
-        "crashed": f" Restart from a checkpoint at or before {good}.",
+        **dict.fromkeys(("crashed", "stalled"), f" Restart from a checkpoint at or before {good}."),
     }
     return f"{what}. {run.reason}{good and back.get(run.status, '')}"
 

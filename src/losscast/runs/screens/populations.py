@@ -106,7 +106,9 @@ def _by_offset(used: Any, labels: dict[str, Array]) -> list[str]:
         if spans["min"].max() >= spans["max"].min():  # it only follows size, as depth does
             continue
         after, spare, weights = unexplained(np.hstack([smooth, np.eye(each.max() + 1)[each][:, 1:]]))
-        if spare >= 3 and after < before / 8 and np.abs(weights[smooth.shape[1] :]).max() > 0.02:
+        offset = np.abs(weights[smooth.shape[1] :]).max()
+        plain = spare >= 10 and after < before / 3 and offset > 0.01  # many runs show a smaller one
+        if plain or (spare >= 3 and after < before / 8 and offset > 0.02):
             found.append(header)
     return found
 

@@ -1,14 +1,16 @@
 """Raw frames to one typed log: columns, units and derived quantities."""
 
+import re
 from dataclasses import replace
 
 from losscast.cautions import Caution, caution
 from losscast.errors import InputError
 from losscast.laws.published import EMBEDDINGS
 from losscast.lazy import pd
-from losscast.runs import columns, selection
+from losscast.options import READING, FallbackText
+from losscast.runs import columns, numbers, selection
 from losscast.runs.log import CONVERTED, Log
-from losscast.runs.options import KEEPABLE, KEPT, ReadOptions
+from losscast.runs.options import KEEPABLE, KEPT, ReadOptions, several
 from losscast.runs.raw import Raw
 from losscast.runs.tidying.tidy import tidy
 
@@ -16,6 +18,7 @@ from losscast.runs.tidying.tidy import tidy
 def gather(raws: list[Raw], extras: list[Raw], options: ReadOptions) -> Log:
     """Every row of every input that `where` selects, with the columns of `extras`. It empties `raws`."""
     origins = tuple(origin for raw in (*raws, *extras) for origin in raw.origins)
+    options = _fitting(options, [*raws, *extras])
     beside = _side_by_side(raws, options)
     raws[:] = [raw for raw in raws if not any(raw is each for each, _ in beside)]
     for extra in (*(each for each, _ in beside), *extras):
@@ -28,11 +31,30 @@ def gather(raws: list[Raw], extras: list[Raw], options: ReadOptions) -> Log:
         options = options._but(keep=(*options.keep, *(check for check in kept if check in KEEPABLE)))
     aliases = {header: role for role, header in log.chosen.items()} | {log.loss_name: "loss"}
     for condition in options.conditions:
+        subject = re.split("[<>=!]", condition)[0].strip()
+        if isinstance(condition, FallbackText) and not (subject in aliases or columns.spelt(table, subject)):
+            continue
         if not (rows := selection.matching(table, condition, aliases, log.decimal)).any():
             raise InputError(f"No row meets `--where` {condition!r}. Loosen it.")
         cautions.append(caution("where", condition=condition, selected=rows.sum(), rows=len(rows)))
         table = table[rows].reset_index(drop=True)
     return replace(log, table=table, options=options, origins=origins, cautions=tuple(cautions))
+
+
+def _fitting(options: ReadOptions, raws: list[Raw]) -> ReadOptions:
+    """Without the project's defaults that name no column here, or a decimal mark that the cells belie."""
+    headers, unfit = [header for raw in raws for header in raw.frame], []
+    for name in (name for name, flag in READING.items() if flag.shape == "COL"):
+        wanted = [each for each in several(getattr(options, name)) if isinstance(each, FallbackText)]
+        try:
+            columns.find_all(headers, (part.strip() for each in wanted for part in each.split("+")), name)
+        except InputError:
+            unfit.append(name)
+    if isinstance(options.decimal, FallbackText):
+        cells = (raw.frame[header] for raw in raws for header in raw.frame.columns[:50])
+        if numbers.decimal_mark(cells) in (".", ","):
+            unfit.append("decimal")
+    return options._but(**dict.fromkeys(unfit)) if unfit else options
 
 
 def _side_by_side(raws: list[Raw], options: ReadOptions) -> list[tuple[Raw, Caution]]:

@@ -10,6 +10,7 @@ from losscast.cautions import Caution, caution
 from losscast.errors import InputError
 from losscast.laws.published import EMBEDDINGS
 from losscast.lazy import pd
+from losscast.options import FallbackText
 from losscast.runs import columns, numbers, selection
 from losscast.runs.columns import COUNTS
 from losscast.runs.log import Log, stored_as
@@ -21,6 +22,8 @@ from losscast.runs.tidying.choosing import Chooser
 from losscast.runs.tidying.deriving import Derivation
 from losscast.transformer.flops import training_flops
 from losscast.units import LARGEST, read_number
+
+_PLAIN_COUNT = {"params": 1e6, "tokens": 1e7, "flops": 1e12}  # a number this large needs no unit
 
 
 def tidy(raw: Raw, options: ReadOptions) -> Log:
@@ -42,7 +45,7 @@ def tidy(raw: Raw, options: ReadOptions) -> Log:
     values = {role: numbers.parse(cells, mark, stated=bool(options.decimal)) for role, cells in read.items()}
     stated = set()
     for role in (*columns.VARIABLES, *COUNTS):
-        if role in read and (unit := _unit(role, chosen[role], options)):
+        if role in read and (unit := _unit(role, chosen[role], values[role], options)):
             values[role] = values[role] * np.where(numbers.has_suffix(read[role]), 1.0, unit)
             stated.add(role)
     for role in (role for role in ("steps", "batch_size", "context", *COUNTS) if role in values):
@@ -103,10 +106,11 @@ def _rough_runs(names: Any, sources: Any, values: dict[str, Array]) -> Array:
     return group_ids(keys, list(keys))
 
 
-def _unit(role: str, header: str, options: ReadOptions) -> float | None:
-    stated = getattr(options, f"{role.removeprefix('total_').removeprefix('planned_')}_unit", None)
-    if stated is None:
-        return columns.unit_of(header)
+def _unit(role: str, header: str, values: Array, options: ReadOptions) -> float | None:
+    kind, own = role.removeprefix("total_").removeprefix("planned_"), columns.unit_of(header)
+    stated = getattr(options, f"{kind}_unit", None)
+    if stated is None or (isinstance(stated, FallbackText) and (own or (values >= _PLAIN_COUNT[kind]).any())):
+        return own
     unit = read_number(stated) or read_number(f"1{stated}")
     if unit is None or not 0 < unit < LARGEST:
         raise InputError(f"Cannot read `--{role}-unit` {stated!r}. Use 1, k, M, B, T, PF-days or a number.")

@@ -64,7 +64,7 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
     settings = banner.settings(guess=options.batch_tokens is None)
     if (frame := _frame(found, losses, settings, whole)).empty:
         return None
-    last = int(found.rows["offset"].loc[frame.index[-1]])
+    ending = ending_of(content, found.rows["offset"].loc[frame.index].to_numpy(), frame.iloc[:, 0].to_numpy())
     losses = list(filter(is_loss, frame))
     if options.run_size is not None and not isinstance(options.run_size, Fallback):
         settings = {key: value for key, value in settings.items() if not key.endswith("params")}
@@ -81,7 +81,7 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
     cut_off = re.search(rb"(?i)loss|step|iter", content[len(whole) :])
     raw = Raw.of(name, frame, content, *([caution("still-writing", name=name)] if cut_off else []))
     shown = _sample(found, next((each for each in losses if each in found.rows), "val_loss"), said)
-    origin = replace(raw.origins[0], ending=ending_of(content[last:]))
+    origin = replace(raw.origins[0], ending=ending)
     return replace(raw, frame=raw.frame.assign(**{CURVE: True}), origins=(origin,), shown=(shown,))
 
 

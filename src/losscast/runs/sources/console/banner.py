@@ -36,6 +36,7 @@ _WORDINGS = {
     "active_billions": ("total number of active parameters in billions=N",),
     "tensor": ("tensor.model.parallel.size=N",),
     "pipeline": ("pipeline.model.parallel.size=N",),
+    "expert": ("expert.model.parallel.size=N",),
     "shard": (r"number of parameters on \(.*\)=N",),
     "active_params": ("active_param(eter)?s=N", "parameter count: dense .*, active N"),
     "batch_tokens": (
@@ -140,8 +141,9 @@ def _override(best: dict[str, tuple[int, float]], statements: Iterable[_Statemen
 
 def _settled(best: dict[str, tuple[int, float]], *, guess: bool) -> dict[str, float]:
     found = {name: value for name, (_, value) in best.items()}
-    if "shard" in found and found.get("tensor") == found.get("pipeline") == 1:
-        found.setdefault("params", found["shard"])
+    # Tensor-parallel shards are equal. A pipeline's stages are not, and experts are spread further.
+    if "shard" in found and "tensor" in found and found.get("pipeline", 1) == found.get("expert", 1) == 1:
+        found.setdefault("params", found["shard"] * found["tensor"])
     if "billions" in found:
         rounded, shard = found.pop("billions") * 1e9, found.get("shard", 0)
         found["params"] = shard if abs(shard - rounded) <= 5e6 else rounded

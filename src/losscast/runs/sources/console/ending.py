@@ -1,10 +1,13 @@
 """What a job printed after its last step."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 from textwrap import shorten
 
 import numpy as np
 
+from losscast.arrays import Array
 from losscast.redaction import redacted
 from losscast.runs.record import Ending
 from losscast.runs.sources.console.lines import COLOUR
@@ -12,6 +15,7 @@ from losscast.runs.sources.console.timing import stamps_of
 
 _MOST = 1 << 18  # bytes, from each end of it
 _LONGEST = 200
+_NONE = np.zeros(0, dtype=int)
 _TRACEBACK = "Traceback (most recent call last)"
 _EXCEPTION = re.compile(
     r"(?<![\w.\"'/(])((?:\w+\.)*(?:\w*(?:Error|Exception|Exit|Interrupt)|StopIteration)(?:: .*)?)$"
@@ -27,6 +31,7 @@ _FATAL = re.compile(
 )
 _TIMEOUT = re.compile(r"Watchdog caught collective operation timeout.*")  # says why, if NCCL then aborts
 _SURVIVED = re.compile(r"(?i)exception ignored|logging error|exception in thread|retry|continuing|skipping")
+_GOES_ON = re.compile(r"(?i)retrying|retry (loop|in|\d)|will retry|continuing|skipping|ignoring")
 _STARTING = re.compile(
     r"(?i)\b(resum(ing|ed)|restarting|load(ing|ed) (\w+ ){0,3}checkpoint|number of parameters|"
     r"running training|"
@@ -39,7 +44,11 @@ _COMPLETED = re.compile(
 )
 
 
-def _crash(lines: list[str]) -> str:
+def _is_start(line: str) -> bool:
+    return bool(_STARTING.search(line)) and not line.startswith("  ")
+
+
+def _crash(lines: list[str], survived: Callable[[str], bool]) -> str:
     """The first cause that no new start follows. Launchers print their own errors after the job's."""
     cause, timeout, tracing = "", "", False
     for at, line in enumerate(lines):
@@ -51,20 +60,42 @@ def _crash(lines: list[str]) -> str:
             and (raised := _EXCEPTION.search(line.rstrip()))
             and not re.search(r"\b(raise|except) ", line)
         ):
-            cause, tracing = cause or raised[1], False
+            tracing = False
+            if not (cause or _GOES_ON.search(" ".join(lines[at + 1 : at + 3])) or survived(raised[1])):
+                cause = raised[1]
         elif not tracing and _FATAL.search(line) and not re.search(r"(?i)retry|skipping", line):
             cause = cause or timeout or re.sub(r"^.*\d/\d+ \[.*?\]", "", line).strip()  # it may follow a bar
-        elif not tracing and _STARTING.search(line) and not line.startswith("  "):
+        elif not tracing and _is_start(line):
             cause = timeout = ""
     return shorten(redacted(cause or (_TRACEBACK if tracing else "")), _LONGEST, placeholder="")
 
 
-def ending_of(rest: bytes) -> Ending:
-    """From the line of the last step on, or all of a log that has none."""
-    if len(rest) > 2 * _MOST:
-        rest = rest[:_MOST] + b"\n" + rest[-_MOST:]
-    lines = [line[:1000] for line in COLOUR.sub("", rest.decode(errors="replace")).splitlines()]
+def _lines(text: bytes) -> list[str]:
+    if len(text) > 2 * _MOST:
+        text = text[:_MOST] + b"\n" + text[-_MOST:]
+    return [line[:1000] for line in COLOUR.sub("", text.decode(errors="replace")).splitlines()]
+
+
+def _survived(content: bytes, offsets: Array, places: Array, error: str) -> bool:
+    """Whether the job printed this error before, and went straight on to its next step."""
+    if not len(offsets) or (found := content.rfind(error.encode(), offsets[0], offsets[-1])) < 0:
+        return False
+    row = int(np.searchsorted(offsets, found))
+    between = _lines(content[offsets[row - 1] : offsets[row]])
+    relaunched = any(_is_start(line) or _FATAL.search(line) for line in between)
+    return bool(places[row] > places[row - 1]) and not relaunched
+
+
+def ending_of(content: bytes, offsets: Array = _NONE, places: Array = _NONE) -> Ending:
+    """From the line of the last step on, or all of a log that has none. `offsets` are its steps' lines."""
+    lines = _lines(content[offsets[-1] if len(offsets) else 0 :])
     stamps = stamps_of([line for line in lines if re.search(r"\d:\d\d:\d\d", line[:100])] or [""])
     stamps = stamps[np.isfinite(stamps)]
     completed = any(_COMPLETED.search(line) and not line.startswith("    ") for line in lines)
-    return Ending(_crash(lines), completed, float(stamps[-1] - stamps[0]) if len(stamps) else 0.0)
+    crash = _crash(lines, partial(_survived, content, offsets, places))
+    return Ending(
+        crash,
+        completed,
+        float(stamps[-1] - stamps[0]) if len(stamps) else 0.0,
+        not crash and any(map(_is_start, lines)),
+    )
