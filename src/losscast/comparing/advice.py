@@ -9,14 +9,26 @@ import numpy as np
 from losscast.comparing.paired import NEXT_SIZE, PairedComparison
 from losscast.comparing.pairs import DIVERGED
 from losscast.comparing.recipes import Recipe
-from losscast.comparing.result import ADVISED, UNDECIDED, Advantage, Advice, MetricGap, NextRun, Remark, Rival
+from losscast.comparing.result import (
+    ADVISED,
+    INCOMPARABLE,
+    UNDECIDED,
+    Advantage,
+    Advice,
+    MetricGap,
+    NextRun,
+    Remark,
+    Rival,
+)
 from losscast.comparing.target import Target
+from losscast.comparing.yardsticks import other_tokenizer
 from losscast.forecasting.space import Points
 from losscast.options import Equal
 from losscast.runs.raw import FRAME
 from losscast.runs.states import NOTHING_LOGGED
 
 TRIFLING = np.log(1.05)  # a multiplier that is not worth another run
+_TOO_GOOD = np.log(1.5)  # a fall in the overall loss that takes a thousand times the compute
 _ALL_BUT_SURE = 0.99  # where one recipe trains and the other blows up
 _STEADIER = 0.9  # more than for a gap, since any of a batch may survive by luck
 _CLEAR = 3.0  # standard errors at which a gap stands out of a batch
@@ -34,6 +46,7 @@ class Evidence:
     target: Target | None
     equal: Equal
     one_yardstick: bool
+    checks_decide: bool  # as they do when the user has named no aim
     other_reading: float | None = None  # its chance against the other parent, where rows may be stacked
 
     def _blow_up(self) -> Remark | None:
@@ -79,15 +92,16 @@ class Evidence:
             self.change.layout.place(blanks).log_compute > self.paired.pairs.points.log_compute[-1] + 0.1
         ).any():
             return "blank"
-        if (
-            not self.one_yardstick
-            and not self.paired.aim.is_score
-            and np.abs(self.paired.pairs.gaps).min() > DIVERGED
-        ):
-            return "other-evaluation"
-        return None
+        if other_tokenizer(self.parent, self.change, self.paired.aim):
+            return "other-tokenizer"
+        gaps = self.paired.pairs.gaps
+        if self.one_yardstick:
+            doubtful = self.checks_decide and gaps.min() > _TOO_GOOD
+        else:
+            doubtful = np.abs(gaps).min() > DIVERGED
+        return "other-evaluation" if doubtful and not self.paired.aim.is_score else None
 
-    def rival(self, *, checks_decide: bool) -> Rival:
+    def rival(self) -> Rival:
         paired, target, remark = self.paired, self.target, self._remark()
         measured, adjusted, ahead = Advantage(), Advantage(), Advantage() if target else None
         if paired:
@@ -106,7 +120,7 @@ class Evidence:
             chance = 0.5 if advice_at(chance) == "drop" else max(chance, self._steadier)
         elif remark in ("unstable", "blank"):  # it may have been one bad run
             chance = min(chance, 0.5)
-        elif remark == "other-evaluation":
+        elif remark in INCOMPARABLE:
             chance = 0.5
             measured, adjusted = (
                 replace(each, verdict=UNDECIDED, chance=chance) for each in (measured, adjusted)
@@ -123,7 +137,7 @@ class Evidence:
             adjusted = replace(adjusted, chance=chance)
         advice = advice_at(chance)
         verdicts = {each.verdict for each in self.checks} | {{"adopt": "better", "drop": "worse"}.get(advice)}
-        if checks_decide and remark is None and {"better", "worse"} <= verdicts:
+        if self.checks_decide and remark is None and {"better", "worse"} <= verdicts:
             advice = "trade-off"
         return Rival(
             name=self.change.name,

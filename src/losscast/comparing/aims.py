@@ -235,7 +235,9 @@ class Aims:
         held_out = [
             each
             for each in every_loss
-            if columns.split_of(each) != "training" and (columns.words(each) != ("loss",))
+            if columns.split_of(each) != "training"
+            and columns.words(each) != ("loss",)
+            and not {"best", "min"}.intersection(columns.words(each))
         ]
         checks = [Aim.of({each: 1}, False) for each in held_out] + [
             Aim.of({each: 1}, True) for each in named or scores

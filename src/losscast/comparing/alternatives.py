@@ -21,6 +21,7 @@ _PLACES = {
     "positions": "rope alibi nope sinusoidal",
     "precision": "fp4 nvfp4 mxfp4 fp8 mxfp8 fp16 bf16 fp32 int8",
     "attention": "mha gqa mqa mla",
+    "shape": "deep deeper wide wider shallow shallower narrow narrower thin thinner",
     "mixer": "mamba rwkv xlstm deltanet gla retnet",
 }
 _PLACE_OF = {word: place for place, words in _PLACES.items() for word in words.split()}
@@ -28,7 +29,14 @@ _FILLERS = word_set(
     "use switch to with opt optimizer optimiser data corpus dataset edu cc v schedule lr decay mlp ffn act "
     "activation norm attention attn precision training tuned new pos emb embeddings squared baseline zero"
 )
-_SHORT = {"bs": r"batch([ _-]?size)?|bsz", "lr": r"learning[ _-]?rate", "wd": r"weight[ _-]?decay"}
+_SHORT = {
+    "bs": r"batch([ _-]?size)?|bsz",
+    "lr": r"learning[ _-]?rate",
+    "wd": r"weight[ _-]?decay",
+    "ctx": r"(seq(uence)?|ctx|context)([ _-]?len(gth)?)?",
+}
+# A model may mix precisions or kinds of attention, and a name may say `deep` of anything.
+_MIXABLE = ("precision", "attention", "shape")
 _DEGREES = word_set(
     "high higher low lower large larger small smaller big bigger long longer short shorter more less fewer "
     "half double x k m b no up down increase decrease raise reduce to"
@@ -41,20 +49,36 @@ _OF_ANY_CHANGE = word_set(
 )
 
 
-def _place(name: str) -> str | None:
-    """Of a name that is nothing but one choice. `muon warm-up` changes Muon, and is no other optimiser."""
-    spelt = re.findall(r"[a-z]+\d*", name.lower())
-    places, rest = set(), []
+def _choices(name: str) -> tuple[set[str], set[str]]:
+    """The choices that a name holds, and its other words."""
+    spelt, chosen, rest = re.findall(r"[a-z]+\d*", name.lower()), set[str](), set[str]()
     while spelt:
         length = next((count for count in (3, 2, 1) if "".join(spelt[:count]) in _PLACE_OF), 0)
-        if length or spelt[0].rstrip("0123456789") in _PLACE_OF:
-            places.add(_PLACE_OF.get("".join(spelt[:length])) or _PLACE_OF[spelt[0].rstrip("0123456789")])
-        else:
-            rest.append(spelt[0].rstrip("0123456789"))
+        word = "".join(spelt[:length]) or spelt[0].rstrip("0123456789")
+        (chosen if word in _PLACE_OF else rest).add(word)
         spelt = spelt[max(length, 1) :]
-    if {"attention", "attn"} & set(rest) and not places & {"attention", "mixer"}:
-        return None
-    return places.pop() if len(places) == 1 and set(rest) <= _FILLERS | _DEGREES | {"e"} else None
+    if {"attention", "attn"} & rest:  # cosine attention is no schedule
+        chosen = {each for each in chosen if _PLACE_OF[each] in ("attention", "mixer")}
+    return chosen, rest
+
+
+def _place(name: str) -> str | None:
+    """Of a name that is nothing but one choice. `muon warm-up` changes Muon, and is no other optimiser."""
+    chosen, rest = _choices(name)
+    places = {_PLACE_OF[each] for each in chosen}
+    return places.pop() if len(places) == 1 and rest <= _FILLERS | _DEGREES | {"e"} else None
+
+
+def _clash(first: str, second: str) -> bool:
+    """Whether they name different choices for one place, whatever else they say."""
+    one, other = _choices(first)[0], _choices(second)[0]
+    own, its = ({_PLACE_OF[each] for each in words} for words in (one - other, other - one))
+    return bool((own & its).difference(_MIXABLE))
+
+
+def is_variant(name: str, of: str) -> bool:
+    """As `muon_v2` is of `muon`."""
+    return name != of and words_of(name)[: len(words_of(of))] == words_of(of)
 
 
 def _stem(name: str) -> list[str]:
@@ -95,7 +119,9 @@ def are_alternatives(first: str, second: str, by: str | None, runs: tuple[Run, R
         return _prefix(first) == _prefix(second)
     if by and not _OF_ANY_CHANGE.intersection(columns.words(by)):
         return True
-    if same_setting(first, second):
+    if same_setting(first, second) or _clash(first, second):
+        return True
+    if is_variant(first, second) or is_variant(second, first):
         return True
     if runs is None:
         return False

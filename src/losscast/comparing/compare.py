@@ -22,6 +22,7 @@ from losscast.comparing.request import CompareRequest
 from losscast.comparing.result import Comparison, MetricGap, Rival
 from losscast.comparing.speeds import has_speed
 from losscast.comparing.target import Target
+from losscast.comparing.yardsticks import other_contexts, unlike_seeds
 from losscast.errors import DataError, InputError
 from losscast.forecasting.cautions import TESTED_REACH
 from losscast.frozen import Frozen
@@ -61,6 +62,8 @@ def _compare(request: CompareRequest) -> Comparison:
             f"The baseline, {baseline}, has no result: {why}. Wait for it, or choose another with "
             f"`--baseline`."
         )
+    doubts = (*unlike_seeds(recipes, entries, aims.aim), *other_contexts(recipes, aims.aim))
+    aims = replace(aims, cautions=(*aims.cautions, *doubts))
     timed = any(has_speed(run) for each in recipes.values() for run in each.seeds)
     if request.equal == "time" and not timed:
         raise InputError(
@@ -128,8 +131,9 @@ class _Judge:
                 target=self._target,
                 equal=self.batch.equal,
                 one_yardstick=vouched,
+                checks_decide=self.aims.decide,
                 other_reading=other,
-            ).rival(checks_decide=self.aims.decide)
+            ).rival()
 
         parent, *others = self._parents[name]
         return judged(parent, judged(others[0]).chance if others else None)
@@ -204,13 +208,16 @@ class _Judge:
                 word for key, word in (("params", "size"), ("tokens", "tokens")) if key not in layout.known
             )
             yield caution("assumed-equal/target" if self._target else "assumed-equal", missing=missing)
+        if uneven := [name for name, each in batch.recipes.items() if each.is_measured_in_steps]:
+            yield caution("unequal-steps", uneven)
         for rival in rivals:
             if (paired := self._paired.get((rival.parent, rival.name))) is None:
                 continue
             if rival.remark == "other-evaluation":
-                yield caution(
-                    "different-evaluations", name=rival.name, apart=np.exp(np.abs(paired.pairs.gaps).min())
-                )
+                entry = "different-evaluations/leak" if vouched else "different-evaluations"
+                yield caution(entry, name=rival.name, apart=np.exp(np.abs(paired.pairs.gaps).min()))
+            if rival.remark == "other-tokenizer":
+                yield caution("tokenizers/named", name=rival.name)
             if rival.equal != batch.equal:
                 yield caution("speed-unknown", [rival.name])
             if len(rivals) == 1 and (rival.lead.low == 0 or rival.lead.high == np.inf):

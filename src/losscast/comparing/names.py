@@ -2,16 +2,22 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from losscast.runs.columns import word_set
 
 _SEED = re.compile(
-    r"(?i)(?:[\s_./,(-]+(?:s|r|seed|rep|repeat|rerun|trial)|(?<=\w)seed)[ _=#:-]?\d+\)?(?![\w.])|"
+    r"(?i)(?:[\s_./,(-]+(?:s|r|seed|rep|repeat|run|rerun|trial)|(?<=\w)seed)[ _=#:-]?\d+\)?(?![\w.])|"
     r"[\s_(-]+re-?(?:run|peat)\)?$"
 )
-_NUMBERED = re.compile(r"(?P<stem>.*\w)(?:(?P<marked> ?#| ?\()|[ _-])(?P<number>\d\d?)\)?")
+_NUMBERED = re.compile(r"(?P<stem>.*\w)(?:(?P<marked> ?#| ?\()|[ _-])(?P<number>\d+|[a-eA-E])\)?")
+_TRIMMINGS = re.compile(
+    r"[_-]?(?<!\d)20\d\d-?[01]\d-?[0-3]\d(?:[_T-]\d\d[:-]?\d\d(?:[:-]?\d\d)?)?(?!\d)[_-]?|"
+    r"[\u2605\u2705\u2713-\u2718\u274c\u2b50\ufe0f\U0001f300-\U0001faff]"
+)
+_AND = re.compile(r"(?i), +| (?:and|with|plus|w/) ")
 _PLUS = re.compile(r"(?<!\+)(?<!\d[eE])\+(?!\+)| & ")  # not that of 1e+3, or of Transformer++
 _SURELY = {"baseline", "baselines", "control"}
 # These are common in the names of changes too, such as `larger rope base`.
@@ -42,47 +48,74 @@ def parts_of(name: str) -> list[str]:
     return [part.strip() for part in _PLUS.split(name) if part.strip()] or [name]
 
 
+def parts_among(name: str, keys: set[str]) -> list[str]:
+    """`a_b` is made of a and b if both are recipes, and `a with b` if either is."""
+    if len(parts := parts_of(name)) > 1:
+        return parts
+    if len(parts := _AND.split(name)) > 1 and keys.intersection(map(key_of, parts)):
+        return parts
+    for mark in re.finditer(r"(?<=\w)[\s_/-]+(?=\w)", name):
+        if key_of(first := name[: mark.start()]) in keys:
+            rest = parts_among(name[mark.end() :], keys)
+            if keys.issuperset(map(key_of, rest)):
+                return [first, *rest]
+    return [name]
+
+
 @lru_cache(maxsize=4096)
 def key_of(name: str) -> str:
     """The same for every spelling of a recipe."""
     return "+".join(sorted(map(_spelling, parts_of(name))))
 
 
-def without_seed(name: str) -> str:
-    return _SEED.sub("", name).strip() or name
+def plain(name: str) -> str:
+    """Without its link, its date or a mark of approval."""
+    return " ".join(_TRIMMINGS.sub(" ", re.sub(r"\[([^\]]+)\]\(\S+\)", r"\1", name)).split()) or name
+
+
+def without_seed(name: str, seed: str = "") -> str:
+    """A bare number at its end is a seed only if it is the run's own."""
+    own = re.sub(rf"[\s_/-]+{re.escape(seed)}$", "", name) if seed else name
+    return _SEED.sub("", own).strip() or name
 
 
 def repeats_in(names: set[str]) -> dict[str, str]:
     """Numbered runs of one recipe. `muon 2` may be a second design, unless the baseline is numbered too."""
     numbered = {name: match for name in names if (match := _NUMBERED.fullmatch(name))}
-    of_baseline = {
-        match["number"] for match in numbered.values() if "".join(words_of(match["stem"])) in _SURELY
-    }
-    plain = set(map(key_of, names))
+    stems, keys = Counter(key_of(match["stem"]) for match in numbered.values()), set(map(key_of, names))
+    baseline = named_baseline(
+        sorted({match["stem"] for match in numbered.values()} | names - numbered.keys())
+    )
+    marks = {match["number"] for match in numbered.values() if match["stem"] == baseline}
     return {
         name: match["stem"]
         for name, match in numbered.items()
         if "".join(words_of(match["stem"])) in _SURELY
-        or (match["marked"] and key_of(match["stem"]) in plain)
-        or (len(of_baseline) > 1 and match["number"] in of_baseline and _twins(match, numbered.values()))
+        or (match["marked"] and key_of(match["stem"]) in keys)
+        or (len(marks) > 1 and match["number"] in marks and stems[key_of(match["stem"])] > 1)
     }
 
 
-def _twins(match: re.Match[str], others: Iterable[re.Match[str]]) -> bool:
-    return sum(key_of(each["stem"]) == key_of(match["stem"]) for each in others) > 1
+def _sizes_in(name: str) -> list[tuple[re.Match[str], float]]:
+    found = re.finditer(r"(?i)(?:^|[\s_/(-]+)(\d+(?:\.\d+)?)([mb])\)?(?![a-z0-9])", name)
+    return [(match, float(match[1]) * {"m": 1e6, "b": 1e9}[match[2].lower()]) for match in found]
+
+
+def size_in(name: str) -> float | None:
+    return min((size for _, size in _sizes_in(name)), default=None)
 
 
 def without_size(name: str, params: float | None) -> str:
     """`muon-190M` is muon, if the run has about that size."""
-    for match in re.finditer(r"(?i)(?:^|[\s_/(-]+)(\d+(?:\.\d+)?)([mb])\)?(?![a-z0-9])", name):
-        if params and 0.7 < float(match[1]) * {"m": 1e6, "b": 1e9}[match[2].lower()] / params < 1.4:
+    for match, size in _sizes_in(name):
+        if params and 0.7 < size / params < 1.4:
             return (name[: match.start()] + name[match.end() :]).strip(" _-/") or name
     return name
 
 
-def is_summary(name: str, others: Iterable[str]) -> bool:
-    """`Total`, or `muon (mean)` beside muon's own rows."""
-    if re.fullmatch(
+def is_no_run(name: str, others: Iterable[str]) -> bool:
+    """`Total`, a row that is struck out, or `muon (mean)` beside muon's own rows."""
+    if name.startswith("~~") or re.fullmatch(
         rf"(?i)\W*(?:{_SUMMARY})\b\W*(?:\(.*\)|(?:of|over|across) .*|tokens|compute|cost)?\W*", name
     ):
         return True

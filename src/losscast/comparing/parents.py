@@ -95,8 +95,11 @@ def _is_kept(runs: list[Run]) -> bool:
 
 def lineage_of(recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | None) -> Lineage:
     order, base = [name for name in recipes if name != baseline], names.key_of(baseline)
+    keys = set(map(names.key_of, order))
     parts = {
-        name: {names.key_of(each): each for each in names.parts_of(name) if names.key_of(each) != base}
+        name: {
+            names.key_of(each): each for each in names.parts_among(name, keys) if names.key_of(each) != base
+        }
         for name in order
     }
     parts = {name: own if len(own) > 1 else dict.fromkeys(own, name) for name, own in parts.items()}

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from losscast.comparing.alternatives import are_alternatives
+from losscast.comparing.alternatives import are_alternatives, is_variant
 from losscast.comparing.batch import Batch
 from losscast.comparing.names import without_shared
 from losscast.comparing.next_recipe import NextRecipe, next_recipe
@@ -75,4 +75,13 @@ class Ranking:
     def next_recipe(self) -> NextRecipe:
         contents = {name: self._contents(name) for name in self.rivals}
         gains = {name: self._gain(name) for name in self.rivals}
-        return next_recipe(self.rivals_in_order, contents, gains, self._are_alternatives)
+        adopted = [name for name, each in self.rivals.items() if each.advice == "adopt"]
+
+        def merit(rival: Rival) -> float:
+            """A variant has to beat the plain change by more than luck."""
+            varies = len(contents[rival.name]) == 1 and any(is_variant(rival.name, each) for each in adopted)
+            return gains[rival.name] - (2 * self.batch.noise.typical if varies else 0)
+
+        return next_recipe(
+            sorted(self.rivals_in_order, key=merit, reverse=True), contents, gains, self._are_alternatives
+        )

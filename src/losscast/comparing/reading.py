@@ -92,7 +92,8 @@ def _gathered(labelled: list[tuple[str, Run]]) -> tuple[dict[str, list[Run]], li
 
 
 def _recipe_name(label: str, run: Run, sized: bool) -> str:
-    label = names.without_seed(" ".join(re.sub(r"\[([^\]]+)\]\(\S+\)", r"\1", label).split()))
+    seeds = [run.labels[each] for each in columns.candidates(run.labels, "seed")]
+    label = names.without_seed(names.plain(label), *seeds[:1])
     return names.without_size(label, run.stated.params) if sized else label
 
 
@@ -111,7 +112,7 @@ def _one_table(source: Any, by: str | None, options: Reading, scores: tuple[str,
     labelled, skipped = [], []
     every = set(table.labels)
     for label, run in zip(table.labels, table.records, strict=True):
-        if _is_bare(run, by) or names.is_summary(label or run.name, every) or not (label or run.finals):
+        if _is_bare(run, by) or names.is_no_run(label or run.name, every) or not (label or run.finals):
             skipped.append(label or run.name)
         elif not label:
             raise InputError(f"{run.name} has no {by!r}. Fill it in.")
@@ -119,6 +120,7 @@ def _one_table(source: Any, by: str | None, options: Reading, scores: tuple[str,
             labelled.append((label, run))
     if skipped:
         cautions.append(caution("not-runs", sorted(set(skipped))))
+    labelled = _sized_by_name(labelled)
     # `muon-190M` and `muon-600M` are one recipe, unless size is all that tells the recipes apart.
     unsized = [(_recipe_name(label, run, True), run) for label, run in labelled]
     sizes = Counter(name for name, _ in {(name, run.stated.params) for name, run in unsized})
@@ -131,9 +133,22 @@ def _one_table(source: Any, by: str | None, options: Reading, scores: tuple[str,
     ):
         unsized = [(_recipe_name(label, run, False), run) for label, run in labelled]
     recipes, notes = _gathered(unsized)
-    return Entries(
-        recipes, "", table.losses, (table.runs,), by, True, (*cautions, *notes, *_unlike_seeds(recipes, by))
-    )
+    return Entries(recipes, "", table.losses, (table.runs,), by, True, (*cautions, *notes))
+
+
+def _sized_by_name(labelled: list[tuple[str, Run]]) -> list[tuple[str, Run]]:
+    """With no column of sizes, a baseline that is named at several shows that the names give them."""
+    if any(run.stated.params for _, run in labelled):
+        return labelled
+    sized = [
+        (label, replace(run, stated=replace(run.stated, params=names.size_in(label))))
+        for label, run in labelled
+    ]
+    sizes = defaultdict[str, set[float | None]](set)
+    for label, run in sized:
+        sizes[_recipe_name(label, run, True)].add(run.stated.params)
+    baseline = names.named_baseline(list(sizes)) or max(sizes, key=lambda name: len(sizes[name]), default="")
+    return sized if len(sizes) > 1 and len(sizes[baseline] - {None}) > 1 else labelled
 
 
 def _is_bare(run: Run, by: str) -> bool:
@@ -164,7 +179,7 @@ def _recipe_column(table: Grouped) -> str | None:
     # A tracker makes up its runs' names, and their settings say what they are.
     if named and all(_MADE_UP.fullmatch(run.name) for run in runs):
         swept = [table.runs.columns["lr"]] if len({run.stated.lr for run in runs}) > 1 else []
-        if swept := swept + _settings_in(runs):
+        if swept := swept + settings_in(runs):
             return ",".join(swept)
     worded = [
         each
@@ -176,10 +191,12 @@ def _recipe_column(table: Grouped) -> str | None:
         return ",".join(settings)
     if len({run.stated.params for run in runs}) > 1:  # then a run's name is apt to be its size's
         worded = [each for each in worded if each != named]
+    if switches := [each for each in settings_in(runs) if texts[each] <= {"0", "1"}]:
+        return ",".join([*settings, *switches])
     return worded[0] if len(worded) == 1 else None
 
 
-def _settings_in(runs: list[Run]) -> list[str]:
+def settings_in(runs: list[Run]) -> list[str]:
     """The columns in which runs differ by choice: a known setting, or one whose values come again."""
     found = []
     for header in dict.fromkeys(each for run in runs for each in run.labels):
@@ -189,24 +206,6 @@ def _settings_in(runs: list[Run]) -> list[str]:
         if len(values) > 1 and not aside and (known or 2 * len(values) <= len(runs)):
             found.append(header)
     return found
-
-
-def _unlike_seeds(recipes: dict[str, list[Run]], by: str) -> list[Caution]:
-    """Runs of one size that are taken for seeds, though a setting tells them apart."""
-    named = {columns.words(each) for each in by.split(",")}
-    cells = defaultdict[object, list[Run]](list)
-    for name, runs in recipes.items():
-        for run in (each for each in runs if each.state == "finished" and not each.superseded):
-            cells[name, run.stated.params, f"{run.tokens:.2g}"].append(run)
-    found = [
-        header
-        for header in _settings_in([run for runs in cells.values() for run in runs])
-        if columns.words(header) not in named
-        and any(
-            len({run.labels.get(header, "").casefold() for run in runs} - {""}) > 1 for runs in cells.values()
-        )
-    ]
-    return [caution("unlike-seeds", headers=found, by=",".join([by, *found]))] if found else []
 
 
 def _is_aside(header: str) -> bool:

@@ -1,6 +1,7 @@
 """One recipe's runs: which count as its seeds, which blew up, and where they lie."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,7 @@ from losscast.cautions import Caution, caution
 from losscast.comparing.aims import Aim
 from losscast.forecasting.space import Points
 from losscast.laws.published import TOKENS_PER_PARAM
+from losscast.runs.metrics import is_per_token
 from losscast.runs.record import Run
 from losscast.runs.states import COMPLETE
 from losscast.transformer.flops import params_at_ratio
@@ -20,8 +22,17 @@ _USUAL_SIZE = 3e8  # of an ablation, for runs that give neither size nor tokens
 _BLOWN_SEED = math.log(1.05)  # over the best of its siblings; published seeds scatter by under 0.6%
 _BLOWN_SIZE = math.log(1.15)  # over a run of its own recipe with no more parameters and tokens
 _BLOWN_RECIPE = math.log(1.8)  # over any other recipe; code alone does not do that badly on prose
+_UNTRAINED = {True: 4.0, False: 1.5}  # a loss by token, and by byte; under it, the other run is the odd one
 _SAME = 0.02  # sizes or token counts this close are one
 _COOLED = 0.35  # of the peak rate
+_OF_BATCH = re.compile(r"(?i)batch|bsz?(?![a-z])|accum|seq|ctx|context")
+
+
+def _length(run: Run) -> tuple[float, float]:
+    """Its steps, and a measure of its batch."""
+    stated = run.stated
+    batch = stated.batch_tokens or (stated.batch_size or math.nan) * (stated.context or 1)
+    return run.step if run.step > 0 else stated.steps or math.nan, batch
 
 
 @dataclass(frozen=True)
@@ -31,6 +42,7 @@ class Layout:
     known: tuple[str, ...]
     params: float  # the baseline's, for a run that does not say; NaN if it has several
     tokens: float
+    length: tuple[float, float]  # the baseline's steps and batch, which stand in for tokens
 
     @classmethod
     def of(cls, baseline: list[Run]) -> "Layout":
@@ -44,7 +56,17 @@ class Layout:
             float(np.median(each[each > 0])) if count_distinct(each[each > 0], 0.1) == 1 else math.nan
             for each in values.T[:2]
         )
-        return cls(tuple(known), size, data)
+        steps, batch = np.median(np.reshape([_length(run) for run in baseline], (-1, 2)), axis=0).tolist()
+        return cls(tuple(known), size, data, (steps, batch))
+
+    def times_as_long(self, run: Run) -> float:
+        """As the baseline, in a table with no tokens. Other steps may go with a batch that is not given."""
+        steps, batch = np.divide(_length(run), self.length).tolist()
+        if set(self.known) - {"params"} or self.on_line or math.isnan(steps):
+            return 1.0
+        if math.isnan(batch):
+            batch = 1 / steps if _OF_BATCH.search(" ".join([run.name, *run.labels.values()])) else 1.0
+        return 1.0 if math.isclose(steps * batch, 1, rel_tol=1 - COMPLETE) else steps * batch
 
     @property
     def on_line(self) -> bool:
@@ -58,11 +80,11 @@ class Layout:
         if len(self.known) > 1:
             return size, data
         if self.known == ("params",):
-            return size, TOKENS_PER_PARAM * (size if self.on_line else self.params)
+            return size, TOKENS_PER_PARAM * (size if self.on_line else self.params) * self.times_as_long(run)
         if self.known == ("tokens",):
             return (data if self.on_line else self.tokens) / TOKENS_PER_PARAM, data
         size = params_at_ratio(run.flops, TOKENS_PER_PARAM) if self.known else _USUAL_SIZE
-        return size, TOKENS_PER_PARAM * size
+        return size, TOKENS_PER_PARAM * size * self.times_as_long(run)
 
     def place(self, runs: list[Run]) -> Points:
         size, data = np.array([self.size_and_tokens(run) for run in runs]).reshape(-1, 2).T
@@ -123,16 +145,13 @@ class Recipe:
             for name, runs in tables.items()
         }
         wild = {run for runs in done.values() for run in _blown(runs, layout, loss, _BLOWN_SEED, _BLOWN_SIZE)}
-        if one_yardstick:
-            wild.update(
-                _blown(
-                    [run for runs in done.values() for run in runs],
-                    layout,
-                    loss,
-                    _BLOWN_RECIPE,
-                    _BLOWN_RECIPE,
-                )
+        if one_yardstick and loss:
+            every, by_token = (
+                [run for runs in done.values() for run in runs],
+                any(map(is_per_token, loss.weights)),
             )
+            far = _blown(every, layout, loss, _BLOWN_RECIPE, _BLOWN_RECIPE)
+            wild.update(run for run in far if loss.badness(run) > math.log(_UNTRAINED[by_token]))
         for name, runs in tables.items():
             runs = sorted(
                 (run for run in runs if not run.superseded), key=lambda run: (aim.badness(run), run.name)
@@ -176,6 +195,10 @@ class Recipe:
                 runs=[[runs[row] for row in np.flatnonzero(cell == each)] for each in range(len(count))],
             )
         return self._cells[aim.name]
+
+    @property
+    def is_measured_in_steps(self) -> bool:
+        return any(self.layout.times_as_long(run) != 1 for run in self.seeds)
 
     @cached_property
     def lost(self) -> Points:

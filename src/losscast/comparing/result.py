@@ -28,9 +28,11 @@ Remark = Literal[
     "parent-diverged",
     "parent-unstable",
     "other-evaluation",
+    "other-tokenizer",
     "maybe-stacked",
 ]
 UNTRIED = ("no-result", "crashed", "parent-no-result")
+INCOMPARABLE = ("other-evaluation", "other-tokenizer")
 FIXES = ("parent-diverged", "parent-unstable")
 UNDECIDED: Final = "cannot tell yet"
 ADVISED = 0.8  # the chance that adopting takes, and dropping its reverse

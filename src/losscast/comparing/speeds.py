@@ -17,7 +17,9 @@ _CHIPS = re.compile(
     r"(?i)(?<![a-z0-9])(?:(\d+) ?[x\u00d7*] ?)?(?:nvidia[ -])?((?:[ahlvbt]|gb|gh|mi|rtx ?)\d{1,4}[sx]?|"
     r"tpu[ -]?v\d\w?|[345]090)(?: ?[x\u00d7*] ?(\d+))?(?![a-z0-9])"
 )
-_PER_CHIP = frozenset(["gpu", "device", "chip", "mfu", "tflops", "tgs", "a100", "h100"])
+_PER_CHIP = frozenset(
+    ["gpu", "device", "chip", "mfu", "tflops", "tflop", "tgs", "a100", "h100", "cost", "spend"]
+)
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ def _log_speed(run: Run, series: Series, size: float, tokens: float) -> float:
         speed = tokens / values.max()
     elif series.kind == "step_time":
         speed = (run.stated.batch_tokens or 1) / np.median(values)
-    elif words & {"mfu", "tflops"}:
+    elif words & {"mfu", "tflops", "tflop"}:
         speed = np.median(values) / size
     elif words & {"steps", "step", "it", "its", "iter", "iters"}:
         speed = np.median(values) * (run.stated.batch_tokens or 1)

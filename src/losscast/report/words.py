@@ -42,7 +42,7 @@ _ALWAYS = (
     *("epochs-assumed", "steps-by-epoch", "loss-from-summary", "assumed-ratio", "assumed-sparsity"),
     *("goal-before-serving", "no-plan", "size-unchecked", "promise-void", "no-what-if"),
     *("ignored-target", "defaults", "assumed-equal", "assumed-score", "crashed-run", "no-result"),
-    *("assumed-baseline", "lone-baseline", "recipes-from", "unlike-seeds"),
+    *("assumed-baseline", "lone-baseline", "recipes-from", "unlike-seeds", "unequal-steps", "other-contexts"),
     *("not-runs", "spellings", "speed-unknown", "stacked", "tokenizers", "unknown-parents"),
 )
 _MOST_SHOWN = 2

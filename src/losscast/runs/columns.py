@@ -218,6 +218,8 @@ def fits(header: str, role: str) -> bool:
     spellings = {"".join(found), "".join(bare)}
     if role in ("batch_size", "batch_tokens", "steps") and _VALIDATION.intersection(found):
         return False
+    if role == "step" and _RATES.union(["ms", "time", "seconds", "tokens"]).intersection(found):  # ms/step
+        return False
     if role == "active_params" and len(bare) == 1 and bare[0] in rule.keywords:
         return unit_of(header) is not None  # a bare `active` may be a flag
     if role not in (*VARIABLES, "active_params", "name", "id", "label"):

@@ -32,17 +32,20 @@ _TIME_UNIT = r"( (in )?(ms|s|sec|secs|seconds|min|mins|minutes|h|hr|hrs|hours|d|
 _BY_WORDS: dict[Kind, re.Pattern[str]] = {
     "grad_norm": re.compile(r"(\w+ )?((total|global) )?(grad(ient)?s? ?norm|gnorm)( total)?"),
     "throughput": re.compile(
-        rf"((train|training|perf|avg|mean|device|throughput|[km]) )*(throughput|speed|speedup|tps|wps|tgs|"
-        rf"mfu|tflops( per \w+)?|[km]?{_PER_SECOND})"
+        rf"((train|training|perf|avg|mean|device|throughput|speed|relative|rel|[km]) )*"
+        rf"(throughput|speed|speedup|tps|wps|tgs|"
+        rf"mfu|tflops?( s)?( per)?( gpu| device| chip)?|[km]?{_PER_SECOND})"
         r"( per (gpu|device|chip))?"
     ),
     "step_time": re.compile(
-        rf"((train|training|perf|avg|mean) )*((step|iter|iteration|batch) (time|duration)|dt|(m?s|sec|"
+        rf"((train|training|perf|avg|mean) )*((step|iter|iteration|batch) (time|duration)|dt|slowdown|"
+        rf"(m?s|sec|"
         rf"seconds|time) (per )?(step|iter|it)){_TIME_UNIT}"
     ),
     "duration": re.compile(
         r"((train|training|wall|total|gpu|chip|device|elapsed|relative|a100|h100) )*"
-        rf"(time|clock|wallclock|walltime|runtime|elapsed|seconds|minutes|hours|days|duration){_TIME_UNIT}"
+        rf"(time|clock|wallclock|walltime|runtime|elapsed|seconds|minutes|hours|hrs?|(?<=\w )h|days|duration|"
+        rf"cost|spend)({_TIME_UNIT}| usd| eur)"
     ),
 }
 

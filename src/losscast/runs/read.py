@@ -87,7 +87,7 @@ def read_groups(
 def _labels(log: Log, by: str) -> Any:
     """With several columns, a row is named by the settings in which it differs from the baseline.
 
-    That is a row so tagged, or else the first of the most usual settings.
+    That is a row so tagged, or one with every switch off, or else the first of the most usual settings.
     """
     aliases = {header.casefold(): role for role, header in log.chosen.items()}
     wanted = (
@@ -108,7 +108,9 @@ def _labels(log: Log, by: str) -> Any:
         for each in headers_for(log.table, "tag", "note")
     ]
     kind = group_ids(pd.DataFrame({name: cells.str.casefold() for name, cells in found.items()}), list(found))
-    first = int(np.argmax(sum(tags) > 0 if np.any(tags) else kind == np.bincount(kind).argmax()))
+    off = sum(cells.str.fullmatch("(?i)0|false|no|off|none") for cells in found.values()) == len(found)
+    marked = next((each for each in (*tags, off) if np.any(each)), kind == np.bincount(kind).argmax())
+    first = int(np.argmax(marked))
     base = {name: cells.iloc[first] for name, cells in found.items()}
     changed = [
         (f"{name}=" + cells).where(cells.str.casefold() != base[name].casefold(), "")

@@ -36,6 +36,7 @@ class Stated:
     params: float | None = None
     total_params: float | None = None
     batch_tokens: float | None = None
+    batch_size: float | None = None  # in sequences, perhaps on each device
     context: float | None = None
     steps: float | None = None  # planned
     tokens: float | None = None  # planned

@@ -23,6 +23,7 @@ from losscast.units import read_number
 
 _OURS = (*columns.TIDY, *columns.COUNTS, *columns.LESSER)
 _BLOWN = 1.3
+_FEWEST_POINTS = 15  # a score that can lie under this may also lie under 1
 _MOST_LABELS = 500  # a tracker's export may have thousands of settings
 
 
@@ -95,8 +96,12 @@ class _Reader:
         return found
 
     @staticmethod
-    def _scale(scores: Array) -> float:
-        return 100.0 if (scores > 1).any() else 1.0
+    def _scale(scores: Array) -> Array:
+        """Percentages. Among them, a fraction is one that would be like the others as a percentage."""
+        if not (large := scores[scores > 1]).size:
+            return np.ones(len(scores))
+        like = (scores <= 1) & (100 * scores > large.min() / 2) & (large.min() > _FEWEST_POINTS)
+        return np.where(like, 1.0, 100.0)
 
     @cached_property
     def _errors(self) -> dict[str, Array]:
@@ -150,7 +155,7 @@ class _Reader:
     def _stated(self) -> dict[str, Array]:
         found = {
             name: numbers_in(self.ends, name)
-            for name in ("params", "total_params", "batch_tokens", "context", "lr")
+            for name in ("params", "total_params", "batch_tokens", "batch_size", "context", "lr")
         }
         steps = numbers_in(self.ends, "steps")
         return found | {"steps": np.where(self.ends.get(PLANNED, True), steps, np.nan)}

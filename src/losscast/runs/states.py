@@ -21,10 +21,13 @@ _WORDS: dict[State, re.Pattern[str]] = {
         r"planned)\b"
     ),
 }
+_VOID = re.compile(r"(?i)\b(invalid|void|ignored?|disregard|do ?n.?t use)(\W*$|\s*[-:,;(]| this)")
 
 
 def said_in_note(note: str) -> str:
     """The note, if it is about how the run ended. Most are about something else, such as what it fixes."""
+    if _VOID.search(note):
+        return note
     if re.search(r"(?i)resum|restart|re-?r[au]n|recover|then|fix|before|earlier|used to", note):
         return ""
     if re.search(
@@ -62,6 +65,8 @@ class Signs:
     def state(self) -> tuple[State, str]:
         """The length decides. Trackers call finished runs `failed`, and abandoned ones `finished`."""
         marked, written = state_in(self.status), state_in(self.cell)
+        if _VOID.search(self.status):
+            return "crashed", f"it is marked {self.status[:80]!r}"
         if self.blew_up or written == "diverged" or marked == "diverged":
             return "diverged", "it is marked diverged" if marked == "diverged" else "its loss blew up"
         if self.has_result and self.share >= COMPLETE:

@@ -37,6 +37,7 @@ _REMARKS = {
     "parent-diverged": "parent diverged",
     "parent-unstable": "parent blows up",
     "other-evaluation": "other evaluation?",
+    "other-tokenizer": "other tokenizer?",
     "maybe-stacked": "stacked?",
 }
 

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from losscast.cautions import listing
-from losscast.comparing.result import FIXES, Advantage, Comparison, LeftOut, NextRun, Rival
+from losscast.comparing.result import FIXES, INCOMPARABLE, Advantage, Comparison, LeftOut, NextRun, Rival
 from losscast.report.page import Block, Text
 from losscast.report.words import UNKNOWN, compute, model, multiple
 from losscast.units import human
@@ -61,7 +61,7 @@ def _odds(result: Comparison, rival: Rival, subject: str) -> str:
     if rival.remark in said:
         subject = "It" if subject == "it" else subject
         return f"{subject} {said[rival.remark]}."
-    if rival.remark == "other-evaluation":
+    if rival.remark in INCOMPARABLE:
         return "The losses may not compare."
     where = "As measured"
     if result.params and result.tokens:

@@ -42,7 +42,9 @@ def _header_score(cells: Sequence[Any], options: ReadOptions) -> int:
     """How many different cells of a row look like headers that we need."""
     texts = tuple(cell.strip() for cell in cells[:MAX_COLUMNS] if isinstance(cell, str) and cell.strip())
     named = {options.params, options.tokens, options.flops, *options.losses, options.name} & set(texts)
-    return len(named | _roles_among(texts)) if len(texts) > 1 else 0
+    if all(re.fullmatch(r"\d+\.\d+%?", text) for text in texts[1:]):  # a title, or one metric's row
+        return 0
+    return len(named | _roles_among(texts))
 
 
 def _padded(rows: Sequence[Sequence[Any]]) -> Any:

@@ -12,6 +12,7 @@ from losscast.runs import columns, numbers, selection
 from losscast.runs.log import CONVERTED, Log
 from losscast.runs.options import KEEPABLE, KEPT, ReadOptions, several
 from losscast.runs.raw import Raw
+from losscast.runs.tidying.grids import as_runs
 from losscast.runs.tidying.tidy import tidy
 
 
@@ -19,6 +20,7 @@ def gather(raws: list[Raw], extras: list[Raw], options: ReadOptions) -> Log:
     """Every row of every input that `where` selects, with the columns of `extras`. It empties `raws`."""
     origins = tuple(origin for raw in (*raws, *extras) for origin in raw.origins)
     options = _fitting(options, [*raws, *extras])
+    raws[:] = [as_runs(raw, options) for raw in raws]
     beside = _side_by_side(raws, options)
     raws[:] = [raw for raw in raws if not any(raw is each for each, _ in beside)]
     for extra in (*(each for each, _ in beside), *extras):

@@ -1,0 +1,85 @@
+"""What makes runs unlike, other than their recipes."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from losscast.cautions import Caution, caution, listing
+from losscast.comparing.aims import Aim
+from losscast.comparing.reading import Entries, settings_in
+from losscast.comparing.recipes import Recipe, cells_of
+from losscast.errors import DataError
+from losscast.runs import columns, metrics
+from losscast.runs.record import Run
+
+_APART = 0.01  # in log loss, or in a score
+_TOKENIZER = re.compile(r"(?i)tokeni[sz]er|vocab|bpe|sentencepiece|unigram")
+_SAME_TOKENS = re.compile(r"(?i)pad|parallel|shard|tie|lr|init|dropout")
+
+
+def _alike(recipe: Recipe) -> Iterator[list[Run]]:
+    """Its runs at each size and token count."""
+    runs = [run for run in (*recipe.seeds, *recipe.blown) if run.state == "finished"]
+    cell = cells_of(recipe.layout.place(runs))
+    return ([runs[row] for row in np.flatnonzero(cell == each)] for each in np.unique(cell))
+
+
+def _levels(runs: list[Run], header: str, aim: Aim) -> dict[str, list[float]]:
+    found = defaultdict(list)
+    for run in runs:
+        if header in run.labels and not math.isnan(badness := aim.badness(run)):
+            found[run.labels[header].casefold()].append(badness)
+    return found
+
+
+def _surely_best(split: list[dict[str, list[float]]]) -> str | None:
+    """The value that gives far better results than another, in two pairs of runs or more, and in all."""
+    worst, best = (pick(split[0], key=lambda level: np.mean(split[0][level])) for pick in (max, min))
+    both = [(each[worst], each[best]) for each in split if {worst, best} <= each.keys()]
+    pairs = sum(min(map(len, each)) for each in both)
+    return best if pairs > 1 and all(min(high) - max(low) > _APART for high, low in both) else None
+
+
+def unlike_seeds(recipes: Mapping[str, Recipe], entries: Entries, aim: Aim) -> list[Caution]:
+    """Runs that would be taken for seeds, though a column tells them apart. It may show in their results."""
+    if (by := entries.by) is None:
+        return []
+    name, used, found = entries.tables[0].columns.get("name"), set(map(columns.words, by.split(","))), []
+    cells = [
+        [replace(run, labels={**run.labels, name: run.name}) if name else run for run in runs]
+        for each in recipes.values()
+        for runs in _alike(each)
+        if runs[1:]
+    ]
+    for header in settings_in([run for runs in cells for run in runs]):
+        split = [each for runs in cells if len(each := _levels(runs, header, aim)) > 1]
+        if not split or columns.words(header) in used:
+            continue
+        if best := _surely_best(split):
+            raise DataError(
+                f"Runs of one recipe differ with {header!r} ({listing(sorted(split[0]))}), by more than "
+                f"seeds do. If it is a setting, give `--by '{by},{header}'`. If not, choose one with "
+                f"`--where '{header}={best}'`, or add the runs' sizes and tokens."
+            )
+        if header != name:
+            found.append(header)
+    return [caution("unlike-seeds", headers=found, by=",".join([by, *found]))] if found else []
+
+
+def other_tokenizer(parent: Recipe, change: Recipe, aim: Aim) -> bool:
+    """Whether a change's name says that its loss per token is on another scale."""
+    if aim.is_score or not all(map(metrics.is_per_token, aim.weights)):
+        return False
+    if any(columns.candidates(run.labels, role) for run in change.seeds for role in ("tokenizer", "vocab")):
+        return False  # those columns have had their say
+    own = change.name.replace(parent.name, "")
+    return bool(_TOKENIZER.search(own)) and not _SAME_TOKENS.search(own)
+
+
+def other_contexts(recipes: Mapping[str, Recipe], aim: Aim) -> list[Caution]:
+    contexts = {run.stated.context for each in recipes.values() for run in each.seeds} - {None}
+    return [caution("other-contexts")] if len(contexts) > 1 and not aim.is_score else []

@@ -1,0 +1,134 @@
+"""Results as people lay them out, as a row for each run and a column for each metric."""
+
+import re
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from losscast.lazy import pd
+from losscast.runs import columns, metrics, numbers, selection
+from losscast.runs.options import ReadOptions
+from losscast.runs.raw import Raw
+from losscast.runs.rows import ROW, group_ids
+
+_MOST_ROWS, _MOST_METRICS = 100_000, 200
+_SEED = re.compile(r"(?i)[\W_]*(?:seed|run|rep|trial|^s)[ _#=-]?(\d+)\)?")
+_SEVERAL = r"\s*[/;|]\s*|,\s+"
+_NO_RUN = re.compile(r"(?i)delta|diff|gain|change|shot|chance|random|std|[\u0394\u2206]")
+_OF_SETS = re.compile(r"(eval |val |validation )?(task|benchmark|domain|split|subset|set|eval)( name)?")
+_PLAIN_SPLIT = re.compile(r"(?i)train(ing)?|val(id|idation)?|eval(uation)?|test|dev")
+
+
+def as_runs(raw: Raw, options: ReadOptions) -> Raw:
+    """A column that the user names is left as it is."""
+    frame = raw.frame
+    named = [*options.losses, *(re.split("[<>=!]", each)[0] for each in options.conditions)]
+    if len(frame) > _MOST_ROWS or raw.trainers:
+        return raw
+    free = [each for each in frame if not any(columns.spelt([each], name) for name in named)]
+    if not columns.candidates(frame.columns, "step"):
+        if len(free) == len(frame.columns) and not set(options.scores) & set(frame):
+            frame = _seeds_across(_upright(frame))
+        frame = _seeds_in_cells(frame)
+    frame = _a_row_a_set(frame, free)
+    return raw if frame is raw.frame else replace(raw, frame=frame)
+
+
+def _is_measure(header: str) -> bool:
+    return metrics.kind_of(header) in ("loss", "score")
+
+
+def _upright(frame: Any) -> Any:
+    """Papers often give a row for each metric, and a column for each run."""
+    if len(frame) > _MOST_METRICS or len(frame.columns) < 3 or any(map(_is_measure, frame)):
+        return frame
+    rows = selection.text_of(frame.iloc[:, 0])
+    known = [
+        bool(metrics.kind_of(each)) or any(columns.fits(each, role) for role in columns.VARIABLES)
+        for each in rows
+    ]
+    if np.mean(known) <= 0.5 or not any(map(_is_measure, rows)) or not rows.is_unique:
+        return frame
+    runs = [
+        each for each in frame.columns[1:] if numbers.holds_numbers(frame[each]) and not _NO_RUN.search(each)
+    ]
+    return frame[runs].set_axis(rows).T.rename_axis(index="name", columns=None).reset_index()
+
+
+def _seeds_across(frame: Any) -> Any:
+    """A column for each seed. With no word of what they hold, numbers from 1 to 12 are losses."""
+    seeds = defaultdict[str, dict[str, str]](dict)
+    for header in frame:
+        if (match := _SEED.search(header)) and numbers.holds_numbers(frame[header]):
+            rest = _SEED.sub(" ", header).strip(" _-/:")
+            if not rest and 1 < np.nanmedian(numbers.parse(frame[header], ".")) < 12:
+                rest = "loss"
+            if _is_measure(rest):
+                seeds[match[1]][header] = rest
+    if len(seeds) < 2:
+        return frame
+    spread = [header for own in seeds.values() for header in own]
+    held = {frozenset(columns.words(name)) for own in seeds.values() for name in own.values()}
+    summaries = [
+        each
+        for each in frame
+        if metrics.is_error(each)
+        or frozenset(columns.words(each)) - {"mean", "avg", "average"} in {*held, frozenset()}
+    ]
+    shared = frame.drop(columns=[*spread, *summaries])
+    parts: list[Any] = []
+    for seed, own in seeds.items():
+        run = frame[list(own)].notna().any(axis=1) | (not parts and frame[spread].isna().all(axis=1))
+        parts.append(pd.concat([shared, frame[list(own)].rename(columns=own)], axis=1).assign(seed=seed)[run])
+    return pd.concat(parts).sort_index(kind="stable")
+
+
+def _seeds_in_cells(frame: Any) -> Any:
+    """Such as `3.01 / 3.02 / 2.99`, under a header that names one loss."""
+    found = [each for each in columns.candidates(frame.columns, "loss") if not re.search(r" /|/ |[(,]", each)]
+    if len(found) != 1 or pd.api.types.is_numeric_dtype(frame[found[0]]) or "train/val" in found[0].lower():
+        return frame
+    cells = frame[found[0]]
+    lists = cells.astype(str).str.fullmatch(rf"[\d.]+(?:(?:{_SEVERAL})(?:[\d.]+|nan))+", case=False)
+    if not lists.any():
+        return frame
+    frame = frame.assign(**{found[0]: cells.mask(lists, cells.astype(str).str.split(_SEVERAL, regex=True))})
+    frame = frame.explode(found[0])
+    return frame.assign(seed=frame.groupby(level=0).cumcount())
+
+
+def _a_row_a_set(frame: Any, free: list[str]) -> Any:
+    """Each run has a row for each task or validation set."""
+    keys = [each for each in free if each in frame and _OF_SETS.fullmatch(" ".join(columns.words(each)))]
+    if not keys:
+        return frame
+    values = [each for each in frame if _is_measure(each) or columns.words(each) in (("value",), ("result",))]
+    sets = selection.text_of(frame[keys[0]])
+    if not (values and set(values) <= set(free) and 1 < sets.nunique() <= _MOST_METRICS):
+        return frame
+    if sets.str.fullmatch(_PLAIN_SPLIT).all() or (sets == "").any():
+        return frame
+    values += [each for each in frame if metrics.is_error(each) and each not in values]
+    rest = frame.drop(columns=[keys[0], *values])
+    # Such columns as a task's number of questions tell no run from another.
+    own = [
+        each
+        for each in rest
+        if not rest[each].nunique() > 1 or rest[each].groupby(sets.to_numpy()).nunique().max() > 1
+    ]
+    run = group_ids(rest, own) if own else np.zeros(len(frame), dtype=int)
+    again = sets.groupby([run, sets.to_numpy()]).cumcount().to_numpy()  # seeds with no column of their own
+    run = group_ids(pd.DataFrame({"run": run, "again": again}), ["run", "again"])
+    if np.bincount(run).mean() < 0.8 * sets.nunique():
+        return frame
+    wide = frame[values].assign(**{ROW: run, "set": sets}).pivot(index=ROW, columns="set", values=values)
+    names = [
+        name if not (_is_measure(value) or metrics.is_error(value)) else f"{name}_{value}"
+        for value, name in wide
+    ]
+    first = np.unique(run, return_index=True)[1]
+    return pd.concat(
+        [rest[own].iloc[first], wide.set_axis(names, axis=1).set_axis(frame.index[first])], axis=1
+    )
