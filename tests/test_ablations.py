@@ -394,7 +394,7 @@ def test_every_setting_of_an_export_counts_and_each_has_its_own_place():
     export = sweep_export(optimizer=("muon", 2.95), norm=("rmsnorm", 3.06), schedule=("wsd", 2.97))
     found = losscast.compare(export)
     assert (found.next_recipe, advice(found)["norm=rmsnorm"]) == (("optimizer=muon", "schedule=wsd"), "drop")
-    losscast.compare(export, by="optimizer,schedule")
+    losscast.compare(sweep_export(optimizer=("muon", 2.95), norm=("rmsnorm", 3.0)), by="optimizer")
 
 
 def test_a_gain_keeps_the_changes_that_it_was_measured_on():
@@ -443,3 +443,66 @@ def test_an_interval_reaches_zero_wherever_the_gap_may_be_luck():
         assert (found.adjusted.loss_gap_low * found.adjusted.loss_gap_high > 0) == (
             abs(found.chance - 0.5) > 0.45
         )
+
+
+def typed(tmp_path, text, **options):
+    (tmp_path / "week.csv").write_text(text.replace(" ; ", "\n") + "\n")
+    return losscast.compare(tmp_path / "week.csv", **options)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "recipe,seed 1,seed 2,mean ; baseline,3.001,3.003,3.002 ; muon,2.96,2.958,2.959 ; drop,3.04,,3.04",
+        "recipe,loss_seed0,loss_seed1 ; baseline,3.001,3.003 ; muon,2.96,2.958 ; drop,3.04,3.041",
+        "recipe,val_loss ; baseline,3.001 / 3.003 ; muon,2.96 / 2.958 ; drop,3.04",
+        "metric,baseline,muon,drop ; val_loss,3.0,2.95,3.05 ; hellaswag,41.0,42.9,39.5",
+        "model,task,acc ; baseline,hellaswag,0.45 ; baseline,piqa,0.7 ; muon,hellaswag,0.49 ; "
+        "muon,piqa,0.74 ; drop,hellaswag,0.41 ; drop,piqa,0.66",
+        "name,val_loss ; baseline-124M,3.2 ; baseline-350M,2.95 ; muon-124M,3.15 ; muon-350M,2.91 ; "
+        "drop-124M,3.25 ; drop-350M,3.0",
+        "name,val_loss ; base_42,3.0 ; base_1337,3.002 ; muon_42,2.96 ; muon_1337,2.961 ; drop_42,3.04 ; "
+        "drop_1337,3.041",
+        "name,loss ; 2026-12-10_baseline_run1,3.0 ; 2026-12-11_baseline_run2,3.002 ; muon ✅,2.96 ; "
+        "~~best~~,2.9 ; drop,3.04",
+        "recipe,hellaswag,arc_easy ; baseline,0.412,0.55 ; muon,44.5,59.1 ; drop,37.1%,51%",
+        "recipe,loss,notes ; baseline,3.0, ; baseline,3.002, ; muon,2.96, ; drop,2.9,wrong data - ignore ; "
+        "drop,3.04,rerun",
+        "recipe,best_val_loss,final_val_loss ; baseline,3,3.001 ; muon,2.95,2.951 ; drop,2.95,3.1",
+        "recipe,loss,cost_usd ; baseline,3.0,100 ; baseline,3.002,101 ; muon,3.003,70 ; drop,2.985,190",
+        "recipe,loss,ms/step ; baseline,3.0,100 ; baseline,3.002,101 ; muon,3.003,70 ; drop,2.985,190",
+    ],
+)
+def test_a_week_as_people_lay_it_out(tmp_path, text):
+    assert advice(typed(tmp_path, text)) == {"muon": "adopt", "drop": "drop"}
+
+
+@pytest.mark.cautions("unequal-steps", "tokenizers", "different-evaluations", "other-contexts")
+def test_a_gain_that_is_not_the_recipes_is_not_adopted(tmp_path):
+    rows = "baseline,20000,256,3.0 ; baseline,20000,256,3.002 ; muon,20000,256,2.96 ; longer,40000,256,2.9 ; "
+    rows += "bs512,20000,512,2.91 ; tokenizer-32k,20000,256,2.75 ; new mask,20000,256,1.2"
+    assert typed(tmp_path, f"recipe,steps,batch_size,loss ; {rows}").next_recipe == ("muon",)
+    typed(tmp_path, "recipe,seq_len,loss ; baseline,2048,3.0 ; long,8192,2.93")
+
+
+def test_runs_of_two_kinds_are_not_taken_for_seeds(tmp_path):
+    text = "recipe,scale,loss ; baseline,small,3.2 ; baseline,big,2.95 ; muon,small,3.15 ; muon,big,2.9"
+    with pytest.raises(LosscastError, match="scale=big"):
+        typed(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("losses", "taken"),
+    [
+        ({"muon": 2.96, "qk": 2.98, "muon_qk": 2.96, "muon_zloss": 2.959}, ("muon",)),
+        ({"muon": 2.96, "muon with dropout": 2.98, "muon and qk": 2.94}, ("muon", "qk")),
+        ({"muon lr0.04": 2.95, "distributed shampoo": 2.97, "qk": 2.98}, ("muon lr0.04", "qk")),
+        (
+            {"deep-narrow": 2.96, "wide-shallow": 2.98, "seq 4096": 2.985, "ctx 8192": 2.97},
+            ("deep-narrow", "ctx 8192"),
+        ),
+    ],
+)
+def test_names_show_combinations_and_alternatives(losses, taken):
+    seeds = {name: [loss, loss + 0.002] for name, loss in ({"baseline": 3.0} | losses).items()}
+    assert losscast.compare(one_size(**seeds), by="recipe").next_recipe == taken

@@ -197,6 +197,9 @@ def watch(tmp_path):
             "collective operation timeout",
         ),
         ("run.sh: line 4:  812 Killed                  python train.py\n", "Killed"),
+        ("[exiting program after 235.1 minutes] datetime: 2026-03-02 00:14:00\n", "exiting program"),
+        ("Caught signal SIGUSR1, requeueing the job\n", "SIGUSR1"),
+        ("ERROR: OSError: [Errno 28] No space left on device\n", "No space left"),
         ("Exception ignored in: <function f>\nTraceback (most recent call last):\nOSError: gone\n", None),
         ("Traceback (most recent call last):\nOSError: gone\nResuming from step 4000\n", None),
         ("Traceback (most recent call last):\nOSError: gone\nNetwork error, entering retry loop.\n", None),
@@ -408,3 +411,91 @@ def test_a_trackers_row_counter_is_no_step():
     found = losscast.watch(rows)
     assert (found.last_good_step, found.last_good_tokens, found.ranking) == (None, 3000 * 65_536, ())
     assert losscast.watch(rows, **given(65_536)).last_good_step == 3000
+
+
+def test_a_restart_that_lost_no_step_is_counted(watch):
+    found = watch(lines(), ["Resuming from step 4000\n"], lines(range(4010, 5000, 10), 8000 + 3600))
+    (restart,) = found.restarts
+    assert (restart.step, restart.steps_lost, restart.seconds_lost) == (4000, 0, pytest.approx(3600))
+
+
+def test_one_step_after_a_restart_cancels_the_blow_up(watch):
+    found = watch(lines(times=lambda step: 1 if step < 3500 else 3), lines([3010], 9000))
+    assert (found.status, found.step, found.restarts[0].steps_lost) == ("on-track", 3010, 1000)
+
+
+def test_a_job_that_keeps_falling_back_has_stalled(watch):
+    again = [lines(range(3510, 4001, 10), 9000 * each) for each in (1, 2, 3)]
+    assert watch(lines(), *again).status == "stalled"
+    assert (
+        watch(lines(), *(lines(range(3510, 4001 + 100 * each, 10), 9000 * each) for each in (1, 2, 3))).status
+        == "on-track"
+    )
+
+
+@pytest.mark.cautions("crashed-at-end")
+def test_how_a_job_says_that_it_has_ended(watch):
+    assert "at 40% of its plan" in watch(lines(), ["Early stopping triggered.\n"]).reason
+    assert watch(lines(), ["Epoch 1: training complete\n"]).status == "on-track"
+    assert watch(
+        lines(range(10, 10001, 10)), ["Traceback (most recent call last):\nOSError: full\n"]
+    ).finished
+
+
+@pytest.mark.parametrize(
+    ("pace", "status", "seconds"),
+    [
+        (lambda step: 14 if step > 2000 and step % 100 == 0 else 2, "slow", 3.2),
+        (lambda step: 3.5 if 2200 < step < 3100 else 2, "on-track", 2),
+        (lambda step: 2.3 if step > 2000 else 2, "on-track", 2.3),
+    ],
+)
+def test_the_time_left_is_at_the_present_speed(watch, pace, status, seconds):
+    found = watch(lines(pace=pace))
+    assert (found.status, found.seconds_left) == (status, pytest.approx(6000 * seconds, 0.03))
+
+
+def test_a_loss_that_stands_still_is_an_alarm(watch):
+    frozen = (f"step {step}/10000 | loss 2.7900\n" for step in range(4010, 4200, 10))
+    found = watch(lines(), frozen)
+    assert (found.status, found.last_good_step) == ("behind", 4000)
+
+
+def test_evaluations_inside_spikes_do_not_bend_the_forecast(watch):
+    def log(spikes):
+        def times(step):
+            return 1 + sum(0.5 * np.exp((at - step) / 20) for at in spikes if step >= at)
+
+        for step, line in zip(range(10, 4001, 10), lines(times=times), strict=True):
+            yield line
+            if step % 250 == 0:
+                yield f"step {step}/10000 | val_loss {(2.5 + 8 * step**-0.4) * times(step):.4f}\n"
+
+    calm, spiky = watch(log(())), watch(log((2500, 3000, 3500)))
+    assert (spiky.status, spiky.loss) == ("on-track", pytest.approx(calm.loss, 0.01))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "status"),
+    [
+        ("job-1.err", "Traceback (most recent call last):\nOSError: second\n", "crashed"),
+        ("job-2.out", "Traceback (most recent call last):\nOSError: second\n", "crashed"),
+        ("job-2.out", "Resuming from step 4000\n", "on-track"),
+    ],
+)
+def test_a_file_with_no_step_continues_its_job(tmp_path, name, text, status):
+    (tmp_path / "job-1.out").write_text("".join(lines()) + "Killed\n")
+    (tmp_path / name).write_text(text)
+    for source in (tmp_path, sorted(tmp_path.iterdir())):
+        found = losscast.watch(source)
+        assert (found.status, found.ranking, "second" in found.reason) == (status, (), status == "crashed")
+
+
+def test_restarts_across_launch_folders_are_counted(tmp_path):
+    for folder, rows in {
+        "2026-03-01_22-00-00": lines(),
+        "2026-03-02_09-00-00": lines(range(3510, 5000, 10), 9000),
+    }.items():
+        (tmp_path / "run" / folder).mkdir(parents=True)
+        (tmp_path / "run" / folder / "train.log").write_text("".join(rows))
+    assert [each.steps_lost for each in losscast.watch(tmp_path).restarts] == [500]

@@ -40,7 +40,7 @@ _ALWAYS = (
     *("several-tables", "split", "joined", "derived", "size-summed", "sizes-filled-down", "total-unused"),
     *("units", "tokens-from-batch-size", "tokens-disagree", "tokens-guessed", "tokens-unknown", "text-log"),
     *("epochs-assumed", "steps-by-epoch", "loss-from-summary", "assumed-ratio", "assumed-sparsity"),
-    *("goal-before-serving", "no-plan", "size-unchecked", "promise-void", "no-what-if"),
+    *("goal-before-serving", "no-plan", "size-unchecked", "promise-void", "no-what-if", "crashed-at-end"),
     *("ignored-target", "defaults", "assumed-equal", "assumed-score", "crashed-run", "no-result"),
     *("assumed-baseline", "lone-baseline", "recipes-from", "unlike-seeds", "unequal-steps", "other-contexts"),
     *("not-runs", "spellings", "speed-unknown", "stacked", "tokenizers", "unknown-parents"),

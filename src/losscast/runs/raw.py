@@ -16,6 +16,7 @@ from losscast.units import read_number
 
 SOURCE = "__source"  # the column that names each row's file, where a frame holds several
 CURVE = "__curve"  # marks a file that is one run's log, even with no steps
+RELAUNCHED = "__relaunched"  # marks the first row after a job was started
 FRAME = "the table"  # what a DataFrame is called
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 20_000

@@ -63,6 +63,7 @@ class Ending:
     crash: str = ""  # the line that says why it died
     completed: bool = False  # whether it says that training is over
     idle: float = 0.0  # the seconds that those lines span, by their own stamps
+    waited: float = 0.0  # the same among themselves, which holds even if their time zone is not the steps'
     relaunched: bool = False  # whether it has started again, with no step yet
 
 

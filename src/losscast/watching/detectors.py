@@ -12,6 +12,8 @@ from losscast.watching.result import Status
 from losscast.watching.trouble import BEHIND, Trouble, last_good
 
 _HUNG = 1800  # seconds; collectives time out by then
+_NEARLY = 0.95  # of the plan
+_LOOPS = 3
 _SUSPICIOUS = -0.1  # a fall that no change of schedule gives
 
 
@@ -81,13 +83,32 @@ def _crashed(job: Job) -> Finding | None:
     return Finding("crashed", said, progress.now or None, None, _last_good(job))
 
 
+def _ended_early(job: Job) -> Finding | None:
+    progress = job.progress
+    if progress.finished or not (progress.completed and progress.now < _NEARLY * progress.planned):
+        return None
+    return Finding(
+        "crashed", reason("ended-early", done=progress.now / progress.planned), progress.now or None
+    )
+
+
+def _looping(job: Job) -> Finding | None:
+    """It falls back from the same place again and again."""
+    restarts, reached = job.run.restarts[-_LOOPS:], np.fmin(job.run.step, job.run.tokens)
+    if len(restarts) < _LOOPS or job.progress.finished:
+        return None
+    if max(reached, *(each.resumed for each in restarts)) > min(each.reached for each in restarts):
+        return None
+    return Finding("stalled", reason("looping", count=_LOOPS, place=restarts[-1].reached), job.progress.now)
+
+
 def _stalled(job: Job) -> Finding | None:
     progress, ending, wait = job.progress, job.run.ending, job.pace.usual_wait if job.pace else 0
     if job.asked.stale:
         silence, allowed = job.silent_for, max(job.asked.stale, wait)
     else:  # the log may be a copy, so only its own stamps count
         pause = job.pace.longest_pause if job.pace else np.inf
-        silence, allowed = ending.idle * (not ending.relaunched), max(_HUNG, 3 * max(wait, pause))
+        silence, allowed = ending.waited, max(_HUNG, 3 * max(wait, pause))
     if progress.finished or silence <= allowed:
         return None
     if (
@@ -106,9 +127,9 @@ def _off_plan(job: Job) -> Finding | None:
     return Finding("off-plan", reason("off-plan", differences="; ".join(map(str, job.differences))))
 
 
-def _never_learnt(job: Job) -> Finding | None:
-    found = next((each for each in job.troubles if each.kind == "never-learnt"), None)
-    return Finding("behind", _said(job, found), found.since) if found else None
+def _not_learning(job: Job) -> Finding | None:
+    found = next((each for each in job.troubles if each.kind in ("never-learnt", "frozen")), None)
+    return Finding("behind", _said(job, found), found.since, None, found.good) if found else None
 
 
 def _stuck(job: Job) -> Finding | None:
@@ -208,9 +229,11 @@ def _too_early(job: Job) -> Finding | None:
 DETECTORS: tuple[Callable[[Job], Finding | None], ...] = (
     _diverged,
     _crashed,
+    _ended_early,
     _stalled,
+    _looping,
     _off_plan,
-    _never_learnt,
+    _not_learning,
     _behind,
     _slow,
     _spiking,
@@ -222,6 +245,8 @@ DETECTORS: tuple[Callable[[Job], Finding | None], ...] = (
 def finding_of(job: Job) -> Finding:
     if found := next(filter(None, (detector(job) for detector in DETECTORS)), None):
         return found
+    if job.run.ending.relaunched and not job.progress.finished:
+        return Finding("on-track", reason("relaunched"))
     if (gap := job.assessment.forecast_gap) is None:
         return Finding("on-track", reason("own-curve"))
     _, low, high = job.expected.ends or (0, 0, np.inf)

@@ -118,21 +118,27 @@ class Job:
         curve = {"tokens": places, "loss": np.mean(loss, axis=0) if series else places, "lr": rates}
         return Trace.of(run.name, self.params or math.nan, progress.length, curve)
 
+    @cached_property
+    def _training_spikes(self) -> tuple[Spike, ...]:
+        """Where the forecast is of another loss."""
+        trained = [each for each in watched(self.run) if each.split == "training"]
+        if not trained or trained[0].name in self.losses:
+            return ()
+        places = self.progress.along(trained[0])
+        curve = {"tokens": places, "loss": trained[0].values, "lr": places * np.nan}
+        return Trace.of(self.run.name, math.nan, self.progress.length, curve).spikes
+
     @property
     def spikes(self) -> tuple[Spike, ...]:
         """Those of the forecast's loss, and those that training loss shows between its points."""
-        progress, found = self.progress, list(self.trace.spikes)
-        trained = [each for each in watched(self.run) if each.split == "training"]
-        if trained and trained[0].name not in self.losses:
-            places = progress.along(trained[0])
-            curve = {"tokens": places, "loss": trained[0].values, "lr": places * np.nan}
-            found += [
-                each
-                for each in Trace.of(self.run.name, math.nan, progress.length, curve).spikes
-                if not any(each.start <= own.start < (each.end or math.inf) for own in found)
-            ]
-        found.sort(key=lambda each: each.start)
-        return tuple(replace(each, step=progress.step_at(each.start)) for each in found)
+        own = self.trace.spikes
+        between = (
+            each
+            for each in self._training_spikes
+            if not any(each.start <= other.start < (each.end or math.inf) for other in own)
+        )
+        found = sorted((*own, *between), key=lambda each: each.start)
+        return tuple(replace(each, step=self.progress.step_at(each.start)) for each in found)
 
     @cached_property
     def schedules(self) -> tuple[list[Schedule], str, list[Caution]]:
@@ -207,7 +213,7 @@ class Job:
         healthy = trace if since is None else trace.until(since / length * (1 - 1e-6))
         final = self.run.finals.get(self.losses[0]) if len(self.losses) == 1 else None
         return Assessment(
-            healthy.spliced(changes),
+            healthy.outside(self._training_spikes).spliced(changes),
             self.schedules[0],
             self.smaller if self.progress.planned > 0 else None,
             self.expected,
@@ -281,6 +287,8 @@ class Job:
             for each in self.changes
             if progress.now <= each < progress.length
         ]
+        if progress.finished and self.run.ending.crash:
+            found.append(caution("crashed-at-end", line=self.run.ending.crash.rstrip(".")))
         if asked.extend and not (ahead and self.assessment.has_curve):
             found.append(caution("no-what-if"))
         return [*found, *([caution("tiny-runs")] if self._tiny else [])]

@@ -13,10 +13,12 @@ from losscast.runs.record import Restart, Run
 from losscast.watching.progress import Progress
 
 _MOST_BLOCKS = 1000
+_FEWEST_COARSE = 30
 _SHORTEST = 6.0  # seconds in a block, since stamps are rounded to one
 _FEWEST = 5  # blocks at each speed
 _SLOWER = np.log(1.2)
 _LASTED, _LASTED_SECONDS = 0.01, 1800  # a share of the way so far, or a time
+_SETTLED = 0.15  # of the way so far
 _PAUSE = 3.0  # times a block's usual time
 _MOST_CHANGES = 4
 _AVERAGED = columns.word_set("avg mean per")  # over the steps since the last line
@@ -52,7 +54,18 @@ class Pace:
             pace = cls._in_blocks(places, seconds, timed, wait, 0.0)
         else:
             return None
+        if pace and not pace.slowdown and (coarse := pace._coarse()).slowdown:
+            pace = coarse
         return pace and replace(pace, batch_since=progress.batch_since)
+
+    def _coarse(self) -> "Pace":
+        """In long blocks, which show stalls that come often while the usual step is as fast as before."""
+        width = len(self.seconds) // _FEWEST_COARSE
+        if width < 2:
+            return self
+        edges = np.arange(len(self.seconds) % width, len(self.seconds), width)
+        lengths, seconds = (np.add.reduceat(each, edges) for each in (self.lengths, self.seconds))
+        return replace(self, starts=self.starts[edges], lengths=lengths, seconds=seconds)
 
     @classmethod
     def _in_blocks(
@@ -78,8 +91,12 @@ class Pace:
         """Of one speed each, up to the present one. The first block holds the start-up."""
         edges = [min(1, len(self._costs) - 1)]
         for _ in range(_MOST_CHANGES):
-            if first := _change_in(self._costs[edges[-1] :]):
-                edges.append(edges[-1] + first)
+            # A slow spell that has passed makes no one change in the whole, but does in its later part.
+            left = len(self._costs) - edges[-1]
+            for start in (len(self._costs) - left // part for part in (1, 2, 4)):
+                if first := _change_in(self._costs[start:]):
+                    edges.append(start + first)
+                    break
         return [slice(*each) for each in pairwise([*edges, len(self._costs)])]
 
     @property
@@ -93,15 +110,18 @@ class Pace:
         """Against the last stretch that was much faster, and was no mere beginning."""
         *earlier, now = self._stretches
         level, done = _level(self._costs[now]), self.lengths.sum()
-        for stretch in (each for each in reversed(earlier) if self.lengths[each].sum() >= 0.05 * done):
+        earlier, found = [each for each in earlier if self.lengths[each].sum() >= 0.05 * done], None
+        for stretch in reversed(earlier):
             since, change = slice(stretch.stop, None), level - _level(self._costs[stretch])
+            if found and change < np.log(found.times) + _SLOWER / 4:  # until then, it crept up
+                break
             lasted = self.lengths[since].sum() >= _LASTED * done or (
                 self.timed and self.seconds[since].sum() >= _LASTED_SECONDS
             )
             if change >= _SLOWER and lasted and (self._costs[now][-3:] > level - change / 2).sum() >= 2:
                 first = float(self.starts[stretch.stop] + self.lengths[stretch.stop])
-                return Slowdown(first, float(np.exp(change)), self._cost(stretch))
-        return None
+                found = Slowdown(first, float(np.exp(change)), self._cost(stretch))
+        return found
 
     def _cost(self, blocks: slice) -> float:
         """Pauses count if they come again and again, as those to evaluate and save do."""
@@ -116,7 +136,11 @@ class Pace:
     def cost(self) -> float | None:
         """The seconds that a unit of progress takes from here on."""
         *earlier, now = self._stretches
-        while earlier and abs(_level(self._costs[earlier[-1]]) - _level(self._costs[now])) < _SLOWER:
+        # A short stretch may hold no evaluation, and a small change in it may not last.
+        while earlier:
+            settled = self.lengths[now].sum() > _SETTLED * self.lengths.sum()
+            if abs(_level(self._costs[earlier[-1]]) - _level(self._costs[now])) >= _SLOWER / (1 + settled):
+                break
             now = slice(earlier.pop().start, None)
         first = int(np.searchsorted(self.starts, self.batch_since))
         if now.start < first <= len(self.starts) - 2 * _FEWEST:
@@ -203,9 +227,8 @@ def losses_to(restart: Restart, progress: Progress, pace: Pace | None) -> tuple[
     """The steps, or tokens, that were trained again, and the seconds that those and the pause took."""
     step = progress.step_at(progress.now)
     unit = progress.now / step if step else 1.0
-    again = restart.reached - restart.resumed + progress.interval / unit
+    again = max(restart.reached - restart.resumed + progress.interval / unit, 0)
     if not (pace and pace.cost):
         return again, None
-    return again, (restart.reached - restart.resumed) * unit * pace.cost + max(
-        np.nan_to_num(restart.pause), 0
-    )
+    seconds = (restart.reached - restart.resumed) * unit * pace.cost + max(np.nan_to_num(restart.pause), 0)
+    return again, max(float(seconds), 0)

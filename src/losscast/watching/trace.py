@@ -142,6 +142,13 @@ class Trace:
             self.name, self.params, self.planned, self.shares[rows], self.log_loss[rows], self.rates[rows]
         )
 
+    def outside(self, spikes: tuple[Spike, ...]) -> "Trace":
+        """Without the evaluations that fell in another series' brief spikes. Its last point always stays."""
+        kept, places = np.ones(len(self), dtype=bool), self.shares[:-1] * self.planned * (1 + 1e-9)
+        for each in (each for each in spikes if each.end and each.end - each.start < _LASTING * self.planned):
+            kept[:-1] &= (places < each.start) | (places >= (each.end or 0))
+        return replace(self, shares=self.shares[kept], log_loss=self.log_loss[kept], rates=self.rates[kept])
+
     @cached_property
     def scatter(self) -> float:
         """In the later half. Steps in a row share their noise, so points a hundredth apart are compared."""

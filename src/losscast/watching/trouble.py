@@ -11,8 +11,8 @@ from losscast.runs.record import Run, Series
 from losscast.watching.progress import Progress
 from losscast.watching.trace import FEWEST_NANS, SETTLING
 
-Kind = Literal["no-number", "blown-up", "collapsed", "gradient", "never-learnt", "rising"]
-BEHIND = ("never-learnt", "rising")  # the others are blow-ups
+Kind = Literal["no-number", "blown-up", "collapsed", "gradient", "never-learnt", "frozen", "rising"]
+BEHIND = ("never-learnt", "frozen", "rising")  # the others are blow-ups
 _FAR, _NEAR = np.log(1.1), 0.03  # in log loss over the best level so far
 _EXCUSED = np.log(1.3)  # the largest step that a planned change explains
 _STAYED, _STAYED_STEPS, _PATIENCE = (
@@ -23,6 +23,7 @@ _STAYED, _STAYED_STEPS, _PATIENCE = (
 _NOTHING, _MEMORISED, _UNTRAINED = 0.01, 0.25, 5.0  # losses
 _WANDER, _WANDERS_OVER = 0.15, 0.1  # the most, in log loss, and over what share of the log
 _GRADIENT, _WILD_GRADIENT = np.log(5), np.log(20)  # over its usual size: for three points, and for one
+_FEWEST_FROZEN = 12  # points
 _MOST_BLOCKS = 2000
 # These add nothing to the loss that is trained, or move for reasons of their own.
 _ASIDE = columns.word_set("balance balancing lb router moe mtp kl reg sop best min max downstream")
@@ -220,6 +221,15 @@ def _never_learnt(curve: _Curve) -> Trouble | None:
     )
 
 
+def _frozen(curve: _Curve) -> Trouble | None:
+    """A training loss that repeats one value, where it used to scatter, or a gradient that is now zero."""
+    start = _last_stretch(curve.logs == curve.logs[-1])
+    count, earlier = len(curve.logs) - start, curve.logs[max(start - 200, 0) : start]
+    if min(count, start) < _FEWEST_FROZEN or np.mean(earlier[1:] == earlier[:-1]) > 0.3:
+        return None
+    return curve.trouble("frozen", start, True) if np.isfinite(curve.logs[-1]) else None
+
+
 def _gradient(curve: _Curve) -> Trouble | None:
     """Mixed precision skips a step now and then, and some trainers never print a norm that is a number."""
     if not np.isfinite(curve.logs).any():
@@ -256,6 +266,7 @@ def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trou
             or _raised(each, changes)
             or _halved(each, changes)
             or _never_learnt(each)
+            or (_frozen(each) if each.wanders else None)
         )
     }
     for curve in (each for each in curves if each.name in found and not found[each.name].lasting):
@@ -273,6 +284,7 @@ def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trou
         *found.values(),
         *filter(None, (_rising(each, changes) for each in held_out)),
         *filter(None, map(_gradient, norms)),
+        *filter(None, (_frozen(each) for each in norms if each.logs[-1] < np.log(1e-9))),
     ]
     return sorted(troubles, key=lambda each: (not each.lasting, each.kind in BEHIND, each.since, each.series))
 

@@ -72,6 +72,8 @@ def join_launches(logs: list[Launch], name: str, run_is_root: bool) -> list[Laun
                 for each in run[index + 1 :]
                 if losses.intersection(each.headers)
             ]
+            # What a launch that resumed goes back over is left for the timeline, which counts it as lost.
+            starts = [each for each in starts if each <= np.nanmin(log.steps, initial=np.inf) + 1]
             frame = log.raw.frame[~(log.steps >= min(starts))] if starts else log.raw.frame
             found.append(Launch(replace(log.raw, frame=frame, name=run[-1].raw.name), own, settings))
     return found

@@ -16,6 +16,11 @@ _MOST_FILES = 1000  # each is held against all those before it
 _RESUMED = re.compile(r"(?i)[\W_]*(\d+|resumed?|restart(ed)?|requeued?|continued|retry|part)")
 
 
+def family_of(path: str) -> str:
+    """Without job numbers. The older of rotated files are often compressed."""
+    return _RESUMED.sub("", path.removesuffix(".gz"))
+
+
 @dataclass
 class _File:
     path: str
@@ -23,14 +28,13 @@ class _File:
     at: Array  # its distinct steps, in order
     params: float
 
-    @property
-    def family(self) -> str:
-        """Its path without job numbers. The older of rotated files are often compressed."""
-        return _RESUMED.sub("", self.path.removesuffix(".gz"))
-
     def continues(self, earlier: list["_File"]) -> bool:
         first = earlier[0]
-        if self.at[0] <= first.at[0] or self.family != first.family or abs(self.params - first.params) > 0:
+        if (
+            self.at[0] <= first.at[0]
+            or family_of(self.path) != family_of(first.path)
+            or abs(self.params - first.params) > 0
+        ):
             return False
         if len(before := np.unique(np.concatenate([each.at for each in earlier]))) < 2:
             return False

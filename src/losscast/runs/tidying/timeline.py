@@ -13,7 +13,7 @@ from losscast.lazy import pd
 from losscast.runs import columns
 from losscast.runs.clock import clock_of
 from losscast.runs.log import Log
-from losscast.runs.raw import CURVE, SOURCE
+from losscast.runs.raw import CURVE, RELAUNCHED, SOURCE
 from losscast.runs.record import Restart
 from losscast.runs.rows import GROUP, ROW, RUN, caution_about, factorized, group_ids, headers_for, progress_of
 from losscast.runs.tidying import requeues
@@ -37,7 +37,8 @@ def by_run(log: Log) -> Log:
         return replace(log, table=table)
     abandoned = _superseded(log, table)
     cautions = (*log.cautions, *caution_about(table, abandoned, "restarted", rows=abandoned.sum()))
-    log = replace(log, restarts=_restarts(table, abandoned)) if abandoned.any() else log
+    if abandoned.any() or (RELAUNCHED in table and table[RELAUNCHED].iloc[1:].any()):
+        log = replace(log, restarts=_restarts(table, abandoned))
     table = table[~abandoned] if abandoned.any() else table
     if log.derived.get("tokens") == BY_STEPS and "step" in table:
         table = _ramped(table)
@@ -101,10 +102,11 @@ def _superseded(log: Log, table: Any) -> Array:
     if not ((np.diff(progress[known]) < 0) & (np.diff(run[known]) == 0)).any():
         return gone
     # Each loss is followed alone, since a log may list one after the other.
-    for loss in (table["loss"].to_numpy(), *log.training_losses()):
+    for number, loss in enumerate((table["loss"].to_numpy(), *log.training_losses())):
         rows = np.flatnonzero(known & ~np.isnan(loss[order]))
         restarts, strays = _turns(
-            pd.DataFrame({RUN: run[rows], "at": progress[rows], "loss": loss[order][rows]})
+            pd.DataFrame({RUN: run[rows], "at": progress[rows], "loss": loss[order][rows]}),
+            trained=number > 0 or columns.split_of(log.loss_name) == "training",
         )
         resumed, begun = np.full(len(run), np.inf), np.zeros(len(run), dtype=bool)
         resumed[rows[restarts]], begun[rows] = progress[rows[restarts]], True
@@ -119,14 +121,17 @@ def _restarts(table: Any, abandoned: Array) -> Frozen[int, tuple[Restart, ...]]:
     order = order[np.isfinite(progress_of(table).to_numpy()[order])]
     run, at, clock = (np.asarray(each)[order] for each in (table[RUN], progress_of(table), clock_of(table)))
     found = defaultdict[int, tuple[Restart, ...]](tuple)
-    for row in np.flatnonzero((np.diff(at) < 0) & (np.diff(run) == 0) & abandoned[order][:-1]):
+    again = (np.diff(at) < 0) & abandoned[order][:-1]
+    if RELAUNCHED in table:  # one that lost no step still lost time
+        again |= table[RELAUNCHED].eq(True).to_numpy()[order][1:] & (np.diff(at) > 0) & (at[:-1] > 0)
+    for row in np.flatnonzero(again & (np.diff(run) == 0)):
         found[int(run[row])] += (
             Restart(float(at[row]), float(at[row + 1]), float(clock[row + 1] - clock[row])),
         )
     return Frozen(found)
 
 
-def _turns(points: Any) -> tuple[Array, Array]:
+def _turns(points: Any, *, trained: bool) -> tuple[Array, Array]:
     """Where one loss goes back: the first points of restarts, and the single old rows written again."""
     at, of_run = points["at"], points["at"].groupby(points[RUN])
     before, after = of_run.shift(), of_run.shift(-1)
@@ -141,6 +146,8 @@ def _turns(points: Any) -> tuple[Array, Array]:
     last = of_run.transform("max")
     twice = (at == of_run.transform("min")) & (before == last) & (of_run.transform("last") == last)
     goes_on = (at < after) & (after <= before)
+    if trained:  # it may have logged only one step since. An old checkpoint may be evaluated again, though
+        goes_on |= after.isna() & ~points.duplicated()
     stray = back & ordered & ~goes_on & points.duplicated() & ~twice
     return (back & ordered & goes_on & resumed & ~twice).to_numpy(), stray.to_numpy()
 

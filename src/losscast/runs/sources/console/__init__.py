@@ -15,11 +15,11 @@ from losscast.lazy import pd
 from losscast.options import Fallback
 from losscast.runs import numbers
 from losscast.runs.options import ReadOptions
-from losscast.runs.raw import CURVE, Raw, check_shape
+from losscast.runs.raw import CURVE, RELAUNCHED, Raw, check_shape
 from losscast.runs.record import Run, Stated
 from losscast.runs.sources.console import progress
 from losscast.runs.sources.console.banner import Banner
-from losscast.runs.sources.console.ending import ending_of
+from losscast.runs.sources.console.ending import ending_of, relaunches
 from losscast.runs.sources.console.evaluations import by_set, own_batches
 from losscast.runs.sources.console.lines import COLOUR, COUNTERS, MEASURES, Field, is_loss
 from losscast.runs.sources.console.progress import column
@@ -79,10 +79,11 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
     if "weight_decay" in settings:
         frame["weight_decay"] = settings["weight_decay"]
     cut_off = re.search(rb"(?i)loss|step|iter", content[len(whole) :])
+    marks = {CURVE: True} | ({RELAUNCHED: frame.pop(RELAUNCHED)} if RELAUNCHED in frame else {})
     raw = Raw.of(name, frame, content, *([caution("still-writing", name=name)] if cut_off else []))
     shown = _sample(found, next((each for each in losses if each in found.rows), "val_loss"), said)
     origin = replace(raw.origins[0], ending=ending)
-    return replace(raw, frame=raw.frame.assign(**{CURVE: True}), origins=(origin,), shown=(shown,))
+    return replace(raw, frame=raw.frame.assign(**marks), origins=(origin,), shown=(shown,))
 
 
 def before_its_first_step(content: bytes, name: str) -> Run:
@@ -186,7 +187,10 @@ def _frame(found: Scan, losses: list[str], settings: dict[str, float], content: 
 
 
 def _timed(frame: Any, at: Array, firsts: Any, offsets: Any, content: bytes) -> Any:
-    rows = sampled(at)
+    started = np.flatnonzero(relaunches(content, offsets.loc[frame.index].to_numpy()))
+    if len(started):
+        frame[RELAUNCHED] = np.isin(np.arange(len(frame)), started)
+    rows = sampled(at, started)
     step = np.searchsorted(firsts, frame.index[rows], "right") - 1
     rows, step = rows[step >= 0], step[step >= 0]
     starts, ends = (

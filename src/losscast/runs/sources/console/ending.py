@@ -27,9 +27,15 @@ _FATAL = re.compile(
     r"failed \(exitcode|[Ee]xited with (exit |return )?(code|status) ?=? ?-?[1-9]|"
     r"exits with return code = -?[1-9]|"
     r"exited on signal|[Rr]eceived (signal )?(SIGTERM|SIGKILL|.*death signal)|taking the entire process down|"
+    r"exiting program (after|at)|[Cc]aught (signal )?SIG[A-Z]|SIG(ABRT|SEGV|BUS) received|"
+    r"[Rr]eceived (signal )?SIGUSR|[Rr]equeu(e)?ing|(job|was|been|being|node|instance) [Pp]reempted|"
+    r"[Pp]reemption (notice|signal)|terminated with exit code [1-9]|\(failed \d+\)|"
     r"(OutOfMemory|DistBackend|XlaRuntime)Error|CUDA error: "
 )
 _TIMEOUT = re.compile(r"Watchdog caught collective operation timeout.*")  # says why, if NCCL then aborts
+_LAST_WORDS = re.compile(
+    r"\b(ERROR|CRITICAL|FATAL)\b.*(Error\b|[Ee]xiting|[Aa]bort)"
+)  # fatal if nothing follows
 _SURVIVED = re.compile(r"(?i)exception ignored|logging error|exception in thread|retry|continuing|skipping")
 _GOES_ON = re.compile(r"(?i)retrying|retry (loop|in|\d)|will retry|continuing|skipping|ignoring")
 _STARTING = re.compile(
@@ -40,8 +46,13 @@ _STARTING = re.compile(
 _COMPLETED = re.compile(
     r"(?i)\btraining (is |has )?(completed?|finished|done)\b|\b(finished|done) training|"
     r"after training is done|"
-    r"train_samples_per_second|Trainer.fit. stopped|\bfinal evaluation"
+    r"train_samples_per_second|Trainer.fit. stopped|\bfinal evaluation|early stopping( triggered|[.!:]| at)"
 )
+_OF_A_PART = re.compile(r"(?i)\b(epoch|stage|phase)\b(?!['\"=s])(?!.*reached)")
+_RELAUNCH = re.compile(
+    rb"(?i)\b(resum\w+ (\w+ )?(from|at)|load(ing|ed) (\w+ ){0,3}checkpoint|number of parameters)"
+)
+_MOST_GAPS = 300
 
 
 def _is_start(line: str) -> bool:
@@ -67,6 +78,8 @@ def _crash(lines: list[str], survived: Callable[[str], bool]) -> str:
             cause = cause or timeout or re.sub(r"^.*\d/\d+ \[.*?\]", "", line).strip()  # it may follow a bar
         elif not tracing and _is_start(line):
             cause = timeout = ""
+    if not cause and lines[1:] and _LAST_WORDS.search(lines[-1]) and not _GOES_ON.search(lines[-1]):
+        cause = "" if survived(lines[-1][-40:]) else lines[-1]
     return shorten(redacted(cause or (_TRACEBACK if tracing else "")), _LONGEST, placeholder="")
 
 
@@ -86,16 +99,27 @@ def _survived(content: bytes, offsets: Array, places: Array, error: str) -> bool
     return bool(places[row] > places[row - 1]) and not relaunched
 
 
+def relaunches(content: bytes, offsets: Array) -> Array:
+    """Which of the steps at these offsets follow a new start. That prints more than a step does."""
+    starts = np.append(0, offsets[:-1])
+    found = np.zeros(len(offsets), dtype=bool)
+    for row in np.argpartition(starts - offsets, min(_MOST_GAPS, len(offsets) - 1))[: _MOST_GAPS + 1]:
+        found[row] = bool(_RELAUNCH.search(content, max(starts[row], offsets[row] - _MOST), offsets[row]))
+    return found if found.sum() < _MOST_GAPS / 2 else found & False  # or it is said at every evaluation
+
+
 def ending_of(content: bytes, offsets: Array = _NONE, places: Array = _NONE) -> Ending:
     """From the line of the last step on, or all of a log that has none. `offsets` are its steps' lines."""
     lines = _lines(content[offsets[-1] if len(offsets) else 0 :])
     stamps = stamps_of([line for line in lines if re.search(r"\d:\d\d:\d\d", line[:100])] or [""])
     stamps = stamps[np.isfinite(stamps)]
-    completed = any(_COMPLETED.search(line) and not line.startswith("    ") for line in lines)
     crash = _crash(lines, partial(_survived, content, offsets, places))
+    relaunched = not crash and any(map(_is_start, lines))
+    said = (line for line in lines if not line.startswith("    ") and not _OF_A_PART.search(line))
     return Ending(
-        crash,
-        completed,
-        float(stamps[-1] - stamps[0]) if len(stamps) else 0.0,
-        not crash and any(map(_is_start, lines)),
+        crash=crash,
+        completed=any(map(_COMPLETED.search, said)),
+        idle=float(stamps[-1] - stamps[0]) if len(stamps) else 0.0,
+        waited=float(stamps[-1] - stamps[1]) if len(stamps) > 1 and not relaunched else 0.0,
+        relaunched=relaunched,
     )

@@ -100,9 +100,9 @@ def _bar_seconds(line: str) -> float:
     return 3600 * int(match[1] or 0) + 60 * int(match[2]) + int(match[3]) if match else np.nan
 
 
-def sampled(at: Array) -> Array:
+def sampled(at: Array, started: Array) -> Array:
     """The steps to read: evenly, at the end, and on each side of a restart."""
-    back = np.flatnonzero(np.diff(at) < 0)[:_LATEST]
+    back = np.append(np.flatnonzero(np.diff(at) < 0)[:_LATEST], started[started > 0] - 1)
     evenly, latest = (
         np.arange(0, len(at), len(at) // _SPREAD + 1),
         np.arange(max(len(at) - _LATEST, 0), len(at)),
