@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from simulated import Planted, grid
 
 import losscast
 
@@ -69,3 +70,31 @@ def test_size_and_tokens_are_asked_for_only_by_a_verb_that_needs_them(cli, tmp_p
     (tmp_path / "scores.csv").write_text("name,params,piqa\na,1B,70.1\n")
     assert cli("runs", "scores.csv").status == 0
     assert "no column of losses" in cli("fit", "scores.csv").err
+
+
+@pytest.mark.parametrize(
+    ("column", "usual", "cell", "state"),
+    [
+        ("notes", "", "still running, 40% done", "running"),
+        ("notes", "", "eval leak - ignore", "crashed"),
+        ("progress", "100%", "45%", "running"),
+        ("State", "COMPLETED", "NODE_FAIL", "crashed"),
+        ("status", "done", "diverged", "diverged"),
+        ("finished", True, False, "running"),
+        ("exit_code", 0, 137, "crashed"),
+    ],
+)
+def test_a_run_that_is_marked_unfinished_is_in_no_forecast(column, usual, cell, state):
+    table = Planted().runs(*grid())
+    runs = losscast.read_runs(table.assign(**{column: [usual] * (len(table) - 1) + [cell]}))
+    assert (len(runs), runs.records[-1].state) == (len(table) - 1, state)
+
+
+def test_tokens_follow_from_a_ratio_or_from_epochs():
+    table = Planted().runs(*grid())
+    bare = table.drop(columns="tokens")
+    for columns in (
+        {"tokens_per_param": table["tokens"] / table["params"]},
+        {"dataset_tokens": table["tokens"] / 2, "epochs": 2},
+    ):
+        assert losscast.read_runs(bare.assign(**columns)).tokens == pytest.approx(table["tokens"].to_numpy())

@@ -237,7 +237,7 @@ class Aims:
             for each in every_loss
             if columns.split_of(each) != "training"
             and columns.words(each) != ("loss",)
-            and not {"best", "min"}.intersection(columns.words(each))
+            and not columns.is_best_seen(each)
         ]
         checks = [Aim.of({each: 1}, False) for each in held_out] + [
             Aim.of({each: 1}, True) for each in named or scores

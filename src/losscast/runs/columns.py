@@ -117,6 +117,7 @@ ROLES = {
         )
     ),
     "setting": Role(_phrases("weight decay", "wd", "warmup", "warmup steps", "beta 1", "beta 2", "dropout")),
+    "ratio": Role(_phrases("tokens per param", "tokens per parameter", "tokens param", "tpp", "d n")),
     "unique_tokens": Role(_phrases("unique tokens")),
     "epochs": Role(_phrases("epochs", "num epochs", "n epochs")),
     "samples": Role(_phrases("consumed samples")),
@@ -172,7 +173,18 @@ ROLES = {
         _phrases(
             "corpus", "dataset", "dataset name", "data", "data mix", "mixture", "train data", "train set"
         )
-        | _phrases("corpus hash", "recipe", "optimizer", "architecture", "arch", "model type", "model family")
+        | _phrases(
+            "corpus hash",
+            "recipe",
+            "optimizer",
+            "optimiser",
+            "optim",
+            "opt",
+            "architecture",
+            "arch",
+            "model type",
+            "model family",
+        )
     ),
 }
 _KEYWORDS = _LOSS.union(_FLOP_UNITS, *(role.keywords for role in ROLES.values()))
@@ -266,6 +278,10 @@ def split_of(header: str) -> str | None:
     return "training" if {"train", "training"}.intersection(words(header)) else None
 
 
+def is_best_seen(header: str) -> bool:
+    return bool({"best", "min"}.intersection(words(header)))
+
+
 def is_perplexity(header: str) -> bool:
     return bool(_PERPLEXITY.intersection(words(header))) and "log" not in words(header)
 
@@ -314,6 +330,7 @@ def preferred_losses(found: list[str]) -> list[str]:
     found = held_out or [header for header in found if "train" not in "".join(words(header))] or found
     found = [header for header in found if "test" not in words(header)] or found
     found = [header for header in found if not is_perplexity(header)] or found
+    found = [header for header in found if not is_best_seen(header)] or found
     return [header for header in found if words(header) == ("loss",)] or found
 
 

@@ -177,12 +177,13 @@ class _Reader:
             (self._labels[each][row] for each in self._by_role[role] if self._labels[each][row]), None
         )
 
-    def _status(self, row: int) -> str:
-        return self._label(row, "status") or states.said_in_note(self._label(row, "note") or "")
+    @cached_property
+    def _statuses(self) -> list[str]:
+        return states.statuses({"name": self.ends["name"], **self._labels}, len(self.ends))
 
     @cached_property
     def _by_role(self) -> dict[str, list[str]]:
-        roles = ("status", "note", "optimizer", "schedule", "weight_decay", "checkpoint")
+        roles = ("status", "optimizer", "schedule", "weight_decay", "checkpoint")
         return {role: columns.candidates(self._labels, role) for role in roles}
 
     @cached_property
@@ -192,7 +193,7 @@ class _Reader:
         if np.isnan(length).all():
             steps = np.array([np.fmax.reduce(step[rows]) for rows in self._rows])
             length = np.where(np.isnan(steps), self._stated["steps"], steps)
-        unmarked = np.array([not states.state_in(self._status(row)) for row in range(len(length))])
+        unmarked = np.array([not states.state_in(self._statuses[row]) for row in range(len(length))])
         sizes, found = np.nan_to_num(self._stated["params"]), np.full(len(length), np.nan)
         for row in np.flatnonzero(~unmarked):
             peers = unmarked & np.isclose(sizes, sizes[row], rtol=0.1) & np.isfinite(length)
@@ -235,6 +236,8 @@ class _Reader:
         ).state()
         if self.ends[CODE].iat[row] == "diverged":  # as the other runs show
             state, reason = "diverged", self.ends[REASON].iat[row]
+        elif self.ends[CODE].iat[row] == "stopped-early" and state == "finished":
+            state = states.state_in(self._statuses[row]) or state
         if len(step) == 1 and state != "diverged":  # a cell such as TBD is no value
             series = {name: each for name, each in series.items() if np.isfinite(each.values[0])}
         return Run(
@@ -277,7 +280,7 @@ class _Reader:
             share = 1.0 if step >= stated.steps - 1 else step / stated.steps
         curves = [each.values for each in series.values() if each.kind == "loss" and len(each.values) > 1]
         return states.Signs(
-            status=self._status(row),
+            status=self._statuses[row],
             cell="" if main and np.isfinite(main[0].values[-1]) else self._cells[row],
             has_result=bool(finals) and all(np.isfinite(each.values[-1]) for each in main),
             blew_up=any(map(_blew_up, curves))

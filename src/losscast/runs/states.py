@@ -1,9 +1,14 @@
 """Whether a run is still going, has finished, crashed or diverged."""
 
 import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from losscast.lazy import pd
+from losscast.runs import columns
 from losscast.runs.record import State
+from losscast.runs.selection import text_of
 
 COMPLETE = 0.95  # of the plan; before that the learning rate has not finished decaying
 NOTHING_LOGGED = "none is logged yet"
@@ -17,16 +22,18 @@ _WORDS: dict[State, re.Pattern[str]] = {
         r"aborted|stopped|died|dnf|interrupted)\b"
     ),
     "running": re.compile(
-        r"(?i)\b(running|pending|queued|scheduled|in[ _-]progress|ongoing|started|training|wip|tb[dac]|todo|"
+        r"(?i)\b(running|pending|queued|scheduled|in[ _-]progress|ongoing|started|training|wip|"
+        r"unfinished|tb[dac]|todo|"
         r"planned)\b"
     ),
 }
+_GUESSED = re.compile(r"(?i)\((projected|predicted|extrapolated|estimated?|forecast)\)")
 _VOID = re.compile(r"(?i)\b(invalid|void|ignored?|disregard|do ?n.?t use)(\W*$|\s*[-:,;(]| this)")
 
 
-def said_in_note(note: str) -> str:
+def _said_in_note(note: str) -> str:
     """The note, if it is about how the run ended. Most are about something else, such as what it fixes."""
-    if _VOID.search(note):
+    if is_void(note):
         return note
     if re.search(r"(?i)resum|restart|re-?r[au]n|recover|then|fix|before|earlier|used to", note):
         return ""
@@ -43,6 +50,41 @@ def said_in_note(note: str) -> str:
         note,
     )
     return said[1] or said[3] if said else ""
+
+
+def _said_by(header: str) -> Callable[[str], str] | None:
+    """How a column's cells say that a run did not finish, if they can."""
+    words = " ".join(columns.words(header)).removeprefix("is ")
+    if columns.fits(header, "status"):
+        return lambda cell: cell.replace("_FAIL", " FAIL")  # Slurm's NODE_FAIL
+    if columns.fits(header, "note"):
+        return lambda cell: "running" if re.fullmatch(r"[1-8]?\d ?%", cell) else _said_in_note(cell)
+    if words in ("finished", "completed", "complete", "done"):
+        return lambda cell: "unfinished" if re.fullmatch("(?i)false|no|n|0", cell) else ""
+    if words in ("diverged", "crashed", "failed"):
+        return lambda cell: words if re.fullmatch("(?i)true|yes|y|x|1", cell) else ""
+    if words in ("exit code", "exitcode", "return code"):
+        return lambda cell: f"failed with code {cell}" if re.search("[1-9]", cell) else ""
+    if header == "name":
+        return lambda cell: "invalid" if cell.startswith("~~") or _GUESSED.search(cell) else ""
+    return None
+
+
+def statuses(cells: Mapping[str, Any], count: int) -> list[str]:
+    """What each run's status column says, unless another says more: a note, a flag or an exit code."""
+    found = [""] * count
+    for header in sorted(cells, key=lambda each: not columns.fits(each, "status")):
+        if said := _said_by(header):
+            texts = text_of(text_of(pd.Series(cells[header])), said)
+            found = [
+                text if text and (not old or (is_void(text) and not is_void(old))) else old
+                for old, text in zip(found, texts, strict=True)
+            ]
+    return found
+
+
+def is_void(status: str) -> bool:
+    return bool(_VOID.search(status))
 
 
 def state_in(text: str) -> State | None:
@@ -65,7 +107,7 @@ class Signs:
     def state(self) -> tuple[State, str]:
         """The length decides. Trackers call finished runs `failed`, and abandoned ones `finished`."""
         marked, written = state_in(self.status), state_in(self.cell)
-        if _VOID.search(self.status):
+        if is_void(self.status):
             return "crashed", f"it is marked {self.status[:80]!r}"
         if self.blew_up or written == "diverged" or marked == "diverged":
             return "diverged", "it is marked diverged" if marked == "diverged" else "its loss blew up"

@@ -18,7 +18,7 @@ _SHORTEST = 6.0  # seconds in a block, since stamps are rounded to one
 _FEWEST = 5  # blocks at each speed
 _SLOWER = np.log(1.2)
 _LASTED, _LASTED_SECONDS = 0.01, 1800  # a share of the way so far, or a time
-_SETTLED = 0.15  # of the way so far
+_SETTLED, _MOVED = 0.15, np.log(1.13)  # a share of the way so far; real jobs come back from a smaller change
 _PAUSE = 3.0  # times a block's usual time
 _MOST_CHANGES = 4
 _AVERAGED = columns.word_set("avg mean per")  # over the steps since the last line
@@ -137,9 +137,9 @@ class Pace:
         """The seconds that a unit of progress takes from here on."""
         *earlier, now = self._stretches
         # A short stretch may hold no evaluation, and a small change in it may not last.
-        while earlier:
+        while earlier and abs(_level(self._costs[earlier[-1]]) - _level(self._costs[now])) < _SLOWER:
             settled = self.lengths[now].sum() > _SETTLED * self.lengths.sum()
-            if abs(_level(self._costs[earlier[-1]]) - _level(self._costs[now])) >= _SLOWER / (1 + settled):
+            if settled and abs(np.log(self._cost(earlier[-1]) / self._cost(now))) > _MOVED:
                 break
             now = slice(earlier.pop().start, None)
         first = int(np.searchsorted(self.starts, self.batch_since))

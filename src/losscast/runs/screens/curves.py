@@ -1,5 +1,6 @@
 """Checkpoints of one run are not independent runs: each run has one curve, and one final evaluation."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,12 @@ from losscast.runs.rows import (
     RUN,
     caution_about,
     excluding,
-    headers_for,
     judged,
     numbers_in,
     progress_of,
 )
 from losscast.runs.selection import text_of
-from losscast.runs.states import COMPLETE, state_in
+from losscast.runs.states import COMPLETE, is_void, state_in, statuses
 
 # Shares of the peak rate: usual schedules end at 0 to 0.1 of it, and a few at a third.
 _COOLED, _WARMER = 0.35, 0.1
@@ -104,28 +104,26 @@ def mark_stopped(table: Any, _: Log) -> list[Caution]:
 
     short = by_tokens | ((reached < COMPLETE * planned) & (reached < planned - 1))
     cautions = excluding(table, short, "stopped-early", reason)
+    said = np.array(statuses(table, len(table)), dtype=object)
+    doubted, void = _marked_unfinished(table, said), np.array(list(map(is_void, said)), dtype=bool)
     # With no plan, a tracker's word stands, unless it says that of most runs.
-    for header in headers_for(table, "status"):
-        marked = _marked_unfinished(table, header)
-        if marked.sum() < judged(table).sum() / 2:
-            cautions += excluding(table, marked, "stopped-early", f"its {header} says that it did not finish")
-    return cautions
+    marked = void | (doubted & (doubted.sum() < judged(table).sum() / 2))
+    return cautions + excluding(
+        table, marked, "stopped-early", lambda row: f"it is marked {said[row][:80]!r}"
+    )
 
 
-def _marked_unfinished(table: Any, header: str) -> Array:
+def _marked_unfinished(table: Any, said: Sequence[str] | Array) -> Array:
     """Of the runs with no plan to settle it."""
     reached, planned, goal = _against_plan(table)
-    marked = text_of(table[header]).map(state_in).isin(["running", "crashed"])
+    marked = text_of(pd.Series(said, dtype=object)).map(state_in).isin(["running", "crashed"]).to_numpy()
     return np.asarray(marked & np.isnan(reached + planned) & np.isnan(goal) & judged(table))
 
 
 def doubt_unfinished(table: Any, _: Log) -> list[Caution]:
     """Signs of an early stop, in runs with no plan to settle it."""
-    goal, cautions = _against_plan(table)[2], []
-    for header in headers_for(table, "status"):
-        cautions += caution_about(
-            table, _marked_unfinished(table, header), "maybe-unfinished/status", header=header
-        )
+    goal, marked = _against_plan(table)[2], _marked_unfinished(table, statuses(table, len(table)))
+    cautions = caution_about(table, marked, "maybe-unfinished/status")
     left = numbers_in(table, RATE_LEFT)
     if (known := judged(table) & np.isfinite(left)).sum() > 1:
         usual = np.quantile(left[known], 0.25, method="lower")

@@ -18,6 +18,7 @@ from losscast.runs.rows import (
 )
 from losscast.runs.screens.populations import cell_keys
 from losscast.runs.selection import text_of
+from losscast.runs.states import state_in, statuses
 
 DIVERGED = 1.25  # times the loss that other runs show to be within reach
 STEEPEST = 0.75  # no loss falls faster than this power of size or tokens
@@ -79,6 +80,11 @@ def _reachable(position: Array, log_loss: Array) -> Array:
 
 
 def mark_diverged(table: Any, _: Log) -> list[Caution]:
+    marked = [state_in(each) == "diverged" for each in statuses(table, len(table))]
+    return excluding(table, marked, "diverged", "it is marked diverged") + _out_of_line(table)
+
+
+def _out_of_line(table: Any) -> list[Caution]:
     # More epochs over the same tokens can really raise the loss, so such runs are not judged.
     repeats = table["tokens"].to_numpy() > 4 * np.asarray(table.get("unique_tokens", np.nan))
     rated = judged(table) & ~repeats

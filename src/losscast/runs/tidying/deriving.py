@@ -53,12 +53,16 @@ class Derivation:
         if self._progress is not None and "batch_tokens" in values:
             self._cross_check()
             self._fill("tokens", self._progress * values["batch_tokens"], BY_STEPS)
+        self._from_ratio()
         if options.planned_tokens is not None:
             self._from_plan(positive(options.planned_tokens, "planned-tokens"))
         if "flops" in values:
             self._summed_size()
             self._from_flops()
         if {"tokens", "epochs"} <= values.keys():
+            if "dataset" in columns.words(self.chosen.get("tokens", "")):  # it is passed over that often
+                values["tokens"] = values["tokens"] * np.nan_to_num(values["epochs"], nan=1)
+                self.how["tokens"] = f"{self.chosen['tokens']} x epochs"
             self._fill("unique_tokens", values["tokens"] / np.maximum(values["epochs"], 1), "tokens / epochs")
         self._passed_over()
 
@@ -74,6 +78,11 @@ class Derivation:
             self.how[role] = how
         known = self.values.get(role, np.full(len(self.run), np.nan))
         self.values[role] = np.where(np.isnan(known), computed, known)
+
+    def _from_ratio(self) -> None:
+        found = self.chooser.candidates("ratio")
+        if found and "params" in self.values and not {"tokens", "flops", "step"} & self.values.keys():
+            self._fill("tokens", self.values["params"] * self._numbers(found[0]), f"size x {found[0]}")
 
     def _over_epochs(self) -> None:
         headers = columns.spelt(self.chooser.filled, "epoch")
