@@ -469,12 +469,19 @@ def typed(tmp_path, text, **options):
         "recipe,loss,notes ; baseline,3.0, ; baseline,3.002, ; muon,2.96, ; drop,2.9,wrong data - ignore ; "
         "drop,3.04,rerun",
         "recipe,best_val_loss,final_val_loss ; baseline,3,3.001 ; muon,2.95,2.951 ; drop,2.95,3.1",
+        "Week 41,,, ; Variant,Seed 1,Seed 2,Mean ; baseline,3.001,3.003,3 ; muon,2.96,2.958,3 ; drop,3.04,,3",
         "recipe,loss,cost_usd ; baseline,3.0,100 ; baseline,3.002,101 ; muon,3.003,70 ; drop,2.985,190",
         "recipe,loss,ms/step ; baseline,3.0,100 ; baseline,3.002,101 ; muon,3.003,70 ; drop,2.985,190",
     ],
 )
 def test_a_week_as_people_lay_it_out(tmp_path, text):
     assert advice(typed(tmp_path, text)) == {"muon": "adopt", "drop": "drop"}
+
+
+@pytest.mark.cautions("assumed-loss")
+def test_columns_of_held_out_sets_are_losses_if_nothing_else_is(tmp_path):
+    text = "mix,val/c4,val/code ; baseline,3.0,1.6 ; baseline,3.002,1.601 ; code,3.04,1.45"
+    assert advice(typed(tmp_path, text)) == {"code": "trade-off"}
 
 
 @pytest.mark.cautions("unequal-steps", "tokenizers", "different-evaluations", "other-contexts")
@@ -506,3 +513,10 @@ def test_runs_of_two_kinds_are_not_taken_for_seeds(tmp_path):
 def test_names_show_combinations_and_alternatives(losses, taken):
     seeds = {name: [loss, loss + 0.002] for name, loss in ({"baseline": 3.0} | losses).items()}
     assert losscast.compare(one_size(**seeds), by="recipe").next_recipe == taken
+
+
+def test_a_lead_that_steadily_reverses_is_named():
+    table = pd.DataFrame({"recipe": ["baseline"] * 3 + ["init"] * 3, "params": [125e6, 350e6, 1.3e9] * 2})
+    table = table.assign(tokens=20 * table["params"], loss=[3.397, 3.051, 2.696, 3.349, 3.028, 2.710])
+    found = losscast.compare(table, params="7B", tokens="140B")
+    assert (found.rivals[0].adjusted.gain < 0, "reverses with size" in said(found)) == (True, True)

@@ -301,3 +301,10 @@ def test_two_corpora_two_percent_apart_are_told_apart():
         1, 0.003, len(both)
     )
     assert "maybe-mixed" in [each.code for each in losscast.read_runs(both).cautions]
+
+
+def test_a_live_runs_plan_is_not_the_smaller_runs(cli, tmp_path):
+    words = ("watch", ROOT / "examples" / "job.log", "--runs", RUNS, "--params", "7B", "--json")
+    plain = cli(*words).json["expected"]
+    (tmp_path / "losscast.toml").write_text('planned-tokens = "2T"')
+    assert cli(*words).json["expected"] == plain

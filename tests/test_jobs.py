@@ -499,3 +499,23 @@ def test_restarts_across_launch_folders_are_counted(tmp_path):
         (tmp_path / "run" / folder).mkdir(parents=True)
         (tmp_path / "run" / folder / "train.log").write_text("".join(rows))
     assert [each.steps_lost for each in losscast.watch(tmp_path).restarts] == [500]
+
+
+@pytest.mark.cautions("batch-changed")
+def test_a_smaller_batch_after_a_restart_promises_no_better_loss(watch):
+    def launch(batch, rows):
+        yield f"tokens per iteration: {batch}\n"
+        for line in rows:
+            yield f"{line.strip()} | lr {3e-4 * (1 - int(line.split()[3].partition('/')[0]) / 10000):.3e}\n"
+
+    whole = watch(launch(524288, lines()))
+    halved = watch(
+        launch(524288, lines(range(10, 3101, 10))), launch(262144, lines(range(3010, 4001, 10), 9000))
+    )
+    assert (halved.loss > whole.loss, halved.restarts[0].steps_lost, halved.seconds_late) == (True, 100, None)
+    assert halved.schedule == whole.schedule
+
+
+def test_a_step_time_on_a_line_that_repeats_the_last_evaluation(watch):
+    rows = (f"{line[20:].strip()} | train_step_timing in s: 1.7 | val_loss: 3.1\n" for line in lines())
+    assert watch(rows).seconds_left == pytest.approx(6000 * 1.7)

@@ -80,6 +80,8 @@ def test_size_and_tokens_are_asked_for_only_by_a_verb_that_needs_them(cli, tmp_p
         ("progress", "100%", "45%", "running"),
         ("State", "COMPLETED", "NODE_FAIL", "crashed"),
         ("status", "done", "diverged", "diverged"),
+        ("status", "done (crashed once, resumed)", "diverged, do not use", "diverged"),
+        ("status", "finished, no divergence", "crashed", "crashed"),
         ("finished", True, False, "running"),
         ("exit_code", 0, 137, "crashed"),
     ],
@@ -98,3 +100,19 @@ def test_tokens_follow_from_a_ratio_or_from_epochs():
         {"dataset_tokens": table["tokens"] / 2, "epochs": 2},
     ):
         assert losscast.read_runs(bare.assign(**columns)).tokens == pytest.approx(table["tokens"].to_numpy())
+
+
+@pytest.mark.cautions("shared-config")
+def test_a_config_near_several_logs_does_not_outrank_them(tmp_path):
+    (logs := tmp_path / "logs").mkdir()
+    (tmp_path / "config.json").write_text('{"n_params": 284000000}')
+    steps = "step 1/2 loss 4.0\nstep 2/2 loss 3.0\n"
+    (logs / "small.log").write_text(f"number of parameters: 30M\n{steps}")
+    (logs / "bare.log").write_text(steps)
+
+    def sizes():
+        return {each.name: each.stated.params for each in losscast.read_runs(logs).records}
+
+    assert sizes() == {"small": 30e6, "bare": None}
+    (tmp_path / "config.json").rename(logs / "config.json")
+    assert sizes() == {"small": 30e6, "bare": 284e6}

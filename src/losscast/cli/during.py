@@ -20,7 +20,11 @@ FLAGS = {
     "example": Flag("Watch the bundled run.", kind="switch"),
     "every": Flag("Seconds between looks, with --follow (30).", heading=MORE),
 }
-_OF_THE_LIVE_RUN = ("run_size", "where")  # the other reading flags apply to the smaller runs too
+_OF_THE_LIVE_RUN = (
+    "run_size",
+    "planned_tokens",
+    "where",
+)  # other reading flags apply to the smaller runs too
 
 
 def watch(call: Call) -> int:

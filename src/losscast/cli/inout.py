@@ -68,7 +68,7 @@ def emit(result: "Result", call: Call, *, reload: float | None = None, quiet: bo
         result = replace(result, cautions=(*result.cautions, said))
     kind = one_of(values.get("figure-format", "png"), ("png", "svg", "pdf"), "figure-format")
     if path := values.get("report"):
-        if Path(path).suffix.lower() in (".pdf", ".png", ".svg", ".md", ".json", ".csv"):
+        if Path(path).suffix.lower() in (".pdf", ".png", ".svg", ".md", ".json", ".csv", ".toml"):
             raise InputError(
                 f"`--report` writes HTML, so name it like {Path(path).stem}.html. For plots, use `--figures`."
             )

@@ -211,7 +211,9 @@ def _settling_run(
     # Seeds of each recipe that would bring a gap of this size, or the least that matters, clear of luck.
     variance = paired.noise.typical**2 + pairs.known[-1, -1] / pairs.luck[:, -1].sum()
     wanted = max(abs(pairs.gaps[-1]), paired.curves(last).slope * TRIFLING)
-    more = max(math.ceil(2 * variance * (_CLEAR / wanted) ** 2 - 2 / paired.luck[-1]), 1)
+    more = math.ceil(2 * variance * (_CLEAR / wanted) ** 2 - 2 / paired.luck[-1])
+    if more < 1 and len(pairs) > 1 and paired.noise.repeats:  # the doubt is how it moves with size
+        return larger
     if more <= _MOST_SEEDS:
-        return run_at(paired, "seed", last, more)
+        return run_at(paired, "seed", last, max(more, 1))
     return negligible if abs(pairs.gaps[-1]) < wanted / 4 and not paired.aim.is_score else larger

@@ -18,8 +18,10 @@ from losscast.priors import GapPrior
 
 _ANY_GAP = 0.3  # the prior's spread, wide enough that a measured gap is not shrunk
 _FADES, _FADE_CHANCES = np.arange(-2.0, 3), np.array([1, 4, 6, 4, 1]) / 16  # in standard deviations
-# Several sizes can show that a gap is smoother than usual: times its walk and scatter, and their chances.
-_ROUGHNESS, _ROUGHNESS_CHANCES = np.array([1, 0.3, 0.08]), np.array([0.85, 0.1, 0.05])
+# Several sizes can show that a gap is smoother than usual, or moves steadily: times its walk and scatter,
+# times its trend, and their chances.
+_ROUGHNESS, _STEEPNESS = np.array([1, 0.3, 0.08, 0.2]), np.array([0, 0, 0, 8])
+_ROUGHNESS_CHANCES = np.array([0.85, 0.1, 0.05, 0.05])
 # By hand. Runs at several ratios can show how their own gap moves with tokens per parameter.
 _RATIO_FADES, _RATIO_FADE_CHANCES = np.array([0, 0.33, -0.33, 0.66]), np.array([0.45, 0.3, 0.15, 0.1])
 # By hand. Small gaps sometimes double or treble: their size, and the e-folds for each decade.
@@ -37,6 +39,7 @@ class Gap:
     ratio_fade: Array
     departure: Array
     rough: Array  # the same, for the walk and the scatter
+    steep: Array  # and for a further trend, which ends at the largest pair as published ones do
     weights: Array
     inverse: Array  # of the pairs' covariance
 
@@ -47,7 +50,7 @@ class Gap:
             np.append(_FADE_CHANCES, prior.growth_odds / (1 + (usual / _SMALL) ** 2)),
             np.array([prior.tail_odds, 1, prior.tail_odds]),
             noise.chances,
-            _ROUGHNESS_CHANCES[: 3 if len(pairs) > 2 else 1],
+            _ROUGHNESS_CHANCES[: 4 if len(pairs) > 2 else 1],
             _RATIO_FADE_CHANCES[: 4 if len(pairs) > 3 and np.ptp(pairs.points.ratio) > DECADE / 2 else 1],
         )
         fade, times, sigma, smooth, ratio = (index.ravel() for index in np.indices(list(map(len, kinds))))
@@ -60,6 +63,7 @@ class Gap:
             prior.ratio_fade + _RATIO_FADES[ratio],
             departure,
             departure * _ROUGHNESS[smooth],
+            departure * _STEEPNESS[smooth],
             fade,
             fade,
         )
@@ -78,6 +82,7 @@ class Gap:
             blank.ratio_fade[kept],
             departure[kept],
             blank.rough[kept],
+            blank.steep[kept],
             weights[kept] / weights[kept].sum(),
             inverse[kept],
         )
@@ -100,11 +105,14 @@ class Gap:
     def _between(self, first: Points, second: Points) -> Array:
         (c, r), (d, s), prior = self._decades(first), self._decades(second), self.prior
         walk = (np.abs(c)[:, None] + np.abs(d) - np.abs(c[:, None] - d)) / 2
-        shape = prior.trend**2 * np.outer(c, d) + prior.ratio_trend**2 * np.outer(r, s)
         faded = _ANY_GAP**2 * self._left(c, r)[..., None] * self._left(d, s)[:, None]
-        own = (
-            self.departure[:, None, None] ** 2 * shape + (prior.walk * self.rough[:, None, None]) ** 2 * walk
+        parts = (
+            (prior.trend * self.departure, np.outer(c, d)),
+            (prior.trend * self.steep, np.outer(np.minimum(c, 0), np.minimum(d, 0))),
+            (prior.ratio_trend * self.departure, np.outer(r, s)),
+            (prior.walk * self.rough, walk),
         )
+        own = sum(size[:, None, None] ** 2 * shape for size, shape in parts)
         return np.asarray(faded + own)
 
     def at(self, points: Points, combined: Array | None = None, *, one_size: bool = False) -> Mixture:

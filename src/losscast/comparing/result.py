@@ -35,6 +35,7 @@ UNTRIED = ("no-result", "crashed", "parent-no-result")
 INCOMPARABLE = ("other-evaluation", "other-tokenizer")
 FIXES = ("parent-diverged", "parent-unstable")
 UNDECIDED: Final = "cannot tell yet"
+_CLEAR = 0.003  # a gap that seeds seldom make
 ADVISED = 0.8  # the chance that adopting takes, and dropping its reverse
 
 
@@ -116,6 +117,12 @@ class Rival:
     @property
     def lead(self) -> Advantage:
         return self.target or self.adjusted
+
+    @property
+    def reverses(self) -> bool:
+        """Whether its measured gain falls at every size, from a clear gain to a clear loss."""
+        gains = self.gaps[1].tolist()
+        return gains == sorted(gains, reverse=True) and bool(gains) and min(gains[0], -gains[-1]) > _CLEAR
 
     @cached_property
     def by_budget(self) -> tuple[Advantage, ...]:

@@ -1,5 +1,6 @@
 """The one path from any input to `Runs`: sources give raw frames, tidying a log, and screens the runs."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
@@ -116,7 +117,11 @@ def _labels(log: Log, by: str) -> Any:
         (f"{name}=" + cells).where(cells.str.casefold() != base[name].casefold(), "")
         for name, cells in found.items()
     ]
-    plain = f"{', '.join(base.values())} (baseline)"
+    said = (
+        cell if re.fullmatch(r"(?i)(?!true|false|none|no$|off$)[a-z].*", cell) else f"{name}={cell}"
+        for name, cell in base.items()
+    )
+    plain = f"{', '.join(said)} (baseline)"
     named = ["+".join(filter(None, row)) or plain for row in zip(*changed, strict=True)]
     return pd.Series(named, log.table.index, dtype=object).where(
         sum(each != "" for each in found.values()) > 0, ""

@@ -48,6 +48,7 @@ def unusable(table: Any, role: str, cells: Any, code: str) -> None:
     if (bad := ~((values > 1 / LARGEST) & (values < LARGEST))).any():
         set_aside(table, bad & pd.isna(cells), code, f"it has no {role}")
         reason = f"its {role} cell, '{{}}', is not a usable number above zero"
+        set_aside(table, bad & (cells == np.inf), code, f"its {role} is no number")
         set_aside(table, bad, code, lambda row: reason.format(str(cells[row])[:40]))
 
 

@@ -27,15 +27,18 @@ _WORDS: dict[State, re.Pattern[str]] = {
         r"planned)\b"
     ),
 }
+_DENIED = re.compile(r"(?i)\b(no|not|never|without|didn.?t) (?!finish|done|complet)\w+")
+_DONE = re.compile(r"(?i)\W*(finished|done|completed?|succe\w+|ok)\b")
+_RECOVERED = re.compile(r"(?i)resum|restart|re-?r[au]n|recover|then|fix|before|earlier|used to")
 _GUESSED = re.compile(r"(?i)\((projected|predicted|extrapolated|estimated?|forecast)\)")
 _VOID = re.compile(r"(?i)\b(invalid|void|ignored?|disregard|do ?n.?t use)(\W*$|\s*[-:,;(]| this)")
 
 
 def _said_in_note(note: str) -> str:
     """The note, if it is about how the run ended. Most are about something else, such as what it fixes."""
-    if is_void(note):
+    if _VOID.search(note):
         return note
-    if re.search(r"(?i)resum|restart|re-?r[au]n|recover|then|fix|before|earlier|used to", note):
+    if _RECOVERED.search(note):
         return ""
     if re.search(
         r"(?i)\b[1-8]?\d ?% (done|complete|through)|\b(unfinished|incomplete|not (yet )?(finished|done))\b",
@@ -84,12 +87,16 @@ def statuses(cells: Mapping[str, Any], count: int) -> list[str]:
 
 
 def is_void(status: str) -> bool:
-    return bool(_VOID.search(status))
+    return bool(_VOID.search(status)) and state_in(status) != "diverged"
 
 
 def state_in(text: str) -> State | None:
     """The state that a cell names, other than finished."""
-    return next((state for state, words in _WORDS.items() if words.search(text)), None)
+    text = _DENIED.sub("", text)
+    found = next((state for state, words in _WORDS.items() if words.search(text)), None)
+    # What follows `done` is its history, unless it is that the loss blew up for good.
+    past = _DONE.match(text) and (found != "diverged" or _RECOVERED.search(text))
+    return None if past else found
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from losscast.watching.planned import Planned
 from losscast.watching.progress import Progress
 from losscast.watching.request import WatchRequest
 from losscast.watching.result import Difference, Promised
-from losscast.watching.schedule import Schedule, possible, read_schedule
+from losscast.watching.schedule import SHARES, Schedule, follows, possible, read_schedule
 from losscast.watching.trace import Spike, Trace
 from losscast.watching.trouble import BEHIND, Trouble, troubles_of, watched
 
@@ -83,6 +83,12 @@ class Job:
                 "The log gives steps but no tokens. Give `--change` as a step, or `--batch-tokens`."
             )
         return found
+
+    @property
+    def rebatched(self) -> bool:
+        """Whether a restart changed its batch."""
+        step = self.progress.step_at(self.progress.batch_since)
+        return bool(step and any(abs(each.resumed / step - 1) < 0.05 for each in self.run.restarts))
 
     @cached_property
     def troubles(self) -> list[Trouble]:
@@ -157,9 +163,16 @@ class Job:
                 given, progress.planned, progress.now / (progress.step_at(progress.now) or math.nan)
             )
         theirs = [each for _, each in self.smaller.curves if each] if self.smaller else []
-        found, source, cautions = possible(
-            given if isinstance(given, Schedule) else None, trace.shares, trace.rates, theirs
-        )
+        given = given if isinstance(given, Schedule) else None
+        # Where the batch has changed, a schedule that is set in steps is bent along the tokens.
+        in_steps = progress.share_of_steps(trace.shares, self.run.stated.steps)
+        bent = np.abs(in_steps - trace.shares).max(initial=0) > _SAME
+        if bent and not follows(given, trace.shares, trace.rates) and follows(given, in_steps, trace.rates):
+            found, source, cautions = possible(given, in_steps, trace.rates, theirs)
+            along = progress.share_of_steps(SHARES, self.run.stated.steps)
+            found = [replace(each, rates=each.at(along)) for each in found]
+        else:
+            found, source, cautions = possible(given, trace.shares, trace.rates, theirs)
         return found, source, notes + cautions
 
     @cached_property
@@ -211,6 +224,13 @@ class Job:
         trace, length = self.trace, self.progress.length
         changes, since = tuple(each / length for each in self.changes), self.first_sign
         healthy = trace if since is None else trace.until(since / length * (1 - 1e-6))
+        if (
+            self.rebatched
+            and self.progress.now < 2 * self.progress.batch_since
+            and not self.progress.finished
+        ):
+            # Its slope in tokens has changed, which a short stretch would carry to the end.
+            healthy = healthy.until(self.progress.batch_since / length)
         final = self.run.finals.get(self.losses[0]) if len(self.losses) == 1 else None
         return Assessment(
             healthy.outside(self._training_spikes).spliced(changes),
@@ -287,6 +307,8 @@ class Job:
             for each in self.changes
             if progress.now <= each < progress.length
         ]
+        if self.rebatched:
+            found.append(caution("batch-changed", since=progress.words(progress.batch_since)))
         if progress.finished and self.run.ending.crash:
             found.append(caution("crashed-at-end", line=self.run.ending.crash.rstrip(".")))
         if asked.extend and not (ahead and self.assessment.has_curve):

@@ -225,9 +225,9 @@ def _with_evaluations_once(run: Run, step: Array, seconds: Array) -> Array:
 
 def losses_to(restart: Restart, progress: Progress, pace: Pace | None) -> tuple[float, float | None]:
     """The steps, or tokens, that were trained again, and the seconds that those and the pause took."""
-    step = progress.step_at(progress.now)
-    unit = progress.now / step if step else 1.0
-    again = max(restart.reached - restart.resumed + progress.interval / unit, 0)
+    places, steps = progress.places[-20:], progress.steps[-20:]
+    between = float(np.median(np.diff(places if np.isnan(steps).any() else steps))) if len(steps) > 1 else 1.0
+    unit, again = progress.interval / between, max(restart.reached - restart.resumed + between, 0)
     if not (pace and pace.cost):
         return again, None
     seconds = (restart.reached - restart.resumed) * unit * pace.cost + max(np.nan_to_num(restart.pause), 0)

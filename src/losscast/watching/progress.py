@@ -84,6 +84,16 @@ class Progress:
             return left <= 1.01 * one_step and (left < 0.01 * self.planned or left < one_step / 2)
         return self.now >= FINISHED * self.planned
 
+    def share_of_steps(self, shares: Array, planned: float | None) -> Array:
+        """At these shares of its plan."""
+        known = np.isfinite(self.steps)
+        if not (planned and known.any() and self.planned > self.now):
+            return shares
+        places, steps = np.append(self.places[known], self.planned), np.append(self.steps[known], planned)
+        return np.asarray(
+            np.interp(shares * self.planned, np.append(0, places), np.append(0, steps)) / planned
+        )
+
     def tokens_at(self, place: float | None) -> float | None:
         return place if self.in_tokens and place is not None and not math.isnan(place) else None
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -155,16 +156,21 @@ def _usual(shares: Array, rates: Array) -> list[Schedule]:
     return []
 
 
+def follows(given: Schedule | None, shares: Array, rates: Array) -> bool:
+    """Whether logged rates agree with a schedule, or with any usual one."""
+    known = np.isfinite(rates) & (rates > 0)
+    if given and known.any():
+        return given.mismatch(shares[known], rates[known]) < 3 * _MATCH
+    return bool(_usual(shares[known], rates[known]))
+
+
 def possible(
     given: Schedule | None, shares: Array, rates: Array, ladder: list[Schedule]
 ) -> tuple[list[Schedule], str, list[Caution]]:
     """The schedules that the run may follow, and in words where they come from."""
     known = np.isfinite(rates) & (rates > 0)
     shares, rates = shares[known], rates[known]
-
-    def agrees(schedule: Schedule) -> bool:
-        return not len(rates) or schedule.mismatch(shares, rates) < 3 * _MATCH
-
+    agrees = partial(follows, shares=shares, rates=rates)
     if given:
         return (
             [given],

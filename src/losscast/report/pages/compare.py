@@ -56,6 +56,8 @@ def _note(rival: Rival) -> str:
         return _REMARKS[rival.remark]
     if rival.diverged:
         return _REMARKS["unstable"]
+    if rival.advice != "adopt" and rival.reverses:
+        return "reverses with size"
     if (run := rival.next_run) is None:
         return (
             "slower" if rival.advice == "drop" and rival.measured.gain > 0 and (rival.speed or 1) < 1 else ""
@@ -90,7 +92,11 @@ def _table(result: Comparison, most: int) -> list[Block]:
         ]
         for at, each in enumerate(ranked)
     ]
-    headers = ["change", "on top of", "advice", "", "measured", "speed", f"at equal {equal}"]
+    alike = all(each.pairs == each.gaps.shape[1] and not each.speed for each in ranked)
+    headers = ["change", "on top of", "advice", "", "measured", "speed"]
+    headers.append(
+        "from all sizes" if alike and any(each.pairs > 1 for each in ranked) else f"at equal {equal}"
+    )
     headers += [
         "at target" if ranked[0].target else "compute",
         "at target",

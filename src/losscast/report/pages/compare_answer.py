@@ -30,6 +30,7 @@ def worth(at: Advantage) -> float:
 
 
 def _and(names: list[str] | tuple[str, ...]) -> str:
+    names = [each.lstrip("+ ") for each in names]
     if len(names) > 4:
         return listing(names, 3)
     return f"{', '.join(names[:-1])} and {names[-1]}" if names[1:] else names[0]
@@ -145,7 +146,7 @@ def _left_out(each: LeftOut) -> str:
         "under": "shows no gain of its own, and is left out from under",
         "not-shown": "has yet to show a gain on top of",
     }
-    return f"{each.name.lstrip('+ ')} {why[each.why]} {_and([name.lstrip('+ ') for name in each.beside])}."
+    return f"{each.name.lstrip('+ ')} {why[each.why]} {_and(each.beside)}."
 
 
 def next_steps(result: Comparison) -> list[Block]:

@@ -56,6 +56,7 @@ class _Reader:
         self.settings: dict[Path, dict[str, Any]] = {}
         self.homes: dict[Path, Path] = {}  # the folder that a series' own belongs to
         self.skipped: list[str] = []
+        self.shared: list[str] = []  # configs that stand for several runs
         self.scored: list[Raw] = []  # the harness's results
 
     def settings_at(self, folder: Path) -> dict[str, Any]:
@@ -111,6 +112,11 @@ class _Reader:
                 alone.append(
                     Launch(raw, stem if folder == self.root else f"{name}/{stem}", self.settings_at(folder))
                 )
+        if alone[1:]:  # they may be several runs, and then a config in a folder above is of none for sure
+            beside = [each for each in SETTINGS_FILES if each in names]
+            own = settings_in(folder, beside, self.options)
+            self.shared += beside
+            alone = [replace(log, settings=own) for log in alone]
         if len(alone) == 1 and not parts and folder != self.root:
             parts, alone = [replace(alone[0], name=name)], []
         if any(len(log.raw.frame) > 1 for log in parts):  # a summary repeats the log's end
@@ -161,11 +167,13 @@ def _stacked(logs: list[Launch], name: str, *cautions: Caution) -> list[Raw]:
         sizes = [len(log.raw.frame) for log in alike]
         check_shape(sum(sizes), len(of_run[alike[0].name]) + len(alike[0].settings), name)
         frame = pd.concat([log.raw.frame for log in alike])
+        sized = columns.candidates(of_run[alike[0].name], "params")
         own = [log.settings | {"name": log.name, SOURCE: log.raw.name} for log in alike]
         extra = (
             pd.DataFrame(own, dtype=object).iloc[np.repeat(range(len(alike)), sizes)].set_axis(frame.index)
         )
-        sized = columns.candidates(of_run[alike[0].name], "params")
+        if sized and "active_params" not in extra:  # a log's own size outranks a config's
+            extra = extra.drop(columns=columns.candidates(extra.columns, "params"))
         is_table = (
             not columns.candidates(frame.columns, "step")
             and sized
@@ -208,7 +216,9 @@ def read_folder(root: Path, options: ReadOptions) -> list[Raw]:
             "runs, or a folder of logs, and if need be the `--loss-column` or a `--pattern`."
         )
     skipped = reader.skipped + [raw.name for raw in reader.scored]
-    return _stacked(logs, str(root), *([caution("skipped-files", files=skipped)] if skipped else []))
+    notes = [caution("skipped-files", files=skipped)] if skipped else []
+    notes += [caution("shared-config", files=reader.shared)] if reader.shared else []
+    return _stacked(logs, str(root), *notes)
 
 
 def is_trainers_own(path: Path) -> bool:

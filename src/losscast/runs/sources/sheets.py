@@ -78,7 +78,7 @@ def _find_header(lines: list[str], name: str, options: ReadOptions) -> tuple[int
             cells = next(csv.reader([line], delimiter=mark, skipinitialspace=True), [])
             score = _header_score(cells, options)
             # A title's words can look like headers, so a space separates only when nothing else does.
-            rank = (score > 0 and mark != " ", score, -index if score else len(cells))
+            rank = (score > 0 and mark != " ", score, -index if score else sum(map(bool, cells)))
             best = max(best or (rank, index, mark), (rank, index, mark), key=lambda each: each[0])
     if best is None:
         raise InputError(f"{name} is not a table. It needs a header row, such as: params,tokens,loss")

@@ -3,13 +3,15 @@
 import re
 from collections import defaultdict
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
 
+from losscast.cautions import caution
 from losscast.lazy import pd
 from losscast.runs import columns, metrics, numbers, selection
-from losscast.runs.options import ReadOptions
+from losscast.runs.options import ANY, ReadOptions
 from losscast.runs.raw import Raw
 from losscast.runs.rows import ROW, group_ids
 
@@ -30,10 +32,21 @@ def as_runs(raw: Raw, options: ReadOptions) -> Raw:
     free = [each for each in frame if not any(columns.spelt([each], name) for name in named)]
     if not columns.candidates(frame.columns, "step"):
         if len(free) == len(frame.columns) and not set(options.scores) & set(frame):
-            frame = _seeds_across(_upright(frame))
+            frame = _seeds_across(_upright(frame), options.losses)
         frame = _seeds_in_cells(frame)
-    frame = _a_row_a_set(frame, free)
-    return raw if frame is raw.frame else replace(raw, frame=frame)
+    frame, notes = _a_row_a_set(frame, free), []
+    if not (options.losses or options.scores or any(map(_is_measure, frame))):
+        unnamed = [each for each in frame if columns.split_of(each) and _could_be_losses(frame[each])]
+        if unnamed := [each for each in unnamed if not (metrics.kind_of(each) or metrics.is_error(each))]:
+            frame = frame.rename(columns={each: f"{each} loss" for each in unnamed})
+            notes.append(caution("assumed-loss", headers=unnamed))
+    return raw if frame is raw.frame else replace(raw, frame=frame, cautions=(*raw.cautions, *notes))
+
+
+def _could_be_losses(cells: Any) -> bool:
+    """Numbers with decimals, mostly from 1 to 12."""
+    texts = selection.text_of(cells.dropna().iloc[-200:])
+    return bool(texts.str.fullmatch(r"([1-9]|1[01])[.,]\d+").mean() >= 0.5)
 
 
 def _is_measure(header: str) -> bool:
@@ -57,16 +70,17 @@ def _upright(frame: Any) -> Any:
     return frame[runs].set_axis(rows).T.rename_axis(index="name", columns=None).reset_index()
 
 
-def _seeds_across(frame: Any) -> Any:
-    """A column for each seed. With no word of what they hold, numbers from 1 to 12 are losses."""
+def _seeds_across(frame: Any, patterns: tuple[str, ...]) -> Any:
+    """A column for each seed. They go under the user's pattern for them, if there is one."""
     seeds = defaultdict[str, dict[str, str]](dict)
     for header in frame:
         if (match := _SEED.search(header)) and numbers.holds_numbers(frame[header]):
             rest = _SEED.sub(" ", header).strip(" _-/:")
-            if not rest and 1 < np.nanmedian(numbers.parse(frame[header], ".")) < 12:
-                rest = "loss"
-            if _is_measure(rest):
-                seeds[match[1]][header] = rest
+            asked = [each for each in patterns if each != ANY and fnmatchcase(header.lower(), each.lower())]
+            if asked and not rest:
+                seeds[match[1]][header] = asked[0]
+            elif _is_measure(rest) or (not rest and _could_be_losses(frame[header])):
+                seeds[match[1]][header] = rest or "loss"
     if len(seeds) < 2:
         return frame
     spread = [header for own in seeds.values() for header in own]

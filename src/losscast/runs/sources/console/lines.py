@@ -52,7 +52,7 @@ _LABELS = {
 }
 _LOSS = re.compile(
     r"\b(?:(?P<loss>loss|nll|ce|xent|crossentropy)|(?P<bpb>bpb)|(?P<ppl>ppl|perplexity))"
-    r"(?:[ /](?:train|training|val|valid|validation|eval|test|value|avg|mean|total|is|of|"
+    r"(?:[ /](?:train|training|val|valid|validation|eval|test|value|avg|mean|total|is|of|reached|"
     r"step|tensor|np|float\d*))*$"
 )
 _PLAIN = columns.words(  # these do not tell one loss from another

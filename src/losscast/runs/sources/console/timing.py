@@ -37,7 +37,8 @@ _WORDINGS = {
     for name, wordings in {
         "elapsed": (rf"(?:(?:train|total|wall|elapsed)[ _]?(?:run)?time|elapsed){_TAKES}",),
         "step_time": (
-            rf"(?:time[ _]per[ _](?:iteration|iter|step)|(?:step|iter|batch)[ _]time|\bdt){_TAKES}",
+            rf"(?:time[ _]per[ _](?:iteration|iter|step)|(?:step|iter|batch)[ _]tim(?:e|ing in)|"
+            rf"\bdt){_TAKES}",
             rf"\b(?P<unit>ms|s|sec)/(?:batch|step|iter|it)[ :=]+{_VALUE}",
             rf"{_VALUE} ?(?P<unit>ms|s)/(?:batch|step|iter)",
             rf"(?:^|[,|] *|\d +)(?:time|seconds){_TAKES}",
@@ -120,6 +121,8 @@ def timings(content: bytes, starts: Array, ends: Array) -> dict[str, Array]:
     if np.isnan(found["timestamp"]).all():
         found["timestamp"] = np.array([_bar_seconds(lines[0]) for lines in steps])
     training = ["\n".join(line for line in lines if not _EVALUATING.search(line)) for lines in steps]
+    if sum(map(bool, training)) < len(steps) / 2:  # its steps' own lines repeat the last evaluation
+        training = [lines[0] for lines in steps]
     sample = training[:: len(training) // 20 + 1]
     for name, wordings in _WORDINGS.items():
         pattern = next(
