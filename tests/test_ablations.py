@@ -470,6 +470,11 @@ def typed(tmp_path, text, **options):
         "drop,3.04,rerun",
         "recipe,best_val_loss,final_val_loss ; baseline,3,3.001 ; muon,2.95,2.951 ; drop,2.95,3.1",
         "Week 41,,, ; Variant,Seed 1,Seed 2,Mean ; baseline,3.001,3.003,3 ; muon,2.96,2.958,3 ; drop,3.04,,3",
+        "recipe,seed,loss ; baseline,0,3.001 ; ,1,3.003 ; muon,0,2.96 ; ,1,2.962 ; drop,0,3.04",
+        "recipe,125M,350M ; baseline,3.3,3.0 ; muon,3.26,2.96 ; drop,3.35,3.04",
+        "recipe,loss@5k,loss@20k ; baseline,3.3,3.0 ; baseline,3.3,3.002 ; muon,3.4,2.96 ; drop,3.2,3.04",
+        "recipe,tok/s,loss ; baseline,99,3 ; baseline,99,3.002 ; muon,98,2.97 ; muon,45,2.97 ; drop,99,3.04",
+        "recipe,status,loss ; baseline,ok,3 ; muon,OOM; resumed; done,2.95 ; drop,ok,3.05",
         "recipe,loss,cost_usd ; baseline,3.0,100 ; baseline,3.002,101 ; muon,3.003,70 ; drop,2.985,190",
         "recipe,loss,ms/step ; baseline,3.0,100 ; baseline,3.002,101 ; muon,3.003,70 ; drop,2.985,190",
     ],
@@ -503,6 +508,9 @@ def test_runs_of_two_kinds_are_not_taken_for_seeds(tmp_path):
     [
         ({"muon": 2.96, "qk": 2.98, "muon_qk": 2.96, "muon_zloss": 2.959}, ("muon",)),
         ({"muon": 2.96, "muon with dropout": 2.98, "muon and qk": 2.94}, ("muon", "qk")),
+        ({"A: baseline": 3.0, "B: A + muon": 2.96, "C: B + zloss": 2.96}, ("baseline + muon",)),
+        ({"baseline v2": 2.96, "zloss": 2.96}, ("baseline v2",)),
+        ({"tied": 2.98, "untied": 2.96}, ("untied",)),
         ({"muon lr0.04": 2.95, "distributed shampoo": 2.97, "qk": 2.98}, ("muon lr0.04", "qk")),
         (
             {"deep-narrow": 2.96, "wide-shallow": 2.98, "seq 4096": 2.985, "ctx 8192": 2.97},
@@ -520,3 +528,15 @@ def test_a_lead_that_steadily_reverses_is_named():
     table = table.assign(tokens=20 * table["params"], loss=[3.397, 3.051, 2.696, 3.349, 3.028, 2.710])
     found = losscast.compare(table, params="7B", tokens="140B")
     assert (found.rivals[0].adjusted.gain < 0, "reverses with size" in said(found)) == (True, True)
+
+
+@pytest.mark.parametrize(("column", "cell"), [("notes", "on top of muon"), ("base", "muon")])
+def test_a_parent_in_other_words(tmp_path, column, cell):
+    found = typed(tmp_path, f"recipe,loss,{column} ; baseline,3.0, ; muon,2.95, ; zloss,2.95,{cell}")
+    assert (rival(found, "zloss").parent, found.next_recipe) == ("muon", ("muon",))
+
+
+@pytest.mark.parametrize("note", ["only 40% of steps", "eval at step 5k of 20k", "partial"])
+def test_a_note_that_a_run_is_short(tmp_path, note):
+    found = typed(tmp_path, f"recipe,loss,notes ; baseline,3.0,step 20k of 20k ; qk,3.2,{note}")
+    assert found.rivals[0].remark == "no-result"

@@ -519,3 +519,24 @@ def test_a_smaller_batch_after_a_restart_promises_no_better_loss(watch):
 def test_a_step_time_on_a_line_that_repeats_the_last_evaluation(watch):
     rows = (f"{line[20:].strip()} | train_step_timing in s: 1.7 | val_loss: 3.1\n" for line in lines())
     assert watch(rows).seconds_left == pytest.approx(6000 * 1.7)
+
+
+@pytest.mark.parametrize(
+    "style",
+    [
+        "03/01 {clock} - INFO - Iter(train) [{step}/10000] loss: {loss}",
+        "[{unix}] step {step}/10000 loss {loss}",
+        "step {step}/10000 | loss {loss} | elapsed {clock}",
+        "step {step}/10000 | loss {loss} | 0.50 it/s",
+        "step {step}/10000 | loss {loss} | time 20.0s | tok/s 32768",
+    ],
+)
+def test_other_clocks(watch, style):
+    def line(step):
+        clock = time.strftime("%H:%M:%S", time.gmtime(2 * step))
+        return style.format(
+            step=step, loss=f"{2.5 + 8 * step**-0.4:.4f}", clock=clock, unix=1767000000 + 2 * step
+        )
+
+    found = watch(["tokens per iteration: 65,536\n"], (line(step) + "\n" for step in range(10, 4001, 10)))
+    assert (found.step, found.seconds_left) == (4000, pytest.approx(12_000))

@@ -32,14 +32,17 @@ _FILLERS = word_set(
 _SHORT = {
     "bs": r"batch([ _-]?size)?|bsz",
     "lr": r"learning[ _-]?rate",
+    "tied": r"(un)?tie[ds]?",
+    "norm": r"(layer|rms)[ _-]?norm",
     "wd": r"weight[ _-]?decay",
     "ctx": r"(seq(uence)?|ctx|context)([ _-]?len(gth)?)?",
 }
+_WHOLE = word_set("all everything combined combo")  # such a recipe already holds the others
 # A model may mix precisions or kinds of attention, and a name may say `deep` of anything.
 _MIXABLE = ("precision", "attention", "shape")
 _DEGREES = word_set(
     "high higher low lower large larger small smaller big bigger long longer short shorter more less fewer "
-    "half double x k m b no up down increase decrease raise reduce to"
+    "half double x k m b no up down increase decrease raise reduce to with without w o add remove"
 )
 # A column with such a header lists changes of any kind. Any other holds the values of one setting.
 _OF_ANY_CHANGE = word_set(
@@ -120,6 +123,8 @@ def are_alternatives(first: str, second: str, by: str | None, runs: tuple[Run, R
     if by and not _OF_ANY_CHANGE.intersection(columns.words(by)):
         return True
     if same_setting(first, second) or _clash(first, second):
+        return True
+    if any(words_of(each)[:1] and words_of(each)[0] in _WHOLE for each in (first, second)):
         return True
     if is_variant(first, second) or is_variant(second, first):
         return True

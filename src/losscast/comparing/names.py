@@ -17,6 +17,7 @@ _TRIMMINGS = re.compile(
     r"[_-]?(?<!\d)20\d\d-?[01]\d-?[0-3]\d(?:[_T-]\d\d[:-]?\d\d(?:[:-]?\d\d)?)?(?!\d)[_-]?|"
     r"[\u2605\u2705\u2713-\u2718\u274c\u2b50\ufe0f\U0001f300-\U0001faff]"
 )
+_LETTERED = re.compile(r"(?P<key>[A-Za-z]{0,3}\d{0,3})(?: ?[:=.)] (?P<text>.+)| \((?P<aside>.+)\))")
 _AND = re.compile(r"(?i), +| (?:and|with|plus|w/) ")
 _PLUS = re.compile(r"(?<!\+)(?<!\d[eE])\+(?!\+)| & ")  # not that of 1e+3, or of Transformer++
 _SURELY = {"baseline", "baselines", "control"}
@@ -26,6 +27,7 @@ _PROBABLY = word_set(
     "unchanged statusquo main bl full fullmodel prod production currentprod currentrecipe currentbest "
     "incumbent"
 )
+_VERSIONS = word_set("v new old prev previous updated fixed week wk last this")
 _SUMMARY = r"(?:grand |sub-?)?totals?|sum|averages?|avg|mean|median|std|st\.? ?dev|overall|all runs"
 
 
@@ -66,6 +68,22 @@ def parts_among(name: str, keys: set[str]) -> list[str]:
 def key_of(name: str) -> str:
     """The same for every spelling of a recipe."""
     return "+".join(sorted(map(_spelling, parts_of(name))))
+
+
+def spelt_out(names: set[str]) -> dict[str, str]:
+    """`C: B + qk` with what B stands for in its place."""
+    found = {name: match for name in names if (match := _LETTERED.fullmatch(name))}
+    means = {match["key"]: match["text"] or match["aside"] for match in found.values()}
+    if not any(part in means for text in means.values() for part in parts_of(text)):
+        return {}
+    for _ in range(len(means).bit_length()):  # each pass doubles the depth
+        means = {
+            key: " + ".join(
+                dict.fromkeys(each for part in parts_of(text) for each in parts_of(means.get(part, part)))
+            )
+            for key, text in means.items()
+        }
+    return {name: means[match["key"]] for name, match in found.items()}
 
 
 def plain(name: str) -> str:
@@ -150,6 +168,11 @@ def named_baseline(names: Sequence[str], *, sure: bool = False) -> str | None:
 
     best = min(names, key=lambda name: (rank(name), len(words[name]), name))
     return best if rank(best) < 9 else None
+
+
+def is_another_baseline(name: str) -> bool:
+    """Such as `baseline v2`, or `new baseline`."""
+    return [each for each in words_of(name) if each not in _VERSIONS and not each.isdigit()] == ["baseline"]
 
 
 def without_shared(name: str, everyone: Iterable[str]) -> str:

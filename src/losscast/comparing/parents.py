@@ -13,6 +13,8 @@ from losscast.runs.record import Run
 
 _KEPT = re.compile(r"(?i)\W*(keep|kept|accept(ed)?|adopt(ed)?|merged?)\W*")
 _RELATIVE = re.compile(r"(?i)\s*([-+\u2212\u2013]|w/|with(out)?\b|no\b)")  # to some other recipe
+_LESS = re.compile(r"(?i)(.+?) (?:[-\u2212\u2013]|w/o|without|minus) ?\w")
+_ON_TOP = re.compile(r"(?i)\b(?:on top of|buil[dt]s? on|based on|stacked on|forked from) ([^,;(]+)")
 _NO_PARENT = re.compile(r"(?i)\W*(none|null|n/?a|nan|root)?\W*")
 
 
@@ -65,6 +67,18 @@ def _by_column(recipes: Mapping[str, list[Run]]) -> tuple[dict[str, str], list[C
     return {name: parent for name, parent in found.items() if parent and parent != name}, []
 
 
+def _by_words(recipes: Mapping[str, list[Run]]) -> dict[str, str]:
+    """From a name such as `full w/o qk`, or a note such as `on top of muon`."""
+    known, found = {names.key_of(name): name for name in recipes}, {}
+    for name, runs in recipes.items():
+        notes = (run.labels[each] for run in runs for each in columns.candidates(run.labels, "note"))
+        said = (_LESS.match(name), *map(_ON_TOP.search, notes))
+        parents = (known.get(names.key_of(each[1].strip())) for each in said if each)
+        if parent := next((each for each in parents if each and each != name), None):
+            found[name] = parent
+    return found
+
+
 def likely_baseline(recipes: Mapping[str, list[Run]]) -> str:
     """With none named or tagged so: one that was repeated more than any other, or else the first."""
     stated = _stated_parents(recipes)
@@ -107,6 +121,7 @@ def lineage_of(recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | 
     if stacked is not None:
         return Lineage({name: [above[name] if stacked else baseline] for name in order}, parts, ())
     stated, cautions = _by_column(recipes)
+    worded, others = _by_words(recipes), [name for name in order if names.is_another_baseline(name)]
     kept = {name for name in order if _is_kept(recipes[name])}
     by_decision = not stated and any(name in kept for name in order[:-1])
     parents, last_kept, doubtful = {}, baseline, False
@@ -114,6 +129,8 @@ def lineage_of(recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | 
         subsets = [other for other in order if parts[other].keys() < parts[name].keys()]
         if name in stated:
             parents[name] = [stated[name]]
+        elif name in worded:
+            parents[name] = [worded[name]]
         elif subsets:
             parents[name] = subsets
         elif by_decision:
@@ -121,7 +138,7 @@ def lineage_of(recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | 
         elif not stated and name.lstrip().startswith("+") and above[name].lstrip().startswith("+"):
             parents[name], doubtful = [baseline, above[name]], True
         else:
-            parents[name] = [baseline]
+            parents[name] = [baseline, *(() if name in others else others[-1:])]
         if name in kept:
             last_kept = name
     for name in order:
@@ -134,6 +151,8 @@ def lineage_of(recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | 
             seen.append(parent)
     if by_decision:
         cautions.append(caution("stacked/kept"))
+    if others and any(each == [baseline, others[-1]] for each in parents.values()):
+        cautions.append(caution("stacked/baselines", first=baseline, second=others[-1]))
     if doubtful:
         cautions.append(caution("stacked"))
     return Lineage(parents, parts, tuple(cautions))

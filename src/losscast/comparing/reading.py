@@ -25,6 +25,7 @@ _ASIDES = columns.word_set(
     "owner author user who by date day created notes note comment comments link url commit sha host "
     "hostname node cluster memory mem seed seeds rep repeat replicate trial id decision verdict updated"
 )
+_DITTO = ('"', "\u3003", "\u2033", "ditto")
 _MADE_UP = re.compile(r"[a-z]+-[a-z]+-\d+")
 _OF_RECIPES = re.compile(
     r"(recipe|change|variant|ablation|treatment|arm|method|description|intervention)s?( name)?"
@@ -109,9 +110,16 @@ def _one_table(source: Any, by: str | None, options: Reading, scores: tuple[str,
             return _side_by_side(source, options)
         cautions.append(caution("recipes-from", header=by))
     table = read_groups(source, by, scores, **options)
-    labelled, skipped = [], []
+    labelled, skipped = list[tuple[str, Run]](), []
     every = set(table.labels)
-    for label, run in zip(table.labels, table.records, strict=True):
+    spelt_out = names.spelt_out(every)
+    for own, run in zip(table.labels, table.records, strict=True):
+        label = spelt_out.get(own, own)
+        # A name may be written once above its seeds.
+        if labelled and (
+            label in _DITTO or (not label and run.finals and columns.candidates(run.labels, "seed"))
+        ):
+            label = labelled[-1][0]
         if _is_bare(run, by) or names.is_no_run(label or run.name, every) or not (label or run.finals):
             skipped.append(label or run.name)
         elif not label:

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from losscast.arrays import Array
 from losscast.runs import columns
 from losscast.runs.record import Run, Series
 from losscast.units import read_number
@@ -69,6 +70,16 @@ def _log_speed(run: Run, series: Series, size: float, tokens: float) -> float:
     return math.log(speed / (1 if words & _PER_CHIP else chips_of(run)[0] or 1))
 
 
+def _undisturbed(own: Array, others: Array, kind: str) -> Array:
+    """A bad node only slows a run. A time may also be too short, if it counts from a restart."""
+    if len(own) > 2:
+        usual = np.median(own)
+    else:
+        usual = own[np.abs(own - np.median(others)).argmin()] if kind == "duration" else own.max()
+    near = np.abs(own - usual) < 3 * _JITTER
+    return own[near] if near.any() else own
+
+
 def has_speed(run: Run) -> bool:
     return any(run.of_kind(kind) for kind in ("throughput", "step_time", "duration"))
 
@@ -107,6 +118,7 @@ def speed_of(
         )
         old, new = old[np.isfinite(old)], new[np.isfinite(new)]
         if len(old) and len(new):
+            old, new = (_undisturbed(*each, logged[name].kind) for each in ((old, new), (new, old)))
             scatter = max(np.ptp(old), np.ptp(new))
             return Speed(float(np.median(new) - np.median(old)), max(_JITTER, scatter) + _SCALING * doublings)
     return None

@@ -154,6 +154,10 @@ ROLES = {
             "forked from",
             "compared to",
             "relative to",
+            "base",
+            "base run",
+            "vs",
+            "against",
         )
     ),
     "chip": Role(

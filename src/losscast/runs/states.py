@@ -24,11 +24,11 @@ _WORDS: dict[State, re.Pattern[str]] = {
     "running": re.compile(
         r"(?i)\b(running|pending|queued|scheduled|in[ _-]progress|ongoing|started|training|wip|"
         r"unfinished|tb[dac]|todo|"
-        r"planned)\b"
+        r"planned)\b|[\u231b\u23f3]"
     ),
 }
 _DENIED = re.compile(r"(?i)\b(no|not|never|without|didn.?t) (?!finish|done|complet)\w+")
-_DONE = re.compile(r"(?i)\W*(finished|done|completed?|succe\w+|ok)\b")
+_DONE = re.compile(r"(?i)\W*(?<!not )(?<!% )\b(finished|done|completed?|succe\w+|ok)\b")
 _RECOVERED = re.compile(r"(?i)resum|restart|re-?r[au]n|recover|then|fix|before|earlier|used to")
 _GUESSED = re.compile(r"(?i)\((projected|predicted|extrapolated|estimated?|forecast)\)")
 _VOID = re.compile(r"(?i)\b(invalid|void|ignored?|disregard|do ?n.?t use)(\W*$|\s*[-:,;(]| this)")
@@ -41,7 +41,9 @@ def _said_in_note(note: str) -> str:
     if _RECOVERED.search(note):
         return ""
     if re.search(
-        r"(?i)\b[1-8]?\d ?% (done|complete|through)|\b(unfinished|incomplete|not (yet )?(finished|done))\b",
+        r"(?i)\b[1-8]?\d ?% (done|complete|through)|\b(unfinished|incomplete|not (yet )?(finished|done))\b|"
+        r"^\W*partial\W*$|stopped early|\b[1-8]?\d ?% of (the )?(steps|tokens|run|training)|"
+        r"\bstep (?P<at>[\d.,]+k?) ?(of|/) ?(?!(?P=at)\b)\d",
         note,
     ):
         return "running"
@@ -95,7 +97,8 @@ def state_in(text: str) -> State | None:
     text = _DENIED.sub("", text)
     found = next((state for state, words in _WORDS.items() if words.search(text)), None)
     # What follows `done` is its history, unless it is that the loss blew up for good.
-    past = _DONE.match(text) and (found != "diverged" or _RECOVERED.search(text))
+    done, recovered = _DONE.search(text), _RECOVERED.search(text)
+    past = done and (recovered or (done.start() == 0 and found != "diverged"))
     return None if past else found
 
 
@@ -113,7 +116,7 @@ class Signs:
 
     def state(self) -> tuple[State, str]:
         """The length decides. Trackers call finished runs `failed`, and abandoned ones `finished`."""
-        marked, written = state_in(self.status), state_in(self.cell)
+        marked, written = state_in(self.status), "diverged" if "spike" in self.cell else state_in(self.cell)
         if is_void(self.status):
             return "crashed", f"it is marked {self.status[:80]!r}"
         if self.blew_up or written == "diverged" or marked == "diverged":

@@ -9,7 +9,7 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.runs import columns
 from losscast.runs.clock import seconds_in
-from losscast.runs.record import Restart, Run
+from losscast.runs.record import Restart, Run, Series
 from losscast.watching.progress import Progress
 
 _MOST_BLOCKS = 1000
@@ -187,30 +187,39 @@ def _by_clock(run: Run, progress: Progress) -> tuple[Array, Array, float] | None
 
 def _by_speed(run: Run, progress: Progress) -> tuple[Array, Array, bool] | None:
     """The same, and whether the seconds are real: a speed may be one chip's."""
-    for series in (*run.of_kind("step_time"), *run.of_kind("throughput")):
-        rows = np.isfinite(progress.along(series)) & (series.values > 0) & np.isfinite(series.values)
-        places, values, words = (
-            progress.along(series)[rows],
-            series.values[rows][1:],
-            set(columns.words(series.name)),
+    times, speeds = (
+        next(filter(None, (_seconds_by(each, run, progress) for each in run.of_kind(kind))), None)
+        for kind in ("step_time", "throughput")
+    )
+    if not (times and speeds and speeds[2]):
+        return times or speeds
+    # A bare `time` may be that of all the steps since the last line.
+    steps = np.median(np.diff(progress.steps[-20:]))
+    return (
+        speeds if steps > 1 and abs(np.median(times[1]) / np.median(speeds[1]) / steps - 1) < 0.1 else times
+    )
+
+
+def _seconds_by(series: Series, run: Run, progress: Progress) -> tuple[Array, Array, bool] | None:
+    rows = np.isfinite(progress.along(series)) & (series.values > 0) & np.isfinite(series.values)
+    places, values = progress.along(series)[rows], series.values[rows][1:]
+    steps, tokens = np.diff(series.step[rows]), np.diff(series.tokens[rows])
+    if len(values) < 2:
+        return None
+    words = set(columns.words(series.name))
+    if series.kind == "step_time":
+        work, seconds = steps, values * seconds_in(series.name)
+        if not words & _AVERAGED:
+            seconds = _with_evaluations_once(run, series.step[rows], seconds)
+    else:
+        counts = steps if words & {"steps", "it", "its", "iters"} else tokens
+        known = words & {"steps", "it", "its", "iters", "tokens", "token", "tok", "toks"}
+        work, seconds = (
+            counts if known and not words & _OF_ONE_CHIP else np.full(len(values), np.nan),
+            1 / values,
         )
-        steps, tokens = np.diff(series.step[rows]), np.diff(series.tokens[rows])
-        if len(values) < 2:
-            continue
-        if series.kind == "step_time":
-            work, seconds = steps, values * seconds_in(series.name)
-            if not words & _AVERAGED:
-                seconds = _with_evaluations_once(run, series.step[rows], seconds)
-        else:
-            counts = steps if words & {"steps", "it", "its", "iters"} else tokens
-            known = (
-                words & {"steps", "it", "its", "iters", "tokens", "token", "tok", "toks"}
-                and not words & _OF_ONE_CHIP
-            )
-            work, seconds = counts if known else np.full(len(values), np.nan), 1 / values
-        timed = bool(np.isfinite(work).all())
-        return places, seconds * (work if timed else np.diff(places)), timed
-    return None
+    timed = bool(np.isfinite(work).all())
+    return places, seconds * (work if timed else np.diff(places)), timed
 
 
 def _with_evaluations_once(run: Run, step: Array, seconds: Array) -> Array:

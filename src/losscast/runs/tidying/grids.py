@@ -17,6 +17,10 @@ from losscast.runs.rows import ROW, group_ids
 
 _MOST_ROWS, _MOST_METRICS = 100_000, 200
 _SEED = re.compile(r"(?i)[\W_]*(?:seed|run|rep|trial|^s)[ _#=-]?(\d+)\)?")
+_PLACE = re.compile(
+    r"(?i)(?:(?P<rest>.+?)(?: ?@ ?| at | ?\(|[ _](?=step)))?(?P<step>step[ _]?)?(?P<number>\d+(?:\.\d+)?) ?"
+    r"(?P<unit>[kmbt])?(?: steps|(?P<tokens> tok(?:ens)?))?\)?"
+)
 _SEVERAL = r"\s*[/;|]\s*|,\s+"
 _NO_RUN = re.compile(r"(?i)delta|diff|gain|change|shot|chance|random|std|[\u0394\u2206]")
 _OF_SETS = re.compile(r"(eval |val |validation )?(task|benchmark|domain|split|subset|set|eval)( name)?")
@@ -32,7 +36,7 @@ def as_runs(raw: Raw, options: ReadOptions) -> Raw:
     free = [each for each in frame if not any(columns.spelt([each], name) for name in named)]
     if not columns.candidates(frame.columns, "step"):
         if len(free) == len(frame.columns) and not set(options.scores) & set(frame):
-            frame = _seeds_across(_upright(frame), options.losses)
+            frame = _runs_across(_upright(frame), options.losses)
         frame = _seeds_in_cells(frame)
     frame, notes = _a_row_a_set(frame, free), []
     if not (options.losses or options.scores or any(map(_is_measure, frame))):
@@ -70,32 +74,51 @@ def _upright(frame: Any) -> Any:
     return frame[runs].set_axis(rows).T.rename_axis(index="name", columns=None).reset_index()
 
 
-def _seeds_across(frame: Any, patterns: tuple[str, ...]) -> Any:
-    """A column for each seed. They go under the user's pattern for them, if there is one."""
-    seeds = defaultdict[str, dict[str, str]](dict)
+def _place_in(header: str) -> tuple[str, str, str] | None:
+    """What a header says of its run: a seed, a step or a count, its value, and the rest of the header."""
+    if match := _SEED.search(header):
+        return "seed", match[1], _SEED.sub(" ", header).strip(" _-/:")
+    if (match := _PLACE.fullmatch(header)) and (match["step"] or match["unit"]):
+        kind = "step" if match["step"] or match["unit"].lower() == "k" else "count"
+        return (
+            "tokens" if match["tokens"] else kind,
+            match["number"] + (match["unit"] or ""),
+            match["rest"] or "",
+        )
+    return None
+
+
+def _runs_across(frame: Any, patterns: tuple[str, ...]) -> Any:
+    """A column for each seed, size or checkpoint. They go under the user's pattern for them, if any."""
+    runs, kinds = defaultdict[str, dict[str, str]](dict), set()
     for header in frame:
-        if (match := _SEED.search(header)) and numbers.holds_numbers(frame[header]):
-            rest = _SEED.sub(" ", header).strip(" _-/:")
+        if (place := _place_in(header)) and numbers.holds_numbers(frame[header]):
+            kind, value, rest = place
             asked = [each for each in patterns if each != ANY and fnmatchcase(header.lower(), each.lower())]
-            if asked and not rest:
-                seeds[match[1]][header] = asked[0]
-            elif _is_measure(rest) or (not rest and _could_be_losses(frame[header])):
-                seeds[match[1]][header] = rest or "loss"
-    if len(seeds) < 2:
+            if _is_measure(rest) or (not rest and (asked or _could_be_losses(frame[header]))):
+                runs[value][header] = rest or (asked or ["loss"])[0]
+                kinds.add(kind)
+    if len(runs) < 2 or len(kinds) > 1:
         return frame
-    spread = [header for own in seeds.values() for header in own]
-    held = {frozenset(columns.words(name)) for own in seeds.values() for name in own.values()}
+    if (kind := kinds.pop()) == "count":  # few studies train on under a billion tokens, or only above 1B
+        is_size = any(each[-1] in "mM" for each in runs) and not columns.candidates(frame, "params")
+        kind = "params" if is_size else "tokens"
+    spread = [header for own in runs.values() for header in own]
+    held = {frozenset(columns.words(name)) for own in runs.values() for name in ("", *own.values())}
     summaries = [
         each
         for each in frame
-        if metrics.is_error(each)
-        or frozenset(columns.words(each)) - {"mean", "avg", "average"} in {*held, frozenset()}
+        if metrics.is_error(each) or frozenset(columns.words(each)) - {"mean", "avg", "average"} in held
     ]
     shared = frame.drop(columns=[*spread, *summaries])
+    if kind == "step" and not selection.name_column(list(shared), None):
+        shared["name"] = [f"row {row}" for row in shared.index]
     parts: list[Any] = []
-    for seed, own in seeds.items():
+    for value, own in runs.items():
         run = frame[list(own)].notna().any(axis=1) | (not parts and frame[spread].isna().all(axis=1))
-        parts.append(pd.concat([shared, frame[list(own)].rename(columns=own)], axis=1).assign(seed=seed)[run])
+        parts.append(
+            pd.concat([shared, frame[list(own)].rename(columns=own)], axis=1).assign(**{kind: value})[run]
+        )
     return pd.concat(parts).sort_index(kind="stable")
 
 

@@ -22,11 +22,14 @@ _TRAILING = {
     "tokens": re.compile(r"( [KMBT])? tokens\b(?![/:=_]| per| +\d)"),
 }
 _LEVEL = "(?:DEBUG|INFO|WARNING)"
-_NOISE = re.compile(rf"{COLOUR.pattern}|\b{_LEVEL}:[\w.]+:(?=\S)| - [\w.]+(?= - {_LEVEL})|\(group \d+\)")
+_NOISE = re.compile(
+    rf"{COLOUR.pattern}|\b{_LEVEL}:[\w.]+:(?=\S)| - [\w.]+(?= - {_LEVEL})|\(group \d+\)|"
+    r"^\d\d/\d\d(?= \d\d:\d\d:\d\d)"
+)
 _WARNS = re.compile(r"(?i)\b(warn(ing)?|error|watchdog)\b")
 _SET = re.compile(r"(?i)\b(?:(?:data_?)?set|domain|corpus)['\"]? ?[=:] ?['\"]?([a-z][a-z_-]*)")
 _SMOOTHED = re.compile(r"\b(avg|average|mean|running|smooth|smoothed|ema)\b")
-_GRADIENT = re.compile(r"(?<!max )(?<!clip )\b(grad(ient)?s? ?norm|gnorm)( total)?$|^norm$")
+_GRADIENT = re.compile(r"(?<!max )(?<!clip )\b(grad(ient)?s? ?norm|gnorm)( total)?$|^(norm|grad)$")
 _COMMENT = re.compile(r"(?:^|\s)# [^|]*$")
 _RANK = re.compile(r"\b(?:rank|default)[ =:_]?(\d+)\b", re.IGNORECASE)
 _SEPARATOR = re.compile(r"[|,;{]| - ")

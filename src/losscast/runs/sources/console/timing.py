@@ -25,7 +25,10 @@ _STAMPS = [
         rf"^(?:(?!eta|remain|left|step|iter|epoch|loss|[%<]|\d/\d).){{0,40}}?(?<![\d:]){_TIME}",
     )
 ]
-_BAR = re.compile(r"\[(?:(\d+):)?(\d+):(\d\d)<")
+_ELAPSED = re.compile(
+    r"(?i)(?:\[(?=[\d:]+<)|elapsed(?: time)?[ :=]+)(?:(\d+)[:h] ?)?(\d+)[:m] ?(\d\d?)(?!\d)"
+)
+_UNIX = re.compile(r"^\W?(1\d{9}(?:\.\d+)?)\b")
 _VALUE = r"(?P<value>\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?)"
 _LEADS = r"[ _(]*(?P<stated>ms|s|sec)?[)'\" :=]+"
 _TAKES = rf"{_LEADS}{_VALUE}(?P<scale>k)? ?(?P<unit>ms|s|sec|m|min|h)?\b"
@@ -40,7 +43,7 @@ _WORDINGS = {
             rf"(?:time[ _]per[ _](?:iteration|iter|step)|(?:step|iter|batch)[ _]tim(?:e|ing in)|"
             rf"\bdt){_TAKES}",
             rf"\b(?P<unit>ms|s|sec)/(?:batch|step|iter|it)[ :=]+{_VALUE}",
-            rf"{_VALUE} ?(?P<unit>ms|s)/(?:batch|step|iter)",
+            rf"{_VALUE} ?(?P<unit>ms|s)/(?:batch|step|it)",
             rf"(?:^|[,|] *|\d +)(?:time|seconds){_TAKES}",
             rf"[,|(] *{_VALUE} ?(?P<unit>ms)\b",
         ),
@@ -49,6 +52,7 @@ _WORDINGS = {
             rf"{_VALUE}(?P<scale>[km])? {_TOKENS_A_SECOND}",
             rf"\b(?P<chip>tps|tgs)['\" :=]+{_VALUE}(?P<scale>[km])?",
         ),
+        "steps_per_sec": (rf"{_VALUE} ?(?:it|iters?|steps?)/s\b",),
     }.items()
 }
 _SECONDS = {"ms": 1e-3, "m": 60, "min": 60, "h": 3600}
@@ -96,8 +100,11 @@ def _value(match: re.Match[str] | None) -> float:
     return float(said["value"].replace(",", "")) * MULTIPLIERS.get(said.get("scale", ""), 1) * unit
 
 
-def _bar_seconds(line: str) -> float:
-    match = _BAR.search(line)
+def _seconds(line: str) -> float:
+    """By a Unix stamp, a progress bar or the time elapsed."""
+    if match := _UNIX.match(line):
+        return float(match[1])
+    match = _ELAPSED.search(line)
     return 3600 * int(match[1] or 0) + 60 * int(match[2]) + int(match[3]) if match else np.nan
 
 
@@ -119,7 +126,7 @@ def timings(content: bytes, starts: Array, ends: Array) -> dict[str, Array]:
     steps = [COLOUR.sub("", each.decode(errors="replace")).splitlines() or [""] for each in texts]
     found = {"timestamp": stamps_of([lines[0] for lines in steps])}
     if np.isnan(found["timestamp"]).all():
-        found["timestamp"] = np.array([_bar_seconds(lines[0]) for lines in steps])
+        found["timestamp"] = np.array([_seconds(lines[0]) for lines in steps])
     training = ["\n".join(line for line in lines if not _EVALUATING.search(line)) for lines in steps]
     if sum(map(bool, training)) < len(steps) / 2:  # its steps' own lines repeat the last evaluation
         training = [lines[0] for lines in steps]
@@ -133,7 +140,7 @@ def timings(content: bytes, starts: Array, ends: Array) -> dict[str, Array]:
         matches = list(map(pattern.search, training))
         values, first = np.array(list(map(_value, matches))), next(filter(None, matches))
         changes = np.diff(values[np.isfinite(values)])
-        if name != "tokens_per_sec" and len(changes) > 3 and (changes > 0).mean() > 0.9:  # it adds up
+        if not name.endswith("per_sec") and len(changes) > 3 and (changes > 0).mean() > 0.9:  # it adds up
             found["timestamp"] = values if np.isnan(found["timestamp"]).all() else found["timestamp"]
         elif name == "step_time":
             micro = _MICRO_STEPS.search(training[-1])
@@ -141,6 +148,6 @@ def timings(content: bytes, starts: Array, ends: Array) -> dict[str, Array]:
             found["time_per_step" if averaged else name] = values * (
                 round(int(micro[1]) / max(int(micro[2]), 1)) if micro else 1
             )
-        elif name == "tokens_per_sec":
-            found[f"{name}_per_device" if first["chip"] else name] = values
+        elif name.endswith("per_sec"):
+            found[f"{name}_per_device" if first.groupdict().get("chip") else name] = values
     return {name: values for name, values in found.items() if np.isfinite(values).any()}
