@@ -192,6 +192,9 @@ def test_a_flag_then_the_plan_then_the_log_then_the_project_file(cli, tmp_path):
         ('planned-tokens = "2T"\nrun-size = "7B"', f"forecast {RUNS} --flops 1e21"),
         ('loss-column = "eval/c4"\nwhere = "corpus=c4"', f"forecast {RUNS} --flops 1e21"),
         ('[forecast]\ntotal-params = "60B"', f"forecast {RUNS} --params 1B --tokens 20B"),
+        ("perplexity = true\npattern = 's(?P<step>\\d+) l(?P<loss>\\S+)'", f"plan {RUNS} --goal loss=2.4"),
+        ('by = "variant"\naccuracy-column = "mmlu_acc"', f"compare {ABLATIONS}"),
+        ('accuracy-column = "mmlu_acc"', f"forecast {RUNS} --flops 1e21"),
         ('params = "7B"', "count --width 768 --layers 12"),
     ],
 )
@@ -308,3 +311,9 @@ def test_a_live_runs_plan_is_not_the_smaller_runs(cli, tmp_path):
     plain = cli(*words).json["expected"]
     (tmp_path / "losscast.toml").write_text('planned-tokens = "2T"')
     assert cli(*words).json["expected"] == plain
+
+
+def test_logged_rates_outrank_a_default_schedule(cli, tmp_path):
+    plain = cli("watch", ROOT / "examples" / "job.log", "--json").json
+    (tmp_path / "losscast.toml").write_text('schedule = "wsd"')
+    assert cli("watch", ROOT / "examples" / "job.log", "--json").json["loss"] == plain["loss"]

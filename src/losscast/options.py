@@ -40,7 +40,7 @@ class Fallback(float):
 
 
 class FallbackText(str):
-    """A project's way of reading, which counts only for the tables that it fits."""
+    """A project's default, which counts only for the inputs that it fits."""
 
     __slots__ = ()
 

@@ -9,7 +9,7 @@ HIDDEN = "[hidden]"
 # A bare `token` is a key. After most words, as in `eos_token` or `time/token`, it is not.
 _NAME = (
     r"(?:(?:\w*(?:hf|hub|auth|access|api|bearer|session|tracking|wandb|github|gh|slack|bot)[_-]?)?token"
-    r"|\w*(?:password|passwd|passphrase|secret|credentials?|authorization)"
+    r"|\w*(?:password|passwd|passphrase|secret|credentials?|creds|authorization)"
     r"|(?:db|database|user|admin|smtp|sql|redis|ftp|proxy|login)[_-]?(?:pass|pwd?)"
     r"|\w*(?:api|access|secret|private|wandb)[_-]?key(?:_id)?|\w*webhook(?:_url)?)"
 )

@@ -65,10 +65,9 @@ def _as_typed(key: str, value: Any, flag: Flag, name: str) -> Any:
     if flag.kind in ("switch", "toggle"):
         if not isinstance(value, bool):
             raise InputError(f"In {FILE}, {key} must be true or false.")
-        return value
-    text = FallbackText if key in READING_FLAGS else str
+        return FallbackText(value) if value and key == "perplexity" else value
     if flag.kind in ("list", "quantities"):
-        return list(map(text, value if isinstance(value, list) else [value]))
+        return list(map(FallbackText, value if isinstance(value, list) else [value]))
     if isinstance(value, list):
         raise InputError(f"In {FILE}, {key} takes one value for {name}, not a list.")
     if flag.fallback:
@@ -76,7 +75,7 @@ def _as_typed(key: str, value: Any, flag: Flag, name: str) -> Any:
             return Fallback(positive(str(value), key))
         except InputError as error:
             raise error.about(FILE) from None
-    return text(value)
+    return FallbackText(value)
 
 
 def defaults_for(

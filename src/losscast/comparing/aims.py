@@ -13,6 +13,7 @@ from losscast.fields import Shares
 from losscast.frozen import Frozen
 from losscast.laws.benchmarks import questions_in
 from losscast.laws.published import EMBEDDINGS
+from losscast.options import FallbackText
 from losscast.runs import columns, metrics
 from losscast.runs.record import Final, Run
 from losscast.units import fraction, pairs_of, read_number
@@ -203,6 +204,7 @@ class Aims:
         named = [
             each
             for pattern in request.accuracy or ()
+            if not isinstance(pattern, FallbackText) or metrics.named_by(pattern, scores)
             for each in _matching(pattern, scores, "--accuracy-column")
         ]
         if list(wanted) == ["mean"] and "mean" not in (*scores, *every_loss):

@@ -13,7 +13,7 @@ from losscast.comparing import names
 from losscast.comparing.request import CompareRequest
 from losscast.errors import InputError
 from losscast.frozen import Frozen
-from losscast.options import Reading
+from losscast.options import FallbackText, Reading
 from losscast.runs import columns, metrics
 from losscast.runs.options import several
 from losscast.runs.read import Grouped, read_groups
@@ -100,6 +100,10 @@ def _recipe_name(label: str, run: Run, sized: bool) -> str:
 
 def _one_table(source: Any, by: str | None, options: Reading, scores: tuple[str, ...]) -> Entries:
     cautions = []
+    if isinstance(by, FallbackText):  # it may be another table's column
+        whole = read_groups(source, scores=scores, **options)
+        headers = {*whole.runs.columns.values(), *(each for run in whole.records for each in run.labels)}
+        by = by if all(columns.spelt(headers, each) for each in by.split(",")) else None
     if by is None:
         whole = read_groups(source, scores=scores, **options)
         if (by := _recipe_column(whole)) is None:

@@ -25,6 +25,12 @@ Tables = Source | Mapping[str, Source]
 _TARGET = "params tokens flops"
 
 
+def _columns(given: str | Sequence[str], _: str) -> str:
+    if isinstance(given, str):
+        return given
+    return given[0] if len(given) == 1 else ",".join(given)
+
+
 @dataclass(kw_only=True)
 class CompareRequest(ChipOptions):
     """Which changes to adopt, and what each is worth."""
@@ -36,7 +42,7 @@ class CompareRequest(ChipOptions):
     )
     by: Option[str | Sequence[str] | None, str | None] = fields.option(
         "The column that names each run's recipe, or the columns of its settings.",
-        lambda given, _: given if isinstance(given, str) else ",".join(given),
+        _columns,
         "COL",
         name="by",
         kind="list",

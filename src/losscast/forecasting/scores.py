@@ -7,7 +7,9 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.cautions import Caution, caution
 from losscast.errors import DataError
+from losscast.options import FallbackText
 from losscast.runs.columns import find_all
+from losscast.runs.metrics import named_by
 from losscast.runs.table import Runs, column_of
 
 
@@ -24,6 +26,9 @@ def rises(loss: Array, accuracy: Array) -> bool:
 def scores_of(runs: Runs, wanted: str | Sequence[str] | None) -> tuple[dict[str, Array], list[Caution]]:
     """Each named column, with NaN where a run has no score."""
     named = [wanted] if isinstance(wanted, str) else wanted or []
+    named = [
+        each for each in named if not isinstance(each, FallbackText) or named_by(each, runs.frame.columns)
+    ]
     found, cautions = {}, []
     for column in find_all(runs.frame.columns, named, "--accuracy-column") if named else ():
         accuracy = column_of(runs, column, "--accuracy-column")

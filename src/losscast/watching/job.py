@@ -10,7 +10,7 @@ import numpy as np
 from losscast.cautions import Caution, caution
 from losscast.errors import InputError
 from losscast.forecasting.terms import decades_too_small
-from losscast.options import Fallback
+from losscast.options import Fallback, FallbackText
 from losscast.priors import priors_of
 from losscast.runs.record import Run
 from losscast.units import human
@@ -163,7 +163,10 @@ class Job:
                 given, progress.planned, progress.now / (progress.step_at(progress.now) or math.nan)
             )
         theirs = [each for _, each in self.smaller.curves if each] if self.smaller else []
-        given = given if isinstance(given, Schedule) else None
+        if not isinstance(given, Schedule) or (
+            isinstance(self.asked.schedule, FallbackText) and not follows(given, trace.shares, trace.rates)
+        ):
+            given = None  # the logged rates outrank a project's default
         # Where the batch has changed, a schedule that is set in steps is bent along the tokens.
         in_steps = progress.share_of_steps(trace.shares, self.run.stated.steps)
         bent = np.abs(in_steps - trace.shares).max(initial=0) > _SAME

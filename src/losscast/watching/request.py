@@ -55,4 +55,8 @@ class WatchRequest(ChipOptions):
     prior: Prior = fields.prior()
     reading: ReadingOptions = fields.reading()
 
-    RULES = (Needs("gpus", "gpu peak_tflops", NEEDS_CHIP), Unless("schedule", "plan"))
+    RULES = (
+        Needs("gpus", "gpu peak_tflops", NEEDS_CHIP),
+        Unless("schedule", "plan"),
+        Unless("total_params", "params"),
+    )

@@ -14,6 +14,7 @@ from losscast import files
 from losscast.cautions import Caution
 from losscast.errors import InputError
 from losscast.lazy import lazy, pd, require
+from losscast.options import FallbackText
 from losscast.runs import columns
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import EmptyLogError, Raw, check_shape, from_records
@@ -42,6 +43,11 @@ def read_file(path: Path, options: ReadOptions) -> Raw:
     if not plain or plain.isspace():
         raise _not_begun(f"{name} is empty. It needs a header row and one row for each run.", plain, name)
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if isinstance(options.pattern, FallbackText):
+        try:
+            return _read_text(plain, content, path, name, options)
+        except EmptyLogError:  # it describes other files
+            options = options._but(pattern=None)
     if suffix in JSON[1:] and b"\n" not in plain and plain.count(b"{") > plain.count(b"}"):
         raise EmptyLogError(f"{name} has no whole record yet. Wait for the job to write one.")
     if suffix in JSON and not options.pattern:

@@ -15,6 +15,8 @@ from losscast.runs.raw import Raw
 from losscast.runs.tidying.grids import as_runs
 from losscast.runs.tidying.tidy import tidy
 
+_LEAST_PERPLEXITY = 5
+
 
 def gather(raws: list[Raw], extras: list[Raw], options: ReadOptions) -> Log:
     """Every row of every input that `where` selects, with the columns of `extras`. It empties `raws`."""
@@ -44,7 +46,7 @@ def gather(raws: list[Raw], extras: list[Raw], options: ReadOptions) -> Log:
 
 
 def _fitting(options: ReadOptions, raws: list[Raw]) -> ReadOptions:
-    """Without the project's defaults that name no column here, or a decimal mark that the cells belie."""
+    """Without the project's defaults that name no column here, or that the cells belie."""
     headers, unfit = [header for raw in raws for header in raw.frame], []
     for name in (name for name, flag in READING.items() if flag.shape == "COL"):
         wanted = [each for each in several(getattr(options, name)) if isinstance(each, FallbackText)]
@@ -56,6 +58,12 @@ def _fitting(options: ReadOptions, raws: list[Raw]) -> ReadOptions:
         cells = (raw.frame[header] for raw in raws for header in raw.frame.columns[:50])
         if numbers.decimal_mark(cells) in (".", ","):
             unfit.append("decimal")
+    if isinstance(options.perplexity, FallbackText):
+        cells = (
+            raw.frame[each] for raw in raws for each in raw.frame if columns.has_loss([each], options.losses)
+        )
+        if any((numbers.parse(each, options.decimal or ".") < _LEAST_PERPLEXITY).any() for each in cells):
+            unfit.append("perplexity")
     return options._but(**dict.fromkeys(unfit)) if unfit else options
 
 
