@@ -540,3 +540,23 @@ def test_other_clocks(watch, style):
 
     found = watch(["tokens per iteration: 65,536\n"], (line(step) + "\n" for step in range(10, 4001, 10)))
     assert (found.step, found.seconds_left) == (4000, pytest.approx(12_000))
+
+
+@pytest.mark.parametrize("resumed_as", ["job", "job-resume"])
+def test_a_trackers_export_of_a_restart(resumed_as):
+    def launch(name, steps, start, times):
+        loss = (2.5 + 8 * steps**-0.4) * times
+        return pd.DataFrame(
+            {"name": name, "_step": steps, "_timestamp": start + 2 * steps, "train/loss": loss}
+        )
+
+    steps = np.arange(10, 4001, 10)
+    first = launch("job", steps, 1.7e9, np.where(steps < 3800, 1, 3))
+    table = pd.concat([first, launch(resumed_as, np.arange(3510, 3900, 10), 1.7e9 + 5000, 1)])
+    found = losscast.watch(table.sort_values("_step", kind="stable"))
+    assert (found.alarming, found.step, [each.steps_lost for each in found.restarts]) == (False, 3890, [500])
+
+
+def test_a_long_evaluation_is_no_hang(watch):
+    evaluating = [f"2026-03-02 0{hour}:20:00 Evaluating {hour}/4\n" for hour in (0, 1)]
+    assert watch(lines(), evaluating).status == "on-track"

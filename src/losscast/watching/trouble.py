@@ -177,17 +177,17 @@ def _collapsed(curve: _Curve) -> Trouble | None:
     return curve.trouble("collapsed", first, True, first - 1 if sudden else -1)
 
 
-def _halved(curve: _Curve, changes: list[float]) -> Trouble | None:
-    """Once it has settled, a loss halves only if the same data comes again and again."""
+def _plunged(curve: _Curve, changes: list[float]) -> Trouble | None:
+    """Once it has settled, a loss falls by a third only if data comes again and again, or leaks."""
     count, width = len(curve.logs), max(len(curve.logs) // 50, 3)
     if count < 50 or changes or curve.logs[0] < np.log(_UNTRAINED):
         return None
     levels = np.median(curve.logs[count % width :].reshape(-1, width), axis=1)
     settled = levels[len(levels) // 2]
-    if not (levels[-1] < settled - np.log(2) and levels[len(levels) // 4] - settled < np.log(1.2)):
+    if not (levels[-1] < settled - np.log(1.5) and levels[len(levels) // 4] - settled < np.log(1.2)):
         return None
     falls = -np.diff(levels, prepend=np.inf) > 0.03
-    first = _last_stretch(falls[: np.argmax(levels < settled - np.log(1.5)) + 1])
+    first = _last_stretch(falls[: np.argmax(levels < settled - np.log(1.3)) + 1])
     return curve.trouble("collapsed", count % width + max(first - 1, 1) * width, True)
 
 
@@ -264,7 +264,7 @@ def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trou
         if (
             trouble := _collapsed(each)
             or _raised(each, changes)
-            or _halved(each, changes)
+            or _plunged(each, changes)
             or _never_learnt(each)
             or (_frozen(each) if each.wanders else None)
         )

@@ -13,6 +13,7 @@ from losscast.runs.rows import factorized, progress_of
 
 _GAP = 2.5  # logging intervals: a log that starts later did not start at the beginning
 _MOST_FILES = 1000  # each is held against all those before it
+_RESUMES = re.compile(r"(?i)[\W_]+(resumed?|restart(ed)?|requeued?|continued|retry)[\W_]*\d*\)?$")
 _RESUMED = re.compile(r"(?i)[\W_]*(\d+|resumed?|restart(ed)?|requeued?|continued|retry|part)")
 
 
@@ -46,6 +47,20 @@ def _shared_start(first: str, second: str) -> int:
     return next(
         (at for at, pair in enumerate(zip(first, second, strict=False)) if len(set(pair)) > 1), len(first)
     )
+
+
+def renamed(table: Any) -> Any:
+    """A tracker's run such as `a-resume` under the name `a`, after its rows, if it starts in their middle."""
+    names = factorized(table["name"])[1] if "step" in table else ()
+    stems = {name: stem for name in names if (stem := _RESUMES.sub("", name)) != name and stem in names}
+    if not stems:
+        return table
+    starts = table["step"].groupby(table["name"]).min()
+    stems = {name: stem for name, stem in stems.items() if starts[name] > starts[stem] + 1}
+    order = np.argsort(
+        table["name"].map(starts).where(table["name"].isin(stems), 0).to_numpy(), kind="stable"
+    )
+    return table.assign(name=table["name"].replace(stems)).take(order).reset_index(drop=True)
 
 
 def joined(table: Any) -> tuple[Any, list[str]]:

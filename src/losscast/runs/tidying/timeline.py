@@ -22,11 +22,14 @@ from losscast.transformer.flops import training_flops
 
 _FEW_TURNS, _SHUFFLED = 2, 0.1  # a log goes back a few times, or on under this share of its rows
 _FEWEST_LOGGED = 8
+_UNIX_TIME = 1e9  # a clock that does not start again with the job
 
 
 def by_run(log: Log) -> Log:
     """The log with the run of each row, in time order."""
-    table, resumed = (log.table, []) if "checkpoints" in log.options.keep else requeues.joined(log.table)
+    table, resumed = (
+        (log.table, []) if "checkpoints" in log.options.keep else requeues.joined(requeues.renamed(log.table))
+    )
     log = replace(
         log,
         table=table,
@@ -35,6 +38,7 @@ def by_run(log: Log) -> Log:
     table = table.assign(**{RUN: _run_ids(log)})
     if np.bincount(table[RUN]).max() == 1:
         return replace(log, table=table)
+    table = _as_logged(table)
     abandoned = _superseded(log, table)
     cautions = (*log.cautions, *caution_about(table, abandoned, "restarted", rows=abandoned.sum()))
     if abandoned.any() or (RELAUNCHED in table and table[RELAUNCHED].iloc[1:].any()):
@@ -91,6 +95,14 @@ def _evenly_logged(table: Any, keys: list[str]) -> bool:
     steps = np.where(np.diff(run[order]) == 0, np.diff(tokens[order]), np.nan)
     even = (steps[1:] > 0) & np.isclose(steps[1:], steps[:-1], rtol=0.02)
     return bool(even.sum() >= (1 - 2 / _FEWEST_LOGGED) * len(table))
+
+
+def _as_logged(table: Any) -> Any:
+    """A tracker may sort by step what was logged before and after a restart. Its stamps tell them apart."""
+    if CURVE in table or "step" not in table or not table.duplicated([RUN, "step"]).any():
+        return table
+    clock = clock_of(table)
+    return table.take(np.argsort(clock, kind="stable")) if (clock > _UNIX_TIME).all() else table
 
 
 def _superseded(log: Log, table: Any) -> Array:

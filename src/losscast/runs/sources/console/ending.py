@@ -46,12 +46,14 @@ _STARTING = re.compile(
 _COMPLETED = re.compile(
     r"(?i)\btraining (is |has )?(completed?|finished|done)\b|\b(finished|done) training|"
     r"after training is done|"
-    r"train_samples_per_second|Trainer.fit. stopped|\bfinal evaluation|early stopping( triggered|[.!:]| at)"
+    r"train_samples_per_second|Trainer.fit. stopped|\bfinal (evaluation|checkpoint)|"
+    r"early stopping( triggered|[.!:]| at)"
 )
 _OF_A_PART = re.compile(r"(?i)\b(epoch|stage|phase)\b(?!['\"=s])(?!.*reached)")
 _RELAUNCH = re.compile(
     rb"(?i)\b(resum\w+ (\w+ )?(from|at)|load(ing|ed) (\w+ ){0,3}checkpoint|number of parameters)"
 )
+_EVALUATING = re.compile(r"(?i)\b(eval|valid)\w*\b.*\d ?[/%]")
 _MOST_GAPS = 300
 
 
@@ -115,11 +117,12 @@ def ending_of(content: bytes, offsets: Array = _NONE, places: Array = _NONE) -> 
     stamps = stamps[np.isfinite(stamps)]
     crash = _crash(lines, partial(_survived, content, offsets, places))
     relaunched = not crash and any(map(_is_start, lines))
+    busy = bool(lines and _EVALUATING.search(lines[-1]))
     said = (line for line in lines if not line.startswith("    ") and not _OF_A_PART.search(line))
     return Ending(
         crash=crash,
         completed=any(map(_COMPLETED.search, said)),
         idle=float(stamps[-1] - stamps[0]) if len(stamps) else 0.0,
-        waited=float(stamps[-1] - stamps[1]) if len(stamps) > 1 and not relaunched else 0.0,
+        waited=float(stamps[-1] - stamps[1]) if len(stamps) > 1 and not (relaunched or busy) else 0.0,
         relaunched=relaunched,
     )
