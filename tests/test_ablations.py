@@ -475,6 +475,10 @@ def typed(tmp_path, text, **options):
         "recipe,loss@5k,loss@20k ; baseline,3.3,3.0 ; baseline,3.3,3.002 ; muon,3.4,2.96 ; drop,3.2,3.04",
         "recipe,tok/s,loss ; baseline,99,3 ; baseline,99,3.002 ; muon,98,2.97 ; muon,45,2.97 ; drop,99,3.04",
         "recipe,status,loss ; baseline,ok,3 ; muon,OOM; resumed; done,2.95 ; drop,ok,3.05",
+        "recipe,loss ; baseline,3.0 ; muon,2.95 ; drop,3.05 ; Average,3.0 ; Best,2.95",
+        "recipe,loss ; muon,2.95 ; current mix,3.0 ; drop,3.05",
+        "run,tokenizer,bytes/token,loss ; baseline,a,3.9,2.81 ; muon,b,4.5,3.18 ; drop,c,3.5,2.57",
+        "recipe,loss ; baseline,3 ; baseline,3.002 ; baseline,3.001 ; muon,2.9 ; drop,3 ; drop,nan ; drop,7",
         "recipe,loss,cost_usd ; baseline,3.0,100 ; baseline,3.002,101 ; muon,3.003,70 ; drop,2.985,190",
         "recipe,loss,ms/step ; baseline,3.0,100 ; baseline,3.002,101 ; muon,3.003,70 ; drop,2.985,190",
     ],
@@ -540,3 +544,16 @@ def test_a_parent_in_other_words(tmp_path, column, cell):
 def test_a_note_that_a_run_is_short(tmp_path, note):
     found = typed(tmp_path, f"recipe,loss,notes ; baseline,3.0,step 20k of 20k ; qk,3.2,{note}")
     assert found.rivals[0].remark == "no-result"
+
+
+def test_a_name_that_happens_to_end_in_its_seed(tmp_path):
+    rows = "baseline,0,3.0 ; baseline,1,3.002 ; decay to 0,0,2.96 ; decay to 0,1,2.961"
+    assert typed(tmp_path, f"recipe,seed,loss ; {rows}").next_recipe == ("decay to 0",)
+
+
+def test_gains_in_a_row_are_surer_than_gains_that_come_and_go():
+    def chance(*losses):
+        table = pd.DataFrame({"recipe": ["baseline", *"abcd"], "loss": losses})
+        return losscast.compare(table, stacked=True).rivals[0].chance
+
+    assert chance(3.0, 2.97, 2.94, 2.91, 2.88) > 0.8 > chance(3.0, 2.97, 3.0, 2.97, 3.0)

@@ -193,6 +193,7 @@ def test_a_flag_then_the_plan_then_the_log_then_the_project_file(cli, tmp_path):
         ('loss-column = "eval/c4"\nwhere = "corpus=c4"', f"forecast {RUNS} --flops 1e21"),
         ('[forecast]\ntotal-params = "60B"', f"forecast {RUNS} --params 1B --tokens 20B"),
         ("perplexity = true\npattern = 's(?P<step>\\d+) l(?P<loss>\\S+)'", f"plan {RUNS} --goal loss=2.4"),
+        ('[forecast]\nplanned-tokens = "2T"', f"forecast {RUNS} --flops 1e21"),
         ('by = "variant"\naccuracy-column = "mmlu_acc"', f"compare {ABLATIONS}"),
         ('accuracy-column = "mmlu_acc"', f"forecast {RUNS} --flops 1e21"),
         ('params = "7B"', "count --width 768 --layers 12"),
@@ -317,3 +318,22 @@ def test_logged_rates_outrank_a_default_schedule(cli, tmp_path):
     plain = cli("watch", ROOT / "examples" / "job.log", "--json").json
     (tmp_path / "losscast.toml").write_text('schedule = "wsd"')
     assert cli("watch", ROOT / "examples" / "job.log", "--json").json["loss"] == plain["loss"]
+
+
+def test_a_key_in_a_list_of_arguments_is_hidden():
+    assert SECRET not in redacted(str(["huggingface-cli", "upload", "--token", SECRET, "lab/model"]))
+
+
+@pytest.mark.cautions("sparsity-fixed")
+def test_a_config_that_leaves_the_cap_on_experts_unused():
+    experts = LLAMA_3B | {"model_type": "mixtral", "num_local_experts": 4, "num_experts_per_tok": 2}
+    assert losscast.plan(RUNS, flops=1e21, like=experts, max_total_params="60B").total_params < 20e9
+
+
+def test_logged_flops_that_are_the_exact_ones_give_way_to_the_configs():
+    table = Planted().runs(*grid())
+    table["flops"] = 6 * table["params"] * table["tokens"] * (1 + 0.25 * (table["params"] / 1e9) ** -0.6)
+    plans = [losscast.plan(each, flops=1e22, like=LLAMA_3B) for each in (table, table.drop(columns="flops"))]
+    assert plans[0].flops / plans[0].params / plans[0].tokens == pytest.approx(
+        plans[1].flops / plans[1].params / plans[1].tokens, 0.01
+    )

@@ -560,3 +560,14 @@ def test_a_trackers_export_of_a_restart(resumed_as):
 def test_a_long_evaluation_is_no_hang(watch):
     evaluating = [f"2026-03-02 0{hour}:20:00 Evaluating {hour}/4\n" for hour in (0, 1)]
     assert watch(lines(), evaluating).status == "on-track"
+
+
+def test_the_standard_error_of_earlier_launches_is_no_alarm(tmp_path):
+    launches = {"998": lines(), "999": [], "1000": lines(range(3510, 5000, 10), 9000)}
+    for job, rows in launches.items():
+        rounded = (f"{line.strip()} | tokens {int(line.split()[3][:-6]) * 2**20:.3g}\n" for line in rows)
+        (tmp_path / f"job-{job}.out").write_text("".join(rounded))
+        (tmp_path / f"job-{job}.err").write_text("a warning\n" if job == "1000" else "Killed\n")
+    found = losscast.watch(sorted(tmp_path.iterdir()))
+    assert (found.alarming, found.ranking, len(found.restarts)) == (False, (), 1)
+    assert "batch-changed" not in [each.code for each in found.cautions]

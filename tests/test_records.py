@@ -77,6 +77,7 @@ def test_size_and_tokens_are_asked_for_only_by_a_verb_that_needs_them(cli, tmp_p
     [
         ("notes", "", "still running, 40% done", "running"),
         ("notes", "", "eval leak - ignore", "crashed"),
+        ("notes", "", "OOM at 70%, not resumed", "crashed"),
         ("progress", "100%", "45%", "running"),
         ("State", "COMPLETED", "NODE_FAIL", "crashed"),
         ("status", "done", "diverged", "diverged"),
@@ -90,6 +91,7 @@ def test_a_run_that_is_marked_unfinished_is_in_no_forecast(column, usual, cell, 
     table = Planted().runs(*grid())
     runs = losscast.read_runs(table.assign(**{column: [usual] * (len(table) - 1) + [cell]}))
     assert (len(runs), runs.records[-1].state) == (len(table) - 1, state)
+    assert runs.to_dict()["states"] == {state: [runs.records[-1].name]}
 
 
 def test_tokens_follow_from_a_ratio_or_from_epochs():
@@ -116,3 +118,10 @@ def test_a_config_near_several_logs_does_not_outrank_them(tmp_path):
     assert sizes() == {"small": 30e6, "bare": None}
     (tmp_path / "config.json").rename(logs / "config.json")
     assert sizes() == {"small": 30e6, "bare": 284e6}
+
+
+def test_a_star_on_the_command_line_means_every_loss(cli, tmp_path):
+    table = Planted().runs(*grid()).rename(columns={"loss": "val/web/loss"})
+    table.assign(**{"val/code/loss": table["val/web/loss"] - 1}).to_csv(tmp_path / "runs.csv", index=False)
+    found = cli("runs", "runs.csv", "--loss-column", "*", "--json").json
+    assert found["runs"][0]["loss"] == pytest.approx(table["val/web/loss"][0] - 0.5)

@@ -17,7 +17,8 @@ _SECRET_NAME = re.compile(rf"(?i)(?:.*[.-])?{_NAME}")
 _ADDRESS = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:]*:\S*)@")
 _QUERY = re.compile(r"(://[^\s?'\"]*)\?[^\s'\"]*")
 _VALUES = re.compile(
-    rf"(?i)((?<![\w/]){_NAME}['\"]?(?:=|: )['\"]?(?:bearer |basic )?|--[\w-]*?(?<=-){_NAME} |\bbearer )"
+    rf"(?i)((?<![\w/]){_NAME}['\"]?(?:=|: )['\"]?(?:bearer |basic )?|"
+    rf"--[\w-]*?(?<=-){_NAME}(?: |['\"], ['\"])|\bbearer )"
     r"(?![\d.,]+[kmbt]?(?:[\s'\"]|$))[^\s'\"]{4,}"
     r"|(://[^\s/]*hooks?[^\s/]*/|/webhooks/)[^\s'\"]+"
     r"|\b(?:hf_[a-z0-9]{20,}|wandb_v1_\w+|gh[pousr]_\w{20,}|xox[a-z]-[\w-]{10,}|sk-[\w-]{20,})"

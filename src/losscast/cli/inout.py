@@ -64,6 +64,9 @@ def emit(result: "Result", call: Call, *, reload: float | None = None, quiet: bo
         for key, value in values.items()
         if isinstance(value, Fallback) and getattr(result, key.replace("-", "_"), value) != value
     )
+    if tables := [result] if hasattr(result, "columns") else getattr(result, "inputs", None):
+        read = {source for table in tables for source in table.columns.values()}
+        overruled += tuple(key for key in ("run-size", "batch-tokens") if f"from --{key}" not in read)
     if said := call.defaults_note(overruled):
         result = replace(result, cautions=(*result.cautions, said))
     kind = one_of(values.get("figure-format", "png"), ("png", "svg", "pdf"), "figure-format")

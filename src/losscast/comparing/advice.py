@@ -118,6 +118,8 @@ class Evidence:
             ahead = adjusted if target else None
         elif remark == "parent-unstable":
             chance = 0.5 if advice_at(chance) == "drop" else max(chance, self._steadier)
+        elif remark == "unstable" and self._steadier <= 1 - _STEADIER and self.change.blown[1:]:
+            chance = min(chance, self._steadier)  # it blows up too often for luck
         elif remark in ("unstable", "blank"):  # it may have been one bad run
             chance = min(chance, 0.5)
         elif remark in INCOMPARABLE:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from losscast.arrays import count_distinct
+from losscast.arrays import Array, count_distinct
 from losscast.comparing.aims import Aim
 from losscast.comparing.luck import SeedNoise, Summary, chances_real
 from losscast.comparing.paired import PairedComparison
@@ -97,6 +97,23 @@ class Batch:
         )
         return float(pairs.gaps[-1] + (now - later) * pairs.saving)
 
+    def _shared_luck(self, matches: list[Match]) -> Array | None:
+        """The correlation of gaps that have a recipe in common, if any change is another's parent."""
+        parents, changes = {parent for parent, _ in matches}, {change for _, change in matches}
+        if not parents & changes or len(changes) < len(matches):
+            return None
+        luck = np.array(
+            [
+                [
+                    ((name == change) - (name == parent)) / len(self.recipes[name].seeds) ** 0.5
+                    for name in sorted(parents | changes)
+                ]
+                for parent, change in matches
+            ]
+        )
+        luck /= np.linalg.norm(luck, axis=1, keepdims=True)
+        return np.asarray(luck @ luck.T)
+
     def compared(self, matches: list[Match]) -> dict[Match, PairedComparison]:
         """Those that have results."""
         found = {match: pairs for match in sorted(matches) if (pairs := self.pairs(match))}
@@ -105,6 +122,7 @@ class Batch:
             [Summary.of(pairs, noise.luck(pairs, *match), typical) for match, pairs in found.items()],
             noise,
             is_score=self.aim.is_score,
+            shared=self._shared_luck(list(found)),
         )
         return {
             match: PairedComparison(

@@ -149,6 +149,7 @@ class _Judge:
             low=best.lead.low,
             high=best.lead.high,
             verdict=best.lead.verdict,
+            advice=best.advice,
             best=best.name,
             level=batch.level,
             baseline=batch.baseline,

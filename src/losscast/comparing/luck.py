@@ -107,8 +107,29 @@ class Summary:
         )
 
 
-def chances_real(batch: Sequence[Summary], noise: SeedNoise, *, is_score: bool) -> tuple[Array, SeedNoise]:
-    """For each change, that it does anything at all. The others show how large the noise is."""
+def _linked(gap: Array, luck: Array, shared: Array, grid: Array, effect: float) -> Array:
+    """The log evidence (share, noise) in how a chain's gaps go together, taking effects to be normal.
+
+    A lucky run makes its own gap up and the next one down, so gains in a row are no luck.
+    """
+    own = np.sqrt(luck)
+    values, vectors = np.linalg.eigh(shared * np.outer(own, own))
+    effects = (_SHARES_REAL * effect**2 + (NOTHING / 2) ** 2)[:, None, None]
+
+    def log_density(gaps: Array, lucks: Array) -> Array:
+        variance = grid[:, None] ** 2 * lucks + effects
+        return np.asarray(-(gaps**2 / variance + np.log(variance)).sum(axis=2) / 2)
+
+    return log_density(gap @ vectors, values.clip(0)) - log_density(gap, own**2)
+
+
+def chances_real(
+    batch: Sequence[Summary], noise: SeedNoise, *, is_score: bool, shared: Array | None = None
+) -> tuple[Array, SeedNoise]:
+    """For each change, that it does anything at all. The others show how large the noise is.
+
+    `shared` is the correlation between the gaps' luck, where changes build on each other.
+    """
     if not batch:
         return np.zeros(0), noise
     gap, luck, known = np.array([(each.gap, each.luck, each.known) for each in batch]).T[..., None]
@@ -126,6 +147,11 @@ def chances_real(batch: Sequence[Summary], noise: SeedNoise, *, is_score: bool) 
     )
     share = _SHARES_REAL[:, None, None]
     either = np.logaddexp(np.log(share) + real, np.log1p(-share) + idle)  # (share, change, noise)
-    weights = softmax(either.sum(axis=1) + noise.log_chances)
+    evidence = either.sum(axis=1) + noise.log_chances
+    if shared is not None:
+        evidence += _linked(
+            gap[:, 0], luck[:, 0], shared, noise.grid, (_SCORE_EFFECTS if is_score else _EFFECTS)[1]
+        )
+    weights = softmax(evidence)
     chances = (np.exp(np.log(share) + real - either) * weights[:, None]).sum(axis=(0, 2))
     return chances, replace(noise, log_chances=np.log(weights.sum(axis=0) + 1e-300))

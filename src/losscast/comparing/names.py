@@ -29,6 +29,10 @@ _PROBABLY = word_set(
 )
 _VERSIONS = word_set("v new old prev previous updated fixed week wk last this")
 _SUMMARY = r"(?:grand |sub-?)?totals?|sum|averages?|avg|mean|median|std|st\.? ?dev|overall|all runs"
+_OF_ALL = re.compile(
+    r"(?i)\W*((best|worst|lowest|highest)( (run|loss|result|so far))?|min(imum)?|max(imum)?|range|spread|"
+    r"variance|noise|delta|diff(erence)?|winner|count|n|summary)\W*"
+)
 
 
 def words_of(name: str) -> list[str]:
@@ -91,10 +95,12 @@ def plain(name: str) -> str:
     return " ".join(_TRIMMINGS.sub(" ", re.sub(r"\[([^\]]+)\]\(\S+\)", r"\1", name)).split()) or name
 
 
-def without_seed(name: str, seed: str = "") -> str:
-    """A bare number at its end is a seed only if it is the run's own."""
-    own = re.sub(rf"[\s_/-]+{re.escape(seed)}$", "", name) if seed else name
-    return _SEED.sub("", own).strip() or name
+def without_seed(name: str) -> str:
+    return _SEED.sub("", name).strip() or name
+
+
+def without_ending(name: str, ending: str) -> str:
+    return re.sub(rf"[\s_/-]+{re.escape(ending)}$", "", name) if ending else name
 
 
 def repeats_in(names: set[str]) -> dict[str, str]:
@@ -133,8 +139,12 @@ def without_size(name: str, params: float | None) -> str:
 
 def is_no_run(name: str, others: Iterable[str]) -> bool:
     """`Total`, a row that is struck out, or `muon (mean)` beside muon's own rows."""
-    if name.startswith("~~") or re.fullmatch(
-        rf"(?i)\W*(?:{_SUMMARY})\b\W*(?:\(.*\)|(?:of|over|across) .*|tokens|compute|cost)?\W*", name
+    if (
+        name.startswith(("~~", "```"))
+        or _OF_ALL.fullmatch(name)
+        or re.fullmatch(
+            rf"(?i)\W*(?:{_SUMMARY})\b\W*(?:\(.*\)|(?:of|over|across) .*|tokens|compute|cost)?\W*", name
+        )
     ):
         return True
     match = re.fullmatch(rf"(?i)(.+?)[\s_(,-]+(?:{_SUMMARY})\)?", name)
@@ -164,7 +174,13 @@ def named_baseline(names: Sequence[str], *, sure: bool = False) -> str | None:
         unremarked = "".join(word for word in own if word not in remarks)
         if {letters, unremarked} & (_PROBABLY | _SURELY) or _PROBABLY & remarks:
             return 3
-        return 4 if plain and own[0] in {"base", "vanilla", "default", "control", "reference"} else 9
+        return (
+            4
+            if plain
+            and own[0]
+            in {"base", "vanilla", "default", "control", "reference", "current", "prod", "existing"}
+            else 9
+        )
 
     best = min(names, key=lambda name: (rank(name), len(words[name]), name))
     return best if rank(best) < 9 else None

@@ -93,8 +93,7 @@ def _gathered(labelled: list[tuple[str, Run]]) -> tuple[dict[str, list[Run]], li
 
 
 def _recipe_name(label: str, run: Run, sized: bool) -> str:
-    seeds = [run.labels[each] for each in columns.candidates(run.labels, "seed")]
-    label = names.without_seed(names.plain(label), *seeds[:1])
+    label = names.without_seed(names.plain(label))
     return names.without_size(label, run.stated.params) if sized else label
 
 
@@ -132,7 +131,7 @@ def _one_table(source: Any, by: str | None, options: Reading, scores: tuple[str,
             labelled.append((label, run))
     if skipped:
         cautions.append(caution("not-runs", sorted(set(skipped))))
-    labelled = _sized_by_name(labelled)
+    labelled = _sized_by_name(_without_own_seeds(labelled))
     # `muon-190M` and `muon-600M` are one recipe, unless size is all that tells the recipes apart.
     unsized = [(_recipe_name(label, run, True), run) for label, run in labelled]
     sizes = Counter(name for name, _ in {(name, run.stated.params) for name, run in unsized})
@@ -146,6 +145,17 @@ def _one_table(source: Any, by: str | None, options: Reading, scores: tuple[str,
         unsized = [(_recipe_name(label, run, False), run) for label, run in labelled]
     recipes, notes = _gathered(unsized)
     return Entries(recipes, "", table.losses, (table.runs,), by, True, (*cautions, *notes))
+
+
+def _without_own_seeds(labelled: list[tuple[str, Run]]) -> list[tuple[str, Run]]:
+    """Where most names end in their run's seed. One that does so alone, as `decay to 0` may, is chance."""
+    bare = [
+        (names.without_ending(label, seed), run)
+        for label, run in labelled
+        for seed in [run.labels[each] for each in columns.candidates(run.labels, "seed")][:1] or [""]
+    ]
+    shortened = sum(old != new for old, new in zip(labelled, bare, strict=True))
+    return bare if 2 * shortened > len(labelled) else labelled
 
 
 def _sized_by_name(labelled: list[tuple[str, Run]]) -> list[tuple[str, Run]]:

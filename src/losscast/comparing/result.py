@@ -140,12 +140,13 @@ class LeftOut:
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Comparison(Result):
-    """The first four fields are the best change's: at the target if there is one, or else as measured."""
+    """The first five fields are the best change's: at the target if there is one, or else as measured."""
 
     multiplier: float
     low: float
     high: float
-    verdict: Verdict
+    verdict: Verdict  # whether that interval leaves out no difference, which takes more than advice does
+    advice: Advice
     best: str
     level: float
     baseline: str

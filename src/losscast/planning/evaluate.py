@@ -162,6 +162,8 @@ def _doubts(found: Solution) -> Iterator[Caution]:
     chosen = request.max_total_params or request.max_memory or request.like
     if found.problem.study and model.total_params > model.params and not chosen:
         yield caution("assumed-sparsity/plan")
+    if request.like and request.max_total_params and model.total_params < 0.8 * request.max_total_params:
+        yield caution("sparsity-fixed")
     if request.money and model.total_cost and model.total_cost < 0.9 * request.money.amount:
         yield caution("money-unspent")
 

@@ -17,6 +17,7 @@ def plan(request: PlanRequest) -> Plan:
     problem = Problem.of(request, template.sparsity if template else None)
     found = solve(problem)
     counts_attention = problem.limits.meter == SIX_ND and bool(request.context or template)
+    counts_attention |= bool(template and template.counts_as_logged(found))
     if counts_attention:
         for _ in range(2):  # attention's share depends on the size that is found
             meter = template.meter(found) if template else meter_at(request.context or 0, found.model.params)

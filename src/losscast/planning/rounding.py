@@ -1,11 +1,13 @@
 """A solution as one run of the user's own architecture."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from losscast.cautions import Caution
 from losscast.ladder.launch import launchable
 from losscast.ladder.spec import Ladder
+from losscast.laws.published import TOKENS_PER_PARAM
 from losscast.mixing.mix import Mix, load_weights
 from losscast.planning.optimiser import Experts
 from losscast.planning.request import PlanRequest
@@ -57,6 +59,14 @@ class Template:
         ladder, _ = self._ladder(found, found.problem.limits.meter)
         (spec,) = ladder.runs
         return exact_meter(ladder.params(spec), ladder.shape(spec), spec.context)
+
+    def counts_as_logged(self, found: Solution) -> bool:
+        """Whether the runs' own FLOPs are this architecture's exact ones, which then beat their trend."""
+        if (study := found.problem.study) is None or study.runs.meter == SIX_ND:
+            return False
+        size = float(study.runs.params.max())
+        exact = self.meter(replace(found, model=found.problem.priced(size, TOKENS_PER_PARAM * size, None)))
+        return math.isclose(exact.factor(size), study.runs.meter.factor(size), rel_tol=0.1)
 
     def rounded(self, found: Solution, meter: FlopCounter) -> tuple[Solution, Ladder]:
         """The nearest run that can be launched, which is never dearer to train."""

@@ -42,6 +42,7 @@ _ALWAYS = (
     *("epochs-assumed", "steps-by-epoch", "loss-from-summary", "assumed-ratio", "assumed-sparsity"),
     *(
         "goal-before-serving",
+        "sparsity-fixed",
         "no-plan",
         "size-unchecked",
         "promise-void",

@@ -48,7 +48,9 @@ _NOT_LOSS = word_set(
     "tensorboard"
 )
 _VALIDATION = word_set("eval evaluation val valid validation validate test dev heldout")
-_RATES = word_set("per sec second s rate ratio tps batch norm include eval val validation id ids unique")
+_RATES = word_set(
+    "per sec second s rate ratio tps batch norm include eval val validation id ids unique bytes chars"
+)
 _SCORES = word_set("acc accuracy score f1 em")
 _WEIGHT = re.compile(
     r"(?i)(?:weights?|w|mix|mixture|share)[_./: -]+(?!decay|init|tying)(.+)|(?!.*(?:loss|aux))(.+?)[_./ "

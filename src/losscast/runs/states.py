@@ -27,9 +27,19 @@ _WORDS: dict[State, re.Pattern[str]] = {
         r"planned)\b|[\u231b\u23f3]"
     ),
 }
-_DENIED = re.compile(r"(?i)\b(no|not|never|without|didn.?t) (?!finish|done|complet)\w+")
+_DENIED = re.compile(r"(?i)\b(no|not|never|without|didn.?t) (?!finish|done|complet|yet)\w+")
 _DONE = re.compile(r"(?i)\W*(?<!not )(?<!% )\b(finished|done|completed?|succe\w+|ok)\b")
 _RECOVERED = re.compile(r"(?i)resum|restart|re-?r[au]n|recover|then|fix|before|earlier|used to")
+_STOPS = "crashed|killed|died|oom|pre-?empted|diverged|blew up"
+_ENDED = re.compile(
+    rf"(?i)(?:^\W*|\b(?:still|job|run|node) )(?P<opens>running(?! (mean|av|on|with|at))|in progress|ongoing|"
+    rf"queued|{_STOPS})\b|\b(?P<at>{_STOPS}|stopped|timed out|failed|nan) (?:at|after) \D{{0,6}}\d"
+)
+_SHORT = re.compile(
+    r"(?i)\b[1-8]?\d ?% (done|complete|through|of (the )?(steps|tokens|run|training))|^\W*partial\W*$|"
+    r"\b(unfinished|incomplete|not (yet )?(finished|done)|stopped early)\b|"
+    r"\bstep (?P<step>[\d.,]+k?) ?(of|/) ?(?!(?P=step)\b)\d"
+)
 _GUESSED = re.compile(r"(?i)\((projected|predicted|extrapolated|estimated?|forecast)\)")
 _VOID = re.compile(r"(?i)\b(invalid|void|ignored?|disregard|do ?n.?t use)(\W*$|\s*[-:,;(]| this)")
 
@@ -38,23 +48,11 @@ def _said_in_note(note: str) -> str:
     """The note, if it is about how the run ended. Most are about something else, such as what it fixes."""
     if _VOID.search(note):
         return note
-    if _RECOVERED.search(note):
+    if _RECOVERED.search(said := _DENIED.sub("", note)):
         return ""
-    if re.search(
-        r"(?i)\b[1-8]?\d ?% (done|complete|through)|\b(unfinished|incomplete|not (yet )?(finished|done))\b|"
-        r"^\W*partial\W*$|stopped early|\b[1-8]?\d ?% of (the )?(steps|tokens|run|training)|"
-        r"\bstep (?P<at>[\d.,]+k?) ?(of|/) ?(?!(?P=at)\b)\d",
-        note,
-    ):
-        return "running"
-    said = re.search(
-        r"(?i)(?:^\W*|\b(?:still|job|run|node) )(running(?! (mean|av|on|with|at))|in progress|ongoing|queued|"
-        r"crashed|killed|"
-        r"died|oom|pre-?empted|diverged|blew up)\b|\b(died|crashed|killed|stopped|timed out|diverged|"
-        r"nan) (?:at|after) \D{0,6}\d",
-        note,
-    )
-    return said[1] or said[3] if said else ""
+    if ended := _ENDED.search(said):
+        return ended["opens"] or ended["at"]
+    return "running" if _SHORT.search(note) else ""
 
 
 def _said_by(header: str) -> Callable[[str], str] | None:

@@ -1,5 +1,6 @@
 """The validated table that every command works from."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -25,6 +26,7 @@ from losscast.transformer.flops import FlopCounter
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+_MOST_NAMED = 1000
 _LISTED = ("total_params", "planned_tokens", "unique_tokens", "batch_tokens", "steps", "context", "lr")
 
 
@@ -118,12 +120,24 @@ class Runs(Result):
         aside = self._table.loc[~in_use(self._table), ["name", CODE, REASON]]
         return tuple(Excluded(*row) for row in aside.itertuples(index=False))
 
+    @property
+    def _states(self) -> dict[str, list[str]]:
+        """The first runs that are set aside and did not finish, by state."""
+        ends, found = one_a_run(self._log, self._table), defaultdict(list)
+        unfinished = ends[ends[CODE].isin(["stopped-early", "diverged", "no-loss"])][:_MOST_NAMED]
+        for run in records_of(self._log, unfinished) if len(unfinished) else ():
+            if run.state != "finished":
+                found[str(run.state)].append(run.name)
+        return dict(found)
+
     def to_dict(self) -> dict[str, Any]:
         known = [name for name in _LISTED if has_column(self, name)]
         runs = self._used[[*columns.TIDY, *known]].to_dict("records")
         return {
             **super().to_dict(),
-            **plain({"runs": runs, "excluded": self.excluded, "metrics": self.metrics}),
+            **plain(
+                {"runs": runs, "excluded": self.excluded, "states": self._states, "metrics": self.metrics}
+            ),
         }
 
     def save(self, path: PathLike) -> None:

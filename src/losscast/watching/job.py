@@ -87,8 +87,13 @@ class Job:
     @property
     def rebatched(self) -> bool:
         """Whether a restart changed its batch."""
-        step = self.progress.step_at(self.progress.batch_since)
-        return bool(step and any(abs(each.resumed / step - 1) < 0.05 for each in self.run.restarts))
+        progress = self.progress
+        step, last = progress.step_at(progress.batch_since), progress.step_at(progress.now)
+        if not (step and last and last > step):
+            return False
+        before, after = progress.batch_since / step, (progress.now - progress.batch_since) / (last - step)
+        restarted = any(abs(each.resumed / step - 1) < 0.05 for each in self.run.restarts)
+        return restarted and not math.isclose(before, after, rel_tol=0.1)
 
     @cached_property
     def troubles(self) -> list[Trouble]:

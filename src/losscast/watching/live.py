@@ -1,11 +1,7 @@
 """The runs to watch, as records: from a log, or from inside a training loop."""
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from itertools import chain
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -14,17 +10,14 @@ from losscast.fields import Source
 from losscast.frozen import Frozen
 from losscast.lazy import pd
 from losscast.options import Reading
-from losscast.runs.raw import as_written, natural
 from losscast.runs.read import EmptyLogError, read_live, read_runs
 from losscast.runs.record import Kind, Run, Series, Stated
 from losscast.runs.sources import with_curves
-from losscast.runs.sources.formats import PRINTED
 from losscast.runs.table import Runs
-from losscast.runs.tidying.requeues import family_of
+from losscast.watching.stepless import with_stepless
 
 MOST_RUNS = 200
 _FEWEST_EVALUATIONS = 8  # before which the training loss says more
-_LATE_STEP = 300  # seconds
 _KINDS: dict[str, tuple[Kind, str | None]] = {
     "train_loss": ("loss", "training"),
     "val_loss": ("loss", "validation"),
@@ -75,42 +68,7 @@ class Live:
             )
         if not (records := [run for run in log.records if run.of_kind("loss")]):
             raise EmptyLogError(f"{log.sources[0].name} has no loss yet. Wait for the job to log one.")
-        skipped = (each.facts["files"] for each in log.cautions if each.code == "skipped-files")
-        for other in sorted((*waiting, *_printed(chain(*skipped))), key=lambda run: as_written(run.source)):
-            if (own := [row for row, run in enumerate(records) if _follows(other, run)]) and not own[1:]:
-                records[own[0]] = replace(records[own[0]], **_ending_of(other))
-                waiting = [each for each in waiting if each is not other]
-        return cls((*records, *waiting), log._log.losses, log)
-
-
-def _printed(files: Iterable[str]) -> Iterator[Run]:
-    """What a folder's console logs say that have no step."""
-    for path in (path for path in map(Path, files) if path.suffix in PRINTED):
-        try:
-            read_live(path)
-        except EmptyLogError as error:
-            yield from filter(None, [error.run])
-        except InputError:
-            continue
-
-
-def _follows(stepless: Run, run: Run) -> bool:
-    """Whether a file is a job's standard error, or the start of its next launch."""
-    own, its = Path(stepless.source), Path(run.source)
-    if not (stepless.ending.crash or stepless.ending.relaunched) or not (own.is_file() and its.is_file()):
-        return False
-    if own.stat().st_mtime < its.stat().st_mtime - _LATE_STEP:  # the job went on after it
-        return False
-    if own.with_suffix("") == its.with_suffix(""):
-        return bool(stepless.ending.crash)
-    alike = family_of(str(own.with_suffix(""))) == family_of(str(its.with_suffix("")))
-    return (
-        alike and run.state != "finished" and bool(run.ending.crash) and natural(str(own)) > natural(str(its))
-    )
-
-
-def _ending_of(stepless: Run) -> dict[str, Any]:
-    return {"ending": stepless.ending, "state": stepless.state, "reason": stepless.reason}
+        return cls(with_stepless(records, waiting, log), log._log.losses, log)
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import math
 
-from losscast.comparing.result import UNDECIDED, UNTRIED, Advantage, Comparison, Rival
+from losscast.comparing.result import ADVISED, UNDECIDED, UNTRIED, Advantage, Comparison, Rival
 from losscast.report.page import Block, Fold, Section, Text
 from losscast.report.pages import plot, runs
 from losscast.report.pages.compare_answer import (
@@ -25,6 +25,7 @@ from losscast.report.words import (
     percent,
     ranged,
 )
+from losscast.runs.columns import is_perplexity
 
 _MOST_ROWS = 15  # on a terminal's first screen
 _REMARKS = {
@@ -123,7 +124,9 @@ def _metrics(rival: Rival) -> list[Block]:
     rows = [
         [
             each.name,
-            "may be luck" if each.verdict == UNDECIDED and each.low * each.high > 0 else each.verdict,
+            "may be luck"
+            if each.verdict == UNDECIDED and max(each.chance, 1 - each.chance) >= ADVISED
+            else each.verdict,
             ranged(100 * each.gain, 100 * each.low, 100 * each.high) + (" points" if each.is_score else " %"),
             chance_in_words(each.chance),
         ]
@@ -157,8 +160,9 @@ def _basis(result: Comparison) -> Text:
     source = f"from {result.repeats} repeat{'s' if result.repeats > 1 else ''}" if result.repeats else guess
     noise = gain_in_words(result.seed_noise, result.aim_is_score).lstrip("+")
     way = "gain" if result.aim_is_score else "fall"
+    aim = f"the logarithm of {result.aim}" if is_perplexity(result.aim) else result.aim
     return Text(
-        f"Measured is the {way} in {result.aim}. Seed noise: {noise}, {source}. {result.run_count:,} runs.",
+        f"Measured is the {way} in {aim}. Seed noise: {noise}, {source}. {result.run_count:,} runs.",
         "aside",
     )
 

@@ -168,5 +168,8 @@ def next_steps(result: Comparison) -> list[Block]:
         if result.confirming_run:
             place = _where(result.confirming_run)
             recipe.append(f"That they combine is assumed: confirm it with one run at {place}.")
+        top = in_rank(result)[0]
+        if top.advice == "unclear" and top.parent != result.baseline and top.chance > 0.5:
+            recipe.append(f"The best result so far is that of {top.name}, which may be luck.")
         blocks.append(Text(" ".join(recipe)))
     return blocks

@@ -25,11 +25,10 @@ def used(runs: Runs) -> list[Block]:
     )
     aside += f", as logged by {runs.trainer}" if runs.trainer else ""
     sizes = f" Sizes {EMBEDDINGS[runs.embeddings]}." if runs.embeddings else ""
+    files = Counter(each.name.rpartition("/")[2] for each in runs.sources)
+    named = (name if count == 1 else f"{count} files named {name}" for name, count in files.items())
     return [
-        Text(
-            f"Runs: {len(runs):,} from "
-            f"{listing((each.name.rpartition('/')[2] for each in runs.sources), 3)}{aside}."
-        ),
+        Text(f"Runs: {len(runs):,} from {listing(named, 3)}{aside}."),
         Text(f"Columns: {origins(runs)}.{sizes}"),
     ]
 
@@ -66,7 +65,8 @@ def _table(runs: Runs) -> list[Block]:
 
 
 def summary(runs: Runs) -> list[Block]:
-    return [*used(runs), *_table(runs), *set_aside(runs, 20), *caution_blocks(runs.cautions)]
+    states = (Text(f"{state.capitalize()}: {listing(names)}.") for state, names in runs._states.items())
+    return [*used(runs), *_table(runs), *states, *set_aside(runs, 20), *caution_blocks(runs.cautions)]
 
 
 def sections(runs: Runs) -> list[Section]:

@@ -42,7 +42,8 @@ def _header_score(cells: Sequence[Any], options: ReadOptions) -> int:
     """How many different cells of a row look like headers that we need."""
     texts = tuple(cell.strip() for cell in cells[:MAX_COLUMNS] if isinstance(cell, str) and cell.strip())
     named = {options.params, options.tokens, options.flops, *options.losses, options.name} & set(texts)
-    if all(re.fullmatch(r"\d+\.\d+%?", text) for text in texts[1:]):  # a title, or one metric's row
+    figures = sum(bool(re.fullmatch(r"\d+[.,]\d+(%|[eE][-+]?\d+)?", text)) for text in texts)
+    if 2 * figures >= len(texts) - (len(texts) == 1):  # a title, or one metric's row
         return 0
     return len(named | _roles_among(texts))
 

@@ -63,7 +63,7 @@ class Chooser:
     def losses(self) -> list[str]:
         """Those that the user asked for. A swarm of mixtures is about all of its own."""
         swarm = self.options.loss is None and len(columns.domains_in(self.headers)) > 1
-        if self.options.loss == ANY or (swarm and len(self.candidates("loss")) > 1):
+        if self.options.losses == (ANY,) or (swarm and len(self.candidates("loss")) > 1):
             return columns.every_loss(self.headers)
         if self.options.several_losses and self.options.loss is None:
             return columns.overall_losses(self.candidates("loss"))

@@ -105,7 +105,9 @@ class Derivation:
         """A log that knows only what share of its plan is done."""
         values, frame = self.values, self.chooser.frame
         logged = "planned_tokens" in values or {"steps", "tokens"} <= values.keys()
-        if not (logged and isinstance(planned, Fallback)):
+        sizes = values.get("params", np.zeros(0))
+        several = "tokens" in values and len(np.unique(sizes[sizes > 0])) > 1  # a default is one job's plan
+        if not ((logged or several) and isinstance(planned, Fallback)):
             values["planned_tokens"] = np.full(len(self.run), planned)
         if "tokens" in values:
             return

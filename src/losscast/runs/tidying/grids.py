@@ -50,7 +50,7 @@ def as_runs(raw: Raw, options: ReadOptions) -> Raw:
 def _could_be_losses(cells: Any) -> bool:
     """Numbers with decimals, mostly from 1 to 12."""
     texts = selection.text_of(cells.dropna().iloc[-200:])
-    return bool(texts.str.fullmatch(r"([1-9]|1[01])[.,]\d+").mean() >= 0.5)
+    return bool(texts.str.fullmatch(r"([1-9]|1[01])[.,]\d+([eE]\+?0+)?").mean() >= 0.5)
 
 
 def _is_measure(header: str) -> bool:
@@ -142,11 +142,13 @@ def _a_row_a_set(frame: Any, free: list[str]) -> Any:
     if not keys:
         return frame
     values = [each for each in frame if _is_measure(each) or columns.words(each) in (("value",), ("result",))]
-    sets = selection.text_of(frame[keys[0]])
+    sets = selection.text_of(frame[keys[0]], str.casefold)
     if not (values and set(values) <= set(free) and 1 < sets.nunique() <= _MOST_METRICS):
         return frame
-    if sets.str.fullmatch(_PLAIN_SPLIT).all() or (sets == "").any():
+    if sets.str.fullmatch(_PLAIN_SPLIT).all() or (blank := sets == "").mean() > 0.2:
         return frame
+    if blank.any():  # headings and totals
+        return pd.concat([_a_row_a_set(frame[~blank], free), frame[blank].drop(columns=values)])
     values += [each for each in frame if metrics.is_error(each) and each not in values]
     rest = frame.drop(columns=[keys[0], *values])
     # Such columns as a task's number of questions tell no run from another.

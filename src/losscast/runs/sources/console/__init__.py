@@ -250,8 +250,9 @@ def _without_echoes(loss: Any, usual: Any) -> Any:
 
 
 def _unrounded(tokens: Any, step: Any) -> Any:
-    """Tokens printed as `1.05B` stand still for many steps. With a steady batch the steps give them."""
-    if not (tokens.dropna().diff() == 0).any():
+    """Tokens printed as `1.05B` move by jumps. With a steady batch the steps give them."""
+    latest = tokens.dropna().iloc[-20:]
+    if not (latest.diff() == 0).any() and any(float(f"{each:.3g}") != round(each) for each in latest):
         return tokens
     even = step * (tokens / step).median()
     return even if ((tokens / even - 1).abs() < _ROUNDED).sum() >= (tokens * step > 0).sum() else tokens

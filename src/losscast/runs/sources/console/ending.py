@@ -82,7 +82,7 @@ def _crash(lines: list[str], survived: Callable[[str], bool]) -> str:
             cause = timeout = ""
     if not cause and lines[1:] and _LAST_WORDS.search(lines[-1]) and not _GOES_ON.search(lines[-1]):
         cause = "" if survived(lines[-1][-40:]) else lines[-1]
-    return shorten(redacted(cause or (_TRACEBACK if tracing else "")), _LONGEST, placeholder=" ...")
+    return shorten(redacted(cause or (_TRACEBACK if tracing else "")), _LONGEST, placeholder=" [cut]")
 
 
 def _lines(text: bytes) -> list[str]:
