@@ -320,8 +320,21 @@ def test_logged_rates_outrank_a_default_schedule(cli, tmp_path):
     assert cli("watch", ROOT / "examples" / "job.log", "--json").json["loss"] == plain["loss"]
 
 
-def test_a_key_in_a_list_of_arguments_is_hidden():
-    assert SECRET not in redacted(str(["huggingface-cli", "upload", "--token", SECRET, "lab/model"]))
+@pytest.mark.parametrize(
+    "text",
+    [
+        "['huggingface-cli', 'upload', '--token', '%s', 'lab/model']",
+        '{"token":"%s"}',
+        "token = %s",
+        "Authorization: Token %s",
+        "wandb login %s",
+        "WANDB_API_KEY %s",
+        "curl -u me:%s https://a.b",
+        "AccountKey=%s",
+    ],
+)
+def test_a_key_is_hidden_however_it_is_quoted(text):
+    assert SECRET not in redacted(text % SECRET)
 
 
 @pytest.mark.cautions("sparsity-fixed")

@@ -125,3 +125,26 @@ def test_a_star_on_the_command_line_means_every_loss(cli, tmp_path):
     table.assign(**{"val/code/loss": table["val/web/loss"] - 1}).to_csv(tmp_path / "runs.csv", index=False)
     found = cli("runs", "runs.csv", "--loss-column", "*", "--json").json
     assert found["runs"][0]["loss"] == pytest.approx(table["val/web/loss"][0] - 0.5)
+
+
+@pytest.mark.parametrize(
+    ("state", "notes"),
+    [
+        (
+            "finished",
+            "fixes the NaN;no crash this time;preempted at 40%, resumed;killed the dropout;ignore index -100;"
+            "loss spike at step 2k of 20k;10% of tokens are code;failed to help;baseline diverged",
+        ),
+        (
+            "crashed",
+            "NCCL timeout at step 4k;node failure;hit walltime at 60%;crash @ 8k;never finished: OOM",
+        ),
+        ("diverged", "loss exploded;went NaN;spiked and never recovered"),
+        ("running", "ETA tomorrow;at 12k/20k steps;still training;WIP;not done yet"),
+    ],
+)
+def test_what_a_note_says_of_a_run(state, notes):
+    table = Planted().runs(*grid())
+    for note in notes.split(";"):
+        runs = losscast.read_runs(table.assign(notes=[""] * (len(table) - 1) + [note]))
+        assert runs.records[-1].state == state, note

@@ -8,20 +8,22 @@ from typing import Any
 HIDDEN = "[hidden]"
 # A bare `token` is a key. After most words, as in `eos_token` or `time/token`, it is not.
 _NAME = (
-    r"(?:(?:\w*(?:hf|hub|auth|access|api|bearer|session|tracking|wandb|github|gh|slack|bot)[_-]?)?token"
-    r"|\w*(?:password|passwd|passphrase|secret|credentials?|creds|authorization)"
+    r"(?:(?:\w*(?:hf|hub|auth|access|api|bearer|session|tracking|wandb|github|gh|slack|bot|sas|service)[_-]?)?"
+    r"token|\w*(?:password|passwd|passphrase|secret|credentials?|creds|authorization)"
     r"|(?:db|database|user|admin|smtp|sql|redis|ftp|proxy|login)[_-]?(?:pass|pwd?)"
-    r"|\w*(?:api|access|secret|private|wandb)[_-]?key(?:_id)?|\w*webhook(?:_url)?)"
+    r"|\w*(?:api|access|secret|private|account|wandb|neptune|comet|openai)[_-]?key(?:_id)?|\w*webhook(?:_url)?)"
 )
 _SECRET_NAME = re.compile(rf"(?i)(?:.*[.-])?{_NAME}")
 _ADDRESS = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:]*:\S*)@")
 _QUERY = re.compile(r"(://[^\s?'\"]*)\?[^\s'\"]*")
 _VALUES = re.compile(
-    rf"(?i)((?<![\w/]){_NAME}['\"]?(?:=|: )['\"]?(?:bearer |basic )?|"
-    rf"--[\w-]*?(?<=-){_NAME}(?: |['\"], ['\"])|\bbearer )"
+    rf"(?i)((?<![\w/]){_NAME}['\"]?(?: ?= ?|: |:(?=['\"a-z]))['\"]?(?:bearer |basic |token )?"
+    rf"|--[\w-]*?(?<=-){_NAME}(?: |['\"], ['\"])|\bbearer "
+    r"|(?<![a-z])(?:api[ _]key|wandb login) (?=\S*\d)|(?<!\S)-u \w+:)"
     r"(?![\d.,]+[kmbt]?(?:[\s'\"]|$))[^\s'\"]{4,}"
     r"|(://[^\s/]*hooks?[^\s/]*/|/webhooks/)[^\s'\"]+"
-    r"|\b(?:hf_[a-z0-9]{20,}|wandb_v1_\w+|gh[pousr]_\w{20,}|xox[a-z]-[\w-]{10,}|sk-[\w-]{20,})"
+    r"|\b(?:hf_[a-z0-9]{20,}|wandb_v1_\w+|gh[pousr]_\w{20,}|xox[a-z]-[\w-]{10,}|(?:sk|glpat)-[\w-]{20,}"
+    r"|AKIA[a-z0-9]{16}|eyJ[\w-]{10,}\.[\w.-]{20,})"
 )
 _SHORTEST = 8  # a shorter value from the environment would hide ordinary words
 _LONGEST_NAME = 100

@@ -25,7 +25,7 @@ _SURELY = {"baseline", "baselines", "control"}
 _PROBABLY = word_set(
     "base ctrl default defaults vanilla reference ref standard original orig stock current none nochange "
     "unchanged statusquo main bl full fullmodel prod production currentprod currentrecipe currentbest "
-    "incumbent"
+    "incumbent asis unmodified champion anchor bsln mainbranch"
 )
 _VERSIONS = word_set("v new old prev previous updated fixed week wk last this")
 _SUMMARY = r"(?:grand |sub-?)?totals?|sum|averages?|avg|mean|median|std|st\.? ?dev|overall|all runs"
@@ -153,7 +153,7 @@ def is_no_run(name: str, others: Iterable[str]) -> bool:
 
 def named_baseline(names: Sequence[str], *, sure: bool = False) -> str | None:
     """The recipe whose name says that it is the baseline. With `sure`, only in so many words."""
-    words = {name: words_of(name) for name in names}
+    words = {name: words_of(re.sub(r"(?i)dclm\W?_?baseline", "dclm", name)) for name in names}  # a corpus
     shared = set.intersection(*map(set, words.values()))
 
     def rank(name: str) -> int:

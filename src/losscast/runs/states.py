@@ -12,46 +12,55 @@ from losscast.runs.selection import text_of
 
 COMPLETE = 0.95  # of the plan; before that the learning rate has not finished decaying
 NOTHING_LOGGED = "none is logged yet"
+# Words that say how a run ended, wherever they stand.
+_BLEW_UP = r"nan|diverge[ds]|bl[eo]wn?[ _-]?up|exploded"
+_STOPPED = (
+    r"crash(ed)?|fail(ed|ure)|killed|pre-?empted|oom|out[ _]of[ _]memory|cancell?ed|time[d_ -]*out|aborted|"
+    r"died|segfault|wall ?time (limit|at)|time limit|abandoned"
+)
+_GOING = r"pending|queued|in[ _-]progress|ongoing|wip|unfinished|incomplete"
+# A status has more, which a note may use of something else.
 _WORDS: dict[State, re.Pattern[str]] = {
-    "diverged": re.compile(
-        r"(?i)\b(nan|inf(inity)?|div|diverge[ds]?|divergence|bl[eo]wn?[ _-]?up|exploded|unstable)\b|\u221e"
-    ),
+    "diverged": re.compile(rf"(?i)\b({_BLEW_UP}|inf(inity)?|div|divergence|blown|unstable)\b|\u221e"),
     "crashed": re.compile(
-        r"(?i)\b(crash(ed)?|fail(ed|ure)?|killed|pre-?empted|oom|out[ _]of[ _]memory|error|cancell?ed|"
-        r"time[d_ -]*out|"
-        r"aborted|stopped|died|dnf|interrupted)\b"
+        rf"(?i)\b({_STOPPED}|fail|error|stopped|dead|dnf|interrupted|terminated)\b|^\u274c$"
     ),
     "running": re.compile(
-        r"(?i)\b(running|pending|queued|scheduled|in[ _-]progress|ongoing|started|training|wip|"
-        r"unfinished|tb[dac]|todo|"
-        r"planned)\b|[\u231b\u23f3]"
+        rf"(?i)\b({_GOING}|running|scheduled|started|training|tb[dac]|todo|planned|active|submitted|waiting|"
+        r"paused|partial)\b|^(R|PD|requeued|[1-8]?\d ?%)$|[\u231b\u23f3]"
     ),
 }
-_DENIED = re.compile(r"(?i)\b(no|not|never|without|didn.?t) (?!finish|done|complet|yet)\w+")
-_DONE = re.compile(r"(?i)\W*(?<!not )(?<!% )\b(finished|done|completed?|succe\w+|ok)\b")
-_RECOVERED = re.compile(r"(?i)resum|restart|re-?r[au]n|recover|then|fix|before|earlier|used to")
-_STOPS = "crashed|killed|died|oom|pre-?empted|diverged|blew up"
+_DENIED = re.compile(r"(?i)\b(no|not|never|without|didn.?t) (?!finish|done|complet|start|yet)\w+")
+_DONE = re.compile(
+    r"(?i)\W*(training )?(?<!not )(?<!never )(?<!% )\b(finished|done|completed?|succe\w+|ok)\b"
+)
+_RECOVERED = re.compile(
+    r"(?i)resum|restart|requeued|re-?r[au]n|recover|then|fix|before|earlier|used to|avoid|prevent|"
+    r"\b(once|twice|final|saving|baseline|parent|unlike)\b"
+)
 _ENDED = re.compile(
-    rf"(?i)(?:^\W*|\b(?:still|job|run|node) )(?P<opens>running(?! (mean|av|on|with|at))|in progress|ongoing|"
-    rf"queued|{_STOPS})\b|\b(?P<at>{_STOPS}|stopped|timed out|failed|nan) (?:at|after) \D{{0,6}}\d"
+    rf"(?i)\b({_BLEW_UP}|{_STOPPED}|{_GOING}|stopped(?= (at|after|early))|still (running|training))\b"
+    r"(?! (the|an?|to|idea|experiment|guard|check|test|detect\w*)\b)|^\W*running\b(?! (mean|av|on|with|at))"
 )
 _SHORT = re.compile(
-    r"(?i)\b[1-8]?\d ?% (done|complete|through|of (the )?(steps|tokens|run|training))|^\W*partial\W*$|"
-    r"\b(unfinished|incomplete|not (yet )?(finished|done)|stopped early)\b|"
-    r"\bstep (?P<step>[\d.,]+k?) ?(of|/) ?(?!(?P=step)\b)\d"
+    r"(?i)\b[1-8]?\d ?% (done|complete|through)|\bonly [1-8]?\d ?% of (the )?(steps|run|training)|"
+    r"^\W*(partial|mid-run|eta\b.*|[1-8]?\d ?%)\W*$|\bnot (yet )?(finished|done)\b|"
+    r"(^|\b(eval\w*|only|now|currently) )(at )?(step )?(?P<step>[\d.,]+k?) ?(of|/) ?(?!(?P=step)\b)\d+[k0]"
 )
 _GUESSED = re.compile(r"(?i)\((projected|predicted|extrapolated|estimated?|forecast)\)")
-_VOID = re.compile(r"(?i)\b(invalid|void|ignored?|disregard|do ?n.?t use)(\W*$|\s*[-:,;(]| this)")
+_VOID = re.compile(r"(?i)\b(invalid|void|ignored?|disregard|do ?n.?t use)(\W*$|\s*[-:,;(]\D| this)")
 
 
 def _said_in_note(note: str) -> str:
-    """The note, if it is about how the run ended. Most are about something else, such as what it fixes."""
+    """What it says of how the run ended. Most notes are about something else, such as what a change fixes."""
     if _VOID.search(note):
         return note
-    if _RECOVERED.search(said := _DENIED.sub("", note)):
+    if re.search(r"(?i)spike.*\b(never|not) recover", note):
+        return "diverged"
+    if _RECOVERED.search(said := _DENIED.sub("", note)) or _DONE.match(said):
         return ""
     if ended := _ENDED.search(said):
-        return ended["opens"] or ended["at"]
+        return ended[0]
     return "running" if _SHORT.search(note) else ""
 
 
@@ -61,7 +70,7 @@ def _said_by(header: str) -> Callable[[str], str] | None:
     if columns.fits(header, "status"):
         return lambda cell: cell.replace("_FAIL", " FAIL")  # Slurm's NODE_FAIL
     if columns.fits(header, "note"):
-        return lambda cell: "running" if re.fullmatch(r"[1-8]?\d ?%", cell) else _said_in_note(cell)
+        return _said_in_note
     if words in ("finished", "completed", "complete", "done"):
         return lambda cell: "unfinished" if re.fullmatch("(?i)false|no|n|0", cell) else ""
     if words in ("diverged", "crashed", "failed"):
