@@ -23,12 +23,12 @@ format: .venv/installed-dev
 accuracy: .venv/installed
 	$(BIN)/python benchmarks/scores.py $(DATA)/..
 
-# Most modules are never imported, so compiling them all only costs time.
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q --no-compile -e .
+	$(BIN)/pip install -q -e .
 	touch $@
 
+# Most of their modules are never imported, so compiling them all only costs time.
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install -q --no-compile torch==2.13.0
 	$(BIN)/pip install -q --no-compile -e '.[train,like,slurm,formats,mlflow,wandb,dev]'

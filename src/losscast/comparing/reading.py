@@ -10,26 +10,19 @@ from typing import Any
 
 from losscast.cautions import Caution, caution, listing
 from losscast.comparing import names
+from losscast.comparing.labels import recipe_column
 from losscast.comparing.request import CompareRequest
 from losscast.errors import InputError
 from losscast.frozen import Frozen
 from losscast.options import FallbackText, Reading
 from losscast.runs import columns, metrics
 from losscast.runs.options import several
-from losscast.runs.read import Grouped, read_groups
+from losscast.runs.read import read_groups
 from losscast.runs.record import Run
 from losscast.runs.table import Runs
 
 MAX_RECIPES = 101  # a hundred changes and their baseline
-_ASIDES = columns.word_set(
-    "owner author user who by date day created notes note comment comments link url commit sha host "
-    "hostname node cluster memory mem seed seeds rep repeat replicate trial id decision verdict updated"
-)
 _DITTO = ('"', "\u3003", "\u2033", "ditto")
-_MADE_UP = re.compile(r"[a-z]+-[a-z]+-\d+")
-_OF_RECIPES = re.compile(
-    r"(recipe|change|variant|ablation|treatment|arm|method|description|intervention)s?( name)?"
-)
 
 
 @dataclass(frozen=True)
@@ -105,7 +98,7 @@ def _one_table(source: Any, by: str | None, options: Reading, scores: tuple[str,
         by = by if all(columns.spelt(headers, each) for each in by.split(",")) else None
     if by is None:
         whole = read_groups(source, scores=scores, **options)
-        if (by := _recipe_column(whole)) is None:
+        if (by := recipe_column(whole)) is None:
             if not whole.losses[1:] and (known := {each for run in whole.records for each in run.labels}):
                 raise InputError(
                     f"Name the column of recipes with `--by`. The table has: {listing(sorted(known), 20)}."
@@ -179,60 +172,6 @@ def _is_bare(run: Run, by: str) -> bool:
     said = (text for text in others if text.strip("-\u2013\u2014=_*: "))
     return not (
         run.series or run.tokens > 0 or run.step > 0 or any(said) or (run.stated.params and run.flops > 0)
-    )
-
-
-def _recipe_column(table: Grouped) -> str | None:
-    """The column that names the recipes, if the table plainly has one."""
-    runs = [run for run in table.records if run.finals]
-    texts = defaultdict[str, set[str]](set)
-    for run in runs:
-        for header, text in run.labels.items():
-            texts[header].add(text)
-    if named := table.runs.columns.get("name"):
-        texts[named] = {names.without_seed(run.name) for run in runs}
-    varied = [header for header, values in texts.items() if len(values) > 1]
-    plain = [header for header in varied if _OF_RECIPES.fullmatch(" ".join(columns.words(header)))]
-    plain += [
-        header for header in varied if names.named_baseline(sorted(texts[header])) and not _is_aside(header)
-    ]
-    if plain or table.losses[1:]:
-        return plain[0] if plain else None
-    # A tracker makes up its runs' names, and their settings say what they are.
-    if named and all(_MADE_UP.fullmatch(run.name) for run in runs):
-        swept = [table.runs.columns["lr"]] if len({run.stated.lr for run in runs}) > 1 else []
-        if swept := swept + settings_in(runs):
-            return ",".join(swept)
-    worded = [
-        each
-        for each in varied
-        if not _is_aside(each) and any(re.search(r"[A-Za-z]{2}", text) for text in texts[each])
-    ]
-    settings = [each for each in worded if 2 * len(texts[each]) <= len(runs)]
-    if settings[1:]:
-        return ",".join(settings)
-    if len({run.stated.params for run in runs}) > 1:  # then a run's name is apt to be its size's
-        worded = [each for each in worded if each != named]
-    if switches := [each for each in settings_in(runs) if texts[each] <= {"0", "1"}]:
-        return ",".join([*settings, *switches])
-    return worded[0] if len(worded) == 1 else None
-
-
-def settings_in(runs: list[Run]) -> list[str]:
-    """The columns in which runs differ by choice: a known setting, or one whose values come again."""
-    found = []
-    for header in dict.fromkeys(each for run in runs for each in run.labels):
-        values = {run.labels[header].casefold() for run in runs if header in run.labels}
-        known = any(columns.fits(header, role) for role in ("setting", "optimizer", "schedule"))
-        aside = _is_aside(header) or columns.fits(header, "tag") or metrics.is_error(header)
-        if len(values) > 1 and not aside and (known or 2 * len(values) <= len(runs)):
-            found.append(header)
-    return found
-
-
-def _is_aside(header: str) -> bool:
-    return bool(_ASIDES.intersection(columns.words(header))) or any(
-        columns.fits(header, role) for role in ("status", "seed", "parent", "chip", "nodes", "checkpoint")
     )
 
 

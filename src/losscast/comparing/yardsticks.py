@@ -10,7 +10,8 @@ import numpy as np
 
 from losscast.cautions import Caution, caution, listing
 from losscast.comparing.aims import Aim
-from losscast.comparing.reading import Entries, settings_in
+from losscast.comparing.labels import settings_in
+from losscast.comparing.reading import Entries
 from losscast.comparing.recipes import Recipe, cells_of
 from losscast.errors import DataError
 from losscast.runs import columns, metrics

@@ -1,0 +1,72 @@
+"""Which of a table's columns name its recipes, or hold their settings."""
+
+import re
+from collections import defaultdict
+
+from losscast.comparing import names
+from losscast.runs import columns, metrics
+from losscast.runs.read import Grouped
+from losscast.runs.record import Run
+
+_ASIDES = columns.word_set(
+    "owner author user who by date day created notes note comment comments link url commit sha host "
+    "hostname node cluster memory mem seed seeds rep repeat replicate trial id decision verdict updated"
+)
+_MADE_UP = re.compile(r"[a-z]+-[a-z]+-\d+")
+_OF_RECIPES = re.compile(
+    r"(recipe|change|variant|ablation|treatment|arm|method|description|intervention)s?( name)?"
+)
+
+
+def recipe_column(table: Grouped) -> str | None:
+    """The column that names the recipes, if the table plainly has one."""
+    runs = [run for run in table.records if run.finals]
+    texts = defaultdict[str, set[str]](set)
+    for run in runs:
+        for header, text in run.labels.items():
+            texts[header].add(text)
+    if named := table.runs.columns.get("name"):
+        texts[named] = {names.without_seed(run.name) for run in runs}
+    varied = [header for header, values in texts.items() if len(values) > 1]
+    plain = [header for header in varied if _OF_RECIPES.fullmatch(" ".join(columns.words(header)))]
+    plain += [
+        header for header in varied if names.named_baseline(sorted(texts[header])) and not _is_aside(header)
+    ]
+    if plain or table.losses[1:]:
+        return plain[0] if plain else None
+    # A tracker makes up its runs' names, and their settings say what they are.
+    if named and all(_MADE_UP.fullmatch(run.name) for run in runs):
+        swept = [table.runs.columns["lr"]] if len({run.stated.lr for run in runs}) > 1 else []
+        if swept := swept + settings_in(runs):
+            return ",".join(swept)
+    worded = [
+        each
+        for each in varied
+        if not _is_aside(each) and any(re.search(r"[A-Za-z]{2}", text) for text in texts[each])
+    ]
+    settings = [each for each in worded if 2 * len(texts[each]) <= len(runs)]
+    if settings[1:]:
+        return ",".join(settings)
+    if len({run.stated.params for run in runs}) > 1:  # then a run's name is apt to be its size's
+        worded = [each for each in worded if each != named]
+    if switches := [each for each in settings_in(runs) if texts[each] <= {"0", "1"}]:
+        return ",".join([*settings, *switches])
+    return worded[0] if len(worded) == 1 else None
+
+
+def settings_in(runs: list[Run]) -> list[str]:
+    """The columns in which runs differ by choice: a known setting, or one whose values come again."""
+    found = []
+    for header in dict.fromkeys(each for run in runs for each in run.labels):
+        values = {run.labels[header].casefold() for run in runs if header in run.labels}
+        known = any(columns.fits(header, role) for role in ("setting", "optimizer", "schedule"))
+        aside = _is_aside(header) or columns.fits(header, "tag") or metrics.is_error(header)
+        if len(values) > 1 and not aside and (known or 2 * len(values) <= len(runs)):
+            found.append(header)
+    return found
+
+
+def _is_aside(header: str) -> bool:
+    return bool(_ASIDES.intersection(columns.words(header))) or any(
+        columns.fits(header, role) for role in ("status", "seed", "parent", "chip", "nodes", "checkpoint")
+    )
