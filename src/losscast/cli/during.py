@@ -20,11 +20,8 @@ FLAGS = {
     "example": Flag("Watch the bundled run.", kind="switch"),
     "every": Flag("Seconds between looks, with --follow (30).", heading=MORE),
 }
-_OF_THE_LIVE_RUN = (
-    "run_size",
-    "planned_tokens",
-    "where",
-)  # other reading flags apply to the smaller runs too
+# The other reading flags apply to the smaller runs too.
+_OF_THE_LIVE_RUN = ("run_size", "planned_tokens", "where")
 
 
 def watch(call: Call) -> int:

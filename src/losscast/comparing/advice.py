@@ -28,7 +28,7 @@ from losscast.runs.raw import FRAME
 from losscast.runs.states import NOTHING_LOGGED
 
 TRIFLING = np.log(1.05)  # a multiplier that is not worth another run
-_TOO_GOOD = np.log(1.5)  # a fall in the overall loss that takes a thousand times the compute
+_TOO_GOOD = np.log(1.5)  # by hand: so large a fall in the overall loss is likelier a leak
 _ALL_BUT_SURE = 0.99  # where one recipe trains and the other blows up
 _STEADIER = 0.9  # more than for a gap, since any of a batch may survive by luck
 _CLEAR = 3.0  # standard errors at which a gap stands out of a batch

@@ -102,15 +102,11 @@ class Batch:
         parents, changes = {parent for parent, _ in matches}, {change for _, change in matches}
         if not parents & changes or len(changes) < len(matches):
             return None
-        luck = np.array(
-            [
-                [
-                    ((name == change) - (name == parent)) / len(self.recipes[name].seeds) ** 0.5
-                    for name in sorted(parents | changes)
-                ]
-                for parent, change in matches
-            ]
+        names = sorted(parents | changes)
+        signs = np.array(
+            [[(name == change) - (name == parent) for name in names] for parent, change in matches]
         )
+        luck = signs / np.sqrt([len(self.recipes[name].seeds) for name in names])
         luck /= np.linalg.norm(luck, axis=1, keepdims=True)
         return np.asarray(luck @ luck.T)
 

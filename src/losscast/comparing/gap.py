@@ -39,7 +39,7 @@ class Gap:
     ratio_fade: Array
     departure: Array
     rough: Array  # the same, for the walk and the scatter
-    steep: Array  # and for a further trend, which ends at the largest pair as published ones do
+    steep: Array  # and for a further trend up to the largest pair; carried on, it forecasts worse
     weights: Array
     inverse: Array  # of the pairs' covariance
 

@@ -112,15 +112,14 @@ def _linked(gap: Array, luck: Array, shared: Array, grid: Array, effect: float) 
 
     A lucky run makes its own gap up and the next one down, so gains in a row are no luck.
     """
-    own = np.sqrt(luck)
-    values, vectors = np.linalg.eigh(shared * np.outer(own, own))
+    values, vectors = np.linalg.eigh(shared * np.sqrt(np.outer(luck, luck)))
     effects = (_SHARES_REAL * effect**2 + (NOTHING / 2) ** 2)[:, None, None]
 
     def log_density(gaps: Array, lucks: Array) -> Array:
         variance = grid[:, None] ** 2 * lucks + effects
         return np.asarray(-(gaps**2 / variance + np.log(variance)).sum(axis=2) / 2)
 
-    return log_density(gap @ vectors, values.clip(0)) - log_density(gap, own**2)
+    return log_density(gap @ vectors, values.clip(0)) - log_density(gap, luck)
 
 
 def chances_real(
@@ -138,20 +137,19 @@ def chances_real(
     def log_density(variance: Array) -> Array:
         return np.asarray(-(gap**2 / variance + np.log(variance)) / 2)
 
+    sizes = _SCORE_EFFECTS if is_score else _EFFECTS
     idle = log_density(variance + (NOTHING / 2) ** 2)
     real = np.logaddexp.reduce(
         [
             np.log(chance) + log_density(variance + size**2)
-            for size, chance in zip(_SCORE_EFFECTS if is_score else _EFFECTS, _EFFECT_CHANCES, strict=True)
+            for size, chance in zip(sizes, _EFFECT_CHANCES, strict=True)
         ]
     )
     share = _SHARES_REAL[:, None, None]
     either = np.logaddexp(np.log(share) + real, np.log1p(-share) + idle)  # (share, change, noise)
     evidence = either.sum(axis=1) + noise.log_chances
     if shared is not None:
-        evidence += _linked(
-            gap[:, 0], luck[:, 0], shared, noise.grid, (_SCORE_EFFECTS if is_score else _EFFECTS)[1]
-        )
+        evidence += _linked(gap[:, 0], luck[:, 0], shared, noise.grid, sizes[1])
     weights = softmax(evidence)
     chances = (np.exp(np.log(share) + real - either) * weights[:, None]).sum(axis=(0, 2))
     return chances, replace(noise, log_chances=np.log(weights.sum(axis=0) + 1e-300))

@@ -27,6 +27,7 @@ _PROBABLY = word_set(
     "unchanged statusquo main bl full fullmodel prod production currentprod currentrecipe currentbest "
     "incumbent asis unmodified champion anchor bsln mainbranch"
 )
+_OPENS = word_set("base vanilla default control reference current prod existing")  # a baseline's name
 _VERSIONS = word_set("v new old prev previous updated fixed week wk last this")
 _SUMMARY = r"(?:grand |sub-?)?totals?|sum|averages?|avg|mean|median|std|st\.? ?dev|overall|all runs"
 _OF_ALL = re.compile(
@@ -174,13 +175,7 @@ def named_baseline(names: Sequence[str], *, sure: bool = False) -> str | None:
         unremarked = "".join(word for word in own if word not in remarks)
         if {letters, unremarked} & (_PROBABLY | _SURELY) or _PROBABLY & remarks:
             return 3
-        return (
-            4
-            if plain
-            and own[0]
-            in {"base", "vanilla", "default", "control", "reference", "current", "prod", "existing"}
-            else 9
-        )
+        return 4 if plain and own[0] in _OPENS else 9
 
     best = min(names, key=lambda name: (rank(name), len(words[name]), name))
     return best if rank(best) < 9 else None

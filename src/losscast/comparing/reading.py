@@ -17,7 +17,7 @@ from losscast.frozen import Frozen
 from losscast.options import FallbackText, Reading
 from losscast.runs import columns, metrics
 from losscast.runs.options import several
-from losscast.runs.read import read_groups
+from losscast.runs.read import Grouped, read_groups
 from losscast.runs.record import Run
 from losscast.runs.table import Runs
 
@@ -92,12 +92,10 @@ def _recipe_name(label: str, run: Run, sized: bool) -> str:
 
 def _one_table(source: Any, by: str | None, options: Reading, scores: tuple[str, ...]) -> Entries:
     cautions = []
-    if isinstance(by, FallbackText):  # it may be another table's column
+    whole = None
+    if by is None or isinstance(by, FallbackText):  # a default may be another table's column
         whole = read_groups(source, scores=scores, **options)
-        headers = {*whole.runs.columns.values(), *(each for run in whole.records for each in run.labels)}
-        by = by if all(columns.spelt(headers, each) for each in by.split(",")) else None
-    if by is None:
-        whole = read_groups(source, scores=scores, **options)
+    if whole and not (by and _has_columns(whole, by)):
         if (by := recipe_column(whole)) is None:
             if not whole.losses[1:] and (known := {each for run in whole.records for each in run.labels}):
                 raise InputError(
@@ -105,6 +103,7 @@ def _one_table(source: Any, by: str | None, options: Reading, scores: tuple[str,
                 )
             return _side_by_side(source, options)
         cautions.append(caution("recipes-from", header=by))
+    assert by is not None
     table = read_groups(source, by, scores, **options)
     labelled, skipped = list[tuple[str, Run]](), []
     every = set(table.labels)
@@ -138,6 +137,11 @@ def _one_table(source: Any, by: str | None, options: Reading, scores: tuple[str,
         unsized = [(_recipe_name(label, run, False), run) for label, run in labelled]
     recipes, notes = _gathered(unsized)
     return Entries(recipes, "", table.losses, (table.runs,), by, True, (*cautions, *notes))
+
+
+def _has_columns(table: Grouped, by: str) -> bool:
+    headers = {*table.runs.columns.values(), *(each for run in table.records for each in run.labels)}
+    return all(columns.spelt(headers, each) for each in by.split(","))
 
 
 def _without_own_seeds(labelled: list[tuple[str, Run]]) -> list[tuple[str, Run]]:

@@ -61,8 +61,10 @@ class Layout:
 
     def times_as_long(self, run: Run) -> float:
         """As the baseline, in a table with no tokens. Other steps may go with a batch that is not given."""
+        if set(self.known) - {"params"} or self.on_line:
+            return 1.0
         steps, batch = np.divide(_length(run), self.length).tolist()
-        if set(self.known) - {"params"} or self.on_line or math.isnan(steps):
+        if math.isnan(steps):
             return 1.0
         if math.isnan(batch):
             batch = 1 / steps if _OF_BATCH.search(" ".join([run.name, *run.labels.values()])) else 1.0

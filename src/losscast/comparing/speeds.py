@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.runs import columns
+from losscast.runs import columns, metrics
 from losscast.runs.record import Run, Series
 from losscast.units import read_number
 
@@ -18,9 +18,7 @@ _CHIPS = re.compile(
     r"(?i)(?<![a-z0-9])(?:(\d+) ?[x\u00d7*] ?)?(?:nvidia[ -])?((?:[ahlvbt]|gb|gh|mi|rtx ?)\d{1,4}[sx]?|"
     r"tpu[ -]?v\d\w?|[345]090)(?: ?[x\u00d7*] ?(\d+))?(?![a-z0-9])"
 )
-_PER_CHIP = frozenset(
-    ["gpu", "device", "chip", "mfu", "tflops", "tflop", "tgs", "a100", "h100", "cost", "spend"]
-)
+_PER_CHIP = columns.word_set("gpu device chip mfu tflops tflop tgs a100 h100") | metrics.MONEY
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ def clock_of(table: Any) -> Array:
     headers = [each for each in table.columns.tolist() if not each.startswith("__")]
     stamps = [each for each in headers if _STAMP.fullmatch(" ".join(columns.words(each)))]
     elapsed = [each for each in headers if metrics.kind_of(each) == "duration" and each not in stamps]
-    elapsed = [each for each in elapsed if not {"cost", "spend"}.intersection(columns.words(each))]
+    elapsed = [each for each in elapsed if not metrics.MONEY.intersection(columns.words(each))]
     for header in (*stamps, *elapsed):
         if header in elapsed or numbers.holds_numbers(table[header]):
             values = times_in(table[header], ".")

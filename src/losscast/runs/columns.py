@@ -56,6 +56,7 @@ _WEIGHT = re.compile(
     r"(?i)(?:weights?|w|mix|mixture|share)[_./: -]+(?!decay|init|tying)(.+)|(?!.*(?:loss|aux))(.+?)[_./ "
     r"-]weight"
 )
+_OPTIMIZER = _phrases("optimizer", "optimiser", "optim", "opt")
 _MAGNITUDES = frozenset(word for word in MULTIPLIERS if word)
 
 ROLES = {
@@ -130,7 +131,7 @@ ROLES = {
     ),
     "tag": Role(_phrases("tag", "tags", "group", "role", "job type")),
     "status": Role(_phrases("state", "status")),
-    "optimizer": Role(_phrases("optimizer", "optimiser", "optim", "optimizer name", "opt")),
+    "optimizer": Role(_OPTIMIZER | _phrases("optimizer name")),
     "schedule": Role(
         _phrases(
             "schedule", "lr schedule", "scheduler", "lr scheduler", "lr scheduler type", "lr decay style"
@@ -179,18 +180,8 @@ ROLES = {
         _phrases(
             "corpus", "dataset", "dataset name", "data", "data mix", "mixture", "train data", "train set"
         )
-        | _phrases(
-            "corpus hash",
-            "recipe",
-            "optimizer",
-            "optimiser",
-            "optim",
-            "opt",
-            "architecture",
-            "arch",
-            "model type",
-            "model family",
-        )
+        | _phrases("corpus hash", "recipe", "architecture", "arch", "model type", "model family")
+        | _OPTIMIZER
     ),
 }
 _KEYWORDS = _LOSS.union(_FLOP_UNITS, *(role.keywords for role in ROLES.values()))

@@ -24,6 +24,7 @@ _NOT_SCORES = _ERRORS | {
     "tokens",
     "seed",
 }
+MONEY = frozenset(["cost", "spend"])  # it stands for chip-hours, but is no clock
 _OF_SEEDS = frozenset(["mean", "avg", "seed", "seeds"])
 _LOWER = frozenset(["error", "wer", "cer", "mse", "mae", "rmse", "brier", "ece", "fid"])
 _WORK = "(tokens?|toks?|words|samples|examples|seqs?|steps|its?|iters?)"
@@ -45,7 +46,7 @@ _BY_WORDS: dict[Kind, re.Pattern[str]] = {
     "duration": re.compile(
         r"((train|training|wall|total|gpu|chip|device|elapsed|relative|a100|h100) )*"
         rf"(time|clock|wallclock|walltime|runtime|elapsed|seconds|minutes|hours|hrs?|(?<=\w )h|days|duration|"
-        rf"cost|spend)({_TIME_UNIT}| usd| eur)"
+        rf"{'|'.join(sorted(MONEY))})({_TIME_UNIT}| usd| eur)"
     ),
 }
 

@@ -15,12 +15,13 @@ from losscast.units import read_number
 
 _SPACING = re.compile("[\\s'\u2019_~\u2248]")
 _EMPHASIS = re.compile(r"^[*`$]+|[*`$\u2020\u2021]+$|</?(?:b|i|u|em|strong)>")
+_PLUS_OR_MINUS = r"(?:\u00b1|\+/?-|\\pm)"
 # After a result: its error, its difference from another, or an arrow.
 _REMARK = re.compile(
-    r"(?<=[\d*%])\s*(?:(?:\u00b1|\+/?-|\\pm)\s*[\d.,]+%?|\(\s*(?:[-+\u2212\u00b1\u2191\u2193]\s*[\d.,]+ ?%?|"
+    rf"(?<=[\d*%])\s*(?:{_PLUS_OR_MINUS}\s*[\d.,]+%?|\(\s*(?:[-+\u2212\u00b1\u2191\u2193]\s*[\d.,]+ ?%?|"
     r"0[.,]\d+)\s*\)|[\u2191\u2193])"
 )
-_ERROR = r"(?:\u00b1|\+/?-|\\pm)[\s$]*([\d.,]+%?)"
+_ERROR = rf"{_PLUS_OR_MINUS}[\s$]*([\d.,]+%?)"
 _DIGITS = re.compile(r"[+-]?([\d.,]+)")
 _EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # 1,300 is 1300 or 1.3
 _GROUPED = {mark: re.compile(rf"[1-9]\d{{0,2}}(\{mark}\d{{2,3}})*\{mark}\d{{3}}") for mark in ".,"}

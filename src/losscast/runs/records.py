@@ -23,7 +23,7 @@ from losscast.units import read_number
 
 _OURS = (*columns.TIDY, *columns.COUNTS, *columns.LESSER)
 _BLOWN = 1.3
-_FEWEST_POINTS = 15  # a score that can lie under this may also lie under 1
+_LOW_SCORE = 15  # a score that can lie under this may also lie under 1
 _MOST_LABELS = 500  # a tracker's export may have thousands of settings
 
 
@@ -100,7 +100,7 @@ class _Reader:
         """Percentages. Among them, a fraction is one that would be like the others as a percentage."""
         if not (large := scores[scores > 1]).size:
             return np.ones(len(scores))
-        like = (scores <= 1) & (100 * scores > large.min() / 2) & (large.min() > _FEWEST_POINTS)
+        like = (scores <= 1) & (100 * scores > large.min() / 2) & (large.min() > _LOW_SCORE)
         return np.where(like, 1.0, 100.0)
 
     @cached_property

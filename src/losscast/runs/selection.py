@@ -36,6 +36,11 @@ def name_column(headers: list[str], wanted: str | None) -> str | None:
     )
 
 
+def subject_of(condition: str) -> str:
+    """The column that a condition tests."""
+    return re.split("[<>=!]", condition)[0].strip()
+
+
 def matching(table: Any, condition: str, aliases: dict[str, str], mark: str | None) -> Array:
     """The rows that meet a condition such as `corpus=c4` or `params<1B`."""
     parts = re.fullmatch(r"([^<>=!]+)(<=|>=|!=|==|=|<|>)(.*)", condition, re.DOTALL)

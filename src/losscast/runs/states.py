@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from losscast.lazy import pd
@@ -99,6 +100,7 @@ def is_void(status: str) -> bool:
     return bool(_VOID.search(status)) and state_in(status) != "diverged"
 
 
+@lru_cache(maxsize=4096)
 def state_in(text: str) -> State | None:
     """The state that a cell names, other than finished."""
     text = _DENIED.sub("", text)

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from losscast.cautions import reason
+from losscast.runs.states import COMPLETE
 from losscast.units import duration
 from losscast.watching.job import Job
 from losscast.watching.result import Status
 from losscast.watching.trouble import BEHIND, Trouble, last_good
 
 _HUNG = 1800  # seconds; collectives time out by then
-_NEARLY = 0.95  # of the plan
 _LOOPS = 3
 _SUSPICIOUS = -0.1  # a fall that no change of schedule gives
 
@@ -85,7 +85,7 @@ def _crashed(job: Job) -> Finding | None:
 
 def _ended_early(job: Job) -> Finding | None:
     progress = job.progress
-    if progress.finished or not (progress.completed and progress.now < _NEARLY * progress.planned):
+    if progress.finished or not (progress.completed and progress.now < COMPLETE * progress.planned):
         return None
     return Finding(
         "crashed", reason("ended-early", done=progress.now / progress.planned), progress.now or None

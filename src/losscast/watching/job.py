@@ -84,7 +84,7 @@ class Job:
             )
         return found
 
-    @property
+    @cached_property
     def rebatched(self) -> bool:
         """Whether a restart changed its batch."""
         progress = self.progress

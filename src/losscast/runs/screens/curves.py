@@ -22,7 +22,6 @@ from losscast.runs.rows import (
     numbers_in,
     progress_of,
 )
-from losscast.runs.selection import text_of
 from losscast.runs.states import COMPLETE, is_void, state_in, statuses
 
 # Shares of the peak rate: usual schedules end at 0 to 0.1 of it, and a few at a third.
@@ -116,7 +115,7 @@ def mark_stopped(table: Any, _: Log) -> list[Caution]:
 def _marked_unfinished(table: Any, said: Sequence[str] | Array) -> Array:
     """Of the runs with no plan to settle it."""
     reached, planned, goal = _against_plan(table)
-    marked = text_of(pd.Series(said, dtype=object)).map(state_in).isin(["running", "crashed"]).to_numpy()
+    marked = np.array([state_in(each) in ("running", "crashed") for each in said], dtype=bool)
     return np.asarray(marked & np.isnan(reached + planned) & np.isnan(goal) & judged(table))
 
 

@@ -43,7 +43,7 @@ def _header_score(cells: Sequence[Any], options: ReadOptions) -> int:
     texts = tuple(cell.strip() for cell in cells[:MAX_COLUMNS] if isinstance(cell, str) and cell.strip())
     named = {options.params, options.tokens, options.flops, *options.losses, options.name} & set(texts)
     figures = sum(bool(re.fullmatch(r"\d+[.,]\d+(%|[eE][-+]?\d+)?", text)) for text in texts)
-    if 2 * figures >= len(texts) - (len(texts) == 1):  # a title, or one metric's row
+    if len(texts) < 2 or 2 * figures >= len(texts):  # a title, or one metric's row
         return 0
     return len(named | _roles_among(texts))
 

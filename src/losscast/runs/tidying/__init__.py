@@ -1,6 +1,5 @@
 """Raw frames to one typed log: columns, units and derived quantities."""
 
-import re
 from dataclasses import replace
 
 from losscast.cautions import Caution, caution
@@ -35,7 +34,7 @@ def gather(raws: list[Raw], extras: list[Raw], options: ReadOptions) -> Log:
         options = options._but(keep=(*options.keep, *(check for check in kept if check in KEEPABLE)))
     aliases = {header: role for role, header in log.chosen.items()} | {log.loss_name: "loss"}
     for condition in options.conditions:
-        subject = re.split("[<>=!]", condition)[0].strip()
+        subject = selection.subject_of(condition)
         if isinstance(condition, FallbackText) and not (subject in aliases or columns.spelt(table, subject)):
             continue
         if not (rows := selection.matching(table, condition, aliases, log.decimal)).any():

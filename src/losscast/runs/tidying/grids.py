@@ -30,7 +30,7 @@ _PLAIN_SPLIT = re.compile(r"(?i)train(ing)?|val(id|idation)?|eval(uation)?|test|
 def as_runs(raw: Raw, options: ReadOptions) -> Raw:
     """A column that the user names is left as it is."""
     frame = raw.frame
-    named = [*options.losses, *(re.split("[<>=!]", each)[0] for each in options.conditions)]
+    named = [*options.losses, *map(selection.subject_of, options.conditions)]
     if len(frame) > _MOST_ROWS or raw.trainers:
         return raw
     free = [each for each in frame if not any(columns.spelt([each], name) for name in named)]

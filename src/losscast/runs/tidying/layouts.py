@@ -27,7 +27,7 @@ def with_sum(frame: Any, options: ReadOptions) -> Any:
 
 def by_split(frame: Any, options: ReadOptions) -> tuple[Any, list[Caution]]:
     """A column for each loss and split, where one column says which split a row was measured on."""
-    selected = {columns.words(re.split("[<>=!]", each)[0]) for each in options.conditions}
+    selected = {columns.words(selection.subject_of(each)) for each in options.conditions}
     for header in columns.candidates(frame.columns, "split"):
         splits = selection.text_of(frame[header], str.lower)
         found = [each for each in splits.unique() if each]

@@ -13,8 +13,9 @@ from losscast.runs.rows import factorized, progress_of
 
 _GAP = 2.5  # logging intervals: a log that starts later did not start at the beginning
 _MOST_FILES = 1000  # each is held against all those before it
-_RESUMES = re.compile(r"(?i)[\W_]+(resumed?|restart(ed)?|requeued?|continued|retry)[\W_]*\d*\)?$")
-_RESUMED = re.compile(r"(?i)[\W_]*(\d+|resumed?|restart(ed)?|requeued?|continued|retry|part)")
+_AGAIN = "resumed?|restart(ed)?|requeued?|continued|retry"
+_RESUMES = re.compile(rf"(?i)[\W_]+({_AGAIN})[\W_]*\d*\)?$")
+_RESUMED = re.compile(rf"(?i)[\W_]*(\d+|{_AGAIN}|part)")
 
 
 def family_of(path: str) -> str:

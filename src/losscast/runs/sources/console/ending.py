@@ -33,9 +33,8 @@ _FATAL = re.compile(
     r"(OutOfMemory|DistBackend|XlaRuntime)Error|CUDA error: "
 )
 _TIMEOUT = re.compile(r"Watchdog caught collective operation timeout.*")  # says why, if NCCL then aborts
-_LAST_WORDS = re.compile(
-    r"\b(ERROR|CRITICAL|FATAL)\b.*(Error\b|[Ee]xiting|[Aa]bort)"
-)  # fatal if nothing follows
+# Fatal only if nothing follows.
+_LAST_WORDS = re.compile(r"\b(ERROR|CRITICAL|FATAL)\b.*(Error\b|[Ee]xiting|[Aa]bort)")
 _SURVIVED = re.compile(r"(?i)exception ignored|logging error|exception in thread|retry|continuing|skipping")
 _GOES_ON = re.compile(r"(?i)retrying|retry (loop|in|\d)|will retry|continuing|skipping|ignoring")
 _STARTING = re.compile(
