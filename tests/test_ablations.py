@@ -479,6 +479,7 @@ def typed(tmp_path, text, **options):
         "recipe,loss ; muon,2.95 ; current mix,3.0 ; drop,3.05",
         "run,tokenizer,bytes/token,loss ; baseline,a,3.9,2.81 ; muon,b,4.5,3.18 ; drop,c,3.5,2.57",
         "recipe,loss ; baseline,3 ; baseline,3.002 ; baseline,3.001 ; muon,2.9 ; drop,3 ; drop,nan ; drop,7",
+        "recipe,loss,tflops_per_sec ; baseline,3.0,100 ; baseline,3.002,101 ; muon,3.003,140 ; drop,2.985,50",
         "recipe,loss,cost_usd ; baseline,3.0,100 ; baseline,3.002,101 ; muon,3.003,70 ; drop,2.985,190",
         "recipe,loss,ms/step ; baseline,3.0,100 ; baseline,3.002,101 ; muon,3.003,70 ; drop,2.985,190",
     ],

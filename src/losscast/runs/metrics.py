@@ -35,7 +35,7 @@ _BY_WORDS: dict[Kind, re.Pattern[str]] = {
     "throughput": re.compile(
         rf"((train|training|perf|avg|mean|device|throughput|speed|relative|rel|[km]) )*"
         rf"(throughput|speed|speedup|tps|wps|tgs|"
-        rf"mfu|tflops?( s)?( per)?( gpu| device| chip)?|[km]?{_PER_SECOND})"
+        rf"mfu|tflops per \w+|tflops?( s)?( per)?( gpu| device| chip)?|[km]?{_PER_SECOND})"
         r"( per (gpu|device|chip))?"
     ),
     "step_time": re.compile(
