@@ -25,6 +25,7 @@ _LOOKS = 0.05  # of the plan, between the earlier looks that a lasting alarm is 
 _ALWAYS_A_STEP, _CLEAR_OF_NOISE = 0.028, 1.5  # in log loss, and in the run's wander; both set by hand
 _BESIDE_OTHERS, _WANDERS_BESIDE_OTHERS = 0.005, 3.0  # the same, beside smaller runs
 _LOW_RATE, _LATE = 0.25, 0.6  # of the peak, and of the plan
+_BRISK = 0.04  # of log loss in an e-fold of tokens
 _ABSURD = 1.6  # an early interval whose ends are further apart than this factor says nothing
 
 
@@ -107,6 +108,27 @@ class Assessment:
             return False
         levels = trace.level_at(np.linspace(step.start, trace.now, 12))
         return bool((levels - np.minimum.accumulate(levels)).max() < max(step.size / 4, 2 * trace.wander))
+
+    @property
+    def stopped_falling(self) -> float | None:
+        """The tokens since which a loss that fell briskly has stood still, at a rate that should lower it."""
+        trace = self.trace
+        if self.too_early or (
+            trace.now > _LATE and min(each.at(trace.now) for each in self.schedules) < _LOW_RATE
+        ):
+            return None
+        shares, values = trace.shares[trace.steady], trace.log_loss[trace.steady]
+        for times in (2.0, 1.7, 1.4):
+            since = trace.now / times
+            before, after = (shares >= since / times) & (shares <= since), shares >= since
+            if before.sum() < 3 or after.sum() < 5:
+                continue
+            then = np.polyfit(np.log(shares[before]), values[before], 1)[0]
+            (now, _), doubt = np.polyfit(np.log(shares[after]), values[after], 1, cov=True)
+            slack = 3 * np.sqrt(doubt[0, 0]) + trace.wander / np.log(times) / 3
+            if then < -_BRISK and now - slack > then / 5 and now < -then / 5:
+                return float(since * trace.planned)
+        return None
 
     @cached_property
     def step(self) -> Step | None:

@@ -10,7 +10,7 @@ from losscast.runs.states import COMPLETE
 from losscast.units import duration
 from losscast.watching.job import Job
 from losscast.watching.result import Status
-from losscast.watching.trouble import BEHIND, Trouble, last_good
+from losscast.watching.trouble import BEHIND, NOT_LEARNING, Trouble, last_good
 
 _HUNG = 1800  # seconds; collectives time out by then
 _LOOPS = 3
@@ -128,17 +128,20 @@ def _off_plan(job: Job) -> Finding | None:
 
 
 def _not_learning(job: Job) -> Finding | None:
-    found = next((each for each in job.troubles if each.kind in ("never-learnt", "frozen")), None)
+    found = next((each for each in job.troubles if each.kind in NOT_LEARNING), None)
     return Finding("behind", _said(job, found), found.since, None, found.good) if found else None
+
+
+def _flat(job: Job, since: float | None) -> Finding | None:
+    if since is None:
+        return None
+    said = reason("stuck", loss=np.exp(job.assessment.trace.log_loss[-1]), since=job.progress.words(since))
+    return Finding("behind", said, since)
 
 
 def _stuck(job: Job) -> Finding | None:
     run = job.assessment
-    if run.trace.warming_up or not run.has_points or (since := run.trace.flat_since) is None:
-        return None
-    return Finding(
-        "behind", reason("stuck", loss=np.exp(run.trace.log_loss[-1]), since=job.progress.words(since)), since
-    )
+    return _flat(job, run.trace.flat_since) if run.has_points and not run.trace.warming_up else None
 
 
 def _stepped(job: Job) -> Finding | None:
@@ -188,7 +191,8 @@ def _off_forecast(job: Job) -> Finding | None:
 
 
 def _off_track(job: Job) -> Finding | None:
-    return next(filter(None, (each(job) for each in (_stuck, _stepped, _raised, _off_forecast))), None)
+    found = next(filter(None, (each(job) for each in (_stuck, _stepped, _raised, _off_forecast))), None)
+    return found or _flat(job, job.assessment.stopped_falling)
 
 
 def _behind(job: Job) -> Finding | None:
@@ -198,7 +202,7 @@ def _behind(job: Job) -> Finding | None:
 
 
 def _rising(job: Job) -> Finding | None:
-    found = next((each for each in job.troubles if each.kind == "rising"), None)
+    found = next((each for each in job.troubles if each.lasting and each.kind in ("rising", "risen")), None)
     if found is None or job.trace.warming_up:
         return None
     return Finding("behind", _said(job, found), found.since, found.gap, found.good)
@@ -216,14 +220,18 @@ def _spiking(job: Job) -> Finding | None:
     if not (spikes := [each for each in job.troubles if not each.lasting]):
         return None
     first = min(spikes, key=lambda each: "grad" in each.series.lower())
-    return Finding("spiking", _said(job, first), job.first_sign, first.gap)
+    return Finding("spiking", _said(job, first), job.first_sign or first.since, first.gap)
 
 
 def _too_early(job: Job) -> Finding | None:
     run = job.assessment
     if job.progress.finished or not run.too_early:
         return None
-    return Finding("too-early", reason("warming-up" if run.trace.warming_up else "too-little"))
+    plunging = run.has_points and run.trace.plunging
+    return Finding(
+        "too-early",
+        reason("warming-up" if run.trace.warming_up else "plunging" if plunging else "too-little"),
+    )
 
 
 DETECTORS: tuple[Callable[[Job], Finding | None], ...] = (

@@ -1,7 +1,7 @@
 """What `watch` finds."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from losscast.arrays import Array
 from losscast.results import UNLISTED, Result, frame_of
@@ -180,6 +180,9 @@ class Watch(Result):
     def ended(self) -> bool:
         """Whether every run has diverged or finished. One that crashed may be started again."""
         return all(each.status == "diverged" or each.finished for each in self.ranking or [self])
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**super().to_dict(), "alarming": self.alarming}
 
     @property
     def alarming(self) -> bool:

@@ -1,6 +1,6 @@
 """What the newest lines of each series show, with no model of the curve. The thresholds are set by hand."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -11,8 +11,20 @@ from losscast.runs.record import Run, Series
 from losscast.watching.progress import Progress
 from losscast.watching.trace import FEWEST_NANS, SETTLING
 
-Kind = Literal["no-number", "blown-up", "collapsed", "gradient", "never-learnt", "frozen", "rising"]
-BEHIND = ("never-learnt", "frozen", "rising")  # the others are blow-ups
+Kind = Literal[
+    "no-number",
+    "blown-up",
+    "reset",
+    "collapsed",
+    "gradient",
+    "never-learnt",
+    "frozen",
+    "no-rate",
+    "rising",
+    "risen",
+]
+NOT_LEARNING = ("never-learnt", "frozen", "no-rate")
+BEHIND = (*NOT_LEARNING, "rising", "risen")  # the others are blow-ups
 _FAR, _NEAR = np.log(1.1), 0.03  # in log loss over the best level so far
 _EXCUSED = np.log(1.3)  # the largest step that a planned change explains
 _STAYED, _STAYED_STEPS, _PATIENCE = (
@@ -23,6 +35,7 @@ _STAYED, _STAYED_STEPS, _PATIENCE = (
 _NOTHING, _MEMORISED, _UNTRAINED = 0.01, 0.25, 5.0  # losses
 _WANDER, _WANDERS_OVER = 0.15, 0.1  # the most, in log loss, and over what share of the log
 _GRADIENT, _WILD_GRADIENT = np.log(5), np.log(20)  # over its usual size: for three points, and for one
+_SUDDEN = np.log(1.15)  # a fall from one stretch to the next
 _FEWEST_FROZEN = 12  # points
 _MOST_BLOCKS = 2000
 # These add nothing to the loss that is trained, or move for reasons of their own.
@@ -78,6 +91,13 @@ class _Curve:
             progress,
             series.split != "validation" and known.sum() > 50,
         )
+
+    def coarse(self) -> "_Curve":
+        """The median of each stretch, at its first place. A rise shows through any noise between batches."""
+        width = max(len(self.logs) // 200, 5)
+        first = len(self.logs) % width
+        levels = np.median(self.logs[first:].reshape(-1, width), axis=1)
+        return replace(self, places=self.places[first::width], logs=levels, wanders=False)
 
     def share_since(self, row: int) -> float:
         return float(self.places[-1] - self.places[row]) / self.progress.length
@@ -162,6 +182,46 @@ def _raised(curve: _Curve, changes: list[float]) -> Trouble | None:
     return curve.trouble("blown-up", start, lasting, good, gap=float(np.expm1(above[-1])), falling=falling)
 
 
+def _blown_up(curve: _Curve, changes: list[float]) -> Trouble | None:
+    """A loss that swings wildly comes back to its old level now and then."""
+    found = _raised(curve, changes)
+    if (found and found.lasting) or not (curve.wanders and np.isfinite(curve.logs[-12:]).all()):
+        return found
+    if np.median(np.abs(np.diff(curve.logs[-12:]))) < 4 * _scatter(curve.logs[: len(curve.logs) // 2]):
+        return found
+    swings = _raised(curve.coarse(), changes)
+    return swings if swings and swings.lasting and swings.kind == "blown-up" else found
+
+
+def _risen(curve: _Curve, held_out: list[_Curve], changes: list[float]) -> Trouble | None:
+    """A modest step in training loss. It lasts if an evaluation bears it out, or none comes for long."""
+    coarse = curve.coarse()
+    scatter, excess = max(_scatter(coarse.logs, each) for each in (0.01, 0.04)), coarse.excess(0.0, changes)
+    if not max(_NEAR, 6 * scatter) < min(excess[-2:]) < _EXCUSED:
+        return None
+    start = _last_stretch(excess > max(_NEAR / 3, 3 * scatter))
+    since = [each for each in held_out if each.places[-1] > coarse.places[start + 1]]
+    shown = [each.excess(0.0, changes)[-1] > _NEAR / 2 for each in since]
+    if (shown and not any(shown)) or start < 4 or coarse.share_since(start) > 3 * _PATIENCE:
+        return None
+    steady = excess[-1] > 0.7 * excess[start:].max() and coarse.stayed(start)
+    lasting = steady and (any(shown) or (bool(held_out) and coarse.share_since(start) > _PATIENCE))
+    good = start - 1 - int(np.argmax(excess[start:] > _NEAR))  # a slow climb began under the noise
+    return coarse.trouble("risen", start, lasting, max(good, 0), gap=float(np.expm1(excess[-1])))
+
+
+def _reset(curve: _Curve, run: Run) -> Trouble | None:
+    """A job that resumed at an untrained model's loss did not load its weights."""
+    progress, logs = curve.progress, curve.logs
+    for at in (each.resumed for each in run.restarts):
+        at = at if np.isnan(run.step) else np.interp(at, progress.steps, progress.places)
+        if 4 < (row := int(np.searchsorted(curve.places, at * (1 - 1e-9)))) < len(logs) - 1:
+            before, after = np.median(logs[row - 5 : row]), logs[row : row + 2].min()
+            if max(np.log(_UNTRAINED), before + np.log(1.8)) < after < np.inf and logs[-1] > before + _NEAR:
+                return curve.trouble("reset", row, True)
+    return None
+
+
 def _collapsed(curve: _Curve) -> Trouble | None:
     """No model predicts fresh text that well: it is shown its answers, or the loss is not the text's."""
     loss = np.exp(curve.logs)
@@ -189,6 +249,30 @@ def _plunged(curve: _Curve, changes: list[float]) -> Trouble | None:
     falls = -np.diff(levels, prepend=np.inf) > 0.03
     first = _last_stretch(falls[: np.argmax(levels < settled - np.log(1.3)) + 1])
     return curve.trouble("collapsed", count % width + max(first - 1, 1) * width, True)
+
+
+def _dropped(curve: _Curve, changes: list[float]) -> Trouble | None:
+    """A settled loss that falls at once, by far more than it did over as many points again before."""
+    if any(each <= curve.places[-1] for each in changes):
+        return None
+    curve = curve.coarse() if curve.wanders else curve
+    logs, rows = curve.logs, np.arange(max(len(curve.logs) // 4, 5), len(curve.logs) - 1)
+    if not len(rows) or not np.isfinite(logs).all():
+        return None
+    best = np.minimum.accumulate(logs)
+    falls = best[rows - 2] - np.maximum.accumulate(logs[::-1])[::-1][rows]
+    sudden = falls > np.maximum(_SUDDEN, 5 * np.maximum(best[rows - 5] - best[rows - 2], 2 * _scatter(logs)))
+    if not sudden.any():
+        return None
+    row = int(rows[sudden.argmax()])
+    return curve.trouble("collapsed", row - int(logs[row - 1] < best[row - 2] - _SUDDEN / 3), True)
+
+
+def _no_rate(curve: _Curve) -> Trouble | None:
+    """A schedule that was set for fewer steps than the job takes."""
+    start = _last_stretch(curve.logs < curve.logs.max() + np.log(1e-6))
+    early = 0 < start < len(curve.logs) - 3 and curve.places[start] < 0.9 * curve.progress.planned
+    return curve.trouble("no-rate", start, True, -1) if early and curve.stayed(start) else None
 
 
 def _rising(curve: _Curve, changes: list[float]) -> Trouble | None:
@@ -254,17 +338,24 @@ def _gradient(curve: _Curve) -> Trouble | None:
     )
 
 
+def _rewarmed(rates: _Curve, since: float) -> bool:
+    return bool(rates.logs[-1] > np.interp(0.9 * since, rates.places, rates.logs) + np.log(1.1))
+
+
 def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trouble]:
     """The lasting ones first, and of those the earliest."""
     curves = [curve for each in watched(run) if len((curve := _Curve.of(each, progress)).logs)]
     norms = [curve for each in run.of_kind("grad_norm") if len((curve := _Curve.of(each, progress)).logs)]
+    from_scratch = any(each.logs[0] > np.log(_UNTRAINED) for each in curves)
     found = {
         each.name: trouble
         for each in curves
         if (
             trouble := _collapsed(each)
-            or _raised(each, changes)
+            or _reset(each, run)
+            or _blown_up(each, changes)
             or _plunged(each, changes)
+            or (_dropped(each, changes) if from_scratch else None)
             or _never_learnt(each)
             or (_frozen(each) if each.wanders else None)
         )
@@ -277,12 +368,14 @@ def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trou
             then = np.abs(other.places - curve.places[-1]) <= 2 * progress.interval
             if (other.excess(_scatter(other.logs), changes)[then] > _FAR).any():
                 found.pop(curve.name, None)
-    held_out = (
-        each for each in curves if each.name not in found and columns.split_of(each.name) == "validation"
-    )
+    held_out = [each for each in curves if columns.split_of(each.name) == "validation"]
+    rates = [curve for each in run.of_kind("lr") if len((curve := _Curve.of(each, progress)).logs)]
+    risen = (_risen(each, held_out, changes) for each in curves if each.wanders and each.name not in found)
     troubles = [
         *found.values(),
-        *filter(None, (_rising(each, changes) for each in held_out)),
+        *filter(None, (_rising(each, changes) for each in held_out if each.name not in found)),
+        *(each for each in risen if each and not any(_rewarmed(rate, each.since) for rate in rates)),
+        *filter(None, map(_no_rate, rates)),
         *filter(None, map(_gradient, norms)),
         *filter(None, (_frozen(each) for each in norms if each.logs[-1] < np.log(1e-9))),
     ]

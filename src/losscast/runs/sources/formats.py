@@ -104,6 +104,7 @@ def _read_sheet(text: str, content: bytes, path: Path, name: str, options: ReadO
 
 
 def _read_json(text: str, content: bytes, path: Path, name: str, options: ReadOptions) -> Raw:
+    text, printed = _before_any_traceback(text)
     value, notes = _json(text, name)
     if isinstance(value, dict) and "log_history" in value:
         return replace(
@@ -114,7 +115,21 @@ def _read_json(text: str, content: bytes, path: Path, name: str, options: ReadOp
             Raw.of(name, harness.read_results(value, path, name), content), trainers=(harness.NAME,)
         )
     frame, more = sheets.one_table(_tables(value, name), name, options)
-    return Raw.of(name, exports.with_fractions(exports.by_metric(frame)), content, *notes, *more)
+    raw = Raw.of(name, exports.with_fractions(exports.by_metric(frame)), content, *notes, *more)
+    if not (isinstance(value, list) and columns.candidates(frame.columns, "step")):
+        return raw
+    logged = raw.frame[columns.candidates(raw.frame.columns, "loss")].notna().any(axis=1)
+    if not (logged.any() and ((after := value[logged[logged].index[-1] - 1 :])[1:] or printed)):
+        return raw
+    return replace(raw, origins=(replace(raw.origins[0], ending=_console.printed_after(after, printed)),))
+
+
+def _before_any_traceback(text: str) -> tuple[str, str]:
+    """A job that writes records to its standard output leaves its last words there too."""
+    records, mark, rest = text.rpartition("}\n")
+    if rest.lstrip()[:1] in ("", "{", "]", "}", ",") or not text.startswith("{") or "}\n{" not in records:
+        return text, ""
+    return (records + mark, rest) if _console.printed_after([{}], rest).crash else (text, "")
 
 
 def _unpacked(content: bytes, name: str) -> bytes:

@@ -15,8 +15,8 @@ from losscast.lazy import pd
 from losscast.options import Fallback
 from losscast.runs import numbers
 from losscast.runs.options import ReadOptions
-from losscast.runs.raw import CURVE, RELAUNCHED, Raw, check_shape
-from losscast.runs.record import Run, Stated
+from losscast.runs.raw import CURVE, RELAUNCHED, Raw, check_shape, flat
+from losscast.runs.record import Ending, Run, Stated
 from losscast.runs.sources.console import progress
 from losscast.runs.sources.console.banner import Banner
 from losscast.runs.sources.console.ending import ending_of, relaunches
@@ -39,6 +39,7 @@ _SETTINGS = {
     "epochs": "epochs",
 }
 _BANNER = 1 << 20  # bytes in which settings are looked for, beside a pattern
+_MOST_LINES = 4  # that one step takes
 _ROUNDED = 0.006  # a count printed to three digits
 _SAME_LOSS = 0.0006  # a loss printed again to three decimals
 
@@ -64,7 +65,7 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
     settings = banner.settings(guess=options.batch_tokens is None)
     if (frame := _frame(found, losses, settings, whole)).empty:
         return None
-    ending = ending_of(content, found.rows["offset"].loc[frame.index].to_numpy(), frame.iloc[:, 0].to_numpy())
+    ending = ending_of(content, _offsets(found.rows, frame), frame.iloc[:, 0].to_numpy())
     losses = list(filter(is_loss, frame))
     if options.run_size is not None and not isinstance(options.run_size, Fallback):
         settings = {key: value for key, value in settings.items() if not key.endswith("params")}
@@ -84,6 +85,22 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
     shown = _sample(found, next((each for each in losses if each in found.rows), "val_loss"), said)
     origin = replace(raw.origins[0], ending=ending)
     return replace(raw, frame=raw.frame.assign(**marks), origins=(origin,), shown=(shown,))
+
+
+def _offsets(rows: Any, frame: Any) -> Array:
+    """Of each step's line. A job that hangs may print its last step again and again."""
+    offsets = rows["offset"].loc[frame.index].to_numpy(copy=True)
+    own = rows.loc[frame.index[-2] + 1 if len(frame) > 1 else 0 : frame.index[-1]]
+    counters = own.filter(COUNTERS)
+    if (again := own["offset"][(counters == frame.iloc[-1, 0]).any(axis=1)]).count() > _MOST_LINES:
+        offsets[-1] = again.iloc[0]
+    return np.asarray(offsets)
+
+
+def printed_after(records: list[Any], rest: str) -> Ending:
+    """From the records that follow a log's last loss, and the lines that are no records."""
+    said = (" ".join(map(str, flat(each).values())) for each in records)
+    return ending_of("\n".join([*said, rest]).encode())
 
 
 def before_its_first_step(content: bytes, name: str) -> Run:
@@ -205,12 +222,13 @@ def _timed(frame: Any, at: Array, firsts: Any, offsets: Any, content: bytes) -> 
 
 
 def _of_one_rank(loss: Any, rank: Any) -> Any:
-    """The first rank that prints it all. A pipeline's earlier stages print -1."""
+    """The first rank that prints it all, unless another's is no number. Early pipeline stages print -1."""
     loss = loss.mask(loss == -1)
     counts = rank[loss.notna()].value_counts().sort_index()
-    return (
-        loss.where(rank.isna() | (rank == (counts > counts.max() / 2).idxmax())) if len(counts) > 1 else loss
-    )
+    if len(counts) < 2:
+        return loss
+    last = loss.groupby(rank).last()[counts > counts.max() / 2]
+    return loss.where(rank.isna() | (rank == np.isinf(last).idxmax()))
 
 
 def _under_its_usual_label(found: Scan, name: str) -> Any:

@@ -30,13 +30,22 @@ _FATAL = re.compile(
     r"exiting program (after|at)|[Cc]aught (signal )?SIG[A-Z]|SIG(ABRT|SEGV|BUS) received|"
     r"[Rr]eceived (signal )?SIGUSR|[Rr]equeu(e)?ing|(job|was|been|being|node|instance) [Pp]reempted|"
     r"[Pp]reemption (notice|signal)|terminated with exit code [1-9]|\(failed \d+\)|"
-    r"(OutOfMemory|DistBackend|XlaRuntime)Error|CUDA error: "
+    r"(OutOfMemory|DistBackend|XlaRuntime)Error|CUDA error: |\[CUDA ERROR\]|core dumped|MPI_ABORT|"
+    r"Check failed: |panicked at|fallen off the bus|being killed|was evicted|Reason: +Evicted"
 )
 _TIMEOUT = re.compile(r"Watchdog caught collective operation timeout.*")  # says why, if NCCL then aborts
 # Fatal only if nothing follows.
-_LAST_WORDS = re.compile(r"\b(ERROR|CRITICAL|FATAL)\b.*(Error\b|[Ee]xiting|[Aa]bort)")
+_LAST_WORDS = re.compile(
+    r"\b(ERROR|CRITICAL|FATAL)\b.*(Error\b|[Ee]xiting|[Aa]bort|out of memory|\bOOM\b|crash)|\bFATAL\b|"
+    r"^(\[[^]]*\]:? ?)*(\w+\.)*(\w+(Error|Exception): |KeyboardInterrupt)|^\^C|"
+    r"\bexit (code|status):? -?[1-9]|closed by remote host|"
+    r"(?i:(stopping|aborting|halting|terminating) (the )?(training|run|job))"
+)
+# A job outlives these.
+_ASIDE = re.compile(r"(?i)upload|wandb|mlflow|tensorboard|telemetry|webhook|\bWARN")
+_READINESS = re.compile(r"(?i)handler|enabled|registered|\b(on|if|when|upon) (preempt|SIG)|retry|skipping")
 _SURVIVED = re.compile(r"(?i)exception ignored|logging error|exception in thread|retry|continuing|skipping")
-_GOES_ON = re.compile(r"(?i)retrying|retry (loop|in|\d)|will retry|continuing|skipping|ignoring")
+_GOES_ON = re.compile(r"(?i)retrying|retry (loop|in|\d)|will (re)?try|continuing|skipping|ignoring")
 _STARTING = re.compile(
     r"(?i)\b(resum(ing|ed)|restarting|load(ing|ed) (\w+ ){0,3}checkpoint|number of parameters|"
     r"running training|"
@@ -75,12 +84,14 @@ def _crash(lines: list[str], survived: Callable[[str], bool]) -> str:
             tracing = False
             if not (cause or _GOES_ON.search(" ".join(lines[at + 1 : at + 3])) or survived(raised[1])):
                 cause = raised[1]
-        elif not tracing and _FATAL.search(line) and not re.search(r"(?i)retry|skipping", line):
+        elif not tracing and _FATAL.search(line) and not _READINESS.search(line):
             cause = cause or timeout or re.sub(r"^.*\d/\d+ \[.*?\]", "", line).strip()  # it may follow a bar
         elif not tracing and _is_start(line):
             cause = timeout = ""
-    if not cause and lines[1:] and _LAST_WORDS.search(lines[-1]) and not _GOES_ON.search(lines[-1]):
-        cause = "" if survived(lines[-1][-40:]) else lines[-1]
+    last = next(filter(str.strip, lines[:0:-1]), "")
+    if not cause and _LAST_WORDS.search(last) and not (_GOES_ON.search(last) or _ASIDE.search(last)):
+        ignored = any(_SURVIVED.search(line) for line in lines[-30:]) and _EXCEPTION.search(last)
+        cause = "" if ignored or survived(last[-40:]) else last
     return shorten(redacted(cause or (_TRACEBACK if tracing else "")), _LONGEST, placeholder=" [cut]")
 
 
