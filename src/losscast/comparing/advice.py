@@ -21,11 +21,11 @@ from losscast.comparing.result import (
     Rival,
 )
 from losscast.comparing.target import Target
-from losscast.comparing.yardsticks import other_tokenizer
+from losscast.comparing.yardsticks import more_compute, other_data, other_tokenizer
 from losscast.forecasting.space import Points
 from losscast.options import Equal
 from losscast.runs.raw import FRAME
-from losscast.runs.states import NOTHING_LOGGED
+from losscast.runs.states import NOTHING_LOGGED, is_void
 
 TRIFLING = np.log(1.05)  # a multiplier that is not worth another run
 _TOO_GOOD = np.log(1.5)  # by hand: so large a fall in the overall loss is likelier a leak
@@ -85,6 +85,8 @@ class Evidence:
         if self.paired is None:
             if self.change.seeds or self.change.blown:
                 return "parent-no-result" if self.change.seeds else "diverged"
+            if all(is_void(run.reason.rstrip("'")) for run in self.change.waiting):
+                return "void"
             return "crashed" if all(run.state == "crashed" for run in self.change.waiting) else "no-result"
         # In a DataFrame, NaN is a blank and a blow-up alike.
         blanks = [run for run in self.change.waiting if run.source == FRAME and run.reason == NOTHING_LOGGED]
@@ -95,6 +97,10 @@ class Evidence:
         if other_tokenizer(self.parent, self.change, self.paired.aim):
             return "other-tokenizer"
         gaps = self.paired.pairs.gaps
+        if self.checks_decide and other_data(self.parent, self.change, self.paired.aim):
+            return "other-data"
+        if self.checks_decide and gaps[-1] > 0 and more_compute(self.parent, self.change, self.paired.pairs):
+            return "other-cost"
         if self.one_yardstick:
             doubtful = self.checks_decide and gaps.min() > _TOO_GOOD
         else:

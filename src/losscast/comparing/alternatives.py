@@ -79,6 +79,10 @@ def _clash(first: str, second: str) -> bool:
     return bool((own & its).difference(_MIXABLE))
 
 
+def is_corpus(name: str) -> bool:
+    return any(_PLACE_OF[each] == "corpus" for each in _choices(name)[0])
+
+
 def is_variant(name: str, of: str) -> bool:
     """As `muon_v2` is of `muon`."""
     return name != of and words_of(name)[: len(words_of(of))] == words_of(of)

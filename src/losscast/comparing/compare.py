@@ -12,9 +12,10 @@ from losscast.cautions import Caution, caution
 from losscast.comparing.advice import Evidence, run_at
 from losscast.comparing.aims import Aim, Aims, aim_weights, same_yardstick
 from losscast.comparing.batch import Batch, Match
+from losscast.comparing.blocks import without_blocks
 from losscast.comparing.multiplier import LARGEST
 from losscast.comparing.paired import PairedComparison
-from losscast.comparing.parents import Lineage, likely_baseline, lineage_of
+from losscast.comparing.parents import Lineage, likely_baseline, lineage_of, with_reseeds_merged
 from losscast.comparing.ranking import Ranking
 from losscast.comparing.reading import read_recipes
 from losscast.comparing.recipes import Recipe
@@ -33,6 +34,11 @@ from losscast.requests import verb_of_tables
 from losscast.runs import metrics
 from losscast.runs.options import several
 
+_UNLIKE = {
+    "other-tokenizer": "tokenizers/named",
+    "other-data": "training-loss/named",
+    "other-cost": "other-cost",
+}
 _SURE = 0.1  # the chance that luck gives a verdict on any of a change's other metrics
 
 
@@ -43,7 +49,11 @@ def _compare(request: CompareRequest) -> Comparison:
         request = request.but(reading={key: each for key, each in request.reading.items() if key != "loss"})
     entries = read_recipes(request, (*wanted, *(request.accuracy or ())))
     aims = Aims.of(entries, request, wanted)
-    entries, baseline = aims.entries, entries.baseline or likely_baseline(entries.recipes)
+    baseline = entries.baseline or likely_baseline(entries.recipes)
+    merged, reseeds = with_reseeds_merged(aims.entries.recipes, baseline, request.stacked)
+    losses = [name for each in (aims.aim, *aims.checks) if not each.is_score for name in each.weights]
+    merged, blocks = without_blocks(merged, baseline, tuple(dict.fromkeys(losses)))
+    entries = replace(aims.entries, recipes=merged)
     loss = (
         aims.aim
         if not aims.aim.is_score
@@ -54,7 +64,7 @@ def _compare(request: CompareRequest) -> Comparison:
     recipes = Recipe.all_of(entries.recipes, baseline, aims.aim, loss, one_yardstick=entries.by is not None)
     if not (recipes[baseline].seeds or recipes[baseline].blown):
         why = (
-            recipes[baseline].cautions()[0].facts["why"]
+            recipes[baseline].cautions()[-1].facts["why"]
             if recipes[baseline].waiting
             else "its runs were set aside"
         )
@@ -63,7 +73,7 @@ def _compare(request: CompareRequest) -> Comparison:
             f"`--baseline`."
         )
     doubts = (*unlike_seeds(recipes, entries, aims.aim), *other_contexts(recipes, aims.aim))
-    aims = replace(aims, cautions=(*aims.cautions, *doubts))
+    aims = replace(aims, entries=entries, cautions=(*aims.cautions, *reseeds, *blocks, *doubts))
     timed = any(has_speed(run) for each in recipes.values() for run in each.seeds)
     if request.equal == "time" and not timed:
         raise InputError(
@@ -217,8 +227,8 @@ class _Judge:
             if rival.remark == "other-evaluation":
                 entry = "different-evaluations/leak" if vouched else "different-evaluations"
                 yield caution(entry, name=rival.name, apart=np.exp(np.abs(paired.pairs.gaps).min()))
-            if rival.remark == "other-tokenizer":
-                yield caution("tokenizers/named", name=rival.name)
+            if rival.remark in _UNLIKE:
+                yield caution(_UNLIKE[rival.remark], name=rival.name)
             if rival.equal != batch.equal:
                 yield caution("speed-unknown", [rival.name])
             if len(rivals) == 1 and (rival.lead.low == 0 or rival.lead.high == np.inf):

@@ -20,7 +20,7 @@ _OF_RECIPES = re.compile(
 
 def recipe_column(table: Grouped) -> str | None:
     """The column that names the recipes, if the table plainly has one."""
-    runs = [run for run in table.records if run.finals]
+    runs = [run for run in table.records if run.series]
     texts = defaultdict[str, set[str]](set)
     for run in runs:
         for header, text in run.labels.items():

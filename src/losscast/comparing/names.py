@@ -28,6 +28,11 @@ _PROBABLY = word_set(
     "incumbent asis unmodified champion anchor bsln mainbranch"
 )
 _OPENS = word_set("base vanilla default control reference current prod existing")  # a baseline's name
+_RESEEDING = word_set(
+    "seed reseed rerun change changed random rng new different another other try use set switch to from with "
+    "the a only same config just init"
+)
+_SINCE = word_set("new after post fixed updated upgraded commit week")  # in a remark on a second baseline
 _VERSIONS = word_set("v new old prev previous updated fixed week wk last this")
 _SUMMARY = r"(?:grand |sub-?)?totals?|sum|averages?|avg|mean|median|std|st\.? ?dev|overall|all runs"
 _OF_ALL = re.compile(
@@ -97,7 +102,17 @@ def plain(name: str) -> str:
 
 
 def without_seed(name: str) -> str:
-    return _SEED.sub("", name).strip() or name
+    return name if is_only_a_seed(name) else _SEED.sub("", name).strip() or name
+
+
+def seed_in(name: str) -> str:
+    return "".join(re.findall(r"\d+", "".join(_SEED.findall(name))))
+
+
+def is_only_a_seed(name: str) -> bool:
+    """Such as `change seed 42 to 137`."""
+    words = {word for word in words_of(name) if word.isalpha()}
+    return bool(words & {"seed", "reseed", "rerun"}) and words <= _RESEEDING
 
 
 def without_ending(name: str, ending: str) -> str:
@@ -182,8 +197,16 @@ def named_baseline(names: Sequence[str], *, sure: bool = False) -> str | None:
 
 
 def is_another_baseline(name: str) -> bool:
-    """Such as `baseline v2`, or `new baseline`."""
-    return [each for each in words_of(name) if each not in _VERSIONS and not each.isdigit()] == ["baseline"]
+    """Such as `baseline v2`, `new baseline` or `baseline (after the loader's fix)`."""
+    words = words_of(name)
+    if words[:1] == ["baseline"] and _SINCE.intersection(words[1:3]) and not parts_of(name)[1:]:
+        return True
+    return [each for each in words if each not in _VERSIONS and not each.isdigit()] == ["baseline"]
+
+
+def is_whole(name: str) -> bool:
+    """The recipe that a leave-one-out study takes its parts from."""
+    return bool(re.fullmatch(r"(?i)\W*(ours?|full|all|final|complete|proposed)\b[\w\s()]{0,12}\W*", name))
 
 
 def without_shared(name: str, everyone: Iterable[str]) -> str:

@@ -14,6 +14,7 @@ from losscast.runs.record import Run
 _KEPT = re.compile(r"(?i)\W*(keep|kept|accept(ed)?|adopt(ed)?|merged?)\W*")
 _RELATIVE = re.compile(r"(?i)\s*([-+\u2212\u2013]|w/|with(out)?\b|no\b)")  # to some other recipe
 _LESS = re.compile(r"(?i)(.+?) (?:[-\u2212\u2013]|w/o|without|minus) ?\w")
+_WITHOUT = re.compile(r"(?i)\s*([-\u2212\u2013]|w/o|without\b|minus\b)")
 _ON_TOP = re.compile(r"(?i)\b(?:on top of|buil[dt]s? on|based on|stacked on|forked from) ([^,;(]+)")
 _NO_PARENT = re.compile(r"(?i)\W*(none|null|n/?a|nan|root)?\W*")
 
@@ -70,12 +71,15 @@ def _by_column(recipes: Mapping[str, list[Run]]) -> tuple[dict[str, str], list[C
 def _by_words(recipes: Mapping[str, list[Run]]) -> dict[str, str]:
     """From a name such as `full w/o qk`, or a note such as `on top of muon`."""
     known, found = {names.key_of(name): name for name in recipes}, {}
+    whole = next(filter(names.is_whole, recipes), None)
     for name, runs in recipes.items():
         notes = (run.labels[each] for run in runs for each in columns.candidates(run.labels, "note"))
         said = (_LESS.match(name), *map(_ON_TOP.search, notes))
         parents = (known.get(names.key_of(each[1].strip())) for each in said if each)
         if parent := next((each for each in parents if each and each != name), None):
             found[name] = parent
+        elif whole and _WITHOUT.match(name):
+            found[name] = whole
     return found
 
 
@@ -107,6 +111,19 @@ def _is_kept(runs: list[Run]) -> bool:
     return False
 
 
+def with_reseeds_merged(
+    recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | None
+) -> tuple[dict[str, list[Run]], list[Caution]]:
+    """A row that changes only the seed is a repeat of its parent."""
+    found, notes = dict(recipes), []
+    for name in (name for name in recipes if name != baseline and names.is_only_a_seed(name)):
+        if len(found) > 2 and name not in _by_column(found)[0].values():
+            parent = lineage_of(found, baseline, stacked).parents[name][0]
+            found[parent] = found[parent] + found.pop(name)
+            notes.append(caution("reseeded", name=name, parent=parent))
+    return found, notes
+
+
 def lineage_of(recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | None) -> Lineage:
     order, base = [name for name in recipes if name != baseline], names.key_of(baseline)
     keys = set(map(names.key_of, order))
@@ -122,6 +139,9 @@ def lineage_of(recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | 
         return Lineage({name: [above[name] if stacked else baseline] for name in order}, parts, ())
     stated, cautions = _by_column(recipes)
     worded, others = _by_words(recipes), [name for name in order if names.is_another_baseline(name)]
+    listed = list(recipes)  # rows between two baselines that each head some belong to the first
+    heads = bool(others) and listed[-1] not in (baseline, *others)
+    earlier = listed[listed.index(baseline) : listed.index(others[0])] if heads else []
     kept = {name for name in order if _is_kept(recipes[name])}
     by_decision = not stated and any(name in kept for name in order[:-1])
     parents, last_kept, doubtful = {}, baseline, False
@@ -138,7 +158,7 @@ def lineage_of(recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | 
         elif not stated and name.lstrip().startswith("+") and above[name].lstrip().startswith("+"):
             parents[name], doubtful = [baseline, above[name]], True
         else:
-            parents[name] = [baseline, *(() if name in others else others[-1:])]
+            parents[name] = [baseline, *(() if name in others or name in earlier else others[-1:])]
         if name in kept:
             last_kept = name
     for name in order:

@@ -112,10 +112,10 @@ def _one_table(source: Any, by: str | None, options: Reading, scores: tuple[str,
         label = spelt_out.get(own, own)
         # A name may be written once above its seeds.
         if labelled and (
-            label in _DITTO or (not label and run.finals and columns.candidates(run.labels, "seed"))
+            label in _DITTO or (not label and run.series and columns.candidates(run.labels, "seed"))
         ):
             label = labelled[-1][0]
-        if _is_bare(run, by) or names.is_no_run(label or run.name, every) or not (label or run.finals):
+        if _is_bare(run, by) or names.is_no_run(label or run.name, every) or not (label or run.series):
             skipped.append(label or run.name)
         elif not label:
             raise InputError(f"{run.name} has no {by!r}. Fill it in.")

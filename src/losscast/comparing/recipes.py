@@ -113,6 +113,7 @@ class Recipe:
     seeds: list[Run]
     blown: list[Run]
     waiting: list[Run]  # still going, crashed, or with no result
+    trials: list[Run]  # of other learning rates, which blew up
     layout: Layout
     _cells: dict[str, Cells] = field(default_factory=dict)
 
@@ -155,8 +156,10 @@ class Recipe:
             far = _blown(every, layout, loss, _BLOWN_RECIPE, _BLOWN_RECIPE)
             wild.update(run for run in far if loss.badness(run) > math.log(_UNTRAINED[by_token]))
         for name, runs in tables.items():
+            trials = [run for run in runs if _is_lost_trial(run, done[name], layout)]
             runs = sorted(
-                (run for run in runs if not run.superseded), key=lambda run: (aim.badness(run), run.name)
+                (run for run in runs if not (run.superseded or run in trials)),
+                key=lambda run: (np.nan_to_num(aim.badness(run), nan=np.inf), run.name),
             )
             # A job that is marked failed and ended far from its siblings did not run its length.
             blown = [
@@ -167,7 +170,7 @@ class Recipe:
             sound = set(done[name]) - wild
             seeds = [run for run in runs if run in sound and not math.isnan(aim.badness(run))]
             found[name] = cls(
-                name, seeds, blown, [run for run in runs if run not in (*seeds, *blown)], layout
+                name, seeds, blown, [run for run in runs if run not in (*seeds, *blown)], trials, layout
             )
         return found
 
@@ -209,7 +212,7 @@ class Recipe:
         return blown[~(blown.squared_distance(healthy) < 0.1**2).any(axis=1)]
 
     def cautions(self) -> list[Caution]:
-        found = []
+        found = [caution("sweep/diverged", [run.name for run in self.trials])] if self.trials else []
         for run in self.waiting:
             why = run.reason or "it lacks the metric, a size or tokens"
             if run.state == "finished" and run.of_kind("loss") and len(run.of_kind("loss")[0].values) > 1:
@@ -264,6 +267,15 @@ def _blown(
     within_reach = np.fmin.reduce(np.where(smaller, best, np.nan), axis=1)
     wild = (values > best[cell] + over_sibling) | (values > within_reach[cell] + over_smaller)
     return [run for run, each in zip(runs, wild, strict=True) if each]
+
+
+def _is_lost_trial(run: Run, done: list[Run], layout: Layout) -> bool:
+    """In a sweep, a rate that blew up is no seed of the rate that did best."""
+    if run.state != "diverged" or not (rate := run.stated.lr):
+        return False
+    place = layout.size_and_tokens(run)
+    rates = [each.stated.lr for each in done if np.allclose(layout.size_and_tokens(each), place, rtol=_SAME)]
+    return bool(rates) and all(each and not math.isclose(each, rate, rel_tol=0.1) for each in rates)
 
 
 def _cut_short(run: Run, baseline: list[Run]) -> bool:

@@ -21,6 +21,7 @@ Advice = Literal["adopt", "drop", "unclear", "trade-off"]
 Remark = Literal[
     "no-result",
     "crashed",
+    "void",
     "blank",
     "parent-no-result",
     "diverged",
@@ -29,10 +30,12 @@ Remark = Literal[
     "parent-unstable",
     "other-evaluation",
     "other-tokenizer",
+    "other-data",
+    "other-cost",
     "maybe-stacked",
 ]
-UNTRIED = ("no-result", "crashed", "parent-no-result")
-INCOMPARABLE = ("other-evaluation", "other-tokenizer")
+UNTRIED = ("no-result", "crashed", "void", "parent-no-result")
+INCOMPARABLE = ("other-evaluation", "other-tokenizer", "other-data", "other-cost")
 FIXES = ("parent-diverged", "parent-unstable")
 UNDECIDED: Final = "cannot tell yet"
 _CLEAR = 0.003  # a gap that seeds seldom make

@@ -18,6 +18,11 @@ _CHIPS = re.compile(
     r"(?i)(?<![a-z0-9])(?:(\d+) ?[x\u00d7*] ?)?(?:nvidia[ -])?((?:[ahlvbt]|gb|gh|mi|rtx ?)\d{1,4}[sx]?|"
     r"tpu[ -]?v\d\w?|[345]090)(?: ?[x\u00d7*] ?(\d+))?(?![a-z0-9])"
 )
+_RESTARTED = re.compile(r"(?i)resum|restart|requeue|pre-?empt")
+_DISTURBED = re.compile(
+    r"(?i)throttl|straggl|conten(ded|tion)|noisy neighbou?r|(slow|bad|flaky|shared|busy|degraded) "
+    r"(node|gpu|machine|host|cluster|nfs|disk|network|file)|(profil\w+|debug\w*) (on|enabled)"
+)
 _PER_CHIP = columns.word_set("gpu device chip mfu tflops tflop tgs a100 h100") | metrics.MONEY
 
 
@@ -78,6 +83,19 @@ def _undisturbed(own: Array, others: Array, kind: str) -> Array:
     return own[near] if near.any() else own
 
 
+def _was_disturbed(run: Run) -> bool:
+    """By its own notes. A time counts from the last restart, and a throughput is not moved by one."""
+    said = " ".join(
+        run.labels[each]
+        for role in ("note", "status", "tag")
+        for each in columns.candidates(run.labels, role)
+    )
+    restarted = (run.restarts or _RESTARTED.search(said)) and not (
+        run.of_kind("throughput") or run.of_kind("step_time")
+    )
+    return bool(restarted or _DISTURBED.search(said))
+
+
 def has_speed(run: Run) -> bool:
     return any(run.of_kind(kind) for kind in ("throughput", "step_time", "duration"))
 
@@ -89,6 +107,7 @@ def speed_of(
 
     `places` are the size and the tokens of each.
     """
+    parent, change = ([run for run in runs if not _was_disturbed(run)] for runs in (parent, change))
     kinds = [{chips_of(run)[1] for run in runs} for runs in (parent, change)]
     if not (shared := sorted(kinds[0] & kinds[1], key=str)):
         return None

@@ -10,7 +10,9 @@ import numpy as np
 
 from losscast.cautions import Caution, caution, listing
 from losscast.comparing.aims import Aim
+from losscast.comparing.alternatives import is_corpus
 from losscast.comparing.labels import settings_in
+from losscast.comparing.pairs import Pairs
 from losscast.comparing.reading import Entries
 from losscast.comparing.recipes import Recipe, cells_of
 from losscast.errors import DataError
@@ -19,6 +21,18 @@ from losscast.runs.record import Run
 
 _APART = 0.01  # in log loss, or in a score
 _TOKENIZER = re.compile(r"(?i)tokeni[sz]er|vocab|bpe|sentencepiece|unigram")
+_OF_DATA = re.compile(
+    r"(?i)(?<![a-z])(data(?!.?(order|load|par|shuf))|corpus|dataset|code|math|mix(?!ed|ture.of)|dedup|filter|synthetic|"
+    r"\d ?epochs|dropout|label.?smooth)"
+)
+_TIMES = r"(?:[\d.]+ ?[x\u00d7]|doubled?|twice|triple)[ _-]?(?:the |as )?"
+_LONGER = re.compile(
+    rf"(?i)train\w*[ _-]longer|longer[ _-](train|run)|(more |{_TIMES})(tokens|steps|epochs)|{_TIMES}longer$"
+)
+_LARGER = re.compile(
+    rf"(?i)(bigger|larger)[ _-]model|more (param|layers)|{_TIMES}(wide|width|deep|depth|param|layers|size)"
+)
+_MADE_UP_FOR = re.compile(r"(?i)same|equal|iso|match|half|narrow|thin|shallow|fewer|warm|decay|cool")
 _SAME_TOKENS = re.compile(r"(?i)pad|parallel|shard|tie|lr|init|dropout")
 
 
@@ -79,6 +93,26 @@ def other_tokenizer(parent: Recipe, change: Recipe, aim: Aim) -> bool:
         return False  # those columns have had their say
     own = change.name.replace(parent.name, "")
     return bool(_TOKENIZER.search(own)) and not _SAME_TOKENS.search(own)
+
+
+def other_data(parent: Recipe, change: Recipe, aim: Aim) -> bool:
+    """Whether a change's name says that its training loss is of other text, or holds a penalty."""
+    trained = not aim.is_score and all(columns.split_of(each) == "training" for each in aim.weights)
+    own = change.name.replace(parent.name, "")
+    return trained and (is_corpus(own) or bool(_OF_DATA.search(own)))
+
+
+def more_compute(parent: Recipe, change: Recipe, pairs: Pairs) -> bool:
+    """Whether a change's name says that it is larger or ran longer, and no column says by how much."""
+    own, known = change.name.replace(parent.name, ""), change.layout.known
+    if pairs.speed or "flops" in known or _MADE_UP_FOR.search(own):
+        return False
+    longer = (
+        _LONGER.search(own)
+        and "tokens" not in known
+        and not any(run.step > 0 or run.stated.steps for run in change.seeds)
+    )
+    return bool(longer or (_LARGER.search(own) and "params" not in known))
 
 
 def other_contexts(recipes: Mapping[str, Recipe], aim: Aim) -> list[Caution]:

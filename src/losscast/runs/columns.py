@@ -72,6 +72,7 @@ ROLES = {
     ),
     "planned_tokens": Role(
         _phrases("planned tokens", "max tokens", "target tokens", "tokens planned", "max train tokens")
+        | _phrases("tokens target", "token budget", "tokens budget", "budget tokens")
     ),
     "experts": Role(
         _phrases(
@@ -81,7 +82,8 @@ ROLES = {
     "tokens": Role(
         _phrases("d", "ntokens", "data size", "dataset size", "token budget"),
         word_set("tokens token toks"),
-        _TRAINING | word_set("seen consumed processed input data dataset on cumulative so far"),
+        _TRAINING
+        | word_set("seen consumed processed input data dataset on cumulative so far done completed actual"),
     ),
     "flops": Role(
         _phrases("c", "pf days", "budget"),
@@ -95,7 +97,13 @@ ROLES = {
         _phrases("step", "global step", "train step", "training step", "iteration", "iter", "iter num")
         | _phrases("current steps", "current step")
     ),
-    "steps": Role(keywords=word_set("steps iters iterations"), allowed=_TRAINING | word_set("max planned")),
+    "steps": Role(
+        keywords=word_set("steps iters iterations"), allowed=_TRAINING | word_set("max planned target")
+    ),
+    "steps_done": Role(
+        _phrases("steps done", "steps completed", "completed steps", "steps run", "steps reached")
+        | _phrases("last step", "final step", "actual steps")
+    ),
     "batch_tokens": Role(
         _phrases(
             "batch tokens", "batch size in tokens", "batch size tokens", "tokens per step", "tokens per batch"
@@ -128,9 +136,12 @@ ROLES = {
     "split": Role(_phrases("split", "phase", "mode", "stage", "set", "subset", "type", "kind")),
     "note": Role(
         _phrases("note", "notes", "comment", "comments", "remark", "remarks", "outcome", "progress")
+        | _phrases("result", "stop reason", "end reason", "exit reason")
     ),
     "tag": Role(_phrases("tag", "tags", "group", "role", "job type")),
-    "status": Role(_phrases("state", "status")),
+    "status": Role(
+        _phrases("state", "status"), word_set("state status"), word_set("job run slurm training final end")
+    ),
     "optimizer": Role(_OPTIMIZER | _phrases("optimizer name")),
     "schedule": Role(
         _phrases(
@@ -181,6 +192,7 @@ ROLES = {
             "corpus", "dataset", "dataset name", "data", "data mix", "mixture", "train data", "train set"
         )
         | _phrases("corpus hash", "recipe", "architecture", "arch", "model type", "model family")
+        | _phrases("data version", "dataset version", "corpus version", "recipe version")
         | _OPTIMIZER
     ),
 }

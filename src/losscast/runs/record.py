@@ -37,6 +37,7 @@ class Stated:
     total_params: float | None = None
     batch_tokens: float | None = None
     batch_size: float | None = None  # in sequences, perhaps on each device
+    global_batch: float | None = None  # in sequences, on all devices
     context: float | None = None
     steps: float | None = None  # planned
     tokens: float | None = None  # planned

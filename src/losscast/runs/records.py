@@ -158,6 +158,8 @@ class _Reader:
             for name in ("params", "total_params", "batch_tokens", "batch_size", "context", "lr")
         }
         steps = numbers_in(self.ends, "steps")
+        whole = "global" in columns.words(self.log.chosen.get("batch_size", ""))
+        found["global_batch"] = found["batch_size"] * (1 if whole else np.nan)
         return found | {"steps": np.where(self.ends.get(PLANNED, True), steps, np.nan)}
 
     @cached_property
@@ -251,7 +253,7 @@ class _Reader:
             tokens=reached[1],
             flops=float(self.ends["flops"].iat[row]),
             series=Frozen(series),
-            finals=Frozen(finals),
+            finals=Frozen(finals if state == "finished" else {}),
             labels=Frozen({header: cells[row] for header, cells in self._labels.items() if cells[row]}),
             restarts=self.log.restarts.get(self.ends[RUN].iat[row], ()),
             ending=ending,

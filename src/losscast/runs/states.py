@@ -1,5 +1,6 @@
 """Whether a run is still going, has finished, crashed or diverged."""
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from losscast.lazy import pd
 from losscast.runs import columns
 from losscast.runs.record import State
 from losscast.runs.selection import text_of
+from losscast.units import read_number
 
 COMPLETE = 0.95  # of the plan; before that the learning rate has not finished decaying
 NOTHING_LOGGED = "none is logged yet"
@@ -48,13 +50,24 @@ _SHORT = re.compile(
     r"^\W*(partial|mid-run|eta\b.*|[1-8]?\d ?%)\W*$|\bnot (yet )?(finished|done)\b|"
     r"(^|\b(eval\w*|only|now|currently) )(at )?(step )?(?P<step>[\d.,]+k?) ?(of|/) ?(?!(?P=step)\b)\d+[k0]"
 )
+_FLAGS = ("finished", "completed", "complete", "done")
+_OF_SHARES = re.compile(r"progress( pct)?|(pct|percent|frac|fraction) (done|completed?)")
+_MARKS = re.compile(r"[(\[]([A-Za-z][^)\]]*)[)\]]|[ _-]([A-Z]{3,})$")
 _GUESSED = re.compile(r"(?i)\((projected|predicted|extrapolated|estimated?|forecast)\)")
 _VOID = re.compile(r"(?i)\b(invalid|void|ignored?|disregard|do ?n.?t use)(\W*$|\s*[-:,;(]\D| this)")
+_SPOILT = re.compile(
+    r"(?i)\b(superseded|misconfig|not comparable|(eval\w*|data|loader|config|logging) bug|leak(ed|age)\b|"
+    r"contaminated|wrong (lr|config|val|eval|data|split|tokeni|batch|learning|checkpoint)|"
+    r"(old|different|other) (val|eval)\w* ?(set|split|data))"
+)
+_MENDED = re.compile(
+    r"(?i)fix|\b(no|not(?! comparable)|without|removed?|check\w*|rerun (of|after)|after|replaces)\b"
+)
 
 
 def _said_in_note(note: str) -> str:
     """What it says of how the run ended. Most notes are about something else, such as what a change fixes."""
-    if _VOID.search(note):
+    if is_void(note):
         return note
     if re.search(r"(?i)spike.*\b(never|not) recover", note):
         return "diverged"
@@ -67,20 +80,38 @@ def _said_in_note(note: str) -> str:
 
 def _said_by(header: str) -> Callable[[str], str] | None:
     """How a column's cells say that a run did not finish, if they can."""
-    words = " ".join(columns.words(header)).removeprefix("is ")
+    words = " ".join(columns.words(header)).removeprefix("is ").removesuffix(" unused")
     if columns.fits(header, "status"):
         return lambda cell: cell.replace("_FAIL", " FAIL")  # Slurm's NODE_FAIL
+    if _OF_SHARES.fullmatch(words) or ("%" in header and words in _FLAGS):
+        return lambda cell: (
+            _said_in_share(cell, 1 if re.fullmatch(r"0\.\d+|1(\.0+)?", cell) else 100) or _said_in_note(cell)
+        )
     if columns.fits(header, "note"):
         return _said_in_note
-    if words in ("finished", "completed", "complete", "done"):
+    if words in _FLAGS:
         return lambda cell: "unfinished" if re.fullmatch("(?i)false|no|n|0", cell) else ""
     if words in ("diverged", "crashed", "failed"):
         return lambda cell: words if re.fullmatch("(?i)true|yes|y|x|1", cell) else ""
-    if words in ("exit code", "exitcode", "return code"):
-        return lambda cell: f"failed with code {cell}" if re.search("[1-9]", cell) else ""
-    if header == "name":
-        return lambda cell: "invalid" if cell.startswith("~~") or _GUESSED.search(cell) else ""
-    return None
+    if words in ("exit code", "exitcode", "return code", "exit status"):
+        return lambda cell: f"failed with code {cell}" if re.search("[1-9]", cell) else _said_in_note(cell)
+    if words in ("step", "steps", "iter", "iters", "iterations"):
+        return _said_in_share
+    return _said_in_name if header == "name" else None
+
+
+def _said_in_name(name: str) -> str:
+    if name.startswith("~~") or _GUESSED.search(name):
+        return "invalid"
+    marks = (next(filter(None, each)) for each in _MARKS.findall(name))
+    return next((each for each in marks if _ENDED.fullmatch(each.split()[0]) and _said_in_note(each)), "")
+
+
+def _said_in_share(cell: str, whole: float | None = None) -> str:
+    """Such as `20k/64k`, or a number out of a `whole`."""
+    done, _, planned = cell.replace(",", "").rstrip("% ").partition("/")
+    share = (read_number(done.strip()) or math.nan) / (read_number(planned.strip()) or whole or math.nan)
+    return f"running, at {share:.0%}" if share < COMPLETE else ""
 
 
 def statuses(cells: Mapping[str, Any], count: int) -> list[str]:
@@ -97,7 +128,8 @@ def statuses(cells: Mapping[str, Any], count: int) -> list[str]:
 
 
 def is_void(status: str) -> bool:
-    return bool(_VOID.search(status)) and state_in(status) != "diverged"
+    spoilt = _SPOILT.search(status) and not _MENDED.search(status)
+    return bool(_VOID.search(status) or spoilt) and state_in(status) != "diverged"
 
 
 @lru_cache(maxsize=4096)

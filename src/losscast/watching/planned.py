@@ -26,7 +26,7 @@ _MULTIPLIER = 0.3  # a logged rate above this is a share of the peak
 def _alike(stated: float, planned: float, share: float) -> bool:
     """Within a share, or the rounding of a number that was printed to a few digits."""
     digits = len(f"{stated:.6e}".partition("e")[0].replace(".", "").rstrip("0"))
-    rounding = 0.5 * 10 ** (math.floor(math.log10(stated)) + 1 - max(digits, 2))
+    rounding = min(0.5 * 10 ** (math.floor(math.log10(stated)) + 1 - digits), 0.1 * stated)
     return abs(stated - planned) <= max(share * planned, rounding if share == _SIZES else 0)
 
 
@@ -109,6 +109,8 @@ class Planned:
             for name, value in counts.items()
             if value and not _alike(value, getattr(spec, name), _SIZES if name == "batch_tokens" else _COUNTS)
         ]
+        if not stated.context and stated.global_batch not in (None, spec.batch, spec.batch_tokens):
+            unlike.append(Difference("batch", stated.global_batch or 0, spec.batch))
         yield from unlike
         if not (unlike and stated.steps) and stated.tokens and not _alike(stated.tokens, self.tokens, _SIZES):
             yield Difference("tokens", stated.tokens, self.tokens)

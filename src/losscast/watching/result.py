@@ -31,6 +31,7 @@ _NOUNS = {
     "total_params": "parameters in all",
     "tokens": "tokens",
     "batch_tokens": "tokens a step",
+    "batch": "sequences a step",
     "context": "tokens of context",
     "steps": "steps",
 }

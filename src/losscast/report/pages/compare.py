@@ -39,6 +39,9 @@ _REMARKS = {
     "parent-unstable": "parent blows up",
     "other-evaluation": "other evaluation?",
     "other-tokenizer": "other tokenizer?",
+    "other-data": "needs a validation loss",
+    "other-cost": "more compute?",
+    "void": "marked invalid",
     "maybe-stacked": "stacked?",
 }
 

@@ -56,6 +56,7 @@ def _odds(result: Comparison, rival: Rival, subject: str) -> str:
     said = {
         "diverged": "blew up",
         "crashed": "crashed",
+        "void": "is marked invalid",
         "no-result": "has no result yet",
         "parent-no-result": f"waits for {rival.parent}",
     }

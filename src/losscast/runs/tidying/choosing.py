@@ -127,7 +127,9 @@ class Chooser:
         }
         if chosen["loss"] is None and not (self.options.scores or any(map(metrics.is_score, self.filled))):
             raise no_loss(self.name, self.filled)
-        chosen["tokens"] = self._main("tokens", self.candidates("tokens"))
+        tokens = self.candidates("tokens")  # a budget is what was trained on, unless another column says that
+        seen = [each for each in tokens if not columns.fits(each, "planned_tokens")]
+        chosen["tokens"] = self._main("tokens", seen or tokens)
         spare = bool(chosen["params"] and chosen["tokens"])
         chosen["flops"] = self._main("flops", self.candidates("flops"), needed=not spare)
         chosen["name"] = selection.name_column(self.filled, self.options.name)
@@ -136,6 +138,8 @@ class Chooser:
         logged = self.trainer.headers_for("rate", self.headers) if self.trainer else []
         for role in (role for role in (*COUNTS[1:], *LESSER) if role not in chosen):
             found = self.candidates(role) or (self.candidates("lr") if role == "rate" else [])
+            if role == "step" and not found and self.candidates("steps"):
+                found = self.candidates("steps_done")
             free = [
                 each for each in found if each not in chosen.values() and (role != "lr" or each not in logged)
             ]

@@ -18,7 +18,7 @@ from losscast.runs.options import ReadOptions
 from losscast.runs.raw import CURVE, RELAUNCHED, Raw, check_shape, flat
 from losscast.runs.record import Ending, Run, Stated
 from losscast.runs.sources.console import progress
-from losscast.runs.sources.console.banner import Banner
+from losscast.runs.sources.console.banner import Banner, names_in, without_other_settings
 from losscast.runs.sources.console.ending import ending_of, relaunches
 from losscast.runs.sources.console.evaluations import by_set, own_batches
 from losscast.runs.sources.console.lines import COLOUR, COUNTERS, MEASURES, Field, is_loss
@@ -33,12 +33,14 @@ _SETTINGS = {
     "params": "parameters",
     "active_params": "active parameters",
     "batch_tokens": "tokens a step",
+    "sequences": "sequences a step",
     "context": "tokens a sequence",
     "planned_tokens": "planned tokens",
     "steps": "planned steps",
     "epochs": "epochs",
 }
 _BANNER = 1 << 20  # bytes in which settings are looked for, beside a pattern
+_FEWEST_DEVICES = 8  # a bare batch that is this far under the planned one may be one device's
 _MOST_LINES = 4  # that one step takes
 _ROUNDED = 0.006  # a count printed to three digits
 _SAME_LOSS = 0.0006  # a loss printed again to three decimals
@@ -49,6 +51,7 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
     whole = content[: max(content.rfind(b"\n"), content.rfind(b"\r")) + 1] if is_cut_off(content) else content
     if not whole:
         return None
+    whole = without_other_settings(whole)
     found = _matched(whole, name, options.pattern) if options.pattern else scan(whole, name)
     if "warning" in found.rows:  # one may quote a step and a loss, unless the job prints everything so
         plain = found.rows[found.rows.pop("warning").isna()]
@@ -62,7 +65,11 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
     if not (losses := _losses(found.rows, options)):
         return None
     banner = Banner.of(scan(whole[:_BANNER], name) if options.pattern else found)
-    settings = banner.settings(guess=options.batch_tokens is None)
+    settings = banner.settings(guess=True)
+    if (given := options.batch_tokens) is not None and not (
+        isinstance(given, Fallback) and settings.get("batch_tokens", 0) * _FEWEST_DEVICES > given
+    ):
+        settings = banner.settings(guess=False)
     if (frame := _frame(found, losses, settings, whole)).empty:
         return None
     ending = ending_of(content, _offsets(found.rows, frame), frame.iloc[:, 0].to_numpy())
@@ -71,7 +78,12 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
         settings = {key: value for key, value in settings.items() if not key.endswith("params")}
     unused = {"epochs" if "epoch_progress" not in frame else "steps"}
     said = {key: settings[key] for key in _SETTINGS if key not in unused and settings.get(key, 0) > 0}
-    headers = {"params": "n_params", "steps": "max_steps", "epochs": "planned_epochs"}
+    headers = {
+        "params": "n_params",
+        "steps": "max_steps",
+        "epochs": "planned_epochs",
+        "sequences": "global_batch_size",
+    }
     frame = frame.assign(**{headers.get(key, key): value for key, value in said.items()})
     if not options.pattern and (batches := banner.batches(frame.index.to_numpy())) is not None:
         frame["batch_tokens"] = batches
@@ -79,6 +91,10 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
         frame["peak_lr"] = settings["lr"]
     if "weight_decay" in settings:
         frame["weight_decay"] = settings["weight_decay"]
+    for key, text in names_in(whole).items():
+        frame["init_from" if key == "checkpoint" else key] = pd.Categorical.from_codes(
+            np.zeros(len(frame), "i1"), [text]
+        )
     cut_off = re.search(rb"(?i)loss|step|iter", content[len(whole) :])
     marks = {CURVE: True} | ({RELAUNCHED: frame.pop(RELAUNCHED)} if RELAUNCHED in frame else {})
     raw = Raw.of(name, frame, content, *([caution("still-writing", name=name)] if cut_off else []))
@@ -91,9 +107,9 @@ def _offsets(rows: Any, frame: Any) -> Array:
     """Of each step's line. A job that hangs may print its last step again and again."""
     offsets = rows["offset"].loc[frame.index].to_numpy(copy=True)
     own = rows.loc[frame.index[-2] + 1 if len(frame) > 1 else 0 : frame.index[-1]]
-    counters = own.filter(COUNTERS)
-    if (again := own["offset"][(counters == frame.iloc[-1, 0]).any(axis=1)]).count() > _MOST_LINES:
-        offsets[-1] = again.iloc[0]
+    again = own["offset"].to_numpy()[(own.filter(COUNTERS).to_numpy() == frame.iloc[-1, 0]).any(axis=1)]
+    if len(again) > _MOST_LINES:
+        offsets[-1] = again[0]
     return np.asarray(offsets)
 
 
@@ -105,7 +121,9 @@ def printed_after(records: list[Any], rest: str) -> Ending:
 
 def before_its_first_step(content: bytes, name: str) -> Run:
     said, ending = (
-        Banner.of(scan(content[:_BANNER], name)).settings(guess=False) if content.strip() else {},
+        Banner.of(scan(without_other_settings(content[:_BANNER]), name)).settings(guess=False)
+        if content.strip()
+        else {},
         ending_of(content),
     )
     stated = {key: said.get(key) for key in ("params", "batch_tokens", "context", "steps", "lr")}
@@ -227,7 +245,7 @@ def _of_one_rank(loss: Any, rank: Any) -> Any:
     counts = rank[loss.notna()].value_counts().sort_index()
     if len(counts) < 2:
         return loss
-    last = loss.groupby(rank).last()[counts > counts.max() / 2]
+    last = loss.groupby(rank).last()[counts.index[counts > counts.max() / 2]]
     return loss.where(rank.isna() | (rank == np.isinf(last).idxmax()))
 
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -16,7 +17,9 @@ _VALUE = (
     r"(\d[\d,_]*(?:\.\d+)?(?:e[+-]?\d+)?(?: ?(?:[kmbgt]|million|billion)\b)?)(?![\w.]|,\d|\s*[*+/x]\s*[\w(])"
 )
 _FEWEST_TOKENS = 16_384  # a batch this large is in tokens: hardly any run takes so many sequences at once
-_FEWEST = {"params": 1e4, "active_params": 1e4}  # less is a count of something else
+_MOST_ON_A_DEVICE = 32  # sequences; a larger bare batch_size may be the whole batch
+_HEAD = 1 << 16  # bytes
+_FEWEST = {"params": 1e4, "active_params": 1e4, "context": 8}  # less is a count of something else
 # For each setting the best wording first. `_` is a space or an underscore, `=` whatever leads to the value,
 # and N the value.
 _WORDINGS = {
@@ -29,7 +32,8 @@ _WORDINGS = {
         "(number_of_)?trainable_param(eter)?s=N",
         "(?<![a-z] )(param(eter)?s|param(eter)?_count|model_size)=N",
         r"model\b\D{0,30}N param(eter)?s",
-        "(^|(?<=] ))N param(eter)?s$",
+        "(^|(?<=] )|(?<=[|,:(] ))N param(eter)?s( *[|,)]|$)",
+        "non_embed(ding)?_param(eter)?s=N",
     ),
     # Megatron-LM
     "billions": ("total number of parameters in billions=N",),
@@ -46,14 +50,31 @@ _WORDINGS = {
         "(?<!micro.)(?<!device.)batch_size=N tokens",
         r"num_processes=\d+ and total_batch_size=N",  # llm.c
     ),
-    "batch": (r"(global|effective|total)_(train_|desired_)?batch_size(_to_train_on| \(w\. [^)]*\))?=N",),
+    "batch": (
+        r"(global|effective|total)_(train_|desired_)?batch_size(_to_train_on| \(w\. [^)]*\))?=N",
+        "((global|effective)_(batch|bsz?)|gbs)=N",
+    ),
     "bare_batch": ("^[^a-z]*batch_size=N",),
-    "lr": ("(^[^a-z]*|param )(peak_|max_)?(lr|learning_rate)=N[,' ]*$",),
-    "weight_decay": ("(^[^a-z]*|param )weight_decay=N[,' ]*$",),
+    "micro": (
+        "(micro_batch(_size)?|(per_)?device_(train_)?batch_size|local_batch_size|mbs)=N",
+        "batch_size=N",
+    ),
+    "accumulation": ("(grad(ient)?_)?accum(ulation)?(_steps)?=N",),
+    "replicas": ("(dp(_size)?|data_parallel_(size|degree))=N",),
+    "world": ("(world_size|n(um_)?gpus)=N",),
+    "sharded": (
+        "([tpc]p(_size|_degree)?|(tensor|pipeline|context|model)_(model_)?parallel(_size|_degree)?)=N",
+    ),
+    "lr": (
+        "(^[^a-z]*|param )(peak_|max_)?(lr|learning_rate)=N[,' ]*$",
+        r"((peak|max)_(lr|learning_rate)|(?<=--)(lr|learning_rate)|(amespace|config|args)\W.*[ ('\"]lr)=N",
+    ),
+    "weight_decay": ("(^[^a-z]*|param )weight_decay=N[,' ]*$", "weight_decay=N"),
     "context": (
-        "seq(uence)?_len(gth)?=N",
+        "seq(uence)?_?len(gth)?=N",
         "max_seq(uence)?_len(gth)?=N",
-        "(block_size|context_length|max_target_length|tgt_len)=N",
+        "(block_size|(context|ctx)_len(gth)?|max_target_length|tgt_len)=N",
+        "(context|ctx)=N",
     ),
     "steps": (
         "total_(optimization_|training_)?steps=N",
@@ -61,9 +82,13 @@ _WORDINGS = {
         "(?!max_iters['\"])(max|num|train|num_train)_(steps?|iters|iterations)=N",
         "(?<![,.])N total steps",
         "(^[^a-z]*|param )steps=N[,' ]*$",
+        "train(ing)? for N (steps|iter)",
     ),
     "iters": ("max_iters=N",),  # in a nested config, perhaps an evaluation's
-    "planned_tokens": ("(max_tokens|total number of training tokens)=N",),
+    "planned_tokens": (
+        "(max_tokens|total number of training tokens|token_budget|(planned|target)_tokens)=N",
+        "train(ing)? (for|on) N tokens",
+    ),
     "epochs": ("(num_(train_)?|max_)epochs=N",),
     "epoch_steps": ("(num update )?steps_per_epoch=N",),
     "examples": ("num examples=N",),
@@ -72,24 +97,55 @@ _PATTERNS = [
     (
         name,
         rank,
-        re.compile(r"(?<![\w-])" + spelt.replace("N", _VALUE.replace("(", "(?P<value>", 1)), re.IGNORECASE),
+        re.compile(
+            r"(?<!\w)(?<!\w-)" + spelt.replace("N", _VALUE.replace("(", "(?P<value>", 1)), re.IGNORECASE
+        ),
     )
     for name, wordings in _WORDINGS.items()
     for rank, each in enumerate(wordings)
-    for spelt in [each.replace("_", "[ _]").replace("=N", "[ .:='\"|]+N")]
+    for spelt in [each.replace("_", "[ _-]").replace("=N", "[ .:='\"|]+N")]
 ]
 
 
+_PRODUCT = re.compile(
+    r"(?i)(?<!micro.)(?<!device.)\bbatch(?:[ _]size)?[ :=]+(\d+) ?(?:[x*]|sequences of|seqs x) ?(\d{3,})"
+)
+_ELSE = r"(?:eval|val|test|generat|infer|profil)\w*"  # their settings are not training's
+_OF_ELSE = re.compile(rf"(?i)\b{_ELSE}(?:[./ ][a-z_ ]+[=:] ?\S+|['\"]?[=:] ?\w*[{{(][^)}}]*[)}}])")
+_BLOCK = re.compile(rf"(?im)^( *)['\"]?{_ELSE}['\"]?: ?\{{? *\r?\n(?:\1 +\S.*\n)+".encode())
+_NAMED = re.compile(
+    r"(?i)(?<!\w)(?:(?P<optimizer>optim(?:izer)?)|(?P<schedule>(?:lr.)?schedul(?:e|er)(?:.type)?|lr.decay.style)|"
+    r"(?P<checkpoint>init.from|model.name.or.path))['\"]?(?: ?[:=]| \.{3,}) *['\"]?(?P<text>[a-z/][\w./-]*)"
+)
 _OF_DEVICES = re.compile(r"(?i)device|gpu|rank|world|accum|micro|ddp|process|node|replica")
 _Statement = tuple[str, int, float]  # a setting, the rank of its wording, and its value
 
 
 def _statements(line: str) -> list[_Statement]:
-    found, line = [], plain_text(line)
+    found, line = [], _OF_ELSE.sub(" ", plain_text(line))
+    if product := _PRODUCT.search(line):
+        found += [("bare_batch", 0, float(product[1])), ("context", 9, float(product[2]))]
     for name, rank, pattern in _PATTERNS:
-        value = read_number(match["value"].replace(",", "")) if (match := pattern.search(line)) else None
-        if value and value >= _FEWEST.get(name, 0):
-            found.append((name, rank, value))
+        for match in islice(pattern.finditer(line), None if name == "sharded" else 1):
+            if (value := read_number(match["value"].replace(",", ""))) and value >= _FEWEST.get(name, 0):
+                found.append((name, rank, value))
+    return found
+
+
+def without_other_settings(content: bytes) -> bytes:
+    """With blanks for a config's sections on evaluation, so that every other byte stays in its place."""
+    for block in {each[0] for each in _BLOCK.finditer(content, 0, _HEAD)}:
+        if not re.search(rb"(?i)loss|ppl|perplex|entropy|bpb", block):
+            content = content.replace(block, re.sub(rb"[^\r\n]", b" ", block))
+    return content
+
+
+def names_in(content: bytes) -> dict[str, str]:
+    """The optimiser, the schedule and the checkpoint that the first launch states."""
+    found = dict[str, str]()
+    for match in _NAMED.finditer(content[:_HEAD].decode(errors="replace")):
+        if match["text"].lower() not in ("none", "null", "scratch", "resume", "true", "false"):
+            found.setdefault(next(key for key, text in match.groupdict().items() if text), match["text"])
     return found
 
 
@@ -135,6 +191,7 @@ class Banner:
 def _override(best: dict[str, tuple[int, float]], statements: Iterable[_Statement]) -> None:
     """The best wording counts, and of equals the last; but training's examples come first."""
     for name, rank, value in statements:
+        value = max(value, best.get(name, (0, 0))[1]) if name == "sharded" else value
         if rank <= best.get(name, (rank,))[0] and not (name == "examples" and name in best):
             best[name] = rank, value
 
@@ -151,6 +208,12 @@ def _settled(best: dict[str, tuple[int, float]], *, guess: bool) -> dict[str, fl
             found["active_params"] = found["active_billions"] * 1e9
     if guess and "bare_batch" in found:
         found.setdefault("batch", found["bare_batch"])
+    replicas = found.get("replicas") or (found.get("world") if found.get("sharded", 1) == 1 else None)
+    rank, micro = best.get("micro", (0, np.inf))
+    if replicas and "accumulation" in found and micro <= (_MOST_ON_A_DEVICE if rank else _FEWEST_TOKENS - 1):
+        found.setdefault("batch", micro * found["accumulation"] * replicas)
+    if 0 < found.get("batch", 0) < _FEWEST_TOKENS and "context" not in found:
+        found["sequences"] = found["batch"]
     if (batch := found.pop("batch", 0)) and "examples" in found:
         found.setdefault("epoch_steps", -(-found["examples"] // batch))
     if tokens := batch * (1 if batch >= _FEWEST_TOKENS else found.get("context", 0)):

@@ -30,7 +30,7 @@ _VARYING = b"0123456789 #" + bytes(range(128, 256))  # digits, padding, and the 
 _ASCII = bytes(range(128)).ljust(256)  # a space for every other byte, so that places agree
 _TELLING = re.compile(
     rb"(?i)loss|step|iter|batch|param|token|seq|epoch|examples|bpb|ppl|perplex|nll|entropy|lr|rate|size|"
-    rb"len|norm|total|train|val|tel:|trl:|\W/\W"
+    rb"context|ctx|[gm]bs|accum|gpus|[dtpc]p\b|decay|len|norm|total|train|val|tel:|trl:|\W/\W"
 )
 
 

@@ -1,0 +1,83 @@
+"""What moves every recipe alike, such as a shared seed or a new commit, is taken off their losses."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from losscast.arrays import Array
+from losscast.cautions import Caution, caution
+from losscast.comparing import names
+from losscast.frozen import Frozen
+from losscast.lazy import special
+from losscast.runs import columns
+from losscast.runs.record import Run
+
+_BLOCKS = columns.word_set("seed commit sha date day week version code env cluster hardware")
+_NOISE = 0.001  # by hand, in log loss: it stands for two further repeats
+_LUCK = 0.001  # the chance that noise alone makes such blocks
+
+
+def _levels(runs: list[Run]) -> dict[str, list[str]]:
+    """Each way to block the runs."""
+    shared = sorted(set.intersection(*(set(run.labels) for run in runs)))
+    found = {
+        header: [run.labels[header] for run in runs]
+        for header in shared
+        if _BLOCKS.intersection(columns.words(header)) and not columns.fits(header, "parent")
+    }
+    return found | {"seed in the name": [names.seed_in(run.name) for run in runs]}
+
+
+def _unblocked(values: Array, recipe: Array, level: Array, of_baseline: Array) -> Array | None:
+    """Without the blocks' effects, if the baseline ran in each and the changes moved with it."""
+    if not 1 < len(set(level[of_baseline])) == level.max() + 1:
+        return None
+    own = np.eye(recipe.max() + 1)[recipe]
+    design = np.hstack([own, np.eye(level.max() + 1)[level][:, 1:]])
+    plain, blocked = (np.linalg.lstsq(each, values)[0] for each in (own, design))
+    before, after = values - own @ plain, values - design @ blocked
+    spare = len(values) - design.shape[1]
+    variance = (after @ after + 2 * _NOISE**2) / (spare + 2)
+    if (
+        special.fdtrc(level.max(), spare + 2, (before @ before - after @ after) / level.max() / variance)
+        > _LUCK
+    ):
+        return None
+    effects = np.append(0, blocked[own.shape[1] :])[level]
+    base = blocked[recipe[of_baseline][0]]
+    near, far = (np.abs(values - base - each)[~of_baseline].sum() for each in (effects, effects.min()))
+    if not near < far:  # one run of the baseline went wrong
+        return None
+    # The effects used up some repeats, which are still counted.
+    stretch = math.sqrt((spare + level.max()) / max(spare, 1))
+    return np.asarray(own @ blocked[: own.shape[1]] + effects[of_baseline].mean() + stretch * after)
+
+
+def without_blocks(
+    recipes: Mapping[str, list[Run]], baseline: str, losses: tuple[str, ...]
+) -> tuple[dict[str, list[Run]], list[Caution]]:
+    cells, moved, used = defaultdict[str, list[tuple[str, Run]]](list), dict[Run, Run](), set[str]()
+    for name, run in ((name, run) for name, runs in recipes.items() for run in runs):
+        if not run.superseded and run.finals.keys() >= set(losses):
+            cells[f"{run.stated.params or 0:.2g} {run.tokens:.2g} {run.step:.2g}"].append((name, run))
+    for cell in cells.values():
+        labels, runs = np.array([name for name, _ in cell]), [run for _, run in cell]
+        recipe = np.unique(labels, return_inverse=True)[1]
+        for loss in losses:
+            values = np.log([run.finals[loss].value for run in runs])
+            for header, texts in _levels(runs).items():
+                found = _unblocked(
+                    values, recipe, np.unique(texts, return_inverse=True)[1], labels == baseline
+                )
+                if found is not None:
+                    used.add(header)
+                    for run, value in zip(runs, np.exp(found).tolist(), strict=True):
+                        finals = moved.get(run, run).finals
+                        final = replace(finals[loss], value=value)
+                        moved[run] = replace(run, finals=Frozen({**finals, loss: final}))
+                    break
+    notes = [caution("blocks", headers=sorted(used))] if used else []
+    return {name: [moved.get(run, run) for run in runs] for name, runs in recipes.items()}, notes
