@@ -558,3 +558,78 @@ def test_gains_in_a_row_are_surer_than_gains_that_come_and_go():
         return losscast.compare(table, stacked=True).rivals[0].chance
 
     assert chance(3.0, 2.97, 2.94, 2.91, 2.88) > 0.8 > chance(3.0, 2.97, 3.0, 2.97, 3.0)
+
+
+@pytest.mark.cautions("blocks")
+def test_seeds_that_every_recipe_shares_are_paired():
+    random, gains = np.random.default_rng(0), {"baseline": 0, "qk": 0.012, "zloss": 0, "lucky": 0}
+    rows = [
+        {"recipe": name, "seed": seed, "val_loss": 3.1 - gain + luck + random.normal(0, 0.0007)}
+        for name, gain in gains.items()
+        for seed, luck in enumerate([0, 0.025, -0.02])
+        if name != "lucky" or luck < 0
+    ]
+    assert advice(losscast.compare(pd.DataFrame(rows))) == {
+        "qk": "adopt",
+        "zloss": "unclear",
+        "lucky": "unclear",
+    }
+
+
+@pytest.mark.parametrize(("zloss", "paired"), [(3.031, True), (3.101, False)])
+def test_a_commit_that_moves_the_baseline(tmp_path, zloss, paired):
+    later = 3.03 if paired else 3.2  # or that one run went wrong
+    rows = f"a,baseline,3.101 ; a,baseline,3.103 ; a,qk,3.07 ; b,baseline,{later} ; b,zloss,{zloss}"
+    found = typed(tmp_path, f"commit,recipe,val_loss ; {rows}")
+    assert "zloss" not in found.next_recipe
+    assert ("blocks" in [each.code for each in found.cautions]) == paired
+
+
+@pytest.mark.cautions("reseeded")
+def test_a_new_seed_is_no_change(tmp_path):
+    rows = "baseline,keep,3.1 ; muon,keep,3.04 ; change seed 42 to 137,keep,3.038 ; gelu,discard,3.09"
+    found = typed(tmp_path, f"recipe,status,val_loss ; {rows}")
+    assert (advice(found), found.repeats) == ({"muon": "adopt", "gelu": "drop"}, 1)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "recipe,val_loss ; exp01_base,3.1 ; exp02_muon,3.05 ; exp03_qk,3.07 ; exp04_muon_qk,3.05",
+        "recipe,val_loss ; 124m_baseline,3.1 ; 124m_muon,3.05 ; 124m_qk,3.07 ; 124m_muon_qk,3.05",
+        "version,recipe,val_loss ; v1,baseline,3.1 ; v2,muon,3.05 ; v3,v2 + qk,3.05",
+        "recipe,val_loss ; baseline,3.1 ; muon,3.05 ; previous + qk,3.05",
+        "recipe,val_loss,notes ; baseline,3.1, ; muon,3.05, ; qk,3.05,uses muon too",
+        "recipe,optimizer,val_loss ; baseline,adamw,3.1 ; muon,muon,3.05 ; qk,muon,3.05",
+        "recipe,val_loss,notes ; baseline,3.1, ; muon,3.05, ; qk,2.95,eval bug",
+        "recipe,val_loss,Runtime,notes ; baseline,3.1,9000, ; muon,3.05,9000, ; qk,3.1,4000,resumed",
+        "recipe,val_loss,tok/s,notes ; baseline,3.1,9000, ; muon,3.05,4000,throttled node ; qk,3.1,9000,",
+        "recipe,lr,val_loss ; baseline,1e-3,3.1 ; muon,0.02,3.05 ; muon,0.1,nan ; qk,1e-3,3.1",
+        "recipe,epochs,val_loss ; baseline,1,3.1 ; muon,1,3.05 ; qk,2,3.02",
+        "recipe,train_loss ; baseline,3.1 ; muon,3.05 ; more code,2.8 ; dropout 0.1,3.2",
+    ],
+)
+def test_only_muon_has_earned_its_place(tmp_path, text):
+    found = typed(tmp_path, text)
+    assert [each[-4:] for each in found.next_recipe] == ["muon"]
+    assert "drop" not in advice(found).values()
+
+
+@pytest.mark.cautions("other-cost", "confounded")
+def test_a_gain_that_may_be_the_computes_or_the_datas(tmp_path):
+    rows = "baseline,12,c4,3.1 ; train 2x longer,12,c4,3.0 ; qk,24,c4,2.9 ; zloss,12,fineweb,2.9"
+    found = typed(tmp_path, f"recipe,n_layer,dataset,val_loss ; {rows}")
+    assert [each.remark for each in found.rivals] == ["other-cost", "other-cost", None]
+
+
+def test_a_leave_one_out_study_is_judged_against_the_whole(tmp_path):
+    found = typed(tmp_path, "recipe,loss ; ours,3.2 ; w/o qk,3.25 ; w/o muon,3.3 ; baseline,3.35")
+    assert advice(found) == {"ours": "adopt", "w/o qk": "drop", "w/o muon": "drop"}
+
+
+def test_other_metrics_decide_for_a_change_that_leaves_the_loss_alone(tmp_path):
+    text = "recipe,val_loss,hellaswag ; baseline,3.1,42.1 ; baseline,3.102,42.3 ; edu,3.101,46.0"
+    assert (advice(typed(tmp_path, text)), advice(typed(tmp_path, text, aim="val_loss"))) == (
+        {"edu": "adopt"},
+        {"edu": "unclear"},
+    )

@@ -571,3 +571,147 @@ def test_the_standard_error_of_earlier_launches_is_no_alarm(tmp_path):
     found = losscast.watch(sorted(tmp_path.iterdir()))
     assert (found.alarming, found.ranking, len(found.restarts)) == (False, (), 1)
     assert "batch-changed" not in [each.code for each in found.cautions]
+
+
+def evaluated(steps, times=lambda step: 1):
+    """With a validation loss every 500 steps."""
+    for step, line in zip(steps, lines(steps, times=times), strict=True):
+        yield line
+        if step % 500 == 0:
+            yield f"step {step} | val loss {(2.5 + 8 * step**-0.4) * times(step):.4f}\n"
+
+
+@pytest.mark.parametrize(
+    ("last", "times", "status"),
+    [(3790, 1.06, "spiking"), (4000, 1.06, "behind"), (3790, 0.8, "diverged"), (3790, 1.005, "on-track")],
+)
+def test_a_step_in_training_loss_since_the_last_evaluation(watch, last, times, status):
+    found = watch(evaluated(range(10, last + 1, 10), lambda step: times if step > 3600 else 1))
+    assert found.status == status
+    assert not found.alarming or 3400 < found.last_good_step <= 3600
+
+
+def test_a_loss_that_swings_wildly_has_diverged_since_it_began_to(watch):
+    swings = np.abs(np.random.default_rng(0).normal(0, 0.3, 4001))
+    found = watch(lines(times=lambda step: 1 + swings[step] * (step > 3500)))
+    assert (found.status, 3300 < found.last_good_step <= 3500) == ("diverged", True)
+
+
+def test_a_job_that_resumed_without_its_weights(watch):
+    anew = lines(range(4010, 4800, 10), 9000, times=lambda step: 1 + 2.6 * ((step - 4000) / 10) ** -0.5)
+    found = watch(lines(), ["resuming from step 4000\n"], anew)
+    assert (found.status, found.last_good_step, "weights" in found.reason) == ("diverged", 4000, True)
+
+
+def test_a_loss_that_has_stopped_falling():
+    step = np.arange(100, 9001, 100)
+    log = pd.DataFrame(
+        {"step": step, "max_steps": 20_000, "val_loss": 2.4 + 60 * np.minimum(step, 5000) ** -0.55}
+    )
+    assert losscast.watch(log).status == "behind"
+    log = log.assign(val_loss=2.4 + 60 * step**-0.55)
+    assert losscast.watch(log).status == "on-track"
+    assert "zero" in losscast.watch(log.assign(lr=np.maximum(1 - step / 8000, 0) * 1e-3)).reason
+
+
+@pytest.mark.parametrize(
+    ("last", "status"),
+    [
+        ("OSError: [Errno 28] No space left on device", "crashed"),
+        ("Illegal instruction (core dumped)", "crashed"),
+        ("Loss is NaN, stopping training", "crashed"),
+        ("Process finished with exit code 139", "crashed"),
+        ("ERROR [wandb] upload failed: HTTPError 503", "on-track"),
+        ("Installed a handler; requeueing on preemption is enabled", "on-track"),
+    ],
+)
+def test_last_words_with_no_traceback(watch, last, status):
+    assert watch(lines(), [last + "\n"]).status == status
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        '{"level": "ERROR", "message": "CUDA out of memory"}\n',
+        'Traceback (most recent call last):\n  File "t.py"\nRuntimeError: CUDA out of memory\n',
+    ],
+)
+def test_a_crash_in_a_log_of_records(tmp_path, last):
+    records = (f'{{"step": {step}, "loss": {2.5 + 8 * step**-0.4}}}\n' for step in range(10, 4001, 10))
+    (tmp_path / "job.jsonl").write_text("".join(records) + last)
+    found = losscast.watch(tmp_path / "job.jsonl")
+    assert (found.status, "out of memory" in found.reason) == ("crashed", True)
+
+
+def test_a_heartbeat_that_repeats_the_last_step_is_a_hang(watch):
+    beats = [f"2026-03-02 0{hour}:20:00 step 4000/10000 | loss 2.7900\n" for hour in range(6)]
+    assert watch(lines(), beats).status == "stalled"
+
+
+def test_one_rank_that_is_no_number(watch):
+    ranks = (
+        f"[rank{rank}] step {step} loss {np.nan if rank and step > 3500 else 2.5 + 8 * step**-0.4:.3f}\n"
+        for step in range(10, 4001, 10)
+        for rank in range(2)
+    )
+    assert watch(ranks).status == "diverged"
+
+
+@pytest.mark.parametrize(
+    ("banner", "differs"),
+    [
+        ("micro_batch_size: 4\ngrad_accum: 9\nworld_size: 8\nseq_len: 4096", ["batch_tokens"]),
+        ("micro_batch_size: 4\ngrad_accum: 18\nworld_size: 8\nseq_len: 4096", []),
+        ("micro_batch_size: 4\ngrad_accum: 18\nworld_size: 16\ntp=2 pp=1\nseq_len: 4096", []),
+        ("+ torchrun train.py --global-batch-size 288 --seq-length 4096", ["batch_tokens"]),
+        ("Model: llama | batch 288 x 4096", ["batch_tokens"]),
+        ("global batch: 288", ["batch"]),
+        ("tokens/step: 2.4M", []),
+        ("ctx_len = 8192", ["context"]),
+        ("Training for 95,000 steps", ["steps"]),
+        ("train:\n  seq_len: 4096\neval:\n  max_steps: 100\n  seq_len: 1024", []),
+        ("eval.seq_len = 1024", []),
+    ],
+)
+def test_the_plan_against_banners_in_other_words(watch, banner, differs):
+    found = watch([banner + "\n"], (line.replace("/10000", "") for line in lines()), plan=LAUNCH / "run.toml")
+    assert [each.name for each in found.differences] == differs
+
+
+def slowing():
+    step = np.arange(10, 4001, 10)
+    seconds = np.where(step < 2500, 2, 3.2) * np.random.default_rng(0).normal(1, 0.02, len(step))
+    clock = pd.Timestamp("2026-03-01 22:00") + pd.to_timedelta(10 * seconds.cumsum(), "s")
+    return zip(step, 2.5 + 8 * step**-0.4, seconds, 10 * seconds.cumsum(), clock, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("words", "timed"),
+    [
+        ("{seconds:.2f} sec/step", True),
+        ("t={elapsed:.0f}s", True),
+        ("elapsed {hours:.2f}h", True),
+        ("{clock:%Y-%m-%d %H:%M}", True),
+        ("{clock:%d/%b/%Y:%H:%M:%S}", True),
+        ("took {seconds:.2f}s", False),
+        ("mfu {speed:.1f}%", False),
+        ("samples/sec: {speed:.1f}", False),
+    ],
+)
+def test_a_slowdown_in_other_words(watch, words, timed):
+    found = watch(
+        f"step {step}/10000 loss {loss:.3f} "
+        + words.format(
+            seconds=seconds, elapsed=elapsed, hours=elapsed / 3600, clock=clock, speed=80 / seconds
+        )
+        + "\n"
+        for step, loss, seconds, elapsed, clock in slowing()
+    )
+    assert (found.status, found.seconds_left) == ("slow", pytest.approx(19_200, 0.03) if timed else None)
+
+
+@pytest.mark.parametrize("column", ["date", "timing/step_seconds", "time"])
+def test_a_slowdown_in_other_columns(column):
+    log = pd.DataFrame(slowing(), columns=["step", "loss", "seconds", "elapsed", "clock"])
+    cells = log["clock"].dt.strftime("%d.%m.%Y %H:%M:%S") if column == "date" else log["seconds"]
+    assert losscast.watch(log[["step", "loss"]].assign(**{column: cells})).status == "slow"

@@ -338,3 +338,13 @@ def test_a_workload_with_no_price_saves_chip_hours():
     )
     assert saved(free) == pytest.approx(saved(priced))
     assert saved(free) > 0
+
+
+def test_forecast_and_plan_agree_on_repeated_data(cases):
+    runs = losscast.read_runs(cases / "clean.csv")
+    plan = losscast.plan(runs, flops=1e22, unique_tokens="10B")
+    fresh, repeated = (
+        losscast.forecast(runs, plan.params, plan.tokens, unique_tokens=each) for each in (None, "10B")
+    )
+    assert (*repeated.loss, *repeated.low, *repeated.high) == pytest.approx((plan.loss, plan.low, plan.high))
+    assert fresh.loss < repeated.loss

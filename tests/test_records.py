@@ -148,3 +148,33 @@ def test_what_a_note_says_of_a_run(state, notes):
     for note in notes.split(";"):
         runs = losscast.read_runs(table.assign(notes=[""] * (len(table) - 1) + [note]))
         assert runs.records[-1].state == state, note
+
+
+@pytest.mark.parametrize(
+    ("done", "last", "state"),
+    [
+        ({"slurm_state": "COMPLETED"}, {"slurm_state": "TIMEOUT"}, "crashed"),
+        ({"stop_reason": "max steps"}, {"stop_reason": "OOM"}, "crashed"),
+        ({"name": "a run (no crash)"}, {"name": "a run (crashed)"}, "crashed"),
+        ({"pct_done": 100}, {"pct_done": 35}, "running"),
+        ({"progress": 1.0}, {"progress": 0.35}, "running"),
+        ({"step": "64k/64k"}, {"step": "20k/64k"}, "running"),
+        ({"steps_done": 640, "steps_planned": 640}, {"steps_done": 200, "steps_planned": 640}, "running"),
+    ],
+)
+def test_a_run_that_did_not_finish_has_no_finals(done, last, state):
+    table = Planted().runs(*grid())
+    table = table.assign(**{key: [cell] * (len(table) - 1) + [last[key]] for key, cell in done.items()})
+    table["name"] = [f"{row} {name}" for row, name in enumerate(table.get("name", table.index))]
+    runs = losscast.read_runs(table)
+    assert (len(runs), runs.records[-1].state, dict(runs.records[-1].finals)) == (len(table) - 1, state, {})
+
+
+def test_a_banner_states_the_optimiser_the_schedule_and_the_checkpoint(tmp_path):
+    banner = (
+        "optimizer: muon\nlr_decay_style ....... cosine\nconfig: init_from='base/step-9', weight_decay=0.1\n"
+    )
+    (tmp_path / "job.log").write_text(banner + "".join(f"step {at} loss {9 - at}.5\n" for at in range(1, 5)))
+    stated = losscast.read_runs(tmp_path / "job.log", batch_tokens="1M").records[0].stated
+    assert (stated.optimizer, stated.schedule, stated.checkpoint) == ("muon", "cosine", "base/step-9")
+    assert stated.weight_decay == 0.1

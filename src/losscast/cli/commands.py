@@ -1,5 +1,6 @@
 """What each command adds to its verb: reading files, saving a result, and an exit status."""
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +38,8 @@ def _finish(result: Any, call: Call) -> int:
     out = call.values.get("out")
     if out and (page := call.values.get("report")):
         check_replaceable(page)  # so that a refusal changes nothing
+        if os.path.realpath(page) == os.path.realpath(out):
+            raise InputError(f"`--out` and `--report` both name {out}. Choose another path for one.")
     beside = result.save(out) if out else None
     emit(result, call)
     if out:

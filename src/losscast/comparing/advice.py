@@ -32,6 +32,7 @@ _TOO_GOOD = np.log(1.5)  # by hand: so large a fall in the overall loss is likel
 _ALL_BUT_SURE = 0.99  # where one recipe trains and the other blows up
 _STEADIER = 0.9  # more than for a gap, since any of a batch may survive by luck
 _CLEAR = 3.0  # standard errors at which a gap stands out of a batch
+_UNMOVED = 0.003  # of a loss, or in a score
 _MOST_SEEDS = 4  # past this a larger size tells more for the money
 
 
@@ -107,6 +108,16 @@ class Evidence:
             doubtful = np.abs(gaps).min() > DIVERGED
         return "other-evaluation" if doubtful and not self.paired.aim.is_score else None
 
+    def _deciding_check(self, adjusted: Advantage) -> MetricGap | None:
+        """Where the aim hardly moves, and the other metrics that surely move all go one way."""
+        sure = [each for each in self.checks if each.verdict != UNDECIDED]
+        if not (
+            self.checks_decide and abs(adjusted.gain) < _UNMOVED and len({each.verdict for each in sure}) == 1
+        ):
+            return None
+        surest = max(sure, key=lambda each: abs(each.chance - 0.5))
+        return surest if abs(surest.chance - 0.5) > _ALL_BUT_SURE - 0.5 else None
+
     def rival(self) -> Rival:
         paired, target, remark = self.paired, self.target, self._remark()
         measured, adjusted, ahead = Advantage(), Advantage(), Advantage() if target else None
@@ -139,6 +150,8 @@ class Evidence:
             chance = float(np.median([*both, 0.5]))
             if advice_at(both[0]) != advice_at(both[1]):
                 remark = "maybe-stacked"
+        if remark is None and advice_at(chance) == "unclear" and (other := self._deciding_check(adjusted)):
+            remark, chance = "other-metrics", other.chance
         if ahead:
             ahead = replace(ahead, chance=chance)
         else:

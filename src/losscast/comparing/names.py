@@ -13,6 +13,7 @@ _SEED = re.compile(
     r"[\s_(-]+re-?(?:run|peat)\)?$"
 )
 _NUMBERED = re.compile(r"(?P<stem>.*\w)(?:(?P<marked> ?#| ?\()|[ _-])(?P<number>\d+|[a-eA-E])\)?")
+_SERIAL = re.compile(r"(?i)(?P<word>(?:exp|run|abl|e|r|job)[_-]?|0)(?P<number>\d+)[ _:.-]+(?P<rest>[a-z].+)")
 _TRIMMINGS = re.compile(
     r"[_-]?(?<!\d)20\d\d-?[01]\d-?[0-3]\d(?:[_T-]\d\d[:-]?\d\d(?:[:-]?\d\d)?)?(?!\d)[_-]?|"
     r"[\u2605\u2705\u2713-\u2718\u274c\u2b50\ufe0f\U0001f300-\U0001faff]"
@@ -117,6 +118,25 @@ def is_only_a_seed(name: str) -> bool:
 
 def without_ending(name: str, ending: str) -> str:
     return re.sub(rf"[\s_/-]+{re.escape(ending)}$", "", name) if ending else name
+
+
+def without_serials(names: set[str]) -> dict[str, str]:
+    """`exp03_muon` is muon, if every run is numbered so."""
+    found = {name: match for name in names if (match := _SERIAL.fullmatch(name))}
+    numbers = {match["number"] for match in found.values()}
+    if not 2 < len(names) == len(found) == len(numbers) or len({each["word"] for each in found.values()}) > 1:
+        return {}
+    return {name: match["rest"] for name, match in found.items()}
+
+
+def without_shared_ends(names: Sequence[str]) -> dict[str, str]:
+    """Without the start and the end that they all have, as in `124m_muon_c4`."""
+    parts = [re.split(r"(?<=[\s_/-])", name) for name in names]
+    while all(each[1:] and each[0] == parts[0][0] for each in parts):
+        parts = [each[1:] for each in parts]
+    while all(each[1:] and each[-1] == parts[0][-1] for each in parts):
+        parts = [each[:-1] for each in parts]
+    return {name: "".join(each).rstrip(" _/-") for name, each in zip(names, parts, strict=True)}
 
 
 def repeats_in(names: set[str]) -> dict[str, str]:

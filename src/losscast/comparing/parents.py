@@ -4,9 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 from losscast.cautions import Caution, caution, listing
 from losscast.comparing import names
+from losscast.comparing.settings import by_settings
 from losscast.errors import InputError
 from losscast.runs import columns
 from losscast.runs.record import Run
@@ -15,7 +17,14 @@ _KEPT = re.compile(r"(?i)\W*(keep|kept|accept(ed)?|adopt(ed)?|merged?)\W*")
 _RELATIVE = re.compile(r"(?i)\s*([-+\u2212\u2013]|w/|with(out)?\b|no\b)")  # to some other recipe
 _LESS = re.compile(r"(?i)(.+?) (?:[-\u2212\u2013]|w/o|without|minus) ?\w")
 _WITHOUT = re.compile(r"(?i)\s*([-\u2212\u2013]|w/o|without\b|minus\b)")
-_ON_TOP = re.compile(r"(?i)\b(?:on top of|buil[dt]s? on|based on|stacked on|forked from) ([^,;(]+)")
+_ON_TOP = re.compile(
+    r"(?i)(?:\b(?:on top of|buil[dt]s? on|based on|stacked on|forked from)|"
+    r"(?:^|[,;(] ?|run |ran |trained |also )(?:with|w/|includes|incl\.?|uses|using|has|\+)) "
+    r"([^,;()]+?)(?: too| as well| enabled| on)?(?:[,;()]|\.?$)"
+)
+_ABOVE = re.compile(r"(?i)\W*((same )?(as )?(the )?(above|prev(ious)?|last)( row| run)?|\^|idem|ditto)\W*")
+_FURTHER = re.compile(r"(?i)\s*(also|then|and|further|additionally)\b")
+_IDS = columns.word_set("id commit sha run name version exp")
 _NO_PARENT = re.compile(r"(?i)\W*(none|null|n/?a|nan|root)?\W*")
 
 
@@ -40,19 +49,23 @@ def _stated_parents(recipes: Mapping[str, list[Run]]) -> dict[str, str]:
     }
 
 
-def _by_column(recipes: Mapping[str, list[Run]]) -> tuple[dict[str, str], list[Caution]]:
+def _aliases(recipes: Mapping[str, list[Run]]) -> dict[str, str]:
     """A parent may be named as a recipe, or by one of its runs' names or commits."""
-    stated, known = _stated_parents(recipes), dict[str, str]()
-    for name, runs in recipes.items() if stated else ():
+    known = dict[str, str]()
+    for name, runs in recipes.items():
         for run in runs:
             ids = [
                 text
                 for header, text in run.labels.items()
-                if {"id", "commit", "sha", "run", "name"} & set(columns.words(header))
-                and not columns.fits(header, "parent")
+                if _IDS.intersection(columns.words(header)) and not columns.fits(header, "parent")
             ]
             known |= dict.fromkeys(map(names.key_of, (run.name, *ids)), name)
-    known |= {names.key_of(name): name for name in recipes}
+    return known | {names.key_of(name): name for name in recipes}
+
+
+def _by_column(recipes: Mapping[str, list[Run]]) -> tuple[dict[str, str], list[Caution]]:
+    stated = _stated_parents(recipes)
+    known = _aliases(recipes) if stated else {}
     found = {
         name: known.get(names.key_of(each)) or known.get(names.key_of(names.without_seed(each)))
         for name, each in stated.items()
@@ -81,6 +94,30 @@ def _by_words(recipes: Mapping[str, list[Run]]) -> dict[str, str]:
         elif whole and _WITHOUT.match(name):
             found[name] = whole
     return found
+
+
+def _by_reference(recipes: Mapping[str, list[Run]]) -> dict[str, tuple[str, str]]:
+    """The parent and the rest of a name such as `v2 + qk`, `previous + qk` or `also qk`."""
+    known, own, found = _aliases(recipes), set(map(names.key_of, recipes)), {}
+    for above, name in pairwise(recipes):
+        first, *rest = names.parts_of(name)
+        if _FURTHER.match(name):
+            found[name] = above, name
+        elif rest and names.key_of(first) not in own:
+            parent = above if _ABOVE.fullmatch(first) else known.get(names.key_of(first), name)
+            found |= {name: (parent, " + ".join(rest))} if parent != name else {}
+    return found
+
+
+def _by_group(recipes: Mapping[str, list[Run]]) -> dict[str, str]:
+    """`c4/muon` was made to `c4/baseline`, where several groups each have one."""
+    heads = {
+        match[1]: name for name in recipes if (match := re.fullmatch(r"(?i)(.+[/_: -])base(line)?", name))
+    }
+    found = {
+        name: heads[start] for start in sorted(heads, key=len) for name in recipes if name.startswith(start)
+    }
+    return {name: head for name, head in found.items() if len(heads) > 1 and name not in heads.values()}
 
 
 def likely_baseline(recipes: Mapping[str, list[Run]]) -> str:
@@ -125,11 +162,13 @@ def with_reseeds_merged(
 
 
 def lineage_of(recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | None) -> Lineage:
-    order, base = [name for name in recipes if name != baseline], names.key_of(baseline)
-    keys = set(map(names.key_of, order))
+    order = [name for name in recipes if name != baseline]
+    referred = _by_reference(recipes)
+    bare = names.without_shared_ends(list(recipes)) | {name: rest for name, (_, rest) in referred.items()}
+    base, keys = names.key_of(bare[baseline]), {names.key_of(bare[name]) for name in order}
     parts = {
         name: {
-            names.key_of(each): each for each in names.parts_among(name, keys) if names.key_of(each) != base
+            key: each for each in names.parts_among(bare[name], keys) if (key := names.key_of(each)) != base
         }
         for name in order
     }
@@ -138,7 +177,10 @@ def lineage_of(recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | 
     if stacked is not None:
         return Lineage({name: [above[name] if stacked else baseline] for name in order}, parts, ())
     stated, cautions = _by_column(recipes)
-    worded, others = _by_words(recipes), [name for name in order if names.is_another_baseline(name)]
+    worded = {name: parent for name, (parent, _) in referred.items()} | _by_words(recipes)
+    implied, confounded = by_settings(recipes, baseline)
+    implied |= _by_group(recipes)
+    others = [name for name in order if names.is_another_baseline(name)]
     listed = list(recipes)  # rows between two baselines that each head some belong to the first
     heads = bool(others) and listed[-1] not in (baseline, *others)
     earlier = listed[listed.index(baseline) : listed.index(others[0])] if heads else []
@@ -155,6 +197,8 @@ def lineage_of(recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | 
             parents[name] = subsets
         elif by_decision:
             parents[name] = [last_kept]
+        elif name in implied:
+            parents[name] = [implied[name]]
         elif not stated and name.lstrip().startswith("+") and above[name].lstrip().startswith("+"):
             parents[name], doubtful = [baseline, above[name]], True
         else:
@@ -169,6 +213,8 @@ def lineage_of(recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | 
                     f"{listing(seen)} are each other's parents. Mend that column, or pass `--no-stacked`."
                 )
             seen.append(parent)
+    for name in (name for name in order if parents[name] == [baseline] and name in confounded):
+        cautions.append(caution("confounded", [name], headers=confounded[name]))
     if by_decision:
         cautions.append(caution("stacked/kept"))
     if others and any(each == [baseline, others[-1]] for each in parents.values()):

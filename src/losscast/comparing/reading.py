@@ -107,7 +107,7 @@ def _one_table(source: Any, by: str | None, options: Reading, scores: tuple[str,
     table = read_groups(source, by, scores, **options)
     labelled, skipped = list[tuple[str, Run]](), []
     every = set(table.labels)
-    spelt_out = names.spelt_out(every)
+    spelt_out = names.spelt_out(every) or names.without_serials(every - {""})
     for own, run in zip(table.labels, table.records, strict=True):
         label = spelt_out.get(own, own)
         # A name may be written once above its seeds.

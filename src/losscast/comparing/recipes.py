@@ -32,7 +32,7 @@ def _length(run: Run) -> tuple[float, float]:
     """Its steps, and a measure of its batch."""
     stated = run.stated
     batch = stated.batch_tokens or (stated.batch_size or math.nan) * (stated.context or 1)
-    return run.step if run.step > 0 else stated.steps or math.nan, batch
+    return run.step if run.step > 0 else stated.steps or stated.epochs or math.nan, batch
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,9 @@ class Layout:
         steps, batch = np.divide(_length(run), self.length).tolist()
         if math.isnan(steps):
             return 1.0
-        if math.isnan(batch):
+        if run.stated.epochs and not (run.step > 0 or run.stated.steps):
+            batch = 1.0
+        elif math.isnan(batch):
             batch = 1 / steps if _OF_BATCH.search(" ".join([run.name, *run.labels.values()])) else 1.0
         return 1.0 if math.isclose(steps * batch, 1, rel_tol=1 - COMPLETE) else steps * batch
 

@@ -32,6 +32,7 @@ Remark = Literal[
     "other-tokenizer",
     "other-data",
     "other-cost",
+    "other-metrics",
     "maybe-stacked",
 ]
 UNTRIED = ("no-result", "crashed", "void", "parent-no-result")
@@ -120,6 +121,14 @@ class Rival:
     @property
     def lead(self) -> Advantage:
         return self.target or self.adjusted
+
+    @property
+    def moves_other_metrics(self) -> bool:
+        """While its aim is unclear."""
+        unclear = self.advice == "unclear" and not self.remark
+        return self.remark == "other-metrics" or (
+            unclear and any(each.verdict != UNDECIDED for each in self.metrics)
+        )
 
     @property
     def reverses(self) -> bool:

@@ -18,6 +18,7 @@ from losscast.comparing.recipes import Recipe, cells_of
 from losscast.errors import DataError
 from losscast.runs import columns, metrics
 from losscast.runs.record import Run
+from losscast.units import read_number
 
 _APART = 0.01  # in log loss, or in a score
 _TOKENIZER = re.compile(r"(?i)tokeni[sz]er|vocab|bpe|sentencepiece|unigram")
@@ -30,8 +31,10 @@ _LONGER = re.compile(
     rf"(?i)train\w*[ _-]longer|longer[ _-](train|run)|(more |{_TIMES})(tokens|steps|epochs)|{_TIMES}longer$"
 )
 _LARGER = re.compile(
-    rf"(?i)(bigger|larger)[ _-]model|more (param|layers)|{_TIMES}(wide|width|deep|depth|param|layers|size)"
+    rf"(?i)(bigger|larger)[ _-]model|more (param|layers)|{_TIMES}(wide|width|deep|depth|param|layers|size)|"
+    r"[(@] ?\d{3}M\b(?! tok)"
 )
+_SHAPE = re.compile(r"(n|num)?(hidden)?layers?|depth|(?P<width>dmodel|width|hiddensize|nembd|dim)")
 _MADE_UP_FOR = re.compile(r"(?i)same|equal|iso|match|half|narrow|thin|shallow|fewer|warm|decay|cool")
 _SAME_TOKENS = re.compile(r"(?i)pad|parallel|shard|tie|lr|init|dropout")
 
@@ -102,17 +105,25 @@ def other_data(parent: Recipe, change: Recipe, aim: Aim) -> bool:
     return trained and (is_corpus(own) or bool(_OF_DATA.search(own)))
 
 
+def _bulk(run: Run) -> float:
+    """Its depth times its width squared, as far as it gives them."""
+    bulk = 1.0
+    for header, text in run.labels.items():
+        if shape := _SHAPE.fullmatch("".join(columns.words(header))):
+            bulk *= (read_number(text) or 1) ** (2 if shape["width"] else 1)
+    return bulk
+
+
 def more_compute(parent: Recipe, change: Recipe, pairs: Pairs) -> bool:
-    """Whether a change's name says that it is larger or ran longer, and no column says by how much."""
-    own, known = change.name.replace(parent.name, ""), change.layout.known
-    if pairs.speed or "flops" in known or _MADE_UP_FOR.search(own):
+    """Whether a change seems larger or to have run longer, and no column says by how much."""
+    own, known, run = change.name.replace(parent.name, ""), change.layout.known, change.seeds[0]
+    if pairs.speed or "flops" in known:
         return False
-    longer = (
-        _LONGER.search(own)
-        and "tokens" not in known
-        and not any(run.step > 0 or run.stated.steps for run in change.seeds)
-    )
-    return bool(longer or (_LARGER.search(own) and "params" not in known))
+    if "params" not in known and _bulk(run) > 1.2 * _bulk(parent.seeds[0]) > 1.2:
+        return True
+    has_length = "tokens" in known or run.step > 0 or run.stated.steps or run.stated.epochs
+    said = (_LONGER.search(own) and not has_length) or (_LARGER.search(own) and "params" not in known)
+    return bool(said) and not _MADE_UP_FOR.search(own)
 
 
 def other_contexts(recipes: Mapping[str, Recipe], aim: Aim) -> list[Caution]:

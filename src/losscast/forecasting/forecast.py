@@ -10,6 +10,7 @@ from losscast.errors import DataError
 from losscast.forecasting.cautions import about_forecast
 from losscast.forecasting.check import AccuracyCheck, Check
 from losscast.forecasting.mixture import tails
+from losscast.forecasting.repeats import Supply, borrowed_repeats, many_epochs
 from losscast.forecasting.request import CheckRequest, ForecastRequest
 from losscast.forecasting.study import Study
 from losscast.forecasting.targets import read_targets
@@ -102,7 +103,7 @@ class Forecast(Result):
         where, study = {name: getattr(self, name) for name in _PLACE}, self._fitted.study
         if any(value is not None for value in (params, tokens, flops)):
             where = study.resolve(read_targets(params=params, tokens=tokens, flops=flops))[0]
-        return study.draws(where, count, seed)
+        return study.draws(study.as_fresh(where, self._fitted.supply), count, seed)
 
     def to_dict(self) -> dict[str, Any]:
         names = [*_PLACE, "loss", "low", "high", "reach"]
@@ -127,18 +128,24 @@ class Fitted:
     tasks: list[Task]
     notes: list[Caution]
     metrics: dict[str, "Fitted"]
+    supply: Supply | None
 
     @classmethod
     def of(
-        cls, runs: Runs, level: float, prior: PriorSource, accuracy: str | Sequence[str] | None = None
+        cls,
+        runs: Runs,
+        level: float,
+        prior: PriorSource,
+        accuracy: str | Sequence[str] | None = None,
+        unique: float | None = None,
     ) -> "Fitted":
-        study = Study.of(runs, prior)
-        return cls(
-            study,
-            level,
-            *tasks_of(study, accuracy),
-            for_each_loss(runs, lambda each: cls.of(each, level, prior)),
-        )
+        study, supply = Study.of(runs, prior), None
+        if unique and study.space.plane:
+            supply = Supply.of(unique, study.median)
+        elif unique:
+            raise DataError("`--unique-tokens` needs runs that vary in both size and tokens. Add such runs.")
+        metrics = for_each_loss(runs, lambda each: cls.of(each, level, prior, None, unique))
+        return cls(study, level, *tasks_of(study, accuracy), metrics, supply)
 
     @property
     def check(self) -> Check:
@@ -150,10 +157,13 @@ class Fitted:
     def at(self, given: dict[str, Array]) -> Forecast:
         study, level, check = self.study, self.level, self.study.check(self.level)
         targets, notes = study.resolve(given)
-        loss, low, high = map(frozen, study.predict(targets, level))
+        loss, low, high = map(frozen, study.predict(targets, level, self.supply))
+        fresh = study.as_fresh(targets, self.supply)
+        if self.supply:
+            notes += [borrowed_repeats(), *many_epochs(targets["tokens"].max() / self.supply.tokens)]
         scores = {}
         for task in self.tasks:
-            middle, least, most = map(frozen, task.quantiles(targets, tails(level)))
+            middle, least, most = map(frozen, task.quantiles(fresh, tails(level)))
             scores[task.name] = Scores(middle, least, most, task.check)
         mean = scores.pop(self.tasks[0].name) if self.tasks[1:] else None
         other = study._model.without_suspect
@@ -175,10 +185,10 @@ class Fitted:
             low=low,
             high=high,
             reach=frozen(study.reach(targets)),
-            without_suspect=None if other is None else frozen(other.quantiles(targets, tails(level))),
+            without_suspect=None if other is None else frozen(other.quantiles(fresh, tails(level))),
             runs=study.given,
             cautions=(
-                *about_forecast(study, check, targets),
+                *about_forecast(study, check, fresh, targets),
                 *notes,
                 *self.notes,
             ),
@@ -200,7 +210,8 @@ def for_each_loss(runs: Runs, work: Callable[[Runs], Each]) -> dict[str, Each]:
 @verb(ForecastRequest)
 def forecast(request: ForecastRequest) -> Forecast:
     given = read_targets(**{name: getattr(request, name) for name in _PLACE})
-    return Fitted.of(finished_runs(request.runs), request.level, request.prior, request.accuracy).at(given)
+    runs = finished_runs(request.runs)
+    return Fitted.of(runs, request.level, request.prior, request.accuracy, request.unique_tokens).at(given)
 
 
 @verb(CheckRequest)

@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 
 from losscast import fields
-from losscast.fields import ONE_TARGET, Level, Numbers, Prior, Table, Texts
+from losscast.fields import ONE_TARGET, Level, Number, Numbers, Prior, Table, Texts
 from losscast.requests import Request
 
 
@@ -31,5 +31,6 @@ class ForecastRequest(CheckRequest):
     flops: Numbers = fields.numbers("Or the training FLOPs, such as 1e23.", "C")
     _: KW_ONLY
     total_params: Numbers = fields.numbers("Parameters with every expert counted.", "N")
+    unique_tokens: Number = fields.unique_tokens()
 
     RULES = ONE_TARGET

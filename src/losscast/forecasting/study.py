@@ -14,6 +14,7 @@ from losscast.fields import Source
 from losscast.forecasting.check import Check, Trial, judge, try_hold_outs
 from losscast.forecasting.mixture import Mixture, quantiles, tails
 from losscast.forecasting.model import Evidence, Model
+from losscast.forecasting.repeats import Supply, with_repeat_doubt
 from losscast.forecasting.space import PLANE, Space, Where
 from losscast.forecasting.suspect import Suspect, find_suspect
 from losscast.forecasting.targets import resolve
@@ -85,9 +86,26 @@ class Study:
         """(share, target) of a new run's loss. The first share is the median's."""
         return self._model.quantiles(where, shares)
 
-    def predict(self, where: Where, level: float) -> Array:
+    def predict(self, where: Where, level: float, supply: Supply | None = None) -> Array:
         """Rows of the median loss and the two ends of its interval."""
-        return self.quantiles(where, tails(level))
+        found = self.quantiles(self.as_fresh(where, supply), tails(level))
+        if supply is None:
+            return found
+        others = [self.quantiles(self.as_fresh(where, each), [0.5])[0] for each in supply.doubted()]
+        return np.array([found[0], *with_repeat_doubt(found[1:], found[0], others)])
+
+    def as_fresh(self, where: Where, supply: Supply | None) -> Where:
+        """The runs on fresh data that would do as well."""
+        if supply is None:
+            return where
+        size, data = supply.effective(where["params"], where["tokens"])
+        total = size * where["total_params"] / where["params"]
+        return {
+            "params": size,
+            "total_params": total,
+            "tokens": data,
+            "flops": self.runs.meter.flops(size, data),
+        }
 
     def median(self, params: Array, tokens: Array, total_params: Array) -> Array:
         return self._model.median(params, tokens, total_params)

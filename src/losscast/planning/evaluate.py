@@ -11,10 +11,10 @@ from functools import partial
 
 from losscast.cautions import Caution, caution
 from losscast.errors import DataError, InputError
+from losscast.forecasting.repeats import many_epochs
 from losscast.hardware.breakdown import CostBreakdown
 from losscast.hardware.machine import PLAUSIBLE
 from losscast.ladder.spec import Ladder, Promise
-from losscast.laws.published import TRUSTED_EPOCHS
 from losscast.planning import odds, sizes
 from losscast.planning.goal import Goal
 from losscast.planning.optimiser import DENSE, Limits
@@ -157,8 +157,7 @@ def _doubts(found: Solution) -> Iterator[Caution]:
     request, model = found.problem.request, found.model
     if model.params >= found.problem.limits.max_params * (1 - 1e-4):
         yield caution("size-capped", params=model.params)
-    if (epochs := model.tokens / (request.unique_tokens or math.inf)) > TRUSTED_EPOCHS:
-        yield caution("many-epochs/plan", most=epochs, trusted_epochs=TRUSTED_EPOCHS)
+    yield from many_epochs(model.tokens / (request.unique_tokens or math.inf))
     chosen = request.max_total_params or request.max_memory or request.like
     if found.problem.study and model.total_params > model.params and not chosen:
         yield caution("assumed-sparsity/plan")

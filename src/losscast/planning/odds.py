@@ -14,7 +14,6 @@ from losscast.hardware.breakdown import CostBreakdown
 from losscast.planning.goal import EVEN
 from losscast.planning.problem import Problem
 from losscast.planning.result import Change, GoalCost, OtherBudget
-from losscast.planning.sizes import with_repeat_doubt
 from losscast.planning.solve import Solution, best_model, reaching, solve
 
 _DRAWS = 2000
@@ -25,13 +24,9 @@ def loss_interval(found: Solution) -> tuple[float, float] | None:
     surface, params, tokens = found.surface, found.model.params, found.model.tokens
     if surface is None or surface.study is None:
         return None
-    level = found.problem.request.level
-    middle, low, high = surface.study.predict(surface.where(params, tokens), level)[:, 0].tolist()
-    if surface.supply is None:
-        return low, high
-    return with_repeat_doubt(
-        (low, high), middle, [float(each.loss(params, tokens)) for each in surface.doubted()]
-    )
+    where = replace(surface, supply=None).where(params, tokens)
+    _, low, high = surface.study.predict(where, found.problem.request.level, surface.supply)[:, 0].tolist()
+    return low, high
 
 
 def goal_cost(found: Solution) -> GoalCost | None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from losscast.arrays import Array
 from losscast.forecasting.mixture import quantiles, tails
+from losscast.forecasting.repeats import with_repeat_doubt
 from losscast.forecasting.study import Study
 from losscast.planning.optimiser import Limits, best_within, falls_to
 from losscast.planning.solve import Solution
@@ -60,9 +61,8 @@ def best_size_interval(found: Solution) -> tuple[float, float] | None:
     step = sizes[1] / sizes[0]  # outwards, so that the grid never makes the interval too narrow
     ends = float(min(min(lowest) / step, size)), float(max(max(lowest) * step, size))
     if surface.supply:
-        ends = with_repeat_doubt(
-            ends, size, [best_within(each.loss, limits)[0] for each in surface.doubted()]
-        )
+        others = [best_within(each.loss, limits)[0] for each in surface.doubted()]
+        ends = tuple(with_repeat_doubt(ends, size, others).tolist())
     return ends[0], min(ends[1], max(limits.max_params, size))
 
 
@@ -78,12 +78,3 @@ def _tilts(surface: Surface, study: Study, size: float, limits: Limits, level: f
     draws = study.draws(surface.where(sides, limits.tokens(sides)), 4000)
     drawn = np.diff(np.log(draws / surface.loss(sides, limits.tokens(sides)))) / np.diff(np.log(sides))
     return np.asarray(np.quantile(drawn, tails(level)[1:]))
-
-
-def with_repeat_doubt(ends: tuple[float, float], middle: float, others: list[float]) -> tuple[float, float]:
-    """Widen an interval, in quadrature of logarithms, by the answers under other rates of decay."""
-    low, high = np.hypot(
-        np.log(np.divide(ends, middle)),
-        np.log(np.divide([min(*others, middle), max(*others, middle)], middle)),
-    )
-    return float(middle / np.exp(low)), float(middle * np.exp(high))

@@ -17,13 +17,14 @@ from losscast.forecasting.cautions import about_forecast
 from losscast.forecasting.check import Check
 from losscast.forecasting.hypotheses import usual_experts
 from losscast.forecasting.law import expert_size
+from losscast.forecasting.repeats import Supply, borrowed_repeats
 from losscast.forecasting.space import Points
 from losscast.forecasting.study import Study
-from losscast.laws.forms import LAWS, worth
-from losscast.laws.published import EMBEDDINGS, PUBLISHED, TOKENS_PER_PARAM
-from losscast.planning.optimiser import DENSE, Experts, Limits, best_within
+from losscast.laws.forms import LAWS
+from losscast.laws.published import EMBEDDINGS, PUBLISHED
+from losscast.planning.optimiser import DENSE, Experts
 from losscast.priors import Prior
-from losscast.transformer.flops import SIX_ND, FlopCounter, training_flops
+from losscast.transformer.flops import SIX_ND, FlopCounter
 
 _PAST_MEASURED = 2.0
 
@@ -37,24 +38,19 @@ class Surface:
     cautions: tuple[Caution, ...] = ()
     no_optimum: str | None = None  # why it cannot divide a budget between size and data
     study: Study | None = None
-    supply: tuple[float, float] | None = None  # the parameters and tokens that count in full
-    repeat_scale: float = 1.0  # times the published number of repeats that still teach something
+    supply: Supply | None = None
     experts: Experts = DENSE
 
     def having(self, experts: Experts) -> "Surface":
         return replace(self, experts=experts)
 
     def effective(self, params: Any, tokens: Any) -> tuple[Array, Array]:
-        """The size and fresh tokens that would do as well."""
-        if self.supply is None:
-            return np.asarray(params), np.asarray(tokens)
-        decay = PUBLISHED["muennighoff"].coefficients
-        size = worth(params, self.supply[0], self.repeat_scale * decay["params_decay"])
-        return size, worth(tokens, self.supply[1], self.repeat_scale * decay["tokens_decay"])
+        return (
+            self.supply.effective(params, tokens) if self.supply else (np.asarray(params), np.asarray(tokens))
+        )
 
     def doubted(self) -> list["Surface"]:
-        """The same with repeats wearing out much faster and much slower, since their rate is borrowed."""
-        return [replace(self, repeat_scale=times) for times in (1 / 3, 3.0)]
+        return [replace(self, supply=each) for each in self.supply.doubted()] if self.supply else []
 
     def loss(self, params: Any, tokens: Any) -> Array:
         size, data = self.effective(params, tokens)
@@ -167,20 +163,7 @@ def from_runs(study: Study, unique: float | None) -> Surface:
 
 
 def _limited(surface: Surface, unique: float | None) -> Surface:
-    """Discount repeats as Muennighoff et al. do, with their decay constants."""
     if unique is None:
         return surface
-    size = unique / TOKENS_PER_PARAM
-    # Converge on the size for which `unique` tokens are the best amount.
-    if not surface.no_optimum:
-        for _ in range(3):
-            params, tokens = best_within(surface.loss, Limits(training=training_flops(size, unique)))
-            size = unique * params / tokens
-    return replace(
-        surface,
-        supply=(size, unique),
-        cautions=(
-            *surface.cautions,
-            caution("borrowed-repeats/plan", source=PUBLISHED["muennighoff"].source),
-        ),
-    )
+    supply = Supply.of(unique, None if surface.no_optimum else surface.fresh_loss)
+    return replace(surface, supply=supply, cautions=(*surface.cautions, borrowed_repeats()))

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.lazy import pd
+from losscast.lazy import lazy, pd
 from losscast.runs import columns, metrics, numbers
 from losscast.units import read_number
 
+_timing = lazy("losscast.runs.sources.console.timing")
 _STAMP = re.compile(
-    r"(unix )?(timestamp|time stamp|date ?time|wall time|time|date|ts|created at|logged at|utc)( utc| ms)?"
+    r"(unix )?(timestamp|time stamp|date ?time|wall time|time|date|ts|asctime|created at|logged at|utc)"
+    r"( utc| ms)?"
 )
 _UNITS = {
     "ms": 1e-3,
@@ -70,7 +72,10 @@ def clock_of(table: Any) -> Array:
             values = values * (1e-3 if (values > _EPOCH_IN_MS).any() else seconds_in(header))
         else:
             dates = pd.to_datetime(table[header], errors="coerce", utc=True, format="ISO8601")
-            values = (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
+            values = (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(copy=True)
+            if np.isnan(values).all():  # other spellings are slow to read, so only some rows are
+                rows = _timing.sampled(np.arange(len(values)), np.zeros(0, dtype=int))
+                values[rows] = _timing.stamps_of(list(map(str, table[header].iloc[rows])))
         changes = np.diff(values[np.isfinite(values)])
         if (changes > 0).sum() > 4 * (changes < 0).sum():  # a bare `time` may be each step's own
             return np.asarray(values)

@@ -102,7 +102,7 @@ ROLES = {
     ),
     "steps_done": Role(
         _phrases("steps done", "steps completed", "completed steps", "steps run", "steps reached")
-        | _phrases("last step", "final step", "actual steps")
+        | _phrases("last step", "final step", "actual steps", "eval step", "checkpoint step")
     ),
     "batch_tokens": Role(
         _phrases(

@@ -30,6 +30,7 @@ _LOWER = frozenset(["error", "wer", "cer", "mse", "mae", "rmse", "brier", "ece",
 _WORK = "(tokens?|toks?|words|samples|examples|seqs?|steps|its?|iters?)"
 _PER_SECOND = rf"{_WORK} (per )?(gpu )?(per )?(s|sec|second)\b.*"
 _TIME_UNIT = r"( (in )?(ms|s|sec|secs|seconds|min|mins|minutes|h|hr|hrs|hours|d|days))?"
+_GROUP = re.compile(r"(?i)^(system|timings?|timer|performance|metrics|stats)[/.]")
 _BY_WORDS: dict[Kind, re.Pattern[str]] = {
     "grad_norm": re.compile(r"(\w+ )?((total|global) )?(grad(ient)?s? ?norm|gnorm)( total)?"),
     "throughput": re.compile(
@@ -39,14 +40,13 @@ _BY_WORDS: dict[Kind, re.Pattern[str]] = {
         r"( per (gpu|device|chip))?"
     ),
     "step_time": re.compile(
-        rf"((train|training|perf|avg|mean) )*((step|iter|iteration|batch) (time|duration)|dt|slowdown|"
-        rf"(m?s|sec|"
-        rf"seconds|time) (per )?(step|iter|it)){_TIME_UNIT}"
+        rf"((train|training|perf|avg|mean) )*((step|iter|iteration|batch) (time|duration|ms|s|secs?|seconds)|"
+        rf"dt|slowdown|(m?s|sec|seconds|time) (per )?(step|iter|it)){_TIME_UNIT}"
     ),
     "duration": re.compile(
         r"((train|training|wall|total|gpu|chip|device|elapsed|relative|a100|h100) )*"
-        rf"(time|clock|wallclock|walltime|runtime|elapsed|seconds|minutes|hours|hrs?|(?<=\w )h|days|duration|"
-        rf"{'|'.join(sorted(MONEY))})({_TIME_UNIT}| usd| eur)"
+        rf"(time|time elapsed|uptime|clock|wallclock|walltime|runtime|elapsed|seconds|minutes|hours|hrs?|"
+        rf"(?<=\w )h|days|duration|{'|'.join(sorted(MONEY))})({_TIME_UNIT}| usd| eur)"
     ),
 }
 
@@ -90,7 +90,7 @@ def kind_of(header: str) -> Kind | None:
         return "loss"
     if is_score(header):
         return "score"
-    spelt = " ".join(columns.words(header))
+    spelt = " ".join(columns.words(_GROUP.sub("", header)))
     return next((kind for kind, pattern in _BY_WORDS.items() if pattern.fullmatch(spelt)), None)
 
 

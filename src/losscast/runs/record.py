@@ -40,6 +40,7 @@ class Stated:
     global_batch: float | None = None  # in sequences, on all devices
     context: float | None = None
     steps: float | None = None  # planned
+    epochs: float | None = None  # planned
     tokens: float | None = None  # planned
     optimizer: str | None = None
     lr: float | None = None  # the peak

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from losscast.runs.selection import text_of
 from losscast.units import read_number
 
 _OURS = (*columns.TIDY, *columns.COUNTS, *columns.LESSER)
+_LONG = 10  # rows a run
 _BLOWN = 1.3
 _LOW_SCORE = 15  # a score that can lie under this may also lie under 1
 _MOST_LABELS = 500  # a tracker's export may have thousands of settings
@@ -48,6 +50,12 @@ def _blew_up(loss: Array) -> bool:
     return bool(
         np.isinf(loss[-3:]).all() or (len(loss) >= 2 * width and loss[-width:].min() > _BLOWN * levels.min())
     )
+
+
+def _comes_and_goes(times: Array) -> bool:
+    """As each step's own time does. A time elapsed only rises."""
+    changes = np.diff(times[np.isfinite(times)])
+    return bool((changes < 0).sum() > len(changes) / 4 > 2)
 
 
 def _as_slice(rows: Array) -> Any:
@@ -87,6 +95,8 @@ class _Reader:
                 continue
             timed = kind in ("duration", "step_time")
             values = times_in(log.table[header], log.decimal or ".") if timed else self._numbers(header)
+            if kind == "duration" and len(values) > _LONG * len(self.ends) and _comes_and_goes(values):
+                kind = "step_time"
             if kind == "grad_norm":
                 values[np.isnan(values) & log.table[header].notna()] = np.inf
                 np.abs(values, out=values)
@@ -155,7 +165,7 @@ class _Reader:
     def _stated(self) -> dict[str, Array]:
         found = {
             name: numbers_in(self.ends, name)
-            for name in ("params", "total_params", "batch_tokens", "batch_size", "context", "lr")
+            for name in ("params", "total_params", "batch_tokens", "batch_size", "context", "lr", "epochs")
         }
         steps = numbers_in(self.ends, "steps")
         whole = "global" in columns.words(self.log.chosen.get("batch_size", ""))
@@ -190,18 +200,22 @@ class _Reader:
 
     @cached_property
     def _share_of_peers(self) -> Array:
-        step, tokens, _, _ = self._axes
-        length = np.array([np.fmax.reduce(tokens[rows]) for rows in self._rows])
-        if np.isnan(length).all():
-            steps = np.array([np.fmax.reduce(step[rows]) for rows in self._rows])
-            length = np.where(np.isnan(steps), self._stated["steps"], steps)
-        unmarked = np.array([not states.state_in(self._statuses[row]) for row in range(len(length))])
-        sizes, found = np.nan_to_num(self._stated["params"]), np.full(len(length), np.nan)
-        for row in np.flatnonzero(~unmarked):
+        """By tokens or by steps, whichever is less, since either may be only its plan."""
+        steps, tokens = (
+            np.array([np.fmax.reduce(each[rows]) for rows in self._rows]) for each in self._axes[:2]
+        )
+        steps = np.where(np.isnan(steps), self._stated["steps"], steps) * np.nan_to_num(
+            self._stated["batch_tokens"], nan=1
+        )
+        unmarked = np.array([not states.state_in(each) for each in self._statuses])
+        sizes, found = np.nan_to_num(self._stated["params"]), np.full(len(steps), np.nan)
+        for row, length in product(np.flatnonzero(~unmarked), (tokens, steps)):
             peers = unmarked & np.isclose(sizes, sizes[row], rtol=0.1) & np.isfinite(length)
             if peers.any():  # the nearest length that others ran, since a table may hold several
                 longer = length[peers & (length >= length[row])]
-                found[row] = length[row] / (longer.min() if len(longer) else length[peers].max())
+                found[row] = np.fmin(
+                    found[row], length[row] / (longer.min() if len(longer) else length[peers].max())
+                )
         return found
 
     def run(self, row: int) -> Run:

@@ -8,9 +8,10 @@ import numpy as np
 from losscast.cautions import reason
 from losscast.runs.states import COMPLETE
 from losscast.units import duration
+from losscast.watching.curve import Trouble
 from losscast.watching.job import Job
 from losscast.watching.result import Status
-from losscast.watching.trouble import BEHIND, NOT_LEARNING, Trouble, last_good
+from losscast.watching.trouble import BEHIND, NOT_LEARNING, last_good
 
 _HUNG = 1800  # seconds; collectives time out by then
 _LOOPS = 3

@@ -15,6 +15,7 @@ from losscast.priors import priors_of
 from losscast.runs.record import Run
 from losscast.units import human
 from losscast.watching.assess import Assessment
+from losscast.watching.curve import Trouble
 from losscast.watching.ladder import Expectation, ReferenceRuns
 from losscast.watching.pace import Pace
 from losscast.watching.planned import Planned
@@ -23,7 +24,7 @@ from losscast.watching.request import WatchRequest
 from losscast.watching.result import Difference, Promised
 from losscast.watching.schedule import SHARES, Schedule, follows, possible, read_schedule
 from losscast.watching.trace import Spike, Trace
-from losscast.watching.trouble import BEHIND, Trouble, troubles_of, watched
+from losscast.watching.trouble import BEHIND, troubles_of, watched
 
 _OVERRUN = 1.05  # of the plan; a few steps past it are rounding
 _SAME = 0.02

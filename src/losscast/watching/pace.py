@@ -7,14 +7,14 @@ from itertools import pairwise
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.runs import columns
+from losscast.runs import columns, metrics
 from losscast.runs.clock import seconds_in
 from losscast.runs.record import Restart, Run, Series
 from losscast.watching.progress import Progress
 
 _MOST_BLOCKS = 1000
 _FEWEST_COARSE = 30
-_SHORTEST = 6.0  # seconds in a block, since stamps are rounded to one
+_SHORTEST = 6.0  # ticks of the clock in a block
 _FEWEST = 5  # blocks at each speed
 _SLOWER = np.log(1.2)
 _LASTED, _LASTED_SECONDS = 0.01, 1800  # a share of the way so far, or a time
@@ -47,7 +47,7 @@ class Pace:
     def of(cls, run: Run, progress: Progress) -> "Pace | None":
         if found := _by_clock(run, progress):
             places, seconds, wait = found
-            pace = cls._in_blocks(places, seconds, True, wait, _SHORTEST if (seconds % 1 == 0).all() else 0.0)
+            pace = cls._in_blocks(places, seconds, True, wait, _SHORTEST * _tick(seconds))
         elif found_speed := _by_speed(run, progress):
             places, seconds, timed = found_speed
             wait = 2 * float(np.median(seconds[-20:])) if timed else 0.0
@@ -148,6 +148,13 @@ class Pace:
         return self._cost(now) if self.timed else None
 
 
+def _tick(seconds: Array) -> float:
+    """What a clock is rounded to. One that is coarser than a second shows as a stutter."""
+    stutters = len(seconds) > 1 and np.mean(np.abs(np.diff(seconds)) > 1e-6) > 0.1
+    ticks = (86400, 360, 60, 36, 6, 1) if stutters else (1,)
+    return next((each for each in ticks if np.allclose(seconds / each, (seconds / each).round(), 0, 1e-6)), 0)
+
+
 def _level(costs: Array) -> float:
     """The mean of the middle half, since rounded stamps make a median jump."""
     return float(np.sort(costs)[len(costs) // 4 : len(costs) - len(costs) // 4].mean())
@@ -209,6 +216,8 @@ def _seconds_by(series: Series, run: Run, progress: Progress) -> tuple[Array, Ar
     words = set(columns.words(series.name))
     if series.kind == "step_time":
         work, seconds = steps, values * seconds_in(series.name)
+        if metrics.kind_of(series.name) != "step_time":  # a bare `time` may be one step's, or one line's
+            work = steps * np.nan
         if not words & _AVERAGED:
             seconds = _with_evaluations_once(run, series.step[rows], seconds)
     else:

@@ -41,6 +41,7 @@ _REMARKS = {
     "other-tokenizer": "other tokenizer?",
     "other-data": "needs a validation loss",
     "other-cost": "more compute?",
+    "other-metrics": "by other metrics",
     "void": "marked invalid",
     "maybe-stacked": "stacked?",
 }
@@ -60,6 +61,8 @@ def _note(rival: Rival) -> str:
         return _REMARKS[rival.remark]
     if rival.diverged:
         return _REMARKS["unstable"]
+    if rival.moves_other_metrics:
+        return "see other metrics"
     if rival.advice != "adopt" and rival.reverses:
         return "reverses with size"
     if (run := rival.next_run) is None:

@@ -63,6 +63,8 @@ def _odds(result: Comparison, rival: Rival, subject: str) -> str:
     if rival.remark in said:
         subject = "It" if subject == "it" else subject
         return f"{subject} {said[rival.remark]}."
+    if rival.remark == "other-metrics":
+        return ""  # the next line says why
     if rival.remark in INCOMPARABLE:
         return "The losses may not compare."
     where = "As measured"
@@ -78,7 +80,7 @@ def _verdict(result: Comparison) -> str:
     ranked, base = in_rank(result), result.baseline
     best = next(each for each in ranked if each.name == result.best)
     if not ranked[1:]:
-        if best.next_run and best.next_run.kind == "too-small":
+        if best.next_run and best.next_run.kind == "too-small" and not best.moves_other_metrics:
             return f"{best.name} and {base} are too close to matter."
         said = {"adopt": "Adopt {}.", "drop": "Drop {}.", "unclear": "It is unclear whether {} is better."}
         return (
@@ -105,7 +107,7 @@ def _trade_off(result: Comparison, rival: Rival) -> str:
         (each.gain, each.name, each.is_score) for each in rival.metrics if each.verdict in ("better", "worse")
     ]
     sides.sort(key=lambda each: (not each[1].startswith("the mean of "), -abs(each[0])))
-    if abs(rival.chance - 0.5) >= 0.295:
+    if abs(rival.chance - 0.5) >= 0.295 and not rival.remark:
         sides.insert(0, (rival.adjusted.gain, result.aim, result.aim_is_score))
     gains, losses = (
         listing(
@@ -118,12 +120,20 @@ def _trade_off(result: Comparison, rival: Rival) -> str:
         )
         for up in (True, False)
     )
-    return f"{rival.name} is a trade-off: it gains on {gains}, and loses on {losses}."
+    if rival.advice == "trade-off":
+        return f"{rival.name} is a trade-off: it gains on {gains}, and loses on {losses}."
+    moves = " and ".join(f"{verb} on {each}" for verb, each in (("gains", gains), ("loses", losses)) if each)
+    aim = f"hardly moves {result.aim}" if rival.remark else f"is unclear on {result.aim}"
+    return f"{rival.name} {aim}, but surely {moves}."
 
 
 def headline(result: Comparison) -> list[Block]:
-    traded = [_trade_off(result, each) for each in in_rank(result) if each.advice == "trade-off"]
-    first, *rest = filter(None, [_verdict(result), *traded])
+    traded = [
+        _trade_off(result, each)
+        for each in in_rank(result)
+        if each.advice == "trade-off" or each.moves_other_metrics
+    ]
+    first, *rest = filter(None, [_verdict(result).strip(), *traded])
     return [
         Text(first, "answer"),
         *map(Text, rest),

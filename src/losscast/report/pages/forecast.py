@@ -194,6 +194,8 @@ def sections(result: Forecast) -> list[Section]:
             f" The curve is for {human(result.tokens[far] / result.params[far])} tokens per parameter, as "
             "in the target. Each run is adjusted to that, so its distance from the curve is the fit's error."
         )
+    if result._fitted.supply:
+        caption += " The curve is for fresh data, and the forecast for your supply."
     residuals = "How far each run lies from the fitted curve."
     if result.check.suspect:
         residuals += " The ringed run is measured from a fit that never saw it."
@@ -207,7 +209,7 @@ def sections(result: Forecast) -> list[Section]:
     return [
         Section("", _first_screen(result)),
         Section("Each metric", [*_metrics(result, 40), *_small_plots(result)]),
-        Section("Another target", [_ask(result)]),
+        Section("Another target", [] if result._fitted.supply else [_ask(result)]),
         Section("What it will reach", reach),
         Section("Why to believe it", why),
         Section("Each run", check.every_run(result.check)),

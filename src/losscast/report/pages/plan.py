@@ -30,6 +30,7 @@ def _costing(plan: Plan, bill: CostBreakdown, digits: int = 3) -> str:
     time = f"{compute(bill.training_flops)} FLOPs"
     if spent := bill.days or bill.gpu_hours:
         time = f"{figure(float(f'{spent:.{digits}g}'))} {'days' if bill.days else 'chip-hours'}"
+        time = "1 day" if time == "1 days" else time
     if not bill.total_cost:
         return f"takes {time}"
     price = money(bill.total_cost, plan.currency, digits) + (

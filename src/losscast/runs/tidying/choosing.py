@@ -138,7 +138,7 @@ class Chooser:
         logged = self.trainer.headers_for("rate", self.headers) if self.trainer else []
         for role in (role for role in (*COUNTS[1:], *LESSER) if role not in chosen):
             found = self.candidates(role) or (self.candidates("lr") if role == "rate" else [])
-            if role == "step" and not found and self.candidates("steps"):
+            if not found and role == ("step" if self.candidates("steps") else "steps"):
                 found = self.candidates("steps_done")
             free = [
                 each for each in found if each not in chosen.values() and (role != "lr" or each not in logged)

@@ -22,28 +22,36 @@ _STAMPS = [
         rf"(?P<m>\d\d)[-/.](?P<d>\d\d)(?:[-/.](?P<y>\d{{4}}|\d\d))? +{_TIME}",
         rf"\b[DIWE](?P<m>\d\d)(?P<d>\d\d) {_TIME}",  # Google's glog
         rf"\b(?P<m>{'|'.join(_MONTHS)})\w* +(?P<d>\d\d?),? (?:(?P<y>\d{{4}}) )?{_TIME}",
+        rf"\b(?P<d>\d\d?)[/ -](?P<m>{'|'.join(_MONTHS)})[/ -](?P<y>\d{{4}})[: ]{_TIME}",
+        r"\b(?P<y>20\d\d)(?P<m>\d\d)(?P<d>\d\d)[T_ -](?P<h>\d\d):?(?P<min>\d\d):?(?P<s>\d\d)",
+        r"(?P<y>\d{4})-(?P<m>\d\d)-(?P<d>\d\d)[ T](?P<h>\d\d):(?P<min>\d\d)(?P<s>)(?![:\d])",
         rf"^(?:(?!eta|remain|left|step|iter|epoch|loss|[%<]|\d/\d).){{0,40}}?(?<![\d:]){_TIME}",
     )
 ]
 _ELAPSED = re.compile(
     r"(?i)(?:\[(?=[\d:]+<)|elapsed(?: time)?[ :=]+)(?:(\d+)[:h] ?)?(\d+)[:m] ?(\d\d?)(?!\d)"
 )
-_UNIX = re.compile(r"^\W?(1\d{9}(?:\.\d+)?)\b")
+_UNIX = re.compile(r"(?:^\W?|\b(?:ts|time|timestamp)['\"]?[=:] ?)(1\d{9}(?:\.\d+)?)\b")
 _VALUE = r"(?P<value>\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?)"
 _LEADS = r"[ _(]*(?P<stated>ms|s|sec)?[)'\" :=]+"
 _TAKES = rf"{_LEADS}{_VALUE}(?P<scale>k)? ?(?P<unit>ms|s|sec|m|min|h)?\b"
 _PER_CHIP = r"(?P<chip>[ _/]+(?:per[ _])?(?:gpu|device|chip))?"
 _TOKENS_A_SECOND = rf"(?:tok(?:en)?s?(?:/|[ _]per[ _])s(?:ec(?:ond)?)?|wps){_PER_CHIP}"
+_SAMPLES = r"(?:samples|examples|seqs?)(?:/|[ _]per[ _])s(?:ec(?:ond)?)?\b"
 # The best wording first.
 _WORDINGS = {
     name: [re.compile(each, re.IGNORECASE) for each in wordings]
     for name, wordings in {
-        "elapsed": (rf"(?:(?:train|total|wall|elapsed)[ _]?(?:run)?time|elapsed){_TAKES}",),
+        "elapsed": (
+            rf"(?:(?:train|total|wall|elapsed)[ _]?(?:run)?time|elapsed){_TAKES}",
+            rf"\b(?:wall(?:[ _]?clock)?|uptime|runtime|t){_TAKES}",
+            r"^\[ *(?P<value>\d+\.\d+)s?\]",
+        ),
         "step_time": (
             rf"(?:time[ _]per[ _](?:iteration|iter|step)|(?:step|iter|batch)[ _]tim(?:e|ing in)|"
             rf"\bdt){_TAKES}",
             rf"\b(?P<unit>ms|s|sec)/(?:batch|step|iter|it)[ :=]+{_VALUE}",
-            rf"{_VALUE} ?(?P<unit>ms|s)/(?:batch|step|it)",
+            rf"{_VALUE} ?(?P<unit>ms|s|secs?)(?:/| per )(?:batch|step|it)",
             rf"(?:^|[,|] *|\d +)(?:time|seconds){_TAKES}",
             rf"[,|(] *{_VALUE} ?(?P<unit>ms)\b",
         ),
@@ -52,9 +60,16 @@ _WORDINGS = {
             rf"{_VALUE}(?P<scale>[km])? {_TOKENS_A_SECOND}",
             rf"\b(?P<chip>tps|tgs)['\" :=]+{_VALUE}(?P<scale>[km])?",
         ),
-        "steps_per_sec": (rf"{_VALUE} ?(?:it|iters?|steps?)/s\b",),
+        "steps_per_sec": (rf"{_VALUE} ?(?:it|iters?|steps?)/s(?:ec)?\b",),
+        # These show only a change of speed, and are read if nothing else does.
+        "samples_per_sec": (rf"{_SAMPLES}{_LEADS}{_VALUE}", rf"{_VALUE} {_SAMPLES}"),
+        "throughput": (rf"\b(?:throughput|speed){_LEADS}{_VALUE}(?P<scale>[km])?",),
+        "tflops": (rf"\btflops?(?:/s)?(?:/gpu)?{_LEADS}{_VALUE}", rf"{_VALUE} tflop"),
+        "mfu": (rf"\bmfu{_LEADS}{_VALUE}", rf"{_VALUE}% (?:\w+ )?mfu"),
+        "time": (rf"\btook{_TAKES}", rf"[,|(] *{_VALUE} ?(?P<unit>s)\b"),
     }.items()
 }
+_RELATIVE = ("samples_per_sec", "throughput", "tflops", "mfu", "time")
 _SECONDS = {"ms": 1e-3, "m": 60, "min": 60, "h": 3600}
 _EVALUATING = re.compile(r"(?i)\b(val(id\w*)?|eval\w*)[ _]")
 _MICRO_STEPS = re.compile(r"iter (\d+) step (\d+).*iter time")
@@ -68,7 +83,7 @@ def stamps_of(lines: Sequence[str]) -> Array:
     found, rows = np.full(len(lines), np.nan), [at for at, each in enumerate(matches) if each]
     parts = [each.groupdict() for each in matches if each]
     times = np.array(
-        [3600 * int(at["h"]) + 60 * int(at["min"]) + float(at["s"].replace(",", ".")) for at in parts]
+        [3600 * int(at["h"]) + 60 * int(at["min"]) + float(at["s"].replace(",", ".") or 0) for at in parts]
     )
     if parts and "d" in parts[0]:  # of the two orders of day and month, the one with the smaller jumps
         orders = (np.array([_day(at.get("y"), *map(at.get, keys)) for at in parts]) for keys in ("md", "dm"))
@@ -102,7 +117,7 @@ def _value(match: re.Match[str] | None) -> float:
 
 def _seconds(line: str) -> float:
     """By a Unix stamp, a progress bar or the time elapsed."""
-    if match := _UNIX.match(line):
+    if match := _UNIX.search(line):
         return float(match[1])
     match = _ELAPSED.search(line)
     return 3600 * int(match[1] or 0) + 60 * int(match[2]) + int(match[3]) if match else np.nan
@@ -135,12 +150,13 @@ def timings(content: bytes, starts: Array, ends: Array) -> dict[str, Array]:
         pattern = next(
             (each for each in wordings if 2 * sum(map(bool, map(each.search, sample))) > len(sample)), None
         )
-        if pattern is None:
+        if pattern is None or (name in _RELATIVE and any(np.isfinite(each).any() for each in found.values())):
             continue
         matches = list(map(pattern.search, training))
         values, first = np.array(list(map(_value, matches))), next(filter(None, matches))
         changes = np.diff(values[np.isfinite(values)])
-        if not name.endswith("per_sec") and len(changes) > 3 and (changes > 0).mean() > 0.9:  # it adds up
+        adds_up = len(changes) > 3 and (changes > 0).sum() > max(9 * (changes < 0).sum(), len(changes) / 10)
+        if name in ("elapsed", "step_time", "time") and adds_up:
             found["timestamp"] = values if np.isnan(found["timestamp"]).all() else found["timestamp"]
         elif name == "step_time":
             micro = _MICRO_STEPS.search(training[-1])
@@ -148,6 +164,6 @@ def timings(content: bytes, starts: Array, ends: Array) -> dict[str, Array]:
             found["time_per_step" if averaged else name] = values * (
                 round(int(micro[1]) / max(int(micro[2]), 1)) if micro else 1
             )
-        elif name.endswith("per_sec"):
+        elif name != "elapsed":
             found[f"{name}_per_device" if first.groupdict().get("chip") else name] = values
     return {name: values for name, values in found.items() if np.isfinite(values).any()}
