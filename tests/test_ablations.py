@@ -633,3 +633,34 @@ def test_other_metrics_decide_for_a_change_that_leaves_the_loss_alone(tmp_path):
         {"edu": "adopt"},
         {"edu": "unclear"},
     )
+
+
+@pytest.mark.parametrize(
+    ("status", "advised"),
+    [("launched", "unclear"), ("60% done", "unclear"), ("on it", "unclear"), ("reverted", "drop")],
+)
+def test_a_status_in_other_words_beside_done(tmp_path, status, advised):
+    found = typed(tmp_path, f"recipe,loss,status ; baseline,3.1,done ; muon,3.05,done ; qk,3.4,{status}")
+    assert advice(found)["qk"] == advised
+
+
+@pytest.mark.parametrize("headings", [("124M runs", "350M runs"), ("small", "medium"), None])
+def test_sections_that_each_have_a_baseline(tmp_path, headings):
+    first, second = (f"{each}, ; " for each in headings) if headings else ("", "")
+    text = (
+        f"recipe,loss ; {first}baseline,3.291 ; baseline,3.294 ; muon,3.25 ; geglu,3.292 ; "
+        f"{second}baseline,2.981 ; muon,2.94 ; alibi,3.01"
+    )
+    if headings:
+        assert advice(typed(tmp_path, text)) == {"muon": "adopt", "geglu": "unclear", "alibi": "drop"}
+    else:
+        with pytest.raises(LosscastError, match="add that as a column"):
+            typed(tmp_path, text)
+
+
+def test_another_metric_is_judged_at_the_largest_size():
+    sizes = np.array([1e8, 3e8, 1e9, 2e9])
+    base = pd.DataFrame({"params": sizes, "tokens": 20 * sizes, "loss": 2 + 300 * sizes**-0.3})
+    base["val_code_loss"], base["val_loss"] = base["loss"] / 2, base.pop("loss")
+    new = base.assign(val_code_loss=base["val_code_loss"] * [0.97, 0.985, 0.995, 1.0])
+    assert losscast.compare(base, new).rivals[0].metrics[0].verdict == "cannot tell yet"

@@ -715,3 +715,67 @@ def test_a_slowdown_in_other_columns(column):
     log = pd.DataFrame(slowing(), columns=["step", "loss", "seconds", "elapsed", "clock"])
     cells = log["clock"].dt.strftime("%d.%m.%Y %H:%M:%S") if column == "date" else log["seconds"]
     assert losscast.watch(log[["step", "loss"]].assign(**{column: cells})).status == "slow"
+
+
+def test_the_restart_step_is_before_the_gradient_began_to_grow():
+    step, random = np.arange(20, 36_001, 20), np.random.default_rng(0)
+    creep = np.maximum(step - 31_000, 0) / 5000
+    loss = 2.5 + 8 * step**-0.4 + 0.55 * creep**2
+    log = pd.DataFrame({"step": step, "train_loss": loss * random.normal(1, 0.005, len(step))})
+    log["val_loss"] = np.where(step % 1000, np.nan, loss)
+    log["grad_norm"] = 0.17 * np.exp(3 * creep + random.normal(0, 0.1, len(step)))
+    assert 29_000 < losscast.watch(log).last_good_step <= 31_000
+
+
+@pytest.mark.parametrize(("then", "good"), [("", 3990), ("successfully saved checkpoint\n", 4000)])
+def test_a_checkpoint_that_was_being_saved_is_not_trusted(watch, then, good):
+    assert watch(lines(), ["saving checkpoint at iteration 4000\n", then, "Killed\n"]).last_good_step == good
+
+
+def test_a_plan_in_samples_and_a_stated_schedule(watch):
+    found = watch(
+        ["train_samples 640000\nseq_length 4096\nglobal_batch_size 32\nlr_decay_style ... constant\n"],
+        lines(),
+    )
+    assert (found.tokens, found.schedule.split(",")[0]) == (640_000 * 4096, "constant")
+
+
+def test_a_scheduler_that_began_again_after_a_wait(watch):
+    def launch(steps, start):
+        for step in steps:
+            rate = 1e-3 * min((step - start) / 200, 1 - (step - start) / 10_000)
+            yield f"step {step}/10000 loss {2.5 + 8 * step**-0.4:.4f} lr {rate:.2e} dt 2000ms\n"
+
+    between = ["JOB 7 CANCELLED AT 2026-03-02T00:00:00\n", "2026-03-02 00:15:00 resuming from step 4000\n"]
+    found = watch(launch(range(10, 4101, 10), 0), between, launch(range(4010, 4400, 10), 4000))
+    assert (found.status, found.last_good_step, "scheduler" in found.reason) == ("behind", 4000, True)
+    assert found.restarts[0].seconds_lost == pytest.approx(900 + 200, 0.05)
+
+
+@pytest.mark.parametrize("times", [0.93, 1.025])
+def test_a_sudden_step_in_a_dense_log_is_dated_and_carried_to_the_end(watch, times):
+    found = watch(lines(range(10, 8001, 10), times=lambda step: times if step > 6130 else 1))
+    assert found.since_step == pytest.approx(6130, abs=60)
+    assert found.low < (2.5 + 8 * 10_000**-0.4) * times < found.high < 1.08 * found.low
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "CalledProcessError: Command '['curl', '-u', 'ci:s3cretword', 'x']' returned 22.",
+        "RuntimeError: login failed with password s3cretword",
+        "ValueError: Invalid token 'Abs3cretWord99'",
+        "OSError: cannot clone ci:s3cretword@git.example.org/x",
+    ],
+)
+def test_no_secret_in_a_crash_line(watch, error):
+    found = watch(lines(), [f"Traceback (most recent call last):\n{error}\n"])
+    assert (found.status, "s3cret" in str(found.to_dict())) == ("crashed", False)
+
+
+def test_a_job_that_died_before_its_first_step_has_a_record(tmp_path):
+    (tmp_path / "small.log").write_text("".join(lines()))
+    (tmp_path / "large.log").write_text("number of parameters: 7B\nKilled\n")
+    states = {run.name: run.state for run in losscast.read_runs(tmp_path).records}
+    assert states == {"small": "running", "large": "crashed"}
+    assert losscast.watch(tmp_path).alarming

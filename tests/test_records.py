@@ -140,7 +140,11 @@ def test_a_star_on_the_command_line_means_every_loss(cli, tmp_path):
             "NCCL timeout at step 4k;node failure;hit walltime at 60%;crash @ 8k;never finished: OOM",
         ),
         ("diverged", "loss exploded;went NaN;spiked and never recovered"),
-        ("running", "ETA tomorrow;at 12k/20k steps;still training;WIP;not done yet"),
+        (
+            "running",
+            "ETA tomorrow;still going - ETA Friday;at 60% so far;"
+            "at 12k/20k steps;still training;WIP;not done yet",
+        ),
     ],
 )
 def test_what_a_note_says_of_a_run(state, notes):
@@ -178,3 +182,14 @@ def test_a_banner_states_the_optimiser_the_schedule_and_the_checkpoint(tmp_path)
     stated = losscast.read_runs(tmp_path / "job.log", batch_tokens="1M").records[0].stated
     assert (stated.optimizer, stated.schedule, stated.checkpoint) == ("muon", "cosine", "base/step-9")
     assert stated.weight_decay == 0.1
+
+
+@pytest.mark.parametrize(
+    ("status", "step", "state"),
+    [("finished", 350, "crashed"), ("running", 960, "running"), ("running", 1000, "finished")],
+)
+def test_a_trackers_state_beside_its_steps(status, step, state):
+    table = Planted().runs(*grid()).assign(state="finished", step=1000, max_steps=1000)
+    table.loc[table.index[-1], ["state", "step"]] = status, step
+    runs = losscast.read_runs(table.assign(name=table.index))
+    assert (runs.records[-1].state, len(runs)) == (state, len(table) - (state != "finished"))

@@ -16,14 +16,25 @@ _NAME = (
 _SECRET_NAME = re.compile(rf"(?i)(?:.*[.-])?{_NAME}")
 _ADDRESS = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:]*:\S*)@")
 _QUERY = re.compile(r"(://[^\s?'\"]*)\?[^\s'\"]*")
+# A failed command's arguments may hold any kind of key.
+_COMMAND = re.compile(r"(Command ['\"][\[(]?['\"]?[^\s'\",]+).*?(['\"] (?:returned|timed out|died)|$)")
 _VALUES = re.compile(
     rf"(?i)((?<![\w/]){_NAME}['\"]?(?: ?= ?|: |:(?=['\"a-z]))['\"]?(?:bearer |basic |token )?"
     rf"|--[\w-]*?(?<=-){_NAME}(?: |['\"], ['\"])|\bbearer "
-    r"|(?<![a-z])(?:api[ _]key|wandb login) (?=\S*\d)|(?<!\S)-u \w+:)"
+    r"|(?<![a-z])(?:api[ _]key|wandb login|password(?: is)?|secret_access_key) (?=\S*\d)"
+    r"|(?<![\w-])(?:-u|--user|--auth)(?:[ =]|['\"], )['\"]?[\w.@-]+:"
+    r"|sshpass(?: |['\"], ['\"])-p(?: |['\"], )?['\"]?)"
     r"(?![\d.,]+[kmbt]?(?:[\s'\"]|$))[^\s'\"]{4,}"
     r"|(://[^\s/]*hooks?[^\s/]*/|/webhooks/)[^\s'\"]+"
     r"|\b(?:hf_[a-z0-9]{20,}|wandb_v1_\w+|gh[pousr]_\w{20,}|xox[a-z]-[\w-]{10,}|(?:sk|glpat)-[\w-]{20,}"
-    r"|AKIA[a-z0-9]{16}|eyJ[\w-]{10,}\.[\w.-]{20,})"
+    r"|A[KS]IA[a-z0-9]{16}|AIza[\w-]{30,}|[\w.-]+:[^\s/@]+(?=@[\w-]+\.)|eyJ[\w-]{10,}\.[\w.-]{20,})"
+)
+# On a line that speaks of credentials, so is any word that looks made up by a machine.
+_OF_KEYS = re.compile(
+    r"(?i)(?<![a-z])(pass(word|wd)?|pwd?|token|key|secret|auth\w*|login|cookie|sig|mysql)(?![a-z]).*"
+)
+_MADE_UP = re.compile(
+    r"(?=[A-Za-z+]*\d)(?:[A-Za-z\d+]{20,}|(?=[a-z\d+]*[A-Z])(?=[A-Z\d+]*[a-z]|[A-Z]{5})[A-Za-z\d+]{8,})"
 )
 _SHORTEST = 8  # a shorter value from the environment would hide ordinary words
 _LONGEST_NAME = 100
@@ -36,12 +47,22 @@ def is_secret(name: str, value: object) -> bool:
     return _SECRET_NAME.fullmatch(name[-_LONGEST_NAME:]) is not None
 
 
+def _program_alone(match: re.Match[str]) -> str:
+    program = re.sub(r"^Command\W+|=.*", "", match[1])
+    return f"Command '{program}{match[2].replace(chr(34), chr(39))}"
+
+
+def _unless_plain(word: re.Match[str]) -> str:
+    return HIDDEN if _MADE_UP.fullmatch(word[0]) else word[0]
+
+
 def redacted(text: str) -> str:
     for name, value in os.environ.items():
         if len(value) >= _SHORTEST and value in text and is_secret(name, value):
             text = text.replace(value, HIDDEN)
-    text = _QUERY.sub(r"\1", _ADDRESS.sub("", text))
-    return _VALUES.sub(lambda match: (match[1] or match[2] or "") + HIDDEN, text)
+    text = _QUERY.sub(r"\1", _ADDRESS.sub("", _COMMAND.sub(_program_alone, text)))
+    text = _VALUES.sub(lambda match: (match[1] or match[2] or "") + HIDDEN, text)
+    return _OF_KEYS.sub(lambda line: re.sub(r"[A-Za-z\d+]{8,}", _unless_plain, line[0]), text)
 
 
 def without_secrets(settings: Any) -> Any:

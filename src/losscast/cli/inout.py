@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import losscast
-from losscast.cli.command import Call
+from losscast.cli.command import READING_FLAGS, Call
 from losscast.errors import InputError
 from losscast.lazy import lazy
 from losscast.options import Fallback, Flag
@@ -64,9 +64,14 @@ def emit(result: "Result", call: Call, *, reload: float | None = None, quiet: bo
         for key, value in values.items()
         if isinstance(value, Fallback) and getattr(result, key.replace("-", "_"), value) != value
     )
-    if tables := [result] if hasattr(result, "columns") else getattr(result, "inputs", None):
+    tables: Any = [result] if hasattr(result, "columns") else getattr(result, "inputs", None)
+    checked = getattr(getattr(result, "check", None), "runs", None)
+    if tables := tables or ([checked] if hasattr(checked, "columns") else None):
         read = {source for table in tables for source in table.columns.values()}
         overruled += tuple(key for key in ("run-size", "batch-tokens") if f"from --{key}" not in read)
+        overruled += tuple(
+            key for key, name in READING_FLAGS.items() if all(name in each._log.unused for each in tables)
+        )
     if said := call.defaults_note(overruled):
         result = replace(result, cautions=(*result.cautions, said))
     kind = one_of(values.get("figure-format", "png"), ("png", "svg", "pdf"), "figure-format")

@@ -209,6 +209,8 @@ class Aims:
         ]
         if list(wanted) == ["mean"] and "mean" not in (*scores, *every_loss):
             wanted = dict.fromkeys(scores if len(losses) < 2 and scores else losses, 1.0)
+        if list(wanted) == ["scores"] and scores and "scores" not in scores:
+            wanted = dict.fromkeys(scores, 1.0)
         weights = {
             each: weight
             for name, weight in wanted.items()

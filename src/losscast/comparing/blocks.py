@@ -15,7 +15,7 @@ from losscast.lazy import special
 from losscast.runs import columns
 from losscast.runs.record import Run
 
-_BLOCKS = columns.word_set("seed commit sha date day week version code env cluster hardware")
+_BLOCKS = columns.word_set("seed commit sha date day week version code env cluster hardware section table")
 _NOISE = 0.001  # by hand, in log loss: it stands for two further repeats
 _LUCK = 0.001  # the chance that noise alone makes such blocks
 

@@ -23,7 +23,7 @@ from losscast.comparing.request import CompareRequest
 from losscast.comparing.result import Comparison, MetricGap, Rival
 from losscast.comparing.speeds import has_speed
 from losscast.comparing.target import Target
-from losscast.comparing.yardsticks import other_contexts, unlike_seeds
+from losscast.comparing.yardsticks import other_contexts, refuse_two_levels, unlike_seeds
 from losscast.errors import DataError, InputError
 from losscast.forecasting.cautions import TESTED_REACH
 from losscast.frozen import Frozen
@@ -73,6 +73,7 @@ def _compare(request: CompareRequest) -> Comparison:
             f"`--baseline`."
         )
     doubts = (*unlike_seeds(recipes, entries, aims.aim), *other_contexts(recipes, aims.aim))
+    refuse_two_levels(recipes, baseline, aims.aim)
     aims = replace(aims, entries=entries, cautions=(*aims.cautions, *reseeds, *blocks, *doubts))
     timed = any(has_speed(run) for each in recipes.values() for run in each.seeds)
     if request.equal == "time" and not timed:

@@ -10,7 +10,8 @@ from losscast.runs.record import Run
 
 _ASIDES = columns.word_set(
     "owner author user who by date day created notes note comment comments link url commit sha host "
-    "hostname node cluster memory mem seed seeds rep repeat replicate trial id decision verdict updated"
+    "hostname node cluster memory mem seed seeds rep repeat replicate trial id decision verdict updated "
+    "section"
 )
 _MADE_UP = re.compile(r"[a-z]+-[a-z]+-\d+")
 _OF_RECIPES = re.compile(

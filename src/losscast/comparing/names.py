@@ -157,7 +157,7 @@ def repeats_in(names: set[str]) -> dict[str, str]:
 
 
 def _sizes_in(name: str) -> list[tuple[re.Match[str], float]]:
-    found = re.finditer(r"(?i)(?:^|[\s_/(-]+)(\d+(?:\.\d+)?)([mb])\)?(?![a-z0-9])", name)
+    found = re.finditer(r"(?i)(?:^|[\s_/(=*#-]+)(\d+(?:\.\d+)?)([mb])\)?(?![a-z0-9])", name)
     return [(match, float(match[1]) * {"m": 1e6, "b": 1e9}[match[2].lower()]) for match in found]
 
 

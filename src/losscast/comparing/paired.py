@@ -178,15 +178,16 @@ class PairedComparison:
         )
 
     def as_check(self, sure: float) -> MetricGap:
-        """As measured, at equal cost. A verdict takes the chance `sure`."""
+        """At the largest size that was run, at equal cost. A verdict takes the chance `sure`."""
         summary = Summary.of(self.pairs, self.luck, self.noise.typical)
         slope, doubt = 0.0, 0.0
         if self.pairs.saving:
             curve, doubt = self.slope.ahead(self.beyond(STEPS))
             slope, doubt = float(curve[0] - curve[1]) / STEPS[1], max(doubt, self.slope.doubt)
-        belief, chance = self._at_equal_time(
-            self._seeds_only(summary.gap, summary.luck, summary.known), slope, doubt
-        )
+        belief = self._seeds_only(summary.gap, summary.luck, summary.known)
+        if np.ptp(self.pairs.points.log_compute) > NEXT_SIZE / 2:  # a gap may have closed with size
+            belief = self.gap.at(self.top)
+        belief, chance = self._at_equal_time(belief, slope, doubt)
         gaps = self._gaps(belief, chance)
         gain, low, high = (gaps if self.aim.is_score else -np.expm1(-gaps)).tolist()
         verdict = verdict_of(chance - sure, chance - (1 - sure))

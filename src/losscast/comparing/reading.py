@@ -22,6 +22,7 @@ from losscast.runs.record import Run
 from losscast.runs.table import Runs
 
 MAX_RECIPES = 101  # a hundred changes and their baseline
+SECTION = "section"  # the label that holds the heading above a run
 _DITTO = ('"', "\u3003", "\u2033", "ditto")
 
 
@@ -105,7 +106,7 @@ def _one_table(source: Any, by: str | None, options: Reading, scores: tuple[str,
         cautions.append(caution("recipes-from", header=by))
     assert by is not None
     table = read_groups(source, by, scores, **options)
-    labelled, skipped = list[tuple[str, Run]](), []
+    labelled, skipped, heading = list[tuple[str, Run]](), [], ""
     every = set(table.labels)
     spelt_out = names.spelt_out(every) or names.without_serials(every - {""})
     for own, run in zip(table.labels, table.records, strict=True):
@@ -117,13 +118,16 @@ def _one_table(source: Any, by: str | None, options: Reading, scores: tuple[str,
             label = labelled[-1][0]
         if _is_bare(run, by) or names.is_no_run(label or run.name, every) or not (label or run.series):
             skipped.append(label or run.name)
+            heading = label if _is_bare(run, by) else heading
         elif not label:
             raise InputError(f"{run.name} has no {by!r}. Fill it in.")
         else:
-            labelled.append((label, run))
+            labelled.append(
+                (label, replace(run, labels=Frozen({**run.labels, SECTION: heading})) if heading else run)
+            )
     if skipped:
         cautions.append(caution("not-runs", sorted(set(skipped))))
-    labelled = _sized_by_name(_without_own_seeds(labelled))
+    labelled = _sized_by_name(_sized_by_section(_without_own_seeds(labelled)))
     # `muon-190M` and `muon-600M` are one recipe, unless size is all that tells the recipes apart.
     unsized = [(_recipe_name(label, run, True), run) for label, run in labelled]
     sizes = Counter(name for name, _ in {(name, run.stated.params) for name, run in unsized})
@@ -153,6 +157,20 @@ def _without_own_seeds(labelled: list[tuple[str, Run]]) -> list[tuple[str, Run]]
     ]
     shortened = sum(old != new for old, new in zip(labelled, bare, strict=True))
     return bare if 2 * shortened > len(labelled) else labelled
+
+
+def _sized_by_section(labelled: list[tuple[str, Run]]) -> list[tuple[str, Run]]:
+    """From headings such as `350M runs`, if every run is under one."""
+    sizes = [
+        names.size_in(re.sub(r"(?i)\S+ ?tok\w*", "", run.labels.get(SECTION) or run.labels.get("table", "")))
+        for _, run in labelled
+    ]
+    if any(run.stated.params for _, run in labelled) or None in sizes or len(set(sizes)) < 2:
+        return labelled
+    return [
+        (label, replace(run, stated=replace(run.stated, params=size)))
+        for (label, run), size in zip(labelled, sizes, strict=True)
+    ]
 
 
 def _sized_by_name(labelled: list[tuple[str, Run]]) -> list[tuple[str, Run]]:

@@ -88,6 +88,20 @@ def unlike_seeds(recipes: Mapping[str, Recipe], entries: Entries, aim: Aim) -> l
     return [caution("unlike-seeds", headers=found, by=",".join([by, *found]))] if found else []
 
 
+def refuse_two_levels(recipes: Mapping[str, Recipe], baseline: str, aim: Aim) -> None:
+    """Runs of the baseline that seem to have blown up did not, if several others ended just as high."""
+    base = recipes[baseline]
+    ends = [aim.badness(run) for each in recipes.values() for run in (*each.seeds, *each.blown)]
+    for level in (aim.badness(run) for run in base.blown if base.seeds and not aim.is_score):
+        if sum(abs(each - level) < _APART * 1.5 for each in ends) > len(base.blown) + 1:
+            low = min(map(aim.badness, base.seeds))
+            raise DataError(
+                f"The runs of {baseline} end near both {math.exp(low):.3g} and {math.exp(level):.3g}, and so "
+                "do others. If they differ in size, tokens or evaluation, add that as a column. If some blew "
+                "up, mark them diverged."
+            )
+
+
 def other_tokenizer(parent: Recipe, change: Recipe, aim: Aim) -> bool:
     """Whether a change's name says that its loss per token is on another scale."""
     if aim.is_score or not all(map(metrics.is_per_token, aim.weights)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,8 @@ from losscast.frozen import Frozen
 from losscast.lazy import pd
 from losscast.runs import columns, numbers
 from losscast.runs.options import ReadOptions
-from losscast.runs.raw import Origin
-from losscast.runs.record import Restart
+from losscast.runs.raw import Origin, family_of
+from losscast.runs.record import Restart, Run, Stated
 from losscast.units import LARGEST
 
 CONVERTED = "__loss "  # before a header: that column as a loss
@@ -42,6 +43,15 @@ class Log:
     cautions: tuple[Caution, ...]
     traps: frozenset[str] = frozenset()  # headers that its trainer uses for something else than they say
     restarts: Mapping[int, tuple[Restart, ...]] = Frozen({})  # by run
+    stepless: tuple[Run, ...] = ()  # a folder's console logs that hold no step
+    unused: frozenset[str] = frozenset()  # the project's defaults that do not fit it
+
+    @property
+    def stillborn(self) -> tuple[Run, ...]:
+        """Jobs that stated their settings and died before a step, and were not launched again."""
+        others = {family_of(str(Path(each.name).with_suffix(""))) for each in self.origins}
+        dead = (run for run in self.stepless if run.ending.crash and run.stated != Stated())
+        return tuple(run for run in dead if family_of(str(Path(run.source).with_suffix(""))) not in others)
 
     @property
     def loss_name(self) -> str:

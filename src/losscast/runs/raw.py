@@ -17,7 +17,10 @@ from losscast.units import read_number
 SOURCE = "__source"  # the column that names each row's file, where a frame holds several
 CURVE = "__curve"  # marks a file that is one run's log, even with no steps
 RELAUNCHED = "__relaunched"  # marks the first row after a job was started
+WAITED = "__waited"  # the seconds before that row, where the steps have no clock
 FRAME = "the table"  # what a DataFrame is called
+AGAIN = "resumed?|restart(ed)?|requeued?|continued|retry"
+_RESUMED = re.compile(rf"(?i)[\W_]*(\d+|{AGAIN}|part)")
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 20_000
 MAX_CELLS = 100_000_000
@@ -44,6 +47,7 @@ class Raw:
     cautions: tuple[Caution, ...] = ()
     trainers: tuple[str, ...] = ()  # when the file's kind tells, and its headers do not
     shown: tuple[Caution, ...] = ()  # a sample of how it was read; one is enough for all the inputs
+    stepless: tuple[Run, ...] = ()  # the console logs beside it that hold no step
 
     @classmethod
     def of(cls, name: str, frame: Any, content: bytes | None = None, *cautions: Caution) -> "Raw":
@@ -115,6 +119,11 @@ def from_records(records: list[dict[Any, Any]], name: str) -> Any:
     rows = list(map(flat, records))
     check_shape(len(rows), len({key for row in rows for key in row}), name)
     return pd.DataFrame(rows, index=range(1, len(rows) + 1), dtype=object)
+
+
+def family_of(path: str) -> str:
+    """Without job numbers. The older of rotated files are often compressed."""
+    return _RESUMED.sub("", path.removesuffix(".gz"))
 
 
 def as_written(name: object) -> tuple[Any, ...]:

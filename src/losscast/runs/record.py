@@ -66,6 +66,7 @@ class Ending:
     completed: bool = False  # whether it says that training is over
     idle: float = 0.0  # the seconds that those lines span, by their own stamps
     waited: float = 0.0  # the same among themselves, which holds even if their time zone is not the steps'
+    saving: bool = False  # whether it began to save a checkpoint, and has not said that it finished
     relaunched: bool = False  # whether it has started again, with no step yet
 
 

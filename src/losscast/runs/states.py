@@ -14,6 +14,7 @@ from losscast.runs.selection import text_of
 from losscast.units import read_number
 
 COMPLETE = 0.95  # of the plan; before that the learning rate has not finished decaying
+AT_THE_END = 0.995  # past this, a run that is marked running was only never closed
 NOTHING_LOGGED = "none is logged yet"
 # Words that say how a run ended, wherever they stand.
 _BLEW_UP = r"nan|diverge[ds]|bl[eo]wn?[ _-]?up|exploded"
@@ -21,7 +22,7 @@ _STOPPED = (
     r"crash(ed)?|fail(ed|ure)|killed|pre-?empted|oom|out[ _]of[ _]memory|cancell?ed|time[d_ -]*out|aborted|"
     r"died|segfault|wall ?time (limit|at)|time limit|abandoned"
 )
-_GOING = r"pending|queued|in[ _-]progress|ongoing|wip|unfinished|incomplete"
+_GOING = r"pending|queued|in[ _-]progress|ongoing|wip|unfinished|incomplete|still going|under ?way|in flight"
 # A status has more, which a note may use of something else.
 _WORDS: dict[State, re.Pattern[str]] = {
     "diverged": re.compile(rf"(?i)\b({_BLEW_UP}|inf(inity)?|div|divergence|blown|unstable)\b|\u221e"),
@@ -30,12 +31,19 @@ _WORDS: dict[State, re.Pattern[str]] = {
     ),
     "running": re.compile(
         rf"(?i)\b({_GOING}|running|scheduled|started|training|tb[dac]|todo|planned|active|submitted|waiting|"
-        r"paused|partial)\b|^(R|PD|requeued|[1-8]?\d ?%)$|[\u231b\u23f3]"
+        r"paused|partial|launched|not (yet |marked )?(done|finished|complete\w*))\b|"
+        r"^(R|PD|requeued|[1-8]?\d ?%( \w+)?)$|[\u231b\u23f3]"
     ),
 }
-_DENIED = re.compile(r"(?i)\b(no|not|never|without|didn.?t) (?!finish|done|complet|start|yet)\w+")
+_DENIED = re.compile(r"(?i)\b(no|not|never|without|didn.?t) (?!finish|done|complet|start|yet|marked)\w+")
 _DONE = re.compile(
-    r"(?i)\W*(training )?(?<!not )(?<!never )(?<!% )\b(finished|done|completed?|succe\w+|ok)\b"
+    r"(?i)\W*(training )?(?<!not )(?<!never )(?<!% )(?<!yet )(?<!marked )"
+    r"\b(finished|done|completed?|succe\w+|ok)\b"
+)
+_JUDGED = re.compile(  # as only a finished run is
+    r"(?i)\b(keep|kept|discard|drop|adopt|accept|reject|merge|revert|archiv|review|verif|confirm|eval|"
+    r"good|bad|best|worse|better|win|pass|final|end|baseline|ship|ready|"
+    r"log|report|converg|close|cd$)|^\W+$"
 )
 _RECOVERED = re.compile(
     r"(?i)resum|restart|requeued|re-?r[au]n|recover|then|fix|before|earlier|used to|avoid|prevent|"
@@ -47,7 +55,8 @@ _ENDED = re.compile(
 )
 _SHORT = re.compile(
     r"(?i)\b[1-8]?\d ?% (done|complete|through)|\bonly [1-8]?\d ?% of (the )?(steps|run|training)|"
-    r"^\W*(partial|mid-run|eta\b.*|[1-8]?\d ?%)\W*$|\bnot (yet )?(finished|done)\b|"
+    r"\d ?(%|k|steps|tokens) so far|\beta:? (?![\d.]+(?:e-|$))|\b(now|currently) at\b|^\W*at [1-8]?\d ?%\W*$|"
+    r"^\W*(partial|mid-run|[1-8]?\d ?%)\W*$|\bnot (yet )?(finished|done)\b|"
     r"(^|\b(eval\w*|only|now|currently) )(at )?(step )?(?P<step>[\d.,]+k?) ?(of|/) ?(?!(?P=step)\b)\d+[k0]"
 )
 _FLAGS = ("finished", "completed", "complete", "done")
@@ -114,12 +123,22 @@ def _said_in_share(cell: str, whole: float | None = None) -> str:
     return f"running, at {share:.0%}" if share < COMPLETE else ""
 
 
+def _doubted(texts: Any) -> Any:
+    """Where most runs are marked done, a status in other words is not taken to mean that."""
+    done = texts.map(_DONE.search).notna()
+    if 2 * done.sum() <= (texts != "").sum():
+        return texts
+    unknown = ~done & texts.map(lambda each: each != "" and not (state_in(each) or _JUDGED.search(each)))
+    return texts.mask(unknown, texts + " (not marked finished)")
+
+
 def statuses(cells: Mapping[str, Any], count: int) -> list[str]:
     """What each run's status column says, unless another says more: a note, a flag or an exit code."""
     found = [""] * count
     for header in sorted(cells, key=lambda each: not columns.fits(each, "status")):
         if said := _said_by(header):
             texts = text_of(text_of(pd.Series(cells[header])), said)
+            texts = _doubted(texts) if columns.fits(header, "status") else texts
             found = [
                 text if text and (not old or (is_void(text) and not is_void(old))) else old
                 for old, text in zip(found, texts, strict=True)
@@ -162,7 +181,7 @@ class Signs:
             return "crashed", f"it is marked {self.status[:80]!r}"
         if self.blew_up or written == "diverged" or marked == "diverged":
             return "diverged", "it is marked diverged" if marked == "diverged" else "its loss blew up"
-        if self.has_result and self.share >= COMPLETE:
+        if self.has_result and self.share >= (AT_THE_END if marked == "running" else COMPLETE):
             return "finished", ""
         if self.crash:
             return "crashed", f"its log ends in {self.crash!r}"
@@ -172,6 +191,8 @@ class Signs:
             if reached < COMPLETE:
                 return "crashed", f"{said} at {reached:.0%} of its length"
             return "finished" if self.has_result and reached >= COMPLETE else "crashed", said
+        if self.share < COMPLETE and not marked and _DONE.match(self.status):
+            return "crashed", f"it ended at {self.share:.0%} of its plan"
         if self.share < COMPLETE:
             return "running", f"it has reached {self.share:.0%} of its plan"
         if marked == "running":

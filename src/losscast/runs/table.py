@@ -63,7 +63,7 @@ class Runs(Result):
     @cached_property
     def records(self) -> tuple[Run, ...]:
         """Each run with its series, its settings, its state and its final values, set aside or not."""
-        return records_of(self._log, one_a_run(self._log, self._table))
+        return records_of(self._log, one_a_run(self._log, self._table)) + self._log.stillborn
 
     def __len__(self) -> int:
         return len(self._used)
@@ -125,7 +125,7 @@ class Runs(Result):
         """The first runs that are set aside and did not finish, by state."""
         ends, found = one_a_run(self._log, self._table), defaultdict(list)
         unfinished = ends[ends[CODE].isin(["stopped-early", "diverged", "no-loss"])][:_MOST_NAMED]
-        for run in records_of(self._log, unfinished) if len(unfinished) else ():
+        for run in (*(records_of(self._log, unfinished) if len(unfinished) else ()), *self._log.stillborn):
             if run.state != "finished":
                 found[str(run.state)].append(run.name)
         return dict(found)

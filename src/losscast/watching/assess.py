@@ -25,6 +25,7 @@ _LOOKS = 0.05  # of the plan, between the earlier looks that a lasting alarm is 
 _ALWAYS_A_STEP, _CLEAR_OF_NOISE = 0.028, 1.5  # in log loss, and in the run's wander; both set by hand
 _BESIDE_OTHERS, _WANDERS_BESIDE_OTHERS = 0.005, 3.0  # the same, beside smaller runs
 _LOW_RATE, _LATE = 0.25, 0.6  # of the peak, and of the plan
+_STAIR = 0.015  # in log loss, by hand
 _BRISK = 0.04  # of log loss in an e-fold of tokens
 _ABSURD = 1.6  # an early interval whose ends are further apart than this factor says nothing
 
@@ -97,8 +98,11 @@ class Assessment:
         )
 
     def _counts(self, step: Step | None) -> bool:
+        if step is None or step.log_evidence <= -np.log(self.prior.fault_odds):
+            return False
+        held = step.sharp and self.trace.now - step.start > _LOOKS  # no wander makes a stair
         return bool(
-            step and step.log_evidence > -np.log(self.prior.fault_odds) and abs(step.size) > self.least_step
+            abs(step.size) > self.least_step or (held and abs(step.size) > max(_STAIR, 4 * self.trace.wander))
         )
 
     def _only_flattens(self, step: Step) -> bool:
@@ -202,6 +206,8 @@ class Assessment:
         )
         if self.step is None:
             return weights, mean, spread
+        if self.step.sharp:
+            return weights, mean + self.step.size, np.hypot(spread, self.step.size / 5)
         # The loss may go on as before from its new level, or the step may be the start of a new slope.
         as_it_bends = either([each.own(_END) for each in self._first])
         weights, mean, spread = either([(weights, mean + self.step.size, spread), as_it_bends])

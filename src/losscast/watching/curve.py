@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.runs.record import Series
+from losscast.runs.record import Run, Series
 from losscast.watching.progress import Progress
 from losscast.watching.trace import SETTLING
 
@@ -19,6 +19,7 @@ Kind = Literal[
     "never-learnt",
     "frozen",
     "no-rate",
+    "rate-reset",
     "rising",
     "risen",
 ]
@@ -40,6 +41,7 @@ class Trouble:
     value: float  # its last
     gap: float = np.inf  # as a share of its level before
     falling: bool = False
+    sudden: bool = False  # whether the point before `since` was good
 
 
 def scatter_of(values: Array, apart: float = 0.01) -> float:
@@ -81,6 +83,12 @@ class Curve:
         levels = np.median(self.logs[first:].reshape(-1, width), axis=1)
         return replace(self, places=self.places[first::width], logs=levels, wanders=False)
 
+    def rows_of_restarts(self, run: Run) -> list[int]:
+        """The first of each launch but the first."""
+        at = np.array([each.resumed for each in run.restarts])
+        at = at if np.isnan(run.step) else np.interp(at, self.progress.steps, self.progress.places)
+        return list(np.searchsorted(self.places, at * (1 - 1e-9)).tolist())
+
     def share_since(self, row: int) -> float:
         return float(self.places[-1] - self.places[row]) / self.progress.length
 
@@ -97,9 +105,8 @@ class Curve:
         """`good` is a row, and negative if going back cannot help."""
         good = row - 1 if good is None else good
         place = float(self.places[good]) if good >= 0 else None
-        return Trouble(
-            self.name, kind, lasting, float(self.places[row]), place, float(np.exp(self.logs[-1])), **more
-        )
+        since, value = float(self.places[row]), float(np.exp(self.logs[-1]))
+        return Trouble(self.name, kind, lasting, since, place, value, sudden=good == row - 1, **more)
 
     def excess(self, scatter: float, changes: list[float]) -> Array:
         """Over the best level before. A noisy log's level is that of a stretch, not of its luckiest step."""

@@ -11,7 +11,7 @@ from losscast.units import duration
 from losscast.watching.curve import Trouble
 from losscast.watching.job import Job
 from losscast.watching.result import Status
-from losscast.watching.trouble import BEHIND, NOT_LEARNING, last_good
+from losscast.watching.trouble import BEHIND, MISCONFIGURED, before_the_gradient_grew, last_good
 
 _HUNG = 1800  # seconds; collectives time out by then
 _LOOPS = 3
@@ -48,7 +48,15 @@ def _said(job: Job, trouble: Trouble) -> str:
 
 
 def _last_good(job: Job) -> float | None:
-    return last_good(job.troubles) if job.troubles else job.progress.now or None
+    if job.troubles:
+        found, earlier = last_good(job.troubles), before_the_gradient_grew(job.run, job.progress)
+        return found and min(found, earlier or found)
+    places = job.progress.places[: -1 if job.run.ending.saving else None]
+    return float(places[-1]) or None if len(places) else None
+
+
+def _and_saving(job: Job, said: str) -> str:
+    return f"{said} {reason('saving')}" if job.run.ending.saving else said
 
 
 def _before(job: Job, place: float) -> float | None:
@@ -81,7 +89,7 @@ def _crashed(job: Job) -> Finding | None:
         if run.ending.crash
         else reason("marked", why=run.reason)
     )
-    return Finding("crashed", said, progress.now or None, None, _last_good(job))
+    return Finding("crashed", _and_saving(job, said), progress.now or None, None, _last_good(job))
 
 
 def _ended_early(job: Job) -> Finding | None:
@@ -119,7 +127,7 @@ def _stalled(job: Job) -> Finding | None:
         return None  # no other line may be due
     entry = "silent" if len(progress.places) else "silent/no-step"
     said = reason(entry, time=duration(silence), since=progress.words(progress.now))
-    return Finding("stalled", said, progress.now or None, None, _last_good(job))
+    return Finding("stalled", _and_saving(job, said), progress.now or None, None, _last_good(job))
 
 
 def _off_plan(job: Job) -> Finding | None:
@@ -128,8 +136,8 @@ def _off_plan(job: Job) -> Finding | None:
     return Finding("off-plan", reason("off-plan", differences="; ".join(map(str, job.differences))))
 
 
-def _not_learning(job: Job) -> Finding | None:
-    found = next((each for each in job.troubles if each.kind in NOT_LEARNING), None)
+def _misconfigured(job: Job) -> Finding | None:
+    found = next((each for each in job.troubles if each.kind in MISCONFIGURED), None)
     return Finding("behind", _said(job, found), found.since, None, found.good) if found else None
 
 
@@ -156,7 +164,11 @@ def _stepped(job: Job) -> Finding | None:
     since = min(
         [since, *(each.start for each in run.trace.spikes if gap > 0 and (each.end or np.inf) > since)]
     )
-    said = reason("fell" if gap < _SUSPICIOUS else "stepped", since=job.progress.words(since), gap=gap)
+    said = reason(
+        "fell" if gap < _SUSPICIOUS else "stepped" if gap > 0 else "stepped/down",
+        since=job.progress.words(since),
+        gap=gap,
+    )
     return (
         Finding("behind", said, since, gap, _before(job, since))
         if gap > 0
@@ -242,7 +254,7 @@ DETECTORS: tuple[Callable[[Job], Finding | None], ...] = (
     _stalled,
     _looping,
     _off_plan,
-    _not_learning,
+    _misconfigured,
     _behind,
     _slow,
     _spiking,

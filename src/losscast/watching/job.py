@@ -98,7 +98,10 @@ class Job:
 
     @cached_property
     def troubles(self) -> list[Trouble]:
-        return troubles_of(self.run, self.progress, self.changes)
+        found = troubles_of(self.run, self.progress, self.changes)
+        if self.progress.finished and self.run.state == "diverged":  # it can no longer come back
+            return [replace(each, lasting=each.lasting or each.kind == "no-number") for each in found]
+        return found
 
     @property
     def first_sign(self) -> float | None:
@@ -177,11 +180,13 @@ class Job:
         in_steps = progress.share_of_steps(trace.shares, self.run.stated.steps)
         bent = np.abs(in_steps - trace.shares).max(initial=0) > _SAME
         if bent and not follows(given, trace.shares, trace.rates) and follows(given, in_steps, trace.rates):
-            found, source, cautions = possible(given, in_steps, trace.rates, theirs)
+            found, source, cautions = possible(given, in_steps, trace.rates, theirs, self.run.stated.schedule)
             along = progress.share_of_steps(SHARES, self.run.stated.steps)
             found = [replace(each, rates=each.at(along)) for each in found]
         else:
-            found, source, cautions = possible(given, trace.shares, trace.rates, theirs)
+            found, source, cautions = possible(
+                given, trace.shares, trace.rates, theirs, self.run.stated.schedule
+            )
         return found, source, notes + cautions
 
     @cached_property

@@ -68,6 +68,7 @@ class Restarted:
     step: int | None  # that it had reached
     steps_lost: int | None
     seconds_lost: float | None
+    wait_known: bool  # whether those include the wait between the two launches
 
 
 @dataclass(frozen=True)

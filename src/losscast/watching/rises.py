@@ -85,10 +85,9 @@ def risen(curve: Curve, held_out: list[Curve], changes: list[float]) -> Trouble 
 
 def reset(curve: Curve, run: Run) -> Trouble | None:
     """A job that resumed at an untrained model's loss did not load its weights."""
-    progress, logs = curve.progress, curve.logs
-    for at in (each.resumed for each in run.restarts):
-        at = at if np.isnan(run.step) else np.interp(at, progress.steps, progress.places)
-        if 4 < (row := int(np.searchsorted(curve.places, at * (1 - 1e-9)))) < len(logs) - 1:
+    logs = curve.logs
+    for row in curve.rows_of_restarts(run):
+        if 4 < row < len(logs) - 1:
             before, after = np.median(logs[row - 5 : row]), logs[row : row + 2].min()
             if max(np.log(UNTRAINED), before + np.log(1.8)) < after < np.inf and logs[-1] > before + NEAR:
                 return curve.trouble("reset", row, True)

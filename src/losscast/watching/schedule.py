@@ -165,7 +165,7 @@ def follows(given: Schedule | None, shares: Array, rates: Array) -> bool:
 
 
 def possible(
-    given: Schedule | None, shares: Array, rates: Array, ladder: list[Schedule]
+    given: Schedule | None, shares: Array, rates: Array, ladder: list[Schedule], stated: str | None
 ) -> tuple[list[Schedule], str, list[Caution]]:
     """The schedules that the run may follow, and in words where they come from."""
     known = np.isfinite(rates) & (rates > 0)
@@ -182,6 +182,7 @@ def possible(
         if all(each.distance(other) > 0.05 for other in distinct):
             distinct.append(each)
     found = distinct[:6] or _usual(shares, rates)
+    found = [each for each in found if each.name.split()[0] == (stated or "").lower()] or found
     if len(found) == 1:
         return (
             found,

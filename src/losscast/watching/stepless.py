@@ -1,34 +1,18 @@
 """A job's files that hold no step: its standard error, and launches that have not got that far."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from losscast.errors import InputError
-from losscast.runs.raw import EmptyLogError, natural
-from losscast.runs.read import read_live
+from losscast.runs.raw import family_of, natural
 from losscast.runs.record import Run
 from losscast.runs.sources.formats import PRINTED
 from losscast.runs.table import Runs
-from losscast.runs.tidying.requeues import family_of
 
 _LATE_STEP = 300  # seconds
 
 
 def _launch(source: str) -> str:
     return str(Path(source).with_suffix("")) if Path(source).suffix in PRINTED else source
-
-
-def _skipped(log: Runs) -> Iterator[Run]:
-    """A folder's console logs that have no step."""
-    files = (name for each in log.cautions if each.code == "skipped-files" for name in each.facts["files"])
-    for path in (path for path in map(Path, files) if path.suffix in PRINTED):
-        try:
-            read_live(path)
-        except EmptyLogError as error:
-            yield from filter(None, [error.run])
-        except InputError:
-            continue
 
 
 def _continues(stepless: Run, run: Run) -> bool:
@@ -47,16 +31,16 @@ def _continues(stepless: Run, run: Run) -> bool:
 def with_stepless(records: list[Run], given: list[Run], log: Runs) -> tuple[Run, ...]:
     """A file that was named and is no part of any job is a run of its own."""
     found, launches = list(records), {_launch(each.name) for each in log.sources}
-    for other in sorted((*given, *_skipped(log)), key=lambda run: natural(run.source)):
+    for other in sorted((*given, *log._log.stepless), key=lambda run: natural(run.source)):
         own = _launch(other.source)
         kin = [natural(each) for each in launches if family_of(each) == family_of(own)]
         if len(rows := [row for row, run in enumerate(found) if _continues(other, run)]) == 1:
-            found[rows[0]] = replace(
-                found[rows[0]], ending=other.ending, state=other.state, reason=other.reason
-            )
+            saving = other.ending.saving or (found[rows[0]].ending.saving and not other.ending.relaunched)
+            ending = replace(other.ending, saving=saving)
+            found[rows[0]] = replace(found[rows[0]], ending=ending, state=other.state, reason=other.reason)
         elif own in launches or (len(records) == 1 and kin and min(kin) < natural(own) < max(kin)):
             continue  # the job has gone on since
-        elif other in given:
+        elif other in (*given, *log._log.stillborn):
             found.append(other)
         launches.add(own)
     return tuple(found)

@@ -15,6 +15,7 @@ _USUAL_STEP = 0.015  # in log loss
 _LEAST_STEP = 0.004  # nobody would act on less
 _WORTH_A_REFIT = -2.0  # log evidence
 _PLAIN = 10.0  # log evidence
+_DENSE = 60  # points
 _SURE = 0.99
 _STARTS, _WIDTHS = np.linspace(0.15, 0.95, 17), np.array([0.02, 0.1, 0.25, 0.6])  # shares of the run so far
 
@@ -27,6 +28,7 @@ class Step:
     width: float
     size: float
     log_evidence: float  # against a curve without one
+    sharp: bool = False
 
     def removed_from(self, trace: Trace) -> Trace:
         return replace(
@@ -71,7 +73,33 @@ def likeliest_step(outlook: Outlook) -> Step | None:
         evidence = np.logaddexp.reduce(logs.ravel()) - np.log(len(starts))
         found.append(Step(starts[best, 0], widths[best, 0], float((size * kept)[row, best]), float(evidence)))
     step = max(found, key=lambda step: step.log_evidence)
-    return step if step.log_evidence > _WORTH_A_REFIT and _confirmed(step, outlook) else None
+    if not (step.log_evidence > _WORTH_A_REFIT and _confirmed(step, outlook)):
+        return None
+    return _sharpened(step, outlook.course.trace) if step.log_evidence > 0 else step
+
+
+def _sharpened(step: Step, trace: Trace) -> Step:
+    """A dense log shows just where a sudden step is, and how large, which bins and a grid blur."""
+    near = (trace.shares > step.start - 0.15 * trace.now) & (
+        trace.shares < step.start + step.width + 0.1 * trace.now
+    )
+    shares, values = (each[near & np.isfinite(trace.log_loss)] for each in (trace.shares, trace.log_loss))
+    if len(shares) < _DENSE:
+        return step
+    basis = np.linalg.qr(np.vander(shares - shares.mean(), 3))[0]
+    starts = shares[5 : -5 : len(shares) // 200 + 1]
+    widths = trace.now * np.array([1e-9, 0.005, 0.02, 0.05, 0.1])
+    ramps = _ramp(shares, starts[:, None, None], widths[:, None]).reshape(-1, len(shares))
+    ramps, values = (each - each @ basis @ basis.T for each in (ramps, values))
+    sizes = ramps @ values / (ramps**2).sum(axis=1)
+    left = values @ values - sizes * (ramps @ values)
+    start, width = divmod(best := int(left.argmin()), len(widths))
+    plain = width < 3 and left[best] < 0.7 * (values @ values) and sizes[best] / step.size > 0.7
+    return (
+        replace(step, start=starts[start], width=widths[width], size=float(sizes[best]), sharp=True)
+        if plain
+        else step
+    )
 
 
 def _confirmed(step: Step, outlook: Outlook) -> bool:

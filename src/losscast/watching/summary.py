@@ -104,6 +104,11 @@ def _restarts(job: Job) -> tuple[Restarted, ...]:
     for each in job.run.restarts:
         again, seconds = losses_to(each, job.progress, job.pace)
         found.append(
-            Restarted(int(each.reached) if by_steps else None, round(again) if by_steps else None, seconds)
+            Restarted(
+                int(each.reached) if by_steps else None,
+                round(again) if by_steps else None,
+                seconds,
+                each.pause >= 0,
+            )
         )
     return tuple(found)

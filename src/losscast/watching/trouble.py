@@ -1,5 +1,7 @@
 """What the newest lines of each series show, with no model of the curve. The thresholds are set by hand."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from losscast.runs import columns
@@ -19,8 +21,8 @@ from losscast.watching.progress import Progress
 from losscast.watching.rises import blown_up, reset, risen
 from losscast.watching.trace import FEWEST_NANS
 
-NOT_LEARNING = ("never-learnt", "frozen", "no-rate")
-BEHIND = (*NOT_LEARNING, "rising", "risen")  # the others are blow-ups
+MISCONFIGURED = ("never-learnt", "frozen", "no-rate", "rate-reset")
+BEHIND = (*MISCONFIGURED, "rising", "risen")  # the others are blow-ups
 _NOTHING, _MEMORISED = 0.01, 0.25  # losses
 _GRADIENT, _WILD_GRADIENT = np.log(5), np.log(20)  # over its usual size: for three points, and for one
 _SUDDEN = np.log(1.15)  # a fall from one stretch to the next
@@ -88,6 +90,16 @@ def _no_rate(curve: Curve) -> Trouble | None:
     start = last_stretch(curve.logs < curve.logs.max() + np.log(1e-6))
     early = 0 < start < len(curve.logs) - 3 and curve.places[start] < 0.9 * curve.progress.planned
     return curve.trouble("no-rate", start, True, -1) if early and curve.stayed(start) else None
+
+
+def _rate_reset(rates: Curve, run: Run) -> Trouble | None:
+    """A scheduler that lost its state warms up again, to a rate that the run had left behind."""
+    for row in (row for row in rates.rows_of_restarts(run) if 0 < row < len(rates.logs)):
+        before = rates.logs[row - 1]
+        decayed = before < rates.logs[:row].max() - 0.1
+        if decayed and rates.logs[row:].max() > before + np.log(1.3) and rates.logs[-1] > before + 0.1:
+            return rates.trouble("rate-reset", row, True)
+    return None
 
 
 def _rising(curve: Curve, changes: list[float]) -> Trouble | None:
@@ -190,11 +202,28 @@ def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trou
         *found.values(),
         *filter(None, (_rising(each, changes) for each in held_out if each.name not in found)),
         *(each for each in steps if each and not any(_rewarmed(rate, each.since) for rate in rates)),
-        *filter(None, map(_no_rate, rates)),
+        *filter(None, (_no_rate(each) or (None if changes else _rate_reset(each, run)) for each in rates)),
         *filter(None, map(_gradient, norms)),
         *filter(None, (_frozen(each) for each in norms if each.logs[-1] < np.log(1e-9))),
     ]
     return sorted(troubles, key=lambda each: (not each.lasting, each.kind in BEHIND, each.since, each.series))
+
+
+def before_the_gradient_grew(run: Run, progress: Progress) -> float | None:
+    """It is often the first sign of a blow-up, long before it is large enough to be an alarm by itself."""
+    for series in run.of_kind("grad_norm")[:1]:
+        curve = Curve.of(series, progress)
+        sound = np.isfinite(curve.logs)
+        if sound.sum() < 100:
+            return None
+        curve = replace(curve, places=curve.places[sound], logs=curve.logs[sound]).coarse()
+        logs, level = curve.logs, np.median(curve.logs)
+        least = max(0.1, 3 * scatter_of(logs, 0.04))
+        start = last_stretch(logs > level + least)
+        if len(logs) - start > 2 and logs[-1] > level + np.log(2):
+            climb = int(np.argmax(logs[start:] > level + 2 * least))  # it began under the noise
+            return float(curve.places[max(start - 1 - climb, 0)]) if climb else None
+    return None
 
 
 def last_good(troubles: list[Trouble]) -> float | None:
@@ -203,7 +232,7 @@ def last_good(troubles: list[Trouble]) -> float | None:
         each
         for each in troubles
         if not any(
-            each.good and other.good and each.good < other.good < other.since <= each.since
+            each.sudden and each.good and other.good and each.good < other.good < other.since <= each.since
             for other in troubles
         )
     )

@@ -138,7 +138,7 @@ def _metrics(rival: Rival) -> list[Block]:
         ]
         for each in rival.metrics
     ]
-    return limited(["other metric", rival.name, "gain", "chance better"], rows, 2, 200)
+    return limited(["other metric", rival.name, "measured gain", "chance better"], rows, 2, 200)
 
 
 def _details(result: Comparison) -> list[Block]:

@@ -1,6 +1,7 @@
 """A comparison in sentences: what to adopt, what each trade-off trades, and the next recipe."""
 
 import math
+import re
 from collections import Counter
 
 from losscast.cautions import listing
@@ -29,8 +30,13 @@ def worth(at: Advantage) -> float:
     return at.multiplier if at.multiplier >= 1 else 1 / (at.multiplier or 1e-300)
 
 
+def _spoken(name: str) -> str:
+    """`- dropout` is its removal."""
+    return re.sub(r"^[-\u2212\u2013] ?", "no ", name.lstrip("+ "))
+
+
 def _and(names: list[str] | tuple[str, ...]) -> str:
-    names = [each.lstrip("+ ") for each in names]
+    names = list(map(_spoken, names))
     if len(names) > 4:
         return listing(names, 3)
     return f"{', '.join(names[:-1])} and {names[-1]}" if names[1:] else names[0]
@@ -124,7 +130,7 @@ def _trade_off(result: Comparison, rival: Rival) -> str:
         return f"{rival.name} is a trade-off: it gains on {gains}, and loses on {losses}."
     moves = " and ".join(f"{verb} on {each}" for verb, each in (("gains", gains), ("loses", losses)) if each)
     aim = f"hardly moves {result.aim}" if rival.remark else f"is unclear on {result.aim}"
-    return f"{rival.name} {aim}, but surely {moves}."
+    return f"{rival.name} {aim}, but as measured it surely {moves}."
 
 
 def headline(result: Comparison) -> list[Block]:
@@ -157,7 +163,7 @@ def _left_out(each: LeftOut) -> str:
         "under": "shows no gain of its own, and is left out from under",
         "not-shown": "has yet to show a gain on top of",
     }
-    return f"{each.name.lstrip('+ ')} {why[each.why]} {_and(each.beside)}."
+    return f"{_spoken(each.name)} {why[each.why]} {_and(each.beside)}."
 
 
 def next_steps(result: Comparison) -> list[Block]:
@@ -173,7 +179,7 @@ def next_steps(result: Comparison) -> list[Block]:
     blocks: list[Block] = [Text(" ".join(said.values()))] if said else []
     if result.next_recipe and result.rivals[1:]:
         recipe = [
-            f"Next recipe: {' + '.join(each.lstrip('+ ') for each in result.next_recipe)}.",
+            f"Next recipe: {' + '.join(map(_spoken, result.next_recipe))}.",
             *map(_left_out, result.left_out),
         ]
         if result.confirming_run:

@@ -17,7 +17,7 @@ from losscast.report.words import (
     ranged,
 )
 from losscast.units import duration, human
-from losscast.watching.result import ALARMS, Watch
+from losscast.watching.result import ALARMS, Standing, Watch
 from losscast.watching.trace import Spike
 
 _MOST_ROWS = 10
@@ -51,13 +51,17 @@ def _endings(watch: Watch) -> list[Block]:
     )
 
 
+def _end_of(run: Standing) -> str:
+    return f"{run.loss:.4g}" if run.low == run.high else ranged(run.loss, run.low, run.high)
+
+
 def _sweep(watch: Watch, most: int) -> list[Block]:
     """Every alarm, however many there are."""
     bad = sorted(
         (each for each in watch.ranking if each.status in ALARMS), key=lambda each: ALARMS.index(each.status)
     )
     kept = [each.name for each in watch.ranking if each.advice == "keep"]
-    stopped = len(watch.ranking) - len(kept)
+    stopped = sum(each.advice == "stop" and not each.finished for each in watch.ranking)
     advice = (
         f"Keep {listing(kept, 15)}" + ((f", and stop the other {stopped}") if (stopped) else "")
         if kept
@@ -68,15 +72,14 @@ def _sweep(watch: Watch, most: int) -> list[Block]:
         for status in ALARMS
         if (names := [each.name for each in bad if each.status == status])
     ]
+    rivalled = any(each.chance_best < 1 and each.status != "diverged" for each in watch.ranking)
     rows = [
         [
             each.name,
-            each.advice,
+            "done" if each.finished else each.advice,
             each.status,
-            UNKNOWN
-            if each.status == "diverged" or math.isnan(each.loss)
-            else ranged(each.loss, each.low, each.high),
-            f"{each.chance_best:.0%}",
+            UNKNOWN if each.status == "diverged" or math.isnan(each.loss) else _end_of(each),
+            f"{each.chance_best:.0%}" if rivalled else UNKNOWN,
         ]
         for each in watch.ranking
     ]
@@ -133,7 +136,7 @@ def summary(watch: Watch) -> list[Block]:
         progress(watch),
         *spikes,
         *alarms(watch.cautions),
-        *(_endings(watch) if not watch.alarming or len(watch.endings) > 2 else []),
+        *(_endings(watch) if watch.status in ("on-track", "ahead") or len(watch.endings) > 2 else []),
         Fold("", _details(watch)),
         *brief(watch.cautions),
     ]

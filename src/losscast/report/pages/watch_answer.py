@@ -113,8 +113,9 @@ def _clock(watch: Watch) -> list[Block]:
             sum(getattr(each, name) or 0 for each in watch.restarts)
             for name in ("steps_lost", "seconds_lost")
         )
+        least = "" if all(each.wait_known for each in watch.restarts) else "at least "
         lost = " and ".join(
-            filter(None, [duration(seconds) if seconds else "", f"{steps:,} steps" if steps else ""])
+            filter(None, [least + duration(seconds) if seconds else "", f"{steps:,} steps" if steps else ""])
         )
         said.append(
             f"{'One restart' if count == 1 else f'{count} restarts'}{f', with {lost} lost' if lost else ''}."

@@ -22,7 +22,7 @@ from losscast.runs.rows import (
     numbers_in,
     progress_of,
 )
-from losscast.runs.states import COMPLETE, is_void, state_in, statuses
+from losscast.runs.states import AT_THE_END, COMPLETE, is_void, state_in, statuses
 
 # Shares of the peak rate: usual schedules end at 0 to 0.1 of it, and a few at a third.
 _COOLED, _WARMER = 0.35, 0.1
@@ -102,13 +102,17 @@ def mark_stopped(table: Any, _: Log) -> list[Caution]:
         return f"its last evaluation is at step {reached[row]:,.0f} of {planned[row]:,.0f}"
 
     short = by_tokens | ((reached < COMPLETE * planned) & (reached < planned - 1))
-    cautions = excluding(table, short, "stopped-early", reason)
     said = np.array(statuses(table, len(table)), dtype=object)
     doubted, void = _marked_unfinished(table, said), np.array(list(map(is_void, said)), dtype=bool)
     # With no plan, a tracker's word stands, unless it says that of most runs.
-    marked = void | (doubted & (doubted.sum() < judged(table).sum() / 2))
-    return cautions + excluding(
-        table, marked, "stopped-early", lambda row: f"it is marked {said[row][:80]!r}"
+    going = np.array([state_in(each) == "running" for each in said], dtype=bool)
+    going &= (tokens < AT_THE_END * goal) | (reached < np.minimum(AT_THE_END * planned, planned - 1))
+    marked = void | going | (doubted & (doubted.sum() < (judged(table) & ~short).sum() / 2))
+    return excluding(
+        table,
+        short | marked,
+        "stopped-early",
+        lambda row: reason(row) if short[row] else f"it is marked {said[row][:80]!r}",
     )
 
 

@@ -15,10 +15,11 @@ from losscast.lazy import pd
 from losscast.runs import columns
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import SOURCE, EmptyLogError, Raw, as_written, check_shape, natural
+from losscast.runs.record import Run
 from losscast.runs.sources import harness
 from losscast.runs.sources.configs import SETTINGS_FILES, settings_in
 from losscast.runs.sources.events import EVENTS, as_series, read_events
-from losscast.runs.sources.formats import read_file
+from losscast.runs.sources.formats import PRINTED, read_file
 from losscast.runs.sources.launches import LAUNCH, Launch, join_launches
 
 MAX_FOLDERS = 50_000
@@ -56,6 +57,7 @@ class _Reader:
         self.settings: dict[Path, dict[str, Any]] = {}
         self.homes: dict[Path, Path] = {}  # the folder that a series' own belongs to
         self.skipped: list[str] = []
+        self.stepless: list[Run] = []
         self.shared: list[str] = []  # configs that stand for several runs
         self.scored: list[Raw] = []  # the harness's results
 
@@ -100,6 +102,9 @@ class _Reader:
                 if not (optional or isinstance(error, EmptyLogError)):
                     raise
                 self.skipped.append(str(path))  # such as a tokenizer
+                if isinstance(error, EmptyLogError) and error.run and path.suffix in PRINTED:
+                    run = path.stem if folder == self.root else name if is_part else f"{name}/{path.stem}"
+                    self.stepless.append(replace(error.run, name=run))
                 continue
             if harness.NAME in raw.trainers:
                 self.scored.append(raw)
@@ -218,7 +223,8 @@ def read_folder(root: Path, options: ReadOptions) -> list[Raw]:
     skipped = reader.skipped + [raw.name for raw in reader.scored]
     notes = [caution("skipped-files", files=skipped)] if skipped else []
     notes += [caution("shared-config", files=reader.shared)] if reader.shared else []
-    return _stacked(logs, str(root), *notes)
+    first, *rest = _stacked(logs, str(root), *notes)
+    return [replace(first, stepless=tuple(reader.stepless)), *rest]
 
 
 def is_trainers_own(path: Path) -> bool:

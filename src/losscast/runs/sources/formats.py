@@ -93,8 +93,13 @@ def _read_text(plain: bytes, content: bytes, path: Path, name: str, options: Rea
 
 
 def _not_begun(message: str, content: bytes, name: str) -> EmptyLogError:
-    error = EmptyLogError(message)
-    error.run = _console.before_its_first_step(content, name)
+    run = _console.before_its_first_step(content, name)
+    error = EmptyLogError(
+        f"{name} has no step, and ends in: {run.reason.rstrip('.')}. Mend that, and run the job again."
+        if run.ending.crash
+        else message
+    )
+    error.run = run
     return error
 
 

@@ -20,7 +20,9 @@ _LEAST_PERPLEXITY = 5
 def gather(raws: list[Raw], extras: list[Raw], options: ReadOptions) -> Log:
     """Every row of every input that `where` selects, with the columns of `extras`. It empties `raws`."""
     origins = tuple(origin for raw in (*raws, *extras) for origin in raw.origins)
-    options = _fitting(options, [*raws, *extras])
+    stepless = tuple(run for raw in raws for run in raw.stepless)
+    unused = _unfit(options, [*raws, *extras])
+    options = options._but(**dict.fromkeys(unused))
     raws[:] = [as_runs(raw, options) for raw in raws]
     beside = _side_by_side(raws, options)
     raws[:] = [raw for raw in raws if not any(raw is each for each, _ in beside)]
@@ -36,16 +38,30 @@ def gather(raws: list[Raw], extras: list[Raw], options: ReadOptions) -> Log:
     for condition in options.conditions:
         subject = selection.subject_of(condition)
         if isinstance(condition, FallbackText) and not (subject in aliases or columns.spelt(table, subject)):
+            unused.append("where")
             continue
         if not (rows := selection.matching(table, condition, aliases, log.decimal)).any():
             raise InputError(f"No row meets `--where` {condition!r}. Loosen it.")
         cautions.append(caution("where", condition=condition, selected=rows.sum(), rows=len(rows)))
         table = table[rows].reset_index(drop=True)
-    return replace(log, table=table, options=options, origins=origins, cautions=tuple(cautions))
+    unused += [
+        f"{role}_unit"
+        for role in columns.VARIABLES
+        if role not in log.stated_units or columns.unit_of(log.chosen.get(role, ""))
+    ]
+    return replace(
+        log,
+        table=table,
+        unused=frozenset(unused),
+        options=options,
+        origins=origins,
+        stepless=stepless,
+        cautions=tuple(cautions),
+    )
 
 
-def _fitting(options: ReadOptions, raws: list[Raw]) -> ReadOptions:
-    """Without the project's defaults that name no column here, or that the cells belie."""
+def _unfit(options: ReadOptions, raws: list[Raw]) -> list[str]:
+    """The project's defaults that name no column here, or that the cells belie."""
     headers, unfit = [header for raw in raws for header in raw.frame], []
     for name in (name for name, flag in READING.items() if flag.shape == "COL"):
         wanted = [each for each in several(getattr(options, name)) if isinstance(each, FallbackText)]
@@ -63,7 +79,7 @@ def _fitting(options: ReadOptions, raws: list[Raw]) -> ReadOptions:
         )
         if any((numbers.parse(each, options.decimal or ".") < _LEAST_PERPLEXITY).any() for each in cells):
             unfit.append("perplexity")
-    return options._but(**dict.fromkeys(unfit)) if unfit else options
+    return unfit
 
 
 def _side_by_side(raws: list[Raw], options: ReadOptions) -> list[tuple[Raw, Caution]]:

@@ -8,19 +8,12 @@ from typing import Any
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.runs.raw import SOURCE, as_written
+from losscast.runs.raw import AGAIN, SOURCE, as_written, family_of
 from losscast.runs.rows import factorized, progress_of
 
 _GAP = 2.5  # logging intervals: a log that starts later did not start at the beginning
 _MOST_FILES = 1000  # each is held against all those before it
-_AGAIN = "resumed?|restart(ed)?|requeued?|continued|retry"
-_RESUMES = re.compile(rf"(?i)[\W_]+({_AGAIN})[\W_]*\d*\)?$")
-_RESUMED = re.compile(rf"(?i)[\W_]*(\d+|{_AGAIN}|part)")
-
-
-def family_of(path: str) -> str:
-    """Without job numbers. The older of rotated files are often compressed."""
-    return _RESUMED.sub("", path.removesuffix(".gz"))
+_RESUMES = re.compile(rf"(?i)[\W_]+({AGAIN})[\W_]*\d*\)?$")
 
 
 @dataclass

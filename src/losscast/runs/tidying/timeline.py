@@ -13,9 +13,19 @@ from losscast.lazy import pd
 from losscast.runs import columns
 from losscast.runs.clock import clock_of
 from losscast.runs.log import Log
-from losscast.runs.raw import CURVE, RELAUNCHED, SOURCE
+from losscast.runs.raw import CURVE, RELAUNCHED, SOURCE, WAITED
 from losscast.runs.record import Restart
-from losscast.runs.rows import GROUP, ROW, RUN, caution_about, factorized, group_ids, headers_for, progress_of
+from losscast.runs.rows import (
+    GROUP,
+    ROW,
+    RUN,
+    caution_about,
+    factorized,
+    group_ids,
+    headers_for,
+    numbers_in,
+    progress_of,
+)
 from losscast.runs.tidying import requeues
 from losscast.runs.tidying.deriving import BY_STEPS
 from losscast.transformer.flops import training_flops
@@ -136,10 +146,9 @@ def _restarts(table: Any, abandoned: Array) -> Frozen[int, tuple[Restart, ...]]:
     again = (np.diff(at) < 0) & abandoned[order][:-1]
     if RELAUNCHED in table:  # one that lost no step still lost time
         again |= table[RELAUNCHED].eq(True).to_numpy()[order][1:] & (np.diff(at) > 0) & (at[:-1] > 0)
+    pauses = np.where(np.isnan(np.diff(clock)), numbers_in(table, WAITED)[order][1:], np.diff(clock))
     for row in np.flatnonzero(again & (np.diff(run) == 0)):
-        found[int(run[row])] += (
-            Restart(float(at[row]), float(at[row + 1]), float(clock[row + 1] - clock[row])),
-        )
+        found[int(run[row])] += (Restart(float(at[row]), float(at[row + 1]), float(pauses[row])),)
     return Frozen(found)
 
 

@@ -15,11 +15,11 @@ from losscast.lazy import pd
 from losscast.options import Fallback
 from losscast.runs import numbers
 from losscast.runs.options import ReadOptions
-from losscast.runs.raw import CURVE, RELAUNCHED, Raw, check_shape, flat
+from losscast.runs.raw import CURVE, RELAUNCHED, WAITED, Raw, check_shape, flat
 from losscast.runs.record import Ending, Run, Stated
 from losscast.runs.sources.console import progress
 from losscast.runs.sources.console.banner import Banner, names_in, without_other_settings
-from losscast.runs.sources.console.ending import ending_of, relaunches
+from losscast.runs.sources.console.ending import ending_of, relaunches, span_of
 from losscast.runs.sources.console.evaluations import by_set, own_batches
 from losscast.runs.sources.console.lines import COLOUR, COUNTERS, MEASURES, Field, is_loss
 from losscast.runs.sources.console.progress import column
@@ -41,6 +41,7 @@ _SETTINGS = {
 }
 _BANNER = 1 << 20  # bytes in which settings are looked for, beside a pattern
 _FEWEST_DEVICES = 8  # a bare batch that is this far under the planned one may be one device's
+_MOST_RESTARTS = 300
 _MOST_LINES = 4  # that one step takes
 _ROUNDED = 0.006  # a count printed to three digits
 _SAME_LOSS = 0.0006  # a loss printed again to three decimals
@@ -96,7 +97,7 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
             np.zeros(len(frame), "i1"), [text]
         )
     cut_off = re.search(rb"(?i)loss|step|iter", content[len(whole) :])
-    marks = {CURVE: True} | ({RELAUNCHED: frame.pop(RELAUNCHED)} if RELAUNCHED in frame else {})
+    marks = {CURVE: True} | {each: frame.pop(each) for each in (RELAUNCHED, WAITED) if each in frame}
     raw = Raw.of(name, frame, content, *([caution("still-writing", name=name)] if cut_off else []))
     shown = _sample(found, next((each for each in losses if each in found.rows), "val_loss"), said)
     origin = replace(raw.origins[0], ending=ending)
@@ -232,6 +233,14 @@ def _timed(frame: Any, at: Array, firsts: Any, offsets: Any, content: bytes) -> 
         offsets.loc[firsts[np.minimum(step + each, len(firsts) - 1)]].to_numpy() for each in (0, 1)
     )
     found = timings(content, starts, np.where(ends > starts, ends, len(content))) if len(rows) else {}
+    if "timestamp" not in found:  # the lines between two launches may still be stamped
+        again, places = (
+            np.union1d(np.flatnonzero(np.diff(at) < 0) + 1, started[started > 0]),
+            offsets.loc[frame.index].to_numpy(),
+        )
+        if len(again := again[:_MOST_RESTARTS]):
+            waits = [span_of(content[places[row - 1] : places[row]]) for row in again]
+            frame[WAITED] = pd.Series(waits, frame.index[again])
     for name, values in found.items():
         whole = np.full(len(frame), np.nan)
         whole[rows] = values
@@ -304,6 +313,6 @@ def _sample(found: Scan, loss: str, said: dict[str, float]) -> Any:
         for name, value in values.items()
         if is_loss(name) or name in (*COUNTERS, "bar", "epoch", *_BESIDE)
     ]
-    line = " ".join(COLOUR.sub("", found.samples[shape]).split())[:200]
+    line = " ".join(COLOUR.sub("", found.samples[shape]).split())[:100]
     facts = [f"{human(value)} {_SETTINGS[key]}" for key, value in said.items()]
     return caution("text-log/settings" if said else "text-log", line=line, read=read, settings=facts)

@@ -89,6 +89,7 @@ _WORDINGS = {
         "(max_tokens|total number of training tokens|token_budget|(planned|target)_tokens)=N",
         "train(ing)? (for|on) N tokens",
     ),
+    "samples": ("train_samples=N",),
     "epochs": ("(num_(train_)?|max_)epochs=N",),
     "epoch_steps": ("(num update )?steps_per_epoch=N",),
     "examples": ("num examples=N",),
@@ -218,6 +219,8 @@ def _settled(best: dict[str, tuple[int, float]], *, guess: bool) -> dict[str, fl
         found.setdefault("epoch_steps", -(-found["examples"] // batch))
     if tokens := batch * (1 if batch >= _FEWEST_TOKENS else found.get("context", 0)):
         found.setdefault("batch_tokens", tokens)
+    if {"samples", "context"} <= found.keys():
+        found.setdefault("planned_tokens", found["samples"] * found["context"])
     if found.get("planned_tokens", 0) < min(
         1e6, 100 * found.get("batch_tokens", 1e6)
     ):  # it counts something else

@@ -62,6 +62,10 @@ _RELAUNCH = re.compile(
     rb"(?i)\b(resum\w+ (\w+ )?(from|at)|load(ing|ed) (\w+ ){0,3}checkpoint|number of parameters)"
 )
 _EVALUATING = re.compile(r"(?i)\b(eval|valid)\w*\b.*\d ?[/%]")
+_SAVING = re.compile(
+    r"(?i)\b(saving|writing)\b.*(checkpoint|ckpt)|File .*, in \w*save\w*$|checkpoint\W.*fail"
+)
+_SAVED = re.compile(r"(?i)\b(saved|wrote|finished saving)\b|checkpoint\w* (is )?(done|complete|written)")
 _MOST_GAPS = 300
 
 
@@ -95,10 +99,29 @@ def _crash(lines: list[str], survived: Callable[[str], bool]) -> str:
     return shorten(redacted(cause or (_TRACEBACK if tracing else "")), _LONGEST, placeholder=" [cut]")
 
 
+def _is_saving(lines: list[str]) -> bool:
+    """By its last word on a checkpoint, unless an unrelated error follows: not every job reports the end."""
+    begun = [at for at, line in enumerate(lines) if _SAVING.search(line)]
+    if not begun or any(map(_SAVED.search, lines[begun[-1] :])):
+        return False
+    return lines[begun[-1]].lstrip().startswith("File ") or _TRACEBACK not in " ".join(lines[begun[-1] :])
+
+
 def _lines(text: bytes) -> list[str]:
     if len(text) > 2 * _MOST:
         text = text[:_MOST] + b"\n" + text[-_MOST:]
     return [line[:1000] for line in COLOUR.sub("", text.decode(errors="replace")).splitlines()]
+
+
+def _stamps(lines: list[str]) -> Array:
+    stamps = stamps_of([line for line in lines if re.search(r"\d:\d\d:\d\d", line[:100])] or [""])
+    return np.asarray(stamps[np.isfinite(stamps)])
+
+
+def span_of(text: bytes) -> float:
+    """The seconds from its first stamp to its last."""
+    stamps = _stamps(_lines(text))
+    return float(stamps[-1] - stamps[0]) if len(stamps) > 1 else np.nan
 
 
 def _survived(content: bytes, offsets: Array, places: Array, error: str) -> bool:
@@ -123,8 +146,7 @@ def relaunches(content: bytes, offsets: Array) -> Array:
 def ending_of(content: bytes, offsets: Array = _NONE, places: Array = _NONE) -> Ending:
     """From the line of the last step on, or all of a log that has none. `offsets` are its steps' lines."""
     lines = _lines(content[offsets[-1] if len(offsets) else 0 :])
-    stamps = stamps_of([line for line in lines if re.search(r"\d:\d\d:\d\d", line[:100])] or [""])
-    stamps = stamps[np.isfinite(stamps)]
+    stamps = _stamps(lines)
     crash = _crash(lines, partial(_survived, content, offsets, places))
     relaunched = not crash and any(map(_is_start, lines))
     busy = bool(lines and _EVALUATING.search(lines[-1]))
@@ -134,5 +156,6 @@ def ending_of(content: bytes, offsets: Array = _NONE, places: Array = _NONE) -> 
         completed=any(map(_COMPLETED.search, said)),
         idle=float(stamps[-1] - stamps[0]) if len(stamps) else 0.0,
         waited=float(stamps[-1] - stamps[1]) if len(stamps) > 1 and not (relaunched or busy) else 0.0,
+        saving=_is_saving(lines) and not relaunched,
         relaunched=relaunched,
     )
