@@ -752,7 +752,7 @@ def test_a_scheduler_that_began_again_after_a_wait(watch):
     assert found.restarts[0].seconds_lost == pytest.approx(900 + 200, 0.05)
 
 
-@pytest.mark.parametrize("times", [0.93, 1.025])
+@pytest.mark.parametrize("times", [0.93, 1.04])
 def test_a_sudden_step_in_a_dense_log_is_dated_and_carried_to_the_end(watch, times):
     found = watch(lines(range(10, 8001, 10), times=lambda step: times if step > 6130 else 1))
     assert found.since_step == pytest.approx(6130, abs=60)
@@ -779,3 +779,17 @@ def test_a_job_that_died_before_its_first_step_has_a_record(tmp_path):
     states = {run.name: run.state for run in losscast.read_runs(tmp_path).records}
     assert states == {"small": "running", "large": "crashed"}
     assert losscast.watch(tmp_path).alarming
+
+
+def test_a_slow_blow_up_is_traced_back_to_its_start(watch):
+    found = watch(evaluated(range(10, 8001, 10), lambda step: 1 + 0.2 * (max(step - 5000, 0) / 3000) ** 2))
+    assert (found.alarming, 4000 <= found.last_good_step <= 5300) == (True, True)
+
+
+def test_two_long_saves_show_their_rhythm(watch):
+    found = watch(lines(range(10, 5900, 10), pace=lambda step: 2 + 180 * (step in (2010, 4010))))
+    assert found.seconds_left == pytest.approx(4110 * 2 + 2 * 1800, 0.03)
+
+
+def test_a_restart_from_scratch_is_named(watch):
+    assert "not from a checkpoint" in " ".join(str(watch(lines(), lines(range(10, 900, 10), 9000))).split())

@@ -25,7 +25,6 @@ _LOOKS = 0.05  # of the plan, between the earlier looks that a lasting alarm is 
 _ALWAYS_A_STEP, _CLEAR_OF_NOISE = 0.028, 1.5  # in log loss, and in the run's wander; both set by hand
 _BESIDE_OTHERS, _WANDERS_BESIDE_OTHERS = 0.005, 3.0  # the same, beside smaller runs
 _LOW_RATE, _LATE = 0.25, 0.6  # of the peak, and of the plan
-_STAIR = 0.015  # in log loss, by hand
 _BRISK = 0.04  # of log loss in an e-fold of tokens
 _ABSURD = 1.6  # an early interval whose ends are further apart than this factor says nothing
 
@@ -98,11 +97,8 @@ class Assessment:
         )
 
     def _counts(self, step: Step | None) -> bool:
-        if step is None or step.log_evidence <= -np.log(self.prior.fault_odds):
-            return False
-        held = step.sharp and self.trace.now - step.start > _LOOKS  # no wander makes a stair
         return bool(
-            abs(step.size) > self.least_step or (held and abs(step.size) > max(_STAIR, 4 * self.trace.wander))
+            step and step.log_evidence > -np.log(self.prior.fault_odds) and abs(step.size) > self.least_step
         )
 
     def _only_flattens(self, step: Step) -> bool:

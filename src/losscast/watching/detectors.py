@@ -10,8 +10,9 @@ from losscast.runs.states import COMPLETE
 from losscast.units import duration
 from losscast.watching.curve import Trouble
 from losscast.watching.job import Job
+from losscast.watching.onset import last_good
 from losscast.watching.result import Status
-from losscast.watching.trouble import BEHIND, MISCONFIGURED, before_the_gradient_grew, last_good
+from losscast.watching.trouble import BEHIND, MISCONFIGURED
 
 _HUNG = 1800  # seconds; collectives time out by then
 _LOOPS = 3
@@ -49,8 +50,7 @@ def _said(job: Job, trouble: Trouble) -> str:
 
 def _last_good(job: Job) -> float | None:
     if job.troubles:
-        found, earlier = last_good(job.troubles), before_the_gradient_grew(job.run, job.progress)
-        return found and min(found, earlier or found)
+        return last_good(job.troubles, job.run, job.progress)
     places = job.progress.places[: -1 if job.run.ending.saving else None]
     return float(places[-1]) or None if len(places) else None
 
@@ -218,15 +218,17 @@ def _rising(job: Job) -> Finding | None:
     found = next((each for each in job.troubles if each.lasting and each.kind in ("rising", "risen")), None)
     if found is None or job.trace.warming_up:
         return None
-    return Finding("behind", _said(job, found), found.since, found.gap, found.good)
+    return Finding(
+        "behind", _said(job, found), found.since, found.gap, last_good([found], job.run, job.progress)
+    )
 
 
 def _slow(job: Job) -> Finding | None:
     if job.progress.finished or not (job.pace and (found := job.pace.slowdown)):
         return None
-    return Finding(
-        "slow", reason("slow", times=found.times, since=job.progress.words(found.since)), found.since
-    )
+    said = [reason("slow", times=found.times, since=job.progress.words(found.since))]
+    said += [spike.reason] if (spike := _spiking(job)) else []
+    return Finding("slow", " ".join(said), found.since)
 
 
 def _spiking(job: Job) -> Finding | None:

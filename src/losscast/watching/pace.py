@@ -127,6 +127,12 @@ class Pace:
         """Pauses count if they come again and again, as those to evaluate and save do."""
         seconds, lengths = self.seconds[blocks], self.lengths[blocks]
         pauses = seconds - np.median(seconds / lengths) * lengths
+        long = np.flatnonzero(pauses > max(_PAUSE * np.median(seconds), pauses.max() / 2))
+        if period := _period(starts := self.starts[blocks][long], self.starts[-1]):
+            # They count at their present length, however long ago the last was.
+            since = self.starts[blocks] > starts[0] - 0.95 * period
+            others = (seconds[since].sum() - pauses[long].sum()) / lengths[since].sum()
+            return float(others + np.median(pauses[long[-3:]]) / period)
         if len(seconds) > _FEWEST:
             most = max(_PAUSE * np.median(seconds), 1.5 * np.sort(pauses)[-3])
             seconds = np.where(pauses > most, seconds - pauses, seconds)
@@ -146,6 +152,14 @@ class Pace:
         if now.start < first <= len(self.starts) - 2 * _FEWEST:
             now = slice(first, None)
         return self._cost(now) if self.timed else None
+
+
+def _period(places: Array, now: float) -> float | None:
+    """Of pauses that come at even steps, and still do. Two show that only if the first came after one."""
+    gaps = np.diff(places if len(places) > 2 else np.append(0, places))
+    if len(places) < 2 or np.ptp(gaps) > 0.1 * gaps.min() or now - places[-1] > 1.1 * gaps[-1]:
+        return None
+    return float(gaps.mean())
 
 
 def _tick(seconds: Array) -> float:

@@ -75,10 +75,13 @@ def risen(curve: Curve, held_out: list[Curve], changes: list[float]) -> Trouble 
     start = last_stretch(excess > max(NEAR / 3, 3 * scatter))
     since = [each for each in held_out if each.places[-1] > coarse.places[start + 1]]
     shown = [each.excess(0.0, changes)[-1] > NEAR / 2 for each in since]
-    if (shown and not any(shown)) or start < 4 or coarse.share_since(start) > 3 * _PATIENCE:
+    old = (shown and not any(shown)) or coarse.share_since(start) > 3 * _PATIENCE
+    if start < 4 or (old and excess[-1] < 1.5 * FAR):
         return None
     steady = excess[-1] > 0.7 * excess[start:].max() and coarse.stayed(start)
-    lasting = steady and (any(shown) or (bool(held_out) and coarse.share_since(start) > _PATIENCE))
+    lasting = steady and (
+        any(shown) or excess[-1] > 1.5 * FAR or (bool(held_out) and coarse.share_since(start) > _PATIENCE)
+    )
     good = start - 1 - int(np.argmax(excess[start:] > NEAR))  # a slow climb began under the noise
     return coarse.trouble("risen", start, lasting, max(good, 0), gap=float(np.expm1(excess[-1])))
 

@@ -1,7 +1,5 @@
 """What the newest lines of each series show, with no model of the curve. The thresholds are set by hand."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from losscast.runs import columns
@@ -97,7 +95,13 @@ def _rate_reset(rates: Curve, run: Run) -> Trouble | None:
     for row in (row for row in rates.rows_of_restarts(run) if 0 < row < len(rates.logs)):
         before = rates.logs[row - 1]
         decayed = before < rates.logs[:row].max() - 0.1
-        if decayed and rates.logs[row:].max() > before + np.log(1.3) and rates.logs[-1] > before + 0.1:
+        anew = rates.logs[row] < before - np.log(2) or rates.logs[row] > rates.logs[:row].max() - 0.1
+        if (
+            decayed
+            and anew
+            and rates.logs[row:].max() > before + np.log(1.3)
+            and rates.logs[-1] > before + 0.1
+        ):
             return rates.trouble("rate-reset", row, True)
     return None
 
@@ -207,34 +211,3 @@ def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trou
         *filter(None, (_frozen(each) for each in norms if each.logs[-1] < np.log(1e-9))),
     ]
     return sorted(troubles, key=lambda each: (not each.lasting, each.kind in BEHIND, each.since, each.series))
-
-
-def before_the_gradient_grew(run: Run, progress: Progress) -> float | None:
-    """It is often the first sign of a blow-up, long before it is large enough to be an alarm by itself."""
-    for series in run.of_kind("grad_norm")[:1]:
-        curve = Curve.of(series, progress)
-        sound = np.isfinite(curve.logs)
-        if sound.sum() < 100:
-            return None
-        curve = replace(curve, places=curve.places[sound], logs=curve.logs[sound]).coarse()
-        logs, level = curve.logs, np.median(curve.logs)
-        least = max(0.1, 3 * scatter_of(logs, 0.04))
-        start = last_stretch(logs > level + least)
-        if len(logs) - start > 2 and logs[-1] > level + np.log(2):
-            climb = int(np.argmax(logs[start:] > level + 2 * least))  # it began under the noise
-            return float(curve.places[max(start - 1 - climb, 0)]) if climb else None
-    return None
-
-
-def last_good(troubles: list[Trouble]) -> float | None:
-    """The earliest of their last good places, but for a sparse series whose gap another one narrows."""
-    narrowed = (
-        each
-        for each in troubles
-        if not any(
-            each.sudden and each.good and other.good and each.good < other.good < other.since <= each.since
-            for other in troubles
-        )
-    )
-    places = [each.good for each in narrowed if each.good is not None or each.kind == "collapsed"]
-    return None if None in places else min(filter(None, places), default=None)

@@ -1,0 +1,78 @@
+"""The last good place of a job in trouble. A slow blow-up begins long before any series is far up."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from losscast.runs.record import Run, Series
+from losscast.watching.curve import FAR, Curve, Trouble, last_stretch, scatter_of
+from losscast.watching.progress import Progress
+
+_DENSE = 100  # points
+
+
+def last_good(troubles: list[Trouble], run: Run, progress: Progress) -> float | None:
+    """The earliest of their last good places, but for a sparse series whose gap another one narrows."""
+    narrowed = [
+        each
+        for each in troubles
+        if not any(
+            each.sudden and each.good and other.good and each.good < other.good < other.since <= each.since
+            for other in troubles
+        )
+    ]
+    places = [each.good for each in narrowed if each.good is not None or each.kind == "collapsed"]
+    if None in places or not any(places):
+        return None
+    places += [_before_it_grew(each, progress) for each in run.of_kind("grad_norm")[:1]]
+    places += [
+        _before_it_climbed(run.series[each.series], progress, each.since)
+        for each in narrowed
+        if each.kind in ("blown-up", "rising", "risen", "no-number")
+        and run.series[each.series].kind == "loss"
+    ]
+    return min(filter(None, places))
+
+
+def _levels(series: Series, progress: Progress) -> Curve:
+    curve = Curve.of(series, progress)
+    sound = np.isfinite(curve.logs) & (curve.places > 0)
+    curve = replace(curve, places=curve.places[sound], logs=curve.logs[sound])
+    return curve.coarse() if sound.sum() >= _DENSE else curve
+
+
+def _before_it_grew(norms: Series, progress: Progress) -> float | None:
+    if len((curve := _levels(norms, progress)).logs) < _DENSE / 5:
+        return None
+    logs, level = curve.logs, np.median(curve.logs)
+    least = max(0.1, 3 * scatter_of(logs, 0.04))
+    start = last_stretch(logs > level + least)
+    if len(logs) - start < 3 or logs[-1] < level + np.log(2):
+        return None
+    climb = int(np.argmax(logs[start:] > level + 2 * least))  # it began under the noise
+    return float(curve.places[max(start - 1 - climb, 0)]) if climb else None
+
+
+def _before_it_climbed(loss: Series, progress: Progress, since: float) -> float | None:
+    """The earliest start of a ramp that fits about as well as any, on top of the curve's own fall."""
+    curve = _levels(loss, progress)
+    excess, first = (
+        curve.excess(0.0, []) if len(curve.logs) else curve.logs,
+        np.searchsorted(curve.places, since),
+    )
+    last = first + np.argmax(np.append(excess[first:] > 2 * FAR, True))
+    if (
+        last - first < 2
+        or np.diff(excess[max(first - 1, 0) : last + 1]).max() > excess[first : last + 1].max() / 2
+    ):
+        return None  # it jumped
+    rows = np.arange(np.searchsorted(curve.places, since / 3), min(int(last) + 1, len(excess)))
+    places, values = curve.places[rows], np.exp(curve.logs[rows])
+    if not len(starts := places[5:][places[5:] <= since]):
+        return None
+    basis = np.linalg.qr(np.vander(np.log(places), 3))[0]
+    ramps = np.maximum(places / starts[:, None] - 1, 0)[:, None] ** np.array([1, 1.5, 2, 3])[:, None]
+    ramps, values = (each - each @ basis @ basis.T for each in (ramps, values))
+    left = (values @ values - (ramps @ values) ** 2 / (ramps**2).sum(axis=2)).min(axis=1)
+    found = starts[np.argmax(left <= left.min() * (1 + 4 / len(places)))]
+    return float(found) if found > since - 2 * (places[-1] - since) else None
