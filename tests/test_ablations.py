@@ -664,3 +664,50 @@ def test_another_metric_is_judged_at_the_largest_size():
     base["val_code_loss"], base["val_loss"] = base["loss"] / 2, base.pop("loss")
     new = base.assign(val_code_loss=base["val_code_loss"] * [0.97, 0.985, 0.995, 1.0])
     assert losscast.compare(base, new).rivals[0].metrics[0].verdict == "cannot tell yet"
+
+
+@pytest.mark.parametrize(
+    ("cell", "note"),
+    [
+        ("3.3 @ 40%", ""),
+        ("3.3", "only 2B of 6B tokens"),
+        ("3.3", "no cooldown yet"),
+        ("3.3", "cluster went down"),
+        ("2.9", "trained 2x longer"),
+        ("2.9", "new tokenizer"),
+        ("2.9", "suspicious - double check"),
+    ],
+)
+def test_a_result_that_its_own_row_doubts(tmp_path, cell, note):
+    found = typed(tmp_path, f"recipe,loss,notes ; baseline,3.1, ; qk,{cell},{note}")
+    assert advice(found) == {"qk": "unclear"}
+
+
+@pytest.mark.cautions("noted")
+def test_a_large_gain_is_shown_with_its_note(tmp_path):
+    assert "on 4k" in str(typed(tmp_path, "recipe,loss,notes ; baseline,3.1, ; qk,2.9,scored on 4k").cautions)
+
+
+@pytest.mark.parametrize(
+    "speeds",
+    [
+        "speedup,1.00x,1.4x,0.5x",
+        "overhead,,-30%,+100%",
+        "throughput vs baseline,,+40%,-50%",
+        "Wall-clock (8xA100),10h,420 min,1d",
+        "notes,,40% faster,2x slower",
+    ],
+)
+def test_speeds_as_people_note_them(tmp_path, speeds):
+    text = "recipe,loss,{} ; baseline,3.3,{} ; fp8,3.303,{} ; soap,3.28,{}".format(*speeds.split(","))
+    assert advice(typed(tmp_path, text)) == {"fp8": "adopt", "soap": "drop"}
+
+
+@pytest.mark.parametrize(
+    "marks", ["notes,,,current recipe,", "is_baseline,,,TRUE,", "delta,-0.05,-0.03,0,0.03"]
+)
+def test_a_baseline_in_a_table_that_is_sorted(tmp_path, marks):
+    text = "recipe,loss,{} ; muon,3.05,{} ; qk,3.07,{} ; adamw,3.1,{} ; lion,3.13,{}"
+    assert typed(tmp_path, text.format(*marks.split(","))).baseline == "adamw"
+    with pytest.raises(LosscastError, match="best to worst"):
+        typed(tmp_path, text.replace(",{}", ""))

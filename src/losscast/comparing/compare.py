@@ -13,6 +13,7 @@ from losscast.comparing.advice import Evidence, run_at
 from losscast.comparing.aims import Aim, Aims, aim_weights, same_yardstick
 from losscast.comparing.batch import Batch, Match
 from losscast.comparing.blocks import without_blocks
+from losscast.comparing.labels import note_of
 from losscast.comparing.multiplier import LARGEST
 from losscast.comparing.paired import PairedComparison
 from losscast.comparing.parents import Lineage, likely_baseline, lineage_of, with_reseeds_merged
@@ -21,7 +22,7 @@ from losscast.comparing.reading import read_recipes
 from losscast.comparing.recipes import Recipe
 from losscast.comparing.request import CompareRequest
 from losscast.comparing.result import Comparison, MetricGap, Rival
-from losscast.comparing.speeds import has_speed
+from losscast.comparing.speeds import has_speed, logs_speed
 from losscast.comparing.target import Target
 from losscast.comparing.yardsticks import other_contexts, refuse_two_levels, unlike_seeds
 from losscast.errors import DataError, InputError
@@ -39,6 +40,7 @@ _UNLIKE = {
     "other-data": "training-loss/named",
     "other-cost": "other-cost",
 }
+_LARGE = 0.04  # few changes move a loss or a score this far
 _SURE = 0.1  # the chance that luck gives a verdict on any of a change's other metrics
 
 
@@ -49,7 +51,7 @@ def _compare(request: CompareRequest) -> Comparison:
         request = request.but(reading={key: each for key, each in request.reading.items() if key != "loss"})
     entries = read_recipes(request, (*wanted, *(request.accuracy or ())))
     aims = Aims.of(entries, request, wanted)
-    baseline = entries.baseline or likely_baseline(entries.recipes)
+    baseline = entries.baseline or likely_baseline(entries.recipes, aims.aim if entries.by else None)
     merged, reseeds = with_reseeds_merged(aims.entries.recipes, baseline, request.stacked)
     losses = [name for each in (aims.aim, *aims.checks) if not each.is_score for name in each.weights]
     merged, blocks = without_blocks(merged, baseline, tuple(dict.fromkeys(losses)))
@@ -230,7 +232,10 @@ class _Judge:
                 yield caution(entry, name=rival.name, apart=np.exp(np.abs(paired.pairs.gaps).min()))
             if rival.remark in _UNLIKE:
                 yield caution(_UNLIKE[rival.remark], name=rival.name)
-            if rival.equal != batch.equal:
+            note = next(filter(None, map(note_of, paired.change.seeds)), None)
+            if note and rival.advice != "unclear" and abs(rival.measured.gain) > _LARGE:
+                yield caution("noted", name=rival.name, note=note[:100])
+            if rival.equal != batch.equal and any(map(logs_speed, paired.parent.seeds + paired.change.seeds)):
                 yield caution("speed-unknown", [rival.name])
             if len(rivals) == 1 and (rival.lead.low == 0 or rival.lead.high == np.inf):
                 yield caution("multiplier-capped", name=rival.name, largest=LARGEST)

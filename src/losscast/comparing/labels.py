@@ -55,6 +55,10 @@ def recipe_column(table: Grouped) -> str | None:
     return worded[0] if len(worded) == 1 else None
 
 
+def note_of(run: Run) -> str:
+    return "; ".join(run.labels[each] for each in columns.candidates(run.labels, "note"))
+
+
 def settings_in(runs: list[Run]) -> list[str]:
     """The columns in which runs differ by choice: a known setting, or one whose values come again."""
     found = []

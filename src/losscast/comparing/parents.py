@@ -8,6 +8,7 @@ from itertools import pairwise
 
 from losscast.cautions import Caution, caution, listing
 from losscast.comparing import names
+from losscast.comparing.aims import Aim
 from losscast.comparing.settings import by_settings
 from losscast.errors import InputError
 from losscast.runs import columns
@@ -24,6 +25,11 @@ _ON_TOP = re.compile(
 )
 _ABOVE = re.compile(r"(?i)\W*((same )?(as )?(the )?(above|prev(ious)?|last)( row| run)?|\^|idem|ditto)\W*")
 _FURTHER = re.compile(r"(?i)\s*(also|then|and|further|additionally)\b")
+_YES = ("yes", "y", "true", "1", "x", "\u2713")
+_IN_USE = re.compile(
+    r"(?i)\W*(this is )?(the |our )?(baseline|control|reference|what we (use|run|have)( now| today)?|"
+    r"(current|prod(uction)?)( prod(uction)?)?( recipe| config| setup| default)?)( run)?\W*"
+)
 _IDS = columns.word_set("id commit sha run name version exp")
 _NO_PARENT = re.compile(r"(?i)\W*(none|null|n/?a|nan|root)?\W*")
 
@@ -120,30 +126,51 @@ def _by_group(recipes: Mapping[str, list[Run]]) -> dict[str, str]:
     return {name: head for name, head in found.items() if len(heads) > 1 and name not in heads.values()}
 
 
-def likely_baseline(recipes: Mapping[str, list[Run]]) -> str:
-    """With none named or tagged so: one that was repeated more than any other, or else the first."""
+def _is_marked_baseline(header: str, text: str) -> bool:
+    words = set(columns.words(header))
+    if columns.fits(header, "parent"):
+        return False
+    if words & {"delta", "diff", "\u03b4"}:
+        return bool(re.fullmatch(r"0([.,]0+)?%?", text))
+    if words & {"baseline", "control"}:
+        return text.casefold() in _YES
+    return bool(_IN_USE.fullmatch(text))
+
+
+def likely_baseline(recipes: Mapping[str, list[Run]], aim: Aim | None) -> str:
+    """With none named: one that is marked so, or was repeated more than any other, or else the first."""
     stated = _stated_parents(recipes)
-    for name, runs in recipes.items():
-        if any(
-            text.casefold() == "baseline" and not columns.fits(header, "parent")
-            for run in runs
-            for header, text in run.labels.items()
-        ):
-            return name
+    marked = [
+        name
+        for name, runs in recipes.items()
+        if _IN_USE.fullmatch("".join(re.findall(r"\((.*)\)", name)))
+        or any(_is_marked_baseline(*each) for run in runs for each in run.labels.items())
+    ]
+    if marked and len(marked) < len(recipes):
+        return marked[0]
     roots = [name for name in recipes if name not in stated and not _RELATIVE.match(name)] or list(recipes)
     repeats = {
         name: max(Counter((run.stated.params, f"{run.tokens:.2g}") for run in runs).values())
         for name, runs in recipes.items()
     }
     most = [name for name in recipes if repeats[name] == max(repeats.values())]
-    return most[0] if len(recipes) > 2 and not most[1:] and most[0] in roots else roots[0]
+    if len(recipes) > 2 and not most[1:] and most[0] in roots:
+        return most[0]
+    if (
+        aim
+        and roots[3:]
+        and all(aim.badness(one[0]) < aim.badness(other[0]) for one, other in pairwise(recipes.values()))
+    ):
+        raise InputError(
+            f"The rows run from best to worst, so the first may not be the baseline. Name it with "
+            f"`--baseline`: {listing(recipes, 20)}."
+        )
+    return roots[0]
 
 
 def _is_kept(runs: list[Run]) -> bool:
     for header, text in ((header, text) for run in runs for header, text in run.labels.items()):
-        if _KEPT.fullmatch(text) or (
-            _KEPT.fullmatch(header) and text.lower() in ("yes", "y", "true", "1", "x", "\u2713")
-        ):
+        if _KEPT.fullmatch(text) or (_KEPT.fullmatch(header) and text.lower() in _YES):
             return True
     return False
 

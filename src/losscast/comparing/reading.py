@@ -19,6 +19,7 @@ from losscast.runs import columns, metrics
 from losscast.runs.options import several
 from losscast.runs.read import Grouped, read_groups
 from losscast.runs.record import Run
+from losscast.runs.states import NOTHING_LOGGED
 from losscast.runs.table import Runs
 
 MAX_RECIPES = 101  # a hundred changes and their baseline
@@ -191,6 +192,7 @@ def _sized_by_name(labelled: list[tuple[str, Run]]) -> list[tuple[str, Run]]:
 def _is_bare(run: Run, by: str) -> bool:
     """A heading has nothing but its name."""
     others = [text for header, text in run.labels.items() if columns.words(header) != columns.words(by)]
+    others += [run.reason] if run.reason != NOTHING_LOGGED else []
     said = (text for text in others if text.strip("-\u2013\u2014=_*: "))
     return not (
         run.series or run.tokens > 0 or run.step > 0 or any(said) or (run.stated.params and run.flops > 0)

@@ -8,6 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from losscast.arrays import Array
+from losscast.comparing.labels import note_of
 from losscast.runs import columns, metrics
 from losscast.runs.record import Run, Series
 from losscast.units import read_number
@@ -17,6 +18,10 @@ _SCALING = 0.1  # by hand: the speed of each chip may change by this much when t
 _CHIPS = re.compile(
     r"(?i)(?<![a-z0-9])(?:(\d+) ?[x\u00d7*] ?)?(?:nvidia[ -])?((?:[ahlvbt]|gb|gh|mi|rtx ?)\d{1,4}[sx]?|"
     r"tpu[ -]?v\d\w?|[345]090)(?: ?[x\u00d7*] ?(\d+))?(?![a-z0-9])"
+)
+_ANOTHER_UNIT = math.log(30)  # no change of recipe moves a speed this far
+_NOTED = re.compile(
+    r"(?i)(\d+(?:\.\d+)?) ?([x\u00d7%]) (slower|faster)(?! (conver|to |learn|infer|decod|eval))"
 )
 _RESTARTED = re.compile(r"(?i)resum|restart|requeue|pre-?empt")
 _DISTURBED = re.compile(
@@ -96,7 +101,19 @@ def _was_disturbed(run: Run) -> bool:
     return bool(restarted or _DISTURBED.search(said))
 
 
+def _noted_speed(runs: list[Run]) -> float:
+    """The log of a speed that a note gives, such as `30% slower`."""
+    for match in filter(None, (_NOTED.search(note_of(run)) for run in runs)):
+        times = float(match[1]) if match[2] != "%" else 1 + float(match[1]) / 100
+        return math.log(times or 1) * (1 if match[3].lower() == "faster" else -1)
+    return 0.0
+
+
 def has_speed(run: Run) -> bool:
+    return bool(_noted_speed([run])) or logs_speed(run)
+
+
+def logs_speed(run: Run) -> bool:
     return any(run.of_kind(kind) for kind in ("throughput", "step_time", "duration"))
 
 
@@ -136,6 +153,9 @@ def speed_of(
         old, new = old[np.isfinite(old)], new[np.isfinite(new)]
         if len(old) and len(new):
             old, new = (_undisturbed(*each, logged[name].kind) for each in ((old, new), (new, old)))
+            if abs(np.median(new) - np.median(old)) > _ANOTHER_UNIT:
+                return None
             scatter = max(np.ptp(old), np.ptp(new))
             return Speed(float(np.median(new) - np.median(old)), max(_JITTER, scatter) + _SCALING * doublings)
-    return None
+    noted = 0.0 if logged else _noted_speed(sides[1]) - _noted_speed(sides[0])
+    return Speed(noted, _JITTER) if noted else None

@@ -11,7 +11,7 @@ import numpy as np
 from losscast.cautions import Caution, caution, listing
 from losscast.comparing.aims import Aim
 from losscast.comparing.alternatives import is_corpus
-from losscast.comparing.labels import settings_in
+from losscast.comparing.labels import note_of, settings_in
 from losscast.comparing.pairs import Pairs
 from losscast.comparing.reading import Entries
 from losscast.comparing.recipes import Recipe, cells_of
@@ -28,15 +28,17 @@ _OF_DATA = re.compile(
 )
 _TIMES = r"(?:[\d.]+ ?[x\u00d7]|doubled?|twice|triple)[ _-]?(?:the |as )?"
 _LONGER = re.compile(
-    rf"(?i)train\w*[ _-]longer|longer[ _-](train|run)|(more |{_TIMES})(tokens|steps|epochs)|{_TIMES}longer$"
+    rf"(?i)train\w*[ _-]longer|longer[ _-](train|run)|"
+    rf"(more |{_TIMES})(tokens|steps|epochs)|{_TIMES}longer(;|$)|"
+    r"\b(ran|trained) (for |on )?[\d.]+ ?[BT] tok"
 )
 _LARGER = re.compile(
     rf"(?i)(bigger|larger)[ _-]model|more (param|layers)|{_TIMES}(wide|width|deep|depth|param|layers|size)|"
-    r"[(@] ?\d{3}M\b(?! tok)"
+    r"[(@] ?\d{3}M\b(?! tok)|\d[MB] (model|param)"
 )
 _SHAPE = re.compile(r"(n|num)?(hidden)?layers?|depth|(?P<width>dmodel|width|hiddensize|nembd|dim)")
 _MADE_UP_FOR = re.compile(r"(?i)same|equal|iso|match|half|narrow|thin|shallow|fewer|warm|decay|cool")
-_SAME_TOKENS = re.compile(r"(?i)pad|parallel|shard|tie|lr|init|dropout")
+_SAME_TOKENS = re.compile(r"(?i)pad|parallel|shard|tie|lr|init|dropout|same")
 
 
 def _alike(recipe: Recipe) -> Iterator[list[Run]]:
@@ -102,13 +104,20 @@ def refuse_two_levels(recipes: Mapping[str, Recipe], baseline: str, aim: Aim) ->
             )
 
 
+def _described(change: Recipe, parent: Recipe) -> str:
+    """What its name and its notes say, and its parent's do not."""
+    theirs = set(map(note_of, parent.seeds))
+    notes = sorted({note for run in change.seeds if (note := note_of(run)) not in theirs})
+    return "; ".join([change.name.replace(parent.name, ""), *notes])
+
+
 def other_tokenizer(parent: Recipe, change: Recipe, aim: Aim) -> bool:
     """Whether a change's name says that its loss per token is on another scale."""
     if aim.is_score or not all(map(metrics.is_per_token, aim.weights)):
         return False
     if any(columns.candidates(run.labels, role) for run in change.seeds for role in ("tokenizer", "vocab")):
         return False  # those columns have had their say
-    own = change.name.replace(parent.name, "")
+    own = _described(change, parent)
     return bool(_TOKENIZER.search(own)) and not _SAME_TOKENS.search(own)
 
 
@@ -130,7 +139,7 @@ def _bulk(run: Run) -> float:
 
 def more_compute(parent: Recipe, change: Recipe, pairs: Pairs) -> bool:
     """Whether a change seems larger or to have run longer, and no column says by how much."""
-    own, known, run = change.name.replace(parent.name, ""), change.layout.known, change.seeds[0]
+    own, known, run = _described(change, parent), change.layout.known, change.seeds[0]
     if pairs.speed or "flops" in known:
         return False
     if "params" not in known and _bulk(run) > 1.2 * _bulk(parent.seeds[0]) > 1.2:

@@ -103,6 +103,7 @@ ROLES = {
     "steps_done": Role(
         _phrases("steps done", "steps completed", "completed steps", "steps run", "steps reached")
         | _phrases("last step", "final step", "actual steps", "eval step", "checkpoint step")
+        | _phrases("steps to target")
     ),
     "batch_tokens": Role(
         _phrases(

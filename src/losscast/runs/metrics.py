@@ -30,7 +30,11 @@ _LOWER = frozenset(["error", "wer", "cer", "mse", "mae", "rmse", "brier", "ece",
 _WORK = "(tokens?|toks?|words|samples|examples|seqs?|steps|its?|iters?)"
 _PER_SECOND = rf"{_WORK} (per )?(gpu )?(per )?(s|sec|second)\b.*"
 _TIME_UNIT = r"( (in )?(ms|s|sec|secs|seconds|min|mins|minutes|h|hr|hrs|hours|d|days))?"
-_GROUP = re.compile(r"(?i)^(system|timings?|timer|performance|metrics|stats)[/.]")
+# A group's name, a machine's or a yardstick's.
+_GROUP = re.compile(
+    r"(?i)^(system|timings?|timer|performance|metrics|stats)[/.]|[(\[ ](on )?\d+ ?[x\u00d7] ?\w+[)\]]?$|"
+    r"[ _(]vs\.?[ _]\w+\)?$"
+)
 _BY_WORDS: dict[Kind, re.Pattern[str]] = {
     "grad_norm": re.compile(r"(\w+ )?((total|global) )?(grad(ient)?s? ?norm|gnorm)( total)?"),
     "throughput": re.compile(
@@ -41,7 +45,8 @@ _BY_WORDS: dict[Kind, re.Pattern[str]] = {
     ),
     "step_time": re.compile(
         rf"((train|training|perf|avg|mean) )*((step|iter|iteration|batch) (time|duration|ms|s|secs?|seconds)|"
-        rf"dt|slowdown|(m?s|sec|seconds|time) (per )?(step|iter|it)){_TIME_UNIT}"
+        rf"dt|slowdown|overhead|(train )?time per \d+k? steps|"
+        rf"(m?s|sec|seconds|time) (per )?(step|iter|it)){_TIME_UNIT}"
     ),
     "duration": re.compile(
         r"((train|training|wall|total|gpu|chip|device|elapsed|relative|a100|h100) )*"

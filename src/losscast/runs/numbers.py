@@ -115,6 +115,18 @@ def errors_in(column: Any, table_mark: str) -> Array:
     return parse(column.astype(str).str.extract(_ERROR, expand=False), table_mark)
 
 
+def ratios_in(column: Any) -> Array | None:
+    """From cells such as `1.4x` or `+40%`, where a blank is the yardstick itself."""
+    if pd.api.types.is_numeric_dtype(column):
+        return None
+    if not any(
+        re.fullmatch(r"[-+\u2212][\d.,]+ ?%|[\d.,]+ ?[x\u00d7]", str(each)) for each in column.iloc[:200]
+    ):
+        return None
+    texts = column.fillna("1").astype(str).str.rstrip("x\u00d7 ").replace(r"^\W$", "1", regex=True)
+    return np.asarray(parse(texts, None) + texts.str.endswith("%").to_numpy())
+
+
 def holds_numbers(column: Any) -> bool:
     """False for a column of words, such as sizes called `small` and `large`."""
     if pd.api.types.is_numeric_dtype(column):

@@ -23,6 +23,7 @@ from losscast.runs.selection import text_of
 from losscast.units import read_number
 
 _OURS = (*columns.TIDY, *columns.COUNTS, *columns.LESSER)
+_SPEEDS = ("throughput", "step_time", "duration")
 _LONG = 10  # rows a run
 _BLOWN = 1.3
 _LOW_SCORE = 15  # a score that can lie under this may also lie under 1
@@ -95,6 +96,13 @@ class _Reader:
                 continue
             timed = kind in ("duration", "step_time")
             values = times_in(log.table[header], log.decimal or ".") if timed else self._numbers(header)
+            if kind in _SPEEDS and (ratios := numbers.ratios_in(log.table[header])) is not None:
+                values = ratios
+            if (
+                kind == "score"
+                and np.nanmedian(np.append(values / self._scale(values), 0)) > _LOW_SCORE / 100
+            ):
+                values[values <= 0] = np.nan  # an evaluation that failed
             if kind == "duration" and len(values) > _LONG * len(self.ends) and _comes_and_goes(values):
                 kind = "step_time"
             if kind == "grad_norm":

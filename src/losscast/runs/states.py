@@ -20,7 +20,8 @@ NOTHING_LOGGED = "none is logged yet"
 _BLEW_UP = r"nan|diverge[ds]|bl[eo]wn?[ _-]?up|exploded"
 _STOPPED = (
     r"crash(ed)?|fail(ed|ure)|killed|pre-?empted|oom|out[ _]of[ _]memory|cancell?ed|time[d_ -]*out|aborted|"
-    r"died|segfault|wall ?time (limit|at)|time limit|abandoned"
+    r"died|segfault|wall ?time (limit|at)|time limit|abandoned|cut short|ran out of (time|quota|credit)|"
+    r"went down"
 )
 _GOING = r"pending|queued|in[ _-]progress|ongoing|wip|unfinished|incomplete|still going|under ?way|in flight"
 # A status has more, which a note may use of something else.
@@ -59,6 +60,12 @@ _SHORT = re.compile(
     r"^\W*(partial|mid-run|[1-8]?\d ?%)\W*$|\bnot (yet )?(finished|done)\b|"
     r"(^|\b(eval\w*|only|now|currently) )(at )?(step )?(?P<step>[\d.,]+k?) ?(of|/) ?(?!(?P=step)\b)\d+[k0]"
 )
+_EARLY = re.compile(
+    r"(?i)\bonly (ran )?[\d.]+ ?[kmbt]? of [\d.]+|half.?(way|length)|no (cool.?down|decay|anneal\w*) yet|"
+    r"will (finish|end)|(intermediate|early|mid.run) (checkpoint|ckpt|eval)|\bprelim|"
+    r"(before|pre).(the )?(lr )?(decay|cool.?down|anneal)"
+)
+_OF_A_CHANGE = re.compile(r"(?i)switch|doubl|ramp|start|begin|from|decay at|average")
 _FLAGS = ("finished", "completed", "complete", "done")
 _OF_SHARES = re.compile(r"progress( pct)?|(pct|percent|frac|fraction) (done|completed?)")
 _MARKS = re.compile(r"[(\[]([A-Za-z][^)\]]*)[)\]]|[ _-]([A-Z]{3,})$")
@@ -67,10 +74,11 @@ _VOID = re.compile(r"(?i)\b(invalid|void|ignored?|disregard|do ?n.?t use)(\W*$|\
 _SPOILT = re.compile(
     r"(?i)\b(superseded|misconfig|not comparable|(eval\w*|data|loader|config|logging) bug|leak(ed|age)\b|"
     r"contaminated|wrong (lr|config|val|eval|data|split|tokeni|batch|learning|checkpoint)|"
+    r"suspicious|too good to|train(ing)? loss,? not|val\w* (data |set )?in (the )?train|"
     r"(old|different|other) (val|eval)\w* ?(set|split|data))"
 )
 _MENDED = re.compile(
-    r"(?i)fix|\b(no|not(?! comparable)|without|removed?|check\w*|rerun (of|after)|after|replaces)\b"
+    r"(?i)fix|\b(no|not(?! comparable| val)|without|removed?|checked|rerun (of|after)|after|replaces)\b"
 )
 
 
@@ -80,6 +88,8 @@ def _said_in_note(note: str) -> str:
         return note
     if re.search(r"(?i)spike.*\b(never|not) recover", note):
         return "diverged"
+    if _EARLY.search(note) and not (_OF_A_CHANGE.search(note) or re.search("(?i)resum|restart", note)):
+        return f"partial: {note}"
     if _RECOVERED.search(said := _DENIED.sub("", note)) or _DONE.match(said):
         return ""
     if ended := _ENDED.search(said):
@@ -197,4 +207,7 @@ class Signs:
             return "running", f"it has reached {self.share:.0%} of its plan"
         if marked == "running":
             return "running", f"it is marked {self.status[:80]!r}"
-        return ("finished", "") if self.has_result else ("running", NOTHING_LOGGED)
+        if self.has_result:
+            return "finished", ""
+        given = re.search(r"\d|^\W$", self.cell)
+        return "running", f"its loss is given as {self.cell[:40]!r}" if given else NOTHING_LOGGED
