@@ -7,6 +7,7 @@ from losscast.comparing import names
 from losscast.runs import columns, metrics
 from losscast.runs.read import Grouped
 from losscast.runs.record import Run
+from losscast.runs.states import NOTHING_LOGGED
 
 _ASIDES = columns.word_set(
     "owner author user who by date day created notes note comment comments link url commit sha host "
@@ -21,7 +22,7 @@ _OF_RECIPES = re.compile(
 
 def recipe_column(table: Grouped) -> str | None:
     """The column that names the recipes, if the table plainly has one."""
-    runs = [run for run in table.records if run.series]
+    runs = [run for run in table.records if run.series or run.reason != NOTHING_LOGGED]
     texts = defaultdict[str, set[str]](set)
     for run in runs:
         for header, text in run.labels.items():
