@@ -711,3 +711,33 @@ def test_a_baseline_in_a_table_that_is_sorted(tmp_path, marks):
     assert typed(tmp_path, text.format(*marks.split(","))).baseline == "adamw"
     with pytest.raises(LosscastError, match="best to worst"):
         typed(tmp_path, text.replace(",{}", ""))
+
+
+@pytest.mark.cautions("paired-gap", "one-recipe")
+def test_a_gap_is_set_beside_the_changes_own_forecast():
+    size = np.repeat([5e7, 1e8, 2e8, 4e8, 8e8, 1.6e9], 2)
+    tokens = size * np.tile([10, 40], 6)
+    base = pd.DataFrame(
+        {"params": size, "tokens": tokens, "loss": 1.8 + 480 / size**0.348 + 2085 / tokens**0.366}
+    )
+    table = pd.concat(
+        [
+            base.assign(recipe="base"),
+            base[:8].assign(recipe="muon", loss=base["loss"] * np.linspace(0.99, 0.96, 12)),
+        ]
+    )
+    found = losscast.compare(table, params="7B", tokens="400B")
+    alone = losscast.forecast(losscast.read_runs(table, where="recipe=muon"), "7B", "400B").loss[0]
+    assert f"alone gives {alone:.3f}" in str(found.cautions)
+
+
+@pytest.mark.parametrize(("note", "advised"), [("one node had a bad NIC", "adopt"), ("new kernel", "drop")])
+def test_a_slow_run_with_a_note(tmp_path, note, advised):
+    found = typed(tmp_path, f"recipe,loss,hours,notes ; baseline,2.98,6, ; qk,2.96,12,{note}")
+    assert (advice(found), note in str(found.cautions)) == ({"qk": advised}, advised == "drop")
+
+
+def test_quiet_seeds_let_a_batch_of_modest_gains_through(tmp_path):
+    changes = "a,3.073 ; b,3.082 ; c,3.084 ; d,3.088 ; e,3.121 ; f,3.106"
+    found = typed(tmp_path, f"recipe,loss ; baseline,3.105 ; baseline,3.107 ; baseline,3.103 ; {changes}")
+    assert list(advice(found).values()) == ["adopt"] * 4 + ["drop", "unclear"]

@@ -793,3 +793,14 @@ def test_two_long_saves_show_their_rhythm(watch):
 
 def test_a_restart_from_scratch_is_named(watch):
     assert "not from a checkpoint" in " ".join(str(watch(lines(), lines(range(10, 900, 10), 9000))).split())
+
+
+def test_a_hang_counts_from_a_step_that_is_printed_as_a_block(watch):
+    blocks = (line.replace(" | loss", "\n    train/loss") for line in lines())
+    waiting = [f"2026-03-02 00:{minute}:20 WARNING still waiting\n" for minute in range(18, 49, 5)]
+    assert "35 minutes" in watch(blocks, waiting).reason
+
+
+def test_costs_are_of_the_jobs_own_chips(watch):
+    found = watch(["using world size: 32\n"], lines(), gpu="h100", price_per_hour=2)
+    assert found.endings[0].cost == pytest.approx(12_000 / 3600 * 32 * 2, 0.01)

@@ -193,3 +193,14 @@ def test_a_trackers_state_beside_its_steps(status, step, state):
     table.loc[table.index[-1], ["state", "step"]] = status, step
     runs = losscast.read_runs(table.assign(name=table.index))
     assert (runs.records[-1].state, len(runs)) == (state, len(table) - (state != "finished"))
+
+
+def test_a_curve_that_blew_up_is_diverged_everywhere():
+    step = np.arange(1, 101)
+    log = pd.DataFrame({"step": step, "val_loss": np.where(step < 50, 3 + 5 / step, 7.5)})
+    runs = losscast.read_runs(log.assign(name="hot", params=1e8, batch_tokens=1e6))
+    assert (len(runs), runs.to_dict()["states"], runs.records[0].state) == (
+        0,
+        {"diverged": ["hot"]},
+        "diverged",
+    )

@@ -6,7 +6,7 @@ An entry is `code` or `code/variant`. Its fields are typed by their format: `cou
 
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.resources import files
 from string import Formatter
@@ -58,3 +58,12 @@ def caution(entry: str, runs: Iterable[str] = (), /, **facts: Any) -> Caution:
 def reason(entry: str, /, **facts: Any) -> str:
     """The sentence for a verdict or a status, from the same table."""
     return caution(f"reason/{entry}", **facts).message
+
+
+def merged(cautions: list[Caution]) -> tuple[Caution, ...]:
+    """What is said alike of several runs or tables is said once."""
+    found: dict[str, Caution] = {}
+    for each in cautions:
+        first = found.setdefault(each.message, each)
+        found[each.message] = replace(first, runs=tuple(dict.fromkeys(first.runs + each.runs)))
+    return tuple(found.values())

@@ -93,8 +93,8 @@ def defaults_for(
                 layer.pop(key, None)
         if any(isinstance(typed.get(each), list) and typed[each][1:] for each in inputs):
             layer.pop("by", None)  # each file is a recipe
-    # `where` selects among finished runs, and the other two describe a single job.
-    for key in ("where",) if name == "watch" else ("run-size", "planned-tokens"):
+    # `where` selects among finished runs, a job has its own chips, and the other two describe a single job.
+    for key in ("where", "gpus") if name == "watch" else ("run-size", "planned-tokens"):
         layers[1].pop(key, None)
     given = {*typed, *inputs} if "example" in typed else {*typed}
     taken = command.request.applicable(

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.cautions import Caution, caution
+from losscast.cautions import Caution, caution, merged
 from losscast.comparing.advice import Evidence, run_at
 from losscast.comparing.aims import Aim, Aims, aim_weights, same_yardstick
 from losscast.comparing.batch import Batch, Match
@@ -40,6 +40,7 @@ _UNLIKE = {
     "other-data": "training-loss/named",
     "other-cost": "other-cost",
 }
+_APART = 0.003
 _LARGE = 0.04  # few changes move a loss or a score this far
 _SURE = 0.1  # the chance that luck gives a verdict on any of a change's other metrics
 
@@ -52,10 +53,10 @@ def _compare(request: CompareRequest) -> Comparison:
     entries = read_recipes(request, (*wanted, *(request.accuracy or ())))
     aims = Aims.of(entries, request, wanted)
     baseline = entries.baseline or likely_baseline(entries.recipes, aims.aim if entries.by else None)
-    merged, reseeds = with_reseeds_merged(aims.entries.recipes, baseline, request.stacked)
+    tables, reseeds = with_reseeds_merged(aims.entries.recipes, baseline, request.stacked)
     losses = [name for each in (aims.aim, *aims.checks) if not each.is_score for name in each.weights]
-    merged, blocks = without_blocks(merged, baseline, tuple(dict.fromkeys(losses)))
-    entries = replace(aims.entries, recipes=merged)
+    tables, blocks = without_blocks(tables, baseline, tuple(dict.fromkeys(losses)))
+    entries = replace(aims.entries, recipes=tables)
     loss = (
         aims.aim
         if not aims.aim.is_score
@@ -183,7 +184,7 @@ class _Judge:
             run_count=sum(len(each.seeds) for each in batch.recipes.values()),
             seeds=Frozen({name: self._seeds(each) for name, each in batch.recipes.items()}),
             inputs=entries.tables,
-            cautions=_merged(
+            cautions=merged(
                 [
                     *self._cautions(ranked, vouched),
                     *entries.cautions,
@@ -199,6 +200,19 @@ class _Judge:
         flops = recipe.layout.place(recipe.seeds).where(self.aims.entries.tables[0].meter)["flops"]
         return np.array([flops, np.abs(values) if self.batch.aim.is_score else np.exp(values)])
 
+    def _against_its_own_forecast(self, rival: Rival) -> Iterator[Caution]:
+        """`forecast` on one recipe's runs has its own error, which a gap between pairs does not."""
+        paired, at = self._paired.get((rival.parent, rival.name)), rival.target
+        if not (self._target and paired and at and len(paired.pairs) > 2) or self.batch.aim.is_score:
+            return
+        if not (slope := self.batch.slope_of(rival.name)).borrowed:
+            alone, loss = (
+                math.exp(slope.badness(self._target.point(paired)).item()),
+                at.baseline_loss - at.loss_gap,
+            )
+            if abs(alone / loss - 1) > _APART:
+                yield caution("paired-gap", name=rival.name, loss=loss, alone=alone)
+
     def _cautions(self, rivals: list[Rival], vouched: bool) -> Iterator[Caution]:
         batch, layout = self.batch, self.batch.recipes[self.batch.baseline].layout
         for name in sorted(batch.recipes):
@@ -206,6 +220,18 @@ class _Judge:
         entries = self.aims.entries
         if not entries.baseline and entries.by and rivals[1:]:
             yield caution("assumed-baseline", name=batch.baseline)
+        swept = [
+            batch.recipes[name]
+            for name, runs in entries.recipes.items()
+            if len({run.stated.lr for run in runs}) > 1
+        ]
+        if best := [
+            f"{each.name} {run.stated.lr:.2g}"
+            for each in swept
+            for run in each.seeds[:1]
+            if run.stated.lr and len({one.stated.lr for one in each.seeds}) == 1
+        ]:
+            yield caution("sweep/rates", best=best)
         ways = np.sign([each.measured.gain for each in rivals if each.parent == batch.baseline])
         if len(batch.recipes[batch.baseline].seeds) == 1 and abs(np.nansum(ways)) >= max(0.8 * len(ways), 6):
             yield caution("lone-baseline", name=batch.baseline)
@@ -235,20 +261,19 @@ class _Judge:
             note = next(filter(None, map(note_of, paired.change.seeds)), None)
             if note and rival.advice != "unclear" and abs(rival.measured.gain) > _LARGE:
                 yield caution("noted", name=rival.name, note=note[:100])
+            elif (
+                note
+                and rival.speed
+                and rival.advice != "unclear"
+                and rival.measured.gain * rival.adjusted.gain < 0
+            ):
+                yield caution("noted/speed", name=rival.name, note=note[:100])
             if rival.equal != batch.equal and any(map(logs_speed, paired.parent.seeds + paired.change.seeds)):
                 yield caution("speed-unknown", [rival.name])
             if len(rivals) == 1 and (rival.lead.low == 0 or rival.lead.high == np.inf):
                 yield caution("multiplier-capped", name=rival.name, largest=LARGEST)
             yield from paired.slope.cautions(batch.level)
+        yield from self._against_its_own_forecast(rivals[0])
         reaches = [each.lead.flops / each.adjusted.flops for each in rivals]
         if (reach := np.fmax.reduce(reaches)) > TESTED_REACH:
             yield caution("far-reach/compare", reach=reach)
-
-
-def _merged(cautions: list[Caution]) -> tuple[Caution, ...]:
-    """What is said alike of several runs or tables is said once."""
-    merged: dict[str, Caution] = {}
-    for each in cautions:
-        first = merged.setdefault(each.message, each)
-        merged[each.message] = replace(first, runs=tuple(dict.fromkeys(first.runs + each.runs)))
-    return tuple(merged.values())

@@ -10,7 +10,7 @@ from losscast.runs.columns import word_set
 
 _SEED = re.compile(
     r"(?i)(?:[\s_./,(-]+(?:s|r|seed|rep|repeat|run|rerun|trial)|(?<=\w)seed)[ _=#:-]?\d+\)?(?![\w.])|"
-    r"[\s_(-]+(?:re-?(?:run|peat)|again|repro|replicate)\)?$"
+    r"[\s_(-]+(?:re-?(?:run|peat)|again|repro|replicate|retry)\)?$"
 )
 _NUMBERED = re.compile(r"(?P<stem>.*\w)(?:(?P<marked> ?#| ?\()|[ _-])(?P<number>\d+|[a-eA-E])\)?")
 _SERIAL = re.compile(r"(?i)(?P<word>(?:exp|run|abl|e|r|job)[_-]?|0)(?P<number>\d+)[ _:.-]+(?P<rest>[a-z].+)")

@@ -25,8 +25,10 @@ _NOTED = re.compile(
 )
 _RESTARTED = re.compile(r"(?i)resum|restart|requeue|pre-?empt")
 _DISTURBED = re.compile(
-    r"(?i)throttl|straggl|conten(ded|tion)|noisy neighbou?r|(slow|bad|flaky|shared|busy|degraded) "
-    r"(node|gpu|machine|host|cluster|nfs|disk|network|file)|(profil\w+|debug\w*) (on|enabled)"
+    r"(?i)throttl|straggl|conten(ded|tion)|neighbou?r|(slow|bad|flaky|shared|busy|degraded|faulty) gpu|"
+    r"(profil\w+|debug\w*) (on|enabled)|(another|other) jobs?|time-?outs|flap|\bstall|hiccup|outage|"
+    r"(?<!same )(?<!\d )(?<!single )(?<!multi-)\b(node|nic|nfs|lustre|nccl|ib|infiniband|ecc|disk|"
+    r"file ?system|cluster|machine|host|hardware|(?<!neural )network|i/o)\b"
 )
 _PER_CHIP = columns.word_set("gpu device chip mfu tflops tflop tgs a100 h100") | metrics.MONEY
 

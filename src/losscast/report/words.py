@@ -46,7 +46,7 @@ _ALWAYS = (
     *("ignored-target", "defaults", "assumed-equal", "assumed-score", "crashed-run", "no-result"),
     *("assumed-baseline", "lone-baseline", "recipes-from", "unlike-seeds", "unequal-steps", "other-contexts"),
     *("not-runs", "spellings", "speed-unknown", "stacked", "tokenizers", "unknown-parents"),
-    *("blocks", "reseeded", "confounded", "noted", "other-cost", "training-loss"),
+    *("blocks", "reseeded", "confounded", "noted", "paired-gap", "one-recipe", "other-cost", "training-loss"),
 )
 _MOST_SHOWN = 2
 _MEANINGS = {

@@ -182,6 +182,7 @@ ROLES = {
         ),
         allowed=word_set("n num number of count total type kind name model size used config"),
     ),
+    "chips": Role(_phrases("world size", "gpus", "num gpus", "n gpus", "num devices")),
     "nodes": Role(_phrases("nodes", "num nodes", "n nodes", "nnodes")),
     "bytes_per_token": Role(_phrases("bytes per token", "bytes token", "bytes per tok", "bytes tok", "bpt")),
     "embeddings": Role(_phrases("embeddings")),

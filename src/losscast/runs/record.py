@@ -42,6 +42,7 @@ class Stated:
     steps: float | None = None  # planned
     epochs: float | None = None  # planned
     tokens: float | None = None  # planned
+    chips: float | None = None
     optimizer: str | None = None
     lr: float | None = None  # the peak
     schedule: str | None = None

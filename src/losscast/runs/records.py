@@ -25,7 +25,6 @@ from losscast.units import read_number
 _OURS = (*columns.TIDY, *columns.COUNTS, *columns.LESSER)
 _SPEEDS = ("throughput", "step_time", "duration")
 _LONG = 10  # rows a run
-_BLOWN = 1.3
 _LOW_SCORE = 15  # a score that can lie under this may also lie under 1
 _MOST_LABELS = 500  # a tracker's export may have thousands of settings
 
@@ -42,15 +41,6 @@ def records_of(log: Log, ends: Any, scores: Sequence[str] = ()) -> tuple[Run, ..
     """One for each row of `ends`. `scores` are read as such, whatever their names."""
     reader = _Reader(log, ends.reset_index(drop=True), tuple(scores))
     return tuple(reader.run(row) for row in range(len(reader.ends)))
-
-
-def _blew_up(loss: Array) -> bool:
-    """Whether it ends as no number, or stays far above where it had been."""
-    width = max(len(loss) // 50, 3)
-    levels = np.median(loss[len(loss) % width :].reshape(-1, width), axis=1) if len(loss) >= width else loss
-    return bool(
-        np.isinf(loss[-3:]).all() or (len(loss) >= 2 * width and loss[-width:].min() > _BLOWN * levels.min())
-    )
 
 
 def _comes_and_goes(times: Array) -> bool:
@@ -203,7 +193,7 @@ class _Reader:
 
     @cached_property
     def _by_role(self) -> dict[str, list[str]]:
-        roles = ("status", "optimizer", "schedule", "weight_decay", "checkpoint")
+        roles = ("status", "chips", "optimizer", "schedule", "weight_decay", "checkpoint")
         return {role: columns.candidates(self._labels, role) for role in roles}
 
     @cached_property
@@ -248,6 +238,7 @@ class _Reader:
         stated = Stated(
             **{name: _known(values[row]) for name, values in self._stated.items()},
             tokens=_known(np.fmax.reduce(planned)),
+            chips=read_number(self._label(row, "chips") or ""),
             optimizer=self._label(row, "optimizer"),
             schedule=self._label(row, "schedule"),
             weight_decay=read_number(self._label(row, "weight_decay") or ""),
@@ -307,7 +298,7 @@ class _Reader:
             status=self._statuses[row],
             cell="" if main and np.isfinite(main[0].values[-1]) else self._cells[row],
             has_result=bool(finals) and all(np.isfinite(each.values[-1]) for each in main),
-            blew_up=any(map(_blew_up, curves))
+            blew_up=any(map(states.blew_up, curves))
             or any(
                 len(each.values) > 1 and np.isinf(each.values[-1]) and each.split == "validation"
                 for each in main

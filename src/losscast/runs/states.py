@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
+from losscast.arrays import Array
 from losscast.lazy import pd
 from losscast.runs import columns
 from losscast.runs.record import State
@@ -15,6 +18,7 @@ from losscast.units import read_number
 
 COMPLETE = 0.95  # of the plan; before that the learning rate has not finished decaying
 AT_THE_END = 0.995  # past this, a run that is marked running was only never closed
+_BLOWN = 1.3  # times its best
 NOTHING_LOGGED = "none is logged yet"
 # Words that say how a run ended, wherever they stand.
 _BLEW_UP = r"nan|diverge[ds]|bl[eo]wn?[ _-]?up|exploded"
@@ -170,6 +174,15 @@ def state_in(text: str) -> State | None:
     done, recovered = _DONE.search(text), _RECOVERED.search(text)
     past = done and (recovered or (done.start() == 0 and found != "diverged"))
     return None if past else found
+
+
+def blew_up(loss: Array) -> bool:
+    """Whether it ends as no number, or stays far above where it had been."""
+    width = max(len(loss) // 50, 3)
+    levels = np.median(loss[len(loss) % width :].reshape(-1, width), axis=1) if len(loss) >= width else loss
+    return bool(
+        np.isinf(loss[-3:]).all() or (len(loss) >= 2 * width and loss[-width:].min() > _BLOWN * levels.min())
+    )
 
 
 @dataclass(frozen=True)

@@ -29,8 +29,8 @@ def endings_of(job: Job, hardware: Hardware) -> tuple[Ending, ...]:
         flops = float(meter.flops(trace.params, ahead)) if progress.in_tokens else np.nan
         seconds = ahead * job.pace.cost if job.pace and job.pace.cost else None
         hours, cost = (None, None) if np.isnan(flops) else (hardware.hours(flops), hardware.money(flops))
-        if seconds is not None and hardware.gpus:
-            hours = seconds / 3600 * hardware.gpus
+        if seconds is not None and (chips := hardware.gpus or job.run.stated.chips):
+            hours = seconds / 3600 * chips
             cost = hours * hardware.price_per_hour if hardware.price_per_hour else cost
         tokens = progress.tokens_at(end * trace.planned)
         return Ending(

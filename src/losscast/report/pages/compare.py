@@ -11,6 +11,7 @@ from losscast.report.pages.compare_answer import (
     headline,
     in_rank,
     next_steps,
+    spoken,
     worth,
 )
 from losscast.report.words import (
@@ -86,7 +87,7 @@ def _table(result: Comparison, most: int) -> list[Block]:
     moved = any(abs(each.adjusted.gain - each.measured.gain) > 5e-4 for each in ranked)
     rows = [
         [
-            each.name,
+            each.name if each.name.startswith("+") else spoken(each.name),
             parents[at] or (" " if any(parents) else UNKNOWN),
             each.advice,
             notes[at] or (" " if any(notes) else UNKNOWN),

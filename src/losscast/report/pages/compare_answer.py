@@ -30,13 +30,13 @@ def worth(at: Advantage) -> float:
     return at.multiplier if at.multiplier >= 1 else 1 / (at.multiplier or 1e-300)
 
 
-def _spoken(name: str) -> str:
+def spoken(name: str) -> str:
     """`- dropout` is its removal."""
     return re.sub(r"^[-\u2212\u2013] ?", "no ", name.lstrip("+ "))
 
 
 def _and(names: list[str] | tuple[str, ...]) -> str:
-    names = list(map(_spoken, names))
+    names = list(map(spoken, names))
     if len(names) > 4:
         return listing(names, 3)
     return f"{', '.join(names[:-1])} and {names[-1]}" if names[1:] else names[0]
@@ -163,7 +163,7 @@ def _left_out(each: LeftOut) -> str:
         "under": "shows no gain of its own, and is left out from under",
         "not-shown": "has yet to show a gain on top of",
     }
-    return f"{_spoken(each.name)} {why[each.why]} {_and(each.beside)}."
+    return f"{spoken(each.name)} {why[each.why]} {_and(each.beside)}."
 
 
 def next_steps(result: Comparison) -> list[Block]:
@@ -176,10 +176,16 @@ def next_steps(result: Comparison) -> list[Block]:
             "too-small": "Negligible means worth under 5% of the compute.",
         }
         said.setdefault(run.kind, sentences[run.kind])
+    if (
+        sum(bool(each.next_run and each.next_run.kind == "seed") for each in result.rivals)
+        > 2
+        > result.repeats / 2
+    ):
+        said["seed"] += f" Two more seeds of {result.baseline} would help them all."
     blocks: list[Block] = [Text(" ".join(said.values()))] if said else []
     if result.next_recipe and result.rivals[1:]:
         recipe = [
-            f"Next recipe: {' + '.join(map(_spoken, result.next_recipe))}.",
+            f"Next recipe: {' + '.join(map(spoken, result.next_recipe))}.",
             *map(_left_out, result.left_out),
         ]
         if result.confirming_run:

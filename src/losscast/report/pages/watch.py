@@ -62,8 +62,11 @@ def _sweep(watch: Watch, most: int) -> list[Block]:
     )
     kept = [each.name for each in watch.ranking if each.advice == "keep"]
     stopped = sum(each.advice == "stop" and not each.finished for each in watch.ranking)
+    going = [each.name for each in watch.ranking if each.advice == "keep" and not each.finished]
     advice = (
-        f"Keep {listing(kept, 15)}" + ((f", and stop the other {stopped}") if (stopped) else "")
+        f"Keep {listing(going, 15)}" + ((f", and stop the other {stopped}") if (stopped) else "")
+        if going
+        else f"The best, {listing(kept, 15)}, finished" + (f". Stop the other {stopped}" if stopped else "")
         if kept
         else "Stop every run"
     )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from losscast.cautions import Caution, caution
+from losscast.cautions import Caution, caution, merged
 from losscast.frozen import Frozen
 from losscast.lazy import pd
 from losscast.runs import columns
@@ -22,6 +22,7 @@ Screens = frozenset[str]
 _SCREENS: tuple[tuple[str, Callable[[Any, Log], list[Caution] | None]], ...] = (
     ("mixed", populations.refuse_mixed),
     ("", plausibility.refuse_wrong_units),
+    ("diverged", screening.mark_blown),
     ("stopped-early", curves.mark_stopped),
     ("maybe-unfinished", curves.doubt_unfinished),
     ("", populations.mark_mixtures),
@@ -36,6 +37,7 @@ _SCREENS: tuple[tuple[str, Callable[[Any, Log], list[Caution] | None]], ...] = (
 _OF_ONE_RUN = (
     plausibility.refuse_wrong_units,
     plausibility.doubt_scale,
+    screening.mark_blown,
     curves.mark_stopped,
     curves.doubt_unfinished,
 )
@@ -73,7 +75,7 @@ def screened(log: Log, screens: Screens) -> Runs:
         trainer=", ".join(log.trainers) or None,
         meter=meter,
         losses=log.losses if log.losses[1:] else (),
-        cautions=(*cautions, *notes),
+        cautions=merged([*cautions, *notes]),
         _table=table,
         _log=log,
         _screens=screens,

@@ -11,6 +11,7 @@ from losscast.runs import columns
 from losscast.runs.log import Log
 from losscast.runs.rows import (
     POPULATION,
+    RUN,
     excluding,
     group_ids,
     headers_for,
@@ -18,7 +19,7 @@ from losscast.runs.rows import (
 )
 from losscast.runs.screens.populations import cell_keys
 from losscast.runs.selection import text_of
-from losscast.runs.states import state_in, statuses
+from losscast.runs.states import blew_up, state_in, statuses
 
 DIVERGED = 1.25  # times the loss that other runs show to be within reach
 STEEPEST = 0.75  # no loss falls faster than this power of size or tokens
@@ -79,12 +80,24 @@ def _reachable(position: Array, log_loss: Array) -> Array:
     return reachable
 
 
+def mark_blown(table: Any, log: Log) -> list[Caution]:
+    """By its own mark or its own curve, as its record has it."""
+    marked = np.array([state_in(each) == "diverged" for each in statuses(table, len(table))])
+    blown = np.zeros(len(table), dtype=bool)
+    if len(log.table) > len(table):
+        rows, loss = log.table.groupby(RUN).indices, log.table["loss"].to_numpy()
+        curves = (loss[rows[run]] for run in table[RUN])
+        blown = np.array([len(known := each[~np.isnan(each)]) > 1 and blew_up(known) for each in curves])
+        blown &= ~table[RUN].duplicated(keep=False).to_numpy()
+    return excluding(
+        table,
+        marked | blown,
+        "diverged",
+        lambda row: "it is marked diverged" if marked[row] else "its loss blew up",
+    )
+
+
 def mark_diverged(table: Any, _: Log) -> list[Caution]:
-    marked = [state_in(each) == "diverged" for each in statuses(table, len(table))]
-    return excluding(table, marked, "diverged", "it is marked diverged") + _out_of_line(table)
-
-
-def _out_of_line(table: Any) -> list[Caution]:
     # More epochs over the same tokens can really raise the loss, so such runs are not judged.
     repeats = table["tokens"].to_numpy() > 4 * np.asarray(table.get("unique_tokens", np.nan))
     rated = judged(table) & ~repeats

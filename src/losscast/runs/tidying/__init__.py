@@ -43,6 +43,8 @@ def gather(raws: list[Raw], extras: list[Raw], options: ReadOptions) -> Log:
         if not (rows := selection.matching(table, condition, aliases, log.decimal)).any():
             raise InputError(f"No row meets `--where` {condition!r}. Loosen it.")
         cautions.append(caution("where", condition=condition, selected=rows.sum(), rows=len(rows)))
+        if columns.fits(subject, "recipe") and not (rows.all() or options.several_losses):
+            cautions.append(caution("one-recipe", header=subject))
         table = table[rows].reset_index(drop=True)
     unused += [
         f"{role}_unit"

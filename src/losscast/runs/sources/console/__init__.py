@@ -90,8 +90,9 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
         frame["batch_tokens"] = batches
     if settings.get("lr", 0) >= 0.99 * np.nan_to_num(column(frame, "lr").max()) and "lr" in settings:
         frame["peak_lr"] = settings["lr"]
-    if "weight_decay" in settings:
-        frame["weight_decay"] = settings["weight_decay"]
+    for key, header in (("weight_decay", "weight_decay"), ("world", "world_size")):
+        if key in settings:
+            frame[header] = settings[key]
     for key, text in names_in(whole).items():
         frame["init_from" if key == "checkpoint" else key] = pd.Categorical.from_codes(
             np.zeros(len(frame), "i1"), [text]
@@ -105,12 +106,12 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
 
 
 def _offsets(rows: Any, frame: Any) -> Array:
-    """Of each step's line. A job that hangs may print its last step again and again."""
+    """Of each step's line. The last step may take many: as a block, or printed again by a job that hangs."""
     offsets = rows["offset"].loc[frame.index].to_numpy(copy=True)
     own = rows.loc[frame.index[-2] + 1 if len(frame) > 1 else 0 : frame.index[-1]]
     again = own["offset"].to_numpy()[(own.filter(COUNTERS).to_numpy() == frame.iloc[-1, 0]).any(axis=1)]
-    if len(again) > _MOST_LINES:
-        offsets[-1] = again[0]
+    if len(again) == 1 or len(again) > _MOST_LINES:
+        offsets[-1] = min(again[0], offsets[-1])
     return np.asarray(offsets)
 
 
@@ -313,6 +314,6 @@ def _sample(found: Scan, loss: str, said: dict[str, float]) -> Any:
         for name, value in values.items()
         if is_loss(name) or name in (*COUNTERS, "bar", "epoch", *_BESIDE)
     ]
-    line = " ".join(COLOUR.sub("", found.samples[shape]).split())[:100]
+    line = " ".join(COLOUR.sub("", found.samples[shape]).split())[:140]
     facts = [f"{human(value)} {_SETTINGS[key]}" for key, value in said.items()]
     return caution("text-log/settings" if said else "text-log", line=line, read=read, settings=facts)

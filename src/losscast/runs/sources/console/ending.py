@@ -66,6 +66,7 @@ _SAVING = re.compile(
     r"(?i)\b(saving|writing)\b.*(checkpoint|ckpt)|File .*, in \w*save\w*$|checkpoint\W.*fail"
 )
 _SAVED = re.compile(r"(?i)\b(saved|wrote|finished saving)\b|checkpoint\w* (is )?(done|complete|written)")
+_ZONE = 1800  # seconds
 _MOST_GAPS = 300
 
 
@@ -147,6 +148,8 @@ def ending_of(content: bytes, offsets: Array = _NONE, places: Array = _NONE) -> 
     """From the line of the last step on, or all of a log that has none. `offsets` are its steps' lines."""
     lines = _lines(content[offsets[-1] if len(offsets) else 0 :])
     stamps = _stamps(lines)
+    # The step's own stamp counts, unless the next is so far from it that its time zone may be another.
+    first = int(len(stamps) > 1 and not 0 <= stamps[1] - stamps[0] < _ZONE)
     crash = _crash(lines, partial(_survived, content, offsets, places))
     relaunched = not crash and any(map(_is_start, lines))
     busy = bool(lines and _EVALUATING.search(lines[-1]))
@@ -155,7 +158,7 @@ def ending_of(content: bytes, offsets: Array = _NONE, places: Array = _NONE) -> 
         crash=crash,
         completed=any(map(_COMPLETED.search, said)),
         idle=float(stamps[-1] - stamps[0]) if len(stamps) else 0.0,
-        waited=float(stamps[-1] - stamps[1]) if len(stamps) > 1 and not (relaunched or busy) else 0.0,
+        waited=float(stamps[-1] - stamps[first]) if len(stamps) > 1 and not (relaunched or busy) else 0.0,
         saving=_is_saving(lines) and not relaunched,
         relaunched=relaunched,
     )
