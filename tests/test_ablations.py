@@ -596,6 +596,7 @@ def test_a_new_seed_is_no_change(tmp_path):
     "text",
     [
         "recipe,val_loss ; exp01_base,3.1 ; exp02_muon,3.05 ; exp03_qk,3.07 ; exp04_muon_qk,3.05",
+        "recipe,val_loss ; baseline-48211,3.1 ; muon-48212,3.05 ; muon-48213,3.051",
         "recipe,val_loss ; 124m_baseline,3.1 ; 124m_muon,3.05 ; 124m_qk,3.07 ; 124m_muon_qk,3.05",
         "version,recipe,val_loss ; v1,baseline,3.1 ; v2,muon,3.05 ; v3,v2 + qk,3.05",
         "recipe,val_loss ; baseline,3.1 ; muon,3.05 ; previous + qk,3.05",
@@ -723,7 +724,7 @@ def test_a_gap_is_set_beside_the_changes_own_forecast():
     table = pd.concat(
         [
             base.assign(recipe="base"),
-            base[:8].assign(recipe="muon", loss=base["loss"] * np.linspace(0.99, 0.96, 12)),
+            base[:6].assign(recipe="muon", loss=0.985 * base["loss"]),
         ]
     )
     found = losscast.compare(table, params="7B", tokens="400B")

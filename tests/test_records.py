@@ -204,3 +204,19 @@ def test_a_curve_that_blew_up_is_diverged_everywhere():
         {"diverged": ["hot"]},
         "diverged",
     )
+
+
+@pytest.mark.parametrize(
+    ("last", "ending", "state"),
+    [
+        (970, "", "running"),
+        (970, "Killed\n", "crashed"),
+        (450, "Training complete\n", "crashed"),
+        (990, "", "finished"),
+    ],
+)
+def test_a_log_near_its_end(tmp_path, last, ending, state):
+    steps = "".join(f"step {at}/1000 val loss {3 + 50 / at:.4f}\n" for at in range(10, last + 1, 10))
+    (tmp_path / "job.log").write_text(steps + ending)
+    runs = losscast.read_runs(tmp_path / "job.log", batch_tokens="1M")
+    assert (runs.records[0].state, len(runs)) == (state, state == "finished")

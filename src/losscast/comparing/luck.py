@@ -19,8 +19,8 @@ _ROUNDING = 2e-5  # repeats that agree exactly were rounded, or are copies
 # The rest is by hand. A recipe's seeds may scatter this many times further than the others'.
 _TIMES, _TIMES_CHANCES = np.array([1.0, 3, 10, 30]), np.array([0.94, 0.04, 0.015, 0.005])
 # In the prior's standard deviations: about the noisiest published runs. Only repeats can show more.
-_NOISIEST, _PAST_THAT = 1.2, 0.25
-_QUIET = 1.5  # times that, for the noisiest recipe
+_NOISIEST, _PAST_THAT, _PAST_QUIET = 1.2, 0.25, 0.18
+_QUIET = 2.2  # with two repeats or more, the limit is this many times twice their scatter
 NOTHING = 0.001  # a change that does nothing may still move a metric by about this much
 _SHARES_REAL = np.array([0.02, 0.15, 0.35, 0.6, 0.85])  # of a batch's changes, each as likely
 _EFFECTS, _EFFECT_CHANCES = (
@@ -63,7 +63,8 @@ class SeedNoise:
         if repeats > 1:  # quiet repeats count against it as loud ones count for it
             most = min(most, max(np.max(shown) + np.log(_QUIET) / spread, 0))
         beyond = np.maximum(_SCORES - most, 0)
-        total = student(_SCORES) - (beyond / _PAST_THAT) ** 2 / 2 + sum(each[name] for name in sorted(each))
+        past = _PAST_QUIET if shown and max(shown) < _NOISIEST else _PAST_THAT
+        total = student(_SCORES) - (beyond / past) ** 2 / 2 + sum(each[name] for name in sorted(each))
         times = {
             name: float(np.exp(np.log(_TIMES) @ softmax(logs + total - each[name]).sum(axis=1)))
             for name, logs in own.items()

@@ -13,7 +13,10 @@ _SEED = re.compile(
     r"[\s_(-]+(?:re-?(?:run|peat)|again|repro|replicate|retry)\)?$"
 )
 _NUMBERED = re.compile(r"(?P<stem>.*\w)(?:(?P<marked> ?#| ?\()|[ _-])(?P<number>\d+|[a-eA-E])\)?")
-_SERIAL = re.compile(r"(?i)(?P<word>(?:exp|run|abl|e|r|job)[_-]?|0)(?P<number>\d+)[ _:.-]+(?P<rest>[a-z].+)")
+_SERIALS = (
+    re.compile(r"(?i)(?P<word>(?:exp|run|abl|e|r|job)[_-]?|0)(?P<number>\d+)[ _:.-]+(?P<rest>[a-z].+)"),
+    re.compile(r"(?P<rest>.+)(?P<word>[_.-])(?P<number>\d{5,}|(?=[a-z]*\d)[a-z\d]{7,8})"),
+)
 _TRIMMINGS = re.compile(
     r"[_-]?(?<!\d)20\d\d-?[01]\d-?[0-3]\d(?:[_T-]\d\d[:-]?\d\d(?:[:-]?\d\d)?)?(?!\d)[_-]?|"
     r"[\u2605\u2705\u2713-\u2718\u274c\u2b50\ufe0f\U0001f300-\U0001faff]"
@@ -121,12 +124,13 @@ def without_ending(name: str, ending: str) -> str:
 
 
 def without_serials(names: set[str]) -> dict[str, str]:
-    """`exp03_muon` is muon, if every run is numbered so."""
-    found = {name: match for name in names if (match := _SERIAL.fullmatch(name))}
-    numbers = {match["number"] for match in found.values()}
-    if not 2 < len(names) == len(found) == len(numbers) or len({each["word"] for each in found.values()}) > 1:
-        return {}
-    return {name: match["rest"] for name, match in found.items()}
+    """`exp03_muon` and `muon-48213` are muon, if every run has its own such number."""
+    for pattern in _SERIALS:
+        found = {name: match for name in names if (match := pattern.fullmatch(name))}
+        numbers, words = ({match[group] for match in found.values()} for group in ("number", "word"))
+        if 2 < len(names) == len(numbers) and len(words) == 1:
+            return {name: match["rest"] for name, match in found.items()}
+    return {}
 
 
 def without_shared_ends(names: Sequence[str]) -> dict[str, str]:

@@ -73,6 +73,8 @@ def read_recipes(request: CompareRequest, scores: tuple[str, ...]) -> Entries:
 def _gathered(labelled: list[tuple[str, Run]]) -> tuple[dict[str, list[Run]], list[Caution]]:
     """Each recipe goes under its most usual spelling."""
     spellings, runs = defaultdict[str, Counter[str]](Counter), defaultdict[str, list[Run]](list)
+    bare = names.without_serials({label for label, _ in labelled})
+    labelled = [(names.without_seed(bare.get(label, label)), run) for label, run in labelled]
     repeated = names.repeats_in({label for label, _ in labelled})
     for label, run in ((repeated.get(label, label), run) for label, run in labelled):
         spellings[names.key_of(label)][label] += 1
@@ -109,7 +111,7 @@ def _one_table(source: Any, by: str | None, options: Reading, scores: tuple[str,
     table = read_groups(source, by, scores, **options)
     labelled, skipped, heading = list[tuple[str, Run]](), [], ""
     every = set(table.labels)
-    spelt_out = names.spelt_out(every) or names.without_serials(every - {""})
+    spelt_out = names.spelt_out(every)
     for own, run in zip(table.labels, table.records, strict=True):
         label = spelt_out.get(own, own)
         # A name may be written once above its seeds.

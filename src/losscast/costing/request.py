@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, dataclass
 
 from losscast import fields
 from losscast.fields import NEEDS_CHIP, ConfigFile, HardwareOptions, Law, Number, Numbers, Whole
-from losscast.requests import Exclusive, Needs
+from losscast.requests import Exclusive, Needs, Unless
 
 
 @dataclass
@@ -27,6 +27,7 @@ class CostRequest(HardwareOptions):
     RULES = (
         Needs("serving_gpu serving_price_per_hour", "inference_tokens prompt_tokens"),
         Exclusive(("like", "params total_params"), "both give the model's size"),
+        Unless("total_params", "params"),
         Exclusive(("days", "mfu"), "both decide the utilisation"),
         Needs("unique_tokens", "law", "a `--law`, since it changes only the loss"),
         Needs("gpus", "gpu peak_tflops", NEEDS_CHIP),

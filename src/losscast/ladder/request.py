@@ -77,4 +77,5 @@ class DesignRequest(ChipOptions):
         Needs("chip_hours", "gpu peak_tflops"),
         Needs("money", "price_per_hour price_per_exaflop"),
         Unless("params total_params vocab", "like"),
+        Unless("total_params", "params"),
     )

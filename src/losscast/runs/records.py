@@ -246,8 +246,9 @@ class _Reader:
         )
         reached = float(np.fmax.reduce(step)), float(np.fmax.reduce(tokens))
         ending = self._endings.get(str(self.ends[SOURCE].iat[row]), Ending())
+        signs = self._signs(row, series, finals, stated, *reached)
         state, reason = replace(
-            self._signs(row, series, finals, stated, *reached), crash=ending.crash
+            signs, steps_left=states.has_steps_left(step, stated.steps), ending=ending
         ).state()
         if self.ends[CODE].iat[row] == "diverged":  # as the other runs show
             state, reason = "diverged", self.ends[REASON].iat[row]
@@ -293,12 +294,12 @@ class _Reader:
         share = tokens / (stated.tokens or math.nan)
         if stated.steps and step >= 0:
             share = 1.0 if step >= stated.steps - 1 else step / stated.steps
-        curves = [each.values for each in series.values() if each.kind == "loss" and len(each.values) > 1]
+        curves = [each for each in series.values() if each.kind == "loss" and len(each.values) > 1]
         return states.Signs(
             status=self._statuses[row],
             cell="" if main and np.isfinite(main[0].values[-1]) else self._cells[row],
             has_result=bool(finals) and all(np.isfinite(each.values[-1]) for each in main),
-            blew_up=any(map(states.blew_up, curves))
+            blew_up=any(states.blew_up(each.values, each.name) for each in curves)
             or any(
                 len(each.values) > 1 and np.isinf(each.values[-1]) and each.split == "validation"
                 for each in main

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -12,13 +12,13 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.lazy import pd
 from losscast.runs import columns
-from losscast.runs.record import State
+from losscast.runs.record import Ending, State
 from losscast.runs.selection import text_of
 from losscast.units import read_number
 
 COMPLETE = 0.95  # of the plan; before that the learning rate has not finished decaying
 AT_THE_END = 0.995  # past this, a run that is marked running was only never closed
-_BLOWN = 1.3  # times its best
+_BLOWN, _JUMPED = 1.3, 1.1  # times its best
 NOTHING_LOGGED = "none is logged yet"
 # Words that say how a run ended, wherever they stand.
 _BLEW_UP = r"nan|diverge[ds]|bl[eo]wn?[ _-]?up|exploded"
@@ -176,13 +176,22 @@ def state_in(text: str) -> State | None:
     return None if past else found
 
 
-def blew_up(loss: Array) -> bool:
-    """Whether it ends as no number, or stays far above where it had been."""
+def blew_up(loss: Array, name: str) -> bool:
+    """Whether it ends as no number, or stays far above where it had been: less far, if it was held out."""
     width = max(len(loss) // 50, 3)
-    levels = np.median(loss[len(loss) % width :].reshape(-1, width), axis=1) if len(loss) >= width else loss
-    return bool(
-        np.isinf(loss[-3:]).all() or (len(loss) >= 2 * width and loss[-width:].min() > _BLOWN * levels.min())
-    )
+    if np.isinf(loss[-3:]).all() or len(loss) < 2 * width:
+        return bool(np.isinf(loss[-3:]).all())
+    levels = np.median(loss[len(loss) % width :].reshape(-1, width), axis=1)
+    jumped = columns.is_held_out(name) and (levels[1:] > _JUMPED * levels[:-1]).any()
+    return bool(loss[-width:].min() > (_JUMPED if jumped else _BLOWN) * levels.min())
+
+
+def has_steps_left(step: Array, planned: float | None) -> bool:
+    """Whether a log that goes by even steps has further lines to come."""
+    step = np.unique(step[np.isfinite(step)][-100:])
+    if not planned or len(step) < 3:
+        return False
+    return bool(step[-1] < AT_THE_END * planned and planned - step[-1] > 2 * np.diff(step).max())
 
 
 @dataclass(frozen=True)
@@ -195,7 +204,8 @@ class Signs:
     blew_up: bool  # its loss has become no number
     share: float  # of its plan, or NaN
     share_of_peers: float  # of the longest finished run of its size, or NaN
-    crash: str = ""  # the line with which its log ends
+    steps_left: bool = False  # by its log, though it may be past 95% of its plan
+    ending: Ending = field(default_factory=Ending)
 
     def state(self) -> tuple[State, str]:
         """The length decides. Trackers call finished runs `failed`, and abandoned ones `finished`."""
@@ -204,19 +214,20 @@ class Signs:
             return "crashed", f"it is marked {self.status[:80]!r}"
         if self.blew_up or written == "diverged" or marked == "diverged":
             return "diverged", "it is marked diverged" if marked == "diverged" else "its loss blew up"
-        if self.has_result and self.share >= (AT_THE_END if marked == "running" else COMPLETE):
+        end = AT_THE_END if marked == "running" or self.steps_left else COMPLETE
+        if self.has_result and self.share >= end:
             return "finished", ""
-        if self.crash:
-            return "crashed", f"its log ends in {self.crash!r}"
+        if self.ending.crash:
+            return "crashed", f"its log ends in {self.ending.crash!r}"
         reached = min(self.share, self.share_of_peers) if self.share >= 0 else self.share_of_peers
         if "crashed" in (marked, written):
             said = f"it is marked {(self.status if marked else self.cell)[:80]!r}"
-            if reached < COMPLETE:
+            if reached < end:
                 return "crashed", f"{said} at {reached:.0%} of its length"
             return "finished" if self.has_result and reached >= COMPLETE else "crashed", said
-        if self.share < COMPLETE and not marked and _DONE.match(self.status):
+        if self.share < end and not marked and (self.ending.completed or _DONE.match(self.status)):
             return "crashed", f"it ended at {self.share:.0%} of its plan"
-        if self.share < COMPLETE:
+        if self.share < end:
             return "running", f"it has reached {self.share:.0%} of its plan"
         if marked == "running":
             return "running", f"it is marked {self.status[:80]!r}"

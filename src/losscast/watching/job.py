@@ -57,6 +57,8 @@ class Job:
         """A flag, then the plan, the log and a project's default. A job off its plan has its own."""
         given, stated = getattr(self.asked, name), getattr(self.run.stated, name)
         planned = getattr(self.plan, name) if self.plan else None
+        if name == "total_params" and not flag(given) and self.params != self.asked.params:
+            given = None  # it is another model's
         return flag(given) or (stated if self.differences else None) or planned or stated or given
 
     @property

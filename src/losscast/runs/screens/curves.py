@@ -22,7 +22,7 @@ from losscast.runs.rows import (
     numbers_in,
     progress_of,
 )
-from losscast.runs.states import AT_THE_END, COMPLETE, is_void, state_in, statuses
+from losscast.runs.states import AT_THE_END, COMPLETE, has_steps_left, is_void, state_in, statuses
 
 # Shares of the peak rate: usual schedules end at 0 to 0.1 of it, and a few at a third.
 _COOLED, _WARMER = 0.35, 0.1
@@ -91,7 +91,7 @@ def _against_plan(table: Any) -> tuple[Array, Array, Array]:
     return reached, planned, numbers_in(table, "planned_tokens")
 
 
-def mark_stopped(table: Any, _: Log) -> list[Caution]:
+def mark_stopped(table: Any, log: Log) -> list[Caution]:
     """The plan decides. Trackers call finished runs `failed` and abandoned ones `finished`."""
     tokens, (reached, planned, goal) = numbers_in(table, "tokens"), _against_plan(table)
     by_tokens = tokens < COMPLETE * goal
@@ -102,6 +102,10 @@ def mark_stopped(table: Any, _: Log) -> list[Caution]:
         return f"its last evaluation is at step {reached[row]:,.0f} of {planned[row]:,.0f}"
 
     short = by_tokens | ((reached < COMPLETE * planned) & (reached < planned - 1))
+    if len(log.table) > len(table) and (late := ~short & (reached < AT_THE_END * planned)).any():
+        rows, step = log.table.groupby(RUN).indices, numbers_in(log.table, "step")
+        for row in np.flatnonzero(late):
+            short[row] = has_steps_left(step[rows[table[RUN].iat[row]]], planned[row])
     said = np.array(statuses(table, len(table)), dtype=object)
     doubted, void = _marked_unfinished(table, said), np.array(list(map(is_void, said)), dtype=bool)
     # With no plan, a tracker's word stands, unless it says that of most runs.

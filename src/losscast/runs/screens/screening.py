@@ -87,7 +87,9 @@ def mark_blown(table: Any, log: Log) -> list[Caution]:
     if len(log.table) > len(table):
         rows, loss = log.table.groupby(RUN).indices, log.table["loss"].to_numpy()
         curves = (loss[rows[run]] for run in table[RUN])
-        blown = np.array([len(known := each[~np.isnan(each)]) > 1 and blew_up(known) for each in curves])
+        blown = np.array(
+            [len(known := each[~np.isnan(each)]) > 1 and blew_up(known, log.loss_name) for each in curves]
+        )
         blown &= ~table[RUN].duplicated(keep=False).to_numpy()
     return excluding(
         table,
