@@ -804,3 +804,17 @@ def test_a_hang_counts_from_a_step_that_is_printed_as_a_block(watch):
 def test_costs_are_of_the_jobs_own_chips(watch):
     found = watch(["using world size: 32\n"], lines(), gpu="h100", price_per_hour=2)
     assert found.endings[0].cost == pytest.approx(12_000 / 3600 * 32 * 2, 0.01)
+
+
+@pytest.mark.parametrize(
+    ("said", "status"),
+    [
+        (["00:50:00 WARNING still waiting"], "stalled"),
+        (["01:13:25 WARNING in another time zone"], "on-track"),
+        ([f"0{hour}:20:00 eval 37/100" for hour in range(3)], "stalled"),
+        (["00:30:00 resuming from step 3000", "02:00:00 waiting for rendezvous"], "stalled"),
+        (["05:00:00 resuming from step 3000", "05:10:00 waiting for rendezvous"], "on-track"),
+    ],
+)
+def test_a_hang_by_the_logs_own_stamps(watch, said, status):
+    assert watch(lines(), (f"2026-03-02 {each}\n" for each in said)).status == status

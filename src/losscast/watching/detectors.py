@@ -15,6 +15,7 @@ from losscast.watching.result import Status
 from losscast.watching.trouble import BEHIND, MISCONFIGURED
 
 _HUNG = 1800  # seconds; collectives time out by then
+_STARTING = 3600  # to compile, and to find its place in the data
 _LOOPS = 3
 _SUSPICIOUS = -0.1  # a fall that no change of schedule gives
 
@@ -118,6 +119,8 @@ def _stalled(job: Job) -> Finding | None:
     else:  # the log may be a copy, so only its own stamps count
         pause = job.pace.longest_pause if job.pace else np.inf
         silence, allowed = ending.waited, max(_HUNG, 3 * max(wait, pause))
+        if ending.relaunched or not len(progress.places):
+            allowed = _STARTING
     if progress.finished or silence <= allowed:
         return None
     if (

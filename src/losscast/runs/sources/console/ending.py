@@ -66,7 +66,7 @@ _SAVING = re.compile(
     r"(?i)\b(saving|writing)\b.*(checkpoint|ckpt)|File .*, in \w*save\w*$|checkpoint\W.*fail"
 )
 _SAVED = re.compile(r"(?i)\b(saved|wrote|finished saving)\b|checkpoint\w* (is )?(done|complete|written)")
-_ZONE = 1800  # seconds
+_ZONE = 3500  # seconds
 _MOST_GAPS = 300
 
 
@@ -152,13 +152,18 @@ def ending_of(content: bytes, offsets: Array = _NONE, places: Array = _NONE) -> 
     first = int(len(stamps) > 1 and not 0 <= stamps[1] - stamps[0] < _ZONE)
     crash = _crash(lines, partial(_survived, content, offsets, places))
     relaunched = not crash and any(map(_is_start, lines))
-    busy = bool(lines and _EVALUATING.search(lines[-1]))
+    # An evaluation that counts on is no hang.
+    counts = [found[0] for line in lines[-3:] if (found := _EVALUATING.search(line))]
+    busy = bool(lines and _EVALUATING.search(lines[-1])) and (len(counts) < 3 or len(set(counts)) > 1)
+    waits = stamps[first:]
+    if relaunched:
+        waits = _stamps(lines[max(at for at, line in enumerate(lines) if _is_start(line)) :])
     said = (line for line in lines if not line.startswith("    ") and not _OF_A_PART.search(line))
     return Ending(
         crash=crash,
         completed=any(map(_COMPLETED.search, said)),
         idle=float(stamps[-1] - stamps[0]) if len(stamps) else 0.0,
-        waited=float(stamps[-1] - stamps[first]) if len(stamps) > 1 and not (relaunched or busy) else 0.0,
+        waited=float(waits[-1] - waits[0]) if len(waits) and not busy else 0.0,
         saving=_is_saving(lines) and not relaunched,
         relaunched=relaunched,
     )
