@@ -673,6 +673,8 @@ def test_another_metric_is_judged_at_the_largest_size():
         ("3.3 @ 40%", ""),
         ("3.3", "only 2B of 6B tokens"),
         ("3.3", "no cooldown yet"),
+        ("3.3*", "*at 50% of steps"),
+        ("3.3", "only 3.5B tokens so far"),
         ("3.3", "cluster went down"),
         ("2.9", "trained 2x longer"),
         ("2.9", "new tokenizer"),

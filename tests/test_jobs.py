@@ -818,3 +818,19 @@ def test_costs_are_of_the_jobs_own_chips(watch):
 )
 def test_a_hang_by_the_logs_own_stamps(watch, said, status):
     assert watch(lines(), (f"2026-03-02 {each}\n" for each in said)).status == status
+
+
+def test_waits_in_the_queue_do_not_come_again(watch):
+    later = lines(range(1910, 4001, 10), 6400), lines(range(3810, 5001, 10), 13_000)
+    assert watch(lines(range(10, 2101, 10)), *later).seconds_left == pytest.approx(10_000, 0.02)
+
+
+def test_a_save_that_ended_in_a_traceback(watch):
+    error = "Saving the checkpoint\nTraceback (most recent call last):\n  self.checkpointer.save()\n"
+    found = watch(lines(), [error + "CheckpointException: ranks\nOSError: [Errno 122] Disk quota exceeded\n"])
+    assert (found.last_good_step, "quota" in found.reason, found.finish_time) == (3990, True, None)
+
+
+def test_a_creeping_slowdown_is_timed_at_its_latest_speed(watch):
+    found = watch(lines(pace=lambda step: 2 + max(step - 2000, 0) / 2000))
+    assert found.seconds_left == pytest.approx(6000 * 3, 0.07)

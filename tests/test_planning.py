@@ -348,3 +348,8 @@ def test_forecast_and_plan_agree_on_repeated_data(cases):
     )
     assert (*repeated.loss, *repeated.low, *repeated.high) == pytest.approx((plan.loss, plan.low, plan.high))
     assert fresh.loss < repeated.loss
+
+
+def test_a_sparse_plans_size_interval_is_its_own(cases):
+    plan = losscast.plan(cases / "clean.csv", flops=1e22, max_total_params="30B")
+    assert 1.1 * plan.params_low < plan.params < plan.params_high / 1.1

@@ -133,7 +133,8 @@ def test_a_star_on_the_command_line_means_every_loss(cli, tmp_path):
         (
             "finished",
             "fixes the NaN;no crash this time;preempted at 40%, resumed;killed the dropout;ignore index -100;"
-            "loss spike at step 2k of 20k;10% of tokens are code;failed to help;baseline diverged",
+            "loss spike at step 2k of 20k;10% of tokens are code;failed to help;"
+            "warmup for only 10% of steps;best of 3 so far;baseline diverged",
         ),
         (
             "crashed",
@@ -220,3 +221,16 @@ def test_a_log_near_its_end(tmp_path, last, ending, state):
     (tmp_path / "job.log").write_text(steps + ending)
     runs = losscast.read_runs(tmp_path / "job.log", batch_tokens="1M")
     assert (runs.records[0].state, len(runs)) == (state, state == "finished")
+
+
+def test_two_ids_under_one_name_are_two_runs_unless_one_resumes():
+    def launch(run_id, first, last):
+        step = np.arange(first, last + 1, 100)
+        rows = {"run_id": run_id, "run_name": "a", "step": step, "val_loss": 3 + 100 / step}
+        return pd.DataFrame(rows).assign(max_steps=1000, batch_tokens=1e6)
+
+    def states(*launches):
+        return [run.state for run in losscast.read_runs(pd.concat(launches)).records]
+
+    assert states(launch("x", 100, 1000), launch("y", 100, 400)) == ["finished", "running"]
+    assert states(launch("x", 100, 600), launch("y", 500, 1000)) == ["finished"]

@@ -157,18 +157,14 @@ def check_replaceable(path: PathLike) -> None:
         return
     seal = _SEALED.search(content)
     if seal is None:
-        raise not_ours(path)
+        raise InputError(
+            f"{path} exists, and losscast cannot tell that it wrote it. Move it away, or choose another path."
+        )
     if _sealed(content.replace(seal[0], SEAL.encode())) != content:
         raise InputError(
             f"{path} was changed after losscast wrote it, and those changes would be lost. Move it away, or "
             "choose another path."
         )
-
-
-def not_ours(path: PathLike) -> InputError:
-    return InputError(
-        f"{path} exists, and losscast cannot tell that it wrote it. Move it away, or choose another path."
-    )
 
 
 def _sealed(content: bytes) -> bytes:

@@ -259,7 +259,7 @@ class _Judge:
             if rival.remark in _UNLIKE:
                 yield caution(_UNLIKE[rival.remark], name=rival.name)
             note = next(filter(None, map(note_of, paired.change.seeds)), None)
-            if note and rival.advice != "unclear" and abs(rival.measured.gain) > _LARGE:
+            if note and abs(rival.measured.gain) > _LARGE:
                 yield caution("noted", name=rival.name, note=note[:100])
             elif (
                 note

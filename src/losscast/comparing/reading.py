@@ -21,9 +21,12 @@ from losscast.runs.read import Grouped, read_groups
 from losscast.runs.record import Run
 from losscast.runs.states import NOTHING_LOGGED
 from losscast.runs.table import Runs
+from losscast.transformer.flops import training_flops
+from losscast.units import read_number
 
 MAX_RECIPES = 101  # a hundred changes and their baseline
 SECTION = "section"  # the label that holds the heading above a run
+_TOKENS = re.compile(r"(?i)(\d[\d.]* ?[mbt]) ?tok\w*")
 _DITTO = ('"', "\u3003", "\u2033", "ditto")
 
 
@@ -163,17 +166,19 @@ def _without_own_seeds(labelled: list[tuple[str, Run]]) -> list[tuple[str, Run]]
 
 
 def _sized_by_section(labelled: list[tuple[str, Run]]) -> list[tuple[str, Run]]:
-    """From headings such as `350M runs`, if every run is under one."""
-    sizes = [
-        names.size_in(re.sub(r"(?i)\S+ ?tok\w*", "", run.labels.get(SECTION) or run.labels.get("table", "")))
-        for _, run in labelled
-    ]
+    """From headings such as `350M runs` or `1.3B / 26B tokens`, if every run is under one."""
+    headings = [run.labels.get(SECTION) or run.labels.get("table", "") for _, run in labelled]
+    sizes = [names.size_in(_TOKENS.sub("", each)) for each in headings]
     if any(run.stated.params for _, run in labelled) or None in sizes or len(set(sizes)) < 2:
         return labelled
-    return [
-        (label, replace(run, stated=replace(run.stated, params=size)))
-        for (label, run), size in zip(labelled, sizes, strict=True)
-    ]
+    tokens = [read_number(match[1]) if (match := _TOKENS.search(each)) else None for each in headings]
+    known = all(tokens) and not any(run.tokens > 0 for _, run in labelled)
+    found = []
+    for (label, run), size, count in zip(labelled, sizes, tokens, strict=True):
+        if known and size and count:
+            run = replace(run, tokens=count, flops=float(training_flops(size, count)))
+        found.append((label, replace(run, stated=replace(run.stated, params=size))))
+    return found
 
 
 def _sized_by_name(labelled: list[tuple[str, Run]]) -> list[tuple[str, Run]]:

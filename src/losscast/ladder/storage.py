@@ -18,7 +18,6 @@ from losscast.files import (
     check_format,
     check_replaceable,
     decode,
-    not_ours,
     publish,
     read_bytes,
 )
@@ -76,7 +75,9 @@ def save_run(ladder: Ladder, path: PathLike) -> Path:
                     _config_file(json.loads(tomllib.loads(Path(path).read_text("utf-8"))["run"][0]["config"]))
                 )
         if beside.exists() and beside.read_bytes() not in ours:
-            raise not_ours(beside)
+            raise InputError(
+                f"{beside} exists, and is not as losscast wrote it. Move it away, or choose another path."
+            )
         scratch.write_bytes(_config_file(spec.config))
         save_ladder(ladder, path)
     return beside

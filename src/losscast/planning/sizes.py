@@ -68,7 +68,8 @@ def best_size_interval(found: Solution) -> tuple[float, float] | None:
 
 def _tilts(surface: Surface, study: Study, size: float, limits: Limits, level: float) -> Array:
     tokens = float(limits.tokens(size))
-    if study.valley and not limits.served:  # those that would put the best ratio at the ends of its interval
+    # Those that would put the best ratio at the ends of its interval, which is a dense model's.
+    if study.valley and not limits.served and surface.experts.most_sparsity == 1:
         compute = np.log([size * tokens])
         ratios = quantiles(tails(level)[1:], *study.valley.best_ratio(compute)) + _NUDGE * np.array([-1, 1])
         losses = np.log(surface.loss(np.exp((compute - ratios) / 2), np.exp((compute + ratios) / 2)))

@@ -67,9 +67,13 @@ _SHORT = re.compile(
 _EARLY = re.compile(
     r"(?i)\bonly (ran )?[\d.]+ ?[kmbt]? of [\d.]+|half.?(way|length)|no (cool.?down|decay|anneal\w*) yet|"
     r"will (finish|end)|(intermediate|early|mid.run) (checkpoint|ckpt|eval)|\bprelim|"
-    r"(before|pre).(the )?(lr )?(decay|cool.?down|anneal)"
+    r"(before|pre).(the )?(lr )?(decay|cool.?down|anneal)|\d[^,;]{0,20}\bso far|"
+    r"(^\W*|\b(at|after|only|just) )[1-8]?\d ?% (of|through|into) "
+    r"(the |its )?(steps|run|train|budget|way|plan)"
 )
-_OF_A_CHANGE = re.compile(r"(?i)switch|doubl|ramp|start|begin|from|decay at|average")
+_OF_A_CHANGE = re.compile(
+    r"(?i)switch|doubl|ramp|start|begin|from|average|warm|best|(decay|cool\w*) (at|after|over)"
+)
 _FLAGS = ("finished", "completed", "complete", "done")
 _OF_SHARES = re.compile(r"progress( pct)?|(pct|percent|frac|fraction) (done|completed?)")
 _MARKS = re.compile(r"[(\[]([A-Za-z][^)\]]*)[)\]]|[ _-]([A-Z]{3,})$")
@@ -98,7 +102,7 @@ def _said_in_note(note: str) -> str:
         return ""
     if ended := _ENDED.search(said):
         return ended[0]
-    return "running" if _SHORT.search(note) else ""
+    return "running" if _SHORT.search(note) and not _OF_A_CHANGE.search(note) else ""
 
 
 def _said_by(header: str) -> Callable[[str], str] | None:

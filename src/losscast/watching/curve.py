@@ -85,8 +85,7 @@ class Curve:
 
     def rows_of_restarts(self, run: Run) -> list[int]:
         """The first of each launch but the first."""
-        at = np.array([each.resumed for each in run.restarts])
-        at = at if np.isnan(run.step) else np.interp(at, self.progress.steps, self.progress.places)
+        at = self.progress.places_of_restarts(run)
         return list(np.searchsorted(self.places, at * (1 - 1e-9)).tolist())
 
     def share_since(self, row: int) -> float:

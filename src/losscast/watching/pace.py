@@ -47,7 +47,9 @@ class Pace:
     def of(cls, run: Run, progress: Progress) -> "Pace | None":
         if found := _by_clock(run, progress):
             places, seconds, wait = found
-            pace = cls._in_blocks(places, seconds, True, wait, _SHORTEST * _tick(seconds))
+            again = np.searchsorted(places, progress.places_of_restarts(run) * (1 - 1e-9)) - 1
+            seconds[again[(again >= 0) & (again < len(seconds))]] = -1  # a wait in the queue is no pause
+            pace = cls._in_blocks(places, seconds, True, wait, _SHORTEST * _tick(seconds[seconds >= 0]))
         elif found_speed := _by_speed(run, progress):
             places, seconds, timed = found_speed
             wait = 2 * float(np.median(seconds[-20:])) if timed else 0.0
@@ -148,10 +150,12 @@ class Pace:
             if settled and abs(np.log(self._cost(earlier[-1]) / self._cost(now))) > _MOVED:
                 break
             now = slice(earlier.pop().start, None)
+        latest = slice(max(len(self._costs) - max(len(self._costs[now]) // 4, 2 * _FEWEST), now.start), None)
+        crept = max(_level(self._costs[latest]) - _level(self._costs[now]), 0) if self.slowdown else 0
         first = int(np.searchsorted(self.starts, self.batch_since))
         if now.start < first <= len(self.starts) - 2 * _FEWEST:
-            now = slice(first, None)
-        return self._cost(now) if self.timed else None
+            now, crept = slice(first, None), 0
+        return self._cost(now) * float(np.exp(crept if crept > _SLOWER / 4 else 0)) if self.timed else None
 
 
 def _period(places: Array, now: float) -> float | None:

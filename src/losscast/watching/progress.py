@@ -84,6 +84,10 @@ class Progress:
             return left <= 1.01 * one_step and (left < 0.01 * self.planned or left < one_step / 2)
         return self.now >= FINISHED * self.planned
 
+    def places_of_restarts(self, run: Run) -> Array:
+        at = np.array([each.resumed for each in run.restarts])
+        return at if np.isnan(run.step) else np.asarray(np.interp(at, self.steps, self.places))
+
     def share_of_steps(self, shares: Array, planned: float | None) -> Array:
         """At these shares of its plan."""
         known = np.isfinite(self.steps)

@@ -55,7 +55,7 @@ def watch_of(jobs: list[Job], table: Runs | None) -> Watch:
         steps=job.run.stated.steps,
         done=progress.now / progress.planned if progress.planned > 0 else None,
         seconds_left=left,
-        finish_time=_finish_time(job),
+        finish_time=None if found.status in ("diverged", "crashed", "stalled") else _finish_time(job),
         seconds_late=_lateness(job) if slowdown and left and not job.rebatched else None,
         restarts=_restarts(job),
         loss_now=float(np.mean(last)) if last else None,

@@ -165,6 +165,7 @@ def _details(result: Comparison) -> list[Block]:
 def _basis(result: Comparison) -> Text:
     guess = "from the test set, with no repeats" if result.aim_is_score else "a guess, with no repeats"
     source = f"from {result.repeats} repeat{'s' if result.repeats > 1 else ''}" if result.repeats else guess
+    source += " and the test set" if result.repeats and result.aim_is_score else ""
     noise = gain_in_words(result.seed_noise, result.aim_is_score).lstrip("+")
     way = "gain" if result.aim_is_score else "fall"
     aim = f"the logarithm of {result.aim}" if is_perplexity(result.aim) else result.aim

@@ -140,7 +140,7 @@ def _budgets(plan: Plan) -> list[Block]:
     rows = [
         [
             "half" if each.times < 1 else "twice",
-            f"{human(each.model.params)} on {human(each.model.tokens)}",
+            _named(each.model).replace(" parameters", "").replace(" tokens", ""),
             money(each.model.total_cost, plan.currency, 3) if each.model.total_cost else UNKNOWN,
             UNKNOWN if each.score else _changed(each.loss),
             _changed(each.score, 100),

@@ -84,7 +84,12 @@ def _run_ids(log: Log) -> Array:
         starts = progress.groupby([run, source]).min().droplevel(1)
         if starts.reset_index().duplicated().any() or unnamed.any():
             run = pd.factorize(run * (source.max() + 1) + source)[0]
-    # So do rows that are evaluated at one point under different settings: those are a sweep's results.
+    # The same goes for a tracker's ids under one display name.
+    for ids in (factorized(table[each])[0] + 1 for each in headers_for(table, "id")):
+        starts = progress.groupby([run, ids]).min().droplevel(1).reset_index()
+        twins = np.isin(run, starts[starts.duplicated()].iloc[:, 0])
+        run = pd.factorize(run * (ids.max() + 1) + ids * twins)[0]
+    # Rows that are evaluated at one point under different settings are a sweep's results.
     if (settings := headers_for(table, *columns.SETTINGS)) and not (np.diff(progress) > 0).all():
         point = table["tokens"].fillna(progress)
         trials = table[settings].assign(**{RUN: run, ROW: point})[table["loss"].notna()]

@@ -33,6 +33,7 @@ _FATAL = re.compile(
     r"(OutOfMemory|DistBackend|XlaRuntime)Error|CUDA error: |\[CUDA ERROR\]|core dumped|MPI_ABORT|"
     r"Check failed: |panicked at|fallen off the bus|being killed|was evicted|Reason: +Evicted"
 )
+_ERRNO = re.compile(r"\[Errno (28|122)\][\w ]+")  # a full disk
 _TIMEOUT = re.compile(r"Watchdog caught collective operation timeout.*")  # says why, if NCCL then aborts
 # Fatal only if nothing follows.
 _LAST_WORDS = re.compile(
@@ -65,6 +66,7 @@ _EVALUATING = re.compile(r"(?i)\b(eval|valid)\w*\b.*\d ?[/%]")
 _SAVING = re.compile(
     r"(?i)\b(saving|writing)\b.*(checkpoint|ckpt)|File .*, in \w*save\w*$|checkpoint\W.*fail"
 )
+_OF_STORAGE = re.compile(r"(?i)sav(e|ing)|checkpoint(?!_activ)|serializ|disk|quota|space left|OSError")
 _SAVED = re.compile(r"(?i)\b(saved|wrote|finished saving)\b|checkpoint\w* (is )?(done|complete|written)")
 _ZONE = 3500  # seconds
 _MOST_GAPS = 300
@@ -97,6 +99,9 @@ def _crash(lines: list[str], survived: Callable[[str], bool]) -> str:
     if not cause and _LAST_WORDS.search(last) and not (_GOES_ON.search(last) or _ASIDE.search(last)):
         ignored = any(_SURVIVED.search(line) for line in lines[-30:]) and _EXCEPTION.search(last)
         cause = "" if ignored or survived(last[-40:]) else last
+    # A library's own error often wraps the system's, which says what to mend.
+    system = next(filter(None, map(_ERRNO.search, lines)), None) if cause and "Errno" not in cause else None
+    cause = f"{cause[:100]} ({system[0]})" if system else cause
     return shorten(redacted(cause or (_TRACEBACK if tracing else "")), _LONGEST, placeholder=" [cut]")
 
 
@@ -105,7 +110,8 @@ def _is_saving(lines: list[str]) -> bool:
     begun = [at for at, line in enumerate(lines) if _SAVING.search(line)]
     if not begun or any(map(_SAVED.search, lines[begun[-1] :])):
         return False
-    return lines[begun[-1]].lstrip().startswith("File ") or _TRACEBACK not in " ".join(lines[begun[-1] :])
+    _, traced, error = " ".join(lines[begun[-1] :]).partition(_TRACEBACK)
+    return not traced or bool(_OF_STORAGE.search(error))
 
 
 def _lines(text: bytes) -> list[str]:
