@@ -275,10 +275,10 @@ class Job:
         if any(each.kind == "never-learnt" for each in self.troubles):
             return (math.nan,) * 3
         middle, low, high = self.assessment.ends.tolist()
-        if not (self.diverged or self.progress.finished or self.assessment.step):
-            # A rise that the curve's model has yet to see may stay.
-            rise = max((each.gap for each in self.troubles if each.kind == "risen"), default=0.0)
-            return middle * (1 + rise / 2), low, high * (1 + rise)
+        rise = next((each for each in self.troubles if each.kind == "risen"), None)
+        if rise and not (self.diverged or self.progress.finished or self.assessment.step):
+            # The curve's model has yet to see it, and it may stay.
+            return middle * (1 + rise.gap / 2 if rise.lasting else 1), low, high * (1 + rise.gap)
         if not self.diverged:
             return middle, low, high
         finite = np.exp(self.trace.log_loss[np.isfinite(self.trace.log_loss)])
