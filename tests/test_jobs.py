@@ -834,3 +834,14 @@ def test_a_save_that_ended_in_a_traceback(watch):
 def test_a_creeping_slowdown_is_timed_at_its_latest_speed(watch):
     found = watch(lines(pace=lambda step: 2 + max(step - 2000, 0) / 2000))
     assert found.seconds_left == pytest.approx(6000 * 3, 0.07)
+
+
+@pytest.mark.parametrize("secret", ["https://bob:aB3daB3daB3daB3d@store.example/x", "hf_" + "aB3d" * 9])
+def test_a_secret_stays_hidden_where_a_long_cause_is_cut(watch, secret):
+    ending = (
+        f"Traceback (most recent call last):\nRuntimeError: {'x' * 62} {secret}\n"
+        "OSError: [Errno 28] No space left on device\n"
+    )
+    reason = watch(lines(), [ending]).reason
+    assert "No space left" in reason
+    assert "aB3d" not in reason

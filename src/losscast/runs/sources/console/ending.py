@@ -101,7 +101,8 @@ def _crash(lines: list[str], survived: Callable[[str], bool]) -> str:
         cause = "" if ignored or survived(last[-40:]) else last
     # A library's own error often wraps the system's, which says what to mend.
     system = next(filter(None, map(_ERRNO.search, lines)), None) if cause and "Errno" not in cause else None
-    cause = f"{cause[:100]} ({system[0]})" if system else cause
+    # Half a secret is not recognised, so it is masked before the cut.
+    cause = f"{redacted(cause)[:100]} ({system[0]})" if system else cause
     return shorten(redacted(cause or (_TRACEBACK if tracing else "")), _LONGEST, placeholder=" [cut]")
 
 
