@@ -211,6 +211,16 @@ def test_a_default_that_does_not_apply_is_not_used(cli, tmp_path, defaults, word
     assert answer() == plain
 
 
+def test_a_default_supply_of_data_is_not_used_on_runs_of_one_size(cli, tmp_path):
+    tokens = np.geomspace(1e9, 3e10, 6)
+    pd.DataFrame({"tokens": tokens, "loss": 2.4 + 400 / tokens**0.3}).to_csv("one.csv", index=False)
+    words = ("forecast", "one.csv", "--tokens", "100B", "--json")
+    plain = cli(*words).json
+    (tmp_path / "losscast.toml").write_text('unique-tokens = "50B"')
+    assert cli(*words).json == plain
+    assert cli("forecast", RUNS, "--flops", "1e22", "--json").json["unique_tokens"] == 50e9
+
+
 def test_a_request_cannot_be_changed():
     request = losscast.HardwareOptions(gpus="1k")
     with pytest.raises(AttributeError):

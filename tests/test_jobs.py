@@ -801,9 +801,48 @@ def test_a_hang_counts_from_a_step_that_is_printed_as_a_block(watch):
     assert "35 minutes" in watch(blocks, waiting).reason
 
 
-def test_costs_are_of_the_jobs_own_chips(watch):
+def test_costs_are_of_the_jobs_own_chips(watch, cli, tmp_path):
     found = watch(["using world size: 32\n"], lines(), gpu="h100", price_per_hour=2)
     assert found.endings[0].cost == pytest.approx(12_000 / 3600 * 32 * 2, 0.01)
+    (tmp_path / "losscast.toml").write_text('[watch]\ngpus = 8\ngpu = "h100"')
+    hours = [
+        cli("watch", "job.log", "--json", *more).json["endings"][0]["gpu_hours"]
+        for more in ([], ["--gpus", 4])
+    ]
+    assert hours == pytest.approx([12_000 / 3600 * 32, 12_000 / 3600 * 4], 0.01)
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "saving checkpoint at iteration {0}\n  successfully saved checkpoint from iteration {0} to /ckpt\n",
+        "Saving model checkpoint to out/checkpoint-{0}\n",
+        "2026-03-01 22:10:00 Checkpoint saved: runs/7b/step_{0:07d}/ in 41.2 s\n",
+    ],
+)
+def test_the_checkpoint_to_restore_is_named(watch, said):
+    def saving(parts):
+        for line in parts:
+            step = int(line.split()[3].split("/")[0])
+            yield line + said.format(step) * (step % 1000 == 0)
+
+    blown = watch(saving(lines(times=lambda step: 2 if step > 2950 else 1)))
+    assert (blown.last_good_step, blown.checkpoint_step) == (2950, 2000)
+    assert "at step 2,000" in " ".join(repr(blown).split())
+    assert watch(saving(lines())).checkpoint_step is None
+    cut_short = watch(
+        saving(lines(range(10, 3991, 10))),
+        lines([4000]),
+        [said.split("\n")[0].replace("aved", "aving").format(4000), "\nKilled\n"],
+    )
+    assert cut_short.checkpoint_step == 3000
+    abandoned = watch(
+        saving(lines(range(10, 2501, 10))),
+        [said.format(2500)],
+        lines(range(2010, 2801, 10), 6000),
+        ["Killed\n"],
+    )
+    assert abandoned.checkpoint_step == 2000
 
 
 @pytest.mark.parametrize(
@@ -836,7 +875,9 @@ def test_a_creeping_slowdown_is_timed_at_its_latest_speed(watch):
     assert found.seconds_left == pytest.approx(6000 * 3, 0.07)
 
 
-@pytest.mark.parametrize("secret", ["https://bob:aB3daB3daB3daB3d@store.example/x", "hf_" + "aB3d" * 9])
+@pytest.mark.parametrize(
+    "secret", ["https://bob:aB3daB3daB3daB3d@store.example/x", "x" * 9 + " hf_" + "aB3d" * 9]
+)
 def test_a_secret_stays_hidden_where_a_long_cause_is_cut(watch, secret):
     ending = (
         f"Traceback (most recent call last):\nRuntimeError: {'x' * 62} {secret}\n"

@@ -146,8 +146,8 @@ def inference_tokens() -> Any:
     return option("Tokens to serve over the model's life.", or_zero, "T")
 
 
-def unique_tokens() -> Any:
-    return number("The supply of unique tokens.", "U", heading=MORE)
+def unique_tokens(**more: Any) -> Any:
+    return number("The supply of unique tokens.", "U", heading=MORE, **more)
 
 
 def settings() -> Any:

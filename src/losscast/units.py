@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from losscast.errors import InputError
 from losscast.options import Fallback
@@ -92,7 +92,7 @@ def whole(value: Quantity, name: str) -> int:
     number = positive(value, name)
     if not number.is_integer():
         raise InputError(f"`--{name}` must be a whole number, not {value}.")
-    return int(number)
+    return cast(int, number) if isinstance(number, Fallback) else int(number)
 
 
 def interval_level(value: Quantity, name: str = "level") -> float:

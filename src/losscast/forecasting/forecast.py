@@ -16,6 +16,7 @@ from losscast.forecasting.study import Study
 from losscast.forecasting.targets import read_targets
 from losscast.forecasting.tasks import Task, tasks_of
 from losscast.frozen import Frozen
+from losscast.options import Fallback
 from losscast.priors import PriorSource
 from losscast.requests import verb
 from losscast.results import UNLISTED, Result, frame_of, plain
@@ -56,6 +57,7 @@ class Forecast(Result):
     metrics: Mapping[str, "Forecast"]
     tasks: Mapping[str, Scores]
     mean_task: Scores | None
+    unique_tokens: float | None
     params: Array = field(metadata=UNLISTED)
     total_params: Array = field(metadata=UNLISTED)
     tokens: Array = field(metadata=UNLISTED)
@@ -142,7 +144,7 @@ class Fitted:
         study, supply = Study.of(runs, prior), None
         if unique and study.space.plane:
             supply = Supply.of(unique, study.median)
-        elif unique:
+        elif unique and not isinstance(unique, Fallback):
             raise DataError("`--unique-tokens` needs runs that vary in both size and tokens. Add such runs.")
         metrics = for_each_loss(runs, lambda each: cls.of(each, level, prior, None, unique))
         return cls(study, level, *tasks_of(study, accuracy), metrics, supply)
@@ -177,6 +179,7 @@ class Fitted:
             metrics=Frozen(metrics),
             tasks=Frozen(scores),
             mean_task=mean,
+            unique_tokens=self.supply.tokens if self.supply else None,
             params=frozen(targets["params"]),
             total_params=frozen(targets["total_params"]),
             tokens=frozen(targets["tokens"]),

@@ -31,6 +31,6 @@ class ForecastRequest(CheckRequest):
     flops: Numbers = fields.numbers("Or the training FLOPs, such as 1e23.", "C")
     _: KW_ONLY
     total_params: Numbers = fields.numbers("Parameters with every expert counted.", "N")
-    unique_tokens: Number = fields.unique_tokens()
+    unique_tokens: Number = fields.unique_tokens(fallback=True)
 
     RULES = ONE_TARGET

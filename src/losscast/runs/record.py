@@ -69,6 +69,7 @@ class Ending:
     waited: float = 0.0  # the same among themselves, which holds even if their time zone is not the steps'
     saving: bool = False  # whether it began to save a checkpoint, and has not said that it finished
     relaunched: bool = False  # whether it has started again, with no step yet
+    saved: tuple[int, ...] = ()  # the steps of the checkpoints that it leaves
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from losscast.errors import InputError
 from losscast.hardware.machine import Hardware
 from losscast.transformer.flops import SIX_ND
 from losscast.units import human
-from losscast.watching.job import Job
+from losscast.watching.job import Job, flag
 from losscast.watching.result import Ending
 from losscast.watching.schedule import Schedule
 
@@ -29,7 +29,7 @@ def endings_of(job: Job, hardware: Hardware) -> tuple[Ending, ...]:
         flops = float(meter.flops(trace.params, ahead)) if progress.in_tokens else np.nan
         seconds = ahead * job.pace.cost if job.pace and job.pace.cost else None
         hours, cost = (None, None) if np.isnan(flops) else (hardware.hours(flops), hardware.money(flops))
-        if seconds is not None and (chips := hardware.gpus or job.run.stated.chips):
+        if seconds is not None and (chips := flag(hardware.gpus) or job.run.stated.chips or hardware.gpus):
             hours = seconds / 3600 * chips
             cost = hours * hardware.price_per_hour if hardware.price_per_hour else cost
         tokens = progress.tokens_at(end * trace.planned)

@@ -114,6 +114,11 @@ class Job:
     def diverged(self) -> bool:
         return any(each.lasting and each.kind not in BEHIND for each in self.troubles)
 
+    def checkpoint_by(self, place: float | None) -> int | None:
+        """The step of the last one that its log shows saved."""
+        step = self.progress.step_at(place) or 0
+        return max((each for each in self.run.ending.saved if 0 < each <= step), default=None)
+
     @cached_property
     def pace(self) -> Pace | None:
         return Pace.of(self.run, self.progress)

@@ -4,6 +4,7 @@ from dataclasses import KW_ONLY, dataclass
 
 from losscast import fields
 from losscast.fields import (
+    CHIPS,
     MORE,
     NEEDS_CHIP,
     ChipOptions,
@@ -15,6 +16,7 @@ from losscast.fields import (
     Prior,
     ReadingOptions,
     Table,
+    Whole,
 )
 from losscast.options import Frame, PathLike
 from losscast.requests import REQUIRED, Needs, Option, Unless
@@ -52,6 +54,7 @@ class WatchRequest(ChipOptions):
         "Tokens for cooling down now (a fifth of those so far).", "D", heading=MORE
     )
     total_params: Number = fields.number("Its parameters with every expert counted.", "N", fallback=True)
+    gpus: Whole = fields.count("How many chips the job has.", heading=CHIPS, fallback=True)
     prior: Prior = fields.prior()
     reading: ReadingOptions = fields.reading()
 

@@ -103,6 +103,7 @@ class Standing:
     since_step: int | None
     last_good_tokens: float | None
     last_good_step: int | None
+    checkpoint_step: int | None
     tokens: float | None
     tokens_seen: float | None
     seconds_left: float | None
@@ -136,6 +137,7 @@ class Watch(Result):
     gap: float | None
     last_good_tokens: float | None  # after an alarm: restore a checkpoint at or before this
     last_good_step: int | None
+    checkpoint_step: int | None  # the last by then that the log shows saved
     loss: float
     low: float
     high: float

@@ -56,6 +56,7 @@ def standings(jobs: list[Job], findings: list[Finding]) -> tuple[Standing, ...]:
             since_step=job.progress.step_at(found.since),
             last_good_tokens=job.progress.tokens_at(found.last_good),
             last_good_step=job.progress.step_at(found.last_good),
+            checkpoint_step=job.checkpoint_by(found.last_good),
             tokens=job.progress.tokens_at(job.progress.planned),
             tokens_seen=job.progress.tokens_at(job.progress.now),
             seconds_left=job.seconds_left,

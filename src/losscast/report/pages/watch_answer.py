@@ -44,13 +44,14 @@ def alarm(run: Watch | Standing, *, named: bool = True) -> str:
         what += f" {'at' if run.status == 'diverged' else 'after'} {since}"
     alone = what.removeprefix("is ").removeprefix("has ")
     what = f"{run.name} {what}" if named else alone[0].upper() + alone[1:]
-    if run.status == "diverged":
-        return f"{what}.{good and f' Restart from a checkpoint at or before {good}.'} {run.reason}"
-    back = {
-        "behind": f" The last good point is at {good}.",
-        **dict.fromkeys(("crashed", "stalled"), f" Restart from a checkpoint at or before {good}."),
-    }
-    return f"{what}. {run.reason}{good and back.get(run.status, '')}"
+    back = ""
+    if good and run.status == "behind":
+        back = f" The last good point is at {good}."
+    elif good:
+        back = f" Restart from a checkpoint at or before {good}."
+    if run.checkpoint_step:
+        back += f" The log shows a checkpoint at step {run.checkpoint_step:,}."
+    return f"{what}.{back} {run.reason}" if run.status == "diverged" else f"{what}. {run.reason}{back}"
 
 
 def _heading_for(watch: Watch) -> str:
