@@ -38,6 +38,12 @@ def repeats(path: Path) -> None:
             losscast.fit(table[(fold != index) & (table["epochs"] <= most)], "repeated") for index in range(5)
         ]
         errors[name] = np.choose(fold.astype(int), [fit.predict(**inputs) for fit in fits])
+    fresh = losscast.read_runs(table[table["epochs"] < 1.1].drop(columns="epochs"), keep="diverged")
+    errors["forecast, from one epoch"] = table.groupby("unique_tokens", group_keys=False)[list(table)].apply(
+        lambda runs: pd.Series(
+            losscast.forecast(fresh, runs["params"], runs["tokens"], unique_tokens=runs.name).loss, runs.index
+        )
+    )[table.index]
     percent = 100 * (pd.DataFrame(errors).div(table["loss"], axis=0) - 1).abs()
     bands = percent.groupby(pd.cut(table["epochs"], [0, 1.5, 4.5, 16.5, 64.5, np.inf]), observed=True)
     print(
@@ -47,6 +53,25 @@ def repeats(path: Path) -> None:
     )
 
 
+def own_repeats(path: Path) -> None:
+    """`forecast` from the smaller models' runs of up to 16 epochs, for the larger ones'."""
+    table = load(path).query("tokens < 16.5 * unique_tokens")
+    for size in (1.5e8, 5e8, 2e9):
+        seen, held = (
+            losscast.read_runs(table[table["params"] < size], keep="diverged"),
+            table[table["params"] >= size],
+        )
+        found = pd.concat(
+            losscast.forecast(seen, run.params, run.tokens, unique_tokens=run.unique_tokens).frame
+            for run in held.itertuples()
+        ).set_index(held.index)
+        error, inside = (
+            (found["loss"] / held["loss"] - 1).abs(),
+            held["loss"].between(found["low"], found["high"]),
+        )
+        print(f"under {size:.2g}: error {error.mean():.1%}, coverage {inside.mean():.0%}")
+
+
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
@@ -54,3 +79,4 @@ if __name__ == "__main__":
     for law in (None, *PUBLISHED_SETTINGS):
         print(law or "tune", *(f"{regret:.3%}" for regret in regrets(data / "sweeps" / "steplaw.csv", law)))
     repeats(data / "sweeps" / "datablations.csv")
+    own_repeats(data / "sweeps" / "datablations.csv")

@@ -353,3 +353,24 @@ def test_forecast_and_plan_agree_on_repeated_data(cases):
 def test_a_sparse_plans_size_interval_is_its_own(cases):
     plan = losscast.plan(cases / "clean.csv", flops=1e22, max_total_params="30B")
     assert 1.1 * plan.params_low < plan.params < plan.params_high / 1.1
+
+
+def test_one_epoch_costs_nothing(cases):
+    fresh, once = (
+        losscast.forecast(cases / "clean.csv", "7B", "5B", unique_tokens=each) for each in (None, "5B")
+    )
+    assert [*once.loss, *once.low, *once.high] == pytest.approx([*fresh.loss, *fresh.low, *fresh.high])
+
+
+@pytest.mark.parametrize("decay", [5, 15.4, 46])
+def test_runs_that_repeat_their_data_are_not_discounted_twice(decay):
+    size, epochs = (each.ravel() for each in np.meshgrid([3e7, 7e7, 1.6e8, 4e8], [1, 2, 4, 8, 16]))
+    table = simulated.Planted().runs(size, 2e9 * (1 + decay * (1 - np.exp((1 - epochs) / decay))), 0.001)
+    runs = losscast.read_runs(table[["params", "loss"]].assign(dataset_tokens=2e9, epochs=epochs))
+    found = losscast.forecast(runs, size, 2e9 * epochs, unique_tokens="2B")
+    assert found.loss == pytest.approx(table["loss"].to_numpy(), rel=0.005)
+    fresh = losscast.forecast(runs, "400M", "32B")
+    assert (
+        fresh.low < simulated.Planted().runs(np.array([4e8]), np.array([3.2e10]), 0)["loss"][0] < fresh.high
+    )
+    assert "taken to be all new" in str(fresh.cautions)

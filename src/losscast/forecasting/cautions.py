@@ -9,7 +9,6 @@ from losscast.forecasting.check import Check
 from losscast.forecasting.mixture import tails
 from losscast.forecasting.space import Where
 from losscast.forecasting.study import Study
-from losscast.runs.table import column_of, has_column
 from losscast.units import human
 
 TESTED_REACH = 300.0  # the backtests go this far
@@ -30,16 +29,14 @@ def about_forecast(study: Study, check: Check, targets: Where, as_run: Where | N
 
 def about_fit(study: Study, targets: Where, level: float, as_run: Where | None = None) -> list[Caution]:
     """`as_run` is the targets before their repeats were discounted."""
+    limited = as_run is not None and not np.array_equal(as_run["tokens"], targets["tokens"], equal_nan=True)
     runs, model, found, as_run = study.runs, study._model, [], as_run or targets
     if not model.posterior.converged:
         found.append(caution("not-converged"))
     if len(runs) < len(study.given):
         found.append(caution("best-per-budget", runs.names, used=len(runs), count=len(study.given)))
-    if (
-        has_column(runs, "unique_tokens")
-        and (runs.tokens > _FRESH_EPOCHS * column_of(runs, "unique_tokens")).any()
-    ):
-        found.append(caution("repeated-data", epochs=_FRESH_EPOCHS))
+    if (epochs := study.evidence.epochs.max()) > _FRESH_EPOCHS and not limited:
+        found.append(caution("repeated-data" if study.space.plane else "repeated-data/as-run", epochs=epochs))
     found += _far_in_compute(study, as_run)
     # With one token count throughout, size is the only question, and the runs answer it.
     if model.space.plane and count_distinct(np.append(runs.tokens, targets["tokens"]), 0.1) > 1:

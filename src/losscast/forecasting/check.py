@@ -193,6 +193,9 @@ def judge(
         named.setdefault(leading, "outside")
     reasons = [] if falls else [reason("not-falling")]
     reasons += [reason(entry, name=names[row], miss=above(misses[row])) for row, entry in named.items()]
+    if named and verdict != "pass" and not evidence.space.knows_compute:  # then no run is to blame
+        lacking = "size" if rungs == "tokens" else "tokens"
+        reasons = [reason("lacks-variable", lacking=lacking, name=names[next(iter(named))])]
     if not trials:
         larger = 2 * getattr(evidence.runs, rungs).max()
         reasons.append(

@@ -10,7 +10,7 @@ from losscast.errors import DataError
 from losscast.forecasting.cautions import about_forecast
 from losscast.forecasting.check import AccuracyCheck, Check
 from losscast.forecasting.mixture import tails
-from losscast.forecasting.repeats import Supply, borrowed_repeats, many_epochs
+from losscast.forecasting.repeats import Supply, about_repeats, many_epochs
 from losscast.forecasting.request import CheckRequest, ForecastRequest
 from losscast.forecasting.study import Study
 from losscast.forecasting.targets import read_targets
@@ -143,7 +143,7 @@ class Fitted:
     ) -> "Fitted":
         study, supply = Study.of(runs, prior), None
         if unique and study.space.plane:
-            supply = Supply.of(unique, study.median)
+            supply = Supply(unique, *study.evidence.rates)
         elif unique and not isinstance(unique, Fallback):
             raise DataError("`--unique-tokens` needs runs that vary in both size and tokens. Add such runs.")
         metrics = for_each_loss(runs, lambda each: cls.of(each, level, prior, None, unique))
@@ -162,7 +162,7 @@ class Fitted:
         loss, low, high = map(frozen, study.predict(targets, level, self.supply))
         fresh = study.as_fresh(targets, self.supply)
         if self.supply:
-            notes += [borrowed_repeats(), *many_epochs(targets["tokens"].max() / self.supply.tokens)]
+            notes += [about_repeats(self.supply), *many_epochs(targets["tokens"].max() / self.supply.tokens)]
         scores = {}
         for task in self.tasks:
             middle, least, most = map(frozen, task.quantiles(fresh, tails(level)))

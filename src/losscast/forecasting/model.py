@@ -1,7 +1,7 @@
 """The posterior in the user's units."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,13 +10,15 @@ from losscast.arrays import Array
 from losscast.fitting.identify import best_at_each_budget, refuse_jump, require_distinct
 from losscast.forecasting.monotone import Rises, falling
 from losscast.forecasting.observations import Observations
-from losscast.forecasting.posterior import Posterior, infer
+from losscast.forecasting.posterior import Posterior, condition, infer
+from losscast.forecasting.repeats import FEW_EPOCHS, RATES, Supply
 from losscast.forecasting.space import Points, Space, Where, positions
 from losscast.forecasting.valley import Valley
 from losscast.priors import Prior, RatioPrior
-from losscast.runs.table import Runs, subset, trunks_of
+from losscast.runs.table import Runs, column_of, has_column, subset, trunks_of
 
 _READABLE = float(np.log(1000))  # no end of an interval is further than this from the runs
+_RULED_OUT = 8.0  # in log odds. On one supply, a rate can pass for the curve's usual shape
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Evidence:
     space: Space
     prior: Prior
     pooled: bool
+    rates: tuple[float, float] = (1, 1)  # at which repeats wear out: the scales of a `Supply`
+    other_rates: tuple[tuple[float, float], ...] = ()  # that the runs do not rule out
 
     @classmethod
     def of(cls, runs: Runs, prior: Prior, pooled: bool = True) -> "Evidence":
@@ -35,13 +39,40 @@ class Evidence:
             runs = subset(runs, np.isin(np.arange(len(runs)), best_at_each_budget(runs.flops, runs.loss)))
         require_distinct(getattr(runs, space.rungs), space.rungs)
         refuse_jump(runs, space.rungs)
-        return cls(runs, space, prior, pooled)
+        found = cls(runs, space, prior, pooled)
+        if not (space.plane and found.epochs.max() > FEW_EPOCHS):
+            return found
+        odds = {each: replace(found, rates=each)._log_odds() for each in RATES}
+        best, *others = sorted(odds, key=lambda each: -odds[each])
+        return replace(
+            found,
+            rates=best,
+            other_rates=tuple(each for each in others if odds[each] > odds[best] - _RULED_OUT),
+        )
+
+    def _log_odds(self) -> float:
+        fitted = condition(self.observations.thinned(), self.space, self.prior, self.pooled, 0.0)
+        return float(np.logaddexp.reduce(fitted.fits.log_weight)) + RATES[self.rates]
+
+    @cached_property
+    def epochs(self) -> Array:
+        runs = self.runs
+        unique = column_of(runs, "unique_tokens") if has_column(runs, "unique_tokens") else np.nan
+        return np.asarray(np.fmax(runs.tokens / np.where(unique > 0, unique, np.nan), 1))
+
+    @cached_property
+    def positions(self) -> Where:
+        """The curve is of fresh data, so a run that repeats its own lies at its effective counts."""
+        where = positions(self.runs)
+        if not self.space.plane or self.epochs.max() == 1:
+            return where
+        return Supply(self.runs.tokens / self.epochs, *self.rates).as_fresh(where, self.runs.meter)
 
     @cached_property
     def observations(self) -> Observations:
         runs = self.runs
         return Observations.final(
-            self.space.place(positions(runs)), runs.loss, trunks_of(runs), runs.columns["loss"]
+            self.space.place(self.positions), runs.loss, trunks_of(runs), runs.columns["loss"]
         )
 
     def infer(self, rows: Array | slice = slice(None), excess_holdout_error: float = 0.0) -> Posterior:

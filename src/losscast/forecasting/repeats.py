@@ -1,6 +1,5 @@
 """A limited supply of data. Repeats are discounted as Muennighoff et al. do, with their decay constants."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,47 +7,56 @@ import numpy as np
 
 from losscast.arrays import Array
 from losscast.cautions import Caution, caution
+from losscast.forecasting.space import Where
 from losscast.laws.forms import worth
 from losscast.laws.published import PUBLISHED, TOKENS_PER_PARAM, TRUSTED_EPOCHS
-from losscast.lazy import optimize
+from losscast.transformer.flops import FlopCounter
 
-_RATIOS = np.log([0.01, 1e4])  # of tokens per parameter, among which the best is sought
+_NO_LOSS = 1e-6
+FEW_EPOCHS = 2.0  # these lose too little to measure a rate by
+# The rates that a lab's own repeats may choose among, with their log odds against the published ones.
+RATES = {
+    (tokens, size): -1.0 * ((tokens != 1) + (size != 1))
+    for tokens in (1, 1 / 3, 3)
+    for size in (1, 1 / 3, 100)
+}
 
 
 @dataclass(frozen=True)
 class Supply:
-    """The parameters and tokens that count in full."""
-
-    params: float
-    tokens: float
+    tokens: Any  # unique: one count, or one for each run
     scale: float = 1.0  # times the published number of repeats that still teach something
-
-    @classmethod
-    def of(cls, unique: float, loss: Callable[[Any, Any, Any], Array] | None) -> "Supply":
-        """The size is the one for which these tokens are the best amount, by a `loss` if there is one."""
-        ratio = float(TOKENS_PER_PARAM)
-
-        def along_budget(log_ratio: float) -> float:
-            assert loss
-            size = np.asarray(unique / np.sqrt(ratio * np.exp(log_ratio)))
-            return float(loss(size, size * np.exp(log_ratio), size))
-
-        for _ in range(3 if loss else 0):
-            ratio = float(np.exp(optimize.minimize_scalar(along_budget, bounds=_RATIOS).x))
-        return cls(unique / ratio, unique)
+    size_scale: float = 1.0  # the same for parameters beyond those that the supply suits
 
     def effective(self, params: Any, tokens: Any) -> tuple[Array, Array]:
-        """The size and fresh tokens that would do as well."""
+        """The size and fresh tokens that would do as well.
+
+        Their law also discounts a large model at one epoch, which a curve of fresh runs already holds. So
+        here the size is discounted only as fast as the tokens lose their worth.
+        """
         decay = PUBLISHED["muennighoff"].coefficients
-        size = worth(params, self.params, self.scale * decay["params_decay"])
-        return size, worth(tokens, self.tokens, self.scale * decay["tokens_decay"])
+        data = worth(tokens, self.tokens, self.scale * decay["tokens_decay"])
+        lost = np.maximum(1 - data / tokens, _NO_LOSS)
+        size = worth(params, self.tokens / TOKENS_PER_PARAM, self.size_scale * decay["params_decay"] / lost)
+        return np.where(lost > _NO_LOSS, size, params), data
+
+    def as_fresh(self, where: Where, meter: FlopCounter) -> dict[str, Array]:
+        """The runs on fresh data that would do as well."""
+        size, data = self.effective(where["params"], where["tokens"])
+        total = size * where["total_params"] / where["params"]
+        return {"params": size, "total_params": total, "tokens": data, "flops": meter.flops(size, data)}
 
     def doubted(self) -> list["Supply"]:
         """With repeats wearing out much faster and much slower, since their rate is borrowed."""
-        return [replace(self, scale=times) for times in (1 / 3, 3.0)]
+        return [
+            replace(self, scale=times * self.scale, size_scale=times * self.size_scale)
+            for times in (1 / 3, 3.0)
+        ]
 
 
-def borrowed_repeats() -> Caution:
+def about_repeats(supply: Supply) -> Caution:
+    if (supply.scale, supply.size_scale) != (1, 1):
+        return caution("borrowed-repeats/adjusted", source=PUBLISHED["muennighoff"].source)
     return caution("borrowed-repeats/plan", source=PUBLISHED["muennighoff"].source)
 
 

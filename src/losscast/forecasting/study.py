@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Protocol
 
 import numpy as np
@@ -88,24 +88,23 @@ class Study:
 
     def predict(self, where: Where, level: float, supply: Supply | None = None) -> Array:
         """Rows of the median loss and the two ends of its interval."""
-        found = self.quantiles(self.as_fresh(where, supply), tails(level))
-        if supply is None:
-            return found
-        others = [self.quantiles(self.as_fresh(where, each), [0.5])[0] for each in supply.doubted()]
-        return np.array([found[0], *with_repeat_doubt(found[1:], found[0], others)])
+        loss, low, high = self.quantiles(self.as_fresh(where, supply), tails(level))
+        if supply:
+            others = [self.quantiles(self.as_fresh(where, each), [0.5])[0] for each in supply.doubted()]
+            low, high = with_repeat_doubt([low, high], loss, others)
+        for rates, model in self._at_other_rates.items():
+            fresh = self.as_fresh(where, supply and Supply(supply.tokens, *rates))
+            _, least, most = model.quantiles(fresh, tails(level))
+            low, high = np.minimum(low, least), np.maximum(high, most)
+        return np.array([loss, low, high])
+
+    @cached_property
+    def _at_other_rates(self) -> dict[tuple[float, float], Model]:
+        fits = {each: replace(self.evidence, rates=each).infer() for each in self.evidence.other_rates}
+        return {rates: Model(self.space, each, self._model.ratio_prior) for rates, each in fits.items()}
 
     def as_fresh(self, where: Where, supply: Supply | None) -> Where:
-        """The runs on fresh data that would do as well."""
-        if supply is None:
-            return where
-        size, data = supply.effective(where["params"], where["tokens"])
-        total = size * where["total_params"] / where["params"]
-        return {
-            "params": size,
-            "total_params": total,
-            "tokens": data,
-            "flops": self.runs.meter.flops(size, data),
-        }
+        return supply.as_fresh(where, self.runs.meter) if supply else where
 
     def median(self, params: Array, tokens: Array, total_params: Array) -> Array:
         return self._model.median(params, tokens, total_params)

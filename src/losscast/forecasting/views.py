@@ -6,7 +6,7 @@ import numpy as np
 
 from losscast.arrays import Array, count_distinct
 from losscast.forecasting.cautions import FAR_RATIO, TESTED_REACH
-from losscast.forecasting.space import positions, rows_of
+from losscast.forecasting.space import rows_of
 from losscast.forecasting.study import Study
 
 _STEP = 0.2
@@ -26,14 +26,14 @@ def path(study: Study, target: dict[str, float]) -> tuple[Array, dict[str, Array
 
 def residuals(study: Study, rows: Array) -> Array:
     """How far runs lie above the curve, as a share of it. A suspect run has no say in that curve."""
-    where, model = rows_of(positions(study.runs), rows), study._model.without_suspect or study._model
+    where, model = rows_of(study.evidence.positions, rows), study._model.without_suspect or study._model
     return np.asarray(study.runs.loss[rows] / model.quantiles(where, [0.5])[0] - 1)
 
 
 def shifted(study: Study, rows: Array, values: Array, curve: Array) -> Array:
     """The runs' losses as if they had lain on a path: each keeps its compute and its error of fit."""
-    where = rows_of(positions(study.runs), rows)
-    on_path = np.exp(np.interp(np.log(where[study.axis]), np.log(values), np.log(curve)))
+    where = rows_of(study.evidence.positions, rows)
+    on_path = np.exp(np.interp(np.log(getattr(study.runs, study.axis)[rows]), np.log(values), np.log(curve)))
     return np.asarray(study.runs.loss[rows] * on_path / study.quantiles(where, [0.5])[0])
 
 

@@ -187,11 +187,11 @@ def _budget_to_spend(problem: Problem, surface: Surface) -> Limits:
     bound = (
         f"the score has a ceiling of about {best:.0%}"
         if goal.task
-        else f"the loss has a floor of about {best:.3f}"
+        else f"the fitted curve has a floor of about {best:.3f}"
     )
     if min(limits.training, limits.max_params) < math.inf:
         bound += " within these limits"
-    remedy = "Ask for less, or lower `--confidence`" if goal.confidence > 0.5 else "Ask for less"
+    remedy = "Set an easier goal, or lower `--confidence`" if goal.confidence > 0.5 else "Set an easier goal"
     raise DataError(f"A {goal} cannot be reached: {bound}. {remedy}.")
 
 

@@ -17,7 +17,7 @@ from losscast.forecasting.cautions import about_forecast
 from losscast.forecasting.check import Check
 from losscast.forecasting.hypotheses import usual_experts
 from losscast.forecasting.law import expert_size
-from losscast.forecasting.repeats import Supply, borrowed_repeats
+from losscast.forecasting.repeats import Supply, about_repeats
 from losscast.forecasting.space import Points
 from losscast.forecasting.study import Study
 from losscast.laws.forms import LAWS
@@ -44,26 +44,25 @@ class Surface:
     def having(self, experts: Experts) -> "Surface":
         return replace(self, experts=experts)
 
-    def effective(self, params: Any, tokens: Any) -> tuple[Array, Array]:
-        return (
-            self.supply.effective(params, tokens) if self.supply else (np.asarray(params), np.asarray(tokens))
-        )
-
     def doubted(self) -> list["Surface"]:
         return [replace(self, supply=each) for each in self.supply.doubted()] if self.supply else []
 
     def loss(self, params: Any, tokens: Any) -> Array:
-        size, data = self.effective(params, tokens)
+        size, data = (
+            self.supply.effective(params, tokens) if self.supply else (np.asarray(params), np.asarray(tokens))
+        )
         return self.fresh_loss(size, data, size * self.experts.total(params) / params)
 
     def where(self, params: Any, tokens: Any) -> dict[str, Array]:
-        size, data = np.broadcast_arrays(*map(np.atleast_1d, self.effective(params, tokens)))
-        return {
+        size, data = np.broadcast_arrays(*map(np.atleast_1d, (params, tokens)))
+        meter = self.study.runs.meter if self.study else SIX_ND
+        run = {
             "params": size,
-            "total_params": size * self.experts.total(params) / params,
+            "total_params": self.experts.total(size),
             "tokens": data,
-            "flops": (self.study.runs.meter if self.study else SIX_ND).flops(size, data),
+            "flops": meter.flops(size, data),
         }
+        return self.supply.as_fresh(run, meter) if self.supply else run
 
     def cautions_at(self, params: Any, tokens: Any, check: Check | None = None) -> list[Caution]:
         if self.study and check:
@@ -165,5 +164,5 @@ def from_runs(study: Study, unique: float | None) -> Surface:
 def _limited(surface: Surface, unique: float | None) -> Surface:
     if unique is None:
         return surface
-    supply = Supply.of(unique, None if surface.no_optimum else surface.fresh_loss)
-    return replace(surface, supply=supply, cautions=(*surface.cautions, borrowed_repeats()))
+    supply = Supply(unique, *surface.study.evidence.rates) if surface.study else Supply(unique)
+    return replace(surface, supply=supply, cautions=(*surface.cautions, about_repeats(supply)))

@@ -59,12 +59,18 @@ class Derivation:
         if "flops" in values:
             self._summed_size()
             self._from_flops()
+        self._repeats()
+        self._passed_over()
+
+    def _repeats(self) -> None:
+        values = self.values
         if {"tokens", "epochs"} <= values.keys():
             if "dataset" in columns.words(self.chosen.get("tokens", "")):  # it is passed over that often
                 values["tokens"] = values["tokens"] * np.nan_to_num(values["epochs"], nan=1)
                 self.how["tokens"] = f"{self.chosen['tokens']} x epochs"
+            elif "steps" in values and len(np.unique(values["epochs"][values["epochs"] > 0])) == 1:
+                return  # a plan in steps overrides a trainer's default number of epochs
             self._fill("unique_tokens", values["tokens"] / np.maximum(values["epochs"], 1), "tokens / epochs")
-        self._passed_over()
 
     @property
     def _progress(self) -> Array | None:
