@@ -744,3 +744,16 @@ def test_quiet_seeds_let_a_batch_of_modest_gains_through(tmp_path):
     changes = "a,3.073 ; b,3.082 ; c,3.084 ; d,3.088 ; e,3.121 ; f,3.106"
     found = typed(tmp_path, f"recipe,loss ; baseline,3.105 ; baseline,3.107 ; baseline,3.103 ; {changes}")
     assert list(advice(found).values()) == ["adopt"] * 4 + ["drop", "unclear"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "taken"),
+    [
+        ("Muon,optimizer,3.15 ; Kestrel,optimizer,3.16 ; Wren,stability,3.17", ("Muon", "Wren")),
+        ("Muon,optimizer,3.15 ; beta2 0.95,optimizer,3.16", ("Muon", "beta2 0.95")),
+        ("xIELU,,3.15 ; SwiGLU,,3.16 ; AdaMuon,,3.165 ; Lion,,3.17", ("xIELU", "AdaMuon")),
+    ],
+)
+def test_alternatives_by_their_category_or_their_family(tmp_path, rows, taken):
+    base = "name,category,val_loss ; baseline,,3.201 ; baseline,,3.198 ; baseline,,3.2"
+    assert typed(tmp_path, f"{base} ; {rows}").next_recipe == taken

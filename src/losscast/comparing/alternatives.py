@@ -10,21 +10,33 @@ from losscast.runs.record import Run
 # A recipe has one of each.
 _PLACES = {
     "optimiser": "adam adamw adammini nadam nadamw adan adafactor ademamix sgd lamb lion sophia soap shampoo "
-    "muon normuon dion scion mars kron psgd prodigy",
+    "muon normuon dion scion mars kron psgd prodigy adagrad adadelta adabelief rmsprop lars novograd "
+    "signum kfac splus apollo galore ranger",
     "corpus": "c4 fineweb dclm pile redpajama rpj slimpajama dolma refinedweb nemotron openwebtext owt comma "
-    "climbmix smollm",
+    "climbmix smollm txt360 zyda culturax hplt oscar ultrafineweb",
     "schedule": "cosine wsd trapezoid trapezoidal schedulefree onecycle invsqrt lineardecay "
     "linearschedule linearlr lineartozero constantlr warmupstabledecay",
-    "activation": "relu gelu silu swish swiglu geglu reglu",
+    "activation": "swish mish polynorm polyrelu",
     "normaliser": "rmsnorm layernorm dyt",
     "norm placement": "prenorm postnorm preln postln periln sandwich",
-    "positions": "rope alibi nope sinusoidal",
+    "positions": "rope alibi nope sinusoidal learnedpos learnedpositions kerple",
     "precision": "fp4 nvfp4 mxfp4 fp8 mxfp8 fp16 bf16 fp32 int8",
     "attention": "mha gqa mqa mla",
     "shape": "deep deeper wide wider shallow shallower narrow narrower thin thinner",
     "mixer": "mamba rwkv xlstm deltanet gla retnet",
 }
 _PLACE_OF = {word: place for place, words in _PLACES.items() for word in words.split()}
+# New ones are named after the old.
+_FAMILIES = {"activation": r"\w*([eg]|si)lu", "optimiser": r"\w*(adamw?|muon|shampoo)\w{0,3}"}
+# A heading or a category that says which place the changes under it fill.
+_CATEGORY = re.compile(
+    r"(?i)\W*(optimi[sz]er|activation|(lr |learning.rate )?schedul(e|er)|corpus|corpora|data ?set|"
+    r"tokeni[sz]er|(positions?|pos\w*[ _-]?(enc|emb)\w*))s?( (function|choice|ablation|sweep|variant)s?)?\W*"
+)
+_TWEAKS = word_set(
+    "beta eps epsilon lr wd decay warmup warm cooldown floor clip clipping momentum nesterov ema average "
+    "averaging cautious mup theta base partial scaling dedup deduped filter filtered shuffle packing dropout"
+)
 _FILLERS = word_set(
     "use switch to with opt optimizer optimiser data corpus dataset edu cc v schedule lr decay mlp ffn act "
     "activation norm attention attn precision training tuned new pos emb embeddings squared baseline zero"
@@ -52,35 +64,41 @@ _OF_ANY_CHANGE = word_set(
 )
 
 
+def _place_of(word: str) -> str | None:
+    return _PLACE_OF.get(word) or next(
+        (place for place, each in _FAMILIES.items() if re.fullmatch(each, word)), None
+    )
+
+
 def _choices(name: str) -> tuple[set[str], set[str]]:
     """The choices that a name holds, and its other words."""
     spelt, chosen, rest = re.findall(r"[a-z]+\d*", name.lower()), set[str](), set[str]()
     while spelt:
         length = next((count for count in (3, 2, 1) if "".join(spelt[:count]) in _PLACE_OF), 0)
         word = "".join(spelt[:length]) or spelt[0].rstrip("0123456789")
-        (chosen if word in _PLACE_OF else rest).add(word)
+        (chosen if _place_of(word) else rest).add(word)
         spelt = spelt[max(length, 1) :]
     if {"attention", "attn"} & rest:  # cosine attention is no schedule
-        chosen = {each for each in chosen if _PLACE_OF[each] in ("attention", "mixer")}
+        chosen = {each for each in chosen if _place_of(each) in ("attention", "mixer")}
     return chosen, rest
 
 
 def _place(name: str) -> str | None:
     """Of a name that is nothing but one choice. `muon warm-up` changes Muon, and is no other optimiser."""
     chosen, rest = _choices(name)
-    places = {_PLACE_OF[each] for each in chosen}
+    places = {_place_of(each) for each in chosen}
     return places.pop() if len(places) == 1 and rest <= _FILLERS | _DEGREES | {"e"} else None
 
 
 def _clash(first: str, second: str) -> bool:
     """Whether they name different choices for one place, whatever else they say."""
     one, other = _choices(first)[0], _choices(second)[0]
-    own, its = ({_PLACE_OF[each] for each in words} for words in (one - other, other - one))
+    own, its = ({_place_of(each) for each in words} for words in (one - other, other - one))
     return bool((own & its).difference(_MIXABLE))
 
 
 def is_corpus(name: str) -> bool:
-    return any(_PLACE_OF[each] == "corpus" for each in _choices(name)[0])
+    return any(_place_of(each) == "corpus" for each in _choices(name)[0])
 
 
 def is_variant(name: str, of: str) -> bool:
@@ -116,6 +134,21 @@ def _settings(run: Run) -> dict[str, object]:
     return found | {name: getattr(run.stated, name) for name in ("weight_decay", "lr", "batch_tokens")}
 
 
+def _of_one_category(first: str, second: str, runs: tuple[Run, Run, Run]) -> bool:
+    """Two bare names that the table files under `optimizer` or the like. `beta2 0.95` only tunes one."""
+    shared = (
+        text
+        for header, text in runs[0].labels.items()
+        if text.casefold() == runs[1].labels.get(header, "").casefold()
+    )
+    if not any(map(_CATEGORY.fullmatch, shared)):
+        return False
+    return all(
+        _place(name) or (len(words := words_of(name)) < 4 and not (_TWEAKS | _DEGREES).intersection(words))
+        for name in (first, second)
+    )
+
+
 def same_setting(first: str, second: str) -> bool:
     return any(find(first) and find(first) == find(second) for find in (_place, _stem, _prefix))
 
@@ -134,6 +167,8 @@ def are_alternatives(first: str, second: str, by: str | None, runs: tuple[Run, R
         return True
     if runs is None:
         return False
+    if _of_one_category(first, second, runs):
+        return True
     one, other, base = map(_settings, runs)
     if len(set(map(_place, (first, second)))) > 1 or len({each.stated.optimizer for each in runs}) > 1:
         one.pop("lr")  # each was tuned for its own change

@@ -57,7 +57,8 @@ def recipe_column(table: Grouped) -> str | None:
 
 
 def note_of(run: Run) -> str:
-    return "; ".join(run.labels[each] for each in columns.candidates(run.labels, "note"))
+    notes = (run.labels[each] for each in columns.candidates(run.labels, "note"))
+    return "; ".join(each for each in notes if re.search(r"\w", each))
 
 
 def settings_in(runs: list[Run]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 
 from losscast.cautions import listing
 from losscast.comparing.result import FIXES, INCOMPARABLE, Advantage, Comparison, LeftOut, NextRun, Rival
@@ -155,15 +155,23 @@ def _where(run: NextRun) -> str:
     return f"{compute(run.flops)} FLOPs"
 
 
-def _left_out(each: LeftOut) -> str:
-    why = {
+def _left_out(changes: tuple[LeftOut, ...]) -> list[str]:
+    """The alternatives to one change share a sentence."""
+    alike = defaultdict[tuple[str, tuple[str, ...], str], list[str]](list)
+    for each in changes:
+        alike[each.why, each.beside, "" if each.why == "alternative" else each.name].append(each.name)
+    words = {
         "alternative": "is left out as an alternative to",
         "adds-nothing": "adds nothing on top of",
         "hurts": "does harm on top of",
         "under": "shows no gain of its own, and is left out from under",
         "not-shown": "has yet to show a gain on top of",
     }
-    return f"{spoken(each.name)} {why[each.why]} {_and(each.beside)}."
+    said = []
+    for (why, beside, _), names in alike.items():
+        verb = "are left out as alternatives to" if names[1:] else words[why]
+        said.append(f"{_and(names)} {verb} {_and(beside)}.")
+    return said
 
 
 def next_steps(result: Comparison) -> list[Block]:
@@ -186,11 +194,12 @@ def next_steps(result: Comparison) -> list[Block]:
     if result.next_recipe and result.rivals[1:]:
         recipe = [
             f"Next recipe: {' + '.join(map(spoken, result.next_recipe))}.",
-            *map(_left_out, result.left_out),
+            *_left_out(result.left_out),
         ]
         if result.confirming_run:
             place = _where(result.confirming_run)
             recipe.append(f"That they combine is assumed: confirm it with one run at {place}.")
+            recipe.append("If two cannot be used together, take the first.")
         top = in_rank(result)[0]
         if top.advice == "unclear" and top.parent != result.baseline and top.chance > 0.5:
             recipe.append(f"The best result so far is that of {top.name}, which may be luck.")
