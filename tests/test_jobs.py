@@ -791,8 +791,34 @@ def test_two_long_saves_show_their_rhythm(watch):
     assert found.seconds_left == pytest.approx(4110 * 2 + 2 * 1800, 0.03)
 
 
-def test_a_restart_from_scratch_is_named(watch):
-    assert "not from a checkpoint" in " ".join(str(watch(lines(), lines(range(10, 900, 10), 9000))).split())
+@pytest.mark.parametrize(
+    ("reached", "blown_at", "now", "good"),
+    [(4000, None, 900, 4000), (4000, 3000, 900, None), (200, None, 150, None), (4000, None, 3900, None)],
+)
+def test_a_restart_from_scratch_is_an_alarm_while_it_wastes_a_sound_run(watch, reached, blown_at, now, good):
+    before = lines(range(10, reached + 1, 10), times=lambda step: 2 if step > (blown_at or 1e9) else 1)
+    found = watch(before, lines(range(10, now + 1, 10), 9000))
+    assert (found.alarming, found.last_good_step) == (bool(good), good)
+    assert said(found).count("not from a checkpoint") == 1
+
+
+def test_warnings_with_no_stamps_do_not_hide_a_hang(watch):
+    def job(ago, earlier=()):
+        start = time.time() - ago - 8000 - pd.Timestamp("2026-03-01 22:00").timestamp()
+        return lines(range(10, 2001, 10), start), earlier, lines(range(2010, 4001, 10), start + 4000)
+
+    warnings = [f"node{at}:33 NCCL WARN NET/IB : Got async event : port error\n" for at in range(9)]
+    assert watch(*job(95 * 60), warnings, stale="20m").status == "stalled"
+    assert "not hanging" in watch(*job(95 * 60), warnings).reason
+    for ago, earlier in ((600, ()), (8 * 3600 + 5, ()), (95 * 60, warnings)):
+        assert watch(*job(ago, earlier), warnings, stale="20m").status == "on-track"
+
+
+def test_a_rising_validation_loss_is_not_forecast_to_fall():
+    step = np.arange(500, 20_001, 500)
+    loss = 2.8 + 8 * step**-0.35 + 3e-5 * np.maximum(step - 11_000, 0)
+    found = losscast.watch(pd.DataFrame({"tokens": step * 5e5, "val_loss": loss}), tokens="15B")
+    assert (found.status, found.loss >= loss[-1] - 1e-9) == ("behind", True)
 
 
 def test_a_hang_counts_from_a_step_that_is_printed_as_a_block(watch):

@@ -234,3 +234,41 @@ def test_two_ids_under_one_name_are_two_runs_unless_one_resumes():
 
     assert states(launch("x", 100, 1000), launch("y", 100, 400)) == ["finished", "running"]
     assert states(launch("x", 100, 600), launch("y", 500, 1000)) == ["finished"]
+
+
+@pytest.mark.parametrize(("last", "state"), [(1500, "crashed"), (700, "crashed"), (1000, "finished")])
+def test_a_failed_curve_with_no_plan_counts_only_at_a_finished_twins_length(last, state):
+    def curve(name, last, status):
+        step = np.arange(100, last + 1, 100)
+        rows = {"name": name, "status": status, "step": step, "val_loss": 3 + 100 / step}
+        return pd.DataFrame(rows).assign(params=1e8, batch_tokens=1e6)
+
+    others = [curve(name, steps, "FINISHED") for name, steps in (("a", 300), ("b", 500), ("c", 1000))]
+    runs = losscast.read_runs(pd.concat([*others, curve("d", last, "FAILED")]), keep="duplicates")
+    assert (runs.records[-1].state, "d" in runs.names) == (state, state == "finished")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "ranks", "size"),
+    [
+        ("", ["0, 0"], 1e8),
+        ("", ["0, 0", "1, 0"], 2e8),
+        ("tensor_model_parallel_size ... 1\npipeline_model_parallel_size ... 2\n", ["0, 0", "0, 1"], 2e8),
+        ("tensor_model_parallel_size ... 1\npipeline_model_parallel_size ... 2\n", ["0, 0"], None),
+    ],
+)
+def test_megatrons_shards_add_up_if_all_are_printed(tmp_path, arguments, ranks, size):
+    line = " > number of parameters on (tensor, pipeline) model parallel rank ({}): 100000000\n"
+    steps = "".join(f"iteration {at}/ 100 | lm loss: {3 + 5 / at:.4f}\n" for at in range(10, 101, 10))
+    (tmp_path / "job.log").write_text(arguments + "".join(map(line.format, ranks)) + steps)
+    assert losscast.read_runs(tmp_path / "job.log").records[0].stated.params == size
+
+
+def test_no_run_is_blamed_for_a_size_that_was_not_read():
+    table = Planted().runs(*grid(), 0.001)
+    assert losscast.check(table[["tokens", "loss"]]).reason.startswith("No size could be read")
+
+
+def test_a_default_number_of_epochs_is_no_repeat():
+    table = Planted().runs(*grid(), 0.001).assign(max_steps=1000, num_epochs=100)
+    assert "unique_tokens" not in losscast.read_runs(table).frame

@@ -60,6 +60,15 @@ class Final:
 
 
 @dataclass(frozen=True)
+class Warnings:
+    """Lines with no stamp and of a new kind, which keep a file fresh while its job hangs."""
+
+    count: int
+    line: str
+    after: float  # the last step's stamp, in seconds of its day, or NaN
+
+
+@dataclass(frozen=True)
 class Ending:
     """What a job printed after its last step."""
 
@@ -69,6 +78,7 @@ class Ending:
     waited: float = 0.0  # the same among themselves, which holds even if their time zone is not the steps'
     saving: bool = False  # whether it began to save a checkpoint, and has not said that it finished
     relaunched: bool = False  # whether it has started again, with no step yet
+    warnings: Warnings | None = None
     saved: tuple[int, ...] = ()  # the steps of the checkpoints that it leaves
 
 
@@ -79,6 +89,7 @@ class Restart:
     reached: float
     resumed: float  # the first that it logged afterwards
     pause: float  # the seconds between those two lines
+    needless: bool = False  # whether it began anew with the same settings, though its loss was sound
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -209,11 +209,9 @@ class _Reader:
         sizes, found = np.nan_to_num(self._stated["params"]), np.full(len(steps), np.nan)
         for row, length in product(np.flatnonzero(~unmarked), (tokens, steps)):
             peers = unmarked & np.isclose(sizes, sizes[row], rtol=0.1) & np.isfinite(length)
-            if peers.any():  # the nearest length that others ran, since a table may hold several
-                longer = length[peers & (length >= length[row])]
-                found[row] = np.fmin(
-                    found[row], length[row] / (longer.min() if len(longer) else length[peers].max())
-                )
+            # The nearest length that others ran, since a table may hold several.
+            if len(longer := length[peers & (length >= states.COMPLETE * length[row])]):
+                found[row] = np.fmin(found[row], length[row] / longer.min())
         return found
 
     def run(self, row: int) -> Run:

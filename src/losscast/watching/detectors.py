@@ -12,11 +12,13 @@ from losscast.watching.curve import Trouble
 from losscast.watching.job import Job
 from losscast.watching.onset import last_good
 from losscast.watching.result import Status
+from losscast.watching.silence import may_be_recent
 from losscast.watching.trouble import BEHIND, MISCONFIGURED
 
 _HUNG = 1800  # seconds; collectives time out by then
 _STARTING = 3600  # to compile, and to find its place in the data
 _LOOPS = 3
+_TRIAL, _TRIAL_STEPS = 0.03, 1000  # a launch as short as this, of its plan or in steps, may have been a test
 _SUSPICIOUS = -0.1  # a fall that no change of schedule gives
 
 
@@ -109,7 +111,8 @@ def _looping(job: Job) -> Finding | None:
         return None
     if max(reached, *(each.resumed for each in restarts)) > min(each.reached for each in restarts):
         return None
-    return Finding("stalled", reason("looping", count=_LOOPS, place=restarts[-1].reached), job.progress.now)
+    since = job.progress.reached_by(restarts[-1])
+    return Finding("stalled", reason("looping", count=_LOOPS, place=restarts[-1].reached), since)
 
 
 def _stalled(job: Job) -> Finding | None:
@@ -133,10 +136,33 @@ def _stalled(job: Job) -> Finding | None:
     return Finding("stalled", _and_saving(job, said), progress.now or None, None, _last_good(job))
 
 
+def _drowned(job: Job) -> Finding | None:
+    """Warnings with no stamps hide how long it has been, so only a fresh stamp on its last step clears it."""
+    said, progress, wait = job.run.ending.warnings, job.progress, job.pace.usual_wait if job.pace else 0
+    if not (said and job.asked.stale) or progress.finished or progress.completed:
+        return None
+    if may_be_recent(said.after, max(job.asked.stale, wait), wait):
+        return None
+    why = reason("only-warnings", since=progress.words(progress.now), count=said.count, line=said.line)
+    return Finding("stalled", _and_saving(job, why), progress.now, None, _last_good(job))
+
+
 def _off_plan(job: Job) -> Finding | None:
     if not job.differences:
         return None
     return Finding("off-plan", reason("off-plan", differences="; ".join(map(str, job.differences))))
+
+
+def _begun_anew(job: Job) -> Finding | None:
+    """An alarm for as long as the old launch's checkpoints are well ahead."""
+    progress = job.progress
+    for restart in (each for each in reversed(job.run.restarts) if each.needless):
+        lost = progress.reached_by(restart)
+        share = lost / progress.planned
+        long = _TRIAL < share < COMPLETE if share > 0 else restart.reached > _TRIAL_STEPS
+        if long and progress.now < 0.8 * lost:
+            return Finding("behind", reason("begun-anew", reached=progress.words(lost)), None, None, lost)
+    return None
 
 
 def _misconfigured(job: Job) -> Finding | None:
@@ -257,8 +283,10 @@ DETECTORS: tuple[Callable[[Job], Finding | None], ...] = (
     _crashed,
     _ended_early,
     _stalled,
+    _drowned,
     _looping,
     _off_plan,
+    _begun_anew,
     _misconfigured,
     _behind,
     _slow,
@@ -273,6 +301,8 @@ def finding_of(job: Job) -> Finding:
         return found
     if job.run.ending.relaunched and not job.progress.finished:
         return Finding("on-track", reason("relaunched"))
+    if (said := job.run.ending.warnings) and not (job.progress.finished or job.progress.completed):
+        return Finding("on-track", reason("may-hang", count=said.count, line=said.line))
     if (gap := job.assessment.forecast_gap) is None:
         return Finding("on-track", reason("own-curve"))
     _, low, high = job.expected.ends or (0, 0, np.inf)

@@ -284,6 +284,16 @@ class Job:
         if rise and not (self.diverged or self.progress.finished or self.assessment.step):
             # The curve's model has yet to see it, and it may stay.
             return middle * (1 + rise.gap / 2 if rise.lasting else 1), low, high * (1 + rise.gap)
+        rising = next(
+            (
+                each
+                for each in self.troubles
+                if each.kind == "rising" and (each.series,) == tuple(self.losses)
+            ),
+            None,
+        )
+        if rising and not (self.diverged or self.progress.finished):  # the law can only fall
+            return max(middle, rising.value), low, max(high, rising.value * (1 + rising.gap))
         if not self.diverged:
             return middle, low, high
         finite = np.exp(self.trace.log_loss[np.isfinite(self.trace.log_loss)])

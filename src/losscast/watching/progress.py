@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.runs.record import Run, Series
+from losscast.runs.record import Restart, Run, Series
 from losscast.units import human
 
 FINISHED = 0.999  # of the planned tokens
@@ -88,6 +88,11 @@ class Progress:
         at = np.array([each.resumed for each in run.restarts])
         return at if np.isnan(run.step) else np.asarray(np.interp(at, self.steps, self.places))
 
+    def reached_by(self, restart: Restart) -> float:
+        """The place that it went back from, which may lie ahead."""
+        step = self.step_at(self.now)
+        return restart.reached * self.now / step if step else restart.reached
+
     def share_of_steps(self, shares: Array, planned: float | None) -> Array:
         """At these shares of its plan."""
         known = np.isfinite(self.steps)
@@ -102,7 +107,9 @@ class Progress:
         return place if self.in_tokens and place is not None and not math.isnan(place) else None
 
     def step_at(self, place: float | None) -> int | None:
-        """The last that was logged at or before a place."""
+        """The last that was logged at or before a place, or the one that it will reach there."""
+        if place and 0 < self.now < place < math.inf and self.steps[-1] > 0:
+            return round(float(self.steps[-1]) * place / self.now)
         row = np.searchsorted(self.places, (place or 0) * (1 + 1e-12), "right") - 1
         return None if place is None or row < 0 or np.isnan(self.steps[row]) else int(self.steps[row])
 

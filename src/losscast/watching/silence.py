@@ -6,10 +6,19 @@ from pathlib import Path
 
 from losscast.runs.record import Run
 
+_DAY, _SKEW = 86400, 60
+
 
 def written_at(run: Run) -> float | None:
     file = Path(run.source)
     return file.stat().st_mtime if file.is_file() else None
+
+
+def may_be_recent(stamp: float, allowed: float, usual: float) -> bool:
+    """Whether a time of day is within `allowed`, here or in UTC, or within `usual` in any zone."""
+    age = time.time() - stamp + _SKEW
+    here = min(age % _DAY, (age + time.localtime().tm_gmtoff) % _DAY)
+    return here < allowed + _SKEW or age % 3600 < usual + _SKEW
 
 
 @dataclass

@@ -121,7 +121,8 @@ def _clock(watch: Watch) -> list[Block]:
         said.append(
             f"{'One restart' if count == 1 else f'{count} restarts'}{f', with {lost} lost' if lost else ''}."
         )
-    if any((each.steps_lost or 0) >= (each.step or math.inf) for each in watch.restarts):
+    anew = any((each.steps_lost or 0) >= (each.step or math.inf) for each in watch.restarts)
+    if anew and (watch.last_good_step or 0) <= (watch.step or 0):  # or else the alarm has said so
         said.append("It began again from its first step, and not from a checkpoint.")
     return [Text(" ".join(said))] if said else []
 

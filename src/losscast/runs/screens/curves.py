@@ -124,7 +124,13 @@ def _marked_unfinished(table: Any, said: Sequence[str] | Array) -> Array:
     """Of the runs with no plan to settle it."""
     reached, planned, goal = _against_plan(table)
     marked = np.array([state_in(each) in ("running", "crashed") for each in said], dtype=bool)
-    return np.asarray(marked & np.isnan(reached + planned) & np.isnan(goal) & judged(table))
+    unplanned = np.isnan(reached + planned)
+    if PLANNED in table:  # a curve's steps are then only those seen, which count if a finished twin has them
+        sizes = np.nan_to_num(numbers_in(table, "params"))
+        for row in np.flatnonzero(marked & ~table[PLANNED].to_numpy(dtype=bool)):
+            twins = ~marked & np.isclose(sizes, sizes[row], rtol=0.1)
+            unplanned[row] |= not np.isclose(reached[twins], reached[row], rtol=1 - AT_THE_END).any()
+    return np.asarray(marked & unplanned & np.isnan(goal) & judged(table))
 
 
 def doubt_unfinished(table: Any, _: Log) -> list[Caution]:

@@ -32,6 +32,7 @@ from losscast.transformer.flops import training_flops
 
 _FEW_TURNS, _SHUFFLED = 2, 0.1  # a log goes back a few times, or on under this share of its rows
 _FEWEST_LOGGED = 8
+_SOUND = 1.15  # times its best level
 _UNIX_TIME = 1e9  # a clock that does not start again with the job
 
 
@@ -52,7 +53,7 @@ def by_run(log: Log) -> Log:
     abandoned = _superseded(log, table)
     cautions = (*log.cautions, *caution_about(table, abandoned, "restarted", rows=abandoned.sum()))
     if abandoned.any() or (RELAUNCHED in table and table[RELAUNCHED].iloc[1:].any()):
-        log = replace(log, restarts=_restarts(table, abandoned))
+        log = replace(log, restarts=_restarts(log, table, abandoned))
     table = table[~abandoned] if abandoned.any() else table
     if log.derived.get("tokens") == BY_STEPS and "step" in table:
         table = _ramped(table)
@@ -143,7 +144,7 @@ def _superseded(log: Log, table: Any) -> Array:
     return gone
 
 
-def _restarts(table: Any, abandoned: Array) -> Frozen[int, tuple[Restart, ...]]:
+def _restarts(log: Log, table: Any, abandoned: Array) -> Frozen[int, tuple[Restart, ...]]:
     order = np.argsort(table[RUN].to_numpy(), kind="stable")
     order = order[np.isfinite(progress_of(table).to_numpy()[order])]
     run, at, clock = (np.asarray(each)[order] for each in (table[RUN], progress_of(table), clock_of(table)))
@@ -153,8 +154,28 @@ def _restarts(table: Any, abandoned: Array) -> Frozen[int, tuple[Restart, ...]]:
         again |= table[RELAUNCHED].eq(True).to_numpy()[order][1:] & (np.diff(at) > 0) & (at[:-1] > 0)
     pauses = np.where(np.isnan(np.diff(clock)), numbers_in(table, WAITED)[order][1:], np.diff(clock))
     for row in np.flatnonzero(again & (np.diff(run) == 0)):
-        found[int(run[row])] += (Restart(float(at[row]), float(at[row + 1]), float(pauses[row])),)
+        first, end = np.searchsorted(run, run[row] + np.array([0, 1]))
+        anew = at[row + 1] <= at[first] < at[row] / 10
+        needless = anew and _is_needless(log, table, order[first : row + 1], order[row + 1 : end])
+        found[int(run[row])] += (
+            Restart(float(at[row]), float(at[row + 1]), float(pauses[row]), bool(needless)),
+        )
     return Frozen(found)
+
+
+def _is_needless(log: Log, table: Any, before: Array, after: Array) -> bool:
+    """Whether a launch retraces a sound one. People start again after a blow-up, or with other settings."""
+    at = progress_of(table).to_numpy()
+    for loss in (table["loss"].to_numpy(), *replace(log, table=table).training_losses()):
+        seen = loss[before][~np.isnan(loss[before])]
+        if len(seen) and not np.median(seen[-3:]) < _SOUND * np.quantile(seen, 0.1, method="lower"):
+            return False
+    for values in (numbers_in(table, name) for name in ("rate", "lr", "batch_tokens", "steps")):
+        old, new = (rows[np.isfinite(values[rows])] for rows in (before, after))
+        same = old[at[old] == at[new[-1]]] if len(new) else new
+        if len(same) and not np.isclose(values[same[-1]], values[new[-1]], rtol=0.02, atol=0):
+            return False
+    return True
 
 
 def _turns(points: Any, *, trained: bool) -> tuple[Array, Array]:

@@ -118,6 +118,7 @@ _NAMED = re.compile(
     r"(?i)(?<!\w)(?:(?P<optimizer>optim(?:izer)?)|(?P<schedule>(?:lr.)?schedul(?:e|er)(?:.type)?|lr.decay.style)|"
     r"(?P<checkpoint>init.from|model.name.or.path))['\"]?(?: ?[:=]| \.{3,}) *['\"]?(?P<text>[a-z/][\w./-]*)"
 )
+_SHARD = re.compile(r"number of parameters on \(tensor, pipeline\).*\((\d{1,4}), (\d{1,4})\): (\d{1,15})")
 _OF_DEVICES = re.compile(r"(?i)device|gpu|rank|world|accum|micro|ddp|process|node|replica")
 _Statement = tuple[str, int, float]  # a setting, the rank of its wording, and its value
 
@@ -131,6 +132,13 @@ def _statements(line: str) -> list[_Statement]:
             if (value := read_number(match["value"].replace(",", ""))) and value >= _FEWEST.get(name, 0):
                 found.append((name, rank, value))
     return found
+
+
+def _shards(lines: list[str]) -> list[float]:
+    """Megatron-LM prints a size for each model-parallel rank. A log may lack some."""
+    found = {(int(each[1]), int(each[2])): float(each[3]) for each in map(_SHARD.search, lines) if each}
+    is_whole = found and len(found) == np.prod(np.max(list(found), axis=0) + 1)
+    return list(found.values()) if is_whole else []
 
 
 def without_other_settings(content: bytes) -> bytes:
@@ -166,6 +174,10 @@ class Banner:
         for number, shape, line in found.repeats:
             if said[found.first_lines[shape]] and counts[shape] <= most and number > found.rows.index.min():
                 said[number] = _statements(line.decode(errors="replace"))
+        if shards := _shards(
+            [*found.samples, *(line.decode(errors="replace") for _, _, line in found.repeats)]
+        ):
+            said[0] = [("shards", 0, len(shards)), ("shards_in_all", 0, sum(shards))]
         devices = any(_OF_DEVICES.search(plain_text(found.samples[at])) for at in plain)
         return cls({number: said[number] for number in sorted(said) if said[number]}, devices)
 
@@ -202,6 +214,9 @@ def _settled(best: dict[str, tuple[int, float]], *, guess: bool) -> dict[str, fl
     # Tensor-parallel shards are equal. A pipeline's stages are not, and experts are spread further.
     if "shard" in found and "tensor" in found and found.get("pipeline", 1) == found.get("expert", 1) == 1:
         found.setdefault("params", found["shard"] * found["tensor"])
+    ranks = found.get("tensor", 1) * found.get("pipeline", 1) if "tensor" in found else found.get("shards")
+    if "shards" in found and found["shards"] == ranks and found.get("expert", 1) == 1:
+        found.setdefault("params", found["shards_in_all"])
     if "billions" in found:
         rounded, shard = found.pop("billions") * 1e9, found.get("shard", 0)
         found["params"] = shard if abs(shard - rounded) <= 5e6 else rounded

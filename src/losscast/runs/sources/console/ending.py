@@ -9,7 +9,7 @@ import numpy as np
 
 from losscast.arrays import Array
 from losscast.redaction import redacted
-from losscast.runs.record import Ending
+from losscast.runs.record import Ending, Warnings
 from losscast.runs.sources.console.lines import COLOUR
 from losscast.runs.sources.console.timing import stamps_of
 
@@ -68,6 +68,8 @@ _SAVING = re.compile(
 )
 _OF_STORAGE = re.compile(r"(?i)sav(e|ing)|checkpoint(?!_activ)|serializ|disk|quota|space left|OSError")
 _SAVED = re.compile(r"(?i)\b(saved|wrote|finished saving)\b|checkpoint\w* (is )?(done|complete|written)")
+_TROUBLED = re.compile(r"(?i)warn|error|time[d ]*out|waiting|retry|unreachable|refused|stale|stuck|hang")
+_FEWEST_WARNINGS = 5
 _ZONE = 3500  # seconds
 _MOST_GAPS = 300
 
@@ -142,6 +144,19 @@ def _survived(content: bytes, offsets: Array, places: Array, error: str) -> bool
     return bool(places[row] > places[row - 1]) and not relaunched
 
 
+def _warnings(content: bytes, offsets: Array, lines: list[str]) -> Warnings | None:
+    """Not if the job has printed the same before, and gone on."""
+    said = [line for line in lines[1:] if _TROUBLED.search(line)]
+    if len(said) < _FEWEST_WARNINGS or not len(offsets) or len(_stamps(said)):
+        return None
+    words = max(re.findall(r"\D+", said[-1]), key=len)
+    if sum(words in line for line in said) < 3 or content.find(words.encode(), offsets[0], offsets[-1]) >= 0:
+        return None
+    stamps = _stamps([*_lines(content[offsets[max(len(offsets) - 2, 0)] : offsets[-1]]), lines[0]])
+    line = shorten(redacted(said[-1]), _LONGEST, placeholder=" [cut]")
+    return Warnings(len(said), line, float(stamps[-1] % 86400) if len(stamps) else np.nan)
+
+
 def relaunches(content: bytes, offsets: Array) -> Array:
     """Which of the steps at these offsets follow a new start. That prints more than a step does."""
     starts = np.append(0, offsets[:-1])
@@ -173,4 +188,5 @@ def ending_of(content: bytes, offsets: Array = _NONE, places: Array = _NONE) -> 
         waited=float(waits[-1] - waits[0]) if len(waits) and not busy else 0.0,
         saving=_is_saving(lines) and not relaunched,
         relaunched=relaunched,
+        warnings=None if relaunched or busy else _warnings(content, offsets, lines),
     )
