@@ -757,3 +757,64 @@ def test_quiet_seeds_let_a_batch_of_modest_gains_through(tmp_path):
 def test_alternatives_by_their_category_or_their_family(tmp_path, rows, taken):
     base = "name,category,val_loss ; baseline,,3.201 ; baseline,,3.198 ; baseline,,3.2"
     assert typed(tmp_path, f"{base} ; {rows}").next_recipe == taken
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "xavier init,3.15 ; kaiming init,3.16",
+        "global batch 1M,3.15 ; batch size 2M,3.16",
+        "n_heads 8,3.15 ; head dim 256,3.16",
+        "70% web 30% code,3.15 ; 50% web 50% code,3.16",
+    ],
+)
+def test_one_setting_under_two_names_is_taken_once(tmp_path, rows):
+    found = typed(tmp_path, f"name,val_loss ; baseline,3.201 ; baseline,3.198 ; baseline,3.2 ; {rows}")
+    assert found.next_recipe == (rows.split(",")[0],)
+
+
+@pytest.mark.parametrize(
+    ("column", "own", "other", "remark"),
+    [
+        ("eval_seq_len", 2048, 8192, "other-context"),
+        ("init_from", "scratch", "ckpt/step_20000", "other-cost"),
+        ("flops_per_token", 7e8, 14e8, "other-cost"),
+    ],
+)
+def test_a_gain_that_another_column_may_explain(tmp_path, column, own, other, remark):
+    rows = f"baseline,3.2,{own} ; new,3.1,{other} ; qk,3.15,{own}"
+    found = typed(tmp_path, f"name,val_loss,{column} ; {rows}")
+    assert advice(found) == {"new": "unclear", "qk": "adopt"}
+    assert [each.remark for each in found.rivals if each.name == "new"] == [remark]
+
+
+def test_a_relative_step_time_is_a_speed(tmp_path):
+    rows = "baseline,3.2,1 ; soap,3.18,2 ; qk,3.15,1"
+    assert advice(typed(tmp_path, f"name,val_loss,rel_step_time ; {rows}")) == {"soap": "drop", "qk": "adopt"}
+
+
+@pytest.mark.cautions("at-chance")
+def test_a_score_at_chance_makes_no_trade_off(tmp_path):
+    found = typed(tmp_path, "name,val_loss,mmlu ; baseline,3.2,0.268 ; muon,3.14,0.232")
+    assert advice(found) == {"muon": "adopt"}
+    assert advice(typed(tmp_path, "name,val_loss,mmlu ; baseline,3.2,0.468 ; muon,3.14,0.432")) == {
+        "muon": "trade-off"
+    }
+
+
+def test_a_grid_of_ticks_names_its_rows(tmp_path):
+    found = typed(tmp_path, "muon,qk,val_loss ; ,,3.2 ; \u2713,,3.14 ; ,\u2713,3.16 ; \u2713,\u2713,3.1")
+    assert list(advice(found).values()) == ["adopt"] * 3
+    assert all("muon" in name or "qk" in name for name in advice(found))
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "baseline,3.2 ; baseline,3.202 ; idle,3.201 ; idle,3.199 ; idle,2.9",
+        "baseline,3.2 ; baseline,3.202 ; baseline,3.201 ; baseline,3.3 ; idle,3.201",
+    ],
+)
+def test_one_stray_seed_makes_no_gain(tmp_path, rows):
+    found = typed(tmp_path, f"name,val_loss ; {rows} ; muon,3.15")
+    assert advice(found) == {"idle": "unclear", "muon": "adopt"}

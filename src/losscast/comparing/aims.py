@@ -11,7 +11,7 @@ from losscast.comparing.request import CompareRequest
 from losscast.errors import DataError, InputError
 from losscast.fields import Shares
 from losscast.frozen import Frozen
-from losscast.laws.benchmarks import questions_in
+from losscast.laws.benchmarks import CHANCE, benchmark_of, questions_in
 from losscast.laws.published import EMBEDDINGS
 from losscast.options import FallbackText
 from losscast.runs import columns, metrics
@@ -21,6 +21,7 @@ from losscast.units import fraction, pairs_of, read_number
 _MOST_CHECKS = 40
 _LOSSES = 0.01, 0.12  # 1 to 12, once read as percentages
 _CORPUS = re.compile(r"(?i)wiki|c4|pile|ptb|web|paloma|dclm|dolma")
+_GUESSING = 0.025  # by hand
 _PADDING = 1.02  # vocabularies this close are one, padded differently
 
 
@@ -243,15 +244,27 @@ class Aims:
             and columns.words(each) != ("loss",)
             and not columns.is_best_seen(each)
         ]
+        telling = named or [each for each in scores if not _is_at_chance(entries, each)]
+        if guessed := sorted(set(named or scores) - set(telling)):
+            cautions.append(caution("at-chance/compare", columns=guessed))
         checks = [Aim.of({each: 1}, False) for each in held_out] + [
-            Aim.of({each: 1}, True) for each in named or scores
+            Aim.of({each: 1}, True) for each in telling
         ]
-        if (named or scores)[1:]:  # scores that are each within their noise may agree
-            checks.insert(len(held_out), Aim.of(dict.fromkeys(named or scores, 1.0), True))
+        if telling[1:]:  # scores that are each within their noise may agree
+            checks.insert(len(held_out), Aim.of(dict.fromkeys(telling, 1.0), True))
         checks = [each for each in checks if each.weights != aim.weights]
         if checks[_MOST_CHECKS:]:
             cautions.append(caution("many-metrics", most=_MOST_CHECKS, count=len(checks)))
         return cls(entries, aim, tuple(checks[:_MOST_CHECKS]), not wanted, tuple(cautions))
+
+
+def _is_at_chance(entries: Entries, column: str) -> bool:
+    """Then a model's taste for one of the letters moves it by more than its standard error."""
+    chance = CHANCE.get(benchmark_of(column) or "")
+    values = (
+        run.finals[column].value for runs in entries.recipes.values() for run in runs if column in run.finals
+    )
+    return bool(chance and all(abs(each - chance) < _GUESSING for each in values))
 
 
 def _refuse_ambiguous(entries: Entries, column: str) -> None:

@@ -23,6 +23,7 @@ _PLACES = {
     "precision": "fp4 nvfp4 mxfp4 fp8 mxfp8 fp16 bf16 fp32 int8",
     "attention": "mha gqa mqa mla",
     "shape": "deep deeper wide wider shallow shallower narrow narrower thin thinner",
+    "initialiser": "xavier kaiming glorot lecun orthogonalinit",
     "mixer": "mamba rwkv xlstm deltanet gla retnet",
 }
 _PLACE_OF = {word: place for place, words in _PLACES.items() for word in words.split()}
@@ -42,11 +43,12 @@ _FILLERS = word_set(
     "activation norm attention attn precision training tuned new pos emb embeddings squared baseline zero"
 )
 _SHORT = {
-    "bs": r"batch([ _-]?size)?|bsz",
+    "bs": r"((global|total)[ _-]?)?batch([ _-]?size)?|bsz|gbs",
     "lr": r"learning[ _-]?rate",
     "tied": r"(un)?tie[ds]?",
     "norm": r"(layer|rms)[ _-]?norm",
     "wd": r"weight[ _-]?decay",
+    "heads": r"(n|num)[ _-]?heads|head[ _-]?(dim|size)",
     "ctx": r"(seq(uence)?|ctx|context)([ _-]?len(gth)?)?",
 }
 _WHOLE = word_set("all everything combined combo")  # such a recipe already holds the others
@@ -119,6 +121,8 @@ def _prefix(name: str) -> str | None:
         r"(?i)\W*(?:([\w ./-]+?) ?[=:] ?\S|(corpus|dataset|optimi[sz]er|opt|tokeni[sz]er|mix|mixture)[\s_-])",
         name,
     )
+    if not match and len(re.findall(r"\d ?%", name)) > 1:  # shares of a mixture
+        return "mix"
     return (match[1] or match[2]).lower() if match else None
 
 

@@ -7,6 +7,7 @@ from losscast.comparing import names
 from losscast.runs import columns, metrics
 from losscast.runs.read import Grouped
 from losscast.runs.record import Run
+from losscast.runs.selection import is_ticked
 from losscast.runs.states import NOTHING_LOGGED
 
 _ASIDES = columns.word_set(
@@ -29,6 +30,9 @@ def recipe_column(table: Grouped) -> str | None:
             texts[header].add(text)
     if named := table.runs.columns.get("name"):
         texts[named] = {names.without_seed(run.name) for run in runs}
+    ticked = [header for header, values in texts.items() if is_ticked(values) and not _is_aside(header)]
+    if ticked[1:] and not named:
+        return ",".join(ticked)
     varied = [header for header, values in texts.items() if len(values) > 1]
     plain = [header for header in varied if _OF_RECIPES.fullmatch(" ".join(columns.words(header)))]
     plain += [

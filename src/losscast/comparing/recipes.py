@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -23,6 +23,8 @@ _BLOWN_SEED = math.log(1.05)  # over the best of its siblings; published seeds s
 _BLOWN_SIZE = math.log(1.15)  # over a run of its own recipe with no more parameters and tokens
 _BLOWN_RECIPE = math.log(1.8)  # over any other recipe; code alone does not do that badly on prose
 _UNTRAINED = {True: 4.0, False: 1.5}  # a loss by token, and by byte; under it, the other run is the odd one
+_ODD = "its loss is far below its other seeds', which agree. Check it for a typo or a leak"
+_AGREE, _STRAY = 0.005, 0.02  # in log loss: among seeds, and from three such
 _SAME = 0.02  # sizes or token counts this close are one
 _COOLED = 0.35  # of the peak rate
 _OF_BATCH = re.compile(r"(?i)batch|bsz?(?![a-z])|accum|seq|ctx|context")
@@ -149,6 +151,8 @@ class Recipe:
             ]
             for name, runs in tables.items()
         }
+        lucky = _too_good(done, layout, loss)
+        done = {name: [run for run in runs if run not in lucky] for name, runs in done.items()}
         wild = {run for runs in done.values() for run in _blown(runs, layout, loss, _BLOWN_SEED, _BLOWN_SIZE)}
         if one_yardstick and loss:
             every, by_token = (
@@ -158,6 +162,7 @@ class Recipe:
             far = _blown(every, layout, loss, _BLOWN_RECIPE, _BLOWN_RECIPE)
             wild.update(run for run in far if loss.badness(run) > math.log(_UNTRAINED[by_token]))
         for name, runs in tables.items():
+            runs = [replace(run, reason=_ODD) if run in lucky else run for run in runs]
             trials = [run for run in runs if _is_lost_trial(run, done[name], layout)]
             runs = sorted(
                 (run for run in runs if not (run.superseded or run in trials)),
@@ -268,7 +273,27 @@ def _blown(
     )
     within_reach = np.fmin.reduce(np.where(smaller, best, np.nan), axis=1)
     wild = (values > best[cell] + over_sibling) | (values > within_reach[cell] + over_smaller)
+    for rows in (np.flatnonzero((cell == each) & ~wild) for each in np.flatnonzero(np.bincount(cell) > 3)):
+        seen = values[rows := rows[np.argsort(values[rows])]]
+        if len(seen) > 3 and over_sibling == _BLOWN_SEED:
+            wild[rows[-1]] = np.ptp(seen[:-1]) < _AGREE / 2 and seen[-1] > seen[-2] + _STRAY
     return [run for run, each in zip(runs, wild, strict=True) if each]
+
+
+def _too_good(done: Mapping[str, list[Run]], layout: Layout, loss: Aim | None) -> set[Run]:
+    """A seed far below siblings that agree, at the other recipes' level. They are not the odd ones."""
+    every = [(name, run) for name, runs in done.items() for run in runs]
+    if loss is None or len(every) < 4:
+        return set()
+    names, values = np.array([name for name, _ in every]), np.array([loss.badness(run) for _, run in every])
+    cell, found = cells_of(layout.place([run for _, run in every])), set()
+    for name, each in set(zip(names, cell, strict=True)):
+        rows, rest = (np.flatnonzero((cell == each) & side) for side in (names == name, names != name))
+        lowest, *others = values[rows := rows[np.argsort(values[rows])]]
+        apart = others[1:] and np.ptp(others) < _AGREE and lowest < others[0] - _BLOWN_SEED
+        if apart and len(rest) and others[0] < np.median(values[rest]) + _BLOWN_SEED:
+            found.add(every[rows[0]][1])
+    return found
 
 
 def _is_lost_trial(run: Run, done: list[Run], layout: Layout) -> bool:

@@ -36,7 +36,15 @@ _LARGER = re.compile(
     rf"(?i)(bigger|larger)[ _-]model|more (param|layers)|{_TIMES}(wide|width|deep|depth|param|layers|size)|"
     r"[(@] ?\d{3}M\b(?! tok)|\d[MB] (model|param)"
 )
-_SHAPE = re.compile(r"(n|num)?(hidden)?layers?|depth|(?P<width>dmodel|width|hiddensize|nembd|dim)")
+_CONTINUED = re.compile(
+    r"(?i)warm.?start|(init\w*|continued) from (the )?(\w+ )?(checkpoint|ckpt|pretrained)"
+)
+_EVALUATED_AT = re.compile(
+    r"(eval|val)\w* (seq ?len(gth)?|sequence length|(ctx|context)( len(gth)?)?|block size)"
+)
+_SHAPE = re.compile(
+    r"(n|num)?(hidden)?layers?|depth|g?flops(per)?tok(en)?|(?P<width>dmodel|width|hiddensize|nembd|dim)"
+)
 _MADE_UP_FOR = re.compile(r"(?i)same|equal|iso|match|half|narrow|thin|shallow|fewer|warm|decay|cool")
 _SAME_TOKENS = re.compile(r"(?i)pad|parallel|shard|tie|lr|init|dropout|same")
 
@@ -137,9 +145,33 @@ def _bulk(run: Run) -> float:
     return bulk
 
 
+def _is_continued(run: Run) -> bool:
+    """A branch of a trunk counts the trunk's tokens."""
+    stated = (
+        run.labels[each] for each in columns.candidates(run.labels, "checkpoint") if "init" in each.lower()
+    )
+    return any(not re.fullmatch(r"(?i)(from )?scratch|random|none|null|\W*", each) for each in stated)
+
+
+def other_context(parent: Recipe, change: Recipe, aim: Aim) -> bool:
+    """Whether the table says that they were evaluated at different lengths."""
+    own, its = (
+        {
+            read_number(text)
+            for run in each.seeds
+            for header, text in run.labels.items()
+            if _EVALUATED_AT.fullmatch(" ".join(columns.words(header)))
+        }
+        for each in (change, parent)
+    )
+    return bool(own and its and not own & its) and not aim.is_score
+
+
 def more_compute(parent: Recipe, change: Recipe, pairs: Pairs) -> bool:
     """Whether a change seems larger or to have run longer, and no column says by how much."""
     own, known, run = _described(change, parent), change.layout.known, change.seeds[0]
+    if not any(map(_is_continued, parent.seeds)) and (_is_continued(run) or _CONTINUED.search(own)):
+        return True  # another run's compute is in it
     if pairs.speed or "flops" in known:
         return False
     if "params" not in known and _bulk(run) > 1.2 * _bulk(parent.seeds[0]) > 1.2:

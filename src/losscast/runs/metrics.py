@@ -44,12 +44,13 @@ _BY_WORDS: dict[Kind, re.Pattern[str]] = {
         r"( per (gpu|device|chip))?"
     ),
     "step_time": re.compile(
-        rf"((train|training|perf|avg|mean) )*((step|iter|iteration|batch) (time|duration|ms|s|secs?|seconds)|"
+        rf"((train|training|perf|avg|mean|relative|rel) )*"
+        rf"((step|iter|iteration|batch) (time|duration|ms|s|secs?|seconds)|"
         rf"dt|slowdown|overhead|(train )?time per \d+k? steps|"
         rf"(m?s|sec|seconds|time) (per )?(step|iter|it)){_TIME_UNIT}"
     ),
     "duration": re.compile(
-        r"((train|training|wall|total|gpu|chip|device|elapsed|relative|a100|h100) )*"
+        r"((train|training|wall|total|gpu|chip|device|elapsed|relative|rel|a100|h100) )*"
         rf"(time|time elapsed|uptime|clock|wallclock|walltime|runtime|elapsed|seconds|minutes|hours|hrs?|"
         rf"(?<=\w )h|days|duration|{'|'.join(sorted(MONEY))})({_TIME_UNIT}| usd| eur)"
     ),

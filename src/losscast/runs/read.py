@@ -104,6 +104,7 @@ def _labels(log: Log, by: str) -> Any:
     }
     if len(found) == 1:
         return found[wanted[0]]
+    found = {name: selection.as_switch(cells) for name, cells in found.items()}
     tags = [
         selection.text_of(log.table[each], str.casefold) == "baseline"
         for each in headers_for(log.table, "tag", "note")

@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
@@ -19,6 +19,8 @@ from losscast.runs.raw import SOURCE, Raw
 from losscast.units import read_number
 
 _ORDER = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
+_TICKS = {*"\u2713\u2714\u2705\u2611xX", "\u2714\ufe0f"}
+_CROSSES = {"", *"-\u2013\u2014\u2717\u2718\u274c"}
 
 
 def text_of(column: Any, mend: Callable[[str], str] = str) -> Any:
@@ -60,6 +62,16 @@ def matching(table: Any, condition: str, aliases: dict[str, str], mark: str | No
     if sign != "!=" and not same.any():
         raise InputError(f"No row has {wanted}={value}. Its values are: {listing(texts.unique(), 12)}.")
     return ~same if sign == "!=" else same
+
+
+def is_ticked(cells: Iterable[str]) -> bool:
+    """Whether a column holds only ticks, and blanks or crosses for the rest."""
+    found = set(cells)
+    return bool(found & _TICKS) and found <= _TICKS | _CROSSES
+
+
+def as_switch(cells: Any) -> Any:
+    return cells.isin(_TICKS).map({True: "yes", False: "no"}) if is_ticked(cells.unique()) else cells
 
 
 def _spellings(name: str) -> list[str]:
