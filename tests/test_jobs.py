@@ -912,3 +912,55 @@ def test_a_secret_stays_hidden_where_a_long_cause_is_cut(watch, secret):
     reason = watch(lines(), [ending]).reason
     assert "No space left" in reason
     assert "aB3d" not in reason
+
+
+@pytest.mark.parametrize(
+    ("last", "status"),
+    [
+        ("Reached the time limit, exiting for requeue", "crashed"),
+        ("WARNING Dataloader exhausted. Stopping.", "crashed"),
+        ("[Rank 3] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=1)", "crashed"),
+        ("Dataloader exhausted, starting epoch 2", "on-track"),
+        ("Registered a signal handler for exiting", "on-track"),
+    ],
+)
+def test_a_job_that_gives_up(watch, last, status):
+    assert watch(lines(), [last + "\n"]).status == status
+
+
+def test_a_checkpoint_that_does_not_load_is_not_advised(watch):
+    saved = "Saved checkpoint to step_{}\n".format
+    again = "Killed\nResuming from step_4000\nTraceback (most recent call last):\nUnpicklingError: bad key\n"
+    found = watch(
+        lines(range(10, 2001, 10)), saved(2000), lines(range(2010, 4001, 10), 4000), saved(4000), again
+    )
+    assert (found.status, found.last_good_step, found.checkpoint_step) == ("crashed", 3990, 2000)
+
+
+@pytest.mark.cautions("save-failed", "old-log")
+def test_a_failed_save_and_an_old_log_are_said_first(watch):
+    failed = "Saving checkpoint to step_2000\nERROR Failed to save checkpoint: no space left, continuing\n"
+    parts = [list(lines(range(10, 2001, 10))), failed, list(lines(range(2010, 4001, 10), 4000))]
+    assert [each.code for each in watch(*parts, age=86400).cautions[:2]] == ["old-log", "save-failed"]
+    assert watch(*parts, "Killed\n").checkpoint_step is None
+    assert "save-failed" not in str(watch(*parts, "Saved checkpoint to step_4000\n"))
+
+
+@pytest.mark.parametrize(
+    ("trained", "held_out", "again", "words"),
+    [
+        (lambda step: 1 - 1e-4 * np.maximum(step - 4000, 0), 1.02, False, "overfitting"),
+        (lambda step: 1 - 0.07 * (step > 4000), 1, True, "data loader"),
+        (lambda step: 1 - 0.07 * (step > 4000), 0.93, True, None),
+        (lambda step: 1, 1, True, None),
+    ],
+)
+def test_a_fall_in_training_alone(trained, held_out, again, words):
+    step = np.concatenate([np.arange(10, 4301 if again else 4001, 10), np.arange(4010, 7001, 10)])
+    curve = 2.5 + 8 * step**-0.4
+    moved = np.interp(step, [4000, 4001 if again else 7000], [1, held_out])
+    noise = np.random.default_rng(0).normal(1, 0.005, len(step))
+    log = pd.DataFrame({"step": step, "train_loss": curve * trained(step) * noise, "max_steps": 10_000})
+    found = losscast.watch(log.assign(val_loss=np.where(step % 500, np.nan, curve * moved)))
+    assert found.alarming == bool(words)
+    assert not words or (words in found.reason and found.last_good_step == 4000)

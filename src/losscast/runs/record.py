@@ -77,8 +77,10 @@ class Ending:
     idle: float = 0.0  # the seconds that those lines span, by their own stamps
     waited: float = 0.0  # the same among themselves, which holds even if their time zone is not the steps'
     saving: bool = False  # whether it began to save a checkpoint, and has not said that it finished
+    loading: bool = False  # whether it died in loading one
     relaunched: bool = False  # whether it has started again, with no step yet
     warnings: Warnings | None = None
+    failed_save: str = ""  # the line, if none has succeeded since
     saved: tuple[int, ...] = ()  # the steps of the checkpoints that it leaves
 
 

@@ -20,6 +20,8 @@ Kind = Literal[
     "frozen",
     "no-rate",
     "rate-reset",
+    "overfitting",
+    "replaying",
     "rising",
     "risen",
 ]

@@ -54,11 +54,17 @@ def _said(job: Job, trouble: Trouble) -> str:
 def _last_good(job: Job) -> float | None:
     if job.troubles:
         return last_good(job.troubles, job.run, job.progress)
-    places = job.progress.places[: -1 if job.run.ending.saving else None]
+    ending, places = job.run.ending, job.progress.places
+    if ending.loading:  # the last one is the damaged one
+        places = places[job.progress.steps < ending.saved[-1]] if ending.saved else places[:0]
+    elif ending.saving:
+        places = places[:-1]
     return float(places[-1]) or None if len(places) else None
 
 
 def _and_saving(job: Job, said: str) -> str:
+    if job.run.ending.loading:
+        return f"{said} {reason('loading')}"
     return f"{said} {reason('saving')}" if job.run.ending.saving else said
 
 

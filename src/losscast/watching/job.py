@@ -1,6 +1,7 @@
 """One job in progress: its curve's model beside its newest lines, its clock and its plan."""
 
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
@@ -13,7 +14,7 @@ from losscast.forecasting.terms import decades_too_small
 from losscast.options import Fallback, FallbackText
 from losscast.priors import priors_of
 from losscast.runs.record import Run
-from losscast.units import human
+from losscast.units import duration, human
 from losscast.watching.assess import Assessment
 from losscast.watching.curve import Trouble
 from losscast.watching.ladder import Expectation, ReferenceRuns
@@ -23,11 +24,13 @@ from losscast.watching.progress import Progress
 from losscast.watching.request import WatchRequest
 from losscast.watching.result import Difference, Promised
 from losscast.watching.schedule import SHARES, Schedule, follows, possible, read_schedule
+from losscast.watching.silence import written_at
 from losscast.watching.trace import Spike, Trace
 from losscast.watching.trouble import BEHIND, troubles_of, watched
 
 _OVERRUN = 1.05  # of the plan; a few steps past it are rounding
 _SAME = 0.02
+_OLD = 3600  # seconds
 
 
 def flag(value: float | None) -> float | None:
@@ -288,12 +291,16 @@ class Job:
             (
                 each
                 for each in self.troubles
-                if each.kind == "rising" and (each.series,) == tuple(self.losses)
+                if each.kind in ("rising", "overfitting") and (each.series,) == tuple(self.losses)
             ),
             None,
         )
         if rising and not (self.diverged or self.progress.finished):  # the law can only fall
-            return max(middle, rising.value), low, max(high, rising.value * (1 + rising.gap))
+            return (
+                max(middle, rising.value),
+                low,
+                max(high, rising.value**2 / np.exp(self.trace.log_loss.min())),
+            )
         if not self.diverged:
             return middle, low, high
         finite = np.exp(self.trace.log_loss[np.isfinite(self.trace.log_loss)])
@@ -346,6 +353,13 @@ class Job:
             found.append(caution("batch-changed", since=progress.words(progress.batch_since)))
         if progress.finished and self.run.ending.crash:
             found.append(caution("crashed-at-end", line=self.run.ending.crash.rstrip(".")))
+        if self.run.ending.failed_save and not (self.run.ending.crash or progress.finished):
+            found.insert(0, caution("save-failed", line=self.run.ending.failed_save.rstrip(".")))
+        age, wait = time.time() - (written_at(self.run) or math.inf), self.pace.usual_wait if self.pace else 0
+        if age > max(_OLD, 3 * wait) and not (
+            asked.stale or progress.finished or self.diverged or self.run.state == "crashed"
+        ):
+            found.insert(0, caution("old-log", time=duration(age)))
         if asked.extend and not (ahead and self.assessment.has_curve):
             found.append(caution("no-what-if"))
         return [*found, *([caution("tiny-runs")] if self._tiny else [])]

@@ -15,11 +15,12 @@ from losscast.watching.curve import (
     last_stretch,
     scatter_of,
 )
+from losscast.watching.memorising import overfitting, replaying
 from losscast.watching.progress import Progress
 from losscast.watching.rises import blown_up, reset, risen
 from losscast.watching.trace import FEWEST_NANS
 
-MISCONFIGURED = ("never-learnt", "frozen", "no-rate", "rate-reset")
+MISCONFIGURED = ("never-learnt", "frozen", "no-rate", "rate-reset", "overfitting", "replaying")
 BEHIND = (*MISCONFIGURED, "rising", "risen")  # the others are blow-ups
 _NOTHING, _MEMORISED = 0.01, 0.25  # losses
 _GRADIENT, _WILD_GRADIENT = np.log(5), np.log(20)  # over its usual size: for three points, and for one
@@ -202,8 +203,11 @@ def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trou
     held_out = [each for each in curves if columns.split_of(each.name) == "validation"]
     rates = [curve for each in run.of_kind("lr") if len((curve := Curve.of(each, progress)).logs)]
     steps = (risen(each, held_out, changes) for each in curves if each.wanders and each.name not in found)
+    # With several sets, one may be forgotten while the others are learnt.
+    pairs = [(each, held_out[0]) for each in curves if each.wanders and len(held_out) == 1][:1]
     troubles = [
         *found.values(),
+        *filter(None, (replaying(*each, run, changes) or overfitting(*each, changes) for each in pairs)),
         *filter(None, (_rising(each, changes) for each in held_out if each.name not in found)),
         *(each for each in steps if each and not any(_rewarmed(rate, each.since) for rate in rates)),
         *filter(None, (_no_rate(each) or (None if changes else _rate_reset(each, run)) for each in rates)),

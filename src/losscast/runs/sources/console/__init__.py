@@ -19,7 +19,7 @@ from losscast.runs.raw import CURVE, RELAUNCHED, WAITED, Raw, check_shape, flat
 from losscast.runs.record import Ending, Run, Stated
 from losscast.runs.sources.console import progress
 from losscast.runs.sources.console.banner import Banner, names_in, without_other_settings
-from losscast.runs.sources.console.checkpoints import saved_steps
+from losscast.runs.sources.console.checkpoints import failed_save, saved_steps
 from losscast.runs.sources.console.ending import ending_of, relaunches, span_of
 from losscast.runs.sources.console.evaluations import by_set, own_batches
 from losscast.runs.sources.console.lines import COLOUR, COUNTERS, MEASURES, Field, is_loss
@@ -75,7 +75,7 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
     if (frame := _frame(found, losses, settings, whole)).empty:
         return None
     offsets, places = _offsets(found.rows, frame), frame.iloc[:, 0].to_numpy()
-    ending = ending_of(content, offsets, places)
+    ending = replace(ending_of(content, offsets, places), failed_save=failed_save(whole))
     if frame.columns[0] == "step" and not options.pattern:
         ending = replace(ending, saved=saved_steps(whole, offsets, places))
     losses = list(filter(is_loss, frame))

@@ -1,15 +1,20 @@
-"""The steps at which a job says that it saved a checkpoint."""
+"""What a job says of its checkpoints."""
 
 import re
 from collections.abc import Iterator
+from textwrap import shorten
 
 import numpy as np
 
 from losscast.arrays import Array
+from losscast.redaction import redacted
+from losscast.runs.sources.console.lines import COLOUR
 
 _MOST = 300  # of the latest
+_REPORTED = 500  # bytes after a save, within which its failure is told
 _REACH = 300  # bytes on each side of the word
 _OF_CHECKPOINT = re.compile(r"(?i)checkpoint|ckpt")
+_FAILED = re.compile(r"(?i)failed to (save|write)|(save|saving|write|checkpoint\w*)( \S+){0,4} failed")
 _STEP = re.compile(
     r"(?i)(?:step|iter(?:ation)?s?|checkpoint|ckpt)[ _=:-]*(\d+(?:,\d{3})*)(?![\w:-]|\.\d|,\d)"
 )
@@ -19,17 +24,31 @@ _NO_WHOLE_SAVE = re.compile(
 )
 
 
-def _named(content: bytes, word: bytes) -> Iterator[tuple[int, int]]:
-    """The offset and the step of the lines that hold a word, the latest first."""
+def _holding(content: bytes, word: bytes) -> Iterator[tuple[int, str]]:
+    """The offset and the text of the lines on checkpoints that hold a word, the latest first."""
     at = len(content)
     for _ in range(_MOST):
         if (at := content.rfind(word, 0, at)) < 0:
             return
         before = content[max(at - _REACH, 0) : at + 1].splitlines()[-1]
         line = (before + content[at : at + _REACH].splitlines()[0][1:]).decode(errors="replace")
+        if _OF_CHECKPOINT.search(line):
+            yield at, line
+
+
+def _named(content: bytes, word: bytes) -> Iterator[tuple[int, int]]:
+    for at, line in _holding(content, word):
         steps = {int(each.replace(",", "")) for each in _STEP.findall(line)}
-        if len(steps) == 1 and _OF_CHECKPOINT.search(line) and not _NO_WHOLE_SAVE.search(line):
+        if len(steps) == 1 and not _NO_WHOLE_SAVE.search(line):
             yield at, steps.pop()
+
+
+def failed_save(content: bytes) -> str:
+    """The job's last word on saving, if that is a failure."""
+    at, line = next((each for each in _holding(content, b"ailed") if _FAILED.search(each[1])), (0, ""))
+    if not line or re.search(rb"(?i)\bsav(ed|ing)\b", content[at + len(line) :]):
+        return ""
+    return shorten(redacted(COLOUR.sub("", line)), _REACH, placeholder=" [cut]")
 
 
 def saved_steps(content: bytes, offsets: Array, steps: Array) -> tuple[int, ...]:
@@ -37,6 +56,8 @@ def saved_steps(content: bytes, offsets: Array, steps: Array) -> tuple[int, ...]
     said, begun = (list(_named(content, word)) for word in (b"aved", b"aving"))
     if not {step for _, step in said} & {step for _, step in begun}:  # it does not report their ends
         said += [(at, step) for at, step in begun if at < offsets[-1]]
+    failed = [at for at, line in _holding(content, b"ailed") if _FAILED.search(line)] if said else []
+    said = [(at, step) for at, step in said if not any(0 < each - at < _REPORTED for each in failed)]
     if not said:
         return ()
     # A restart that went back behind a checkpoint has abandoned it.

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from textwrap import shorten
 
 import numpy as np
@@ -42,6 +43,12 @@ _LAST_WORDS = re.compile(
     r"\bexit (code|status):? -?[1-9]|closed by remote host|"
     r"(?i:(stopping|aborting|halting|terminating) (the )?(training|run|job))"
 )
+# So are these, even as warnings.
+_GIVES_UP = re.compile(
+    r"(?i)(time.?limit|wall.?(time|clock)|deadline|exhausted|ran out of|no more (data|batch|sample)|signal)"
+    r".*\b(exiting|stopping|shutting down|terminating)\b|\b(exiting|stopping) (for|due to|because)|"
+    r"Watchdog caught collective operation timeout"
+)
 # A job outlives these.
 _ASIDE = re.compile(r"(?i)upload|wandb|mlflow|tensorboard|telemetry|webhook|\bWARN")
 _READINESS = re.compile(r"(?i)handler|enabled|registered|\b(on|if|when|upon) (preempt|SIG)|retry|skipping")
@@ -67,8 +74,15 @@ _SAVING = re.compile(
     r"(?i)\b(saving|writing)\b.*(checkpoint|ckpt)|File .*, in \w*save\w*$|checkpoint\W.*fail"
 )
 _OF_STORAGE = re.compile(r"(?i)sav(e|ing)|checkpoint(?!_activ)|serializ|disk|quota|space left|OSError")
+_OF_LOADING = re.compile(
+    r"(?i)unpickl|StreamReader|SafetensorError|BadZip|, in _?load(_\w*(checkpoint|state\w*))?$|"
+    r"(error|fail\w*) (while |to )?(load|read|restor)\w* (the )?(checkpoint|ckpt)|"
+    r"corrupt\w* (checkpoint|ckpt)"
+)
 _SAVED = re.compile(r"(?i)\b(saved|wrote|finished saving)\b|checkpoint\w* (is )?(done|complete|written)")
-_TROUBLED = re.compile(r"(?i)warn|error|time[d ]*out|waiting|retry|unreachable|refused|stale|stuck|hang")
+_TROUBLED = re.compile(
+    r"(?i)warn|error|time[d ]*out|waiting|retry|unreachable|refused|stale|stuck|hang|heartbeat|idle|monitor"
+)
 _FEWEST_WARNINGS = 5
 _ZONE = 3500  # seconds
 _MOST_GAPS = 300
@@ -101,6 +115,12 @@ def _crash(lines: list[str], survived: Callable[[str], bool]) -> str:
     if not cause and _LAST_WORDS.search(last) and not (_GOES_ON.search(last) or _ASIDE.search(last)):
         ignored = any(_SURVIVED.search(line) for line in lines[-30:]) and _EXCEPTION.search(last)
         cause = "" if ignored or survived(last[-40:]) else last
+    if (
+        not cause
+        and _GIVES_UP.search(last)
+        and not (_READINESS.search(last) or any(map(_COMPLETED.search, lines)))
+    ):
+        cause = timeout or last
     # A library's own error often wraps the system's, which says what to mend.
     system = next(filter(None, map(_ERRNO.search, lines)), None) if cause and "Errno" not in cause else None
     # Half a secret is not recognised, so it is masked before the cut.
@@ -115,6 +135,11 @@ def _is_saving(lines: list[str]) -> bool:
         return False
     _, traced, error = " ".join(lines[begun[-1] :]).partition(_TRACEBACK)
     return not traced or bool(_OF_STORAGE.search(error))
+
+
+def _died_loading(lines: list[str], *, begun: bool) -> bool:
+    starts = [at for at, line in enumerate(lines) if _is_start(line)] or ([] if begun else [0])
+    return bool(starts) and any(map(_OF_LOADING.search, lines[starts[-1] :]))
 
 
 def _lines(text: bytes) -> list[str]:
@@ -145,12 +170,16 @@ def _survived(content: bytes, offsets: Array, places: Array, error: str) -> bool
 
 
 def _warnings(content: bytes, offsets: Array, lines: list[str]) -> Warnings | None:
-    """Not if the job has printed the same before, and gone on."""
+    """Not if the job has printed nearly as many before, and gone on."""
     said = [line for line in lines[1:] if _TROUBLED.search(line)]
     if len(said) < _FEWEST_WARNINGS or not len(offsets) or len(_stamps(said)):
         return None
     words = max(re.findall(r"\D+", said[-1]), key=len)
-    if sum(words in line for line in said) < 3 or content.find(words.encode(), offsets[0], offsets[-1]) >= 0:
+    earlier = [each.start() for each in islice(re.finditer(re.escape(words.encode()), content), _MOST)]
+    most = np.bincount(np.searchsorted(offsets, earlier).astype(int), minlength=len(offsets))[
+        1 : len(offsets)
+    ].max(initial=0)
+    if sum(words in line for line in said) < 3 * (most + 1):
         return None
     stamps = _stamps([*_lines(content[offsets[max(len(offsets) - 2, 0)] : offsets[-1]]), lines[0]])
     line = shorten(redacted(said[-1]), _LONGEST, placeholder=" [cut]")
@@ -187,6 +216,7 @@ def ending_of(content: bytes, offsets: Array = _NONE, places: Array = _NONE) -> 
         idle=float(stamps[-1] - stamps[0]) if len(stamps) else 0.0,
         waited=float(waits[-1] - waits[0]) if len(waits) and not busy else 0.0,
         saving=_is_saving(lines) and not relaunched,
+        loading=bool(crash) and _died_loading(lines, begun=bool(len(offsets))),
         relaunched=relaunched,
         warnings=None if relaunched or busy else _warnings(content, offsets, lines),
     )
