@@ -374,3 +374,15 @@ def test_runs_that_repeat_their_data_are_not_discounted_twice(decay):
         fresh.low < simulated.Planted().runs(np.array([4e8]), np.array([3.2e10]), 0)["loss"][0] < fresh.high
     )
     assert "taken to be all new" in str(fresh.cautions)
+
+
+@pytest.mark.parametrize(("flops", "unique"), [(1e22, 1e10), (1e23, 1e10), (1e24, 1e11), (1e21, 1e10)])
+def test_a_small_supply_is_not_escaped_by_a_huge_model(flops, unique):
+    size, ratio = (each.ravel() for each in np.meshgrid([1.25e8, 2.5e8, 5e8, 1e9], [10, 30, 90]))
+    runs = losscast.read_runs(simulated.Planted().runs(size, size * ratio, 0.002))
+    found = losscast.plan(runs, flops=flops, unique_tokens=unique)
+    published = losscast.plan(law="muennighoff", flops=flops, unique_tokens=unique)
+    assert 0.5 < found.params / published.params < 2
+    assert losscast.plan(runs, flops=2 * flops, unique_tokens=unique).loss < found.loss
+    same = losscast.forecast(runs, found.params, found.tokens, unique_tokens=unique)
+    assert same.loss[0] == pytest.approx(found.loss, rel=1e-4)

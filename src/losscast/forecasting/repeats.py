@@ -13,6 +13,7 @@ from losscast.laws.published import PUBLISHED, TOKENS_PER_PARAM, TRUSTED_EPOCHS
 from losscast.transformer.flops import FlopCounter
 
 _NO_LOSS = 1e-6
+_STARVED = 0.5  # tokens per parameter, by hand; a fresh curve is too hopeful under it, even at one epoch
 FEW_EPOCHS = 2.0  # these lose too little to measure a rate by
 # The rates that a lab's own repeats may choose among, with their log odds against the published ones.
 RATES = {
@@ -32,13 +33,16 @@ class Supply:
         """The size and fresh tokens that would do as well.
 
         Their law also discounts a large model at one epoch, which a curve of fresh runs already holds. So
-        here the size is discounted only as fast as the tokens lose their worth.
+        here the size is discounted only as fast as tokens lose their worth. Those are the tokens that its
+        size would usually take, or a plan would escape the discount with a huge model and few epochs.
         """
         decay = PUBLISHED["muennighoff"].coefficients
-        data = worth(tokens, self.tokens, self.scale * decay["tokens_decay"])
-        lost = np.maximum(1 - data / tokens, _NO_LOSS)
+        passes = self.scale * decay["tokens_decay"]
+        usual = TOKENS_PER_PARAM * np.asarray(params)
+        lost = np.maximum(1 - worth(usual, self.tokens, passes) / usual, _NO_LOSS)
         size = worth(params, self.tokens / TOKENS_PER_PARAM, self.size_scale * decay["params_decay"] / lost)
-        return np.where(lost > _NO_LOSS, size, params), data
+        fresh = (lost == _NO_LOSS) | ((tokens <= self.tokens) & (tokens >= _STARVED * params))
+        return np.where(fresh, params, size), worth(tokens, self.tokens, passes)
 
     def as_fresh(self, where: Where, meter: FlopCounter) -> dict[str, Array]:
         """The runs on fresh data that would do as well."""

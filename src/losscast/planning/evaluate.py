@@ -44,7 +44,7 @@ def evaluate(asked: Problem, found: Solution, ladder: Ladder | None, counts_atte
     if context and not counts_attention:
         cautions.append(caution("context-ignored"))
     if smallest and largest and largest > sizes.SPAN * smallest:
-        cautions.append(caution("size-unsettled"))
+        cautions.append(caution("size-unsettled", low=smallest, high=largest))
     if goal:
         cautions += goal.cautions
     if ladder and model.loss is not None:

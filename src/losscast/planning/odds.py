@@ -87,6 +87,9 @@ def _change(change: float, metric: Metric | None, found: Solution, there: CostBr
     if metric is None or found.surface is None:
         return Change(change, None, None)
     here, shares = found.model, tails(found.problem.request.level)[1:]
-    where = found.surface.where(np.array([here.params, there.params]), np.array([here.tokens, there.tokens]))
-    low, high = np.quantile(np.diff(metric.draws(where, _DRAWS)), shares).tolist()
-    return Change(change, min(low, change), max(high, change))
+    counts = np.array([[here.params, there.params], [here.tokens, there.tokens]])
+    ends = [
+        np.quantile(np.diff(metric.draws(each.where(*counts), _DRAWS)), shares)
+        for each in (found.surface, *found.surface.doubted())
+    ]
+    return Change(change, min(float(np.min(ends)), change), max(float(np.max(ends)), change))

@@ -18,6 +18,7 @@ _GRAVEST = (
     "below-runs",
     "one-run-decides",
     "odd-slope",
+    "size-unsettled",
     "many-epochs",
     "training-loss",
     "maybe-mixed",

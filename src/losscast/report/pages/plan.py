@@ -174,6 +174,8 @@ def _sizes(plan: Plan) -> list[Block]:
     """One range to choose from."""
     if not plan.valley or plan.valley[1] < 1.01 * plan.valley[0] or plan._solution.size_from:
         return []
+    if any(each.code == "size-unsettled" for each in plan.cautions):
+        return []
     low, high = map(human, plan.valley)
     return [Text(f"Any size from {low} to {high} reaches this loss for under {VALLEY - 1:.0%} more compute.")]
 
