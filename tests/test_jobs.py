@@ -964,3 +964,60 @@ def test_a_fall_in_training_alone(trained, held_out, again, words):
     found = losscast.watch(log.assign(val_loss=np.where(step % 500, np.nan, curve * moved)))
     assert found.alarming == bool(words)
     assert not words or (words in found.reason and found.last_good_step == 4000)
+
+
+LAUNCHER = (
+    'Traceback (most recent call last):\n  File "torchrun", line 8, in <module>\n    sys.exit(main())\n'
+    "torch.distributed.elastic.multiprocessing.errors.ChildFailedError: \n"
+)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        'Traceback (most recent call last):\n  File "c.py", line 4, in save\n    f()\nOSError: no quota\n',
+        "Watchdog caught collective operation timeout\n",
+        "",
+    ],
+)
+def test_a_launcher_does_not_hide_a_save_that_was_cut_short(watch, error):
+    found = watch(lines(), "Saving checkpoint to step_4000\n", error, LAUNCHER)
+    assert (found.status, found.last_good_step, found.checkpoint_step) == ("crashed", 3990, None)
+
+
+@pytest.mark.parametrize("error", [LAUNCHER, "Traceback (most recent call last):\nPreempted\nbye\n"])
+def test_a_new_launch_ends_any_traceback(watch, error):
+    assert watch(lines(), error).status == "crashed"
+    assert watch(lines(), error, "Resuming from step_4000\n").status == "on-track"
+
+
+@pytest.mark.parametrize(("every", "named"), [(1000, 3000), (250, None)])
+def test_saves_that_name_no_step(watch, every, named):
+    steps = range(100, 3801, 100)
+    saved = "Finished saving the checkpoint in 4 seconds\n"
+    log = (
+        line + saved * (step % every >= every - 99 or step % every == 0)
+        for step, line in zip(steps, lines(steps), strict=True)
+    )
+    assert watch(log, "Killed\n").checkpoint_step == named
+
+
+def test_a_steep_collapse_is_dated_by_its_first_point(watch):
+    found = watch(lines(range(10, 7001, 10), times=lambda step: max(0.9 ** max(step / 10 - 600, 0), 0.12)))
+    assert (found.status, found.last_good_step) == ("diverged", 6000)
+
+
+def test_a_crash_tells_of_the_trouble_before_it(watch):
+    found = watch(lines(times=lambda step: 1 + (step > 3970)), "Killed\n")
+    assert (found.status, found.last_good_step) == ("crashed", 3970)
+    assert "3,980" in found.reason
+
+
+def test_sets_are_named_by_their_lines(watch):
+    evaluation = "eval/c4_en/CE loss={:.3f}\neval/stack/CE loss={:.3f}\n".format
+    steps = range(10, 4001, 10)
+    log = (
+        line + evaluation(2.6 + 8 * step**-0.4, 1.5 + max(step - 2000, 0) / 1e4) * (step % 250 == 0)
+        for step, line in zip(steps, lines(), strict=True)
+    )
+    assert "val_stack_loss" in watch(log).reason

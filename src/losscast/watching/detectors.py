@@ -98,6 +98,9 @@ def _crashed(job: Job) -> Finding | None:
         if run.ending.crash
         else reason("marked", why=run.reason)
     )
+    if job.troubles:  # which is why the step to restart from is an earlier one
+        first = min(job.troubles, key=lambda each: each.since)
+        said += " " + reason("troubled-before", series=first.series, since=progress.words(first.since))
     return Finding("crashed", _and_saving(job, said), progress.now or None, None, _last_good(job))
 
 

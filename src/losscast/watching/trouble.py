@@ -25,6 +25,7 @@ BEHIND = (*MISCONFIGURED, "rising", "risen")  # the others are blow-ups
 _NOTHING, _MEMORISED = 0.01, 0.25  # losses
 _GRADIENT, _WILD_GRADIENT = np.log(5), np.log(20)  # over its usual size: for three points, and for one
 _SUDDEN = np.log(1.15)  # a fall from one stretch to the next
+_STEEP = 8  # points in which a loss falls by a quarter
 _FEWEST_FROZEN = 12  # points
 # These add nothing to the loss that is trained, or move for reasons of their own.
 _ASIDE = columns.word_set("balance balancing lb router moe mtp kl reg sop best min max downstream")
@@ -62,7 +63,12 @@ def _plunged(curve: Curve, changes: list[float]) -> Trouble | None:
         return None
     falls = -np.diff(levels, prepend=np.inf) > 0.03
     first = last_stretch(falls[: np.argmax(levels < settled - np.log(1.3)) + 1])
-    return curve.trouble("collapsed", count % width + max(first - 1, 1) * width, True)
+    start = count % width + max(first - 1, 1) * width
+    # A steep fall is dated by its own points, since a window would throw good steps away.
+    under = curve.logs[start:] - np.median(curve.logs[start - width : start])
+    far = int(np.argmax(under < -np.log(1.3)))
+    steep = last_stretch(under[: far + 1] < -scatter_of(curve.logs))
+    return curve.trouble("collapsed", start + steep if far - steep < _STEEP else start, True)
 
 
 def _dropped(curve: Curve, changes: list[float]) -> Trouble | None:

@@ -213,7 +213,7 @@ def _frame(found: Scan, losses: list[str], settings: dict[str, float], content: 
         usual.startswith("val")
         or not (frame.filter(regex="^val").notna().any(axis=1) & frame[usual].notna()).any()
     ):
-        frame = by_set(frame, at)
+        frame = by_set(frame, at, lambda line: found.samples[rows["shape"][line]])
     frame = _a_row_a_step(frame, at, axis)
     for name in (name for name in losses if name != usual and {name, usual} <= set(frame)):
         frame[name] = _without_echoes(frame[name], frame[usual])

@@ -43,6 +43,25 @@ def _named(content: bytes, word: bytes) -> Iterator[tuple[int, int]]:
             yield at, steps.pop()
 
 
+def _ends(content: bytes) -> Iterator[int]:
+    for word in (b"inished saving", b"aved"):
+        yield from (at for at, line in _holding(content, word) if not _NO_WHOLE_SAVE.search(line))
+
+
+def reports_ends(content: bytes) -> bool:
+    """Whether the job says so when it has saved a checkpoint."""
+    return any(_ends(content))
+
+
+def _after_steps(content: bytes, offsets: Array, steps: Array) -> list[tuple[int, int]]:
+    """Saves that name no step are of the last one logged, if that gives round and even steps."""
+    ends = [at for at in _ends(content) if at > offsets[0]]
+    found = steps[np.searchsorted(offsets, ends) - 1].astype(int)
+    gaps = np.diff(np.unique(found))
+    even = len(gaps) and not (found % gaps.min()).any()
+    return list(zip(ends, found.tolist(), strict=True)) if even else []
+
+
 def failed_save(content: bytes) -> str:
     """The job's last word on saving, if that is a failure."""
     at, line = next((each for each in _holding(content, b"ailed") if _FAILED.search(each[1])), (0, ""))
@@ -54,6 +73,8 @@ def failed_save(content: bytes) -> str:
 def saved_steps(content: bytes, offsets: Array, steps: Array) -> tuple[int, ...]:
     """`offsets` are the lines of `steps`. A save that was only begun counts once the job has gone on."""
     said, begun = (list(_named(content, word)) for word in (b"aved", b"aving"))
+    if not (said or begun):
+        said = _after_steps(content, offsets, steps)
     if not {step for _, step in said} & {step for _, step in begun}:  # it does not report their ends
         said += [(at, step) for at, step in begun if at < offsets[-1]]
     failed = [at for at, line in _holding(content, b"ailed") if _FAILED.search(line)] if said else []

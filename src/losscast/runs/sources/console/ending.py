@@ -11,6 +11,7 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.redaction import redacted
 from losscast.runs.record import Ending, Warnings
+from losscast.runs.sources.console.checkpoints import reports_ends
 from losscast.runs.sources.console.lines import COLOUR
 from losscast.runs.sources.console.timing import stamps_of
 
@@ -19,7 +20,7 @@ _LONGEST = 200
 _NONE = np.zeros(0, dtype=int)
 _TRACEBACK = "Traceback (most recent call last)"
 _EXCEPTION = re.compile(
-    r"(?<![\w.\"'/(])((?:\w+\.)*(?:\w*(?:Error|Exception|Exit|Interrupt)|StopIteration)(?:: .*)?)$"
+    r"(?<![\w.\"'/(])((?:\w+\.)*(?:\w*(?:Error|Exception|Exit|Interrupt)|StopIteration)(?:: .*|:)?)$"
 )
 _FATAL = re.compile(
     r"CANCELLED AT|srun: (error: .*(task|Node failure)|Job step aborted|Force Terminated)|oom[-_ ]kill|"
@@ -74,6 +75,7 @@ _SAVING = re.compile(
     r"(?i)\b(saving|writing)\b.*(checkpoint|ckpt)|File .*, in \w*save\w*$|checkpoint\W.*fail"
 )
 _OF_STORAGE = re.compile(r"(?i)sav(e|ing)|checkpoint(?!_activ)|serializ|disk|quota|space left|OSError")
+_OF_ANOTHER_RANK = re.compile(r"ChildFailed|SignalException|DistBackend|NCCL|CalledProcess|Connection")
 _OF_LOADING = re.compile(
     r"(?i)unpickl|StreamReader|SafetensorError|BadZip|, in _?load(_\w*(checkpoint|state\w*))?$|"
     r"(error|fail\w*) (while |to )?(load|read|restor)\w* (the )?(checkpoint|ckpt)|"
@@ -109,8 +111,8 @@ def _crash(lines: list[str], survived: Callable[[str], bool]) -> str:
                 cause = raised[1]
         elif not tracing and _FATAL.search(line) and not _READINESS.search(line):
             cause = cause or timeout or re.sub(r"^.*\d/\d+ \[.*?\]", "", line).strip()  # it may follow a bar
-        elif not tracing and _is_start(line):
-            cause = timeout = ""
+        elif _is_start(line) and not (tracing and 'File "' in "".join(lines[max(at - 1, 0) : at + 1])):
+            cause, timeout, tracing = "", "", False
     last = next(filter(str.strip, lines[:0:-1]), "")
     if not cause and _LAST_WORDS.search(last) and not (_GOES_ON.search(last) or _ASIDE.search(last)):
         ignored = any(_SURVIVED.search(line) for line in lines[-30:]) and _EXCEPTION.search(last)
@@ -128,13 +130,16 @@ def _crash(lines: list[str], survived: Callable[[str], bool]) -> str:
     return shorten(redacted(cause or (_TRACEBACK if tracing else "")), _LONGEST, placeholder=" [cut]")
 
 
-def _is_saving(lines: list[str]) -> bool:
-    """By its last word on a checkpoint, unless an unrelated error follows: not every job reports the end."""
-    begun = [at for at, line in enumerate(lines) if _SAVING.search(line)]
-    if not begun or any(map(_SAVED.search, lines[begun[-1] :])):
+def _is_saving(lines: list[str], content: bytes) -> bool:
+    """By its last word on a checkpoint. If it never reports their ends, an unrelated error shows one."""
+    done = max((at + 1 for at, line in enumerate(lines) if _SAVED.search(line)), default=0)
+    begun = next((at for at in range(done, len(lines)) if _SAVING.search(lines[at])), None)
+    if begun is None:
         return False
-    _, traced, error = " ".join(lines[begun[-1] :]).partition(_TRACEBACK)
-    return not traced or bool(_OF_STORAGE.search(error))
+    errors = " ".join(lines[begun:]).split(_TRACEBACK)[1:]
+    if not errors or _OF_STORAGE.search(errors[0]) or _OF_ANOTHER_RANK.search(errors[0]):
+        return True
+    return 'File "' in lines[begun] or reports_ends(content)
 
 
 def _died_loading(lines: list[str], *, begun: bool) -> bool:
@@ -215,7 +220,7 @@ def ending_of(content: bytes, offsets: Array = _NONE, places: Array = _NONE) -> 
         completed=any(map(_COMPLETED.search, said)),
         idle=float(stamps[-1] - stamps[0]) if len(stamps) else 0.0,
         waited=float(waits[-1] - waits[0]) if len(waits) and not busy else 0.0,
-        saving=_is_saving(lines) and not relaunched,
+        saving=_is_saving(lines, content) and not relaunched,
         loading=bool(crash) and _died_loading(lines, begun=bool(len(offsets))),
         relaunched=relaunched,
         warnings=None if relaunched or busy else _warnings(content, offsets, lines),

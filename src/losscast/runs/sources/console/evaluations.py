@@ -1,10 +1,13 @@
 """Lines of held-out loss that are not one evaluation each: its own batches, and several sets."""
 
+import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from losscast.runs.sources.console.lines import COUNTERS
+from losscast.runs import columns
+from losscast.runs.sources.console.lines import COUNTERS, plain_text
 
 _MOST_SETS = 32
 _APART = 0.02  # in log loss; closer values at one step are ranks' or repeats
@@ -31,7 +34,17 @@ def own_batches(rows: Any, losses: list[str]) -> Any:
     return found
 
 
-def by_set(frame: Any, at: Any) -> Any:
+def _names(lines: list[str]) -> list[str]:
+    """The words that tell these lines apart, or else their places."""
+    words = [
+        columns.words(" ".join(re.findall(r"(?<![\w.])[A-Za-z]\w*", plain_text(each)))) for each in lines
+    ]
+    shared = set(words[0]).intersection(*words)
+    own = ["_".join(dict.fromkeys(word for word in each if word not in shared))[:40] for each in words]
+    return own if all(own) and len(set(own)) == len(own) else [str(place) for place in range(len(own))]
+
+
+def by_set(frame: Any, at: Any, line_at: Callable[[int], str]) -> Any:
     """A loss that is printed several times at each step, at levels of its own, is of several sets."""
     for name in [name for name in frame if name.startswith("val")]:
         values = frame[name].dropna()
@@ -42,6 +55,8 @@ def by_set(frame: Any, at: Any) -> Any:
             continue
         if np.ptp(np.log(values.clip(1e-9, 1e9)).groupby(place).median()[:count]) > _APART:
             split, _, measure = name.rpartition("_")
-            sets = {f"{split}_{each}_{measure}": values[place == each] for each in range(count)}
+            whole = step.index[step == sizes.index[sizes == count].min()] if count in sizes.array else []
+            names = _names(list(map(line_at, whole)) or [""] * count)
+            sets = {f"{split}_{names[each]}_{measure}": values[place == each] for each in range(count)}
             frame = frame.drop(columns=name).assign(**sets)
     return frame
