@@ -818,3 +818,38 @@ def test_a_grid_of_ticks_names_its_rows(tmp_path):
 def test_one_stray_seed_makes_no_gain(tmp_path, rows):
     found = typed(tmp_path, f"name,val_loss ; {rows} ; muon,3.15")
     assert advice(found) == {"idle": "unclear", "muon": "adopt"}
+
+
+@pytest.mark.parametrize(
+    ("column", "own", "first", "second"),
+    [
+        ("vocab_size", 32000, 128256, 50304),
+        ("n_heads", 12, 16, 8),
+        ("rope_theta", 1e4, 1e5, 5e5),
+        ("seq_len", 1024, 2048, 4096),
+        ("norm_type", "layer", "rms", "derf"),
+    ],
+)
+def test_two_values_of_one_column_are_alternatives(tmp_path, column, own, first, second):
+    rows = f"baseline,1,{own} ; anna,0.97,{first} ; bert,0.98,{second} ; muon,0.98,{own}"
+    assert set(typed(tmp_path, f"name,val_bpb,{column} ; {rows}").next_recipe) == {"anna", "muon"}
+
+
+@pytest.mark.parametrize(
+    ("note", "advised"),
+    [
+        ("first try diverged; this one ok", "unclear"),
+        ("blew up once", "unclear"),
+        ("first try diverged from a data bug (fixed)", "adopt"),
+        ("previous attempt crashed; this one ok", "adopt"),
+        ("still running evals; training finished", "adopt"),
+    ],
+)
+def test_a_note_on_another_attempt(tmp_path, note, advised):
+    rows = f"baseline,3.001, ; baseline,2.998, ; new,2.95,{note.replace('; ', ' - ')}"
+    assert advice(typed(tmp_path, f"name,val_loss,notes ; {rows}")) == {"new": advised}
+
+
+def test_rows_that_differ_in_their_clock_are_no_copies(tmp_path):
+    rows = "baseline,3.00,10.1 ; baseline,3.00,9.9 ; new,2.95,10"
+    assert typed(tmp_path, f"recipe,val_loss,hours ; {rows}").repeats == 1

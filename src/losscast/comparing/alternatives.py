@@ -6,6 +6,7 @@ from losscast.comparing.names import words_of
 from losscast.runs import columns
 from losscast.runs.columns import word_set
 from losscast.runs.record import Run
+from losscast.units import read_number
 
 # A recipe has one of each.
 _PLACES = {
@@ -24,6 +25,7 @@ _PLACES = {
     "attention": "mha gqa mqa mla",
     "shape": "deep deeper wide wider shallow shallower narrow narrower thin thinner",
     "initialiser": "xavier kaiming glorot lecun orthogonalinit",
+    "tokenizer": "bpe unigram sentencepiece tiktoken wordpiece superbpe",
     "mixer": "mamba rwkv xlstm deltanet gla retnet",
 }
 _PLACE_OF = {word: place for place, words in _PLACES.items() for word in words.split()}
@@ -34,6 +36,12 @@ _CATEGORY = re.compile(
     r"(?i)\W*(optimi[sz]er|activation|(lr |learning.rate )?schedul(e|er)|corpus|corpora|data ?set|"
     r"tokeni[sz]er|(positions?|pos\w*[ _-]?(enc|emb)\w*))s?( (function|choice|ablation|sweep|variant)s?)?\W*"
 )
+# Other columns of which a recipe has one value.
+_NUMBERED = re.compile(
+    r"(n|num)?(hidden|attention|kv)?(layers?|heads?)|depth|width|dmodel|hiddensize|nembd|headdim|"
+    r"rope(theta|base)|(grad)?clip|(adam)?eps(ilon)?|init(std|scale)|window(size)?|zloss(weight|coef)"
+)
+_CHOSEN = re.compile(r"(norm|act|attn|attention|init|mlp|ffn)(type|fn)?|normali[sz]ation|precision|dtype|tok")
 _TWEAKS = word_set(
     "beta eps epsilon lr wd decay warmup warm cooldown floor clip clipping momentum nesterov ema average "
     "averaging cautious mup theta base partial scaling dedup deduped filter filtered shuffle packing dropout"
@@ -121,6 +129,8 @@ def _prefix(name: str) -> str | None:
         r"(?i)\W*(?:([\w ./-]+?) ?[=:] ?\S|(corpus|dataset|optimi[sz]er|opt|tokeni[sz]er|mix|mixture)[\s_-])",
         name,
     )
+    if not match and re.search(r"(?i)(?<![a-z])(tok|tokeni[sz]er|vocab)\W*$", name):
+        return "tokenizer"
     if not match and len(re.findall(r"\d ?%", name)) > 1:  # shares of a mixture
         return "mix"
     return (match[1] or match[2]).lower() if match else None
@@ -135,7 +145,15 @@ def _settings(run: Run) -> dict[str, object]:
     found: dict[str, object] = {
         each: text for each, text in named.items() if columns.words(each) != ("recipe",)
     }
-    return found | {name: getattr(run.stated, name) for name in ("weight_decay", "lr", "batch_tokens")}
+    for header, text in run.labels.items():
+        if _NUMBERED.fullmatch("".join(columns.words(header))) or any(
+            columns.fits(header, role) for role in ("setting", "vocab", "bytes_per_token")
+        ):
+            found[header] = read_number(text.replace(",", ""))
+        elif _CATEGORY.fullmatch(header) or _CHOSEN.fullmatch("".join(columns.words(header))):
+            found[header] = text.casefold()
+    stated = ("weight_decay", "lr", "batch_tokens", "context")
+    return found | {name: getattr(run.stated, name) for name in stated}
 
 
 def _of_one_category(first: str, second: str, runs: tuple[Run, Run, Run]) -> bool:
@@ -176,4 +194,7 @@ def are_alternatives(first: str, second: str, by: str | None, runs: tuple[Run, R
     one, other, base = map(_settings, runs)
     if len(set(map(_place, (first, second)))) > 1 or len({each.stated.optimizer for each in runs}) > 1:
         one.pop("lr")  # each was tuned for its own change
+    sizes = [each.stated.params or 1 for each in runs]
+    if max(sizes) > 1.5 * min(sizes):  # these go with the size
+        one = {key: each for key, each in one.items() if not _NUMBERED.fullmatch("".join(columns.words(key)))}
     return any(len({one[key], other.get(key), base.get(key)} - {None}) == 3 for key in one)

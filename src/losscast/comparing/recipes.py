@@ -11,11 +11,12 @@ import numpy as np
 from losscast.arrays import Array, cluster, count_distinct
 from losscast.cautions import Caution, caution
 from losscast.comparing.aims import Aim
+from losscast.comparing.labels import note_of
 from losscast.forecasting.space import Points
 from losscast.laws.published import TOKENS_PER_PARAM
 from losscast.runs.metrics import is_per_token
 from losscast.runs.record import Run
-from losscast.runs.states import COMPLETE
+from losscast.runs.states import COMPLETE, tells_of_blow_up
 from losscast.transformer.flops import params_at_ratio
 
 _USUAL_SIZE = 3e8  # of an ablation, for runs that give neither size nor tokens
@@ -175,6 +176,9 @@ class Recipe:
                 if run in placed and (run.state == "diverged" or (run in wild and not run.reason))
             ]
             sound = set(done[name]) - wild
+            if not blown:  # a blow-up may have no row of its own
+                told = [run for run in runs if run in sound and tells_of_blow_up(note_of(run))]
+                blown = [replace(run, state="diverged") for run in told[:1]]
             seeds = [run for run in runs if run in sound and not math.isnan(aim.badness(run))]
             found[name] = cls(
                 name, seeds, blown, [run for run in runs if run not in (*seeds, *blown)], trials, layout

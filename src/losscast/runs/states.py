@@ -50,10 +50,19 @@ _JUDGED = re.compile(  # as only a finished run is
     r"good|bad|best|worse|better|win|pass|final|end|baseline|ship|ready|"
     r"log|report|converg|close|cd$)|^\W+$"
 )
+_ANOTHER = (
+    r"\b(first|1st|previous|prior|earlier|original|old|(an)?other) (try|attempt|launch|job|run|seed)s?\b"
+)
 _RECOVERED = re.compile(
     r"(?i)resum|restart|requeued|re-?r[au]n|recover|then|fix|before|earlier|used to|avoid|prevent|"
-    r"\b(once|twice|final|saving|baseline|parent|unlike)\b"
+    r"\b(once|twice|final|saving|baseline|parent|unlike)\b|"
+    rf"{_ANOTHER}|\bthis (one|run|time)\b.{{0,12}}\b(ok|fine|finished|done|good|stable)|"
+    r"\btraining (finished|done|completed?)\b"
 )
+_ANOTHER_BLEW_UP = re.compile(
+    rf"(?i){_ANOTHER} (\w+ )?({_BLEW_UP})|\b({_BLEW_UP})\S* (once|twice|(on|in|with) (the )?{_ANOTHER})"
+)
+_EXPLAINED = re.compile(r"(?i)fix|bug|baseline|parent|without|\blr\b|rate|node|gpu|lower|before|unlike")
 _ENDED = re.compile(
     rf"(?i)\b({_BLEW_UP}|{_STOPPED}|{_GOING}|stopped(?= (at|after|early))|still (running|training))\b"
     r"(?! (the|an?|to|idea|experiment|guard|check|test|detect\w*)\b)|^\W*running\b(?! (mean|av|on|with|at))"
@@ -162,6 +171,11 @@ def statuses(cells: Mapping[str, Any], count: int) -> list[str]:
                 for old, text in zip(found, texts, strict=True)
             ]
     return found
+
+
+def tells_of_blow_up(note: str) -> bool:
+    """Whether it says that another run of the same recipe blew up, with no cause that was then mended."""
+    return bool(_ANOTHER_BLEW_UP.search(_DENIED.sub("", note))) and not _EXPLAINED.search(note)
 
 
 def is_void(status: str) -> bool:

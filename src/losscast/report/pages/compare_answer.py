@@ -164,7 +164,7 @@ def _left_out(changes: tuple[LeftOut, ...]) -> list[str]:
         "alternative": "is left out as an alternative to",
         "adds-nothing": "adds nothing on top of",
         "hurts": "does harm on top of",
-        "under": "shows no gain of its own, and is left out from under",
+        "under": "does not earn its place, and is left out from under",
         "not-shown": "has yet to show a gain on top of",
     }
     said = []
@@ -176,7 +176,9 @@ def _left_out(changes: tuple[LeftOut, ...]) -> list[str]:
 
 def next_steps(result: Comparison) -> list[Block]:
     said: dict[str, str] = {}
-    for run in (each.next_run for each in in_rank(result) if each.next_run):
+    for rival in in_rank(result):
+        if (run := rival.next_run) is None or (rival.remark and run.kind == "too-small"):
+            continue
         sentences = {
             "seed": f"For another seed, rerun the change and its parent at {_where(run)}.",
             "match": f"To match its parent, rerun the change at {_where(run)}.",

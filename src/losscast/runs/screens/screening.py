@@ -7,7 +7,7 @@ import numpy as np
 from losscast.arrays import Array, cluster
 from losscast.cautions import Caution
 from losscast.lazy import pd
-from losscast.runs import columns
+from losscast.runs import columns, metrics
 from losscast.runs.log import Log
 from losscast.runs.rows import (
     POPULATION,
@@ -41,6 +41,8 @@ def mark_duplicates(table: Any, _: Log) -> list[Caution]:
     # Two seeds can agree to three decimals, so a rounded loss alone does not make a copy.
     rounded = np.isclose(used["loss"], used["loss"].round(3), rtol=1e-12, atol=0)
     keys["name"] = used["name"].where(rounded & ~used["name"].str.fullmatch(r"(.* )?row \d+"), "")
+    for header in (each for each in used if metrics.kind_of(each) in ("duration", "throughput", "step_time")):
+        keys[header] = text_of(used[header])
     copies = keys.duplicated().reindex(table.index, fill_value=False)
     return excluding(table, copies, "duplicates", "it repeats an earlier row")
 
