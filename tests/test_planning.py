@@ -167,6 +167,9 @@ def test_no_feasible_point_beats_a_plan(law, budget, served, largest, unique, ca
     assert plan.params <= (largest or np.inf) * (1 + 1e-9)
     params, tokens = np.meshgrid(np.geomspace(1e5, largest or 1e13, 500), np.geomspace(1e6, 1e16, 500))
     feasible = 6 * params * tokens <= np.minimum(cap or np.inf, budget - 2 * params * served)
+    if unique and law != "muennighoff":
+        assert plan.tokens <= 40 * unique
+        feasible &= tokens <= 40 * unique
     assert (
         from_law(law, unique, priors_of().loss).loss(params[feasible], tokens[feasible]).min()
         >= plan.loss - 1e-9
@@ -383,6 +386,13 @@ def test_a_small_supply_is_not_escaped_by_a_huge_model(flops, unique):
     found = losscast.plan(runs, flops=flops, unique_tokens=unique)
     published = losscast.plan(law="muennighoff", flops=flops, unique_tokens=unique)
     assert 0.5 < found.params / published.params < 2
-    assert losscast.plan(runs, flops=2 * flops, unique_tokens=unique).loss < found.loss
+    assert found.epochs <= 40
+    assert losscast.plan(runs, flops=2 * flops, unique_tokens=unique).loss < found.loss + 1e-9
     same = losscast.forecast(runs, found.params, found.tokens, unique_tokens=unique)
     assert same.loss[0] == pytest.approx(found.loss, rel=1e-4)
+
+
+@pytest.mark.cautions("data-bound")
+def test_a_budget_that_the_data_cannot_use_is_left(cases):
+    found = losscast.plan(cases / "clean.csv", flops=1e23, unique_tokens="1B")
+    assert (found.epochs, found.flops < 1e21) == (pytest.approx(40), True)

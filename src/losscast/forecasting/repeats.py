@@ -53,8 +53,8 @@ class Supply:
     def doubted(self) -> list["Supply"]:
         """With repeats wearing out much faster and much slower, since their rate is borrowed."""
         return [
-            replace(self, scale=times * self.scale, size_scale=times * self.size_scale)
-            for times in (1 / 3, 3.0)
+            replace(self, scale=tokens * self.scale, size_scale=size * self.size_scale)
+            for tokens, size in ((1 / 3, 1 / 3), (3.0, 10.0))
         ]
 
 

@@ -155,6 +155,9 @@ def _planned_run(ladder: Ladder) -> PlannedRun:
 
 def _doubts(found: Solution) -> Iterator[Caution]:
     request, model = found.problem.request, found.model
+    affordable = replace(found.spent, max_tokens=math.inf).tokens(model.params)
+    if short_of_data := affordable > 1.1 * found.spent.max_tokens:
+        yield caution("data-bound", flops=model.training_flops)
     if model.params >= found.problem.limits.max_params * (1 - 1e-4):
         yield caution("size-capped", params=model.params)
     yield from many_epochs(model.tokens / (request.unique_tokens or math.inf))
@@ -163,7 +166,7 @@ def _doubts(found: Solution) -> Iterator[Caution]:
         yield caution("assumed-sparsity/plan")
     if request.like and request.max_total_params and model.total_params < 0.8 * request.max_total_params:
         yield caution("sparsity-fixed")
-    if request.money and model.total_cost and model.total_cost < 0.9 * request.money.amount:
+    if request.money and not short_of_data and 0 < (model.total_cost or 0) < 0.9 * request.money.amount:
         yield caution("money-unspent")
 
 

@@ -71,6 +71,10 @@ def other_budgets(asked: Problem, found: Solution) -> Iterator[OtherBudget]:
                 training=times * found.spent.training, lifetime=times * found.spent.lifetime
             )
             there, loss, score = solve(problem).model, None, None
+            if there.tokens == found.spent.max_tokens and math.isclose(
+                there.params, here.params, rel_tol=0.02
+            ):
+                continue  # the data is the limit of both
             if there.loss and here.loss:
                 loss = _change(there.loss - here.loss, asked.study, found, there)
             if surface and goal and goal.task:

@@ -37,6 +37,7 @@ class Limits:
     lifetime: float = math.inf
     served: float = 0.0  # tokens, weighted by what a FLOP of serving costs
     max_params: float = math.inf
+    max_tokens: float = math.inf
     ratio: float | None = None
     meter: FlopCounter = SIX_ND
     experts: Experts = DENSE
@@ -49,9 +50,8 @@ class Limits:
 
     def tokens(self, params: Any) -> Any:
         """The most tokens that a size can afford."""
-        return self.meter.tokens(
-            np.minimum(self.training, self.lifetime - np.minimum(self.serving(params), 1e60)), params
-        )
+        flops = np.minimum(self.training, self.lifetime - np.minimum(self.serving(params), 1e60))
+        return np.minimum(self.meter.tokens(flops, params), self.max_tokens)
 
     def size_at(self, ratio: float) -> float:
         """The largest size that can afford this many tokens per parameter."""
@@ -64,7 +64,7 @@ class Limits:
             root = linear + math.sqrt(linear**2 + 4 * TRAINING * ratio * times * self.lifetime)
             return float(min(size, 2 * self.lifetime / root))
 
-        size = float(min(self.meter.solve(largest), self.max_params))
+        size = float(min(self.meter.solve(largest), self.max_params, self.max_tokens / ratio))
         if self.slowdown and self.tokens(size) < ratio * size:  # a workload only makes serving dearer
             size = falls_to(lambda at: self.tokens(at) / at, ratio, size / 1e9, size) or size
         return size

@@ -10,7 +10,7 @@ from losscast.errors import DataError, InputError
 from losscast.fitting.frontier import FRONTIERS
 from losscast.fitting.result import Fit
 from losscast.hardware.breakdown import CostBreakdown
-from losscast.laws.published import PUBLISHED, TOKENS_PER_PARAM
+from losscast.laws.published import MOST_EPOCHS, PUBLISHED, TOKENS_PER_PARAM
 from losscast.planning import kaplan
 from losscast.planning.goal import Goal
 from losscast.planning.kaplan import Allocation
@@ -123,6 +123,8 @@ def _by_kaplan(problem: Problem) -> Solution:
 def _on_surface(problem: Problem, surface: Surface) -> Solution:
     if surface.no_optimum and problem.limits.ratio is None:
         raise DataError(f"{surface.no_optimum} Or fix the ratio with `--tokens-per-param`.")
+    if surface.supply and problem.limits.ratio is None:
+        problem = problem.within(max_tokens=MOST_EPOCHS * surface.supply.tokens)
     problem = _with_best_experts(problem, surface)
     surface = surface.having(problem.limits.experts)
     limits = _budget_to_spend(problem, surface)
@@ -192,6 +194,9 @@ def _budget_to_spend(problem: Problem, surface: Surface) -> Limits:
     if min(limits.training, limits.max_params) < math.inf:
         bound += " within these limits"
     remedy = "Set an easier goal, or lower `--confidence`" if goal.confidence > 0.5 else "Set an easier goal"
+    if surface.supply:
+        bound += ", if repeated tokens wear out at the published rate"
+        remedy += ", or find more data"
     raise DataError(f"A {goal} cannot be reached: {bound}. {remedy}.")
 
 

@@ -18,6 +18,7 @@ _GRAVEST = (
     "below-runs",
     "one-run-decides",
     "odd-slope",
+    "data-bound",
     "size-unsettled",
     "many-epochs",
     "training-loss",

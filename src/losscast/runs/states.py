@@ -50,9 +50,7 @@ _JUDGED = re.compile(  # as only a finished run is
     r"good|bad|best|worse|better|win|pass|final|end|baseline|ship|ready|"
     r"log|report|converg|close|cd$)|^\W+$"
 )
-_ANOTHER = (
-    r"\b(first|1st|previous|prior|earlier|original|old|(an)?other) (try|attempt|launch|job|run|seed)s?\b"
-)
+_ANOTHER = r"\b(first|1st|previous|prior|earlier|original|(an)?other) (try|attempt|launch|job|run|seed)s?\b"
 _RECOVERED = re.compile(
     r"(?i)resum|restart|requeued|re-?r[au]n|recover|then|fix|before|earlier|used to|avoid|prevent|"
     r"\b(once|twice|final|saving|baseline|parent|unlike)\b|"
