@@ -920,6 +920,13 @@ def test_a_secret_stays_hidden_where_a_long_cause_is_cut(watch, secret):
         ("Reached the time limit, exiting for requeue", "crashed"),
         ("WARNING Dataloader exhausted. Stopping.", "crashed"),
         ("[Rank 3] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=1)", "crashed"),
+        ("F0301 12:00:00.000 1 client.h:80] the service detected fatal errors", "crashed"),
+        ("User defined signal 2", "crashed"),
+        ("ray.exceptions.ActorDiedError: it died\n\tpid: 3", "crashed"),
+        ("Exception: Current loss scale already at minimum", "crashed"),
+        ("NaN detected in the forward pass, aborting", "crashed"),
+        ("Killed\nTo continue, run it again, resuming from step_4000", "crashed"),
+        ("NaN detected, skipping the batch instead of aborting", "on-track"),
         ("Dataloader exhausted, starting epoch 2", "on-track"),
         ("Registered a signal handler for exiting", "on-track"),
     ],
@@ -1021,3 +1028,12 @@ def test_sets_are_named_by_their_lines(watch):
         for step, line in zip(steps, lines(), strict=True)
     )
     assert "val_stack_loss" in watch(log).reason
+
+
+def test_a_save_on_the_way_out_counts_and_a_deleted_one_does_not(watch):
+    found = watch(lines(), "Received SIGTERM\nSaved checkpoint ck/step_4007\n")
+    assert (found.status, found.last_good_step, found.checkpoint_step) == ("crashed", 4007, 4007)
+    parts = [list(lines(range(10, 2001, 10))), "Saved checkpoint ck/step_2000\n"]
+    parts.append(list(lines(range(2010, 4001, 10), 4000, times=lambda step: 1 + (step > 3000))))
+    assert watch(*parts).checkpoint_step == 2000
+    assert watch(*parts, "Deleting old checkpoint ck/step_2000\n").checkpoint_step is None

@@ -79,6 +79,13 @@ def saved_steps(content: bytes, offsets: Array, steps: Array) -> tuple[int, ...]
         said += [(at, step) for at, step in begun if at < offsets[-1]]
     failed = [at for at, line in _holding(content, b"ailed") if _FAILED.search(line)] if said else []
     said = [(at, step) for at, step in said if not any(0 < each - at < _REPORTED for each in failed)]
+    gone = {
+        (at, int(step.replace(",", "")))
+        for word in (b"elet", b"emov")
+        for at, line in (_holding(content, word) if said else ())
+        for step in _STEP.findall(line.partition(word.decode())[2])[:1]
+    }
+    said = [(at, step) for at, step in said if not any(step == old and at < when for when, old in gone)]
     if not said:
         return ()
     # A restart that went back behind a checkpoint has abandoned it.

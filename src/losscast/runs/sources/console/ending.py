@@ -20,7 +20,8 @@ _LONGEST = 200
 _NONE = np.zeros(0, dtype=int)
 _TRACEBACK = "Traceback (most recent call last)"
 _EXCEPTION = re.compile(
-    r"(?<![\w.\"'/(])((?:\w+\.)*(?:\w*(?:Error|Exception|Exit|Interrupt)|StopIteration)(?:: .*|:)?)$"
+    r"(?<![\w.\"'/(])((?:\w+\.)*(?:\w*(?:Error|Exception|Exit|Interrupt)|StopIteration)(?:: .*|:)?|"
+    r"^(?:\w+\.)+[A-Z]\w+: .*)$"
 )
 _FATAL = re.compile(
     r"CANCELLED AT|srun: (error: .*(task|Node failure)|Job step aborted|Force Terminated)|oom[-_ ]kill|"
@@ -33,16 +34,19 @@ _FATAL = re.compile(
     r"[Rr]eceived (signal )?SIGUSR|[Rr]equeu(e)?ing|(job|was|been|being|node|instance) [Pp]reempted|"
     r"[Pp]reemption (notice|signal)|terminated with exit code [1-9]|\(failed \d+\)|"
     r"(OutOfMemory|DistBackend|XlaRuntime)Error|CUDA error: |\[CUDA ERROR\]|core dumped|MPI_ABORT|"
-    r"Check failed: |panicked at|fallen off the bus|being killed|was evicted|Reason: +Evicted"
+    r"Check failed: |panicked at|fallen off the bus|being killed|was evicted|Reason: +Evicted|"
+    r"^F\d{4} \d\d:|Check failure stack trace|Terminating process because|User defined signal \d|"
+    r"ray\.exceptions\.\w+Error"
 )
 _ERRNO = re.compile(r"\[Errno (28|122)\][\w ]+")  # a full disk
 _TIMEOUT = re.compile(r"Watchdog caught collective operation timeout.*")  # says why, if NCCL then aborts
 # Fatal only if nothing follows.
 _LAST_WORDS = re.compile(
     r"\b(ERROR|CRITICAL|FATAL)\b.*(Error\b|[Ee]xiting|[Aa]bort|out of memory|\bOOM\b|crash)|\bFATAL\b|"
-    r"^(\[[^]]*\]:? ?)*(\w+\.)*(\w+(Error|Exception): |KeyboardInterrupt)|^\^C|"
+    r"^(\[[^]]*\]:? ?)*(\w+\.)*(\w*(Error|Exception): |KeyboardInterrupt)|^\^C|"
     r"\bexit (code|status):? -?[1-9]|closed by remote host|"
-    r"(?i:(stopping|aborting|halting|terminating) (the )?(training|run|job))"
+    r"(?i:(stopping|aborting|halting|terminating) (the )?(training|run|job))|"
+    r"(?i:\b(nan|inf|non-finite|diverg\w+)\b.*\b(aborting|exiting|stopping|terminating)\b)"
 )
 # So are these, even as warnings.
 _GIVES_UP = re.compile(
@@ -60,6 +64,7 @@ _STARTING = re.compile(
     r"running training|"
     r"starting (job|training)|training starts)\b"
 )
+_HINT = re.compile(r"(?i)\b(to (continue|resume|restart)|you (can|may)|consider|please|try|hint)\b")
 _COMPLETED = re.compile(
     r"(?i)\btraining (is |has )?(completed?|finished|done)\b|\b(finished|done) training|"
     r"after training is done|"
@@ -91,7 +96,7 @@ _MOST_GAPS = 300
 
 
 def _is_start(line: str) -> bool:
-    return bool(_STARTING.search(line)) and not line.startswith("  ")
+    return bool(_STARTING.search(line)) and not (line.startswith("  ") or _HINT.search(line))
 
 
 def _crash(lines: list[str], survived: Callable[[str], bool]) -> str:
