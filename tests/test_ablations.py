@@ -776,7 +776,9 @@ def test_one_setting_under_two_names_is_taken_once(tmp_path, rows):
 @pytest.mark.parametrize(
     ("column", "own", "other", "remark"),
     [
-        ("eval_seq_len", 2048, 8192, "other-context"),
+        ("eval_seq_len", 2048, 8192, "other-measure"),
+        ("notes", "", "eval on a 10% subset", "other-measure"),
+        ("notes", "", "best of 5 seeds", "other-measure"),
         ("init_from", "scratch", "ckpt/step_20000", "other-cost"),
         ("flops_per_token", 7e8, 14e8, "other-cost"),
     ],
@@ -840,6 +842,9 @@ def test_two_values_of_one_column_are_alternatives(tmp_path, column, own, first,
     [
         ("first try diverged; this one ok", "unclear"),
         ("blew up once", "unclear"),
+        ("2 of 3 seeds diverged", "unclear"),
+        ("had to restart after NaN", "unclear"),
+        ("3 of 3 seeds diverged", "drop"),
         ("first try diverged from a data bug (fixed)", "adopt"),
         ("previous attempt crashed; this one ok", "adopt"),
         ("still running evals; training finished", "adopt"),
@@ -853,3 +858,20 @@ def test_a_note_on_another_attempt(tmp_path, note, advised):
 def test_rows_that_differ_in_their_clock_are_no_copies(tmp_path):
     rows = "baseline,3.00,10.1 ; baseline,3.00,9.9 ; new,2.95,10"
     assert typed(tmp_path, f"recipe,val_loss,hours ; {rows}").repeats == 1
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [("wsd", "linear"), ("mup", "u-mup"), ("no bias", "qkv bias"), ("tok-a", "tok-b")]
+)
+def test_more_names_that_exclude_each_other(tmp_path, first, second):
+    assert typed(tmp_path, f"name,val_bpb ; baseline,1 ; {first},0.97 ; {second},0.98").next_recipe == (
+        first,
+    )
+
+
+def test_a_count_of_blow_ups_and_a_speed_with_its_unit(tmp_path):
+    rows = (
+        "baseline,3,0/3,410k tok/s ; a,2.95,2/3,410k tok/s ; b,2.95,0/3,0.4M tok/s ; c,2.985,0/3,200k tok/s"
+    )
+    found = typed(tmp_path, f"name,val_loss,diverged,speed ; {rows}")
+    assert advice(found) == {"a": "unclear", "b": "adopt", "c": "drop"}

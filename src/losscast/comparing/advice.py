@@ -21,7 +21,7 @@ from losscast.comparing.result import (
     Rival,
 )
 from losscast.comparing.target import Target
-from losscast.comparing.yardsticks import more_compute, other_context, other_data, other_tokenizer
+from losscast.comparing.yardsticks import measured_otherwise, more_compute, other_data, other_tokenizer
 from losscast.forecasting.space import Points
 from losscast.options import Equal
 from losscast.runs.raw import FRAME
@@ -97,8 +97,8 @@ class Evidence:
             return "blank"
         if other_tokenizer(self.parent, self.change, self.paired.aim):
             return "other-tokenizer"
-        if other_context(self.parent, self.change, self.paired.aim):
-            return "other-context"
+        if measured_otherwise(self.parent, self.change, self.paired.aim):
+            return "other-measure"
         gaps = self.paired.pairs.gaps
         if self.checks_decide and other_data(self.parent, self.change, self.paired.aim):
             return "other-data"

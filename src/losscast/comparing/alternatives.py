@@ -16,7 +16,8 @@ _PLACES = {
     "corpus": "c4 fineweb dclm pile redpajama rpj slimpajama dolma refinedweb nemotron openwebtext owt comma "
     "climbmix smollm txt360 zyda culturax hplt oscar ultrafineweb",
     "schedule": "cosine wsd trapezoid trapezoidal schedulefree onecycle invsqrt lineardecay "
-    "linearschedule linearlr lineartozero constantlr warmupstabledecay",
+    "linearschedule linearlr lineartozero constantlr warmupstabledecay d2z decaytozero",
+    "parametrisation": "mup umup completep",
     "activation": "swish mish polynorm polyrelu",
     "normaliser": "rmsnorm layernorm dyt",
     "norm placement": "prenorm postnorm preln postln periln sandwich",
@@ -96,6 +97,8 @@ def _choices(name: str) -> tuple[set[str], set[str]]:
 def _place(name: str) -> str | None:
     """Of a name that is nothing but one choice. `muon warm-up` changes Muon, and is no other optimiser."""
     chosen, rest = _choices(name)
+    if not chosen and rest - {"lr", "decay", "to", "zero", "schedule"} in ({"linear"}, {"constant"}):
+        return "schedule"
     places = {_place_of(each) for each in chosen}
     return places.pop() if len(places) == 1 and rest <= _FILLERS | _DEGREES | {"e"} else None
 
@@ -126,7 +129,8 @@ def _stem(name: str) -> list[str]:
 def _prefix(name: str) -> str | None:
     """The setting in `data=fineweb`, `optimizer: muon` or `corpus-b`."""
     match = re.match(
-        r"(?i)\W*(?:([\w ./-]+?) ?[=:] ?\S|(corpus|dataset|optimi[sz]er|opt|tokeni[sz]er|mix|mixture)[\s_-])",
+        r"(?i)\W*(?:([\w ./-]+?) ?[=:] ?\S|"
+        r"(corpus|dataset|optimi[sz]er|opt|tokeni[sz]er|tok|mix|mixture)[\s_-])",
         name,
     )
     if not match and re.search(r"(?i)(?<![a-z])(tok|tokeni[sz]er|vocab)\W*$", name):
@@ -171,6 +175,12 @@ def _of_one_category(first: str, second: str, runs: tuple[Run, Run, Run]) -> boo
     )
 
 
+def _undoes(first: str, second: str) -> bool:
+    """As `no bias` does `qkv bias`."""
+    word, *removed = words_of(first) or [""]
+    return word in ("no", "remove", "without", "drop") and bool(removed) and {*removed} <= {*words_of(second)}
+
+
 def same_setting(first: str, second: str) -> bool:
     return any(find(first) and find(first) == find(second) for find in (_place, _stem, _prefix))
 
@@ -181,7 +191,12 @@ def are_alternatives(first: str, second: str, by: str | None, runs: tuple[Run, R
         return _prefix(first) == _prefix(second)
     if by and not _OF_ANY_CHANGE.intersection(columns.words(by)):
         return True
-    if same_setting(first, second) or _clash(first, second):
+    if (
+        same_setting(first, second)
+        or _clash(first, second)
+        or _undoes(first, second)
+        or _undoes(second, first)
+    ):
         return True
     if any(words_of(each)[:1] and words_of(each)[0] in _WHOLE for each in (first, second)):
         return True

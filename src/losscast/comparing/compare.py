@@ -39,7 +39,7 @@ _UNLIKE = {
     "other-tokenizer": "tokenizers/named",
     "other-data": "training-loss/named",
     "other-cost": "other-cost",
-    "other-context": "other-contexts",
+    "other-measure": "different-evaluations/said",
 }
 _APART = 0.003
 _LARGE = 0.04  # few changes move a loss or a score this far

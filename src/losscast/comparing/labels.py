@@ -8,12 +8,15 @@ from losscast.runs import columns, metrics
 from losscast.runs.read import Grouped
 from losscast.runs.record import Run
 from losscast.runs.selection import is_ticked
-from losscast.runs.states import NOTHING_LOGGED
+from losscast.runs.states import NOTHING_LOGGED, tells_of_blow_up
 
 _ASIDES = columns.word_set(
     "owner author user who by date day created notes note comment comments link url commit sha host "
     "hostname node cluster memory mem seed seeds rep repeat replicate trial id decision verdict updated "
     "section"
+)
+_OF_BLOW_UPS = re.compile(
+    r"(?i)(n|num|#|seeds|runs)?[ _]?(diverged|divergences|blow.?ups)([ _](seeds|runs))?"
 )
 _MADE_UP = re.compile(r"[a-z]+-[a-z]+-\d+")
 _OF_RECIPES = re.compile(
@@ -63,6 +66,12 @@ def recipe_column(table: Grouped) -> str | None:
 def note_of(run: Run) -> str:
     notes = (run.labels[each] for each in columns.candidates(run.labels, "note"))
     return "; ".join(each for each in notes if re.search(r"\w", each))
+
+
+def counts_a_blow_up(run: Run) -> bool:
+    """Whether a finished row's note, or a count such as `2/3`, says that another of its runs blew up."""
+    counts = (text for header, text in run.labels.items() if _OF_BLOW_UPS.fullmatch(header))
+    return tells_of_blow_up(note_of(run)) or any(re.match("[1-9]", each) for each in counts)
 
 
 def settings_in(runs: list[Run]) -> list[str]:

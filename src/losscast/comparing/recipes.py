@@ -11,12 +11,12 @@ import numpy as np
 from losscast.arrays import Array, cluster, count_distinct
 from losscast.cautions import Caution, caution
 from losscast.comparing.aims import Aim
-from losscast.comparing.labels import note_of
+from losscast.comparing.labels import counts_a_blow_up
 from losscast.forecasting.space import Points
 from losscast.laws.published import TOKENS_PER_PARAM
 from losscast.runs.metrics import is_per_token
 from losscast.runs.record import Run
-from losscast.runs.states import COMPLETE, tells_of_blow_up
+from losscast.runs.states import COMPLETE
 from losscast.transformer.flops import params_at_ratio
 
 _USUAL_SIZE = 3e8  # of an ablation, for runs that give neither size nor tokens
@@ -177,7 +177,7 @@ class Recipe:
             ]
             sound = set(done[name]) - wild
             if not blown:  # a blow-up may have no row of its own
-                told = [run for run in runs if run in sound and tells_of_blow_up(note_of(run))]
+                told = [run for run in runs if run in sound and counts_a_blow_up(run)]
                 blown = [replace(run, state="diverged") for run in told[:1]]
             seeds = [run for run in runs if run in sound and not math.isnan(aim.badness(run))]
             found[name] = cls(

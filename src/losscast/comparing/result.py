@@ -32,12 +32,12 @@ Remark = Literal[
     "other-tokenizer",
     "other-data",
     "other-cost",
-    "other-context",
+    "other-measure",
     "other-metrics",
     "maybe-stacked",
 ]
 UNTRIED = ("no-result", "crashed", "void", "parent-no-result")
-INCOMPARABLE = ("other-evaluation", "other-tokenizer", "other-data", "other-cost", "other-context")
+INCOMPARABLE = ("other-evaluation", "other-tokenizer", "other-data", "other-cost", "other-measure")
 FIXES = ("parent-diverged", "parent-unstable")
 UNDECIDED: Final = "cannot tell yet"
 _CLEAR = 0.003  # a gap that seeds seldom make

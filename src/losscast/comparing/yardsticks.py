@@ -42,6 +42,11 @@ _CONTINUED = re.compile(
 _EVALUATED_AT = re.compile(
     r"(eval|val)\w* (seq ?len(gth)?|sequence length|(ctx|context)( len(gth)?)?|block size)"
 )
+_TAKEN_OTHERWISE = re.compile(
+    r"(?i)\b(eval|val)\w* (is |was )?(on|with|over) [^;,]{0,20}(subset|sample|only|\d ?%)|"
+    r"\b(best|min|lowest) (of \d|ckpt|checkpoint|seed)|(paper|reported|published) (number|value|result)|"
+    r"(number|value|result|copied|taken) from (the |their )?paper|cherry.?pick"
+)
 _SHAPE = re.compile(
     r"(n|num)?(hidden)?layers?|depth|g?flops(per)?tok(en)?|(?P<width>dmodel|width|hiddensize|nembd|dim)"
 )
@@ -153,8 +158,12 @@ def _is_continued(run: Run) -> bool:
     return any(not re.fullmatch(r"(?i)(from )?scratch|random|none|null|\W*", each) for each in stated)
 
 
-def other_context(parent: Recipe, change: Recipe, aim: Aim) -> bool:
-    """Whether the table says that they were evaluated at different lengths."""
+def measured_otherwise(parent: Recipe, change: Recipe, aim: Aim) -> bool:
+    """Whether the table says that its result was taken in another way, or at another length."""
+    if _TAKEN_OTHERWISE.search(_described(change, parent)) and not any(
+        _TAKEN_OTHERWISE.search(note_of(run)) for run in parent.seeds
+    ):
+        return True
     own, its = (
         {
             read_number(text)

@@ -32,7 +32,11 @@ def _squeezed(cell: str) -> str:
     cell = re.sub("10(?=[\u00b2\u00b3\u00b9\u2070-\u207b])", "10^", cell[:200])  # a superscript power
     cell = _EMPHASIS.sub("", _REMARK.sub("", cell))
     cell = _SPACING.sub("", unicodedata.normalize("NFKC", cell).replace("\u2212", "-"))
-    return re.sub(r"(?i)(tokens|params|parameters)$", "", re.sub("[x*\u00d7]10\\^", "e", cell))
+    return re.sub(
+        r"(?i)(tokens|params|parameters|(tok(en)?s?/s(ec)?|tps)(/gpu)?)$",
+        "",
+        re.sub("[x*\u00d7]10\\^", "e", cell),
+    )
 
 
 def _shown_mark(cell: str) -> str | None:

@@ -51,6 +51,7 @@ _JUDGED = re.compile(  # as only a finished run is
     r"log|report|converg|close|cd$)|^\W+$"
 )
 _ANOTHER = r"\b(first|1st|previous|prior|earlier|original|(an)?other) (try|attempt|launch|job|run|seed)s?\b"
+_SOME_SEEDS = rf"\b(seed \d+|one seed|(?P<some>[1-9]) ?(of|/) ?(?!(?P=some))\d( (seeds|runs))?) ({_BLEW_UP})"
 _RECOVERED = re.compile(
     r"(?i)resum|restart|requeued|re-?r[au]n|recover|then|fix|before|earlier|used to|avoid|prevent|"
     r"\b(once|twice|final|saving|baseline|parent|unlike)\b|"
@@ -58,7 +59,8 @@ _RECOVERED = re.compile(
     r"\btraining (finished|done|completed?)\b"
 )
 _ANOTHER_BLEW_UP = re.compile(
-    rf"(?i){_ANOTHER} (\w+ )?({_BLEW_UP})|\b({_BLEW_UP})\S* (once|twice|(on|in|with) (the )?{_ANOTHER})"
+    rf"(?i){_ANOTHER} (\w+ )?({_BLEW_UP})|\b({_BLEW_UP})\S* (once|twice|(on|in|with) (the )?{_ANOTHER})|"
+    rf"{_SOME_SEEDS}|restart\w* (\S+ )?(after|on|due to) (an? )?({_BLEW_UP}|divergence)"
 )
 _EXPLAINED = re.compile(r"(?i)fix|bug|baseline|parent|without|\blr\b|rate|node|gpu|lower|before|unlike")
 _ENDED = re.compile(
@@ -101,6 +103,8 @@ def _said_in_note(note: str) -> str:
     """What it says of how the run ended. Most notes are about something else, such as what a change fixes."""
     if is_void(note):
         return note
+    if re.search(f"(?i){_SOME_SEEDS}", note):  # the row holds the others' result
+        return ""
     if re.search(r"(?i)spike.*\b(never|not) recover", note):
         return "diverged"
     if _EARLY.search(note) and not (_OF_A_CHANGE.search(note) or re.search("(?i)resum|restart", note)):

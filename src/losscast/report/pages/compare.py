@@ -42,7 +42,7 @@ _REMARKS = {
     "other-tokenizer": "other tokenizer?",
     "other-data": "needs a validation loss",
     "other-cost": "more compute?",
-    "other-context": "evaluated at another length",
+    "other-measure": "measured another way",
     "other-metrics": "by other metrics",
     "void": "marked invalid",
     "maybe-stacked": "stacked?",
