@@ -60,8 +60,8 @@ def _last_good(job: Job) -> float | None:
     elif ending.saving:
         places = places[:-1]
     elif ending.saved and (step := job.progress.step_at(job.progress.now)):
-        # A job that is told to stop saves at once, between two lines.
-        if 0 < (past := (ending.saved[-1] / step - 1) * job.progress.now) <= job.progress.interval:
+        past = (ending.saved[-1] / step - 1) * job.progress.now
+        if 0 < past <= job.progress.interval:  # a job that is told to stop saves at once, between two lines
             return job.progress.now + past
     return float(places[-1]) or None if len(places) else None
 
