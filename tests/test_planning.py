@@ -396,3 +396,16 @@ def test_a_small_supply_is_not_escaped_by_a_huge_model(flops, unique):
 def test_a_budget_that_the_data_cannot_use_is_left(cases):
     found = losscast.plan(cases / "clean.csv", flops=1e23, unique_tokens="1B")
     assert (found.epochs, found.flops < 1e21) == (pytest.approx(40), True)
+
+
+@pytest.mark.cautions("at-chance")
+def test_a_score_at_chance_is_not_said_to_stay_there():
+    """Chinchilla scored 67.6% on MMLU at 5.8e23 FLOPs, and Llama 2 7B 45.3% at 8.4e22."""
+    size, ratio = (each.ravel() for each in np.meshgrid([1.25e8, 2.5e8, 5e8, 1e9], [10, 30, 100]))
+    table = simulated.Planted().runs(size, size * ratio, 0.002)
+    runs = losscast.read_runs(table.assign(mmlu=np.random.default_rng(0).normal(0.25, 0.004, 12)))
+    for flops, score in ((5.8e23, 0.676), (8.4e22, 0.453)):
+        assert 0.1 < losscast.plan(runs, flops=flops, goal=f"mmlu={score}").chance < 0.6
+    found = losscast.plan(runs, flops=2e21, goal="mmlu=0.45")
+    assert found.chance < 0.05
+    assert "at-chance" in str(found.cautions)

@@ -7,6 +7,7 @@ from zlib import crc32
 import numpy as np
 
 from losscast.arrays import Array, softmax
+from losscast.forecasting.scores import rises
 from losscast.laws.benchmarks import CHANCE, benchmark_of
 from losscast.lazy import special
 from losscast.priors import TaskPrior
@@ -20,6 +21,11 @@ _NOISES = 2.0 ** np.arange(-2, 3)  # times the usual
 _UNKNOWN = 2.0  # times the spreads of a benchmark that the published studies have
 _SHARED = 0.5  # of the variance of drift, between the tasks of one model
 _MOST_RUNS = 200
+# A score at chance may stay there, and then rise steeply, as MMLU and GSM8K did (Wei et al. 2022). By hand:
+_LATE_SHARE = 2 / 3
+_LATE_FROM, _LATE_SPAN = float(np.log10(1e22 / 6)), 2.5  # decades in which it gets halfway
+_LATE_SLOPE, _LATE_LEAD = 2.5, 1.5  # log odds a decade; the least decades past the runs
+_NEAR_CHANCE = 0.03
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,7 @@ class ScoreCurves:
     start: Array
     slope: Array
     noise: Array
+    take_off: Array  # the decade at which a late rise is halfway, or infinite
     shocks: Array  # (2, draw, 1): for the drift, and for a new run's own noise
 
     def at(self, loss: Array, decades: Array, *, new_run: bool = True) -> Array:
@@ -56,6 +63,7 @@ class ScoreCurves:
         drift = np.hypot(prior.drift * rise, prior.near_drift * np.sqrt(ahead)) * self.shocks[0]
         # More scale may teach less than expected, but never unlearns.
         odds = self.start + self.slope * (progress - ahead) + np.maximum(rise + drift, 0)
+        odds = np.maximum(odds, _LATE_SLOPE * (decades - self.take_off))
         score = self.floor + (self.ceiling - self.floor) * special.expit(odds)
         return np.asarray(np.clip(score + new_run * prior.noise_times * self.noise * self.shocks[1], 0, 1))
 
@@ -103,6 +111,9 @@ def fit_curves(column: str, loss: Array, decades: Array, scores: Array, prior: T
     floors = np.clip(
         floor + (pull / precision)[picked] + precision[picked] ** -0.5 * own.permutation(steps), 0, 1
     )
+    shocks, late = np.array([drift, own.permutation(steps)]), own.permutation(shares)[:, None] / _LATE_SHARE
+    idle = scores[:3].mean() < CHANCE.get(name or "", 0.25) + _NEAR_CHANCE and not rises(loss, scores)
+    earliest = max(_LATE_FROM, decades.max() + _LATE_LEAD)
     return ScoreCurves(
         prior,
         progress,
@@ -111,5 +122,6 @@ def fit_curves(column: str, loss: Array, decades: Array, scores: Array, prior: T
         _STARTS[picked[2]],
         _SLOPES[picked[2]],
         prior.noise * _NOISES[picked[0]],
-        np.array([drift, own.permutation(steps)]),
+        np.where(idle & (late < 1), earliest + _LATE_SPAN * late, np.inf),
+        shocks,
     )
