@@ -875,3 +875,16 @@ def test_a_count_of_blow_ups_and_a_speed_with_its_unit(tmp_path):
     )
     found = typed(tmp_path, f"name,val_loss,diverged,speed ; {rows}")
     assert advice(found) == {"a": "unclear", "b": "adopt", "c": "drop"}
+
+
+def test_a_table_of_winners_is_not_taken_for_noise(tmp_path):
+    losses = [3.186, 3.178, 3.188, 3.183, 3.17, 3.176, 3.172, 3.18, 3.184, 3.187]
+    rows = " ; ".join(f"{name},{loss}" for name, loss in zip("abcdefghij", losses, strict=True))
+    found = advice(typed(tmp_path, f"name,val_loss ; base,3.201 ; base,3.203 ; base,3.199 ; {rows}"))
+    assert {found[each] for each in "befgh"} == {"adopt"}
+
+
+def test_a_change_on_the_other_optimiser_is_no_alternative(tmp_path):
+    rows = "base,,3.12 ; base,,3.122 ; muon,base,3.07 ; soap,base,3.08 ; qk,muon,3.05 ; value,soap,3.02"
+    found = typed(tmp_path, f"name,parent,val_loss ; {rows}")
+    assert {each.name: each.why for each in found.left_out} == {"muon": "alternative", "qk": "over"}

@@ -13,6 +13,7 @@ from losscast.arrays import Array, softmax
 from losscast.comparing.pairs import Pairs
 from losscast.comparing.recipes import Cells
 from losscast.forecasting.hypotheses import student
+from losscast.lazy import special
 
 _SCORES = np.arange(-4, 4.01, 0.05)
 _ROUNDING = 2e-5  # repeats that agree exactly were rounded, or are copies
@@ -21,6 +22,7 @@ _TIMES, _TIMES_CHANCES = np.array([1.0, 3, 10, 30]), np.array([0.94, 0.04, 0.015
 # In the prior's standard deviations: about the noisiest published runs. Only repeats can show more.
 _NOISIEST, _PAST_THAT, _PAST_QUIET = 1.2, 0.25, 0.18
 _QUIET = 2.2  # with two repeats or more, the limit is this many times twice their scatter
+_FEW = 4  # changes
 NOTHING = 0.001  # a change that does nothing may still move a metric by about this much
 _SHARES_REAL = np.array([0.02, 0.15, 0.35, 0.6, 0.85])  # of a batch's changes, each as likely
 _EFFECTS, _EFFECT_CHANCES = (
@@ -155,6 +157,10 @@ def chances_real(
     evidence = either.sum(axis=1) + noise.log_chances
     if shared is not None:
         evidence += _linked(gap[:, 0], luck[:, 0], shared, noise.grid, sizes[1])
+    elif noise.repeats > 1 and len(batch) > _FEW:
+        # Effects only add to the scatter among changes, so gaps that all stand together are not all luck.
+        squares = np.sum((gap - gap.mean()) ** 2) / (variance.mean(axis=0) / 2)
+        evidence += np.log(np.minimum(2 * special.chdtr(len(batch) - 1, squares), 1) + 1e-12)
     weights = softmax(evidence)
     chances = (np.exp(np.log(share) + real - either) * weights[:, None]).sum(axis=(0, 2))
     return chances, replace(noise, log_chances=np.log(weights.sum(axis=0) + 1e-300))

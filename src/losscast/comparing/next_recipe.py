@@ -78,6 +78,8 @@ def next_recipe(
         blocked = next(filter(None, found.values()), None)
         for key, reason in found.items():
             if blocked:  # what was only seen on top of a change goes where that one does
+                if not reason and blocked.name in contents.get(brought[key], {}).values():
+                    reason = LeftOut(brought[key], "over", (blocked.name,))
                 left_out.setdefault(key, reason or LeftOut(brought[key], blocked.why, blocked.beside))
             else:
                 taken[key] = brought[key]

@@ -147,7 +147,7 @@ class LeftOut:
     """A change that is not in the next recipe, though it helps by itself or lies `under` one that is."""
 
     name: str
-    why: Literal["adds-nothing", "hurts", "not-shown", "alternative", "under"]
+    why: Literal["adds-nothing", "hurts", "not-shown", "alternative", "under", "over"]
     beside: tuple[str, ...]
 
 

@@ -165,6 +165,7 @@ def _left_out(changes: tuple[LeftOut, ...]) -> list[str]:
         "adds-nothing": "adds nothing on top of",
         "hurts": "does harm on top of",
         "under": "does not earn its place, and is left out from under",
+        "over": "is worth trying on it, having only been run on top of",
         "not-shown": "has yet to show a gain on top of",
     }
     said = []
@@ -177,7 +178,7 @@ def _left_out(changes: tuple[LeftOut, ...]) -> list[str]:
 def next_steps(result: Comparison) -> list[Block]:
     said: dict[str, str] = {}
     for rival in in_rank(result):
-        if (run := rival.next_run) is None or (rival.remark and run.kind == "too-small"):
+        if (run := rival.next_run) is None or ((rival.remark or rival.diverged) and run.kind == "too-small"):
             continue
         sentences = {
             "seed": f"For another seed, rerun the change and its parent at {_where(run)}.",
