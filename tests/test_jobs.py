@@ -1037,3 +1037,54 @@ def test_a_save_on_the_way_out_counts_and_a_deleted_one_does_not(watch):
     parts.append(list(lines(range(2010, 4001, 10), 4000, times=lambda step: 1 + (step > 3000))))
     assert watch(*parts).checkpoint_step == 2000
     assert watch(*parts, "Deleting old checkpoint ck/step_2000\n").checkpoint_step is None
+
+
+@pytest.mark.parametrize(
+    ("cause", "deaths", "status"),
+    [("Killed", 1, "on-track"), ("Killed", 2, "stalled"), ("JOB 7 CANCELLED AT noon", 2, "on-track")],
+)
+def test_launches_that_die_before_a_step(watch, cause, deaths, status):
+    banner = "  lr .......... 0.0003\nnumber of parameters: 124M\n"
+    found = watch(banner, lines(), f"{cause}\n{banner}Resuming from step_4000\n" * deaths)
+    assert (found.status, len(found.restarts)) == (status, deaths)
+
+
+def test_launches_that_die_in_files_of_their_own(tmp_path):
+    texts = ["".join(lines()) + "Killed\n", "Resuming\nKilled\n", "Resuming\nKilled\n", "Resuming\n"]
+    for number, text in enumerate(texts):
+        (tmp_path / f"job-{number}.out").write_text(text)
+    found = losscast.watch(sorted(tmp_path.iterdir()))
+    assert (found.status, len(found.restarts)) == ("stalled", 3)
+
+
+@pytest.mark.parametrize(("last", "latest"), [("found NaN in the loss", 3400), ("out of memory", 4000)])
+def test_a_gradient_that_grew_before_a_nan(watch, last, latest):
+    norms = 0.3 * np.exp(np.maximum(np.arange(10, 4001, 10) - 3400, 0) / 450)
+    log = (f"{line.rstrip()} | grad_norm {norm:.3f}\n" for line, norm in zip(lines(), norms, strict=True))
+    found = watch(log, f"RuntimeError: {last}\n")
+    assert found.status == "crashed"
+    assert latest - 300 < found.last_good_step <= latest
+
+
+def test_a_checkpoint_that_is_named_by_its_folder(watch):
+    log = [lines(range(10, 2001, 10)), "Saving checkpoint at checkpoints/2000\n"]
+    assert watch(*log, lines(range(2010, 2501, 10), 4000), "Killed\n").checkpoint_step == 2000
+
+
+def test_a_log_that_counts_only_epochs(watch, tmp_path):
+    log = [
+        f"{ {'loss': 3 + 7 / at, 'learning_rate': at / 1e6, 'epoch': at // 9 / 100} }\n"
+        for at in range(1, 300)
+    ]
+    with pytest.raises(losscast.DataError, match="if it counts epochs"):
+        watch(log)
+    assert len(losscast.read_runs(tmp_path / "job.log").records) == 1
+    assert not watch(log, tokens="10B").alarming
+
+
+def test_a_record_keeps_every_series():
+    step = np.arange(1, 21)
+    log = pd.DataFrame({"step": step, "train_loss": 3 + 5 / step, "max_attn_logit": step / 2, "n_layers": 12})
+    (run,) = losscast.read_runs(log).records
+    assert set(run.series) == {"train_loss", "max_attn_logit"}
+    assert run.series["max_attn_logit"].values.tolist() == (step / 2).tolist()

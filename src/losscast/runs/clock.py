@@ -60,10 +60,14 @@ def _duration(text: str, unit: float) -> float:
     )
 
 
+def is_stamp(header: str) -> bool:
+    return bool(_STAMP.fullmatch(" ".join(columns.words(header))))
+
+
 def clock_of(table: Any) -> Array:
     """Seconds from any origin, or NaN: from time stamps, or else from a time elapsed."""
     headers = [each for each in table.columns.tolist() if not each.startswith("__")]
-    stamps = [each for each in headers if _STAMP.fullmatch(" ".join(columns.words(each)))]
+    stamps = list(filter(is_stamp, headers))
     elapsed = [each for each in headers if metrics.kind_of(each) == "duration" and each not in stamps]
     elapsed = [each for each in elapsed if not metrics.MONEY.intersection(columns.words(each))]
     for header in (*stamps, *elapsed):

@@ -9,7 +9,7 @@ from losscast.arrays import Array
 from losscast.frozen import Frozen
 
 State = Literal["running", "finished", "crashed", "diverged"]
-Kind = Literal["loss", "score", "grad_norm", "lr", "throughput", "step_time", "duration"]
+Kind = Literal["loss", "score", "grad_norm", "lr", "throughput", "step_time", "duration", "other"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +73,7 @@ class Ending:
     """What a job printed after its last step."""
 
     crash: str = ""  # the line that says why it died
+    earlier: tuple[str, ...] = ()  # the same, for each death since its last step that a new launch followed
     completed: bool = False  # whether it says that training is over
     idle: float = 0.0  # the seconds that those lines span, by their own stamps
     waited: float = 0.0  # the same among themselves, which holds even if their time zone is not the steps'

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -10,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from losscast.arrays import Array
+from losscast.errors import InputError
 from losscast.frozen import Frozen
 from losscast.runs import columns, metrics, numbers, states
-from losscast.runs.clock import clock_of, times_in
+from losscast.runs.clock import clock_of, is_stamp, times_in
 from losscast.runs.curves import places_of, rates_of
 from losscast.runs.ends import end_of
 from losscast.runs.log import Log, stored_as
@@ -101,6 +103,21 @@ class _Reader:
             if not np.isnan(values).all():
                 found[header] = kind, values / self._scale(values) if kind == "score" else values
         found["lr"] = "lr", rates_of(log)
+        return found
+
+    @cached_property
+    def _others(self) -> dict[str, tuple[Kind, Array]]:
+        """Any other numbers that change along a run."""
+        table, found = self.log.table, dict[str, tuple[Kind, Array]]()
+        if len(table) == len(self.ends):
+            return found
+        taken, run = {*_OURS, *self._measured, *self.log.chosen.values()}, table[RUN].to_numpy()
+        for header in (each for each in self.log.headers if each not in taken and not is_stamp(each)):
+            if numbers.holds_numbers(table[header]):
+                with suppress(InputError):  # no verb needs it
+                    rows = np.flatnonzero(~np.isnan(values := self._numbers(header)))
+                    if ((np.diff(values[rows]) != 0) & (np.diff(run[rows]) == 0)).any():
+                        found[header] = "other", values
         return found
 
     @staticmethod
@@ -218,7 +235,7 @@ class _Reader:
         rows = _as_slice(self._rows[row])
         step, tokens, seconds, planned = (each[rows] for each in self._axes)
         series, finals = {}, {}
-        for name, (kind, values) in self._measured.items():
+        for name, (kind, values) in (self._measured | self._others).items():
             if len(where := np.flatnonzero(~np.isnan(values[rows]))):
                 logged = _as_slice(where)
                 own = Series(

@@ -1,5 +1,6 @@
 """A job's status: the first of these detectors that finds something. Each looks for one fault."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ from losscast.runs.states import COMPLETE
 from losscast.units import duration
 from losscast.watching.curve import Trouble
 from losscast.watching.job import Job
-from losscast.watching.onset import last_good
+from losscast.watching.onset import before_it_grew, last_good
 from losscast.watching.result import Status
 from losscast.watching.silence import may_be_recent
 from losscast.watching.trouble import BEHIND, MISCONFIGURED
@@ -18,6 +19,8 @@ from losscast.watching.trouble import BEHIND, MISCONFIGURED
 _HUNG = 1800  # seconds; collectives time out by then
 _STARTING = 3600  # to compile, and to find its place in the data
 _LOOPS = 3
+_BY_SCHEDULER = re.compile(r"(?i)cancelled|pre-?empt|requeu|SIGTERM|SIGUSR|evicted|time.?limit")
+_NUMERICAL = re.compile(r"(?i)\b(nans?|inf|non-?finite|overflow|diverg\w+)\b|loss.?scale")
 _TRIAL, _TRIAL_STEPS = 0.03, 1000  # a launch as short as this, of its plan or in steps, may have been a test
 _SUSPICIOUS = -0.1  # a fall that no change of schedule gives
 
@@ -51,9 +54,19 @@ def _said(job: Job, trouble: Trouble) -> str:
     )
 
 
+def _before_numbers_failed(job: Job) -> float | None:
+    """A gradient may grow for no bad reason, but not in a job that then dies of a NaN."""
+    norms = job.run.of_kind("grad_norm")
+    return (
+        before_it_grew(norms[0], job.progress) if norms and _NUMERICAL.search(job.run.ending.crash) else None
+    )
+
+
 def _last_good(job: Job) -> float | None:
     if job.troubles:
         return last_good(job.troubles, job.run, job.progress)
+    if sound := _before_numbers_failed(job):
+        return sound
     ending, places = job.run.ending, job.progress.places
     if ending.loading:  # the last one is the damaged one
         places = places[job.progress.steps < ending.saved[-1]] if ending.saved else places[:0]
@@ -105,6 +118,8 @@ def _crashed(job: Job) -> Finding | None:
     if job.troubles:  # which is why the step to restart from is an earlier one
         first = min(job.troubles, key=lambda each: each.since)
         said += " " + reason("troubled-before", series=first.series, since=progress.words(first.since))
+    elif sound := _before_numbers_failed(job):
+        said += " " + reason("troubled-before", series="the gradient norm", since=progress.words(sound))
     return Finding("crashed", _and_saving(job, said), progress.now or None, None, _last_good(job))
 
 
@@ -126,6 +141,16 @@ def _looping(job: Job) -> Finding | None:
         return None
     since = job.progress.reached_by(restarts[-1])
     return Finding("stalled", reason("looping", count=_LOOPS, place=restarts[-1].reached), since)
+
+
+def _dying(job: Job) -> Finding | None:
+    """Its launches die before they take a step."""
+    causes, progress = job.run.ending.earlier, job.progress
+    twice = len(causes) > 1 and not _BY_SCHEDULER.search(causes[-1])
+    if progress.finished or not (twice or len(causes) >= _LOOPS):
+        return None
+    said = reason("dying", count=len(causes), line=causes[-1].rstrip("."))
+    return Finding("stalled", said, progress.now or None, None, _last_good(job))
 
 
 def _stalled(job: Job) -> Finding | None:
@@ -295,6 +320,7 @@ DETECTORS: tuple[Callable[[Job], Finding | None], ...] = (
     _diverged,
     _crashed,
     _ended_early,
+    _dying,
     _stalled,
     _drowned,
     _looping,

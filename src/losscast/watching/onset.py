@@ -24,7 +24,7 @@ def last_good(troubles: list[Trouble], run: Run, progress: Progress) -> float | 
     places = [each.good for each in narrowed if each.good is not None or each.kind == "collapsed"]
     if None in places or not any(places):
         return None
-    places += [_before_it_grew(each, progress) for each in run.of_kind("grad_norm")[:1]]
+    places += [before_it_grew(each, progress) for each in run.of_kind("grad_norm")[:1]]
     places += [
         _before_it_climbed(run.series[each.series], progress, each.since)
         for each in narrowed
@@ -41,7 +41,7 @@ def _levels(series: Series, progress: Progress) -> Curve:
     return curve.coarse() if sound.sum() >= _DENSE else curve
 
 
-def _before_it_grew(norms: Series, progress: Progress) -> float | None:
+def before_it_grew(norms: Series, progress: Progress) -> float | None:
     if len((curve := _levels(norms, progress)).logs) < _DENSE / 5:
         return None
     logs, level = curve.logs, np.median(curve.logs)

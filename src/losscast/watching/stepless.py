@@ -36,7 +36,11 @@ def with_stepless(records: list[Run], given: list[Run], log: Runs) -> tuple[Run,
         kin = [natural(each) for each in launches if family_of(each) == family_of(own)]
         if len(rows := [row for row, run in enumerate(found) if _continues(other, run)]) == 1:
             saving = other.ending.saving or (found[rows[0]].ending.saving and not other.ending.relaunched)
-            ending = replace(other.ending, saving=saving, saved=found[rows[0]].ending.saved)
+            old = found[rows[0]].ending
+            earlier = other.ending.earlier
+            if own not in launches:
+                earlier = (*old.earlier, *filter(None, [old.crash]), *earlier)
+            ending = replace(other.ending, saving=saving, saved=old.saved, earlier=earlier)
             found[rows[0]] = replace(found[rows[0]], ending=ending, state=other.state, reason=other.reason)
         elif own in launches or (len(records) == 1 and kin and min(kin) < natural(own) < max(kin)):
             continue  # the job has gone on since

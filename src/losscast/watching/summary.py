@@ -112,4 +112,8 @@ def _restarts(job: Job) -> tuple[Restarted, ...]:
                 each.pause >= 0,
             )
         )
+    # What these lost is not known until one of them takes a step.
+    found += [Restarted(job.progress.step_at(job.progress.now), None, None, False)] * len(
+        job.run.ending.earlier
+    )
     return tuple(found)

@@ -68,7 +68,9 @@ def _plunged(curve: Curve, changes: list[float]) -> Trouble | None:
     under = curve.logs[start:] - np.median(curve.logs[start - width : start])
     far = int(np.argmax(under < -np.log(1.3)))
     steep = last_stretch(under[: far + 1] < -scatter_of(curve.logs))
-    return curve.trouble("collapsed", start + steep if far - steep < _STEEP else start, True)
+    if far - steep < max(_STEEP, width):
+        start += max(steep - (far - steep) // 4, 0)  # it began under the noise
+    return curve.trouble("collapsed", start, True)
 
 
 def _dropped(curve: Curve, changes: list[float]) -> Trouble | None:

@@ -106,6 +106,12 @@ class Watcher:
         if not (
             overrun or live.unread or found.alarming or any(len(job.trace) for job in jobs)
         ) and math.isnan(found.loss):
+            if any(run.of_kind("loss") for run in live.records):
+                blown = any(run.state == "diverged" for run in live.records)
+                raise DataError(
+                    f"The log gives a loss{' that blew up' if blown else ''}, but no step or tokens. Give "
+                    "`--tokens` if it counts epochs, or add the output that holds its progress bar."
+                )
             raise DataError(
                 "The run has logged no loss yet. Wait for one, or give smaller runs with `--runs` and "
                 "`--params`."

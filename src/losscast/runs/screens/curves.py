@@ -11,6 +11,7 @@ from losscast.lazy import pd
 from losscast.runs import columns
 from losscast.runs.ends import end_of
 from losscast.runs.log import Log
+from losscast.runs.raw import CURVE
 from losscast.runs.rows import (
     PLANNED,
     POSITION,
@@ -28,11 +29,19 @@ from losscast.runs.states import AT_THE_END, COMPLETE, has_steps_left, is_void, 
 _COOLED, _WARMER = 0.35, 0.1
 
 
+def _order(table: Any) -> Any:
+    """A job's log that counts neither steps nor tokens is in the order of its lines."""
+    progress = progress_of(table)
+    if CURVE in table and table[CURVE].eq(True).all() and progress.isna().all():
+        return table.groupby(RUN).cumcount() + 1.0
+    return progress
+
+
 def finals(table: Any) -> Any:
     """Each run's last evaluation, with its peak learning rate."""
     if table[RUN].is_unique and "step" not in table and "rate" not in table:
         return table.assign(**{POSITION: np.arange(len(table))})
-    run, progress, blank = table[RUN].to_numpy(), progress_of(table), table["loss"].isna().to_numpy()
+    run, progress, blank = table[RUN].to_numpy(), _order(table), table["loss"].isna().to_numpy()
     logged = progress.groupby(run).transform("max")
     evaluated = progress.where(~blank).groupby(run).transform("max").fillna(logged)
     is_curve = (progress.groupby(run).transform("min") < logged).to_numpy()
@@ -66,7 +75,7 @@ def estimate_ends(ends: Any, log: Log) -> list[Caution]:
     if len(ends) == len(table) or log.losses[1:] or columns.split_of(log.loss_name) == "validation":
         return []
     progress, loss, final = (
-        progress_of(table).to_numpy(),
+        _order(table).to_numpy(),
         table["loss"].to_numpy(),
         ends["loss"].to_numpy(copy=True),
     )

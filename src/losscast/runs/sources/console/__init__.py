@@ -273,12 +273,16 @@ def _placed(frame: Any, at: Any, shape: Any, main: Any, usual: str) -> tuple[Any
     """A line with no step belongs to the step before it, unless it is a summary or part of a script."""
     begun = at.notna().cummax()
     repeats = shape.isin(shape[begun & shape.duplicated()].unique())
+    counts = shape.value_counts()[shape[~begun].unique()]
+    in_banner = shape.isin(counts.index[counts < main.sum() / 4])  # each launch prints it again
     frame = frame.copy()
     for name in frame:
         if name.startswith("train"):
             trusted = main & begun & (name == usual) & (at[main].count() < main.sum())
+        elif is_loss(name):
+            trusted = repeats | begun
         else:
-            trusted = repeats | (begun & (main | is_loss(name)))
+            trusted = (repeats & ~in_banner) | (begun & main)
         frame[name] = frame[name].where(at.notna() | trusted)
     return frame, at.fillna(at.where(at >= 0).ffill()).fillna(0)
 

@@ -16,7 +16,8 @@ _REACH = 300  # bytes on each side of the word
 _OF_CHECKPOINT = re.compile(r"(?i)checkpoint|ckpt")
 _FAILED = re.compile(r"(?i)failed to (save|write)|(save|saving|write|checkpoint\w*)( \S+){0,4} failed")
 _STEP = re.compile(
-    r"(?i)(?:step|iter(?:ation)?s?|checkpoint|ckpt)[ _=:-]*(\d+(?:,\d{3})*)(?![\w:-]|\.\d|,\d)"
+    r"(?i)(?:step|iter(?:ation)?s?|checkpoint|ckpt|(?:checkpoint|ckpt)s/)[ _=:-]*"
+    r"(\d+(?:,\d{3})*)(?![\w:-]|\.\d|,\d)"
 )
 _NO_WHOLE_SAVE = re.compile(
     r"(?i)fail|error|skip|remov|delet|load|resum|\b(not|every|will|next)\b|"

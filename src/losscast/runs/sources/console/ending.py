@@ -99,9 +99,12 @@ def _is_start(line: str) -> bool:
     return bool(_STARTING.search(line)) and not (line.startswith("  ") or _HINT.search(line))
 
 
-def _crash(lines: list[str], survived: Callable[[str], bool]) -> str:
-    """The first cause that no new start follows. Launchers print their own errors after the job's."""
-    cause, timeout, tracing = "", "", False
+def _crashes(lines: list[str], survived: Callable[[str], bool]) -> list[str]:
+    """Each launch's first cause, since launchers print their own errors after the job's.
+
+    The last is empty if the last launch is alive.
+    """
+    earlier, cause, timeout, tracing = list[str](), "", "", False
     for at, line in enumerate(lines):
         timeout = timeout or "".join(_TIMEOUT.findall(line))
         if _TRACEBACK in line:
@@ -117,6 +120,8 @@ def _crash(lines: list[str], survived: Callable[[str], bool]) -> str:
         elif not tracing and _FATAL.search(line) and not _READINESS.search(line):
             cause = cause or timeout or re.sub(r"^.*\d/\d+ \[.*?\]", "", line).strip()  # it may follow a bar
         elif _is_start(line) and not (tracing and 'File "' in "".join(lines[max(at - 1, 0) : at + 1])):
+            if cause or tracing:
+                earlier.append(cause or _TRACEBACK)
             cause, timeout, tracing = "", "", False
     last = next(filter(str.strip, lines[:0:-1]), "")
     if not cause and _LAST_WORDS.search(last) and not (_GOES_ON.search(last) or _ASIDE.search(last)):
@@ -132,7 +137,8 @@ def _crash(lines: list[str], survived: Callable[[str], bool]) -> str:
     system = next(filter(None, map(_ERRNO.search, lines)), None) if cause and "Errno" not in cause else None
     # Half a secret is not recognised, so it is masked before the cut.
     cause = f"{redacted(cause)[:100]} ({system[0]})" if system else cause
-    return shorten(redacted(cause or (_TRACEBACK if tracing else "")), _LONGEST, placeholder=" [cut]")
+    causes = [*earlier, cause or (_TRACEBACK if tracing else "")]
+    return [shorten(redacted(each), _LONGEST, placeholder=" [cut]") for each in causes]
 
 
 def _is_saving(lines: list[str], content: bytes) -> bool:
@@ -211,7 +217,7 @@ def ending_of(content: bytes, offsets: Array = _NONE, places: Array = _NONE) -> 
     stamps = _stamps(lines)
     # The step's own stamp counts, unless the next is so far from it that its time zone may be another.
     first = int(len(stamps) > 1 and not 0 <= stamps[1] - stamps[0] < _ZONE)
-    crash = _crash(lines, partial(_survived, content, offsets, places))
+    *earlier, crash = _crashes(lines, partial(_survived, content, offsets, places))
     relaunched = not crash and any(map(_is_start, lines))
     # An evaluation that counts on is no hang.
     counts = [found[0] for line in lines[-3:] if (found := _EVALUATING.search(line))]
@@ -222,6 +228,7 @@ def ending_of(content: bytes, offsets: Array = _NONE, places: Array = _NONE) -> 
     said = (line for line in lines if not line.startswith("    ") and not _OF_A_PART.search(line))
     return Ending(
         crash=crash,
+        earlier=tuple(earlier),
         completed=any(map(_COMPLETED.search, said)),
         idle=float(stamps[-1] - stamps[0]) if len(stamps) else 0.0,
         waited=float(waits[-1] - waits[0]) if len(waits) and not busy else 0.0,
