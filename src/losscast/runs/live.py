@@ -12,7 +12,7 @@ from losscast.lazy import pd
 from losscast.runs import columns
 from losscast.runs.log import CONVERTED, Log, stored_as
 from losscast.runs.raw import CURVE, FRAME, SOURCE
-from losscast.runs.rows import RUN, factorized, numbers_in, progress_of
+from losscast.runs.rows import RUN, factorized, numbers_in, progress_of, unnamed
 
 _FEWEST = 3  # steps without a number; one or two may be an overflow that the trainer skipped
 _MOST_LOSSES = 8
@@ -28,8 +28,9 @@ def named_by_file(log: Log) -> Log:
     options = ([path.stem for path in paths], [path.parent.name for path in paths], files)
     found = next(each for each in options if all(each) and len(set(each)) == len(each))
     names = np.array(["the run" if each == FRAME else each for each in found], dtype=object)[position]
-    own = table["name"].to_numpy()
-    table = table.assign(name=pd.Series(np.where(own == "", names, own), table.index, dtype=object))
+    if not (blank := unnamed(table["name"])).all():
+        names = np.where(blank, names, table["name"].to_numpy())
+    table = table.assign(name=pd.Series(names, table.index, dtype=object))
     return replace(log, table=table, options=log.options._but(name="name", keep=()))
 
 

@@ -16,7 +16,17 @@ from losscast.runs.columns import COUNTS
 from losscast.runs.log import Log, stored_as
 from losscast.runs.options import CHECKSUM, ReadOptions
 from losscast.runs.raw import SOURCE, Raw
-from losscast.runs.rows import CODE, LOGGED_FLOPS, REASON, ROW, factorized, group_ids, unguarded, unusable
+from losscast.runs.rows import (
+    CODE,
+    LOGGED_FLOPS,
+    REASON,
+    ROW,
+    factorized,
+    group_ids,
+    unguarded,
+    unnamed,
+    unusable,
+)
 from losscast.runs.tidying import layouts
 from losscast.runs.tidying.choosing import Chooser
 from losscast.runs.tidying.deriving import Derivation
@@ -100,7 +110,7 @@ def tidy(raw: Raw, options: ReadOptions) -> Log:
 
 def _rough_runs(names: Any, sources: Any, values: dict[str, Array]) -> Array:
     files = factorized(sources)[0] + 1
-    keys = pd.DataFrame({"name": factorized(names)[0], "file": files * (names.to_numpy() == "")})
+    keys = pd.DataFrame({"name": factorized(names)[0], "file": files * unnamed(names)})
     if "params" in values and np.isfinite(values["params"]).all():
         keys["params"] = values["params"]
     return group_ids(keys, list(keys))

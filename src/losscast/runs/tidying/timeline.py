@@ -25,6 +25,7 @@ from losscast.runs.rows import (
     headers_for,
     numbers_in,
     progress_of,
+    unnamed,
 )
 from losscast.runs.tidying import requeues
 from losscast.runs.tidying.deriving import BY_STEPS
@@ -76,14 +77,14 @@ def _run_ids(log: Log) -> Array:
     identified = is_log or (names_are_runs and table["tokens"].notna().any())
     if "checkpoints" in options.keep or not identified:
         return np.arange(len(table))
-    progress, unnamed = progress_of(table), table["name"].to_numpy() == ""
+    progress, blank = progress_of(table), unnamed(table["name"])
     # With no step column a changing `steps` is progress; with one it is the plan, and tells runs apart.
     keys += ["steps"] if "step" in table and "steps" in table else []
     run, source = group_ids(table, keys), factorized(table[SOURCE])[0]
     # One log may be split over files, but files that start at the same point hold different runs.
     if source.any():
         starts = progress.groupby([run, source]).min().droplevel(1)
-        if starts.reset_index().duplicated().any() or unnamed.any():
+        if starts.reset_index().duplicated().any() or blank.any():
             run = pd.factorize(run * (source.max() + 1) + source)[0]
     # The same goes for a tracker's ids under one display name.
     for ids in (factorized(table[each])[0] + 1 for each in headers_for(table, "id")):
@@ -101,7 +102,7 @@ def _run_ids(log: Log) -> Array:
             and trials.drop_duplicates().duplicated([RUN, ROW]).mean() >= 0.25
         ):
             return np.arange(len(table))
-    return run if is_log else pd.factorize(np.where(unnamed, -1 - np.arange(len(table)), run))[0]
+    return run if is_log else pd.factorize(np.where(blank, -1 - np.arange(len(table)), run))[0]
 
 
 def _evenly_logged(table: Any, keys: list[str]) -> bool:

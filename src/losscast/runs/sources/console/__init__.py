@@ -292,8 +292,10 @@ def _a_row_a_step(frame: Any, at: Any, axis: str) -> Any:
     last = np.flatnonzero(np.diff(at.to_numpy(), append=np.inf))
     first, merged = np.append(0, last[:-1] + 1), {axis: at.to_numpy()[last]}
     for name, values in ((name, frame[name].to_numpy()) for name in frame):
-        latest = np.maximum.accumulate(np.where(np.isnan(values), -1, np.arange(len(values))))[last]
-        merged[name] = np.where(latest >= first[: len(last)], values[latest], np.nan)
+        merged[name] = values[last]
+        if np.isnan(merged[name]).any():
+            latest = np.maximum.accumulate(np.where(np.isnan(values), -1, np.arange(len(values))))[last]
+            merged[name] = np.where(latest >= first[: len(last)], values[latest], np.nan)
     return pd.DataFrame(merged, frame.index[last], copy=False)
 
 

@@ -37,8 +37,8 @@ def _holding(content: bytes, word: bytes) -> Iterator[tuple[int, str]]:
             yield at, line
 
 
-def _named(content: bytes, word: bytes) -> Iterator[tuple[int, int]]:
-    for at, line in _holding(content, word):
+def _named(lines: list[tuple[int, str]]) -> Iterator[tuple[int, int]]:
+    for at, line in lines:
         steps = {int(each.replace(",", "")) for each in _STEP.findall(line)}
         if len(steps) == 1 and not _NO_WHOLE_SAVE.search(line):
             yield at, steps.pop()
@@ -73,7 +73,10 @@ def failed_save(content: bytes) -> str:
 
 def saved_steps(content: bytes, offsets: Array, steps: Array) -> tuple[int, ...]:
     """`offsets` are the lines of `steps`. A save that was only begun counts once the job has gone on."""
-    said, begun = (list(_named(content, word)) for word in (b"aved", b"aving"))
+    lines = [list(_holding(content, word)) for word in (b"aved", b"aving")]
+    if not any(lines):
+        return ()
+    said, begun = (list(_named(each)) for each in lines)
     if not (said or begun):
         said = _after_steps(content, offsets, steps)
     if not {step for _, step in said} & {step for _, step in begun}:  # it does not report their ends

@@ -206,7 +206,9 @@ def relaunches(content: bytes, offsets: Array) -> Array:
     """Which of the steps at these offsets follow a new start. That prints more than a step does."""
     starts = np.append(0, offsets[:-1])
     found = np.zeros(len(offsets), dtype=bool)
-    for row in np.argpartition(starts - offsets, min(_MOST_GAPS, len(offsets) - 1))[: _MOST_GAPS + 1]:
+    lengths = offsets - starts
+    least = np.sort(lengths)[-_MOST_GAPS:][0]  # partitioning is slow among ties
+    for row in np.append(np.flatnonzero(lengths > least), np.flatnonzero(lengths == least)[:_MOST_GAPS]):
         found[row] = bool(_RELAUNCH.search(content, max(starts[row], offsets[row] - _MOST), offsets[row]))
     return found if found.sum() < _MOST_GAPS / 2 else found & False  # or it is said at every evaluation
 

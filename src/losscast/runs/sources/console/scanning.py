@@ -28,6 +28,7 @@ _WIDEST = 24  # the characters of a float written in full
 _POWERS = np.array([float(10**power) for power in range(23)])
 _VARYING = b"0123456789 #" + bytes(range(128, 256))  # digits, padding, and the blocks of a progress bar
 _ASCII = bytes(range(128)).ljust(256)  # a space for every other byte, so that places agree
+_ZEROED = bytes.maketrans(b"123456789", b"0" * 9)
 _TELLING = re.compile(
     rb"(?i)loss|step|iter|batch|param|token|seq|epoch|examples|bpb|ppl|perplex|nll|entropy|lr|rate|size|"
     rb"context|ctx|[gm]bs|accum|gpus|[dtpc]p\b|decay|len|norm|total|train|val|tel:|trl:|\W/\W"
@@ -121,13 +122,10 @@ def check_fields(count: int, name: str) -> None:
 def _floats(data: Array, starts: Array, ends: Array) -> Array:
     width = int(min((ends - starts).max(initial=1), _WIDEST))
     cells = np.lib.stride_tricks.sliding_window_view(data, width)[starts]
-    cells *= np.arange(width) < (ends - starts)[:, None]
-    layout = np.where(cells - ord("0") < 10, np.uint8(ord("0")), cells)
-    if (
-        len(cells)
-        and (layout == layout[0]).all()
-        and (found := _aligned(cells, layout[0].tobytes())) is not None
-    ):
+    if (ends - starts != width).any():
+        cells *= np.arange(width) < (ends - starts)[:, None]
+    layouts = cells.tobytes().translate(_ZEROED)
+    if layouts == layouts[:width] * len(cells) and (found := _aligned(cells, layouts[:width])) is not None:
         return found
     texts = cells.view(f"S{width}")[:, 0]
     texts = np.char.replace(texts, b",", b"") if (cells == ord(",")).any() else texts
@@ -147,8 +145,11 @@ def _aligned(cells: Array, layout: bytes) -> Array | None:
         return None
 
     def whole(start: int, end: int) -> Array:
-        places = [at for at in range(start, end) if layout[at] == ord("0")]
-        return np.asarray((cells[:, places] - ord("0")) @ 10.0 ** np.arange(len(places))[::-1])
+        total = np.zeros(len(cells))  # a matrix product would leave BLAS's threads spinning
+        for at in (at for at in range(start, end) if layout[at] == ord("0")):
+            total *= 10
+            total += cells[:, at] - ord("0")
+        return total
 
     digits = whole(0, max(match.end(1), match.end(2)))
     power = whole(*match.span(4)) * (-1 if match[3] == b"-" else 1) - len(match[2] or b"")
