@@ -842,6 +842,7 @@ def test_two_values_of_one_column_are_alternatives(tmp_path, column, own, first,
     [
         ("first try diverged; this one ok", "unclear"),
         ("blew up once", "unclear"),
+        ("first\u00a0try crashed", "adopt"),
         ("2 of 3 seeds diverged", "unclear"),
         ("had to restart after NaN", "unclear"),
         ("3 of 3 seeds diverged", "drop"),

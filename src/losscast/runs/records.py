@@ -56,6 +56,10 @@ def _as_slice(rows: Array) -> Any:
     return slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] == len(rows) - 1 else rows
 
 
+def _plainly_spaced(text: str) -> str:
+    return " ".join(text.split())
+
+
 def _known(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None
 
@@ -173,7 +177,7 @@ class _Reader:
             cells = table[header].iloc[self.ends[POSITION]].reset_index(drop=True)
             if last is not None:
                 cells = cells.where(cells.notna(), last[header].reindex(self.ends[RUN]).to_numpy())
-            found[header] = text_of(cells).to_numpy()
+            found[header] = text_of(cells, _plainly_spaced).to_numpy()
         return found
 
     @cached_property
