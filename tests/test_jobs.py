@@ -623,6 +623,18 @@ def test_a_loss_that_has_stopped_falling():
         ("Process finished with exit code 139", "crashed"),
         ("ERROR [wandb] upload failed: HTTPError 503", "on-track"),
         ("Installed a handler; requeueing on preemption is enabled", "on-track"),
+        ("Reached the time limit, exiting for requeue", "crashed"),
+        ("WARNING Dataloader exhausted. Stopping.", "crashed"),
+        ("[Rank 3] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=1)", "crashed"),
+        ("F0301 12:00:00.000 1 client.h:80] the service detected fatal errors", "crashed"),
+        ("User defined signal 2", "crashed"),
+        ("ray.exceptions.ActorDiedError: it died\n\tpid: 3", "crashed"),
+        ("Exception: Current loss scale already at minimum", "crashed"),
+        ("NaN detected in the forward pass, aborting", "crashed"),
+        ("Killed\nTo continue, run it again, resuming from step_4000", "crashed"),
+        ("NaN detected, skipping the batch instead of aborting", "on-track"),
+        ("Dataloader exhausted, starting epoch 2", "on-track"),
+        ("Registered a signal handler for exiting", "on-track"),
     ],
 )
 def test_last_words_with_no_traceback(watch, last, status):
@@ -912,27 +924,6 @@ def test_a_secret_stays_hidden_where_a_long_cause_is_cut(watch, secret):
     reason = watch(lines(), [ending]).reason
     assert "No space left" in reason
     assert "aB3d" not in reason
-
-
-@pytest.mark.parametrize(
-    ("last", "status"),
-    [
-        ("Reached the time limit, exiting for requeue", "crashed"),
-        ("WARNING Dataloader exhausted. Stopping.", "crashed"),
-        ("[Rank 3] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=1)", "crashed"),
-        ("F0301 12:00:00.000 1 client.h:80] the service detected fatal errors", "crashed"),
-        ("User defined signal 2", "crashed"),
-        ("ray.exceptions.ActorDiedError: it died\n\tpid: 3", "crashed"),
-        ("Exception: Current loss scale already at minimum", "crashed"),
-        ("NaN detected in the forward pass, aborting", "crashed"),
-        ("Killed\nTo continue, run it again, resuming from step_4000", "crashed"),
-        ("NaN detected, skipping the batch instead of aborting", "on-track"),
-        ("Dataloader exhausted, starting epoch 2", "on-track"),
-        ("Registered a signal handler for exiting", "on-track"),
-    ],
-)
-def test_a_job_that_gives_up(watch, last, status):
-    assert watch(lines(), [last + "\n"]).status == status
 
 
 def test_a_checkpoint_that_does_not_load_is_not_advised(watch):

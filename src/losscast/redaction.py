@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from textwrap import shorten
 from typing import Any
 
 HIDDEN = "[hidden]"
@@ -63,6 +64,11 @@ def redacted(text: str) -> str:
     text = _QUERY.sub(r"\1", _ADDRESS.sub("", _COMMAND.sub(_program_alone, text)))
     text = _VALUES.sub(lambda match: (match[1] or match[2] or "") + HIDDEN, text)
     return _OF_KEYS.sub(lambda line: re.sub(r"[A-Za-z\d+]{8,}", _unless_plain, line[0]), text)
+
+
+def excerpt(line: str, width: int) -> str:
+    """Half a secret is not recognised, so it is masked before the cut."""
+    return shorten(redacted(line), width, placeholder=" [cut]")
 
 
 def without_secrets(settings: Any) -> Any:

@@ -154,13 +154,13 @@ class Recipe:
         }
         lucky = _too_good(done, layout, loss)
         done = {name: [run for run in runs if run not in lucky] for name, runs in done.items()}
-        wild = {run for runs in done.values() for run in _blown(runs, layout, loss, _BLOWN_SEED, _BLOWN_SIZE)}
+        wild = {run for runs in done.values() for run in _blown(runs, layout, loss, one_recipe=True)}
         if one_yardstick and loss:
             every, by_token = (
                 [run for runs in done.values() for run in runs],
                 any(map(is_per_token, loss.weights)),
             )
-            far = _blown(every, layout, loss, _BLOWN_RECIPE, _BLOWN_RECIPE)
+            far = _blown(every, layout, loss, one_recipe=False)
             wild.update(run for run in far if loss.badness(run) > math.log(_UNTRAINED[by_token]))
         for name, runs in tables.items():
             runs = [replace(run, reason=_ODD) if run in lucky else run for run in runs]
@@ -257,9 +257,7 @@ def cells_of(points: Points) -> Array:
     return np.asarray(np.argsort(order)[cell.ravel()])
 
 
-def _blown(
-    runs: list[Run], layout: Layout, loss: Aim | None, over_sibling: float, over_smaller: float
-) -> list[Run]:
+def _blown(runs: list[Run], layout: Layout, loss: Aim | None, *, one_recipe: bool) -> list[Run]:
     """Those far above a sibling, or above a smaller run."""
     if len(runs) < 2 or loss is None:
         return []
@@ -276,11 +274,14 @@ def _blown(
         & (data <= data[:, None] + _SAME)
     )
     within_reach = np.fmin.reduce(np.where(smaller, best, np.nan), axis=1)
+    over_sibling, over_smaller = (_BLOWN_SEED, _BLOWN_SIZE) if one_recipe else (_BLOWN_RECIPE, _BLOWN_RECIPE)
     wild = (values > best[cell] + over_sibling) | (values > within_reach[cell] + over_smaller)
-    for rows in (np.flatnonzero((cell == each) & ~wild) for each in np.flatnonzero(np.bincount(cell) > 3)):
-        seen = values[rows := rows[np.argsort(values[rows])]]
-        if len(seen) > 3 and over_sibling == _BLOWN_SEED:
-            wild[rows[-1]] = np.ptp(seen[:-1]) < _AGREE / 2 and seen[-1] > seen[-2] + _STRAY
+    if one_recipe:  # so is a seed that strays from three that agree
+        for each in np.flatnonzero(np.bincount(cell[~wild]) > 3):
+            rows = np.flatnonzero((cell == each) & ~wild)
+            rows = rows[np.argsort(values[rows])]
+            *others, worst = values[rows]
+            wild[rows[-1]] = np.ptp(others) < _AGREE / 2 and worst > others[-1] + _STRAY
     return [run for run, each in zip(runs, wild, strict=True) if each]
 
 

@@ -79,7 +79,7 @@ def _last_good(job: Job) -> float | None:
     return float(places[-1]) or None if len(places) else None
 
 
-def _and_saving(job: Job, said: str) -> str:
+def _and_checkpoint(job: Job, said: str) -> str:
     if job.run.ending.loading:
         return f"{said} {reason('loading')}"
     return f"{said} {reason('saving')}" if job.run.ending.saving else said
@@ -120,7 +120,7 @@ def _crashed(job: Job) -> Finding | None:
         said += " " + reason("troubled-before", series=first.series, since=progress.words(first.since))
     elif sound := _before_numbers_failed(job):
         said += " " + reason("troubled-before", series="the gradient norm", since=progress.words(sound))
-    return Finding("crashed", _and_saving(job, said), progress.now or None, None, _last_good(job))
+    return Finding("crashed", _and_checkpoint(job, said), progress.now or None, None, _last_good(job))
 
 
 def _ended_early(job: Job) -> Finding | None:
@@ -171,7 +171,7 @@ def _stalled(job: Job) -> Finding | None:
         return None  # no other line may be due
     entry = "silent" if len(progress.places) else "silent/no-step"
     said = reason(entry, time=duration(silence), since=progress.words(progress.now))
-    return Finding("stalled", _and_saving(job, said), progress.now or None, None, _last_good(job))
+    return Finding("stalled", _and_checkpoint(job, said), progress.now or None, None, _last_good(job))
 
 
 def _drowned(job: Job) -> Finding | None:
@@ -182,7 +182,7 @@ def _drowned(job: Job) -> Finding | None:
     if may_be_recent(said.after, max(job.asked.stale, wait), wait):
         return None
     why = reason("only-warnings", since=progress.words(progress.now), count=said.count, line=said.line)
-    return Finding("stalled", _and_saving(job, why), progress.now, None, _last_good(job))
+    return Finding("stalled", _and_checkpoint(job, why), progress.now, None, _last_good(job))
 
 
 def _off_plan(job: Job) -> Finding | None:

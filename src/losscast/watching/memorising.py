@@ -44,10 +44,10 @@ def overfitting(trained: Curve, held_out: Curve, changes: list[float]) -> Troubl
 
 def replaying(trained: Curve, held_out: Curve, run: Run, changes: list[float]) -> Trouble | None:
     """A loader that lost its place at a restart serves text that the model has seen."""
+    if any(each <= trained.places[-1] for each in changes):
+        return None
     for row in trained.rows_of_restarts(run):
-        if not 3 * _LEVEL < row < len(trained.logs) - _LEVEL or any(
-            each <= trained.places[-1] for each in changes
-        ):
+        if not 3 * _LEVEL < row < len(trained.logs) - _LEVEL:
             continue
         earlier, before, after, now = _levels(
             trained, np.array([row - _LEVEL, row, row + _LEVEL, len(trained.logs)])

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from textwrap import shorten
 
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.redaction import redacted
+from losscast.redaction import excerpt
 from losscast.runs.sources.console.lines import COLOUR
 
 _MOST = 300  # of the latest
@@ -63,12 +62,16 @@ def _after_steps(content: bytes, offsets: Array, steps: Array) -> list[tuple[int
     return list(zip(ends, found.tolist(), strict=True)) if even else []
 
 
+def _failures(content: bytes) -> Iterator[tuple[int, str]]:
+    return ((at, line) for at, line in _holding(content, b"ailed") if _FAILED.search(line))
+
+
 def failed_save(content: bytes) -> str:
     """The job's last word on saving, if that is a failure."""
-    at, line = next((each for each in _holding(content, b"ailed") if _FAILED.search(each[1])), (0, ""))
+    at, line = next(_failures(content), (0, ""))
     if not line or re.search(rb"(?i)\bsav(ed|ing)\b", content[at + len(line) :]):
         return ""
-    return shorten(redacted(COLOUR.sub("", line)), _REACH, placeholder=" [cut]")
+    return excerpt(COLOUR.sub("", line), _REACH)
 
 
 def saved_steps(content: bytes, offsets: Array, steps: Array) -> tuple[int, ...]:
@@ -81,7 +84,7 @@ def saved_steps(content: bytes, offsets: Array, steps: Array) -> tuple[int, ...]
         said = _after_steps(content, offsets, steps)
     if not {step for _, step in said} & {step for _, step in begun}:  # it does not report their ends
         said += [(at, step) for at, step in begun if at < offsets[-1]]
-    failed = [at for at, line in _holding(content, b"ailed") if _FAILED.search(line)] if said else []
+    failed = [at for at, _ in _failures(content)] if said else []
     said = [(at, step) for at, step in said if not any(0 < each - at < _REPORTED for each in failed)]
     gone = {
         (at, int(step.replace(",", "")))

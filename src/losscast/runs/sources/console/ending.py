@@ -4,12 +4,11 @@ import re
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
-from textwrap import shorten
 
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.redaction import redacted
+from losscast.redaction import excerpt, redacted
 from losscast.runs.record import Ending, Warnings
 from losscast.runs.sources.console.checkpoints import reports_ends
 from losscast.runs.sources.console.lines import COLOUR
@@ -138,7 +137,7 @@ def _crashes(lines: list[str], survived: Callable[[str], bool]) -> list[str]:
     # Half a secret is not recognised, so it is masked before the cut.
     cause = f"{redacted(cause)[:100]} ({system[0]})" if system else cause
     causes = [*earlier, cause or (_TRACEBACK if tracing else "")]
-    return [shorten(redacted(each), _LONGEST, placeholder=" [cut]") for each in causes]
+    return [excerpt(each, _LONGEST) for each in causes]
 
 
 def _is_saving(lines: list[str], content: bytes) -> bool:
@@ -198,7 +197,7 @@ def _warnings(content: bytes, offsets: Array, lines: list[str]) -> Warnings | No
     if sum(words in line for line in said) < 3 * (most + 1):
         return None
     stamps = _stamps([*_lines(content[offsets[max(len(offsets) - 2, 0)] : offsets[-1]]), lines[0]])
-    line = shorten(redacted(said[-1]), _LONGEST, placeholder=" [cut]")
+    line = excerpt(said[-1], _LONGEST)
     return Warnings(len(said), line, float(stamps[-1] % 86400) if len(stamps) else np.nan)
 
 
