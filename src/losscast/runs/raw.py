@@ -126,10 +126,18 @@ def family_of(path: str) -> str:
     return _RESUMED.sub("", path.removesuffix(".gz"))
 
 
-def as_written(name: object) -> tuple[Any, ...]:
-    """An order for files. Of job.log.2, job.log.1 and job.log, the last is the newest."""
+def rotation_of(name: object) -> tuple[str, str]:
+    """The live file's name, and this one's number or date, if it is a rotated log."""
     base, turn = re.fullmatch(r"(?s)(.*?)(?:(?<=[a-z])[.-](\d[\d_-]*))?(?:\.gz)?", str(name)).groups()  # type: ignore[union-attr]
     if turn is None or not re.search(r"\.(log|out|err|txt)$", base):
+        return str(name), ""
+    return base, turn
+
+
+def as_written(name: object) -> tuple[Any, ...]:
+    """An order for files. Of job.log.2, job.log.1 and job.log, the last is the newest."""
+    base, turn = rotation_of(name)
+    if not turn:
         return natural(name), 1
     return natural(base), 0, natural(turn) if len(turn) > 3 else [(-natural(turn)[1][0], "")]
 

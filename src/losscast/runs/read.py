@@ -160,7 +160,7 @@ def _read(source: Source, screens: Screens | None, options: Reading) -> Runs:
 def _gather(source: Any, given: Reading, **needs: Any) -> Log:
     options, source = ReadOptions(**given, **needs), source.frame if isinstance(source, Runs) else source
     inputs = source if isinstance(source, list | tuple) else [source]
-    if not (raws := [raw for item in inputs for raw in sources.load(item, options)]):
+    if not (raws := sources.load_all(inputs, options)):
         raise InputError("No input was given. Name a table of runs.")
     return gather(
         raws, [] if options.join is None else sources.load(options.join, ReadOptions())[:1], options

@@ -29,6 +29,8 @@ def overfitting(trained: Curve, held_out: Curve, changes: list[float]) -> Troubl
     ):
         return None
     levels = _levels(trained, np.searchsorted(trained.places, held_out.places, "right"))
+    if not np.isfinite(levels).all():
+        return None
     apart = (logs - levels)[2:]
     parted = 1 + last_stretch(apart > np.median(apart[: len(apart) // 2]) + NEAR / 2)
     for start in (parted, int(logs.argmin())):

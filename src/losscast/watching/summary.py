@@ -30,7 +30,12 @@ def watch_of(jobs: list[Job], table: Runs | None) -> Watch:
     cautions = job.cautions()
     if promise and job.other_run:
         cautions.append(caution("promise-void", differences="; ".join(map(str, job.other_run))))
-    if job.plan and table is not None and table.columns.get("params") == "from --run-size":
+    if (
+        job.plan
+        and table is not None
+        and table.columns.get("params") == "from --run-size"
+        and "params" not in table._log.chosen
+    ):
         cautions.append(caution("size-unchecked"))
     last = [job.run.series[each].values[-1] for each in job.losses if each in job.run.series]
     forecast = progress.planned > 0 and not job.diverged

@@ -1,7 +1,8 @@
 """Whatever the user names, as raw frames."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from losscast.errors import InputError
 from losscast.lazy import pd
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import FRAME, Raw
-from losscast.runs.sources import exports, folders, formats, mlflow_store, stores, wandb_store
+from losscast.runs.sources import exports, folders, formats, mlflow_store, rotation, stores, wandb_store
 
 RUNS_FILE = "runs.csv"  # what `train` writes
 CURVE_FILE = "curve.csv"  # and for each run
@@ -52,6 +53,18 @@ def load(source: Any, options: ReadOptions) -> list[Raw]:
         return next(read for fits, read in READERS if fits(path))(path, options)
     except OSError as error:
         raise InputError(f"Cannot read {source}: {error.strerror}. Check the path.") from error
+
+
+def load_all(inputs: Sequence[Any], options: ReadOptions) -> list[Raw]:
+    paths = [Path(each) if isinstance(each, str | PathLike) else None for each in inputs]
+    earlier = rotation.earlier_parts(list(filter(None, paths)), options)
+    joined, found = {path for parts in earlier.values() for path in parts}, []
+    for source, path in zip(inputs, paths, strict=True):
+        if path in earlier:
+            found.append(rotation.read_parts(path, earlier[path], options))
+        elif path not in joined:
+            found += load(source, options)
+    return found
 
 
 def curve_files(folder: Path) -> list[Path]:

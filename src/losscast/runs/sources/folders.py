@@ -16,7 +16,7 @@ from losscast.runs import columns
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import SOURCE, EmptyLogError, Raw, as_written, check_shape, natural
 from losscast.runs.record import Run
-from losscast.runs.sources import harness
+from losscast.runs.sources import harness, rotation
 from losscast.runs.sources.configs import SETTINGS_FILES, settings_in
 from losscast.runs.sources.events import EVENTS, as_series, read_events
 from losscast.runs.sources.formats import PRINTED, read_file
@@ -85,8 +85,11 @@ class _Reader:
                 Launch(Raw.of(str(events[-1]), frame), _name_of(home, self.root), self.settings_at(home))
             ], []
         parts, alone, ends = [], [], dict[str, Any]()
-        for each in (each for each in names if self.files.fullmatch(each) and each not in SETTINGS_FILES):
-            if each.startswith(harness.SAMPLES):
+        names_read = [each for each in names if self.files.fullmatch(each) and each not in SETTINGS_FILES]
+        earlier = rotation.earlier_parts([folder / each for each in names_read], self.options)
+        joined = {path.name for paths in earlier.values() for path in paths}
+        for each in names_read:
+            if each.startswith(harness.SAMPLES) or each in joined:
                 continue
             path, is_part = folder / each, each == STATE or _PART_FILE.fullmatch(each)
             if not path.is_file() or (
@@ -94,7 +97,7 @@ class _Reader:
             ):
                 continue
             try:
-                raw = read_file(path, self.options)
+                raw = rotation.read_parts(path, earlier.get(path, []), self.options)
             except InputError as error:
                 optional = not is_part and (
                     ".json" in each or (self.files is _TEXT and not self.options.pattern)

@@ -29,7 +29,11 @@ _OPENS_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[][{])')
 
 
 def read_file(path: Path, options: ReadOptions) -> Raw:
-    content, name = files.read_bytes(path), "standard input" if str(path) == "-" else str(path)
+    return read_content(files.read_bytes(path), path, options)
+
+
+def read_content(content: bytes, path: Path, options: ReadOptions) -> Raw:
+    name = "standard input" if str(path) == "-" else str(path)
     if content.startswith(b":W&B") or path.suffix == ".wandb":
         raise InputError(
             f"{name} is Weights & Biases' own record of a run. Sync it, then give wandb://entity/project, or "
@@ -39,7 +43,7 @@ def read_file(path: Path, options: ReadOptions) -> Raw:
         return Raw.of(name, exports.by_metric(_parquet(content, name)), content)
     if content.startswith(b"PK\x03\x04"):
         return Raw.of(name, sheets.read_workbook(content, name, options), content)
-    plain = _unpacked(content, name) if content.startswith(b"\x1f\x8b") else content
+    plain = unpacked(content, name)
     if not plain or plain.isspace():
         raise _not_begun(f"{name} is empty. It needs a header row and one row for each run.", plain, name)
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
@@ -137,7 +141,9 @@ def _before_any_traceback(text: str) -> tuple[str, str]:
     return (records + mark, rest) if _console.printed_after([{}], rest).crash else (text, "")
 
 
-def _unpacked(content: bytes, name: str) -> bytes:
+def unpacked(content: bytes, name: str) -> bytes:
+    if not content.startswith(b"\x1f\x8b"):
+        return content
     try:
         content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(files.MAX_BYTES + 1)
     except (OSError, EOFError, zlib.error) as error:

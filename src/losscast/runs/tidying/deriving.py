@@ -37,10 +37,12 @@ class Derivation:
     mark: str | None
     how: dict[str, str] = field(default_factory=dict)
     cautions: list[Caution] = field(default_factory=list)
+    assumed: dict[str, Array] = field(default_factory=dict)  # by role, the rows that a default filled
 
     def complete(self) -> None:
         values, options = self.values, self.chooser.options
         if options.run_size is not None:
+            self._note_default("params", options.run_size)
             self._fill("params", positive(options.run_size, "run-size"), "--run-size")
         self._over_epochs()
         self._prefixed_tokens()
@@ -49,6 +51,7 @@ class Derivation:
         if {"samples", "context"} <= values.keys():
             self._fill("tokens", values["samples"] * values["context"], "samples x context")
         if isinstance(options.batch_tokens, Fallback) and "tokens" not in values:
+            self._note_default("batch_tokens", options.batch_tokens)
             self._fill("batch_tokens", options.batch_tokens, "--batch-tokens")
         if self._progress is not None and "batch_tokens" in values:
             self._cross_check()
@@ -85,6 +88,10 @@ class Derivation:
         known = self.values.get(role, np.full(len(self.run), np.nan))
         self.values[role] = np.where(np.isnan(known), computed, known)
 
+    def _note_default(self, role: str, given: object) -> None:
+        if isinstance(given, Fallback):
+            self.assumed[role] = np.isnan(self.values.get(role, np.full(len(self.run), np.nan)))
+
     def _from_ratio(self) -> None:
         found = self.chooser.candidates("ratio")
         if found and "params" in self.values and not {"tokens", "flops", "step"} & self.values.keys():
@@ -114,6 +121,7 @@ class Derivation:
         sizes = values.get("params", np.zeros(0))
         several = "tokens" in values and len(np.unique(sizes[sizes > 0])) > 1  # a default is one job's plan
         if not ((logged or several) and isinstance(planned, Fallback)):
+            self._note_default("planned_tokens", planned)
             values["planned_tokens"] = np.full(len(self.run), planned)
         if "tokens" in values:
             return

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from losscast.arrays import Array
+from losscast.lazy import pd
 from losscast.runs.raw import AGAIN, SOURCE, as_written, family_of
-from losscast.runs.rows import factorized, progress_of
+from losscast.runs.rows import ASSUMED, factorized, numbers_in, progress_of
 
 _GAP = 2.5  # logging intervals: a log that starts later did not start at the beginning
 _MOST_FILES = 1000  # each is held against all those before it
+_OF_THE_LAUNCH = ["params", "total_params", "steps", "planned_tokens", "context", "batch_size"]
 _RESUMES = re.compile(rf"(?i)[\W_]+({AGAIN})[\W_]*\d*\)?$")
 
 
@@ -57,6 +59,32 @@ def renamed(table: Any) -> Any:
     return table.assign(name=table["name"].replace(stems)).take(order).reset_index(drop=True)
 
 
+def _stated(table: Any, role: str) -> Array:
+    """What the files themselves say, without a plan's or a project's defaults."""
+    return np.where(numbers_in(table, ASSUMED + role) == 1, np.nan, numbers_in(table, role))
+
+
+def _share_settings(table: Any, rows: Array) -> None:
+    """In place, among one job's rows. A job that resumes may not print its settings again."""
+    own = table.iloc[rows]
+    table.loc[own.index, "name"], table.loc[own.index, SOURCE] = own["name"].iloc[0], own[SOURCE].iloc[-1]
+    for role in table.columns.intersection(_OF_THE_LAUNCH):
+        stated = _stated(own, role)
+        if len(stated := stated[~np.isnan(stated)]):
+            table.loc[own.index, role] = stated[-1]
+        elif role == "planned_tokens" and np.isfinite(numbers_in(own, "steps")).any():
+            table.loc[own.index, role] = np.nan  # its steps say
+    if {"rate", "lr"} <= set(table):  # a file that states no peak has its logged rates under `lr`
+        logged = own["lr"].where(own["lr"].groupby(own[SOURCE]).transform("nunique") > 1)
+        table.loc[own.index, "rate"] = own["rate"].fillna(logged)
+    stated = _stated(own, "batch_tokens")
+    if "step" in table and not np.isnan(stated).all():
+        batch = pd.Series(stated, own.index).ffill().bfill()
+        unknown = own["tokens"].isna() | (numbers_in(own, ASSUMED + "batch_tokens") == 1)
+        table.loc[own.index, "batch_tokens"] = batch
+        table.loc[own.index, "tokens"] = own["tokens"].mask(unknown, own["step"] * batch)
+
+
 def joined(table: Any) -> tuple[Any, list[str]]:
     """With each file that resumes another under the first one's name, and the names of those files.
 
@@ -64,11 +92,8 @@ def joined(table: Any) -> tuple[Any, list[str]]:
     """
     if not 1 < len(factorized(table[SOURCE])[1]) <= _MOST_FILES:
         return table, []
-    progress, names, params = (
-        progress_of(table).to_numpy(),
-        table["name"].to_numpy(),
-        table["params"].to_numpy(),
-    )
+    progress, names = progress_of(table).to_numpy(), table["name"].to_numpy()
+    params = _stated(table, "params")
     chains: list[list[_File]] = []
     for path, rows in sorted(table.groupby(SOURCE).indices.items(), key=lambda item: as_written(item[0])):
         at, own = np.unique(progress[rows][np.isfinite(progress[rows])]), set(names[rows])
@@ -86,15 +111,7 @@ def joined(table: Any) -> tuple[Any, list[str]]:
     for chain in chains:
         rows = np.concatenate([each.rows for each in chain])
         order[np.sort(rows)] = rows
-        for header in table.columns.intersection(
-            ["name", SOURCE, "params", "steps", "planned_tokens", "batch_tokens", "context"]
-        ):
-            if header == "batch_tokens" and table[header].iloc[rows].nunique() > 1:
-                continue
-            if len(values := table[header].iloc[rows].dropna()):  # the first name; the last file and plan
-                table.loc[table.index[rows], header] = values.iloc[0 if header == "name" else -1]
-    if {"step", "batch_tokens"} <= set(table):  # only the first file may have printed the batch
-        table["tokens"] = table["tokens"].fillna(table["step"] * table["batch_tokens"])
+        _share_settings(table, rows)
     return table.take(order).reset_index(drop=True), [
         PurePath(each.path).name for chain in chains for each in chain[1:]
     ]

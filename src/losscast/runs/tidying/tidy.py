@@ -17,6 +17,7 @@ from losscast.runs.log import Log, stored_as
 from losscast.runs.options import CHECKSUM, ReadOptions
 from losscast.runs.raw import SOURCE, Raw
 from losscast.runs.rows import (
+    ASSUMED,
     CODE,
     LOGGED_FLOPS,
     REASON,
@@ -80,6 +81,7 @@ def tidy(raw: Raw, options: ReadOptions) -> Log:
             )
     stated |= {"tokens"} if "tokens" in derivation.how and "flops" not in chosen else set()
     working = {LOGGED_FLOPS: logged, SOURCE: sources, ROW: raw.frame.index.to_numpy()}
+    working |= {ASSUMED + role: rows for role, rows in derivation.assumed.items() if rows.any()}
     ours = {"name": names.astype(object), **dict.fromkeys((*columns.VARIABLES, "loss"), np.nan), **values}
     others = frame.drop(columns=[*set(chosen.values()) - set(losses), SOURCE, CHECKSUM], errors="ignore")
     clashes = {stored_as(each): f"{stored_as(each)} #2" for each in others if stored_as(each) != each}

@@ -77,7 +77,7 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
     offsets, places = _offsets(found.rows, frame), frame.iloc[:, 0].to_numpy()
     ending = replace(ending_of(content, offsets, places), failed_save=failed_save(whole))
     if frame.columns[0] == "step" and not options.pattern:
-        ending = replace(ending, saved=saved_steps(whole, offsets, places))
+        ending = replace(ending, saved=saved_steps(whole, _starts(found.rows, frame), places))
     losses = list(filter(is_loss, frame))
     if options.run_size is not None and not isinstance(options.run_size, Fallback):
         settings = {key: value for key, value in settings.items() if not key.endswith("params")}
@@ -119,6 +119,14 @@ def _offsets(rows: Any, frame: Any) -> Array:
     return np.asarray(offsets)
 
 
+def _starts(rows: Any, frame: Any) -> Array:
+    """Of each step's first line. A save may come between that and the step's evaluation."""
+    counted = np.flatnonzero(rows.filter(COUNTERS).notna().any(axis=1))
+    lasts = rows.index.searchsorted(frame.index)
+    firsts = np.append(counted, len(rows))[np.searchsorted(counted, lasts[:-1], "right")]
+    return np.asarray(rows["offset"].to_numpy()[np.minimum(np.append(lasts[0], firsts), lasts)])
+
+
 def printed_after(records: list[Any], rest: str) -> Ending:
     """From the records that follow a log's last loss, and the lines that are no records."""
     said = (" ".join(map(str, flat(each).values())) for each in records)
@@ -141,6 +149,26 @@ def before_its_first_step(content: bytes, name: str) -> Run:
         stated=Stated(**stated),  # type: ignore[arg-type]
         ending=ending,
     )
+
+
+def begins_anew(head: bytes, earlier: bytes, name: str) -> bool:
+    """Whether a log opens with a banner, or at the step at which an earlier one did."""
+    own, its = (_first_loss(each, name) for each in (head, earlier))
+    if own and {**own, "offset": 0} == {**its, "offset": 0}:
+        return True
+    opening = head[: int(own.get("offset", len(head)))]
+    said = Banner.of(scan(opening, name)).settings(guess=False) if opening.strip() else {}
+    return not said.keys().isdisjoint(("params", "batch_tokens", "context", "world"))
+
+
+def _first_loss(head: bytes, name: str) -> dict[str, float]:
+    """The offset and the counts of the first line that has both a loss and a count."""
+    if not head.strip():
+        return {}
+    rows = scan(head, name).rows
+    counts = rows.filter([*COUNTERS, "bar", "epoch", "tokens"])
+    found = rows[list(filter(is_loss, rows))].notna().any(axis=1) & counts.notna().any(axis=1)
+    return dict(counts.assign(offset=rows["offset"])[found].iloc[0].dropna()) if found.any() else {}
 
 
 def _matched(content: bytes, name: str, pattern: str) -> Scan:

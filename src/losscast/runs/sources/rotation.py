@@ -1,0 +1,63 @@
+"""A log that was rotated in mid-launch is one text, since its later files lack the banner and the counts."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from hashlib import sha256
+from pathlib import Path
+
+from losscast import files
+from losscast.cautions import caution
+from losscast.lazy import lazy
+from losscast.runs.options import ReadOptions
+from losscast.runs.raw import Origin, Raw, as_written, rotation_of
+from losscast.runs.sources import formats, sheets
+
+_console = lazy("losscast.runs.sources.console")
+_HEAD = 1 << 20  # bytes
+
+
+def earlier_parts(paths: Sequence[Path], options: ReadOptions) -> dict[Path, list[Path]]:
+    """By the file that ends each text, the oldest first. With no live file, numbers may count seeds."""
+    rotated, found = defaultdict[Path, list[Path]](list), {}
+    for path in dict.fromkeys(paths):
+        base, turn = rotation_of(path)
+        if turn and Path(base) in paths and path.is_file():
+            rotated[Path(base)].append(path)
+    for live, older in rotated.items():
+        first, *rest = (*sorted(older, key=as_written), live)
+        text = [first]
+        for path in rest:
+            if _continues(path, text[0], options):
+                text.append(path)
+            else:
+                found[text[-1]], text = text[:-1], [path]
+        found[text[-1]] = text[:-1]
+    return {last: earlier for last, earlier in found.items() if earlier}
+
+
+def _continues(path: Path, first: Path, options: ReadOptions) -> bool:
+    own, its = (formats.unpacked(files.read_bytes(each), str(each))[:_HEAD] for each in (path, first))
+    if sheets.is_table(own.decode("utf-8-sig", errors="replace"), options, doubted=True):
+        return False
+    return not _console.begins_anew(own, its, str(path))
+
+
+def read_parts(path: Path, earlier: list[Path], options: ReadOptions) -> Raw:
+    """Under the last file's name, whose date says when the job last wrote."""
+    if not earlier:
+        return formats.read_file(path, options)
+    texts, origins = list[bytes](), []
+    for each in (*earlier, path):
+        content = files.read_bytes(each)
+        origins.append(Origin(str(each), sha256(content).hexdigest()))
+        texts.append(formats.unpacked(content, str(each)))
+        files.check_size(sum(map(len, texts)), f"{path}, with its rotated files,")
+    content = b"".join(texts)
+    texts.clear()
+    raw = formats.read_content(content, path, options)
+    return replace(
+        raw,
+        origins=(replace(origins[-1], ending=raw.origins[0].ending), *origins[:-1]),
+        cautions=(*raw.cautions, caution("requeued", files=[each.name for each in (*earlier[1:], path)])),
+    )
