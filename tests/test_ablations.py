@@ -889,3 +889,68 @@ def test_a_change_on_the_other_optimiser_is_no_alternative(tmp_path):
     rows = "base,,3.12 ; base,,3.122 ; muon,base,3.07 ; soap,base,3.08 ; qk,muon,3.05 ; value,soap,3.02"
     found = typed(tmp_path, f"name,parent,val_loss ; {rows}")
     assert {each.name: each.why for each in found.left_out} == {"muon": "alternative", "qk": "over"}
+
+
+@pytest.mark.cautions("crashed-run", "taken-as-finished")
+@pytest.mark.parametrize(
+    ("loss", "code"), [(2.435, "taken-as-finished"), (2.5, "crashed-run"), (2.9, "crashed-run")]
+)
+@pytest.mark.parametrize("crashed", ["muon", "baseline"])
+def test_a_crash_whose_tokens_are_only_its_plan(loss, code, crashed):
+    sizes, base = np.array([1.2e8, 2.5e8, 5e8, 1e9]), np.array([3.233, 2.907, 2.673, 2.484])
+    runs = pd.DataFrame(
+        {
+            "recipe": ["baseline"] * 4 + ["muon"] * 4,
+            "params": np.tile(sizes, 2),
+            "loss": [*base, *0.98 * base],
+        }
+    ).assign(tokens=lambda runs: 30 * runs["params"], status="done")
+    row, times = (7, 1) if crashed == "muon" else (3, 1 / 0.98)
+    runs.loc[row, ["loss", "status"]] = loss * times, "crashed"
+    result = losscast.compare(runs, by="recipe")
+    measured = rival(result, "muon").measured
+    assert measured.loss_gap / measured.baseline_loss == pytest.approx(0.02, abs=1e-3)
+    assert {"crashed-run", "taken-as-finished"} & {each.code for each in result.cautions} == {code}
+
+
+@pytest.mark.parametrize(
+    ("header", "cell", "expected"),
+    [
+        *((each, "s3://ckpt/base", "unclear") for each in ("Init ckpt", "Start checkpoint", "warm_start")),
+        *((each, "ckpt/baseline/final", "unclear") for each in ("checkpoint", "resume_from")),
+        ("checkpoint", "ckpt/anneal/final", "adopt"),
+        ("resume_from", "ckpt/step_4000", "adopt"),
+        ("Init ckpt", "scratch", "adopt"),
+    ],
+)
+def test_a_start_from_a_checkpoint_is_no_recipe(header, cell, expected):
+    runs = table(f"name,seed,loss,{header}\nbaseline,0,3.012,\nbaseline,1,3.015,\nanneal,0,2.9,{cell}")
+    assert advice(losscast.compare(runs)) == {"anneal": expected}
+
+
+@pytest.mark.parametrize(
+    ("banner", "fall", "expected"),
+    [
+        ("", 8, "adopt"),
+        ("", 0.3, "unclear"),
+        ("successfully loaded checkpoint from /ckpt/base\n", 8, "unclear"),
+    ],
+)
+def test_a_log_that_begins_from_a_trained_model(tmp_path, banner, fall, expected):
+    for name, head, floor, height in (("baseline", "", 2.9, 8), ("new", banner, 2.7, fall)):
+        rows = (f"step {at}/4000 | loss {floor + height * at**-0.5:.4f}\n" for at in range(10, 4001, 10))
+        (tmp_path / f"{name}.log").write_text(head + "".join(rows))
+    assert advice(losscast.compare(tmp_path)) == {"new": expected}
+
+
+def test_repeated_data_gives_the_baseline_the_loss_that_forecast_does():
+    size, ratio = (each.ravel() for each in np.meshgrid([1.2e8, 2.5e8, 5e8, 1e9], [10, 30, 90]))
+    runs = pd.DataFrame(
+        {"params": size, "tokens": size * ratio, "epochs": np.maximum(size * ratio / 1.5e10, 1)}
+    )
+    runs["loss"] = (1.8 + 480 * size**-0.35 + 2100 * runs["tokens"] ** -0.37) * runs["epochs"] ** 0.01
+    target = {"params": "7B", "tokens": "400B"}
+    result = losscast.compare(runs, runs.assign(loss=0.98 * runs["loss"]), **target)
+    assert result.frame["baseline_loss"].iloc[-1] == pytest.approx(
+        losscast.forecast(runs, **target).loss, 1e-4
+    )

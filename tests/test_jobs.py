@@ -4,6 +4,7 @@ import gzip
 import os
 import time
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -914,7 +915,8 @@ def test_a_creeping_slowdown_is_timed_at_its_latest_speed(watch):
 
 
 @pytest.mark.parametrize(
-    "secret", ["https://bob:aB3daB3daB3daB3d@store.example/x", "x" * 9 + " hf_" + "aB3d" * 9]
+    "secret",
+    ["pg://ml:p@ss/aB3d@db/x", "https://bob:aB3daB3daB3daB3d@store.example/x", "x" * 9 + " hf_" + "aB3d" * 9],
 )
 def test_a_secret_stays_hidden_where_a_long_cause_is_cut(watch, secret):
     ending = (
@@ -1079,3 +1081,55 @@ def test_a_record_keeps_every_series():
     (run,) = losscast.read_runs(log).records
     assert set(run.series) == {"train_loss", "max_attn_logit"}
     assert run.series["max_attn_logit"].values.tolist() == (step / 2).tolist()
+
+
+@pytest.mark.parametrize("cuts", [(0.6,), (0.4, 0.8), (0.97,), (1,)])
+@pytest.mark.parametrize(
+    "path",
+    [
+        LAUNCH / "right-run.log",
+        PRINTED / "lightning-healthy.log",
+        *(JOBS / name for name in ("hf-nan-at-243.log", "olmo-core.log", "composer-token-duration.log")),
+    ],
+    ids=lambda path: path.name,
+)
+def test_where_a_log_is_rotated_changes_nothing(tmp_path, path, cuts):
+    text, plan = path.read_bytes(), LAUNCH / "run.toml" if path.parent == LAUNCH else None
+    edges = [0, *(int(each * len(text)) for each in cuts), len(text)]
+    for turn, (end, start) in enumerate(pairwise(edges[::-1])):
+        (tmp_path / f"job.log{f'.{turn}' if turn else ''}").write_bytes(text[start:end])
+    whole = losscast.watch(path, plan=plan).to_dict()
+    same = whole.keys() - {"name", "cautions", "finish_time"}
+    for source in (tmp_path, sorted(tmp_path.iterdir())):
+        found = losscast.watch(source, plan=plan).to_dict()
+        assert {key: found[key] for key in same} == {key: whole[key] for key in same}
+
+
+@pytest.mark.parametrize(
+    "banners", [("", ""), ("number of parameters: 50M\n", "number of parameters: 99M\n")]
+)
+def test_runs_that_each_began_a_rotated_file_stay_apart(tmp_path, banners):
+    for name, banner in zip(("job.log.1", "job.log"), banners, strict=True):
+        (tmp_path / name).write_text(banner + "".join(lines()))
+    assert len(losscast.watch(sorted(tmp_path.iterdir())).ranking) == 2
+
+
+@pytest.mark.parametrize("name", ["right-run.log", "wrong-run.log"])
+def test_a_plan_does_not_split_a_job_that_resumed_without_its_banner(tmp_path, name):
+    text = (LAUNCH / name).read_text().splitlines(True)
+    (tmp_path / "slurm-1.out").write_text("".join(text[: len(text) // 2]))
+    (tmp_path / "slurm-2.out").write_text("".join(text[len(text) // 2 :]))
+    whole, found = (
+        losscast.watch(each, plan=LAUNCH / "run.toml") for each in (LAUNCH / name, sorted(tmp_path.iterdir()))
+    )
+    for key in ("status", "ranking", "tokens", "tokens_seen", "differences", "promise"):
+        assert getattr(found, key) == getattr(whole, key)
+
+
+def test_a_save_between_a_step_and_its_evaluation(watch):
+    text = []
+    for step, line in zip(range(10, 4001, 10), lines(), strict=True):
+        text += [line, *(["Finished saving the checkpoint in 20 seconds.\n"] if step % 900 == 0 else [])]
+        if step % 600 == 0:
+            text.append(f"validate step {step} | loss {2.5 + 8 * step**-0.4:.4f}\n")
+    assert watch(text, ["Killed\n"]).checkpoint_step == 3600

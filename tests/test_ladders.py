@@ -351,3 +351,16 @@ def test_the_users_slurm_options_win():
     }
     forms = {"45": 45, "30:00": 30, "1:30:01": 91, "2-00": 2880, "1-2:30": 1590, "1-0:0:30": 1441}
     assert {form: slurm.minutes(form) for form in forms} == forms
+
+
+@pytest.mark.parametrize("saved", [{}, {"sep": ";", "decimal": ","}])
+def test_edits_to_the_table_outlast_the_next_ladder(tmp_path, saved):
+    specs = [replace(SPEC, name=f"w{width}", width=width) for width in (16, 20, 24)]
+    options = {"out": tmp_path / "out", "command": writer("dict(loss=2.25)")}
+    table = Path(losscast.train(ladder_file(tmp_path, *specs[:2]), **options).table)
+    pd.read_csv(table)[:1].assign(name="renamed", loss=1.2345).to_csv(table, index=False, **saved)
+    losscast.train(ladder_file(tmp_path, *specs), **options)
+    assert pd.read_csv(table).set_index("name")["loss"].to_dict() == {"renamed": 1.2345, "w24": 2.25}
+    table.unlink()
+    losscast.train(ladder_file(tmp_path, *specs), **options)
+    assert pd.read_csv(table)["name"].tolist() == ["w16", "w20", "w24"]

@@ -272,3 +272,32 @@ def test_no_run_is_blamed_for_a_size_that_was_not_read():
 def test_a_default_number_of_epochs_is_no_repeat():
     table = Planted().runs(*grid(), 0.001).assign(max_steps=1000, num_epochs=100)
     assert "unique_tokens" not in losscast.read_runs(table).frame
+
+
+def test_verbs_take_records():
+    ladder = grid()
+    table = Planted().runs(*ladder, 0.003).assign(recipe="baseline")
+    both = pd.concat([table, table.assign(recipe="muon", loss=0.98 * table["loss"])], ignore_index=True)
+    records = losscast.read_runs(both.drop(columns="name", errors="ignore"), keep="mixed").records
+    base, muon = ([run for run in records if run.labels["recipe"] == each] for each in ("baseline", "muon"))
+    assert losscast.forecast(base, "7B").loss == pytest.approx(losscast.forecast(table, "7B").loss)
+    for compared in (losscast.compare(records, by="recipe"), losscast.compare(base, muon)):
+        assert [
+            (each.advice, each.measured.loss_gap / each.measured.baseline_loss) for each in compared.rivals
+        ] == [("adopt", pytest.approx(0.02, abs=1e-3))]
+    with pytest.raises(losscast.LosscastError, match="one `read_runs`"):
+        losscast.forecast([*base, *losscast.read_runs(table).records], "7B")
+
+
+def test_watch_takes_one_record_with_its_restarts():
+    step = np.r_[10:2001:10, 1510:3001:10]
+    log = pd.DataFrame({"step": step, "train_loss": 2.5 + 8 * step**-0.4})
+    first, second = losscast.read_runs(pd.concat([log[:200].assign(name="a"), log.assign(name="b")])).records
+    assert [each.steps_lost for each in losscast.watch(second).restarts] == [500]
+    assert (losscast.watch(first).restarts, losscast.watch(first).step) == ((), 2000)
+
+
+def test_a_tracker_names_its_optimiser_and_schedule_by_section():
+    row = {"loss": 3.0, "optim.name": "adamw", "scheduler.name": "cosine", "init_from": "scratch"}
+    stated = losscast.read_runs(pd.DataFrame([row])).records[0].stated
+    assert (stated.optimizer, stated.schedule, stated.checkpoint) == ("adamw", "cosine", None)

@@ -22,11 +22,12 @@ from losscast.units import (
 if TYPE_CHECKING:
     from losscast.fitting.result import Fit
     from losscast.priors import Priors
+    from losscast.runs.record import Run
     from losscast.runs.table import Runs
     from losscast.tuning.tune import Tune
 
 # Results are named in quotes, so that `--help` need not import them.
-Source = Union["Runs", PathLike, Frame, Sequence[PathLike | Frame]]
+Source = Union["Runs", "Run", PathLike, Frame, Sequence[PathLike | Frame], Sequence["Run"]]
 LawSource = Union["Fit", PathLike]
 SettingsSource = Union["Tune", Source]
 Shares = str | Mapping[str, Quantity]

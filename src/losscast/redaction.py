@@ -15,7 +15,7 @@ _NAME = (
     r"|\w*(?:api|access|secret|private|account|wandb|neptune|comet|openai)[_-]?key(?:_id)?|\w*webhook(?:_url)?)"
 )
 _SECRET_NAME = re.compile(rf"(?i)(?:.*[.-])?{_NAME}")
-_ADDRESS = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:]*:\S*)@")
+_ADDRESS = re.compile(r"(?<=://)(?:[^/\s:]*:\S*|[^/\s]*)@")
 _QUERY = re.compile(r"(://[^\s?'\"]*)\?[^\s'\"]*")
 # A failed command's arguments may hold any kind of key.
 _COMMAND = re.compile(r"(Command ['\"][\[(]?['\"]?[^\s'\",]+).*?(['\"] (?:returned|timed out|died)|$)")

@@ -40,6 +40,8 @@ class LossSlope:
             table |= {"flops": np.array([run.flops for run in runs]), "total_params": where["total_params"]}
         if not (where["total_params"] > 1.01 * where["params"]).any():
             table.pop("total_params", None)
+        if any(run.stated.unique_tokens for run in runs):
+            table["unique_tokens"] = np.array([run.stated.unique_tokens or np.nan for run in runs])
         frame = pd.DataFrame(
             {"name": [run.name for run in runs], **dict.fromkeys(("params", "tokens", "flops"), np.nan)}
         )

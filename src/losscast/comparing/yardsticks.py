@@ -12,12 +12,13 @@ from losscast.cautions import Caution, caution, listing
 from losscast.comparing.aims import Aim
 from losscast.comparing.alternatives import is_corpus
 from losscast.comparing.labels import note_of, settings_in
+from losscast.comparing.layout import cells_of
 from losscast.comparing.pairs import Pairs
 from losscast.comparing.reading import Entries
-from losscast.comparing.recipes import Recipe, cells_of
+from losscast.comparing.recipes import Recipe
 from losscast.errors import DataError
 from losscast.runs import columns, metrics
-from losscast.runs.record import Run
+from losscast.runs.record import FROM_NOTHING, Run
 from losscast.units import read_number
 
 _APART = 0.01  # in log loss, or in a score
@@ -39,6 +40,10 @@ _LARGER = re.compile(
 _CONTINUED = re.compile(
     r"(?i)warm.?start|(init\w*|continued) from (the )?(\w+ )?(checkpoint|ckpt|pretrained)"
 )
+_AT_THE_START = re.compile(r"(?i)init|start|pretrained")
+_OF_CHECKPOINT = re.compile(r"(?i)checkpoint|ckpt|resum|load")
+_START = 0.05  # of a run's length
+_TRAINED, _UNTRAINED = 1.25, 1.5  # a first loss, in times the last
 _EVALUATED_AT = re.compile(
     r"(eval|val)\w* (seq ?len(gth)?|sequence length|(ctx|context)( len(gth)?)?|block size)"
 )
@@ -150,12 +155,24 @@ def _bulk(run: Run) -> float:
     return bulk
 
 
-def _is_continued(run: Run) -> bool:
-    """A branch of a trunk counts the trunk's tokens."""
-    stated = (
-        run.labels[each] for each in columns.candidates(run.labels, "checkpoint") if "init" in each.lower()
-    )
-    return any(not re.fullmatch(r"(?i)(from )?scratch|random|none|null|\W*", each) for each in stated)
+def _is_continued(run: Run, name: str) -> bool:
+    """A branch of a trunk counts the trunk's tokens, and so does a run that resumed its own checkpoint."""
+    for header, text in run.labels.items():
+        if columns.fits(header, "checkpoint") and _AT_THE_START.search(header):
+            if not FROM_NOTHING.fullmatch(text):
+                return True
+        elif _OF_CHECKPOINT.search(header) and "final" in columns.words(text) and name not in text:
+            return True
+    return False
+
+
+def _fall(run: Run) -> float:
+    """Its first loss over its last, if its curve is there from the start."""
+    for each in run.of_kind("loss"):
+        places = each.tokens if np.isnan(each.step).any() else each.step
+        if places[0] < _START * places[-1]:
+            return float(each.values[0] / each.values[-1])
+    return math.nan
 
 
 def measured_otherwise(parent: Recipe, change: Recipe, aim: Aim) -> bool:
@@ -179,8 +196,11 @@ def measured_otherwise(parent: Recipe, change: Recipe, aim: Aim) -> bool:
 def more_compute(parent: Recipe, change: Recipe, pairs: Pairs) -> bool:
     """Whether a change seems larger or to have run longer, and no column says by how much."""
     own, known, run = _described(change, parent), change.layout.known, change.seeds[0]
-    if not any(map(_is_continued, parent.seeds)) and (_is_continued(run) or _CONTINUED.search(own)):
+    continued = _is_continued(run, change.name) or _CONTINUED.search(own)
+    if continued and not any(_is_continued(each, parent.name) for each in parent.seeds):
         return True  # another run's compute is in it
+    if _fall(run) < _TRAINED < _UNTRAINED < _fall(parent.seeds[0]):
+        return True  # so its curve shows
     if pairs.speed or "flops" in known:
         return False
     if "params" not in known and _bulk(run) > 1.2 * _bulk(parent.seeds[0]) > 1.2:

@@ -143,15 +143,33 @@ ROLES = {
     "status": Role(
         _phrases("state", "status"), word_set("state status"), word_set("job run slurm training final end")
     ),
-    "optimizer": Role(_OPTIMIZER | _phrases("optimizer name")),
+    "optimizer": Role(_OPTIMIZER | _phrases("optimizer name", "optim name", "optimizer type", "optim type")),
     "schedule": Role(
         _phrases(
             "schedule", "lr schedule", "scheduler", "lr scheduler", "lr scheduler type", "lr decay style"
         )
+        | _phrases("scheduler name", "scheduler type", "schedule name", "schedule type", "lr scheduler name")
     ),
     "weight_decay": Role(_phrases("weight decay", "wd")),
     "checkpoint": Role(
-        _phrases("init from", "base model", "resume from", "init checkpoint", "pretrained", "trunk")
+        _phrases("init from", "base model", "resume from", "pretrained", "trunk")
+        | _phrases(
+            "resumed from",
+            "initialized from",
+            "initialised from",
+            "start from",
+            "started from",
+            "starts from",
+            "warm start",
+            "warm start from",
+        )
+        | _phrases(
+            *(
+                f"{when} {what}"
+                for when in ("init", "initial", "start", "starting", "pretrained")
+                for what in ("checkpoint", "ckpt", "weights")
+            )
+        )
     ),
     "parent": Role(
         _phrases(

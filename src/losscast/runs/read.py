@@ -14,6 +14,7 @@ from losscast.files import PathLike
 from losscast.lazy import pd
 from losscast.options import Frame, Reading
 from losscast.runs import columns, metrics, numbers, selection, sources
+from losscast.runs.chosen import as_table
 from losscast.runs.live import named_by_file, with_blowups, with_enough_points, with_true_steps
 from losscast.runs.log import Log
 from losscast.runs.options import ANY, ReadOptions, several
@@ -34,7 +35,7 @@ def read_runs(source: Source, **options: Unpack[Reading]) -> Runs:
     """Read runs from files, folders of logs, a tracker or a DataFrame.
 
     Args:
-        source: one of those, or a list of them.
+        source: one of those, a list of them, or some of a table's `records`.
         options: the keys of `Reading`. params, tokens, flops, loss, name, lr and weight name columns, and
             loss and weight may be several or a pattern. The rest are the reading flags: where, params_unit,
             tokens_unit, flops_unit, decimal, perplexity, embeddings, run_size, batch_tokens, planned_tokens,
@@ -69,6 +70,7 @@ def read_groups(
 
     `scores` name or match columns to read as scores, whatever they are called.
     """
+    source = as_table(source)
     if isinstance(source, Runs) and not options.keys() - {"loss"}:
         log = _read(source, None, options)._log
     else:
@@ -146,6 +148,7 @@ def read_live(source: Source, **options: Unpack[Reading]) -> Runs:
 
 
 def _read(source: Source, screens: Screens | None, options: Reading) -> Runs:
+    source = as_table(source)
     if not isinstance(source, Runs) or options.keys() - {"loss"}:
         return screened(by_run(_gather(source, options)), EVERY if screens is None else screens)
     log, wanted = source._log, several(options.get("loss"))

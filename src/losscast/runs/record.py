@@ -1,15 +1,19 @@
 """One run, whatever it was read from. None or NaN marks what its source does not say."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import nan
-from typing import Literal
+from typing import Any, Literal
 
 from losscast.arrays import Array
 from losscast.frozen import Frozen
 
 State = Literal["running", "finished", "crashed", "diverged"]
 Kind = Literal["loss", "score", "grad_norm", "lr", "throughput", "step_time", "duration", "other"]
+FROM_NOTHING = re.compile(
+    r"(?i)(from )?scratch|random|none?|null|n/?a|false|no|0|\W*"
+)  # in place of a checkpoint
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +46,7 @@ class Stated:
     steps: float | None = None  # planned
     epochs: float | None = None  # planned
     tokens: float | None = None  # planned
+    unique_tokens: float | None = None
     chips: float | None = None
     optimizer: str | None = None
     lr: float | None = None  # the peak
@@ -111,6 +116,7 @@ class Run:
     labels: Mapping[str, str] = Frozen({})  # its other columns, as text
     restarts: tuple[Restart, ...] = ()  # what they went back behind is not in the series
     ending: Ending = Ending()
+    _among: Any = field(default=None, repr=False)  # the `Runs` that listed it, so that a verb can take it
 
     def of_kind(self, kind: Kind) -> list[Series]:
         return [each for each in self.series.values() if each.kind == kind]

@@ -19,7 +19,7 @@ from losscast.runs.curves import places_of, rates_of
 from losscast.runs.ends import end_of
 from losscast.runs.log import Log, stored_as
 from losscast.runs.raw import SOURCE
-from losscast.runs.record import Ending, Final, Kind, Run, Series, Stated
+from losscast.runs.record import FROM_NOTHING, Ending, Final, Kind, Run, Series, Stated
 from losscast.runs.rows import CODE, PLANNED, POSITION, REASON, RUN, numbers_in
 from losscast.runs.selection import text_of
 from losscast.units import read_number
@@ -184,7 +184,16 @@ class _Reader:
     def _stated(self) -> dict[str, Array]:
         found = {
             name: numbers_in(self.ends, name)
-            for name in ("params", "total_params", "batch_tokens", "batch_size", "context", "lr", "epochs")
+            for name in (
+                "params",
+                "total_params",
+                "batch_tokens",
+                "batch_size",
+                "context",
+                "lr",
+                "epochs",
+                "unique_tokens",
+            )
         }
         steps = numbers_in(self.ends, "steps")
         whole = "global" in columns.words(self.log.chosen.get("batch_size", ""))
@@ -254,6 +263,7 @@ class _Reader:
                 series[name] = own
                 if kind in ("loss", "score") and np.isfinite(own.values[-1]):
                     finals[name] = self._final(own, self._rows[row][where[-1]])
+        start = self._label(row, "checkpoint") or ""
         stated = Stated(
             **{name: _known(values[row]) for name, values in self._stated.items()},
             tokens=_known(np.fmax.reduce(planned)),
@@ -261,7 +271,7 @@ class _Reader:
             optimizer=self._label(row, "optimizer"),
             schedule=self._label(row, "schedule"),
             weight_decay=read_number(self._label(row, "weight_decay") or ""),
-            checkpoint=self._label(row, "checkpoint"),
+            checkpoint=None if FROM_NOTHING.fullmatch(start) else start,
         )
         reached = float(np.fmax.reduce(step)), float(np.fmax.reduce(tokens))
         ending = self._endings.get(str(self.ends[SOURCE].iat[row]), Ending())

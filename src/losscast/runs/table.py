@@ -63,7 +63,8 @@ class Runs(Result):
     @cached_property
     def records(self) -> tuple[Run, ...]:
         """Each run with its series, its settings, its state and its final values, set aside or not."""
-        return records_of(self._log, one_a_run(self._log, self._table)) + self._log.stillborn
+        found = records_of(self._log, one_a_run(self._log, self._table)) + self._log.stillborn
+        return tuple(replace(run, _among=self) for run in found)
 
     def __len__(self) -> int:
         return len(self._used)

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections import Counter
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ from losscast.files import check_format, read_json, write_json, write_text
 from losscast.ladder.spec import Spec
 from losscast.lazy import pd
 from losscast.redaction import without_secrets
+from losscast.runs.numbers import decimal_mark
 from losscast.runs.options import ReadOptions
 from losscast.runs.rows import as_csv, unguarded
 from losscast.runs.selection import text_of
@@ -26,6 +28,7 @@ RunStatus = Literal["finished", "diverged", "failed"]
 RECORD_VERSION = 1
 JOB, RECORD, RESULT, LOG, LOCK = "job.json", "record.json", "result.json", "log.txt", "lock"
 CHECKPOINT, DAMAGED, PROGRESS, CONFIG = "checkpoint.npz", "checkpoint.damaged", "progress", "config.json"
+LISTED = "listed"  # the digest of the record whose row has been added to runs.csv
 MICRO_BATCH = "micro-batch"  # the most sequences at once, after a run has run out of memory
 _NOT_IN_KEY = ("name", "params", "flops", "embeddings", "tokenizer", "unique_tokens", "total_params", "trunk")
 
@@ -151,49 +154,79 @@ def progress_of(folder: Path) -> float:
 
 
 def write_table(out: Path) -> None:
-    """List every record in the folder, earlier ladders' too."""
+    """List every record in the folder, earlier ladders' too. A row that has been listed is the user's."""
     with FileLock(out / LOCK):
         records = {
-            path.parent.name: record
+            path.parent: record
             for path in sorted(out.glob(f"runs/*/{RECORD}"))
             if (record := load_record(path.parent))
         }
+        earlier = _as_left(out / RUNS_FILE) if records else None
         names = Counter(record.run["name"] for record in records.values())
-        rows = []
-        for key, record in records.items():
-            run = record.run  # runs that shared a name would be read as one run's checkpoints
-            first = {
-                "name": f"{run['name']}-{key[:4]}" if names[run["name"]] > 1 else run["name"],
-                **{name: run[name] for name in ("params", "tokens", "flops")},
-            }
-            rows.append(
-                {
-                    **first,
-                    "loss": record.loss,
-                    "status": record.status,
-                    **{**run, **first},
-                    "seconds": record.seconds,
-                }
+        fresh = {
+            folder: _row_of(record, folder, shared=names[record.run["name"]] > 1)
+            for folder, record in records.items()
+            if earlier is None or not _is_listed(folder, record, earlier)
+        }
+        if fresh:
+            table = pd.DataFrame(fresh.values()).drop(columns="config", errors="ignore")
+            write_text(
+                out / RUNS_FILE, as_csv(_by_size(table if earlier is None else _added(table, earlier)))
             )
-        if rows:
-            table = pd.DataFrame(rows).sort_values(["params", "tokens"], kind="stable")
-            table = _with_additions(
-                table.drop(columns="config", errors="ignore"), out / RUNS_FILE, set(names)
-            )
-            write_text(out / RUNS_FILE, as_csv(table))
+        for folder, record in records.items():
+            if folder in fresh or not (folder / LISTED).exists():
+                write_text(folder / LISTED, _digest(record))
 
 
-def _with_additions(table: Any, path: Path, names: set[str]) -> Any:
-    """The rows and the columns that the user added to the table stay in it."""
+def _row_of(record: Record, folder: Path, *, shared: bool) -> dict[str, Any]:
+    run = record.run  # runs that shared a name would be read as one run's checkpoints
+    first = {
+        "name": f"{run['name']}-{folder.name[:4]}" if shared else run["name"],
+        **{name: run[name] for name in ("params", "tokens", "flops")},
+    }
+    return {
+        **first,
+        "loss": record.loss,
+        "status": record.status,
+        **{**run, **first},
+        "seconds": record.seconds,
+    }
+
+
+def _digest(record: Record) -> str:
+    return hashlib.sha256(json.dumps(asdict(record), sort_keys=True).encode()).hexdigest()
+
+
+def _is_listed(folder: Path, record: Record, table: Any) -> bool:
+    """In a folder with no marks, its name and the time that it took tell its row."""
+    if (folder / LISTED).exists():
+        return (folder / LISTED).read_text() == _digest(record)
+    times = pd.to_numeric(table.get("seconds", pd.Series()), errors="coerce")
+    return bool(((times - record.seconds).abs()[table["name"] == record.run["name"]] < 1e-9).any())
+
+
+def _as_left(path: Path) -> Any:
+    """The table as the user left it. One that cannot be added to is kept under another name."""
     if not path.exists():
-        return table
+        return None
     try:
-        earlier = read_file(path, ReadOptions()).frame.rename(columns=unguarded)
-        named = text_of(earlier["name"], unguarded)
+        table = read_file(path, ReadOptions()).frame.rename(columns=unguarded)
+        table["name"] = text_of(table["name"], unguarded)
+        commas = decimal_mark([table["loss"]]) == ","
     except (InputError, KeyError):
         path.replace(path.with_name(f"runs-{hashlib.sha256(path.read_bytes()).hexdigest()[:6]}.csv.bak"))
-        return table
-    ours = named.isin({*names, *table["name"]})
-    added = earlier[ours].set_axis(named[ours]).drop(columns=table.columns, errors="ignore")
-    table = table.join(added[~added.index.duplicated()], on="name")
-    return pd.concat([table.astype(object), earlier[~ours]]) if not ours.all() else table
+        return None
+    return table.replace(r"^(-?\d+),(\d+(?:[eE][+-]?\d+)?)$", r"\1.\2", regex=True) if commas else table
+
+
+def _added(table: Any, earlier: Any) -> Any:
+    """A run that was trained again replaces its row, but for the user's own columns."""
+    again = earlier["name"].isin(table["name"])
+    own = (
+        earlier[again].drop_duplicates("name").set_index("name").drop(columns=table.columns, errors="ignore")
+    )
+    return pd.concat([earlier[~again], table.join(own, on="name").astype(object)], ignore_index=True)
+
+
+def _by_size(table: Any) -> Any:
+    return table.sort_values(["params", "tokens"], kind="stable", key=partial(pd.to_numeric, errors="coerce"))

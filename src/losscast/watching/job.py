@@ -182,10 +182,11 @@ class Job:
                 given, progress.planned, progress.now / (progress.step_at(progress.now) or math.nan)
             )
         theirs = [each for _, each in self.smaller.curves if each] if self.smaller else []
-        if not isinstance(given, Schedule) or (
-            isinstance(self.asked.schedule, FallbackText) and not follows(given, trace.shares, trace.rates)
-        ):
-            given = None  # the logged rates outrank a project's default
+        weak = isinstance(self.asked.schedule, FallbackText) or (
+            self.asked.schedule is None and self.differences
+        )
+        if not isinstance(given, Schedule) or (weak and not follows(given, trace.shares, trace.rates)):
+            given = None  # the logged rates outrank a project's default, and a plan that the job is off
         # Where the batch has changed, a schedule that is set in steps is bent along the tokens.
         in_steps = progress.share_of_steps(trace.shares, self.run.stated.steps)
         bent = np.abs(in_steps - trace.shares).max(initial=0) > _SAME

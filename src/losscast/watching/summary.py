@@ -10,7 +10,7 @@ from losscast.hardware.machine import hardware_of
 from losscast.runs.table import Runs
 from losscast.watching.detectors import finding_of
 from losscast.watching.endings import endings_of
-from losscast.watching.job import Job
+from losscast.watching.job import Job, flag
 from losscast.watching.pace import losses_to
 from losscast.watching.result import Band, Latest, Restarted, Watch
 from losscast.watching.silence import written_at
@@ -32,6 +32,7 @@ def watch_of(jobs: list[Job], table: Runs | None) -> Watch:
         cautions.append(caution("promise-void", differences="; ".join(map(str, job.other_run))))
     if (
         job.plan
+        and not flag(job.asked.params)
         and table is not None
         and table.columns.get("params") == "from --run-size"
         and "params" not in table._log.chosen

@@ -162,7 +162,7 @@ class Trace:
         """Over the best level so far. A noisy log's level is that of a stretch, not of its luckiest step."""
         width = (
             max(len(self) // 100, min(int(500 * self.scatter), len(self) // 5), 1)
-            if self.scatter > _SPIKE / 5
+            if self.scatter > _SPIKE / 8
             else 1
         )
         padded = np.append(np.full(width - 1, np.inf), self.log_loss)

@@ -9,6 +9,7 @@ from losscast.fields import Source
 from losscast.files import PathLike
 from losscast.options import Fallback, Frame, Reading
 from losscast.priors import priors_of
+from losscast.runs.chosen import as_table
 from losscast.runs.read import finished_runs
 from losscast.runs.table import Runs
 from losscast.units import Quantities, Quantity, one_of
@@ -78,7 +79,7 @@ class Watcher:
 
     def _read(self, source: Source, options: Reading, *, overrun: bool = False) -> Watch:
         """The status of a log, by the smaller runs' own measure if it has that."""
-        asked, plan = self._asked, self._plan
+        asked, plan, source = self._asked, self._plan, as_table(source)
         # A plan only fills in what the log does not say, or it would hide a job that differs from it.
         known = {
             "run_size": flag(asked.params) or (Fallback(plan.params) if plan else asked.params),

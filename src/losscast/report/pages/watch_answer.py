@@ -153,6 +153,16 @@ def progress(watch: Watch) -> Text:
             said.append(f"{column.capitalize()} is {watch.loss_now:.4g} ({parts}).")
         else:
             said.append(f"The last {'loss' if is_perplexity(column) else column} is {watch.loss_now:.4g}.")
+    trained = [
+        each for each in watch.series if split_of(each.name) == "training" and "grad" not in each.name.lower()
+    ]
+    if (
+        watch.status in ("diverged", "spiking")
+        and trained
+        and trained[0].name != watch.loss_column
+        and math.isfinite(trained[0].value)
+    ):
+        said.append(f"The last {trained[0].name} is {trained[0].value:.4g}.")
     if watch.expected and watch.forecast_by == "runs":
         forecast = f"The smaller runs forecast {ranged(*watch.expected)}"
         if watch.low == watch.high:

@@ -84,7 +84,7 @@ def screened(log: Log, screens: Screens) -> Runs:
 
 def _mark_unfit(table: Any, log: Log, screens: Screens) -> list[Caution]:
     """Name the unnamed, and set aside the rows that are no runs."""
-    if CURVE in table and len(table) == 1 and not table["name"].iat[0]:
+    if (CURVE in table or len(log.table) > 1) and len(table) == 1 and not table["name"].iat[0]:
         table["name"] = Path(table[SOURCE].iat[0]).stem
     names = [
         name or ((f"{Path(file).name} ") if (len(log.origins) > 1) else "") + f"row {row}"

@@ -97,7 +97,8 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
     for key, header in (("weight_decay", "weight_decay"), ("world", "world_size")):
         if key in settings:
             frame[header] = settings[key]
-    for key, text in names_in(whole).items():
+    from_start = len(places) > 1 and places[0] <= places[1] - places[0]
+    for key, text in names_in(whole, int(offsets[0]) if from_start else 0).items():
         frame["init_from" if key == "checkpoint" else key] = pd.Categorical.from_codes(
             np.zeros(len(frame), "i1"), [text]
         )

@@ -118,6 +118,7 @@ _NAMED = re.compile(
     r"(?i)(?<!\w)(?:(?P<optimizer>optim(?:izer)?)|(?P<schedule>(?:lr.)?schedul(?:e|er)(?:.type)?|lr.decay.style)|"
     r"(?P<checkpoint>init.from|model.name.or.path))['\"]?(?: ?[:=]| \.{3,}) *['\"]?(?P<text>[a-z/][\w./-]*)"
 )
+_LOADED = re.compile(r"(?i)\bload(?:ed|ing) (?:\w+ )?(?:checkpoint|weights) from ['\"]?([\w.:/-]*/[\w./-]+)")
 _SHARD = re.compile(r"number of parameters on \(tensor, pipeline\).*\((\d{1,4}), (\d{1,4})\): (\d{1,15})")
 _OF_DEVICES = re.compile(r"(?i)device|gpu|rank|world|accum|micro|ddp|process|node|replica")
 _Statement = tuple[str, int, float]  # a setting, the rank of its wording, and its value
@@ -149,9 +150,16 @@ def without_other_settings(content: bytes) -> bytes:
     return content
 
 
-def names_in(content: bytes) -> dict[str, str]:
-    """The optimiser, the schedule and the checkpoint that the first launch states."""
-    found = dict[str, str]()
+def names_in(content: bytes, start: int) -> dict[str, str]:
+    """The optimiser, the schedule and the checkpoint that the first launch states.
+
+    `start` is the offset of its first step, or 0 if it resumed, and so loaded a checkpoint of its own.
+    """
+    found, before = dict[str, str](), content[: min(start, _HEAD)].decode(errors="replace")
+    if (loaded := _LOADED.search(before)) and not re.search(
+        r"(?i)from (random|scratch)|(not|n't) (find|load)|no checkpoint", before
+    ):
+        found["checkpoint"] = loaded[1]
     for match in _NAMED.finditer(content[:_HEAD].decode(errors="replace")):
         if match["text"].lower() not in ("none", "null", "scratch", "resume", "true", "false"):
             found.setdefault(next(key for key, text in match.groupdict().items() if text), match["text"])
