@@ -891,9 +891,12 @@ def test_a_change_on_the_other_optimiser_is_no_alternative(tmp_path):
     assert {each.name: each.why for each in found.left_out} == {"muon": "alternative", "qk": "over"}
 
 
-@pytest.mark.cautions("crashed-run", "taken-as-finished")
 @pytest.mark.parametrize(
-    ("loss", "code"), [(2.435, "taken-as-finished"), (2.5, "crashed-run"), (2.9, "crashed-run")]
+    ("loss", "code"),
+    [
+        pytest.param(loss, code, marks=pytest.mark.cautions(code))
+        for loss, code in ((2.435, "taken-as-finished"), (2.5, "crashed-run"), (2.9, "crashed-run"))
+    ],
 )
 @pytest.mark.parametrize("crashed", ["muon", "baseline"])
 def test_a_crash_whose_tokens_are_only_its_plan(loss, code, crashed):
