@@ -118,7 +118,7 @@ def test_a_blown_seed_counts_against_its_own_recipe():
     assert (lucky.rivals[0].advice, lucky.rivals[0].remark) == ("unclear", "unstable")
 
 
-@pytest.mark.cautions("crashed-run")
+@pytest.mark.cautions("crashed-run", "taken-as-finished")
 def test_a_crash_is_no_seed_and_a_failed_run_of_full_length_is_finished():
     runs = table(
         "recipe,tokens,state,loss\nbase,6B,finished,3.0\nbase,6B,finished,3.002\n"
@@ -957,3 +957,49 @@ def test_repeated_data_gives_the_baseline_the_loss_that_forecast_does():
     assert result.frame["baseline_loss"].iloc[-1] == pytest.approx(
         losscast.forecast(runs, **target).loss, 1e-4
     )
+
+
+@pytest.mark.parametrize(
+    ("loss", "note", "expected"),
+    [
+        (3.41, "preempted at 8k/20k; requeued", "unclear"),
+        (3.3, "number is from the 12k ckpt", "unclear"),
+        (3.41, "preempted then resumed and finished", "drop"),
+        (3.15, "preempted once; requeued", "adopt"),
+    ],
+)
+def test_a_high_loss_beside_a_note_of_a_stop_is_no_result(loss, note, expected):
+    runs = table(f"run,loss,notes\nbaseline,3.2,\nbaseline,3.203,\nsoap,{loss},{note}")
+    assert advice(losscast.compare(runs)) == {"soap": expected}
+
+
+@pytest.mark.parametrize(
+    ("note", "speed"),
+    [
+        ("about half the throughput", 0.5),
+        ("twice as slow", 0.5),
+        ("2x step time", 0.5),
+        ("30% lower tok/s", 0.7),
+        ("25% overhead", 0.8),
+        ("1.5x faster", 1.5),
+        ("2x faster convergence", None),
+    ],
+)
+def test_a_note_gives_the_speed_that_a_column_lacks(note, speed):
+    runs = table(f"run,loss,tok/s,notes\nbaseline,3.2,400k,\nbaseline,3.203,401k,\nshampoo,3.172,,{note}")
+    assert losscast.compare(runs).rivals[0].speed == pytest.approx(speed)
+
+
+def test_treatments_of_a_corpus_combine():
+    runs = table(
+        "data,loss\nbaseline,3.2\nbaseline,3.203\nminhash-dedup,3.16\nexact-dedup,3.17\nquality-filter,3.15"
+    )
+    assert set(losscast.compare(runs).next_recipe) == {"minhash-dedup", "quality-filter"}
+
+
+def test_bytes_per_token_from_the_validation_set():
+    runs = table(
+        "run,vocab,val_loss,val_tokens,val_bytes\nbaseline,50257,3.1,10M,43M\nbaseline,50257,3.104,10M,43M\n"
+        "llama3,128256,3.373,9.05M,43M\nmistral,32000,2.831,11.17M,43M"
+    )
+    assert advice(losscast.compare(runs)) == {"llama3": "adopt", "mistral": "drop"}

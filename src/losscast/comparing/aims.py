@@ -153,10 +153,25 @@ def _tokenizers(entries: Entries) -> dict[str, frozenset[str]]:
     return {}
 
 
+def _bytes_per_token(run: Run) -> float | None:
+    """As stated, or from the validation set's bytes and tokens."""
+    if stated := columns.candidates(run.labels, "bytes_per_token"):
+        return read_number(run.labels[stated[0]].replace(",", "."))
+    counts = {
+        unit: read_number(text.replace(",", ""))
+        for header, text in run.labels.items()
+        for unit in ("bytes", "tokens")
+        if re.fullmatch(
+            rf"(n|num)?(val|valid|validation|eval)(set)?(n|num)?{unit}", "".join(columns.words(header))
+        )
+    }
+    size, tokens = counts.get("bytes"), counts.get("tokens")
+    return size / tokens if size and tokens else None
+
+
 def _in_bits_per_byte(run: Run) -> Run:
     """With each loss that is in nats a token converted, if the run says how long its tokens are."""
-    stated = columns.candidates(run.labels, "bytes_per_token")
-    if not (length := read_number(run.labels[stated[0]].replace(",", ".")) if stated else None):
+    if not (length := _bytes_per_token(run)):
         return run
     scale = 1 / math.log(2) / length
     converted = {

@@ -60,6 +60,11 @@ _SHORT = {
     "heads": r"(n|num)[ _-]?heads|head[ _-]?(dim|size)",
     "ctx": r"(seq(uence)?|ctx|context)([ _-]?len(gth)?)?",
 }
+# What is done to a corpus. A recipe can take one of each.
+_TREATMENT = re.compile(
+    r"(?i)\W*(?:(?:add|more|minhash|exact|fuzzy|semantic|near|quality|edu|pii|url|toxicity|lang\w*|"
+    r"perplexity|ppl|doc\w*)[\W_]*)*(dedup|filter|scrub|decontam|shuffl|pack)\w*[\W\d]*"
+)
 _WHOLE = word_set("all everything combined combo")  # such a recipe already holds the others
 # A model may mix precisions or kinds of attention, and a name may say `deep` of anything.
 _MIXABLE = ("precision", "attention", "shape")
@@ -190,7 +195,8 @@ def are_alternatives(first: str, second: str, by: str | None, runs: tuple[Run, R
     if by and "," in by and _prefix(first) and _prefix(second):  # each names its own column
         return _prefix(first) == _prefix(second)
     if by and not _OF_ANY_CHANGE.intersection(columns.words(by)):
-        return True
+        own, its = (found and found[1].lower() for found in map(_TREATMENT.fullmatch, (first, second)))
+        return own == its
     if (
         same_setting(first, second)
         or _clash(first, second)

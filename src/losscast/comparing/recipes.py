@@ -11,7 +11,7 @@ from losscast.arrays import Array
 from losscast.cautions import Caution, caution
 from losscast.comparing import suspects
 from losscast.comparing.aims import Aim
-from losscast.comparing.labels import counts_a_blow_up
+from losscast.comparing.labels import counts_a_blow_up, note_of
 from losscast.comparing.layout import Layout, cells_of
 from losscast.forecasting.space import Points
 from losscast.runs.record import Run
@@ -78,6 +78,12 @@ class Recipe:
         wild = suspects.blown(done, layout, loss, one_yardstick=one_yardstick)
         for name, runs in tables.items():
             runs = [replace(run, reason=_ODD) if run in lucky else run for run in runs]
+            runs = [
+                replace(run, reason=f"it ends high, and its note is {note_of(run)[:80]!r}")
+                if run in left_out and not run.reason
+                else run
+                for run in runs
+            ]
             trials = [run for run in runs if suspects.is_lost_trial(run, done[name], layout)]
             runs = sorted(
                 (run for run in runs if not (run.superseded or run in trials)),

@@ -21,8 +21,12 @@ _CHIPS = re.compile(
 )
 _ANOTHER_UNIT = math.log(30)  # no change of recipe moves a speed this far
 _NOTED = re.compile(
-    r"(?i)(\d+(?:\.\d+)?) ?([x\u00d7%]) (slower|faster)(?! (conver|to |learn|infer|decod|eval))"
+    r"(?i)(?P<amount>\d+(?:\.\d+)? ?[x\u00d7%]|half|twice|double) (?:the |as |of (?:the )?)?"
+    r"(?:(?P<less>lower|less|fewer) |(?P<more>higher|more|longer) )?"
+    r"(?:(?P<slow>slow(?:er|down)?|overhead|step.?time|time (?:per|a) step)|"
+    r"fast(?:er)?|throughput|speed|tok\w*/s\w*)\b(?! (conver|to |learn|infer|decod|eval|(at|in|for) infer))"
 )
+_TIMES = {"half": 0.5, "twice": 2.0, "double": 2.0}
 _RESTARTED = re.compile(r"(?i)resum|restart|requeue|pre-?empt")
 _DISTURBED = re.compile(
     r"(?i)throttl|straggl|conten(ded|tion)|neighbou?r|(slow|bad|flaky|shared|busy|degraded|faulty) gpu|"
@@ -106,8 +110,15 @@ def _was_disturbed(run: Run) -> bool:
 def _noted_speed(runs: list[Run]) -> float:
     """The log of a speed that a note gives, such as `30% slower`."""
     for match in filter(None, (_NOTED.search(note_of(run)) for run in runs)):
-        times = float(match[1]) if match[2] != "%" else 1 + float(match[1]) / 100
-        return math.log(times or 1) * (1 if match[3].lower() == "faster" else -1)
+        amount = match["amount"].lower()
+        times = _TIMES.get(amount) or float(amount[:-1])
+        if amount.endswith("%"):
+            if not (match["less"] or match["more"] or re.search("(?i)er$|down|overhead", match[0])):
+                continue  # `80% throughput` may be a share or a gain
+            times = 1 - times / 100 if match["less"] else 1 + times / 100
+        elif match["less"] and times:
+            times = 1 / times
+        return math.log(times) * (-1 if match["slow"] else 1) if times > 0 else 0.0
     return 0.0
 
 
@@ -159,5 +170,5 @@ def speed_of(
                 return None
             scatter = max(np.ptp(old), np.ptp(new))
             return Speed(float(np.median(new) - np.median(old)), max(_JITTER, scatter) + _SCALING * doublings)
-    noted = 0.0 if logged else _noted_speed(sides[1]) - _noted_speed(sides[0])
+    noted = _noted_speed(sides[1]) - _noted_speed(sides[0])
     return Speed(noted, _JITTER) if noted else None

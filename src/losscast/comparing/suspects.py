@@ -6,11 +6,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from losscast.comparing.aims import Aim
+from losscast.comparing.labels import note_of
 from losscast.comparing.layout import SAME, Layout, cells_of
 from losscast.lazy import pd
 from losscast.runs.metrics import is_per_token
 from losscast.runs.record import Run
-from losscast.runs.states import COMPLETE
+from losscast.runs.states import COMPLETE, may_be_interim
 
 _BLOWN_SEED = math.log(1.05)  # over the best of its siblings; published seeds scatter by under 0.6%
 _BLOWN_SIZE = math.log(1.15)  # over a run of its own recipe with no more parameters and tokens
@@ -78,10 +79,10 @@ def too_good(done: Mapping[str, list[Run]], layout: Layout, loss: Aim | None) ->
 
 
 def stopped_after_all(done: Mapping[str, list[Run]], layout: Layout, loss: Aim | None) -> set[Run]:
-    """Runs marked crashed that end higher than the others suggest. Their tokens were only a plan."""
+    """Runs said to have stopped that end higher than the others suggest. Their tokens were only a plan."""
     names = np.array([name for name, runs in done.items() for _ in runs])
     every = [run for runs in done.values() for run in runs]
-    marked = np.array([bool(run.reason) for run in every])
+    marked = np.array([bool(run.reason) or may_be_interim(note_of(run)) for run in every])
     if loss is None or not marked.any():
         return set()
     values, cell, found = np.array([loss.badness(run) for run in every]), cells_of(layout.place(every)), set()

@@ -80,6 +80,10 @@ _EARLY = re.compile(
     r"(^\W*|\b(at|after|only|just) )[1-8]?\d ?% (of|through|into) "
     r"(the |its )?(steps|run|train|budget|way|plan)"
 )
+_INTERIM = re.compile(
+    r"(?i)\b(number|value|loss|result|score)s? (is |are )?(from|at) (the )?(step )?\d[\d.,]*k? (step )?"
+    r"(ckpt|checkpoint)"
+)
 _OF_A_CHANGE = re.compile(
     r"(?i)switch|doubl|ramp|start|begin|from|average|warm|best|(decay|cool\w*) (at|after|over)"
 )
@@ -178,6 +182,14 @@ def statuses(cells: Mapping[str, Any], count: int) -> list[str]:
 def tells_of_blow_up(note: str) -> bool:
     """Whether it says that another run of the same recipe blew up, with no cause that was then mended."""
     return bool(_ANOTHER_BLEW_UP.search(_DENIED.sub("", note))) and not _EXPLAINED.search(note)
+
+
+def may_be_interim(note: str) -> bool:
+    """Whether it tells of a stop or an early checkpoint, and does not say that the run then finished."""
+    said = _DENIED.sub("", note)
+    return bool(
+        re.search(rf"(?i)\b({_STOPPED}|requeued)\b", said) or _INTERIM.search(said)
+    ) and not _DONE.search(said)
 
 
 def is_void(status: str) -> bool:

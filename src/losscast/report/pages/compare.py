@@ -94,7 +94,7 @@ def _table(result: Comparison, most: int) -> list[Block]:
             notes[at] or (" " if any(notes) else UNKNOWN),
             plain[at],
             f"{each.speed:.2f}x" if each.speed else UNKNOWN,
-            adjusted[at] if moved else UNKNOWN,
+            adjusted[at] if moved and (each.equal == "time") == (equal == "time") else UNKNOWN,
             UNKNOWN if score or (moved and not each.target) else _compute(each.lead),
             gain_in_words(each.target.gain, score) if each.target and score else UNKNOWN,
             UNKNOWN if each.remark in UNTRIED else chance_in_words(each.chance),

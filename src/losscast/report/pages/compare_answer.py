@@ -5,7 +5,16 @@ import re
 from collections import Counter, defaultdict
 
 from losscast.cautions import listing
-from losscast.comparing.result import FIXES, INCOMPARABLE, Advantage, Comparison, LeftOut, NextRun, Rival
+from losscast.comparing.result import (
+    FIXES,
+    INCOMPARABLE,
+    UNTRIED,
+    Advantage,
+    Comparison,
+    LeftOut,
+    NextRun,
+    Rival,
+)
 from losscast.report.page import Block, Text
 from losscast.report.words import UNKNOWN, compute, model, multiple
 from losscast.units import human
@@ -105,6 +114,8 @@ def _verdict(result: Comparison) -> str:
     tally = ", ".join(
         f"{counts[advice]} {advice}" for advice in ("trade-off", "unclear", "drop") if counts[advice]
     )
+    if all(each.remark in UNTRIED and each.advice == "unclear" for each in ranked):
+        return f"No change can be judged against {base} yet."
     return f"No change clearly beats {base}: {tally}."
 
 
