@@ -1133,3 +1133,26 @@ def test_a_save_between_a_step_and_its_evaluation(watch):
         if step % 600 == 0:
             text.append(f"validate step {step} | loss {2.5 + 8 * step**-0.4:.4f}\n")
     assert watch(text, ["Killed\n"]).checkpoint_step == 3600
+
+
+@pytest.mark.parametrize(("more", "step"), [("", 3000), ("Deleting old checkpoint step_3000\n", 2000)])
+def test_checkpoints_of_an_earlier_launch(tmp_path, more, step):
+    def launch(first, last):
+        for at, line in zip(range(first, last, 10), lines(range(first, last, 10), 2 * first), strict=True):
+            yield line + (f"Saved checkpoint to step_{at}\n" if at % 1000 == 0 else "")
+
+    (tmp_path / "slurm-1.out").write_text("".join([*launch(10, 4200), "Killed\n"]))
+    (tmp_path / "slurm-2.out").write_text("".join([more, *launch(3010, 3500), "Killed\n"]))
+    assert losscast.watch(tmp_path).checkpoint_step == step
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_last_good_step_lies_before_a_slow_climb(seed):
+    step = np.arange(1, 1001) * 52
+    loss = (1.9 + 14 * step**-0.4) * (1 + 0.07 * np.maximum(step - 44_000, 0) / 8000)
+    log = pd.DataFrame(
+        {"step": step, "train_loss": loss * np.random.default_rng(seed).normal(1, 0.005, 1000)}
+    )
+    found = losscast.watch(log.assign(max_steps=100_000))
+    assert found.status == "behind"
+    assert 38_000 < found.last_good_step <= 44_000

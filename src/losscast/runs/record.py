@@ -88,6 +88,7 @@ class Ending:
     warnings: Warnings | None = None
     failed_save: str = ""  # the line, if none has succeeded since
     saved: tuple[int, ...] = ()  # the steps of the checkpoints that it leaves
+    deleted: tuple[int, ...] = ()  # and of those that it removed, if it resumed
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ _LOOPS = 3
 _BY_SCHEDULER = re.compile(r"(?i)cancelled|pre-?empt|requeu|SIGTERM|SIGUSR|evicted|time.?limit")
 _NUMERICAL = re.compile(r"(?i)\b(nans?|inf|non-?finite|overflow|diverg\w+)\b|loss.?scale")
 _TRIAL, _TRIAL_STEPS = 0.03, 1000  # a launch as short as this, of its plan or in steps, may have been a test
+_GRADUAL = 0.05  # of the run so far
 _SUSPICIOUS = -0.1  # a fall that no change of schedule gives
 
 
@@ -88,7 +89,9 @@ def _and_checkpoint(job: Job, said: str) -> str:
 def _before(job: Job, place: float) -> float | None:
     """On the curve that showed a fault. Nothing vouches for the steps between two evaluations."""
     places = job.trace.logged[0]
-    return max(places[places < place * (1 - 1e-9)].tolist(), default=None)
+    rises = [each for each in job.troubles if each.kind == "risen"]
+    earlier = last_good(rises, job.run, job.progress) or np.inf
+    return max(places[(places < place * (1 - 1e-9)) & (places <= earlier)].tolist(), default=None)
 
 
 def _diverged(job: Job) -> Finding | None:
@@ -96,9 +99,11 @@ def _diverged(job: Job) -> Finding | None:
         return None
     worst = min(
         (each for each in job.troubles if each.lasting and each.kind not in BEHIND),
-        key=lambda each: each.series not in job.losses,
+        key=lambda each: (each.series not in job.losses, "grad" in each.series.lower()),
     )
     said = _said(job, worst)
+    if (first := min(job.troubles, key=lambda each: each.since)).since < worst.since:
+        said += " " + reason("troubled-before", series=first.series, since=job.progress.words(first.since))
     if job.run.ending.crash:
         said += " " + reason("crashed", line=job.run.ending.crash.rstrip("."))
     elif job.run.ending.relaunched:
@@ -236,11 +241,17 @@ def _stepped(job: Job) -> Finding | None:
         since=job.progress.words(since),
         gap=gap,
     )
-    return (
-        Finding("behind", said, since, gap, _before(job, since))
-        if gap > 0
-        else Finding("ahead", said, since, gap)
-    )
+    if gap <= 0:
+        return Finding("ahead", said, since, gap)
+    if step.sharp or step.width > _GRADUAL * run.trace.now:  # a climb begins under the noise
+        return Finding(
+            "behind",
+            said,
+            since,
+            gap,
+            _before(job, min(since, (step.start - step.width / 2) * run.trace.planned)),
+        )
+    return Finding("behind", said, since, gap, _before(job, since))
 
 
 def _raised(job: Job) -> Finding | None:

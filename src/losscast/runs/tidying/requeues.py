@@ -1,7 +1,8 @@
 """The files of a job that was requeued are one run."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import PurePath
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from losscast.arrays import Array
 from losscast.lazy import pd
-from losscast.runs.raw import AGAIN, SOURCE, as_written, family_of
+from losscast.runs.raw import AGAIN, SOURCE, Origin, as_written, family_of
 from losscast.runs.rows import ASSUMED, factorized, numbers_in, progress_of
 
 _GAP = 2.5  # logging intervals: a log that starts later did not start at the beginning
@@ -85,13 +86,23 @@ def _share_settings(table: Any, rows: Array) -> None:
         table.loc[own.index, "tokens"] = own["tokens"].mask(unknown, own["step"] * batch)
 
 
-def joined(table: Any) -> tuple[Any, list[str]]:
+def _with_checkpoints(origins: tuple[Origin, ...], chains: list[list[_File]]) -> tuple[Origin, ...]:
+    """A launch inherits those that it neither went back behind nor deleted."""
+    endings = {each.name: each.ending for each in origins}
+    for before, file in (pair for chain in chains for pair in pairwise(chain)):
+        if (own := endings.get(file.path)) and (its := endings.get(before.path)):
+            kept = {step for step in its.saved if step <= file.at[0]}.difference(own.deleted)
+            endings[file.path] = replace(own, saved=tuple(sorted(kept.union(own.saved))))
+    return tuple(replace(each, ending=endings[each.name]) for each in origins)
+
+
+def joined(table: Any, origins: tuple[Origin, ...]) -> tuple[Any, tuple[Origin, ...], list[str]]:
     """With each file that resumes another under the first one's name, and the names of those files.
 
     A file resumes another if it is named alike, has the same size, and starts in the middle of it.
     """
     if not 1 < len(factorized(table[SOURCE])[1]) <= _MOST_FILES:
-        return table, []
+        return table, origins, []
     progress, names = progress_of(table).to_numpy(), table["name"].to_numpy()
     params = _stated(table, "params")
     chains: list[list[_File]] = []
@@ -106,12 +117,14 @@ def joined(table: Any) -> tuple[Any, list[str]]:
         else:
             chains.append([file])
     if not (chains := [chain for chain in chains if chain[1:]]):
-        return table, []
+        return table, origins, []
     table, order = table.copy(), np.arange(len(table))
     for chain in chains:
         rows = np.concatenate([each.rows for each in chain])
         order[np.sort(rows)] = rows
         _share_settings(table, rows)
-    return table.take(order).reset_index(drop=True), [
-        PurePath(each.path).name for chain in chains for each in chain[1:]
-    ]
+    return (
+        table.take(order).reset_index(drop=True),
+        _with_checkpoints(origins, chains),
+        [PurePath(each.path).name for chain in chains for each in chain[1:]],
+    )

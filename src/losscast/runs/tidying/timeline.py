@@ -39,15 +39,11 @@ _UNIX_TIME = 1e9  # a clock that does not start again with the job
 
 def by_run(log: Log) -> Log:
     """The log with the run of each row, in time order."""
-    table, resumed = (
-        (log.table, []) if "checkpoints" in log.options.keep else requeues.joined(requeues.renamed(log.table))
-    )
-    log = replace(
-        log,
-        table=table,
-        cautions=(*log.cautions, *(([caution("requeued", files=resumed)]) if (resumed) else [])),
-    )
-    table = table.assign(**{RUN: _run_ids(log)})
+    if "checkpoints" not in log.options.keep:
+        table, origins, resumed = requeues.joined(requeues.renamed(log.table), log.origins)
+        notes = [caution("requeued", files=resumed)] if resumed else []
+        log = replace(log, table=table, origins=origins, cautions=(*log.cautions, *notes))
+    table = log.table.assign(**{RUN: _run_ids(log)})
     if np.bincount(table[RUN]).max() == 1:
         return replace(log, table=table)
     table = _as_logged(table)

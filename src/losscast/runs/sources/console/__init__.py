@@ -19,7 +19,7 @@ from losscast.runs.raw import CURVE, RELAUNCHED, WAITED, Raw, check_shape, flat
 from losscast.runs.record import Ending, Run, Stated
 from losscast.runs.sources.console import progress
 from losscast.runs.sources.console.banner import Banner, names_in, without_other_settings
-from losscast.runs.sources.console.checkpoints import failed_save, saved_steps
+from losscast.runs.sources.console.checkpoints import deletions, failed_save, saved_steps
 from losscast.runs.sources.console.ending import ending_of, relaunches, span_of
 from losscast.runs.sources.console.evaluations import by_set, own_batches
 from losscast.runs.sources.console.lines import COLOUR, COUNTERS, MEASURES, Field, is_loss
@@ -75,9 +75,12 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
     if (frame := _frame(found, losses, settings, whole)).empty:
         return None
     offsets, places = _offsets(found.rows, frame), frame.iloc[:, 0].to_numpy()
+    resumed = len(places) < 2 or places[0] > places[1] - places[0]
     ending = replace(ending_of(content, offsets, places), failed_save=failed_save(whole))
     if frame.columns[0] == "step" and not options.pattern:
         ending = replace(ending, saved=saved_steps(whole, _starts(found.rows, frame), places))
+        if resumed:  # an earlier file may have saved them
+            ending = replace(ending, deleted=tuple(sorted(step for _, step in deletions(whole))))
     losses = list(filter(is_loss, frame))
     if options.run_size is not None and not isinstance(options.run_size, Fallback):
         settings = {key: value for key, value in settings.items() if not key.endswith("params")}
@@ -97,8 +100,7 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
     for key, header in (("weight_decay", "weight_decay"), ("world", "world_size")):
         if key in settings:
             frame[header] = settings[key]
-    from_start = len(places) > 1 and places[0] <= places[1] - places[0]
-    for key, text in names_in(whole, int(offsets[0]) if from_start else 0).items():
+    for key, text in names_in(whole, 0 if resumed else int(offsets[0])).items():
         frame["init_from" if key == "checkpoint" else key] = pd.Categorical.from_codes(
             np.zeros(len(frame), "i1"), [text]
         )

@@ -74,6 +74,16 @@ def failed_save(content: bytes) -> str:
     return excerpt(COLOUR.sub("", line), _REACH)
 
 
+def deletions(content: bytes) -> set[tuple[int, int]]:
+    """The offset of each, and the step of its checkpoint."""
+    return {
+        (at, int(step.replace(",", "")))
+        for word in (b"elet", b"emov")
+        for at, line in _holding(content, word)
+        for step in _STEP.findall(line.partition(word.decode())[2])[:1]
+    }
+
+
 def saved_steps(content: bytes, offsets: Array, steps: Array) -> tuple[int, ...]:
     """`offsets` are the lines of `steps`. A save that was only begun counts once the job has gone on."""
     lines = [list(_holding(content, word)) for word in (b"aved", b"aving")]
@@ -86,12 +96,7 @@ def saved_steps(content: bytes, offsets: Array, steps: Array) -> tuple[int, ...]
         said += [(at, step) for at, step in begun if at < offsets[-1]]
     failed = [at for at, _ in _failures(content)] if said else []
     said = [(at, step) for at, step in said if not any(0 < each - at < _REPORTED for each in failed)]
-    gone = {
-        (at, int(step.replace(",", "")))
-        for word in (b"elet", b"emov")
-        for at, line in (_holding(content, word) if said else ())
-        for step in _STEP.findall(line.partition(word.decode())[2])[:1]
-    }
+    gone = deletions(content) if said else set()
     said = [(at, step) for at, step in said if not any(step == old and at < when for when, old in gone)]
     if not said:
         return ()
