@@ -1156,3 +1156,10 @@ def test_the_last_good_step_lies_before_a_slow_climb(seed):
     found = losscast.watch(log.assign(max_steps=100_000))
     assert found.status == "behind"
     assert 38_000 < found.last_good_step <= 44_000
+
+
+def test_a_webhook_that_requests_quotes_in_parts(watch):
+    error = "ConnectionError: Pool(host='hooks.example'): Max retries exceeded with url: /services/T1/B2/aB3d"
+    reason = watch(lines(), [f"Traceback (most recent call last):\n{error}\n"]).reason
+    assert "Max retries" in reason
+    assert "aB3d" not in reason

@@ -364,3 +364,14 @@ def test_edits_to_the_table_outlast_the_next_ladder(tmp_path, saved):
     table.unlink()
     losscast.train(ladder_file(tmp_path, *specs), **options)
     assert pd.read_csv(table)["name"].tolist() == ["w16", "w20", "w24"]
+
+
+@pytest.mark.parametrize("marks", [True, False])
+def test_a_run_that_is_edited_under_its_old_name_is_listed_too(tmp_path, marks):
+    for seed, loss in enumerate((2.25, 2.5)):
+        ladder = ladder_file(tmp_path, replace(SPEC, seed=seed))
+        table = losscast.train(ladder, out=tmp_path / "out", command=writer(f"dict(loss={loss})")).table
+        for mark in () if marks else (tmp_path / "out").glob("runs/*/listed"):
+            mark.unlink()
+    found = pd.read_csv(table)
+    assert (found["loss"].tolist(), found["name"].is_unique) == ([2.25, 2.5], True)

@@ -301,3 +301,10 @@ def test_a_tracker_names_its_optimiser_and_schedule_by_section():
     row = {"loss": 3.0, "optim.name": "adamw", "scheduler.name": "cosine", "init_from": "scratch"}
     stated = losscast.read_runs(pd.DataFrame([row])).records[0].stated
     assert (stated.optimizer, stated.schedule, stated.checkpoint) == ("adamw", "cosine", None)
+
+
+def test_records_keep_their_names_in_a_comparison():
+    table = pd.DataFrame({"name": ["base", "muon"], "optimizer": ["adamw", "muon"], "loss": [3.0, 2.95]})
+    base, muon = losscast.read_runs(table).records
+    for found in (losscast.compare([muon, base]), losscast.compare(muon, base)):
+        assert (found.baseline, found.next_recipe) == ("base", ("muon",))

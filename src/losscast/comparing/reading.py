@@ -46,6 +46,8 @@ def read_recipes(request: CompareRequest, scores: tuple[str, ...]) -> Entries:
     sources, options = request.recipes, request.reading
     if len(sources) == 1 and isinstance(sources[0], list | tuple):
         sources = tuple(sources[0])
+    if sources and all(isinstance(each, Run) for each in sources):  # they name their own recipes
+        sources = (sources,)
     if not sources:
         raise InputError("Give a table of recipes, or one table for each.")
     one_table = request.by is not None or (len(sources) == 1 and not isinstance(sources[0], Mapping))

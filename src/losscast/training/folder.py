@@ -162,11 +162,12 @@ def write_table(out: Path) -> None:
             if (record := load_record(path.parent))
         }
         earlier = _as_left(out / RUNS_FILE) if records else None
+        listed = set() if earlier is None else _listed(records, earlier, out / RUNS_FILE)
         names = Counter(record.run["name"] for record in records.values())
         fresh = {
             folder: _row_of(record, folder, shared=names[record.run["name"]] > 1)
             for folder, record in records.items()
-            if earlier is None or not _is_listed(folder, record, earlier)
+            if folder not in listed
         }
         if fresh:
             table = pd.DataFrame(fresh.values()).drop(columns="config", errors="ignore")
@@ -197,12 +198,16 @@ def _digest(record: Record) -> str:
     return hashlib.sha256(json.dumps(asdict(record), sort_keys=True).encode()).hexdigest()
 
 
-def _is_listed(folder: Path, record: Record, table: Any) -> bool:
-    """In a folder with no marks, its name and the time that it took tell its row."""
-    if (folder / LISTED).exists():
-        return (folder / LISTED).read_text() == _digest(record)
-    times = pd.to_numeric(table.get("seconds", pd.Series()), errors="coerce")
-    return bool(((times - record.seconds).abs()[table["name"] == record.run["name"]] < 1e-9).any())
+def _listed(records: dict[Path, Record], table: Any, path: Path) -> set[Path]:
+    """In a folder with no marks, those that are older than the table and are named in it."""
+    if marked := [folder for folder in records if (folder / LISTED).exists()]:
+        return {folder for folder in marked if (folder / LISTED).read_text() == _digest(records[folder])}
+    names, written = set(table["name"]), path.stat().st_mtime
+    return {
+        folder
+        for folder, record in records.items()
+        if record.run["name"] in names and (folder / RECORD).stat().st_mtime < written
+    }
 
 
 def _as_left(path: Path) -> Any:

@@ -40,6 +40,8 @@ def _values(used: Any, header: str, role: str) -> list[str]:
 
 def refuse_mixed(table: Any, log: Log) -> None:
     used, roles = table[judged(table)], list(columns.RECIPE)
+    if used[list(columns.VARIABLES)].isna().all(axis=None):
+        return  # no law can be fitted to them
     if columns.kind_of_loss(log.loss_name)["unit"] == "nats a token":
         roles.append("vocab")
     if "total_params" not in table:
