@@ -1003,3 +1003,29 @@ def test_bytes_per_token_from_the_validation_set():
         "llama3,128256,3.373,9.05M,43M\nmistral,32000,2.831,11.17M,43M"
     )
     assert advice(losscast.compare(runs)) == {"llama3": "adopt", "mistral": "drop"}
+
+
+def rates(header):
+    rows = "baseline,55.1,12.1\nbaseline,55.4,11.8\nbaseline,54.9,12.4\nsafe,55.2,4.1\nraw,58.3,21.0"
+    return table(f"recipe,mmlu,{header}\n{rows}")
+
+
+@pytest.mark.parametrize("header", ["toxicity_rate", "eval/hallucination", "WER (%)"])
+def test_a_share_of_faults_is_better_lower(header):
+    assert advice(losscast.compare(rates(header), aim=header)) == {"safe": "adopt", "raw": "drop"}
+    assert advice(losscast.compare(rates(header)))["raw"] == "trade-off"
+
+
+@pytest.mark.cautions("unread-results")
+@pytest.mark.parametrize("header", ["refusal_rate", "attack_success_rate", "gender gap (%)"])
+def test_the_user_says_which_way_an_unknown_rate_is_better(header):
+    assert "unread-results" in {each.code for each in losscast.compare(rates(header)).cautions}
+    with pytest.raises(LosscastError, match="=-1"):
+        losscast.compare(rates(header), aim=header)
+    assert advice(losscast.compare(rates(header), aim=f"{header}=-1")) == {"safe": "adopt", "raw": "drop"}
+
+
+@pytest.mark.parametrize("aim", ["code", "val/code", "val/code loss"])
+def test_aiming_at_a_column_that_is_taken_for_a_loss(aim):
+    runs = table("mix,val/web,val/code\ncurrent,2.901,1.402\ncurrent,2.904,1.404\nmore-code,2.95,1.281")
+    assert advice(losscast.compare(runs, aim=aim)) == {"more-code": "adopt"}

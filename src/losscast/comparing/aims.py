@@ -21,6 +21,10 @@ from losscast.units import fraction, pairs_of, read_number
 _MOST_CHECKS = 40
 _LOSSES = 0.01, 0.12  # 1 to 12, once read as percentages
 _CORPUS = re.compile(r"(?i)wiki|c4|pile|ptb|web|paloma|dclm|dolma")
+_COULD_BE_BAD = re.compile(
+    r"(?i)^(?!.*(win|pass|solve|success(?<!attack.success)|resolve|accept|hit|correct)).*"
+    r"(?<![a-z])(rate|ratio|gap|asr|bias|refusals?|fail\w*|leak\w*|forget\w*|false|fpr|fnr|latency|dist\w*)(?![a-z])"
+)
 _GUESSING = 0.025  # by hand
 _PADDING = 1.02  # vocabularies this close are one, padded differently
 
@@ -81,7 +85,10 @@ class Aim:
 
 def aim_weights(aim: Shares | None) -> dict[str, float]:
     pairs = pairs_of(aim, "aim", "1") if isinstance(aim, str) else aim or {}
-    weights = {name: fraction(value, "aim", or_zero=True) for name, value in pairs.items()}
+    weights = {}
+    for name, value in pairs.items():  # under zero, lower is better
+        sign = -1 if str(value).startswith("-") else 1
+        weights[name] = sign * fraction(str(value).removeprefix("-"), "aim", or_zero=True)
     if aim is not None and not any(weights.values()):
         raise InputError("`--aim` gives nothing any weight.")
     return {name: weight for name, weight in weights.items() if weight}
@@ -234,15 +241,23 @@ class Aims:
         }
         if not (weights := weights or dict.fromkeys(losses or named or scores, 1.0)):
             raise DataError("No run has a result yet. Name the column to judge by with `--aim`.")
+        if lower := [each for each, weight in weights.items() if weight < 0]:
+            entries, weights = (
+                _with_lower_better(entries, lower),
+                {each: abs(weight) for each, weight in weights.items()},
+            )
         if len({each in scores for each in weights}) > 1:
             raise InputError(
                 "`--aim` takes the mean of losses or of scores, which are in different units. Name one kind."
             )
         aim = Aim.of(weights, next(iter(weights)) in scores)
         if unknown := [
-            each for each in weights if aim.is_score and not metrics.is_score(each) and each not in named
+            each
+            for each in weights
+            if aim.is_score and not metrics.is_score(each) and each not in (*named, *lower)
         ]:
-            _refuse_ambiguous(entries, unknown[0])
+            for each in unknown:
+                _refuse_ambiguous(entries, each)
             cautions.append(
                 caution(
                     "assumed-score",
@@ -252,6 +267,8 @@ class Aims:
             )
         if not aim.is_score and all(columns.split_of(each) == "training" for each in weights):
             cautions.append(caution("training-loss"))
+        if not every_loss and (unread := _unread_results(entries)):
+            cautions.append(caution("unread-results", columns=unread))
         held_out = [
             each
             for each in every_loss
@@ -273,6 +290,25 @@ class Aims:
         return cls(entries, aim, tuple(checks[:_MOST_CHECKS]), not wanted, tuple(cautions))
 
 
+def _with_lower_better(entries: Entries, names: list[str]) -> Entries:
+    def turned(run: Run) -> Run:
+        finals = {name: replace(each, better="lower") for name, each in run.finals.items() if name in names}
+        return replace(run, finals=Frozen({**run.finals, **finals}))
+
+    return replace(entries, recipes={name: list(map(turned, runs)) for name, runs in entries.recipes.items()})
+
+
+def _unread_results(entries: Entries) -> list[str]:
+    """Columns of decimals that differ between nearly all the runs, as no setting does."""
+    runs = [run for each in entries.recipes.values() for run in each]
+    found = []
+    for header in dict.fromkeys(each for run in runs for each in run.labels if not metrics.is_error(each)):
+        cells = {run.labels.get(header, "") for run in runs}
+        if sum(bool(re.fullmatch(r"\d+[.,]\d+ ?%?", each)) for each in cells) >= 0.75 * len(runs):
+            found.append(header)
+    return found
+
+
 def _is_at_chance(entries: Entries, column: str) -> bool:
     """Then a model's taste for one of the letters moves it by more than its standard error."""
     chance = CHANCE.get(benchmark_of(column) or "")
@@ -288,6 +324,15 @@ def _refuse_ambiguous(entries: Entries, column: str) -> None:
         run.finals[column].value for runs in entries.recipes.values() for run in runs if column in run.finals
     ]
     marked = {"\u2191", "\u2193", "%"} & set(column) or metrics.is_lower_better(column)
+    if (
+        not {"\u2191", "\u2193"} & set(column)
+        and _COULD_BE_BAD.search(column)
+        and not metrics.is_lower_better(column)
+    ):
+        raise InputError(
+            f"It is not clear whether a higher {column!r} is better. If it is, name it with "
+            f"`--accuracy-column` too. If lower is better, give `--aim '{column}=-1'`."
+        )
     if not marked and (
         _LOSSES[0] < min(values) <= max(values) < _LOSSES[1] or max(values) > 1 or _CORPUS.search(column)
     ):

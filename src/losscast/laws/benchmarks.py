@@ -25,6 +25,8 @@ _BENCHMARKS = {
     "squad": (r"squad", 0.0, 10570),
     "gsm8k": (r"gsm_?8k", 0.0, 1319),
     "humaneval": (r"human_?eval", 0.0, 164),
+    "mbpp": (r"mbpp", 0.0, 500),
+    "ifeval": (r"if_?eval", 0.0, 541),
 }
 CHANCE = {name: chance for name, (_, chance, _) in _BENCHMARKS.items()}
 

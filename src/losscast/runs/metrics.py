@@ -26,7 +26,13 @@ _NOT_SCORES = _ERRORS | {
 }
 MONEY = frozenset(["cost", "spend"])  # it stands for chip-hours, but is no clock
 _OF_SEEDS = frozenset(["mean", "avg", "seed", "seeds"])
-_LOWER = frozenset(["error", "wer", "cer", "mse", "mae", "rmse", "brier", "ece", "fid"])
+_LOWER = frozenset(["error", "mse", "mae", "rmse", "fid"])
+# Shares of what goes wrong. With other words, as in `toxicity filter`, they may be something else.
+_FAULTS = columns.word_set(
+    "wer cer ece brier toxicity toxic hallucination hallucinations hallucinated jailbreak harmful "
+    "harmfulness unsafe violation violations repetition memorization memorisation"
+)
+_OF_A_FAULT = columns.word_set("eval val test rate pct percent score mean avg")
 _WORK = "(tokens?|toks?|words|samples|examples|seqs?|steps|its?|iters?)"
 _PER_SECOND = rf"{_WORK} (per )?(gpu )?(per )?(s|sec|second)\b.*"
 _TIME_UNIT = r"( (in )?(ms|s|sec|secs|seconds|min|mins|minutes|h|hr|hrs|hours|d|days))?"
@@ -57,8 +63,14 @@ _BY_WORDS: dict[Kind, re.Pattern[str]] = {
 }
 
 
+def _is_fault(header: str) -> bool:
+    return bool(found := set(columns.words(header)) - _OF_A_FAULT) and found <= _FAULTS
+
+
 def is_score(header: str) -> bool:
     found = set(columns.words(header))
+    if _is_fault(header):
+        return True
     named = bool(found & _SCORES or benchmark_of(header)) or "exactmatch" in "".join(columns.words(header))
     return named and not found & _NOT_SCORES and not columns.fits(header, "loss")
 
@@ -86,8 +98,11 @@ def named_by(wanted: str, headers: Iterable[str]) -> list[str]:
 
 
 def is_lower_better(header: str) -> bool:
-    return (
-        columns.fits(header, "loss") or "\u2193" in header or bool(_LOWER.intersection(columns.words(header)))
+    found = set(columns.words(header))
+    if columns.fits(header, "loss") or "\u2193" in header or found & _LOWER or _is_fault(header):
+        return True
+    return bool(found & _FAULTS) and not (
+        found & (_SCORES - {"score"} | {"non", "not", "free"}) or "\u2191" in header
     )
 
 
