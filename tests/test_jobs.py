@@ -1163,3 +1163,25 @@ def test_a_webhook_that_requests_quotes_in_parts(watch):
     reason = watch(lines(), [f"Traceback (most recent call last):\n{error}\n"]).reason
     assert "Max retries" in reason
     assert "aB3d" not in reason
+
+
+def test_a_count_of_tokens_that_begins_again_at_a_restart():
+    step = np.r_[10:2001:10, 1510:3001:10]
+    log = pd.DataFrame({"step": step, "train_loss": 2.5 + 8 * step**-0.4, "max_steps": 10_000})
+    found = losscast.watch(log.assign(tokens=1e6 * (step - 1500 * (np.arange(len(step)) >= 200))))
+    assert (found.status, found.events, found.tokens_seen) == ("on-track", (), pytest.approx(3e9))
+
+
+def test_a_step_takes_the_sum_of_its_micro_batches(watch):
+    text = (
+        f"Epoch 1 | iter {at} step {at // 4} | loss train: {2.5 + 8 * at**-0.4:.3f}, val: n/a | "
+        f"iter time: {'400.00 ms' if at % 4 else '800.00 ms (step)'}\n"
+        for at in range(1, 2004)
+    )
+    assert watch(["max_steps: 1000\n"], text).seconds_left == pytest.approx(500 * 2, 0.02)
+
+
+def test_a_few_warnings_since_the_last_step_are_mentioned(watch):
+    text = [line[20:] for line in lines()]
+    found = watch(text, ["wandb: Network error (ConnectionError), entering retry loop.\n"] * 3, stale="20m")
+    assert (found.alarming, "hanging" in found.reason) == (False, True)

@@ -19,6 +19,7 @@ from losscast.watching.trouble import BEHIND, MISCONFIGURED
 _HUNG = 1800  # seconds; collectives time out by then
 _STARTING = 3600  # to compile, and to find its place in the data
 _LOOPS = 3
+_DROWNED = 5  # warnings; fewer are only mentioned
 _BY_SCHEDULER = re.compile(r"(?i)cancelled|pre-?empt|requeu|SIGTERM|SIGUSR|evicted|time.?limit")
 _NUMERICAL = re.compile(r"(?i)\b(nans?|inf|non-?finite|overflow|diverg\w+)\b|loss.?scale")
 _TRIAL, _TRIAL_STEPS = 0.03, 1000  # a launch as short as this, of its plan or in steps, may have been a test
@@ -102,7 +103,10 @@ def _diverged(job: Job) -> Finding | None:
         key=lambda each: (each.series not in job.losses, "grad" in each.series.lower()),
     )
     said = _said(job, worst)
-    if (first := min(job.troubles, key=lambda each: each.since)).since < worst.since:
+    first = min(job.troubles, key=lambda each: each.since)
+    if first.since < worst.since and first.since == job.first_sign:
+        said += " " + reason("first-sign", series=first.series)
+    elif first.since < worst.since:
         said += " " + reason("troubled-before", series=first.series, since=job.progress.words(first.since))
     if job.run.ending.crash:
         said += " " + reason("crashed", line=job.run.ending.crash.rstrip("."))
@@ -182,7 +186,7 @@ def _stalled(job: Job) -> Finding | None:
 def _drowned(job: Job) -> Finding | None:
     """Warnings with no stamps hide how long it has been, so only a fresh stamp on its last step clears it."""
     said, progress, wait = job.run.ending.warnings, job.progress, job.pace.usual_wait if job.pace else 0
-    if not (said and job.asked.stale) or progress.finished or progress.completed:
+    if not (said and said.count >= _DROWNED and job.asked.stale) or progress.finished or progress.completed:
         return None
     if may_be_recent(said.after, max(job.asked.stale, wait), wait):
         return None

@@ -18,7 +18,7 @@ _STATES = {
     "slow": "is slow",
 }
 _PROMISES = {"holds": "holds", "at-risk": "is at risk", "missed": "was missed"}
-_DATED = 6 * 3600  # seconds left, under which a date adds nothing
+_DATED = 1800  # seconds left, under which a date adds nothing
 _TIMED = 48 * 3600  # over which the time of day is not known
 
 

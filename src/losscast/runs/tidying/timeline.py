@@ -33,6 +33,7 @@ from losscast.transformer.flops import training_flops
 
 _FEW_TURNS, _SHUFFLED = 2, 0.1  # a log goes back a few times, or on under this share of its rows
 _FEWEST_LOGGED = 8
+_MOST_RESETS = 100
 _SOUND = 1.15  # times its best level
 _UNIX_TIME = 1e9  # a clock that does not start again with the job
 
@@ -54,6 +55,8 @@ def by_run(log: Log) -> Log:
     table = table[~abandoned] if abandoned.any() else table
     if log.derived.get("tokens") == BY_STEPS and "step" in table:
         table = _ramped(table)
+    elif "step" in table:
+        table = _counted_on(table)
     order = np.lexsort((progress_of(table), table["tokens"], table[RUN]))
     table = table.take(order) if (np.diff(order) < 0).any() else table
     return replace(log, table=table.reset_index(drop=True), cautions=cautions)
@@ -196,6 +199,21 @@ def _turns(points: Any, *, trained: bool) -> tuple[Array, Array]:
         goes_on |= after.isna() & ~points.duplicated()
     stray = back & ordered & ~goes_on & points.duplicated() & ~twice
     return (back & ordered & goes_on & resumed & ~twice).to_numpy(), stray.to_numpy()
+
+
+def _counted_on(table: Any) -> Any:
+    """A job that loses its place in the data counts its tokens from nothing again, while its steps go on."""
+    step, tokens, run = (table[each].to_numpy() for each in ("step", "tokens", RUN))
+    rows = np.flatnonzero(np.isfinite(step + tokens) & (step > 0))
+    old, new = rows[:-1], rows[1:]
+    resets = (tokens[new] < tokens[old] / 2) & (step[new] > step[old]) & (run[new] == run[old])
+    if not 0 < resets.sum() <= min(_MOST_RESETS, len(rows) / _FEWEST_LOGGED):
+        return table
+    tokens = tokens.copy()
+    for before, after in zip(old[resets], new[resets], strict=True):
+        later = after + np.flatnonzero(run[after:] == run[after])
+        tokens[later] += tokens[before] * step[after] / step[before] - tokens[after]
+    return table.assign(tokens=tokens, flops=training_flops(table["params"].to_numpy(), tokens))
 
 
 def _ramped(table: Any) -> Any:

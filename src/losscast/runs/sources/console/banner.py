@@ -46,7 +46,7 @@ _WORDINGS = {
     "batch_tokens": (
         "tokens(_per_|/)(iter|iteration|step|batch|update|optimi[sz]er_step)( will be)?=N",
         r"batch_(size_)?(in_|\()?tokens\)?=N",
-        "(?<![,.])N tokens per (train(ing)? |optimi[sz]er )?step",
+        "(?<![,.])N tokens( per |/)(train(ing)? |optimi[sz]er )?step",
         "(?<!micro.)(?<!device.)batch_size=N tokens",
         r"num_processes=\d+ and total_batch_size=N",  # llm.c
     ),

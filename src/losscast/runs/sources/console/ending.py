@@ -89,7 +89,7 @@ _SAVED = re.compile(r"(?i)\b(saved|wrote|finished saving)\b|checkpoint\w* (is )?
 _TROUBLED = re.compile(
     r"(?i)warn|error|time[d ]*out|waiting|retry|unreachable|refused|stale|stuck|hang|heartbeat|idle|monitor"
 )
-_FEWEST_WARNINGS = 5
+_FEWEST_WARNINGS = 3
 _ZONE = 3500  # seconds
 _MOST_GAPS = 300
 

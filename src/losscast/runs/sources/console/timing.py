@@ -159,11 +159,11 @@ def timings(content: bytes, starts: Array, ends: Array) -> dict[str, Array]:
         if name in ("elapsed", "step_time", "time") and adds_up:
             found["timestamp"] = values if np.isnan(found["timestamp"]).all() else found["timestamp"]
         elif name == "step_time":
-            micro = _MICRO_STEPS.search(training[-1])
+            if micro := _MICRO_STEPS.search(training[-1]):  # the one that ends a step takes longer
+                means = [np.mean(list(map(_value, pattern.finditer(text))) or np.nan) for text in training]
+                values = np.array(means) * round(int(micro[1]) / max(int(micro[2]), 1))
             averaged = re.search(r"(?i)per|/", first[0])  # since the last line
-            found["time_per_step" if averaged else name] = values * (
-                round(int(micro[1]) / max(int(micro[2]), 1)) if micro else 1
-            )
+            found["time_per_step" if averaged else name] = values
         elif name != "elapsed":
             found[f"{name}_per_device" if first.groupdict().get("chip") else name] = values
     return {name: values for name, values in found.items() if np.isfinite(values).any()}
