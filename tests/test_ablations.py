@@ -1029,3 +1029,26 @@ def test_the_user_says_which_way_an_unknown_rate_is_better(header):
 def test_aiming_at_a_column_that_is_taken_for_a_loss(aim):
     runs = table("mix,val/web,val/code\ncurrent,2.901,1.402\ncurrent,2.904,1.404\nmore-code,2.95,1.281")
     assert advice(losscast.compare(runs, aim=aim)) == {"more-code": "adopt"}
+
+
+@pytest.mark.parametrize(
+    ("state", "trained", "expected"), [("running", 9.8, "unclear"), ("running", "NaN", "drop")]
+)
+def test_nan_before_the_first_evaluation(state, trained, expected):
+    runs = table(f"name,state,train/loss,eval/loss\nbase,finished,2.9,3.0\nnew,{state},{trained},NaN")
+    assert advice(losscast.compare(runs)) == {"new": expected}
+
+
+def test_every_task_of_the_harness_is_read_or_named(tmp_path):
+    for name, acc, bleu in (("base", 0.5, 18.0), ("new", 0.56, 0.9)):
+        results = {
+            "hellaswag": {"acc,none": acc, "acc_stderr,none": 0.005},
+            "wmt16-de-en": {"bleu,none": bleu, "bleu_stderr,none": 0.3},
+            "own": {"oddness,none": 3.0},
+        }
+        (tmp_path / f"{name}.json").write_text(json.dumps({"results": results}))
+    result = losscast.compare(tmp_path)
+    gains = {each.name: each.gain for each in result.rivals[0].metrics}
+    assert gains["wmt16-de-en_bleu_score"] == pytest.approx(-0.171)
+    assert result.next_recipe == ()
+    assert "own: left out" in said(result)

@@ -1185,3 +1185,17 @@ def test_a_few_warnings_since_the_last_step_are_mentioned(watch):
     text = [line[20:] for line in lines()]
     found = watch(text, ["wandb: Network error (ConnectionError), entering retry loop.\n"] * 3, stale="20m")
     assert (found.alarming, "hanging" in found.reason) == (False, True)
+
+
+def test_validation_sets_on_rows_of_their_own():
+    step = np.arange(1, 25) * 200
+    sets = {"train": 2.8, "val_web": 2.9, "val_code": 1.5}
+    wide = pd.DataFrame({"step": step, **{name: floor + 8 * step**-0.4 for name, floor in sets.items()}})
+    long = wide.melt("step", var_name="split", value_name="loss").sort_values("step", kind="stable")
+    found = losscast.watch(long.assign(max_steps=10_000))
+    assert found.loss_now == pytest.approx(wide[["val_web", "val_code"]].iloc[-1].mean())
+
+
+def test_a_hook_that_starts_with_a_variable_is_refused_unquoted(cli):
+    found = cli("watch", JOBS / "half-speed.log", "--on-alarm", "HOOK=aB3d ./notify.sh")
+    assert (found.status, "no shell" in " ".join(found.err.split()), "aB3d" in found.err) == (2, True, False)

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import re
 import shlex
 import subprocess
 import time
@@ -52,11 +53,17 @@ class Notifier:
     @classmethod
     def of(cls, command: str) -> "Notifier":
         try:
-            if words := shlex.split(command):
-                return cls(words)
+            words = shlex.split(command)
         except ValueError:
-            pass
-        raise InputError("Cannot read `--on-alarm`. Give a command, and check its quotes.")
+            words = []
+        if not words:
+            raise InputError("Cannot read `--on-alarm`. Give a command, and check its quotes.")
+        if re.match(r"\w+(=|://)", words[0]):  # it may be a secret, so it is not quoted
+            raise InputError(
+                "`--on-alarm` runs with no shell, so it must start with a program. Put `env` before a "
+                "variable, or `curl` before an address."
+            )
+        return cls(words)
 
     def tell(self, result: Watch, text: Callable[[Any], str]) -> Iterator[str]:
         """Yields what went wrong. A command that failed is tried again at the next look."""

@@ -120,9 +120,7 @@ def _read_json(text: str, content: bytes, path: Path, name: str, options: ReadOp
             Raw.of(name, exports.trainer_state(value, path), content), trainers=("Hugging Face Trainer",)
         )
     if harness.is_results(value):
-        return replace(
-            Raw.of(name, harness.read_results(value, path, name), content), trainers=(harness.NAME,)
-        )
+        return harness.read_results(value, path, name, content)
     frame, more = sheets.one_table(_tables(value, name), name, options)
     raw = Raw.of(name, exports.with_fractions(exports.by_metric(frame)), content, *notes, *more)
     if not (isinstance(value, list) and columns.candidates(frame.columns, "step")):

@@ -1,14 +1,18 @@
 """A results file of EleutherAI's lm-evaluation-harness, as one run."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from losscast.cautions import caution
 from losscast.runs.raw import Raw, from_records
 
 NAME = "lm-evaluation-harness"
 SAMPLES = "samples_"  # its files of single questions
 # One measure stands for a task, the usual one first.
 _SCORES = ("acc_norm", "acc", "exact_match", "pass@1", "pass_at_1", "f1", "prompt_level_strict_acc", "mcc")
+_SCORES_OF_TEXT = ("em", "math_verify", "bleu", "chrf", "rougeL", "rouge1")
+_PERCENTAGES = ("bleu", "chrf")
 
 
 def is_results(value: Any) -> bool:
@@ -24,28 +28,31 @@ def _model_name(value: dict[str, Any], path: Path) -> str:
     return str(value.get("model_name") or path.resolve().parent.name).rstrip("/")
 
 
-def read_results(value: dict[str, Any], path: Path, name: str) -> Any:
+def read_results(value: dict[str, Any], path: Path, name: str, content: bytes) -> Raw:
     groups = value.get("group_subtasks") or {}
     parts = {
         task for group, tasks in groups.items() if len(value["results"].get(group, ())) > 2 for task in tasks
     }
     row: dict[str, Any] = {"name": _model_name(value, path)}
+    unread = []
     for task, found in value["results"].items():
         if task in parts or not isinstance(found, dict):
             continue  # a group's score stands for its subjects
         first = {
             key.partition(",")[0]: key for key in reversed(found) if "," in key
         }  # of each measure's filters
-        if measure := next((each for each in _SCORES if each in first), None):
+        if measure := next((each for each in _SCORES + _SCORES_OF_TEXT if each in first), None):
             column = f"{task}_{measure}" if measure in _SCORES[:3] else f"{task}_{measure}_score"
             error = found.get(first[measure].replace(",", "_stderr,", 1))
-            row[column], row[f"{column}_stderr"] = (
-                found[first[measure]],
-                error if isinstance(error, float) else None,
-            )
+            score, scale = found[first[measure]], 100 if measure in _PERCENTAGES else 1
+            row[column] = score / scale if isinstance(score, int | float) else score
+            row[f"{column}_stderr"] = error / scale if isinstance(error, float) else None
         elif "bits_per_byte" in first:
             row[f"{task}_bpb"] = found[first["bits_per_byte"]]
-    return from_records([row], name)
+        elif first:
+            unread.append(task)
+    notes = [caution("unread-results/tasks", tasks=unread)] if unread else []
+    return replace(Raw.of(name, from_records([row], name), content, *notes), trainers=(NAME,))
 
 
 def stacked(raws: list[Raw], name: str) -> Raw:
@@ -54,4 +61,10 @@ def stacked(raws: list[Raw], name: str) -> Raw:
     for row in (dict(raw.frame.iloc[0]) for raw in raws):
         rows.setdefault(row["name"], {}).update(row)
     origins = tuple(origin for raw in raws for origin in raw.origins)
-    return Raw(name, from_records(list(rows.values()), name), origins, trainers=(NAME,))
+    return Raw(
+        name,
+        from_records(list(rows.values()), name),
+        origins,
+        tuple(dict.fromkeys(note for raw in raws for note in raw.cautions)),
+        (NAME,),
+    )

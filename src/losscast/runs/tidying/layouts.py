@@ -43,10 +43,24 @@ def by_split(frame: Any, options: ReadOptions) -> tuple[Any, list[Caution]]:
             for loss in dict.fromkeys(pooled + asked)
             for split in found
         }
+        if headers_for(frame, "step"):
+            apart = _on_one_row(apart, frame, splits == best)
         if apart:
             note = caution("split", header=header, split=best, other=min(set(found) - {best}))
             return frame.drop(columns=[header, *{*pooled, *asked}]).assign(**apart), [note]
     return frame, []
+
+
+def _on_one_row(losses: dict[str, Any], frame: Any, best: Any) -> dict[str, Any]:
+    """A step's validation sets on the row of the best one, since their mean needs them all."""
+    step = group_ids(frame, headers_for(frame, "name", "id", "label", "params", "seed", "step"))
+    movable = best.groupby(step).transform("sum") == 1
+    return {
+        name: cells.mask(movable, cells.groupby(step).transform("last").where(best))
+        if columns.is_held_out(name) and not cells[best].notna().any()
+        else cells
+        for name, cells in losses.items()
+    }
 
 
 def _same_runs(frame: Any, preferred: Array) -> bool:
