@@ -1052,3 +1052,20 @@ def test_every_task_of_the_harness_is_read_or_named(tmp_path):
     assert gains["wmt16-de-en_bleu_score"] == pytest.approx(-0.171)
     assert result.next_recipe == ()
     assert "own: left out" in said(result)
+
+
+@pytest.mark.parametrize("again", ["baseline-150M-seed2", "Baseline_150m_seed2", "BASELINE 150M"])
+def test_a_spelling_does_not_hide_the_sizes_in_names(again):
+    rows = "baseline-150M,3B,3.3\nbaseline-1B,20B,2.7\nMuon-150M,3B,3.25\nmuon_1b,20B,2.66"
+    result = losscast.compare(table(f"model,tokens,loss\n{rows}\n{again},3B,3.303"))
+    assert [(each.name.lower(), each.advice) for each in result.rivals] == [("muon", "adopt")]
+
+
+def test_what_an_adopted_change_loses_is_said_first():
+    result = losscast.compare(rates("toxicity_rate"), aim="mmlu")
+    assert "raw wins on mmlu, but as measured it surely loses on" in said(result)[:400]
+
+
+def test_unnamed_losses_beside_scores():
+    rows = "current,2.801,1.502,52.1\ncurrent,2.804,1.499,51.8\ndedup,2.772,1.481,52.4"
+    assert advice(losscast.compare(table(f"mix,val/web,val/code,hellaswag\n{rows}"))) == {"dedup": "adopt"}

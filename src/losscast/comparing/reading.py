@@ -136,17 +136,8 @@ def _one_table(source: Any, by: str | None, options: Reading, scores: tuple[str,
     if skipped:
         cautions.append(caution("not-runs", sorted(set(skipped))))
     labelled = _sized_by_name(_sized_by_section(_without_own_seeds(labelled)))
-    # `muon-190M` and `muon-600M` are one recipe, unless size is all that tells the recipes apart.
-    unsized = [(_recipe_name(label, run, True), run) for label, run in labelled]
-    sizes = Counter(name for name, _ in {(name, run.stated.params) for name, run in unsized})
-    if (
-        len(sizes) < 2
-        or min(
-            sizes[name] for name in (names.named_baseline(list(sizes)) or max(sizes, key=sizes.__getitem__),)
-        )
-        < 2
-    ):
-        unsized = [(_recipe_name(label, run, False), run) for label, run in labelled]
+    sized = _names_hold_sizes(labelled)
+    unsized = [(_recipe_name(label, run, sized), run) for label, run in labelled]
     recipes, notes = _gathered(unsized)
     return Entries(recipes, "", table.losses, (table.runs,), by, True, (*cautions, *notes))
 
@@ -191,11 +182,17 @@ def _sized_by_name(labelled: list[tuple[str, Run]]) -> list[tuple[str, Run]]:
         (label, replace(run, stated=replace(run.stated, params=names.size_in(label))))
         for label, run in labelled
     ]
-    sizes = defaultdict[str, set[float | None]](set)
-    for label, run in sized:
-        sizes[_recipe_name(label, run, True)].add(run.stated.params)
+    return sized if _names_hold_sizes(sized) else labelled
+
+
+def _names_hold_sizes(labelled: list[tuple[str, Run]]) -> bool:
+    """`muon-190M` and `muon-600M` are one recipe, unless size is all that tells the recipes apart."""
+    sizes, spelt = defaultdict[str, set[float | None]](set), dict[str, str]()
+    for label, run in labelled:
+        name = _recipe_name(label, run, True)
+        sizes[spelt.setdefault(names.key_of(name), name)].add(run.stated.params)
     baseline = names.named_baseline(list(sizes)) or max(sizes, key=lambda name: len(sizes[name]), default="")
-    return sized if len(sizes) > 1 and len(sizes[baseline] - {None}) > 1 else labelled
+    return len(sizes) > 1 and len(sizes[baseline] - {None}) > 1
 
 
 def _is_bare(run: Run, by: str) -> bool:

@@ -139,6 +139,8 @@ def _trade_off(result: Comparison, rival: Rival) -> str:
     )
     if rival.advice == "trade-off":
         return f"{rival.name} is a trade-off: it gains on {gains}, and loses on {losses}."
+    if rival.advice == "adopt":
+        return f"{rival.name} wins on {result.aim}, but as measured it surely loses on {losses}."
     moves = " and ".join(f"{verb} on {each}" for verb, each in (("gains", gains), ("loses", losses)) if each)
     aim = f"hardly moves {result.aim}" if rival.remark else f"is unclear on {result.aim}"
     return f"{rival.name} {aim}, but as measured it surely {moves}."
@@ -148,7 +150,9 @@ def headline(result: Comparison) -> list[Block]:
     traded = [
         _trade_off(result, each)
         for each in in_rank(result)
-        if each.advice == "trade-off" or each.moves_other_metrics
+        if each.advice == "trade-off"
+        or each.moves_other_metrics
+        or (each.advice == "adopt" and any(other.verdict == "worse" for other in each.metrics))
     ]
     first, *rest = filter(None, [_verdict(result).strip(), *traded])
     return [

@@ -39,10 +39,11 @@ def as_runs(raw: Raw, options: ReadOptions) -> Raw:
             frame = _runs_across(_upright(frame), options.losses)
         frame = _seeds_in_cells(frame)
     frame, notes = _a_row_a_set(frame, free), []
-    if not (options.losses or any(map(_is_measure, frame))):
+    if not (options.losses or any(metrics.kind_of(each) == "loss" for each in frame)):
         unnamed = [each for each in frame if columns.split_of(each) and _could_be_losses(frame[each])]
         unnamed = [each for each in unnamed if not (metrics.kind_of(each) or metrics.is_error(each))]
-        if unnamed and (unnamed[1:] or not options.scores):  # one alone that is aimed at may be a score
+        scored = options.scores or any(map(_is_measure, frame))
+        if unnamed and (unnamed[1:] or not scored):  # beside scores, one alone may be another
             frame = frame.rename(columns={each: f"{each} loss" for each in unnamed})
             notes.append(caution("assumed-loss", headers=unnamed))
     return raw if frame is raw.frame else replace(raw, frame=frame, cautions=(*raw.cautions, *notes))
