@@ -1199,3 +1199,9 @@ def test_validation_sets_on_rows_of_their_own():
 def test_a_hook_that_starts_with_a_variable_is_refused_unquoted(cli):
     found = cli("watch", JOBS / "half-speed.log", "--on-alarm", "HOOK=aB3d ./notify.sh")
     assert (found.status, "no shell" in " ".join(found.err.split()), "aB3d" in found.err) == (2, True, False)
+
+
+def test_the_bundled_example_does_not_grow_old(cli, monkeypatch):
+    later = time.time() + 30 * 86400
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert "old-log" not in [each["code"] for each in cli("watch", "--example", "--json").json["cautions"]]

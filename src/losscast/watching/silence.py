@@ -7,11 +7,13 @@ from pathlib import Path
 from losscast.runs.record import Run
 
 _DAY, _SKEW = 86400, 60
+_PACKAGE = Path(__file__).parents[1]
 
 
 def written_at(run: Run) -> float | None:
+    """The bundled example's date is only that of the install."""
     file = Path(run.source)
-    return file.stat().st_mtime if file.is_file() else None
+    return file.stat().st_mtime if file.is_file() and not file.is_relative_to(_PACKAGE) else None
 
 
 def may_be_recent(stamp: float, allowed: float, usual: float) -> bool:
