@@ -319,21 +319,18 @@ def _is_at_chance(entries: Entries, column: str) -> bool:
 
 
 def _refuse_ambiguous(entries: Entries, column: str) -> None:
-    """A column that its header does not explain, and whose numbers could be losses."""
+    """A column whose header may name a fault, or whose numbers could be losses."""
+    if {"\u2191", "\u2193"} & set(column) or metrics.is_lower_better(column):
+        return
     values = [
         run.finals[column].value for runs in entries.recipes.values() for run in runs if column in run.finals
     ]
-    marked = {"\u2191", "\u2193", "%"} & set(column) or metrics.is_lower_better(column)
-    if (
-        not {"\u2191", "\u2193"} & set(column)
-        and _COULD_BE_BAD.search(column)
-        and not metrics.is_lower_better(column)
-    ):
+    if _COULD_BE_BAD.search(column):
         raise InputError(
             f"It is not clear whether a higher {column!r} is better. If it is, name it with "
             f"`--accuracy-column` too. If lower is better, give `--aim '{column}=-1'`."
         )
-    if not marked and (
+    if "%" not in column and (
         _LOSSES[0] < min(values) <= max(values) < _LOSSES[1] or max(values) > 1 or _CORPUS.search(column)
     ):
         raise InputError(

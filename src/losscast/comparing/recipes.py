@@ -1,4 +1,4 @@
-"""One recipe's runs: which count as its seeds, which blew up, and where they lie."""
+"""One recipe's runs: which count as its seeds, and which blew up."""
 
 import math
 from collections.abc import Mapping
@@ -72,18 +72,14 @@ class Recipe:
             ]
             for name, runs in tables.items()
         }
-        lucky = suspects.too_good(done, layout, loss)
-        left_out = lucky | suspects.stopped_after_all(done, layout, loss)
+        left_out = {
+            run: run.reason or f"it ends high, and its note is {note_of(run)[:80]!r}"
+            for run in suspects.stopped_after_all(done, layout, loss)
+        } | dict.fromkeys(suspects.too_good(done, layout, loss), _ODD)
         done = {name: [run for run in runs if run not in left_out] for name, runs in done.items()}
         wild = suspects.blown(done, layout, loss, one_yardstick=one_yardstick)
         for name, runs in tables.items():
-            runs = [replace(run, reason=_ODD) if run in lucky else run for run in runs]
-            runs = [
-                replace(run, reason=f"it ends high, and its note is {note_of(run)[:80]!r}")
-                if run in left_out and not run.reason
-                else run
-                for run in runs
-            ]
+            runs = [replace(run, reason=left_out[run]) if run in left_out else run for run in runs]
             trials = [run for run in runs if suspects.is_lost_trial(run, done[name], layout)]
             runs = sorted(
                 (run for run in runs if not (run.superseded or run in trials)),

@@ -11,9 +11,8 @@ from losscast.frozen import Frozen
 
 State = Literal["running", "finished", "crashed", "diverged"]
 Kind = Literal["loss", "score", "grad_norm", "lr", "throughput", "step_time", "duration", "other"]
-FROM_NOTHING = re.compile(
-    r"(?i)(from )?scratch|random|none?|null|n/?a|false|no|0|\W*"
-)  # in place of a checkpoint
+# What people write in place of a checkpoint.
+FROM_NOTHING = re.compile(r"(?i)(from )?scratch|random|none?|null|n/?a|false|no|0|\W*")
 
 
 @dataclass(frozen=True, eq=False)

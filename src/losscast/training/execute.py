@@ -30,9 +30,9 @@ from losscast.training.folder import (
     load_job,
     save_record,
     write_curve,
-    write_table,
 )
 from losscast.training.result import read_result
+from losscast.training.table import write_table
 
 STOPPED = 128 + signal.SIGTERM  # the exit status of a trainer that was asked to stop
 OUT_OF_MEMORY = 75  # EX_TEMPFAIL: our trainer has halved its micro-batch, and asks to start again

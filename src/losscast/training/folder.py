@@ -1,26 +1,18 @@
-"""The output folder: a job and a record for each run, and the `runs.csv` that lists them."""
+"""The output folder: a job and a record for each run."""
 
 import hashlib
 import json
-from collections import Counter
 from dataclasses import asdict, dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
-
-from filelock import FileLock
 
 from losscast.errors import InputError
 from losscast.files import check_format, read_json, write_json, write_text
 from losscast.ladder.spec import Spec
 from losscast.lazy import pd
 from losscast.redaction import without_secrets
-from losscast.runs.numbers import decimal_mark
-from losscast.runs.options import ReadOptions
-from losscast.runs.rows import as_csv, unguarded
-from losscast.runs.selection import text_of
-from losscast.runs.sources import CURVE_FILE, RUNS_FILE
-from losscast.runs.sources.formats import read_file
+from losscast.runs.rows import as_csv
+from losscast.runs.sources import CURVE_FILE
 from losscast.training.corpus import TokenFile
 from losscast.training.data import Data
 
@@ -28,7 +20,6 @@ RunStatus = Literal["finished", "diverged", "failed"]
 RECORD_VERSION = 1
 JOB, RECORD, RESULT, LOG, LOCK = "job.json", "record.json", "result.json", "log.txt", "lock"
 CHECKPOINT, DAMAGED, PROGRESS, CONFIG = "checkpoint.npz", "checkpoint.damaged", "progress", "config.json"
-LISTED = "listed"  # the digest of the record whose row has been added to runs.csv
 MICRO_BATCH = "micro-batch"  # the most sequences at once, after a run has run out of memory
 _NOT_IN_KEY = ("name", "params", "flops", "embeddings", "tokenizer", "unique_tokens", "total_params", "trunk")
 
@@ -151,87 +142,3 @@ def progress_of(folder: Path) -> float:
         return 1.0 if (folder / RECORD).exists() else float((folder / PROGRESS).read_text())
     except (OSError, ValueError):  # not started, or caught mid-write
         return 0.0
-
-
-def write_table(out: Path) -> None:
-    """List every record in the folder, earlier ladders' too. A row that has been listed is the user's."""
-    with FileLock(out / LOCK):
-        records = {
-            path.parent: record
-            for path in sorted(out.glob(f"runs/*/{RECORD}"))
-            if (record := load_record(path.parent))
-        }
-        earlier = _as_left(out / RUNS_FILE) if records else None
-        listed = set() if earlier is None else _listed(records, earlier, out / RUNS_FILE)
-        names = Counter(record.run["name"] for record in records.values())
-        fresh = {
-            folder: _row_of(record, folder, shared=names[record.run["name"]] > 1)
-            for folder, record in records.items()
-            if folder not in listed
-        }
-        if fresh:
-            table = pd.DataFrame(fresh.values()).drop(columns="config", errors="ignore")
-            write_text(
-                out / RUNS_FILE, as_csv(_by_size(table if earlier is None else _added(table, earlier)))
-            )
-        for folder, record in records.items():
-            if folder in fresh or not (folder / LISTED).exists():
-                write_text(folder / LISTED, _digest(record))
-
-
-def _row_of(record: Record, folder: Path, *, shared: bool) -> dict[str, Any]:
-    run = record.run  # runs that shared a name would be read as one run's checkpoints
-    first = {
-        "name": f"{run['name']}-{folder.name[:4]}" if shared else run["name"],
-        **{name: run[name] for name in ("params", "tokens", "flops")},
-    }
-    return {
-        **first,
-        "loss": record.loss,
-        "status": record.status,
-        **{**run, **first},
-        "seconds": record.seconds,
-    }
-
-
-def _digest(record: Record) -> str:
-    return hashlib.sha256(json.dumps(asdict(record), sort_keys=True).encode()).hexdigest()
-
-
-def _listed(records: dict[Path, Record], table: Any, path: Path) -> set[Path]:
-    """In a folder with no marks, those that are older than the table and are named in it."""
-    if marked := [folder for folder in records if (folder / LISTED).exists()]:
-        return {folder for folder in marked if (folder / LISTED).read_text() == _digest(records[folder])}
-    names, written = set(table["name"]), path.stat().st_mtime
-    return {
-        folder
-        for folder, record in records.items()
-        if record.run["name"] in names and (folder / RECORD).stat().st_mtime < written
-    }
-
-
-def _as_left(path: Path) -> Any:
-    """The table as the user left it. One that cannot be added to is kept under another name."""
-    if not path.exists():
-        return None
-    try:
-        table = read_file(path, ReadOptions()).frame.rename(columns=unguarded)
-        table["name"] = text_of(table["name"], unguarded)
-        commas = decimal_mark([table["loss"]]) == ","
-    except (InputError, KeyError):
-        path.replace(path.with_name(f"runs-{hashlib.sha256(path.read_bytes()).hexdigest()[:6]}.csv.bak"))
-        return None
-    return table.replace(r"^(-?\d+),(\d+(?:[eE][+-]?\d+)?)$", r"\1.\2", regex=True) if commas else table
-
-
-def _added(table: Any, earlier: Any) -> Any:
-    """A run that was trained again replaces its row, but for the user's own columns."""
-    again = earlier["name"].isin(table["name"])
-    own = (
-        earlier[again].drop_duplicates("name").set_index("name").drop(columns=table.columns, errors="ignore")
-    )
-    return pd.concat([earlier[~again], table.join(own, on="name").astype(object)], ignore_index=True)
-
-
-def _by_size(table: Any) -> Any:
-    return table.sort_values(["params", "tokens"], kind="stable", key=partial(pd.to_numeric, errors="coerce"))

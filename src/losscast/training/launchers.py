@@ -12,8 +12,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from losscast.training.execute import execute
-from losscast.training.folder import LOCK, RECORD, Record, load_job, save_record, write_table
+from losscast.training.folder import LOCK, RECORD, Record, load_job, save_record
 from losscast.training.slurm import sbatch_options, submit
+from losscast.training.table import write_table
 
 
 @dataclass(frozen=True)

@@ -31,12 +31,12 @@ from losscast.training.folder import (
     load_record,
     progress_of,
     save_job,
-    write_table,
 )
 from losscast.training.jobs import check_memory, command_jobs, own_jobs, prepare
 from losscast.training.launchers import LAUNCHERS, Resources
 from losscast.training.request import Paths, TrainRequest
 from losscast.training.slurm import minutes, named, parsed
+from losscast.training.table import write_table
 from losscast.transformer.scaling import plain_config
 from losscast.transformer.shape import plain_shape
 from losscast.units import one_of, whole

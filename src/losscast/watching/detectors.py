@@ -247,15 +247,10 @@ def _stepped(job: Job) -> Finding | None:
     )
     if gap <= 0:
         return Finding("ahead", said, since, gap)
+    start = since
     if step.sharp or step.width > _GRADUAL * run.trace.now:  # a climb begins under the noise
-        return Finding(
-            "behind",
-            said,
-            since,
-            gap,
-            _before(job, min(since, (step.start - step.width / 2) * run.trace.planned)),
-        )
-    return Finding("behind", said, since, gap, _before(job, since))
+        start = min(since, (step.start - step.width / 2) * run.trace.planned)
+    return Finding("behind", said, since, gap, _before(job, start))
 
 
 def _raised(job: Job) -> Finding | None:

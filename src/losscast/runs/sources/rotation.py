@@ -19,28 +19,31 @@ _HEAD = 1 << 20  # bytes
 
 def earlier_parts(paths: Sequence[Path], options: ReadOptions) -> dict[Path, list[Path]]:
     """By the file that ends each text, the oldest first. With no live file, numbers may count seeds."""
-    rotated, found = defaultdict[Path, list[Path]](list), {}
-    for path in dict.fromkeys(paths):
+    given, rotated, found = dict.fromkeys(paths), defaultdict[Path, list[Path]](list), {}
+    for path in given:
         base, turn = rotation_of(path)
-        if turn and Path(base) in paths and path.is_file():
+        if turn and Path(base) in given and path.is_file():
             rotated[Path(base)].append(path)
     for live, older in rotated.items():
         first, *rest = (*sorted(older, key=as_written), live)
-        text = [first]
+        text, opening = [first], _head_of(first)
         for path in rest:
-            if _continues(path, text[0], options):
+            if _continues(head := _head_of(path), opening, str(path), options):
                 text.append(path)
             else:
-                found[text[-1]], text = text[:-1], [path]
+                found[text[-1]], text, opening = text[:-1], [path], head
         found[text[-1]] = text[:-1]
     return {last: earlier for last, earlier in found.items() if earlier}
 
 
-def _continues(path: Path, first: Path, options: ReadOptions) -> bool:
-    own, its = (formats.unpacked(files.read_bytes(each), str(each))[:_HEAD] for each in (path, first))
-    if sheets.is_table(own.decode("utf-8-sig", errors="replace"), options, doubted=True):
+def _head_of(path: Path) -> bytes:
+    return formats.unpacked(files.read_bytes(path), str(path))[:_HEAD]
+
+
+def _continues(head: bytes, opening: bytes, name: str, options: ReadOptions) -> bool:
+    if sheets.is_table(head.decode("utf-8-sig", errors="replace"), options, doubted=True):
         return False
-    return not _console.begins_anew(own, its, str(path))
+    return not _console.begins_anew(head, opening, name)
 
 
 def read_parts(path: Path, earlier: list[Path], options: ReadOptions) -> Raw:

@@ -43,10 +43,10 @@ def by_split(frame: Any, options: ReadOptions) -> tuple[Any, list[Caution]]:
             for loss in dict.fromkeys(pooled + asked)
             for split in found
         }
-        if apart and headers_for(frame, "step"):
-            measured = frame[list(dict.fromkeys(pooled + asked))].notna().any(axis=1)
-            apart = _on_one_row(apart, frame, (splits == best) & measured)
         if apart:
+            if headers_for(frame, "step"):
+                measured = frame[list(dict.fromkeys(pooled + asked))].notna().any(axis=1)
+                apart = _on_one_row(apart, frame, (splits == best) & measured)
             note = caution("split", header=header, split=best, other=min(set(found) - {best}))
             return frame.drop(columns=[header, *{*pooled, *asked}]).assign(**apart), [note]
     return frame, []

@@ -3,6 +3,7 @@
 import re
 from collections import deque
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +79,7 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
     resumed = len(places) < 2 or places[0] > places[1] - places[0]
     ending = replace(ending_of(content, offsets, places), failed_save=failed_save(whole))
     if frame.columns[0] == "step" and not options.pattern:
-        ending = replace(ending, saved=saved_steps(whole, _starts(found.rows, frame), places))
+        ending = replace(ending, saved=saved_steps(whole, partial(_starts, found.rows, frame), places))
         if resumed:  # an earlier file may have saved them
             ending = replace(ending, deleted=tuple(sorted(step for _, step in deletions(whole))))
     losses = list(filter(is_loss, frame))

@@ -1,7 +1,7 @@
 """What a job says of its checkpoints."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -84,11 +84,12 @@ def deletions(content: bytes) -> set[tuple[int, int]]:
     }
 
 
-def saved_steps(content: bytes, offsets: Array, steps: Array) -> tuple[int, ...]:
-    """`offsets` are the lines of `steps`. A save that was only begun counts once the job has gone on."""
+def saved_steps(content: bytes, starts: Callable[[], Array], steps: Array) -> tuple[int, ...]:
+    """`starts` finds the lines of `steps`. A save that was only begun counts once the job has gone on."""
     lines = [list(_holding(content, word)) for word in (b"aved", b"aving")]
     if not any(lines):
         return ()
+    offsets = starts()
     said, begun = (list(_named(each)) for each in lines)
     if not (said or begun):
         said = _after_steps(content, offsets, steps)
