@@ -8,6 +8,7 @@ import json
 import os
 import shutil
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -118,8 +119,10 @@ if finished and trainer.is_world_process_zero():
     losses = {row["step"]: row["eval_loss"] for row in trainer.state.log_history if "eval_loss" in row}
     curve = [(step * run.batch * run.context, value) for step, value in losses.items()]
     Path(run.result).write_text(json.dumps({"loss": loss, "curve": curve}))
+status = 0 if finished else 128 + signal.SIGTERM
 if torch.distributed.is_initialized():
-    # A rank that exits while the group's threads are busy can abort, and fail a finished run.
+    # A rank that tears down while the group's threads are busy can abort, and fail a finished run.
     torch.distributed.barrier()
-    torch.distributed.destroy_process_group()
-raise SystemExit(0 if finished else 128 + signal.SIGTERM)
+    sys.stdout.flush()
+    os._exit(status)
+raise SystemExit(status)

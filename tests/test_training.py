@@ -227,6 +227,14 @@ def test_a_users_table_is_not_overwritten(tmp_path):
         losscast.train(ladder_file(tmp_path, SPEC), out=tmp_path, command="true {result}")
 
 
+def test_a_table_that_cannot_be_added_to_is_refused_before_training(tmp_path):
+    (tmp_path / "runs" / "abcd").mkdir(parents=True)
+    (tmp_path / "runs.csv").write_text("name,my_loss\na,3.1\n")
+    with pytest.raises(LosscastError, match="no column 'loss'"):
+        losscast.train(ladder_file(tmp_path, SPEC), out=tmp_path, command="true {result}")
+    assert (tmp_path / "runs.csv").read_text() == "name,my_loss\na,3.1\n"
+
+
 def test_without_torch(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     assert cli("design", "--params", "1M", "--budget", "1e12", "-o", "ladder.toml").status == 0

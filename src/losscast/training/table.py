@@ -82,16 +82,25 @@ def _listed(records: dict[Path, Record], table: Any, path: Path) -> set[Path]:
 
 
 def _as_left(path: Path) -> Any:
-    """The table as the user left it. One that cannot be added to is kept under another name."""
+    """The table as the user left it. One that was spoilt during training is kept under another name."""
     if not path.exists():
         return None
     try:
-        table = read_file(path, ReadOptions()).frame.rename(columns=unguarded)
-        table["name"] = text_of(table["name"], unguarded)
-        commas = decimal_mark([table["loss"]]) == ","
-    except (InputError, KeyError):
+        return editable_table(path)
+    except InputError:
         path.replace(path.with_name(f"runs-{hashlib.sha256(path.read_bytes()).hexdigest()[:6]}.csv.bak"))
         return None
+
+
+def editable_table(path: Path) -> Any:
+    table = read_file(path, ReadOptions()).frame.rename(columns=unguarded)
+    if missing := [each for each in ("name", "loss") if each not in table]:
+        raise InputError(
+            f"{path} has no column {missing[0]!r}, so runs cannot be added to it. "
+            "Restore that header, or move the file away."
+        )
+    table["name"] = text_of(table["name"], unguarded)
+    commas = decimal_mark([table["loss"]]) == ","
     return table.replace(r"^(-?\d+),(\d+(?:[eE][+-]?\d+)?)$", r"\1.\2", regex=True) if commas else table
 
 

@@ -36,7 +36,7 @@ from losscast.training.jobs import check_memory, command_jobs, own_jobs, prepare
 from losscast.training.launchers import LAUNCHERS, Resources
 from losscast.training.request import Paths, TrainRequest
 from losscast.training.slurm import minutes, named, parsed
-from losscast.training.table import write_table
+from losscast.training.table import editable_table, write_table
 from losscast.transformer.scaling import plain_config
 from losscast.transformer.shape import plain_shape
 from losscast.units import one_of, whole
@@ -156,6 +156,8 @@ def _output_folder(out: PathLike) -> Path:
         raise InputError(
             f"{out} has a {RUNS_FILE} that `train` did not write and would replace. Choose another `--out`."
         )
+    if (root / RUNS_FILE).exists():
+        editable_table(root / RUNS_FILE)  # so that it is refused before any training
     try:
         root.mkdir(parents=True, exist_ok=True)
         (root / LOCK).touch()
