@@ -308,3 +308,14 @@ def test_records_keep_their_names_in_a_comparison():
     base, muon = losscast.read_runs(table).records
     for found in (losscast.compare([muon, base]), losscast.compare(muon, base)):
         assert (found.baseline, found.next_recipe) == ("base", ("muon",))
+
+
+@pytest.mark.parametrize(("header", "better"), [("toxicity", "lower"), ("toxicity \u2191", "higher")])
+def test_an_arrow_says_which_way_is_better(header, better):
+    run = losscast.read_runs(pd.DataFrame({"name": ["a", "b"], header: [0.3, 0.4]})).records[0]
+    assert run.finals[header].better == better
+
+
+def test_runs_shows_scores(cli, tmp_path):
+    (tmp_path / "runs.csv").write_text("name,mmlu\na,0.412\nb,0.437\n")
+    assert "0.437" in cli("runs", "runs.csv").out

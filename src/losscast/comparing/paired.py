@@ -188,9 +188,9 @@ class PairedComparison:
         if np.ptp(self.pairs.points.log_compute) > NEXT_SIZE / 2:  # a gap may have closed with size
             belief = self.gap.at(self.top)
         belief, chance = self._at_equal_time(belief, slope, doubt)
-        gaps = self._gaps(belief, chance)
-        gain, low, high = (gaps if self.aim.is_score else -np.expm1(-gaps)).tolist()
         verdict = verdict_of(chance - sure, chance - (1 - sure))
+        gaps = self._gaps(belief, 0.5 if verdict == UNDECIDED else chance)
+        gain, low, high = (gaps if self.aim.is_score else -np.expm1(-gaps)).tolist()
         return MetricGap(self.aim.name, self.aim.is_score, gain, low, high, chance, verdict)
 
     def path(self, end: Points) -> tuple[Advantage, ...]:

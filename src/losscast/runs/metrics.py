@@ -99,11 +99,13 @@ def named_by(wanted: str, headers: Iterable[str]) -> list[str]:
 
 def is_lower_better(header: str) -> bool:
     found = set(columns.words(header))
-    if columns.fits(header, "loss") or "\u2193" in header or found & _LOWER or _is_fault(header):
+    if columns.fits(header, "loss") or "\u2193" in header:
         return True
-    return bool(found & _FAULTS) and not (
-        found & (_SCORES - {"score"} | {"non", "not", "free"}) or "\u2191" in header
-    )
+    if "\u2191" in header:
+        return False
+    if found & _LOWER:
+        return True
+    return bool(found & _FAULTS) and not found & (_SCORES - {"score"} | {"non", "not", "free"})
 
 
 def kind_of(header: str) -> Kind | None:

@@ -15,6 +15,7 @@ from losscast.results import UNLISTED, Result, plain
 from losscast.runs import columns, numbers
 from losscast.runs.curves import curve_table
 from losscast.runs.log import Log
+from losscast.runs.metrics import is_score
 from losscast.runs.options import CHECKSUM, KEPT
 from losscast.runs.raw import Origin
 from losscast.runs.record import Run
@@ -86,7 +87,8 @@ class Runs(Result):
     @property
     def metrics(self) -> tuple[str, ...]:
         """Every column of losses or scores. `read_runs(runs, loss=...)` makes one of them the loss."""
-        found = (self._log.loss_name, *filter(columns.is_metric, self._log.headers))
+        headers = (each for each in self._log.headers if columns.is_metric(each) or is_score(each))
+        found = (self._log.loss_name, *headers)
         return tuple(filter(None, dict.fromkeys(found)))
 
     @property

@@ -107,7 +107,7 @@ def _table(result: Comparison, most: int) -> list[Block]:
         "from all sizes" if alike and any(each.pairs > 1 for each in ranked) else f"at equal {equal}"
     )
     headers += [
-        "at target" if ranked[0].target else "compute",
+        "at target" if ranked[0].target else "time" if equal == "time" else "compute",
         "at target",
         "chance better",
     ]
@@ -168,10 +168,11 @@ def _basis(result: Comparison) -> Text:
     source = f"from {result.repeats} repeat{'s' if result.repeats > 1 else ''}" if result.repeats else guess
     source += " and the test set" if result.repeats and result.aim_is_score else ""
     noise = gain_in_words(result.seed_noise, result.aim_is_score).lstrip("+")
+    count = "1 run" if result.run_count == 1 else f"{result.run_count:,} runs"
     way = "gain" if result.aim_is_score else "fall"
     aim = f"the logarithm of {result.aim}" if is_perplexity(result.aim) else result.aim
     return Text(
-        f"Measured is the {way} in {aim}. Seed noise: {noise}, {source}. {result.run_count:,} runs.",
+        f"Measured is the {way} in {aim}. Seed noise: {noise}, {source}. {count}.",
         "aside",
     )
 

@@ -155,10 +155,11 @@ def headline(result: Comparison) -> list[Block]:
         or (each.advice == "adopt" and any(other.verdict == "worse" for other in each.metrics))
     ]
     first, *rest = filter(None, [_verdict(result).strip(), *traded])
+    undecided = any(each.advice == "trade-off" or each.remark == "other-metrics" for each in result.rivals)
     return [
         Text(first, "answer"),
         *map(Text, rest),
-        *([Text("Choose what counts with --aim.", "aside")] if traded else []),
+        *([Text("Choose what counts with --aim.", "aside")] if undecided else []),
     ]
 
 

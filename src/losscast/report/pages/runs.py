@@ -1,3 +1,4 @@
+import math
 from collections import Counter, defaultdict
 
 from losscast.cautions import listing
@@ -5,7 +6,10 @@ from losscast.laws.published import EMBEDDINGS
 from losscast.report.page import Block, Section, Text
 from losscast.report.pages import plot
 from losscast.report.words import UNKNOWN, amount, caution_blocks, compute, folded, limited
-from losscast.runs.table import Runs, variables_of
+from losscast.runs.metrics import is_score
+from losscast.runs.table import Runs, column_of, has_column, variables_of
+
+_MOST_SCORES = 3
 
 
 def origins(runs: Runs, *roles: str) -> str:
@@ -29,7 +33,7 @@ def used(runs: Runs) -> list[Block]:
     named = (name if count == 1 else f"{count} files named {name}" for name, count in files.items())
     return [
         Text(f"Runs: {len(runs):,} from {listing(named, 3)}{aside}."),
-        Text(f"Columns: {origins(runs)}.{sizes}"),
+        Text(f"Columns: {origins(runs) or listing(runs.metrics)}.{sizes}"),
     ]
 
 
@@ -61,7 +65,11 @@ def _table(runs: Runs) -> list[Block]:
         [name[:200], amount(params), amount(tokens), compute(flops), f"{loss:.4f}" if loss > 0 else UNKNOWN]
         for name, params, tokens, flops, loss in rows
     ]
-    return limited(["name", "params", "tokens", "FLOPs", "loss"], cells)
+    scores = [each for each in runs.metrics if is_score(each) and has_column(runs, each)][:_MOST_SCORES]
+    for values in (column_of(runs, each) for each in scores):
+        for row, value in zip(cells, values, strict=True):
+            row.append(UNKNOWN if math.isnan(value) else f"{value:.4g}")
+    return limited(["name", "params", "tokens", "FLOPs", "loss", *scores], cells)
 
 
 def summary(runs: Runs) -> list[Block]:
