@@ -4,6 +4,7 @@ import gzip
 import os
 import time
 from dataclasses import replace
+from datetime import timedelta
 from itertools import pairwise
 from pathlib import Path
 
@@ -822,6 +823,7 @@ def test_warnings_with_no_stamps_do_not_hide_a_hang(watch):
 
     warnings = [f"node{at}:33 NCCL WARN NET/IB : Got async event : port error\n" for at in range(9)]
     assert watch(*job(95 * 60), warnings, stale="20m").status == "stalled"
+    assert watch(*job(95 * 60), warnings[:3], stale="20m").status == "stalled"
     assert "not hanging" in watch(*job(95 * 60), warnings).reason
     for ago, earlier in ((600, ()), (8 * 3600 + 5, ()), (95 * 60, warnings)):
         assert watch(*job(ago, earlier), warnings, stale="20m").status == "on-track"
@@ -1069,8 +1071,12 @@ def test_a_log_that_counts_only_epochs(watch, tmp_path):
         f"{ {'loss': 3 + 7 / at, 'learning_rate': at / 1e6, 'epoch': at // 9 / 100} }\n"
         for at in range(1, 300)
     ]
-    with pytest.raises(losscast.DataError, match="if it counts epochs"):
-        watch(log)
+    assert (watch(log).alarming, watch(log).tokens_seen) == (False, None)
+    blown = watch(
+        log, [f"{ {'loss': 0.0, 'grad_norm': np.nan, 'epoch': at // 9 / 100} }\n" for at in range(300, 340)]
+    )
+    assert (blown.status, blown.last_good_tokens) == ("diverged", None)
+    assert 0.31 < blown.last_good_epoch < 0.335 and "at or before epoch 0.3" in said(blown)
     assert len(losscast.read_runs(tmp_path / "job.log").records) == 1
     assert not watch(log, tokens="10B").alarming
 
@@ -1205,3 +1211,40 @@ def test_the_bundled_example_does_not_grow_old(cli, monkeypatch):
     later = time.time() + 30 * 86400
     monkeypatch.setattr(time, "time", lambda: later)
     assert "old-log" not in [each["code"] for each in cli("watch", "--example", "--json").json["cautions"]]
+
+
+def test_a_final_checkpoint_that_was_not_saved(watch):
+    log = [*lines(range(10, 10001, 10)), "Saving checkpoint to ckpt/step_10000\n"]
+    lost = watch(log, ["Traceback (most recent call last):\nOSError: [Errno 28] No space left on device\n"])
+    assert (lost.status, lost.finished, lost.last_good_step) == ("crashed", True, 9990)
+    assert not watch(log, ["Saved checkpoint ckpt/step_10000\nSegmentation fault\n"]).alarming
+
+
+def test_the_micro_batch_that_ends_a_step_does_not_stand_for_the_others(watch):
+    text = (
+        f"Epoch 1 | iter {4 * at} step {at} | loss train: {2.5 + 8 * at**-0.4:.3f}, val: n/a | "
+        f"iter time: 625.00 ms (step) remaining time: {timedelta(seconds=2 * (1000 - at))}\n"
+        for at in range(1, 501)
+    )
+    assert watch(["max_steps: 1000\n"], text).seconds_left == pytest.approx(500 * 2, 0.02)
+
+
+def test_a_planned_change_excuses_nothing_much_later(watch):
+    leak = lines(range(10, 6001, 10), times=lambda step: 0.8 if step > 5000 else 1)
+    first = ["2026-03-01 22:00:00 step 1/10000 | loss 10.8\n", *leak]
+    assert watch(first, changes=[2000]).status == "diverged"
+    assert not watch(first, changes=[5000]).alarming
+
+
+def test_a_new_run_does_not_move_a_sweep_to_training_loss():
+    step = np.arange(1, 301) * 10
+    log = pd.DataFrame({"step": step, "train_loss": 2.5 + 8 * step**-0.4, "max_steps": 10_000})
+    log["val_loss"] = log["train_loss"].where(step % 200 == 0)
+    runs = [
+        log.assign(name="a"),
+        log.assign(name="b", val_loss=log["val_loss"] + 0.3),
+        log[:12].assign(name="c"),
+    ]
+    found = losscast.watch(pd.concat(runs))
+    assert found.loss_column == "val_loss"
+    assert {each.name: each.advice for each in found.ranking} == {"a": "keep", "b": "stop", "c": "keep"}

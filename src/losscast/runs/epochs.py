@@ -1,8 +1,10 @@
-"""Steps that start again with each epoch."""
+"""Logs that count epochs."""
 
 import numpy as np
 
 from losscast.arrays import Array
+
+STREAMED = 2**62  # a streamed data set is one epoch, which Hugging Face Trainer announces as 2^63
 
 
 def resets(step: Array, epoch: Array) -> bool:

@@ -9,11 +9,13 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.cautions import caution
 from losscast.lazy import pd
-from losscast.runs import columns
+from losscast.runs import columns, numbers
+from losscast.runs.epochs import STREAMED
 from losscast.runs.log import CONVERTED, Log, stored_as
 from losscast.runs.raw import CURVE, FRAME, SOURCE
 from losscast.runs.rows import RUN, factorized, numbers_in, progress_of, unnamed
 
+IN_EPOCHS = "nothing, so places are epochs"
 _FEWEST = 3  # steps without a number; one or two may be an overflow that the trainer skipped
 _MOST_LOSSES = 8
 _EVERY_ROW = 0.95
@@ -34,6 +36,25 @@ def named_by_file(log: Log) -> Log:
     return replace(log, table=table, options=log.options._but(name="name", keep=()))
 
 
+def along_epochs(log: Log) -> Log:
+    """A log with neither steps nor tokens has its epochs in the place of tokens, which `IN_EPOCHS` marks."""
+    table, headers = log.table, [each for each in ("epoch_progress", "epoch") if each in log.table]
+    if not headers or progress_of(table).notna().any():
+        return log
+    planned = numbers_in(table, "planned_epochs")
+    table = table.assign(
+        tokens=numbers.parse(table[headers[0]], log.decimal or "."),
+        planned_tokens=np.where(planned < STREAMED, planned, np.nan),
+        **{CURVE: True},
+    )
+    return replace(
+        log,
+        table=table,
+        derived=log.derived | {"tokens": IN_EPOCHS},
+        stated_units=log.stated_units | {"tokens"},
+    )
+
+
 def with_true_steps(log: Log) -> Log:
     """W&B's `_step` counts the rows that were logged, unless the job gave its own steps."""
     table = log.table
@@ -52,12 +73,13 @@ def with_true_steps(log: Log) -> Log:
 
 
 def with_enough_points(log: Log) -> Log:
-    """By training loss, until every run has validated often enough to have a curve."""
+    """By training loss, until every run has a validation curve, or most have long had one."""
 
-    def fewest(loss: Array) -> int:
-        return int(np.bincount(log.table[RUN], ~np.isnan(loss) & (progress_of(log.table) > 0)).min())
+    def enough(loss: Array) -> int:
+        counts = np.bincount(log.table[RUN], ~np.isnan(loss) & (progress_of(log.table) > 0))
+        return int(max(counts.min(), np.quantile(counts, 0.5, method="lower") // 2))
 
-    if log.options.losses or (points := fewest(log.table["loss"].to_numpy())) >= _FEWEST_POINTS:
+    if log.options.losses or (points := enough(log.table["loss"].to_numpy())) >= _FEWEST_POINTS:
         return log
     found = [
         each
@@ -66,7 +88,7 @@ def with_enough_points(log: Log) -> Log:
     ]
     if not all(map(columns.is_held_out, log.losses)) or len(found := columns.preferred_losses(found)) != 1:
         return log
-    if fewest(log.loss_in(log.table, found[0])) <= points:
+    if enough(log.loss_in(log.table, found[0])) <= points:
         return log
     note = caution("not-yet-validated", header=found[0], other=log.loss_name)
     return replace(log.with_losses(found), cautions=(*log.cautions, note))

@@ -15,7 +15,7 @@ from losscast.lazy import pd
 from losscast.options import Frame, Reading
 from losscast.runs import columns, metrics, numbers, selection, sources
 from losscast.runs.chosen import as_table
-from losscast.runs.live import named_by_file, with_blowups, with_enough_points, with_true_steps
+from losscast.runs.live import along_epochs, named_by_file, with_blowups, with_enough_points, with_true_steps
 from losscast.runs.log import Log
 from losscast.runs.options import ANY, ReadOptions, several
 from losscast.runs.raw import EmptyLogError as EmptyLogError
@@ -143,7 +143,7 @@ def read_live(source: Source, **options: Unpack[Reading]) -> Runs:
             else each
             for number, each in enumerate(source, 1)
         ]
-    log = by_run(named_by_file(_gather(source, options, several_losses=True)))
+    log = by_run(along_epochs(named_by_file(_gather(source, options, several_losses=True))))
     return screened(with_true_steps(with_blowups(with_enough_points(log))), LIVE)
 
 

@@ -90,6 +90,17 @@ class Curve:
         at = self.progress.places_of_restarts(run)
         return list(np.searchsorted(self.places, at * (1 - 1e-9)).tolist())
 
+    def follows_change(self, row: int, changes: list[float]) -> bool:
+        """Whether a planned change explains what begins at this row."""
+        near, settling = 2 * np.median(np.diff(self.places)), SETTLING * self.progress.length
+        return any(-near - settling / 4 <= self.places[row] - each <= near + settling for each in changes)
+
+    def since_changes(self, changes: list[float]) -> "Curve":
+        """From where the last planned change has settled."""
+        past = [each + SETTLING * self.progress.length for each in changes if each <= self.progress.now]
+        first = np.searchsorted(self.places, max(past, default=0))
+        return replace(self, places=self.places[first:], logs=self.logs[first:])
+
     def share_since(self, row: int) -> float:
         return float(self.places[-1] - self.places[row]) / self.progress.length
 

@@ -19,7 +19,7 @@ from losscast.watching.trouble import BEHIND, MISCONFIGURED
 _HUNG = 1800  # seconds; collectives time out by then
 _STARTING = 3600  # to compile, and to find its place in the data
 _LOOPS = 3
-_DROWNED = 5  # warnings; fewer are only mentioned
+_DROWNED = 5  # warnings, after a step with no stamp; fewer are only mentioned
 _BY_SCHEDULER = re.compile(r"(?i)cancelled|pre-?empt|requeu|SIGTERM|SIGUSR|evicted|time.?limit")
 _NUMERICAL = re.compile(r"(?i)\b(nans?|inf|non-?finite|overflow|diverg\w+)\b|loss.?scale")
 _TRIAL, _TRIAL_STEPS = 0.03, 1000  # a launch as short as this, of its plan or in steps, may have been a test
@@ -132,6 +132,16 @@ def _crashed(job: Job) -> Finding | None:
     return Finding("crashed", _and_checkpoint(job, said), progress.now or None, None, _last_good(job))
 
 
+def _unsaved(job: Job) -> Finding | None:
+    """It took its last step, but the weights are lost."""
+    ending, progress = job.run.ending, job.progress
+    line = ending.failed_save or (ending.crash if ending.saving else "")
+    if not (progress.finished and line) or progress.step_at(progress.now) in ending.saved:
+        return None
+    good = float(progress.places[-2]) if len(progress.places) > 1 else None
+    return Finding("crashed", reason("unsaved", line=line.rstrip(".")), progress.now, None, good)
+
+
 def _ended_early(job: Job) -> Finding | None:
     progress = job.progress
     if progress.finished or not (progress.completed and progress.now < COMPLETE * progress.planned):
@@ -186,7 +196,9 @@ def _stalled(job: Job) -> Finding | None:
 def _drowned(job: Job) -> Finding | None:
     """Warnings with no stamps hide how long it has been, so only a fresh stamp on its last step clears it."""
     said, progress, wait = job.run.ending.warnings, job.progress, job.pace.usual_wait if job.pace else 0
-    if not (said and said.count >= _DROWNED and job.asked.stale) or progress.finished or progress.completed:
+    if not (said and job.asked.stale) or progress.finished or progress.completed:
+        return None
+    if np.isnan(said.after) and said.count < _DROWNED:
         return None
     if may_be_recent(said.after, max(job.asked.stale, wait), wait):
         return None
@@ -329,6 +341,7 @@ def _too_early(job: Job) -> Finding | None:
 DETECTORS: tuple[Callable[[Job], Finding | None], ...] = (
     _diverged,
     _crashed,
+    _unsaved,
     _ended_early,
     _dying,
     _stalled,

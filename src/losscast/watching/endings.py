@@ -49,7 +49,8 @@ def endings_of(job: Job, hardware: Hardware) -> tuple[Ending, ...]:
     if not run.has_curve or job.diverged or progress.finished:
         return tuple(found)
     if (cooldown or job.asked.extend) and not progress.in_tokens:
-        raise InputError("A what-if is in tokens, and the log gives only steps. Give `--batch-tokens`.")
+        remedy = "--batch-tokens" if progress.unit == "steps" else "--tokens"
+        raise InputError(f"A what-if is in tokens, and the log gives only {progress.unit}. Give `{remedy}`.")
     end = now + (cooldown / trace.planned if cooldown else _COOLDOWN * now)
     if cooldown or end < 1:
         cooled = [_cooled(each, now, end) for each in run.schedules]

@@ -47,6 +47,7 @@ class Job:
     plan: Planned | None
     smaller: ReferenceRuns | None
     overrun: bool  # whether a run that has passed its plan is let through
+    in_epochs: bool
     silent_for: float = 0.0  # seconds
 
     @cached_property
@@ -70,7 +71,7 @@ class Job:
 
     @cached_property
     def progress(self) -> Progress:
-        found = Progress.of(self.run, self._count("tokens"))
+        found = Progress.of(self.run, self._count("tokens"), in_epochs=self.in_epochs)
         if not found.now > _OVERRUN * found.planned:
             return found
         if flag(self.asked.tokens) and not self.overrun:
@@ -85,9 +86,7 @@ class Job:
     def changes(self) -> list[float]:
         found = sorted(map(self.progress.place_of, self.asked.changes or ()))
         if found and not self.progress.in_tokens and found[-1] > 100 * self.progress.length:
-            raise InputError(
-                "The log gives steps but no tokens. Give `--change` as a step, or `--batch-tokens`."
-            )
+            raise InputError(f"The log gives no tokens, so give `--change` in {self.progress.unit}.")
         return found
 
     @cached_property
@@ -346,13 +345,13 @@ class Job:
         elif not (progress.planned > 0 or progress.finished or self.diverged) and len(progress.places):
             found.append(caution("no-plan/steps" if asked.tokens and not progress.in_tokens else "no-plan"))
         found += [
-            caution("planned-change", place=human(each) + (" tokens" if progress.in_tokens else " steps"))
+            caution("planned-change", place=f"{human(each)} {progress.unit}")
             for each in self.changes
             if progress.now <= each < progress.length
         ]
         if self.rebatched:
             found.append(caution("batch-changed", since=progress.words(progress.batch_since)))
-        if progress.finished and self.run.ending.crash:
+        if progress.finished and self.run.ending.crash and not self.run.ending.saving:
             found.append(caution("crashed-at-end", line=self.run.ending.crash.rstrip(".")))
         if self.run.ending.failed_save and not (self.run.ending.crash or progress.finished):
             found.insert(0, caution("save-failed", line=self.run.ending.failed_save.rstrip(".")))

@@ -10,6 +10,7 @@ from losscast.fields import Source
 from losscast.frozen import Frozen
 from losscast.lazy import pd
 from losscast.options import Reading
+from losscast.runs.live import IN_EPOCHS
 from losscast.runs.read import EmptyLogError, read_live, read_runs
 from losscast.runs.record import Kind, Run, Series, Stated
 from losscast.runs.sources import with_curves
@@ -36,6 +37,10 @@ class Live:
     @property
     def header(self) -> str | None:
         return self.table.columns.get("loss") if self.table is not None else next(iter(self.losses), None)
+
+    @property
+    def in_epochs(self) -> bool:
+        return self.table is not None and self.table._log.derived.get("tokens") == IN_EPOCHS
 
     @classmethod
     def read(cls, source: Source, options: Reading, wanted: str | None) -> "Live":

@@ -21,12 +21,9 @@ def _levels(trained: Curve, rows: Array) -> Array:
 
 def overfitting(trained: Curve, held_out: Curve, changes: list[float]) -> Trouble | None:
     """Since the two began to part, or else since the best evaluation."""
+    held_out = held_out.since_changes(changes)
     logs = held_out.logs
-    if (
-        len(logs) < 2 * _FEWEST
-        or not np.isfinite(logs).all()
-        or any(each <= held_out.places[-1] for each in changes)
-    ):
+    if len(logs) < 2 * _FEWEST or not np.isfinite(logs).all():
         return None
     levels = _levels(trained, np.searchsorted(trained.places, held_out.places, "right"))
     if not np.isfinite(levels).all():
@@ -46,10 +43,8 @@ def overfitting(trained: Curve, held_out: Curve, changes: list[float]) -> Troubl
 
 def replaying(trained: Curve, held_out: Curve, run: Run, changes: list[float]) -> Trouble | None:
     """A loader that lost its place at a restart serves text that the model has seen."""
-    if any(each <= trained.places[-1] for each in changes):
-        return None
     for row in trained.rows_of_restarts(run):
-        if not 3 * _LEVEL < row < len(trained.logs) - _LEVEL:
+        if not 3 * _LEVEL < row < len(trained.logs) - _LEVEL or trained.follows_change(row, changes):
             continue
         earlier, before, after, now = _levels(
             trained, np.array([row - _LEVEL, row, row + _LEVEL, len(trained.logs)])

@@ -1,7 +1,8 @@
-"""How far a job has come: in tokens, or in steps if it gives no tokens."""
+"""How far a job has come: in tokens, or else in steps, or else in epochs."""
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -9,19 +10,20 @@ from losscast.arrays import Array
 from losscast.runs.record import Restart, Run, Series
 from losscast.units import human
 
+Unit = Literal["tokens", "steps", "epochs"]
 FINISHED = 0.999  # of the planned tokens
 
 
 @dataclass(frozen=True)
 class Progress:
-    in_tokens: bool
+    unit: Unit
     places: Array  # of every loss that was logged, rising
     steps: Array  # at those places, or NaN
     planned: float  # NaN if nothing says
     completed: bool  # by the job's own word
 
     @classmethod
-    def of(cls, run: Run, tokens: float | None) -> "Progress":
+    def of(cls, run: Run, tokens: float | None, *, in_epochs: bool) -> "Progress":
         """`tokens` is the plan, where it is not the log's own."""
         losses = run.of_kind("loss")
         steps, seen = (
@@ -36,15 +38,19 @@ class Progress:
         known = np.isfinite(places)
         planned = (tokens or run.stated.tokens) if in_tokens else run.stated.steps
         return cls(
-            in_tokens,
+            "epochs" if in_epochs else "tokens" if in_tokens else "steps",
             places[known],
             steps[rows][known],
             planned or math.nan,
             run.ending.completed and not run.ending.crash,
         )
 
+    @property
+    def in_tokens(self) -> bool:
+        return self.unit == "tokens"
+
     def along(self, series: Series) -> Array:
-        return series.tokens if self.in_tokens else series.step
+        return series.step if self.unit == "steps" else series.tokens
 
     @property
     def now(self) -> float:
@@ -106,6 +112,9 @@ class Progress:
     def tokens_at(self, place: float | None) -> float | None:
         return place if self.in_tokens and place is not None and not math.isnan(place) else None
 
+    def epoch_at(self, place: float | None) -> float | None:
+        return place if self.unit == "epochs" else None
+
     def step_at(self, place: float | None) -> int | None:
         """The last that was logged at or before a place, or the one that it will reach there."""
         if place and 0 < self.now < place < math.inf and self.steps[-1] > 0:
@@ -114,6 +123,8 @@ class Progress:
         return None if place is None or row < 0 or np.isnan(self.steps[row]) else int(self.steps[row])
 
     def words(self, place: float) -> str:
+        if self.unit == "epochs":
+            return f"epoch {place:.3g}"
         step = self.step_at(place)
         return f"{human(place)} tokens" if step is None and self.in_tokens else f"step {step or place:,.0f}"
 

@@ -7,6 +7,7 @@ from losscast.arrays import Array
 from losscast.results import UNLISTED, Result, frame_of
 from losscast.runs.table import Runs
 from losscast.units import human
+from losscast.watching.progress import Unit
 from losscast.watching.trace import Spike
 
 if TYPE_CHECKING:
@@ -101,8 +102,10 @@ class Standing:
     finished: bool
     since: float | None
     since_step: int | None
+    since_epoch: float | None
     last_good_tokens: float | None
     last_good_step: int | None
+    last_good_epoch: float | None  # of a log that counts nothing else
     checkpoint_step: int | None
     tokens: float | None
     tokens_seen: float | None
@@ -134,9 +137,11 @@ class Watch(Result):
     finished: bool
     since: float | None
     since_step: int | None
+    since_epoch: float | None
     gap: float | None
     last_good_tokens: float | None  # after an alarm: restore a checkpoint at or before this
     last_good_step: int | None
+    last_good_epoch: float | None  # of a log that counts nothing else
     checkpoint_step: int | None  # the last by then that the log shows saved
     loss: float
     low: float
@@ -161,7 +166,7 @@ class Watch(Result):
     promised: tuple[float, ...] | None  # the plan's loss, with its interval if it has one
     promised_on: str | None
     differences: tuple[Difference, ...]
-    unit: Literal["tokens", "steps"]  # of the places in `events` and `curve`
+    unit: Unit  # of the places in `events` and `curve`
     forecast_by: Literal["runs", "plan"] = field(metadata=UNLISTED)  # where `expected` comes from
     events: tuple[Spike, ...]
     endings: tuple[Ending, ...]

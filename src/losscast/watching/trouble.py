@@ -55,7 +55,7 @@ def _collapsed(curve: Curve) -> Trouble | None:
 def _plunged(curve: Curve, changes: list[float]) -> Trouble | None:
     """Once it has settled, a loss falls by a third only if data comes again and again, or leaks."""
     count, width = len(curve.logs), max(len(curve.logs) // 50, 3)
-    if count < 50 or changes or curve.logs[0] < np.log(UNTRAINED):
+    if count < 50 or any(each <= curve.places[-1] for each in changes) or curve.logs[0] < np.log(UNTRAINED):
         return None
     levels = np.median(curve.logs[count % width :].reshape(-1, width), axis=1)
     settled = levels[len(levels) // 2]
@@ -75,8 +75,6 @@ def _plunged(curve: Curve, changes: list[float]) -> Trouble | None:
 
 def _dropped(curve: Curve, changes: list[float]) -> Trouble | None:
     """A settled loss that falls at once, by far more than it did over as many points again before."""
-    if any(each <= curve.places[-1] for each in changes):
-        return None
     curve = curve.coarse() if curve.wanders else curve
     logs, rows = curve.logs, np.arange(max(len(curve.logs) // 4, 5), len(curve.logs) - 1)
     if not len(rows) or not np.isfinite(logs).all():
@@ -88,7 +86,8 @@ def _dropped(curve: Curve, changes: list[float]) -> Trouble | None:
     )
     if not sudden.any():
         return None
-    row = int(rows[sudden.argmax()])
+    if curve.follows_change(row := int(rows[sudden.argmax()]), changes):
+        return None
     return curve.trouble("collapsed", row - int(logs[row - 1] < best[row - 2] - _SUDDEN / 3), True)
 
 
@@ -99,9 +98,11 @@ def _no_rate(curve: Curve) -> Trouble | None:
     return curve.trouble("no-rate", start, True, -1) if early and curve.stayed(start) else None
 
 
-def _rate_reset(rates: Curve, run: Run) -> Trouble | None:
+def _rate_reset(rates: Curve, run: Run, changes: list[float]) -> Trouble | None:
     """A scheduler that lost its state warms up again, to a rate that the run had left behind."""
     for row in (row for row in rates.rows_of_restarts(run) if 0 < row < len(rates.logs)):
+        if rates.follows_change(row, changes):
+            continue
         before = rates.logs[row - 1]
         decayed = before < rates.logs[:row].max() - 0.1
         anew = rates.logs[row] < before - np.log(2) or rates.logs[row] > rates.logs[:row].max() - 0.1
@@ -218,7 +219,7 @@ def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trou
         *filter(None, (replaying(*each, run, changes) or overfitting(*each, changes) for each in pairs)),
         *filter(None, (_rising(each, changes) for each in held_out if each.name not in found)),
         *(each for each in steps if each and not any(_rewarmed(rate, each.since) for rate in rates)),
-        *filter(None, (_no_rate(each) or (None if changes else _rate_reset(each, run)) for each in rates)),
+        *filter(None, (_no_rate(each) or _rate_reset(each, run, changes) for each in rates)),
         *filter(None, map(_gradient, norms)),
         *filter(None, (_frozen(each) for each in norms if each.logs[-1] < np.log(1e-9))),
     ]

@@ -96,7 +96,9 @@ class Watcher:
 
     def _judge(self, live: Live, *, overrun: bool) -> Watch:
         jobs = [
-            Job(run, live.losses, live.header, self._asked, self._plan, self._smaller, overrun)
+            Job(
+                run, live.losses, live.header, self._asked, self._plan, self._smaller, overrun, live.in_epochs
+            )
             for run in live.records
         ]
         if self._asked.stale:
@@ -110,8 +112,8 @@ class Watcher:
             if any(run.of_kind("loss") for run in live.records):
                 blown = any(run.state == "diverged" for run in live.records)
                 raise DataError(
-                    f"The log gives a loss{' that blew up' if blown else ''}, but no step or tokens. Give "
-                    "`--tokens` if it counts epochs, or add the output that holds its progress bar."
+                    f"The log gives a loss{' that blew up' if blown else ''}, but no step, tokens or epoch. "
+                    "Add the output that holds its progress bar."
                 )
             raise DataError(
                 "The run has logged no loss yet. Wait for one, or give smaller runs with `--runs` and "

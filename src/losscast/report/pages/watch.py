@@ -93,7 +93,9 @@ def _sweep(watch: Watch, most: int) -> list[Block]:
     ]
 
 
-def _where(spike: Spike) -> str:
+def _where(spike: Spike, unit: str) -> str:
+    if unit == "epochs":
+        return f"epoch {spike.start:.3g}"
     return f"{human(spike.start)} tokens" if spike.step is None else f"step {spike.step:,}"
 
 
@@ -101,13 +103,15 @@ def _events(watch: Watch) -> list[Block]:
     rows = [
         [
             UNKNOWN if each.step is None else f"{each.step:,}",
-            human(each.start) if watch.unit == "tokens" else UNKNOWN,
+            human(each.start) if watch.unit != "steps" else UNKNOWN,
             f"{each.rise:+.1%}" if math.isfinite(each.rise) else "no number",
             human(each.end) if each.end else "not yet",
         ]
         for each in watch.events
     ]
-    return limited(["spike at step", "at tokens", "rise", f"recovered by, {watch.unit}"], rows, 0, _MOST_ROWS)
+    return limited(
+        ["spike at step", f"at {watch.unit}", "rise", f"recovered by, {watch.unit}"], rows, 0, _MOST_ROWS
+    )
 
 
 def _details(watch: Watch) -> list[Block]:
@@ -130,7 +134,9 @@ def summary(watch: Watch) -> list[Block]:
             *brief(watch.cautions),
         ]
     passed = [
-        _where(each) for each in watch.events if each.end and each.start < (since_of(watch) or math.inf)
+        _where(each, watch.unit)
+        for each in watch.events
+        if each.end and each.start < (since_of(watch) or math.inf)
     ]
     what = "spikes" if passed[1:] else "a spike"
     spikes = [Text(f"It recovered from {what} at {listing(passed, 3)}.")] if passed else []

@@ -24,23 +24,26 @@ _TIMED = 48 * 3600  # over which the time of day is not known
 
 def since_of(watch: Watch) -> float | None:
     """In the unit of its curve."""
-    return watch.since if watch.unit == "tokens" else watch.since_step
+    return {"tokens": watch.since, "steps": watch.since_step, "epochs": watch.since_epoch}[watch.unit]
 
 
-def _place(step: int | None, tokens: float | None) -> str:
+def _place(step: int | None, tokens: float | None, epoch: float | None = None) -> str:
     """Never rounded up, since a checkpoint after it may be spoilt."""
     if step is not None:
         return f"step {step:,}"
-    if not tokens:
+    if not (place := tokens or epoch):
         return ""
-    digit = 10 ** (math.floor(math.log10(tokens)) - 2)
-    return f"{human(math.floor(tokens / digit + 1e-9) * digit)} tokens"
+    digit = 10 ** (math.floor(math.log10(place)) - 2)
+    place = math.floor(place / digit + 1e-9) * digit
+    return f"{human(place)} tokens" if tokens else f"epoch {place:g}"
 
 
 def alarm(run: Watch | Standing, *, named: bool = True) -> str:
     """What is wrong, and what to do."""
-    what, good = _STATES[run.status], _place(run.last_good_step, run.last_good_tokens)
-    if run.status in ("diverged", "crashed") and (since := _place(run.since_step, run.since)):
+    what, good = _STATES[run.status], _place(run.last_good_step, run.last_good_tokens, run.last_good_epoch)
+    if run.status in ("diverged", "crashed") and (
+        since := _place(run.since_step, run.since, run.since_epoch)
+    ):
         what += f" {'at' if run.status == 'diverged' else 'after'} {since}"
     alone = what.removeprefix("is ").removeprefix("has ")
     what = f"{run.name} {what}" if named else alone[0].upper() + alone[1:]
@@ -73,7 +76,8 @@ def _status(watch: Watch) -> list[Block]:
         return [Text(f"Too early to tell. {watch.reason}", "answer")]
     if watch.finished:
         where = _place(watch.step, watch.tokens_seen)
-        return [Text(f"Finished at {where}{f', with {_heading_for(watch)}' if known else ''}.", "answer")]
+        said = f"Finished at {where}" if where else "Finished"
+        return [Text(f"{said}, with {_heading_for(watch)}." if known else f"{said}.", "answer")]
     said = "Ahead" if watch.status == "ahead" else "Healthy" if watch.promise == "at-risk" else "On track"
     return [
         Text(f"{said}: heading for {_heading_for(watch)}." if known else f"{said}.", "answer"),
@@ -139,7 +143,9 @@ def headline(watch: Watch) -> list[Block]:
 def progress(watch: Watch) -> Text:
     said = [f"{watch.name}:"] if watch.ranking else []
     if watch.done is not None:
-        plan = f"{human(watch.tokens)} tokens" if watch.tokens else f"{watch.steps:,.0f} steps"
+        plan = f"{watch.steps:,.0f} steps" if watch.steps else "its epochs"
+        if watch.tokens:
+            plan = f"{human(watch.tokens)} tokens"
         said.append(f"{1 if watch.finished else min(watch.done, 0.99):.0%} of {plan} done.")
     elif place := _place(watch.step, watch.tokens_seen):
         said.append(f"It is at {place}.")

@@ -13,7 +13,7 @@ from losscast.errors import InputError
 from losscast.lazy import pd
 from losscast.options import Fallback
 from losscast.runs import columns, numbers, trainers
-from losscast.runs.epochs import resets, unrolled
+from losscast.runs.epochs import STREAMED, resets, unrolled
 from losscast.runs.tidying.choosing import Chooser
 from losscast.transformer.flops import other_factor
 from losscast.units import positive
@@ -129,9 +129,8 @@ class Derivation:
             self._fill("tokens", planned * values["step"] / values["steps"], "the plan")
         elif headers := [each for each in ("epoch_progress", "epoch") if each in self.chooser.filled]:
             done = self._numbers(headers[0])
-            # A streamed data set is one epoch, which Hugging Face Trainer announces as 2^63.
             stated = frame["planned_epochs"].astype(float).max() if "planned_epochs" in frame else np.inf
-            count = stated if stated < 2**62 else max(np.ceil(np.nanmax(done) - _EPOCH_SLACK), 1)
+            count = stated if stated < STREAMED else max(np.ceil(np.nanmax(done) - _EPOCH_SLACK), 1)
             self._fill("tokens", planned * done / count, "the plan")
             if np.isinf(stated):
                 self.cautions.append(caution("epochs-assumed", epochs=count))

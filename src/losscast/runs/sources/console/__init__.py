@@ -250,7 +250,10 @@ def _frame(found: Scan, losses: list[str], settings: dict[str, float], content: 
     for name in (name for name in losses if name != usual and {name, usual} <= set(frame)):
         frame[name] = _without_echoes(frame[name], frame[usual])
     if len(firsts) and len(frame) and rows["offset"].iloc[0] < rows["offset"].iloc[-1]:
-        frame = _timed(frame, frame[axis].to_numpy(), firsts, rows["offset"], content)
+        steps = settings.get("planned_tokens", np.nan) / settings.get("batch_tokens", np.nan)
+        frame = _timed(
+            frame, frame[axis].to_numpy(), firsts, rows["offset"], content, np.fmin(steps, settings["steps"])
+        )
     if axis == "step" and "tokens" in frame:
         frame["tokens"] = (
             _unrounded(frame["tokens"], frame["step"]) if progress.rises(frame["tokens"]) else np.nan
@@ -259,7 +262,7 @@ def _frame(found: Scan, losses: list[str], settings: dict[str, float], content: 
     return frame if any(map(is_loss, frame)) else frame[:0]
 
 
-def _timed(frame: Any, at: Array, firsts: Any, offsets: Any, content: bytes) -> Any:
+def _timed(frame: Any, at: Array, firsts: Any, offsets: Any, content: bytes, steps: float) -> Any:
     started = np.flatnonzero(relaunches(content, offsets.loc[frame.index].to_numpy()))
     if len(started):
         frame[RELAUNCHED] = np.isin(np.arange(len(frame)), started)
@@ -269,7 +272,11 @@ def _timed(frame: Any, at: Array, firsts: Any, offsets: Any, content: bytes) -> 
     starts, ends = (
         offsets.loc[firsts[np.minimum(step + each, len(firsts) - 1)]].to_numpy() for each in (0, 1)
     )
-    found = timings(content, starts, np.where(ends > starts, ends, len(content))) if len(rows) else {}
+    found = (
+        timings(content, starts, np.where(ends > starts, ends, len(content)), steps - at[-1])
+        if len(rows)
+        else {}
+    )
     if "timestamp" not in found:  # the lines between two launches may still be stamped
         again, places = (
             np.union1d(np.flatnonzero(np.diff(at) < 0) + 1, started[started > 0]),

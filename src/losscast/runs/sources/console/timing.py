@@ -72,6 +72,7 @@ _WORDINGS = {
 _RELATIVE = ("samples_per_sec", "throughput", "tflops", "mfu", "time")
 _SECONDS = {"ms": 1e-3, "m": 60, "min": 60, "h": 3600}
 _EVALUATING = re.compile(r"(?i)\b(val(id\w*)?|eval\w*)[ _]")
+_REMAINING = re.compile(rf"remaining time: (?:(\d+) days?, )?{_TIME}")
 _MICRO_STEPS = re.compile(r"iter (\d+) step (\d+).*iter time")
 
 
@@ -133,8 +134,18 @@ def sampled(at: Array, started: Array) -> Array:
     return np.unique(np.concatenate([evenly, latest, back, back + 1]))
 
 
-def timings(content: bytes, starts: Array, ends: Array) -> dict[str, Array]:
-    """Columns for the steps whose lines lie between these bytes."""
+def _whole_steps(times: Array, last: str, left: float) -> Array:
+    """The micro-batch that ends a step takes longer. The job's own time left shows by how much."""
+    said = _REMAINING.search(last)
+    if not (said and left > 0):
+        return times
+    seconds = _DAY * int(said[1] or 0) + 3600 * int(said["h"]) + 60 * int(said["min"]) + float(said["s"])
+    share = seconds / left / np.nanmean(times)
+    return np.asarray(times * share) if seconds > 60 and 0.5 < share < 1.5 else times
+
+
+def timings(content: bytes, starts: Array, ends: Array, left: float) -> dict[str, Array]:
+    """Columns for the steps whose lines lie between these bytes. `left` counts the steps still to come."""
     texts = (
         content[start : min(end, start + _LONGEST_STEP)] for start, end in zip(starts, ends, strict=True)
     )
@@ -159,9 +170,10 @@ def timings(content: bytes, starts: Array, ends: Array) -> dict[str, Array]:
         if name in ("elapsed", "step_time", "time") and adds_up:
             found["timestamp"] = values if np.isnan(found["timestamp"]).all() else found["timestamp"]
         elif name == "step_time":
-            if micro := _MICRO_STEPS.search(training[-1]):  # the one that ends a step takes longer
+            if micro := _MICRO_STEPS.search(training[-1]):
                 means = [np.mean(list(map(_value, pattern.finditer(text))) or np.nan) for text in training]
                 values = np.array(means) * round(int(micro[1]) / max(int(micro[2]), 1))
+                values = _whole_steps(values, training[-1], left)
             averaged = re.search(r"(?i)per|/", first[0])  # since the last line
             found["time_per_step" if averaged else name] = values
         elif name != "elapsed":
