@@ -1069,3 +1069,45 @@ def test_what_an_adopted_change_loses_is_said_first():
 def test_unnamed_losses_beside_scores():
     rows = "current,2.801,1.502,52.1\ncurrent,2.804,1.499,51.8\ndedup,2.772,1.481,52.4"
     assert advice(losscast.compare(table(f"mix,val/web,val/code,hellaswag\n{rows}"))) == {"dedup": "adopt"}
+
+
+@pytest.mark.parametrize("change", ["more-github", "exp-b7"])
+def test_a_bare_loss_that_scatters_is_a_training_loss(change):
+    step, random = np.arange(10, 3001, 10), np.random.default_rng(0)
+    logs = (
+        pd.DataFrame(
+            {"recipe": name, "step": step, "loss": (2.5 + 8 * step**-0.4) * random.normal(times, 0.01, 300)}
+        )
+        for name, times in {"baseline": 1, "muon": 0.95, change: 0.93}.items()
+    )
+    found = losscast.compare(pd.concat(logs), by="recipe")
+    assert (found.next_recipe, rival(found, change).remark) == (("muon",), "other-data")
+    assert "This is training loss" in said(found)
+
+
+def test_a_treatment_of_the_data_goes_with_a_mixture():
+    losses = {"current": 1.204, "code 40%": 1.1, "code 25%": 1.15, "dedup v2": 1.18}
+    table = pd.DataFrame({"mix": losses.keys(), "val_loss": losses.values()})
+    assert losscast.compare(table, by="mix").next_recipe == ("code 40%", "dedup v2")
+
+
+def test_another_tokenizer_does_not_hold_up_the_other_changes():
+    rows = [("baseline", "gpt2", 4.3, 3.012), ("muon", "gpt2", 4.3, 2.95), ("b", "llama", 3.8, 2.731)]
+    table = pd.DataFrame(rows, columns=["run", "tokenizer", "chars/token", "val_loss"])
+    assert advice(losscast.compare(table, by="run")) == {"muon": "adopt", "b": "drop"}
+    found = losscast.compare(table.drop(columns="chars/token"), by="run")
+    assert (found.next_recipe, rival(found, "b").remark) == (("muon",), "other-tokenizer")
+
+
+def test_a_total_with_a_count_is_no_run_and_a_drop_is_never_cut_from_the_table():
+    losses = {
+        "baseline": 3.0,
+        **{f"try-{each}x": 3.0 for each in "fghijklmnopqrstuv"},
+        "tied": 3.2,
+        "Total: 19 runs": None,
+    }
+    found = losscast.compare(
+        pd.DataFrame({"run": losses.keys(), "loss": losses.values(), "note": "x"}), by="run"
+    )
+    assert len(found.rivals) == 18
+    assert "tied drop" in said(found)

@@ -1248,3 +1248,16 @@ def test_a_new_run_does_not_move_a_sweep_to_training_loss():
     found = losscast.watch(pd.concat(runs))
     assert found.loss_column == "val_loss"
     assert {each.name: each.advice for each in found.ranking} == {"a": "keep", "b": "stop", "c": "keep"}
+
+
+@pytest.mark.parametrize("now", [22_000, 27_000, 35_000])
+@pytest.mark.parametrize("width", [1, 3000])
+def test_one_set_that_goes_up_is_named_however_long_ago(now, width):
+    step, random = np.arange(500, now + 1, 500), np.random.default_rng(0)
+    base = 2.2 + 12 * step**-0.4
+    rise = 0.08 * -np.expm1(-np.maximum(step - 20_000, 0) / width)
+    sets = {"web": base + 0.25, "wiki": base, "code": base / 2 + rise}
+    log = pd.DataFrame({f"eval/{name}/loss": random.normal(each, 0.001) for name, each in sets.items()})
+    found = losscast.watch(log.assign(step=step))
+    assert (found.status, "eval/code/loss" in found.reason) == ("behind", True)
+    assert 17_000 <= found.last_good_step <= 20_000

@@ -319,3 +319,8 @@ def test_an_arrow_says_which_way_is_better(header, better):
 def test_runs_shows_scores(cli, tmp_path):
     (tmp_path / "runs.csv").write_text("name,mmlu\na,0.412\nb,0.437\n")
     assert "0.437" in cli("runs", "runs.csv").out
+
+
+def test_a_model_that_is_named_by_its_size():
+    table = pd.DataFrame({"Model": ["60M", "160M", "1.4B"], "tokens": 3e10, "loss": [3.6, 3.2, 2.7]})
+    assert losscast.read_runs(table).params.tolist() == [6e7, 1.6e8, 1.4e9]

@@ -100,7 +100,7 @@ class Evidence:
         if measured_otherwise(self.parent, self.change, self.paired.aim):
             return "other-measure"
         gaps = self.paired.pairs.gaps
-        if self.checks_decide and other_data(self.parent, self.change, self.paired.aim):
+        if self.checks_decide and other_data(self.parent, self.change, self.paired.aim, gaps[-1]):
             return "other-data"
         if self.checks_decide and gaps[-1] > 0 and more_compute(self.parent, self.change, self.paired.pairs):
             return "other-cost"

@@ -55,6 +55,10 @@ class Aim:
         mean = sum(weight * each.value * (1 if each.better == "lower" else -1) for weight, _, each in finals)
         return mean if self.is_score else math.log(mean)
 
+    def is_training_loss(self, run: Run) -> bool:
+        splits = (run.series[each].split if each in run.series else None for each in self.weights)
+        return not self.is_score and all(each == "training" for each in splits)
+
     def end_variance(self, run: Run) -> float:
         """Of a badness that was estimated from a noisy curve."""
         return self._variance(run, of_curve=True)
@@ -105,12 +109,12 @@ def _matching(wanted: str, known: list[str], flag: str) -> list[str]:
     return found
 
 
-def _label_values(entries: Entries, role: str) -> dict[str, frozenset[str]]:
+def _label_values(recipes: Mapping[str, list[Run]], role: str) -> dict[str, frozenset[str]]:
     found = {
         name: frozenset(
             run.labels[each].casefold() for run in runs for each in columns.candidates(run.labels, role)
         )
-        for name, runs in entries.recipes.items()
+        for name, runs in recipes.items()
     }
     return {name: values for name, values in found.items() if values}
 
@@ -122,7 +126,7 @@ def _refusal(subject: str, values: Mapping[str, frozenset[str]], remedy: str) ->
 
 def same_yardstick(entries: Entries) -> bool:
     """Refuse recipes with different evaluations, and say whether they are known to share one."""
-    said = {"validation_set": _label_values(entries, "evaluation")}
+    said = {"validation_set": _label_values(entries.recipes, "evaluation")}
     for table in entries.tables:
         for subject, value in columns.kind_of_loss(table.columns.get("loss", "")).items():
             said.setdefault(f"the loss's {subject}", {})[
@@ -143,12 +147,12 @@ def same_yardstick(entries: Entries) -> bool:
     return entries.one_yardstick or len(said["validation_set"]) == len(entries.recipes)
 
 
-def _tokenizers(entries: Entries) -> dict[str, frozenset[str]]:
+def tokenizers_of(recipes: Mapping[str, list[Run]]) -> dict[str, frozenset[str]]:
     """What shows that the recipes' tokens are not the same, if anything does."""
-    if len(set((named := _label_values(entries, "tokenizer")).values())) > 1:
+    if len(set((named := _label_values(recipes, "tokenizer")).values())) > 1:
         return named
     for role in ("vocab", "bytes_per_token"):
-        values = _label_values(entries, role)
+        values = _label_values(recipes, role)
         sizes = [
             number
             for each in values.values()
@@ -203,11 +207,15 @@ class Aims:
     @classmethod
     def of(cls, entries: Entries, request: CompareRequest, wanted: dict[str, float]) -> "Aims":
         losses, cautions = list(entries.losses), []
-        if (tokenizers := _tokenizers(entries)) and all(map(metrics.is_per_token, _measured(entries)[0])):
+        if (tokenizers := tokenizers_of(entries.recipes)) and all(
+            map(metrics.is_per_token, _measured(entries)[0])
+        ):
             converted = {name: list(map(_in_bits_per_byte, runs)) for name, runs in entries.recipes.items()}
             entries = replace(entries, recipes=converted)
         every_loss, scores = _measured(entries)
-        if tokenizers:
+        # Changes that share the baseline's tokenizer can be judged, though nothing compares the others.
+        shared = list(tokenizers.values()).count(tokenizers.get(entries.baseline, frozenset())) > 1
+        if tokenizers and not (shared and not scores and all(map(metrics.is_per_token, every_loss))):
             barred, every_loss = (
                 list(filter(metrics.is_per_token, every_loss)),
                 [each for each in every_loss if not metrics.is_per_token(each)],
@@ -265,7 +273,7 @@ class Aims:
                     way="lower" if metrics.is_lower_better(unknown[0]) else "higher",
                 )
             )
-        if not aim.is_score and all(columns.split_of(each) == "training" for each in weights):
+        if any(aim.is_training_loss(run) for runs in entries.recipes.values() for run in runs):
             cautions.append(caution("training-loss"))
         if not every_loss and (unread := _unread_results(entries)):
             cautions.append(caution("unread-results", columns=unread))

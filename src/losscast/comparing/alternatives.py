@@ -63,7 +63,8 @@ _SHORT = {
 # What is done to a corpus. A recipe can take one of each.
 _TREATMENT = re.compile(
     r"(?i)\W*(?:(?:add|more|minhash|exact|fuzzy|semantic|near|quality|edu|pii|url|toxicity|lang\w*|"
-    r"perplexity|ppl|doc\w*)[\W_]*)*(dedup|filter|scrub|decontam|shuffl|pack)\w*[\W\d]*"
+    r"perplexity|ppl|doc\w*|new|better|global|strict\w*|strong\w*|aggressive|classifier|toxic|no|w/o)[\W_]*)*"
+    r"(de-?dup|filter|scrub|decontam|shuffl|pack)\w*(?:[\W\d_]|v\d|new|strict\w*|minhash|fuzzy|exact|top)*"
 )
 _WHOLE = word_set("all everything combined combo")  # such a recipe already holds the others
 # A model may mix precisions or kinds of attention, and a name may say `deep` of anything.
@@ -117,6 +118,10 @@ def _clash(first: str, second: str) -> bool:
 
 def is_corpus(name: str) -> bool:
     return any(_place_of(each) == "corpus" for each in _choices(name)[0])
+
+
+def is_known_choice(name: str) -> bool:
+    return bool(_choices(name)[0])
 
 
 def is_variant(name: str, of: str) -> bool:

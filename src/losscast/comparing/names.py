@@ -10,7 +10,7 @@ from losscast.runs.columns import word_set
 
 _SEED = re.compile(
     r"(?i)(?:[\s_./,(-]+(?:s|r|seed|rep|repeat|run|rerun|trial)|(?<=\w)seed)[ _=#:-]?\d+\)?(?![\w.])|"
-    r"[\s_(-]+(?:re-?(?:run|peat)|again|repro|replicate|retry)\)?$"
+    r"[\s_(,-]+(?:re-?(?:run|peat)|again|repro|replicate|retry)\)?$"
 )
 _NUMBERED = re.compile(r"(?P<stem>.*\w)(?:(?P<marked> ?#| ?\()|[ _-])(?P<number>\d+|[a-eA-E])\)?")
 _SERIALS = (
@@ -183,7 +183,8 @@ def is_no_run(name: str, others: Iterable[str]) -> bool:
         name.startswith(("~~", "```"))
         or _OF_ALL.fullmatch(name)
         or re.fullmatch(
-            rf"(?i)\W*(?:{_SUMMARY})\b\W*(?:\(.*\)|(?:of|over|across) .*|tokens|compute|cost)?\W*", name
+            rf"(?i)\W*(?:{_SUMMARY})\b\W*(?:\(.*\)|(?:of|over|across) .*|tokens|compute|cost|\d+ \w+)?\W*",
+            name,
         )
     ):
         return True

@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from losscast.cautions import Caution, caution, listing
-from losscast.comparing.aims import Aim
-from losscast.comparing.alternatives import is_corpus
+from losscast.comparing.aims import Aim, tokenizers_of
+from losscast.comparing.alternatives import is_corpus, is_known_choice
 from losscast.comparing.labels import note_of, settings_in
 from losscast.comparing.layout import cells_of
 from losscast.comparing.pairs import Pairs
@@ -25,8 +25,14 @@ _APART = 0.01  # in log loss, or in a score
 _TOKENIZER = re.compile(r"(?i)tokeni[sz]er|vocab|bpe|sentencepiece|unigram")
 _OF_DATA = re.compile(
     r"(?i)(?<![a-z])(data(?!.?(order|load|par|shuf))|corpus|dataset|code|math|mix(?!ed|ture.of)|dedup|filter|synthetic|"
-    r"\d ?epochs|dropout|label.?smooth)"
+    r"\d ?epochs|dropout|label.?smooth|github|starcoder|stack.?(exch|over|v\d)|wiki|arxiv|books?|web|crawl|"
+    r"reddit|news|text|multiling|(up|down|re).?(sampl|weight)|curricul|rephras|repeat(ed|s)|quality|fim(?![a-z]))"
 )
+_OF_MODEL = re.compile(
+    r"(?i)(?<![a-z])(lr|wd|bs|moe)(?![a-z])|learning.?rate|batch|warm|decay|beta|norm|init|layer|head|att|"
+    r"embed|bias|expert|residual|clip|optim|sched|arch|width|depth"
+)
+_OF_OTHER_TEXT = 0.04  # by hand: few changes to a model move its loss this far
 _TIMES = r"(?:[\d.]+ ?[x\u00d7]|doubled?|twice|triple)[ _-]?(?:the |as )?"
 _LONGER = re.compile(
     rf"(?i)train\w*[ _-]longer|longer[ _-](train|run)|"
@@ -130,20 +136,25 @@ def _described(change: Recipe, parent: Recipe) -> str:
 
 
 def other_tokenizer(parent: Recipe, change: Recipe, aim: Aim) -> bool:
-    """Whether a change's name says that its loss per token is on another scale."""
+    """Whether its columns, or else its name, say that a change's loss per token is on another scale."""
     if aim.is_score or not all(map(metrics.is_per_token, aim.weights)):
         return False
+    if tokenizers_of({each.name: each.seeds for each in (parent, change)}):
+        return True
     if any(columns.candidates(run.labels, role) for run in change.seeds for role in ("tokenizer", "vocab")):
-        return False  # those columns have had their say
+        return False
     own = _described(change, parent)
     return bool(_TOKENIZER.search(own)) and not _SAME_TOKENS.search(own)
 
 
-def other_data(parent: Recipe, change: Recipe, aim: Aim) -> bool:
-    """Whether a change's name says that its training loss is of other text, or holds a penalty."""
-    trained = not aim.is_score and all(columns.split_of(each) == "training" for each in aim.weights)
+def other_data(parent: Recipe, change: Recipe, aim: Aim, gap: float) -> bool:
+    """Whether a training loss may be of other text, or hold a penalty: by the change's name, or its size."""
+    if not aim.is_training_loss(change.seeds[0]):
+        return False
     own = change.name.replace(parent.name, "")
-    return trained and (is_corpus(own) or bool(_OF_DATA.search(own)))
+    if is_corpus(own) or _OF_DATA.search(own):
+        return True
+    return abs(gap) > _OF_OTHER_TEXT and not (is_known_choice(own) or _OF_MODEL.search(own))
 
 
 def _bulk(run: Run) -> float:

@@ -46,7 +46,7 @@ _ALWAYS = (
     *("goal-before-serving", "sparsity-fixed", "no-plan", "size-unchecked", "promise-void", "no-what-if"),
     *("crashed-at-end", "batch-changed", "assumed-loss", "shared-config"),
     *("ignored-target", "defaults", "assumed-equal", "assumed-score", "crashed-run", "no-result"),
-    *("taken-as-finished", "unread-results"),
+    *("taken-as-finished", "unread-results", "training-loss"),
     *("assumed-baseline", "lone-baseline", "recipes-from", "unlike-seeds", "unequal-steps", "other-contexts"),
     *("not-runs", "spellings", "speed-unknown", "stacked", "tokenizers", "unknown-parents"),
     *("blocks", "reseeded", "confounded", "noted", "paired-gap", "one-recipe", "other-cost", "training-loss"),

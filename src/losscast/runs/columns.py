@@ -57,6 +57,7 @@ _WEIGHT = re.compile(
     r"-]weight"
 )
 _OPTIMIZER = _phrases("optimizer", "optimiser", "optim", "opt")
+_A_TOKEN = ("per token", "token", "per tok", "tok")
 _MAGNITUDES = frozenset(word for word in MULTIPLIERS if word)
 
 ROLES = {
@@ -202,7 +203,9 @@ ROLES = {
     ),
     "chips": Role(_phrases("world size", "gpus", "num gpus", "n gpus", "num devices")),
     "nodes": Role(_phrases("nodes", "num nodes", "n nodes", "nnodes")),
-    "bytes_per_token": Role(_phrases("bytes per token", "bytes token", "bytes per tok", "bytes tok", "bpt")),
+    "bytes_per_token": Role(
+        _phrases("bpt", *(f"{unit} {each}" for unit in ("bytes", "chars", "characters") for each in _A_TOKEN))
+    ),
     "embeddings": Role(_phrases("embeddings")),
     "evaluation": Role(_phrases("validation set", "eval set", "val set", "eval dataset", "eval data")),
     "tokenizer": Role(_phrases("tokenizer", "tokenizer name", "tokeniser")),

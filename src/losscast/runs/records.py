@@ -56,6 +56,10 @@ def _as_slice(rows: Array) -> Any:
     return slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] == len(rows) - 1 else rows
 
 
+def _end_of(loss: Series) -> tuple[float, float | None]:
+    return end_of(loss.name, loss.tokens if np.isnan(loss.step).any() else loss.step, loss.values)
+
+
 def _plainly_spaced(text: str) -> str:
     return " ".join(text.split())
 
@@ -260,6 +264,8 @@ class _Reader:
                     tokens[logged],
                     seconds[logged],
                 )
+                if own.split is None and self._is_of_batches(own):
+                    own = replace(own, split="training")
                 series[name] = own
                 if kind in ("loss", "score") and np.isfinite(own.values[-1]):
                     finals[name] = self._final(own, self._rows[row][where[-1]])
@@ -302,13 +308,21 @@ class _Reader:
             ending=ending,
         )
 
+    def _is_of_batches(self, series: Series) -> bool:
+        """A curve called just `loss` that is beside a validation loss, is a trainer's, or scatters."""
+        if columns.words(series.name) != ("loss",) or len(series.values) < 2:
+            return False
+        beside = any(
+            kind == "loss" and columns.is_held_out(name) for name, (kind, _) in self._measured.items()
+        )
+        return beside or bool(self.log.trainers) or _end_of(series)[1] is not None
+
     def _final(self, series: Series, last: int) -> Final:
         better = "lower" if series.kind == "loss" or metrics.is_lower_better(series.name) else "higher"
         if series.kind == "score" or len(series.values) == 1:
             error = _known(self._errors[series.name][last]) if series.name in self._errors else None
             return Final(float(series.values[-1]), error, better)  # type: ignore[arg-type]
-        progress = series.tokens if np.isnan(series.step).any() else series.step
-        return Final(*end_of(series.name, progress, series.values), "lower")
+        return Final(*_end_of(series), "lower")
 
     def _signs(
         self,

@@ -209,7 +209,15 @@ def _drowned(job: Job) -> Finding | None:
 def _off_plan(job: Job) -> Finding | None:
     if not job.differences:
         return None
-    return Finding("off-plan", reason("off-plan", differences="; ".join(map(str, job.differences))))
+    said = reason("off-plan", differences="; ".join(map(str, job.differences)))
+    if not (job.rebatched and job.plan):
+        return Finding("off-plan", said)
+    progress = job.progress
+    since = min(progress.places_of_restarts(job.run), key=lambda each: abs(each - progress.batch_since))
+    good = float(progress.places[progress.places < since * (1 - 1e-9)].max(initial=0))
+    if not np.isclose(good / (progress.step_at(good) or np.nan), job.plan.spec.batch_tokens, rtol=0.02):
+        return Finding("off-plan", said)
+    return Finding("off-plan", said, float(since), None, good)
 
 
 def _begun_anew(job: Job) -> Finding | None:

@@ -116,18 +116,22 @@ def _rate_reset(rates: Curve, run: Run, changes: list[float]) -> Trouble | None:
     return None
 
 
-def _rising(curve: Curve, changes: list[float]) -> Trouble | None:
-    """A held-out loss that has gone up twice in a row, and by more than its noise."""
+def _rising(curve: Curve, changes: list[float], *, alone: bool) -> Trouble | None:
+    """A held-out loss that has gone up twice in a row, and by more than its noise.
+
+    The curve's model sees only the mean of several sets, so one of those also counts if it has stayed up.
+    """
     scatter = scatter_of(curve.logs)
     excess = curve.excess(scatter, changes)
     start = last_stretch(excess > max(2 * scatter, 0.002))
-    if (
-        len(excess) - start < 2
-        or not max(NEAR, 8 * scatter) < excess[-1] < np.inf
-        or excess[-1] < excess[start:].max() - scatter
-    ):
+    count = len(excess) - start
+    if count < 2 or not max(NEAR if alone or count < 3 else NEAR / 2, 8 * scatter) < excess[-1] < np.inf:
         return None
-    return curve.trouble("rising", start, True, gap=float(np.expm1(excess[-1])))
+    gap, peak = float(np.expm1(excess[-1])), excess[start:].max()
+    if excess[-1] >= peak - scatter:
+        return curve.trouble("rising", start, True, gap=gap)
+    stayed = not alone and count > 2 and excess[-1] > peak / 2 and start > 1
+    return curve.trouble("risen", start, True, gap=gap) if stayed else None
 
 
 def _never_learnt(curve: Curve) -> Trouble | None:
@@ -217,7 +221,10 @@ def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trou
     troubles = [
         *found.values(),
         *filter(None, (replaying(*each, run, changes) or overfitting(*each, changes) for each in pairs)),
-        *filter(None, (_rising(each, changes) for each in held_out if each.name not in found)),
+        *filter(
+            None,
+            (_rising(each, changes, alone=len(held_out) == 1) for each in held_out if each.name not in found),
+        ),
         *(each for each in steps if each and not any(_rewarmed(rate, each.since) for rate in rates)),
         *filter(None, (_no_rate(each) or _rate_reset(each, run, changes) for each in rates)),
         *filter(None, map(_gradient, norms)),

@@ -215,6 +215,8 @@ def next_steps(result: Comparison) -> list[Block]:
             f"Next recipe: {' + '.join(map(spoken, result.next_recipe))}.",
             *_left_out(result.left_out),
         ]
+        if any(each.why == "alternative" for each in result.left_out):
+            recipe.append("Alternatives are known only by the table's words.")
         if result.confirming_run:
             place = _where(result.confirming_run)
             recipe.append(f"That they combine is assumed: confirm it with one run at {place}.")

@@ -45,6 +45,8 @@ def alarm(run: Watch | Standing, *, named: bool = True) -> str:
         since := _place(run.since_step, run.since, run.since_epoch)
     ):
         what += f" {'at' if run.status == 'diverged' else 'after'} {since}"
+    if run.status == "behind" and run.finished:
+        what = "finished behind"
     alone = what.removeprefix("is ").removeprefix("has ")
     what = f"{run.name} {what}" if named else alone[0].upper() + alone[1:]
     back = ""

@@ -85,6 +85,9 @@ class Chooser:
     def _sizes(self) -> dict[str, str | None]:
         """With an active size beside a total one, the active size is `params`."""
         whole, active = self.candidates("params"), self.candidates("active_params")
+        whole = whole or (
+            [] if active or self.options.run_size or self.options.join is not None else self._named_by_size()
+        )
         totals = [header for header in whole if "total" in columns.words(header)]
         if not active and not (self.ours and totals == [] and "total_params" in self.filled):
             size = self._main("params", whole)
@@ -98,6 +101,13 @@ class Chooser:
             if columns.embeddings_of(header) != "excluded" or columns.embeddings_of(size or "") == "excluded"
         ]
         return {"params": size, "total_params": next((each for each in alike if each in self.filled), None)}
+
+    def _named_by_size(self) -> list[str]:
+        """A column `Model` that holds nothing but sizes, such as 160M."""
+        found = {
+            each: selection.text_of(self.frame[each].dropna()) for each in columns.spelt(self.filled, "model")
+        }
+        return [each for each, cells in found.items() if cells.str.fullmatch(r"(?i)[\d.,]+ ?[mb]").all()]
 
     def _has_experts(self, size: str, total: str) -> bool:
         """`total_params` may only add embeddings to `params`. This is whether it must add more."""

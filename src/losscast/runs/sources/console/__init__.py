@@ -364,5 +364,7 @@ def _sample(found: Scan, loss: str, said: dict[str, float]) -> Any:
         if is_loss(name) or name in (*COUNTERS, "bar", "epoch", *_BESIDE)
     ]
     line = " ".join(COLOUR.sub("", found.samples[shape]).split())[:140]
-    facts = [f"{human(value)} {_SETTINGS[key]}" for key, value in said.items()]
+    facts = [
+        f"{f'{value:,g}' if value < 1e6 else human(value)} {_SETTINGS[key]}" for key, value in said.items()
+    ]
     return caution("text-log/settings" if said else "text-log", line=line, read=read, settings=facts)
