@@ -1071,14 +1071,14 @@ def test_unnamed_losses_beside_scores():
     assert advice(losscast.compare(table(f"mix,val/web,val/code,hellaswag\n{rows}"))) == {"dedup": "adopt"}
 
 
-@pytest.mark.parametrize("change", ["more-github", "exp-b7"])
-def test_a_bare_loss_that_scatters_is_a_training_loss(change):
+@pytest.mark.parametrize(("change", "share"), [("more-github", 0.93), ("exp-b7", 0.88)])
+def test_a_bare_loss_that_scatters_is_a_training_loss(change, share):
     step, random = np.arange(10, 3001, 10), np.random.default_rng(0)
     logs = (
         pd.DataFrame(
             {"recipe": name, "step": step, "loss": (2.5 + 8 * step**-0.4) * random.normal(times, 0.01, 300)}
         )
-        for name, times in {"baseline": 1, "muon": 0.95, change: 0.93}.items()
+        for name, times in {"baseline": 1, "muon": 0.95, change: share}.items()
     )
     found = losscast.compare(pd.concat(logs), by="recipe")
     assert (found.next_recipe, rival(found, change).remark) == (("muon",), "other-data")

@@ -360,3 +360,23 @@ def test_logged_flops_that_are_the_exact_ones_give_way_to_the_configs():
     assert plans[0].flops / plans[0].params / plans[0].tokens == pytest.approx(
         plans[1].flops / plans[1].params / plans[1].tokens, 0.01
     )
+
+
+def test_a_plan_outranks_a_default_for_reading(cli, tmp_path):
+    plan = Path(__file__).parent / "cases" / "launch" / "run.toml"
+    lines = (f"step {step} | val_loss {2.5 + 8 * step**-0.4:.4f}\n" for step in range(100, 3000, 100))
+    (tmp_path / "job.log").write_text("".join(lines))
+    plain = cli("watch", "job.log", "--plan", plan, "--json").json
+    (tmp_path / "losscast.toml").write_text('batch-tokens = "64M"\nrun-size = "1B"\nplanned-tokens = "2T"')
+    assert cli("watch", "job.log", "--plan", plan, "--json").json == plain
+
+
+@pytest.mark.cautions("repeated-target")
+def test_compare_discounts_repeats_as_forecast_does(cli, tmp_path):
+    table = pd.read_csv(RUNS)
+    table.assign(val_loss=0.98 * table["val_loss"]).to_csv(tmp_path / "new.csv", index=False)
+    (tmp_path / "losscast.toml").write_text('unique-tokens = "100B"')
+    target = ("--params", "7B", "--tokens", "2T", "--json")
+    (alone,) = cli("forecast", RUNS, *target).json["forecasts"]
+    (rival,) = cli("compare", RUNS, "new.csv", *target).json["rivals"]
+    assert rival["target"]["baseline_loss"] == pytest.approx(alone["loss"], rel=1e-4)

@@ -169,3 +169,9 @@ def test_from_a_ladder_to_a_watched_run(cli, corpus, tmp_path):
     assert found["expected"] == pytest.approx([plan["loss"], plan["low"], plan["high"]])
     assert found["loss"] == pytest.approx(losscast.read_runs(tmp_path / "large" / "runs.csv").loss[0])
     assert "promised" in (said := cli("watch", "large", "--plan", "run.toml").words) and "came in" in said
+
+
+@pytest.mark.parametrize("goal", [2.2, 2.3, 2.4])
+def test_a_rounded_model_still_reaches_its_goal(goal):
+    found = losscast.plan(Planted().runs(*grid(), 0.002), loss=goal, like=LLAMA, max_params="3B")
+    assert goal - 0.005 < found.loss <= goal

@@ -386,6 +386,14 @@ def test_the_plan_is_held_against_the_present_batch(watch):
     first, second = (f"tokens per iteration: {each}\n" for each in (planned, planned // 2))
     found = watch([first], lines(), [second], lines(range(4010, 4030, 10), 9000), plan=LAUNCH / "run.toml")
     assert {each.name: each.stated for each in found.differences}["batch_tokens"] == planned // 2
+    found = watch(
+        [first],
+        lines(),
+        [second, "Resuming from step 4000\n"],
+        lines(range(4010, 4500, 10), 9000),
+        plan=LAUNCH / "run.toml",
+    )
+    assert (found.since_step, found.last_good_step) == (4010, 4000)
 
 
 def test_an_evaluation_inside_one_steps_time_happens_once(watch):

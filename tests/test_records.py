@@ -324,3 +324,14 @@ def test_runs_shows_scores(cli, tmp_path):
 def test_a_model_that_is_named_by_its_size():
     table = pd.DataFrame({"Model": ["60M", "160M", "1.4B"], "tokens": 3e10, "loss": [3.6, 3.2, 2.7]})
     assert losscast.read_runs(table).params.tolist() == [6e7, 1.6e8, 1.4e9]
+
+
+def test_a_setting_that_never_trained_has_diverged_for_every_verb():
+    table = pd.DataFrame({"name": list("abc"), "lr": [1e-3, 2e-3, 8e-3], "val_loss": [3.11, 3.09, 7.44]})
+    assert [run.state for run in losscast.read_runs(table).records] == ["finished", "finished", "diverged"]
+
+
+@pytest.mark.parametrize("header", ["asr_wer", "top1_error"])
+def test_an_error_rate_is_a_score_that_is_better_lower(header):
+    run = losscast.read_runs(pd.DataFrame({"name": ["a", "b"], header: [0.3, 0.4]})).records[0]
+    assert run.finals[header].better == "lower"

@@ -17,6 +17,7 @@ from losscast.units import positive
 _PLAIN_SLURM = re.compile(  # others, such as wrap and setup, run code
     r"(account|partition|qos|reservation|time|constraint|gres|gpus|nodes|mem|cpus.per.task)=[\w:.,-]+"
 )
+_PLANNED = ("params", "total-params", "run-size", "tokens", "planned-tokens", "batch-tokens", "schedule")
 
 
 def _checked(table: Mapping[str, Any], known: set[str], where: str) -> dict[str, Any]:
@@ -96,6 +97,8 @@ def defaults_for(
     # `where` selects among finished runs, a job has its own chips, and the other two describe a single job.
     for key in ("where", "gpus") if name == "watch" else ("run-size", "planned-tokens"):
         layers[1].pop(key, None)
+    if name == "watch" and "plan" in {*typed, *layers[0], *layers[1]}:
+        layers = [{key: each for key, each in layer.items() if key not in _PLANNED} for layer in layers]
     given = {*typed, *inputs} if "example" in typed else {*typed}
     taken = command.request.applicable(
         {names[key] for key in given if key in names},

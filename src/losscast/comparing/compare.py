@@ -208,7 +208,9 @@ class _Judge:
             return
         if not (slope := self.batch.slope_of(rival.name)).borrowed:
             alone, loss = (
-                math.exp(slope.badness(self._target.point(paired)).item()),
+                math.exp(
+                    slope.badness(self._target.point(paired)).item() + self._target.repeats(slope, paired)
+                ),
                 at.baseline_loss - at.loss_gap,
             )
             if abs(alone / loss - 1) > _APART:
@@ -274,6 +276,8 @@ class _Judge:
             if len(rivals) == 1 and (rival.lead.low == 0 or rival.lead.high == np.inf):
                 yield caution("multiplier-capped", name=rival.name, largest=LARGEST)
             yield from paired.slope.cautions(batch.level)
+        if self._target:
+            yield from self._target.cautions()
         yield from self._against_its_own_forecast(rivals[0])
         reaches = [each.lead.flops / each.adjusted.flops for each in rivals]
         if (reach := np.fmax.reduce(reaches)) > TESTED_REACH:

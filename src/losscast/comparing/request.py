@@ -61,6 +61,7 @@ class CompareRequest(ChipOptions):
     flops: Number = fields.number("The target's training FLOPs.", "C")
     params: Number = fields.params()
     tokens: Number = fields.tokens()
+    unique_tokens: Number = fields.unique_tokens(fallback=True)
     accuracy: Texts = fields.accuracy()
     level: Level = fields.level()
     prior: Prior = fields.prior()
@@ -69,6 +70,7 @@ class CompareRequest(ChipOptions):
     RULES = (
         *ONE_TARGET,
         Needs("price_per_hour price_per_exaflop", _TARGET, "the budget that it applies to. Give `--flops`"),
+        Needs("unique_tokens", _TARGET, "the run that would repeat them. Give `--params` and `--tokens`"),
         Needs("gpu gpus peak_tflops mfu precision currency", "price_per_hour price_per_exaflop"),
         Needs("gpus", "gpu peak_tflops", NEEDS_CHIP),
     )

@@ -11,12 +11,12 @@ from losscast.comparing.layout import SAME, Layout, cells_of
 from losscast.lazy import pd
 from losscast.runs.metrics import is_per_token
 from losscast.runs.record import Run
+from losscast.runs.screens.screening import BLOWN, UNTRAINED
 from losscast.runs.states import COMPLETE, may_be_interim
 
 _BLOWN_SEED = math.log(1.05)  # over the best of its siblings; published seeds scatter by under 0.6%
 _BLOWN_SIZE = math.log(1.15)  # over a run of its own recipe with no more parameters and tokens
-_BLOWN_RECIPE = math.log(1.8)  # over any other recipe; code alone does not do that badly on prose
-_UNTRAINED = {True: 4.0, False: 1.5}  # a loss by token, and by byte; under it, the other run is the odd one
+_BLOWN_RECIPE = math.log(BLOWN)
 _AGREE, _STRAY = 0.005, 0.02  # in log loss: among seeds, and from three such
 _UNLIKE, _UNLIKE_ANY = 0.015, 0.03  # in log loss: from what its own recipe shows, and from other recipes
 _COOLED = 0.35  # of the peak rate
@@ -28,7 +28,7 @@ def blown(
     found = {run for runs in done.values() for run in _far_above(runs, layout, loss, one_recipe=True)}
     if one_yardstick and loss:
         every = [run for runs in done.values() for run in runs]
-        untrained = math.log(_UNTRAINED[any(map(is_per_token, loss.weights))])
+        untrained = math.log(UNTRAINED[any(map(is_per_token, loss.weights))])
         far = _far_above(every, layout, loss, one_recipe=False)
         found.update(run for run in far if loss.badness(run) > untrained)
     return found

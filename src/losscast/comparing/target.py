@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from losscast.arrays import Array
+from losscast.cautions import Caution, caution
 from losscast.comparing.batch import Batch
 from losscast.comparing.paired import PairedComparison
 from losscast.comparing.request import CompareRequest
-from losscast.comparing.slopes import LossSlope
+from losscast.comparing.slopes import LossSlope, Slope
 from losscast.errors import DataError
+from losscast.forecasting.repeats import Supply, many_epochs
 from losscast.forecasting.space import Points
 from losscast.forecasting.targets import at_ratio, completed, read_targets
 from losscast.hardware.machine import Hardware, hardware_of
@@ -20,6 +22,7 @@ class Target:
     where: dict[str, Array]
     hardware: Hardware
     batch: Batch
+    unique_tokens: float | None
 
     @classmethod
     def of(cls, request: CompareRequest, batch: Batch) -> "Target | None":
@@ -39,15 +42,35 @@ class Target:
             where = at_ratio(
                 given, float(np.median(np.exp(known.layout.place(known.seeds).ratio))), slope.meter
             )
-        return cls(where, hardware_of(request), batch)
+        return cls(where, hardware_of(request), batch, request.unique_tokens)
 
     def point(self, paired: PairedComparison) -> Points:
         if isinstance(paired.slope, LossSlope) and paired.parent.layout.on_line:
             return paired.slope.study.space.place(self.where)
         return paired.slope.at_equal_compute(Points.of(self.where["params"], self.where["tokens"]))
 
+    def repeats(self, slope: Slope, paired: PairedComparison) -> float:
+        """What repeating a limited supply adds to a recipe's log loss, as `forecast` has it."""
+        if not (self.unique_tokens and isinstance(slope, LossSlope) and slope.study.space.plane):
+            return 0.0
+        study, where = slope.study, self.point(paired).where(slope.meter)
+        fresh = study.as_fresh(where, Supply(self.unique_tokens, *study.evidence.rates))
+        return float(np.log(study.quantiles(fresh, [0.5]) / study.quantiles(where, [0.5])).item())
+
+    def cautions(self) -> list[Caution]:
+        if (epochs := self.where["tokens"].item() / (self.unique_tokens or np.inf)) <= 1:
+            return []
+        return [caution("repeated-target", epochs=epochs), *many_epochs(epochs)]
+
     def parent_level(self, paired: PairedComparison) -> float | None:
-        """The baseline's forecast, moved to the parent's largest run. None if the pair's curve will do."""
+        """None if the pair's curve will do."""
+        level, parent = self._on_fresh_data(paired), paired.parent
+        if not (repeats := self.repeats(self.batch.slope_of(parent.name), paired)):
+            return level
+        return repeats + (float(paired.curves(self.point(paired)).base[0]) if level is None else level)
+
+    def _on_fresh_data(self, paired: PairedComparison) -> float | None:
+        """The baseline's forecast, moved to the parent's largest run."""
         parent, baseline = paired.parent, self.batch.recipes[self.batch.baseline]
         if paired.slope.recipe is parent or not baseline.seeds:
             return None

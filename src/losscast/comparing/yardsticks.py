@@ -32,7 +32,7 @@ _OF_MODEL = re.compile(
     r"(?i)(?<![a-z])(lr|wd|bs|moe)(?![a-z])|learning.?rate|batch|warm|decay|beta|norm|init|layer|head|att|"
     r"embed|bias|expert|residual|clip|optim|sched|arch|width|depth"
 )
-_OF_OTHER_TEXT = 0.04  # by hand: few changes to a model move its loss this far
+_OF_OTHER_TEXT = 0.1  # by hand: few changes to a model move its loss this far
 _TIMES = r"(?:[\d.]+ ?[x\u00d7]|doubled?|twice|triple)[ _-]?(?:the |as )?"
 _LONGER = re.compile(
     rf"(?i)train\w*[ _-]longer|longer[ _-](train|run)|"

@@ -3,11 +3,14 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from losscast.cautions import Caution
+from losscast.hardware.breakdown import CostBreakdown
 from losscast.ladder.launch import launchable
 from losscast.ladder.spec import Ladder
 from losscast.laws.published import TOKENS_PER_PARAM
+from losscast.lazy import optimize
 from losscast.mixing.mix import Mix, load_weights
 from losscast.planning.optimiser import Experts
 from losscast.planning.request import PlanRequest
@@ -16,6 +19,8 @@ from losscast.transformer.config import Config, read_config, shape_of
 from losscast.transformer.flops import SIX_ND, FlopCounter
 from losscast.transformer.scaling import trainable
 from losscast.transformer.shape import exact_meter
+
+_MOST_ADDED = 1.5  # times its tokens
 
 
 @dataclass(frozen=True)
@@ -69,8 +74,10 @@ class Template:
         return math.isclose(exact.factor(size), study.runs.meter.factor(size), rel_tol=0.1)
 
     def rounded(self, found: Solution, meter: FlopCounter) -> tuple[Solution, Ladder]:
-        """The nearest run that can be launched, which is never dearer to train."""
+        """The nearest run that can be launched. It keeps within a budget, or else still reaches the goal."""
         ladder, cautions = self._ladder(found, meter)
+        if longer := _reaching(found, ladder):
+            ladder, cautions = self._ladder(replace(found, model=longer), meter)
         (spec,) = ladder.runs
         size, tokens = float(ladder.params(spec)), float(spec.tokens)
         experts = Experts(most_sparsity=1 + ladder.shape(spec).idle / size)
@@ -82,3 +89,17 @@ class Template:
         if problem.study and problem.study.runs.meter != SIX_ND:  # the file is in the table's unit too
             ladder = replace(ladder, meter=meter)
         return replace(found, model=model, problem=problem, surface=surface, cautions=tuple(cautions)), ladder
+
+
+def _reaching(found: Solution, ladder: Ladder) -> CostBreakdown | None:
+    """The rounded model on a few more tokens, if rounding made it fall short of its goal."""
+    problem, surface, (spec,) = found.problem, found.surface, ladder.runs
+    if problem.budgeted or not (problem.goal and surface) or problem.limits.ratio:
+        return None
+    size, tokens = float(ladder.params(spec)), float(spec.tokens)
+    most = min(_MOST_ADDED * tokens, problem.limits.max_tokens)
+    shortfall = partial(problem.goal.shortfall, surface, size)
+    if not shortfall(tokens) > 0 >= shortfall(most):
+        return None
+    enough = optimize.brentq(shortfall, tokens, most, rtol=1e-4)
+    return problem.priced(size, min(1.001 * enough + spec.batch_tokens, most), None)

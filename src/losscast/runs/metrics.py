@@ -33,6 +33,7 @@ _FAULTS = columns.word_set(
     "harmfulness unsafe violation violations repetition memorization memorisation"
 )
 _OF_A_FAULT = columns.word_set("eval val test rate pct percent score mean avg")
+_ERROR_RATE = re.compile(r".+ (wer|cer|ece|brier)|.*top ?\d error")
 _WORK = "(tokens?|toks?|words|samples|examples|seqs?|steps|its?|iters?)"
 _PER_SECOND = rf"{_WORK} (per )?(gpu )?(per )?(s|sec|second)\b.*"
 _TIME_UNIT = r"( (in )?(ms|s|sec|secs|seconds|min|mins|minutes|h|hr|hrs|hours|d|days))?"
@@ -64,7 +65,8 @@ _BY_WORDS: dict[Kind, re.Pattern[str]] = {
 
 
 def _is_fault(header: str) -> bool:
-    return bool(found := set(columns.words(header)) - _OF_A_FAULT) and found <= _FAULTS
+    spelt = [each for each in columns.words(header) if each not in _OF_A_FAULT]
+    return bool(spelt) and (set(spelt) <= _FAULTS or _ERROR_RATE.fullmatch(" ".join(spelt)) is not None)
 
 
 def is_score(header: str) -> bool:

@@ -127,7 +127,7 @@ class Runs(Result):
     def _states(self) -> dict[str, list[str]]:
         """The first runs that are set aside and did not finish, by state."""
         ends, found = one_a_run(self._log, self._table), defaultdict(list)
-        unfinished = ends[ends[CODE].isin(["stopped-early", "diverged", "no-loss"])][:_MOST_NAMED]
+        unfinished = ends[ends[CODE].isin(["stopped-early", "diverged", "no-loss", "no-size"])][:_MOST_NAMED]
         for run in (*(records_of(self._log, unfinished) if len(unfinished) else ()), *self._log.stillborn):
             if run.state != "finished":
                 found[str(run.state)].append(run.name)

@@ -28,6 +28,7 @@ _SCREENS: tuple[tuple[str, Callable[[Any, Log], list[Caution] | None]], ...] = (
     ("", populations.mark_mixtures),
     ("maybe-mixed", populations.mark_populations),
     ("duplicates", screening.mark_duplicates),
+    ("diverged", screening.mark_untrained),
     ("sweep", screening.mark_sweep),
     ("diverged", screening.mark_diverged),
     ("", plausibility.doubt_scale),

@@ -22,6 +22,8 @@ from losscast.runs.selection import text_of
 from losscast.runs.states import blew_up, state_in, statuses
 
 DIVERGED = 1.25  # times the loss that other runs show to be within reach
+BLOWN = 1.8  # times any other recipe's; code alone does not do that badly on prose
+UNTRAINED = {True: 4.0, False: 1.5}  # a loss by token, and by byte; under it, the other run is the odd one
 STEEPEST = 0.75  # no loss falls faster than this power of size or tokens
 _WITNESSES = 500
 _DECAYED = 1e-6  # learning rates all under this were logged at the end of their schedule, and are no setting
@@ -45,6 +47,16 @@ def mark_duplicates(table: Any, _: Log) -> list[Caution]:
         keys[header] = text_of(used[header])
     copies = keys.duplicated().reindex(table.index, fill_value=False)
     return excluding(table, copies, "duplicates", "it repeats an earlier row")
+
+
+def mark_untrained(table: Any, log: Log) -> list[Caution]:
+    """The setting of a sweep that blew up is no mere loser of it."""
+    if not _settings(table):
+        return []
+    loss = table["loss"].where(judged(table))
+    best = loss.groupby(group_ids(table, cell_keys(table))).transform("min")
+    far = (loss > BLOWN * best) & (loss > UNTRAINED[metrics.is_per_token(log.loss_name)])
+    return excluding(table, far, "diverged", "diverged: other settings end far lower")
 
 
 def mark_sweep(table: Any, _: Log) -> list[Caution]:
