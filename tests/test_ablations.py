@@ -1111,3 +1111,52 @@ def test_a_total_with_a_count_is_no_run_and_a_drop_is_never_cut_from_the_table()
     )
     assert len(found.rivals) == 18
     assert "tied drop" in said(found)
+
+
+@pytest.mark.cautions("retried")
+@pytest.mark.parametrize("way", ["parent", "blank parent", "kept"])
+@pytest.mark.parametrize(("together", "expected"), [(3.075, ("muon",)), (3.03, ("muon", "swiglu"))])
+def test_a_change_that_is_tried_again_on_another_parent(way, together, expected):
+    table = pd.DataFrame(
+        {
+            "name": ["baseline"] * 3 + ["swiglu", "muon", "swiglu"],
+            "val_loss": [3.102, 3.104, 3.1, 3.081, 3.06, together],
+        }
+    )
+    more = {
+        "parent": {"parent": [""] * 3 + ["baseline", "baseline", "muon"]},
+        "blank parent": {"parent": [""] * 5 + ["muon"]},
+        "kept": {"decision": ["keep"] * 3 + ["discard", "keep", "discard"]},
+    }
+    found = losscast.compare(table.assign(**more[way]), by="name")
+    assert (rival(found, "muon + swiglu").parent, found.repeats) == ("muon", 2)
+    assert tuple(sorted(found.next_recipe)) == expected
+
+
+@pytest.mark.parametrize("baseline", [None, "old-sun-7"])
+def test_the_baseline_among_settings_is_the_one_that_the_others_change(baseline):
+    settings = [("muon", "gelu", 3.04)] * 3 + [
+        ("adamw", "swiglu", 3.05),
+        ("adamw", "relu2", 3.06),
+        ("lion", "gelu", 3.2),
+    ]
+    table = pd.DataFrame(
+        [*settings, *[("adamw", "gelu", 3.08)] * 2], columns=["optimizer", "act", "val_loss"]
+    )
+    table = table.assign(
+        name=[f"old-sun-{at}" for at in table.index], val_loss=table["val_loss"] + table.index / 1e4
+    )
+    found = losscast.compare(table, by="optimizer,act", baseline=baseline)
+    assert found.next_recipe == ("optimizer=muon", "act=swiglu")
+    assert (
+        losscast.compare(table, by="optimizer,act", baseline="optimizer=muon").baseline
+        == "muon, gelu (baseline)"
+    )
+
+
+def test_one_score_that_surely_moves_decides_where_the_mean_leans_with_it():
+    rows = [("base", 52.1, 22.0), ("base", 52.4, 23.2), ("base", 51.9, 21.3), ("no wiki", 49.5, 22.6)]
+    table = pd.DataFrame(rows, columns=["run", "mmlu", "humaneval"])
+    assert advice(losscast.compare(table, by="run")) == {"no wiki": "drop"}
+    better = losscast.compare(table.replace({"no wiki": "more wiki", 49.5: 54.7}), by="run")
+    assert better.next_recipe == ("more wiki",) and "surely gains on mmlu" in said(better)

@@ -1269,3 +1269,35 @@ def test_one_set_that_goes_up_is_named_however_long_ago(now, width):
     found = losscast.watch(log.assign(step=step))
     assert (found.status, "eval/code/loss" in found.reason) == ("behind", True)
     assert 17_000 <= found.last_good_step <= 20_000
+
+
+@pytest.mark.parametrize(("halvings", "status"), [(3, "on-track"), (9, "spiking"), (16, "diverged")])
+def test_a_loss_scale_that_collapses(watch, halvings, status):
+    def printed():
+        for step, line in zip(range(10, 4001, 10), lines(), strict=True):
+            lost = max(step - 4000 + 20 * halvings, 0) // 20
+            yield f"{line[:-1]} | loss scale: {2 ** (16 + step // 500 % 2 * (step < 3000) - lost):.1f}\n"
+
+    found = watch(printed())
+    assert found.status == status
+    assert status != "diverged" or 3600 <= found.last_good_step <= 3690
+
+
+@pytest.mark.parametrize(("rise", "alarming"), [(0.0, False), (0.03, True)])
+def test_a_second_epoch_of_a_fine_tune_is_no_harm_until_validation_rises(rise, alarming):
+    step, random = np.arange(10, 2001, 10), np.random.default_rng(0)
+    base, again = 0.83 + 0.8 * np.minimum(step, 1500) ** -0.5, step > 1500
+    log = pd.DataFrame(
+        {"step": step, "train_loss": base * random.normal(1 - 0.13 * again, 0.01), "max_steps": 3000}
+    )
+    log["val_loss"] = np.where(step % 100, np.nan, base * (1 + rise * again * (step - 1500) / 500))
+    assert losscast.watch(log).alarming == alarming
+
+
+def test_a_count_that_begins_again_and_a_loss_that_drops_show_data_served_twice():
+    step, random = np.r_[10:2001:10, 1510:3001:10], np.random.default_rng(0)
+    again = np.arange(len(step)) >= 200
+    loss = (2.5 + 8 * step**-0.4) * random.normal(1 - 0.02 * again, 0.003)
+    log = pd.DataFrame({"step": step, "train_loss": loss, "tokens": 1e6 * (step - 1500 * again)})
+    found = losscast.watch(log.assign(max_steps=10_000))
+    assert (found.status, found.last_good_step) == ("behind", 1500)

@@ -111,11 +111,11 @@ class Evidence:
         return "other-evaluation" if doubtful and not self.paired.aim.is_score else None
 
     def _deciding_check(self, adjusted: Advantage) -> MetricGap | None:
-        """Where the aim hardly moves, and the other metrics that surely move all go one way."""
+        """Where the other metrics that surely move all go one way, and the aim does not lean the other."""
         sure = [each for each in self.checks if each.verdict != UNDECIDED]
-        if not (
-            self.checks_decide and abs(adjusted.gain) < _UNMOVED and len({each.verdict for each in sure}) == 1
-        ):
+        if not (self.checks_decide and len({each.verdict for each in sure}) == 1):
+            return None
+        if adjusted.gain * math.copysign(1, sure[0].gain) <= -_UNMOVED:
             return None
         surest = max(sure, key=lambda each: abs(each.chance - 0.5))
         return surest if abs(surest.chance - 0.5) > _ALL_BUT_SURE - 0.5 else None

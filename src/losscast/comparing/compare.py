@@ -22,6 +22,7 @@ from losscast.comparing.reading import read_recipes
 from losscast.comparing.recipes import Recipe
 from losscast.comparing.request import CompareRequest
 from losscast.comparing.result import Comparison, MetricGap, Rival
+from losscast.comparing.retries import with_retries_apart
 from losscast.comparing.speeds import has_speed, logs_speed
 from losscast.comparing.target import Target
 from losscast.comparing.yardsticks import other_contexts, refuse_two_levels, unlike_seeds
@@ -51,7 +52,7 @@ def _compare(request: CompareRequest) -> Comparison:
     if named and all(map(metrics.is_score, named)):  # a score is never taken for a loss
         wanted = wanted or dict.fromkeys(named, 1.0)
         request = request.but(reading={key: each for key, each in request.reading.items() if key != "loss"})
-    entries = read_recipes(request, (*wanted, *(request.accuracy or ())))
+    entries = with_retries_apart(read_recipes(request, (*wanted, *(request.accuracy or ()))))
     aims = Aims.of(entries, request, wanted)
     baseline = entries.baseline or likely_baseline(entries.recipes, aims.aim if entries.by else None)
     tables, reseeds = with_reseeds_merged(aims.entries.recipes, baseline, request.stacked)
@@ -221,7 +222,8 @@ class _Judge:
         for name in sorted(batch.recipes):
             yield from batch.recipes[name].cautions()
         entries = self.aims.entries
-        if not entries.baseline and entries.by and rivals[1:]:
+        by_settings = "," in (entries.by or "") and self.request.baseline is None
+        if (by_settings or not entries.baseline) and entries.by and rivals[1:]:
             yield caution("assumed-baseline", name=batch.baseline)
         swept = [
             batch.recipes[name]

@@ -31,7 +31,7 @@ _IN_USE = re.compile(
     r"(current|prod(uction)?)( prod(uction)?)?( recipe| config| setup| default)?)( run)?\W*"
 )
 _IDS = columns.word_set("id commit sha run name version exp")
-_NO_PARENT = re.compile(r"(?i)\W*(none|null|n/?a|nan|root)?\W*")
+NO_PARENT = re.compile(r"(?i)\W*(none|null|n/?a|nan|root)?\W*")
 
 
 @dataclass(frozen=True)
@@ -49,13 +49,13 @@ def _stated_parents(recipes: Mapping[str, list[Run]]) -> dict[str, str]:
         for name, runs in recipes.items()
     }
     return {
-        name: next(each for each in said if not _NO_PARENT.fullmatch(each))
+        name: next(each for each in said if not NO_PARENT.fullmatch(each))
         for name, said in cells.items()
-        if not all(map(_NO_PARENT.fullmatch, said))
+        if not all(map(NO_PARENT.fullmatch, said))
     }
 
 
-def _aliases(recipes: Mapping[str, list[Run]]) -> dict[str, str]:
+def aliases(recipes: Mapping[str, list[Run]]) -> dict[str, str]:
     """A parent may be named as a recipe, or by one of its runs' names or commits."""
     known = dict[str, str]()
     for name, runs in recipes.items():
@@ -71,7 +71,7 @@ def _aliases(recipes: Mapping[str, list[Run]]) -> dict[str, str]:
 
 def _by_column(recipes: Mapping[str, list[Run]]) -> tuple[dict[str, str], list[Caution]]:
     stated = _stated_parents(recipes)
-    known = _aliases(recipes) if stated else {}
+    known = aliases(recipes) if stated else {}
     found = {
         name: known.get(names.key_of(each)) or known.get(names.key_of(names.without_seed(each)))
         for name, each in stated.items()
@@ -104,7 +104,7 @@ def _by_words(recipes: Mapping[str, list[Run]]) -> dict[str, str]:
 
 def _by_reference(recipes: Mapping[str, list[Run]]) -> dict[str, tuple[str, str]]:
     """The parent and the rest of a name such as `v2 + qk`, `previous + qk` or `also qk`."""
-    known, own, found = _aliases(recipes), set(map(names.key_of, recipes)), {}
+    known, own, found = aliases(recipes), set(map(names.key_of, recipes)), {}
     for above, name in pairwise(recipes):
         first, *rest = names.parts_of(name)
         if _FURTHER.match(name):
@@ -150,7 +150,12 @@ def likely_baseline(recipes: Mapping[str, list[Run]], aim: Aim | None) -> str:
         return marked[0]
     roots = [name for name in recipes if name not in stated and not _RELATIVE.match(name)] or list(recipes)
     repeats = {
-        name: max(Counter((run.stated.params, f"{run.tokens:.2g}") for run in runs).values())
+        name: max(
+            Counter(
+                (run.stated.params, f"{run.tokens:.2g}") for run in runs if run.state != "crashed"
+            ).values(),
+            default=0,
+        )
         for name, runs in recipes.items()
     }
     most = [name for name in recipes if repeats[name] == max(repeats.values())]
@@ -168,7 +173,7 @@ def likely_baseline(recipes: Mapping[str, list[Run]], aim: Aim | None) -> str:
     return roots[0]
 
 
-def _is_kept(runs: list[Run]) -> bool:
+def is_kept(runs: list[Run]) -> bool:
     for header, text in ((header, text) for run in runs for header, text in run.labels.items()):
         if _KEPT.fullmatch(text) or (_KEPT.fullmatch(header) and text.lower() in _YES):
             return True
@@ -211,7 +216,7 @@ def lineage_of(recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | 
     listed = list(recipes)  # rows between two baselines that each head some belong to the first
     heads = bool(others) and listed[-1] not in (baseline, *others)
     earlier = listed[listed.index(baseline) : listed.index(others[0])] if heads else []
-    kept = {name for name in order if _is_kept(recipes[name])}
+    kept = {name for name in order if is_kept(recipes[name])}
     by_decision = not stated and any(name in kept for name in order[:-1])
     parents, last_kept, doubtful = {}, baseline, False
     for name in order:

@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from losscast.errors import InputError
 from losscast.frozen import Frozen
 from losscast.options import FallbackText, Reading
 from losscast.runs import columns, metrics
+from losscast.runs.grouping import MARK
 from losscast.runs.options import several
 from losscast.runs.read import Grouped, read_groups
 from losscast.runs.record import Run
@@ -39,6 +41,7 @@ class Entries:
     by: str | None  # the column that names the recipes
     one_yardstick: bool  # whether they come from one table, or from a column that the user named
     cautions: tuple[Caution, ...]
+    rows: tuple[Run, ...] = ()  # of one table, in its order
 
 
 def read_recipes(request: CompareRequest, scores: tuple[str, ...]) -> Entries:
@@ -52,7 +55,10 @@ def read_recipes(request: CompareRequest, scores: tuple[str, ...]) -> Entries:
         raise InputError("Give a table of recipes, or one table for each.")
     one_table = request.by is not None or (len(sources) == 1 and not isinstance(sources[0], Mapping))
     if one_table:
-        found = _one_table(sources[0] if len(sources) == 1 else list(sources), request.by, options, scores)
+        read = partial(
+            _one_table, sources[0] if len(sources) == 1 else list(sources), request.by, options, scores
+        )
+        found = read(None)
     else:
         found = _several_tables(sources, options, scores)
     if not 2 <= len(found.recipes) <= MAX_RECIPES:
@@ -63,16 +69,24 @@ def read_recipes(request: CompareRequest, scores: tuple[str, ...]) -> Entries:
         )
     listed = list(found.recipes)
     if request.baseline is not None:
-        wanted = names.key_of(request.baseline)
-        if not (chosen := next((name for name in listed if names.key_of(name) == wanted), None)):
-            raise InputError(
-                f"Unknown `--baseline` {request.baseline!r}. Choose from: {listing(listed, 20)}."
-            )
+        chosen = _recipe_called(request.baseline, found)
+        if one_table and "," in (found.by or "") and not chosen.endswith(MARK):
+            found = read(chosen)  # the others are named by how they differ from it
+            chosen = next((name for name in found.recipes if name.endswith(MARK)), chosen)
         return replace(found, baseline=chosen)
     # Two tables are given in an order that says which is the baseline.
     return replace(
         found, baseline=names.named_baseline(listed, sure=len(listed) == 2 and not one_table) or ""
     )
+
+
+def _recipe_called(name: str, entries: Entries) -> str:
+    """By its own name, or that of one of its runs."""
+    known = {names.key_of(run.name): each for each, runs in entries.recipes.items() for run in runs}
+    known |= {names.key_of(each): each for each in entries.recipes}
+    if names.key_of(name) not in known:
+        raise InputError(f"Unknown `--baseline` {name!r}. Choose from: {listing(entries.recipes, 20)}.")
+    return known[names.key_of(name)]
 
 
 def _gathered(labelled: list[tuple[str, Run]]) -> tuple[dict[str, list[Run]], list[Caution]]:
@@ -99,7 +113,9 @@ def _recipe_name(label: str, run: Run, sized: bool) -> str:
     return names.without_size(label, run.stated.params) if sized else label
 
 
-def _one_table(source: Any, by: str | None, options: Reading, scores: tuple[str, ...]) -> Entries:
+def _one_table(
+    source: Any, by: str | None, options: Reading, scores: tuple[str, ...], baseline: str | None
+) -> Entries:
     cautions = []
     whole = None
     if by is None or isinstance(by, FallbackText):  # a default may be another table's column
@@ -113,7 +129,7 @@ def _one_table(source: Any, by: str | None, options: Reading, scores: tuple[str,
             return _side_by_side(source, options)
         cautions.append(caution("recipes-from", header=by))
     assert by is not None
-    table = read_groups(source, by, scores, **options)
+    table = read_groups(source, by, scores, baseline, **options)
     labelled, skipped, heading = list[tuple[str, Run]](), [], ""
     every = set(table.labels)
     spelt_out = names.spelt_out(every)
@@ -139,7 +155,16 @@ def _one_table(source: Any, by: str | None, options: Reading, scores: tuple[str,
     sized = _names_hold_sizes(labelled)
     unsized = [(_recipe_name(label, run, sized), run) for label, run in labelled]
     recipes, notes = _gathered(unsized)
-    return Entries(recipes, "", table.losses, (table.runs,), by, True, (*cautions, *notes))
+    return Entries(
+        recipes,
+        "",
+        table.losses,
+        (table.runs,),
+        by,
+        True,
+        (*cautions, *notes),
+        tuple(run for _, run in unsized),
+    )
 
 
 def _has_columns(table: Grouped, by: str) -> bool:

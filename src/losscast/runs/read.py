@@ -1,6 +1,5 @@
 """The one path from any input to `Runs`: sources give raw frames, tidying a log, and screens the runs."""
 
-import re
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
@@ -15,13 +14,14 @@ from losscast.lazy import pd
 from losscast.options import Frame, Reading
 from losscast.runs import columns, metrics, numbers, selection, sources
 from losscast.runs.chosen import as_table
+from losscast.runs.grouping import labels_of
 from losscast.runs.live import along_epochs, named_by_file, with_blowups, with_enough_points, with_true_steps
 from losscast.runs.log import Log
 from losscast.runs.options import ANY, ReadOptions, several
 from losscast.runs.raw import EmptyLogError as EmptyLogError
 from losscast.runs.record import Run
 from losscast.runs.records import one_a_run, records_of
-from losscast.runs.rows import GROUP, RUN, group_ids, headers_for
+from losscast.runs.rows import GROUP, RUN
 from losscast.runs.screens import EVERY, LIVE, Screens, screened
 from losscast.runs.table import Runs
 from losscast.runs.tidying import gather
@@ -64,7 +64,11 @@ class Grouped:
 
 
 def read_groups(
-    source: Source, by: str | None = None, scores: tuple[str, ...] = (), **options: Unpack[Reading]
+    source: Source,
+    by: str | None = None,
+    scores: tuple[str, ...] = (),
+    baseline: str | None = None,
+    **options: Unpack[Reading],
 ) -> Grouped:
     """Runs in any state, with any losses or none. Only those alike in `by` are screened together.
 
@@ -77,7 +81,7 @@ def read_groups(
         log = _gather(source, options, several_losses=True, scores=scores)
     labels = pd.Series("", log.table.index, dtype=object)
     if by is not None:
-        labels, names = _labels(log, by), log.table["name"]
+        labels, names = labels_of(log, by, baseline), log.table["name"]
         # A log may name its recipe on one of its rows only.
         said = labels.where((labels != "") & (names != "")).groupby(names).transform("first")
         labels = labels.mask((labels == "") & said.notna(), said)
@@ -85,50 +89,6 @@ def read_groups(
     ends = one_a_run(runs._log, runs._table)
     named = tuple(each for wanted in scores for each in metrics.named_by(wanted, log.headers))
     return Grouped(runs, records_of(runs._log, ends, named), tuple(ends[GROUP]), log.losses)
-
-
-def _labels(log: Log, by: str) -> Any:
-    """With several columns, a row is named by the settings in which it differs from the baseline.
-
-    That is a row so tagged, or one with every switch off, or else the first of the most usual settings.
-    """
-    aliases = {header.casefold(): role for role, header in log.chosen.items()}
-    wanted = (
-        [by]
-        if by.casefold() in aliases or columns.spelt(log.table, by)
-        else [each.strip() for each in by.split(",")]
-    )
-    found = {
-        each: selection.text_of(
-            log.table[aliases.get(each.casefold()) or columns.find(log.table, each, "--by")]
-        )
-        for each in wanted
-    }
-    if len(found) == 1:
-        return found[wanted[0]]
-    found = {name: selection.as_switch(cells) for name, cells in found.items()}
-    tags = [
-        selection.text_of(log.table[each], str.casefold) == "baseline"
-        for each in headers_for(log.table, "tag", "note")
-    ]
-    kind = group_ids(pd.DataFrame({name: cells.str.casefold() for name, cells in found.items()}), list(found))
-    off = sum(cells.str.fullmatch("(?i)0|false|no|off|none") for cells in found.values()) == len(found)
-    marked = next((each for each in (*tags, off) if np.any(each)), kind == np.bincount(kind).argmax())
-    first = int(np.argmax(marked))
-    base = {name: cells.iloc[first] for name, cells in found.items()}
-    changed = [
-        (f"{name}=" + cells).where(cells.str.casefold() != base[name].casefold(), "")
-        for name, cells in found.items()
-    ]
-    said = (
-        cell if re.fullmatch(r"(?i)(?!true|false|none|no$|off$)[a-z].*", cell) else f"{name}={cell}"
-        for name, cell in base.items()
-    )
-    plain = f"{', '.join(said)} (baseline)"
-    named = ["+".join(filter(None, row)) or plain for row in zip(*changed, strict=True)]
-    return pd.Series(named, log.table.index, dtype=object).where(
-        sum(each != "" for each in found.values()) > 0, ""
-    )
 
 
 def read_live(source: Source, **options: Unpack[Reading]) -> Runs:

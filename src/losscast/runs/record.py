@@ -98,6 +98,7 @@ class Restart:
     resumed: float  # the first that it logged afterwards
     pause: float  # the seconds between those two lines
     needless: bool = False  # whether it began anew with the same settings, though its loss was sound
+    recounted: bool = False  # whether its count of samples or tokens began again, while its steps went on
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

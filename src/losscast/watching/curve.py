@@ -16,6 +16,7 @@ Kind = Literal[
     "reset",
     "collapsed",
     "gradient",
+    "loss-scale",
     "never-learnt",
     "frozen",
     "no-rate",

@@ -6,9 +6,10 @@ import numpy as np
 
 from losscast.arrays import Array
 from losscast.runs.record import Run
-from losscast.watching.curve import NEAR, Curve, Trouble, last_stretch, scatter_of
+from losscast.watching.curve import NEAR, UNTRAINED, Curve, Trouble, last_stretch, scatter_of
 
 _APART = 0.05  # in log loss
+_WORSE = 0.01  # than the best evaluation
 _FEWEST = 3  # evaluations since the best one
 _LEVEL = 30  # points of training loss
 
@@ -28,6 +29,10 @@ def overfitting(trained: Curve, held_out: Curve, changes: list[float]) -> Troubl
     levels = _levels(trained, np.searchsorted(trained.places, held_out.places, "right"))
     if not np.isfinite(levels).all():
         return None
+    # A fine-tune's training loss drops at each new epoch, which is no harm until validation rises.
+    least = _WORSE if trained.logs[0] < np.log(UNTRAINED) else -np.inf
+    if logs[-1] - logs.min() < least:
+        return None
     apart = (logs - levels)[2:]
     parted = 1 + last_stretch(apart > np.median(apart[: len(apart) // 2]) + NEAR / 2)
     for start in (parted, int(logs.argmin())):
@@ -41,17 +46,29 @@ def overfitting(trained: Curve, held_out: Curve, changes: list[float]) -> Troubl
     return None
 
 
-def replaying(trained: Curve, held_out: Curve, run: Run, changes: list[float]) -> Trouble | None:
+def replaying(trained: Curve, held_out: Curve | None, run: Run, changes: list[float]) -> Trouble | None:
     """A loader that lost its place at a restart serves text that the model has seen."""
-    for row in trained.rows_of_restarts(run):
+    scatter = scatter_of(trained.logs)
+    for restart, row in zip(run.restarts, trained.rows_of_restarts(run), strict=True):
         if not 3 * _LEVEL < row < len(trained.logs) - _LEVEL or trained.follows_change(row, changes):
             continue
         earlier, before, after, now = _levels(
             trained, np.array([row - _LEVEL, row, row + _LEVEL, len(trained.logs)])
         )
-        fall, first = before - max(after, now), int(np.searchsorted(held_out.places, trained.places[row]))
-        if not (0 < first < len(held_out.logs) and fall > max(NEAR, 3 * abs(earlier - before))):
+        fall = before - max(after, now)
+        if restart.recounted:  # the log itself says so, and the loss need only bear it out
+            plain = fall > max(NEAR / 5, scatter, 2 * (earlier - before))
+        elif held_out and 0 < (first := np.searchsorted(held_out.places, trained.places[row])) < len(
+            held_out.logs
+        ):
+            plain = fall > max(
+                NEAR,
+                3 * abs(earlier - before),
+                2 * scatter,
+                3 * (held_out.logs[first - 1] - held_out.logs[first]),
+            )
+        else:
             continue
-        if fall > 2 * scatter_of(trained.logs) and held_out.logs[first - 1] - held_out.logs[first] < fall / 3:
+        if plain:
             return replace(trained.trouble("replaying", row, True), gap=float(-np.expm1(-fall)))
     return None

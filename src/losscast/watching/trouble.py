@@ -26,6 +26,8 @@ _NOTHING, _MEMORISED = 0.01, 0.25  # losses
 _GRADIENT, _WILD_GRADIENT = np.log(5), np.log(20)  # over its usual size: for three points, and for one
 _SUDDEN = np.log(1.15)  # a fall from one stretch to the next
 _STEEP = 8  # points in which a loss falls by a quarter
+_SCALE_FALLS = np.log(60)  # from the usual loss scale
+_SOUND_SCALE, _LOST_SCALE = 512, 8
 _FEWEST_FROZEN = 12  # points
 # These add nothing to the loss that is trained, or move for reasons of their own.
 _ASIDE = columns.word_set("balance balancing lb router moe mtp kl reg sop best min max downstream")
@@ -183,6 +185,23 @@ def _gradient(curve: Curve) -> Trouble | None:
     )
 
 
+def _scale_collapsed(curve: Curve) -> Trouble | None:
+    """Mixed precision halves its scale at each overflow, and usually wins that back."""
+    usual = np.quantile(curve.logs[len(curve.logs) // 10 :], 0.75, method="lower")
+    fall = usual - curve.logs[-1]
+    if len(curve.logs) < _FEWEST_FROZEN or not fall > _SCALE_FALLS or curve.logs[-1] > np.log(_SOUND_SCALE):
+        return None
+    # From the first of the halvings that came one after another.
+    start = last_stretch(curve.logs < usual - np.log(4.1))
+    drops = np.flatnonzero(np.diff(curve.logs[: start + 1]) < 0) + 1
+    pace = max((len(curve.logs) - start) / (fall / np.log(2)), 1)
+    start = (
+        int(drops[last_stretch(np.append(False, np.diff(drops) <= 3 * pace)) - 1]) if len(drops) else start
+    )
+    lasting = curve.logs[-1] <= np.log(_LOST_SCALE)
+    return curve.trouble("loss-scale", start, bool(lasting), gap=float(np.expm1(fall)))
+
+
 def _rewarmed(rates: Curve, since: float) -> bool:
     return bool(rates.logs[-1] > np.interp(0.9 * since, rates.places, rates.logs) + np.log(1.1))
 
@@ -191,6 +210,7 @@ def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trou
     """The lasting ones first, and of those the earliest."""
     curves = [curve for each in watched(run) if len((curve := Curve.of(each, progress)).logs)]
     norms = [curve for each in run.of_kind("grad_norm") if len((curve := Curve.of(each, progress)).logs)]
+    scales = [each for each in run.of_kind("other") if columns.words(each.name)[-2:] == ("loss", "scale")]
     from_scratch = any(each.logs[0] > np.log(UNTRAINED) for each in curves)
     found = {
         each.name: trouble
@@ -217,10 +237,14 @@ def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trou
     rates = [curve for each in run.of_kind("lr") if len((curve := Curve.of(each, progress)).logs)]
     steps = (risen(each, held_out, changes) for each in curves if each.wanders and each.name not in found)
     # With several sets, one may be forgotten while the others are learnt.
-    pairs = [(each, held_out[0]) for each in curves if each.wanders and len(held_out) == 1][:1]
+    only = held_out[0] if len(held_out) == 1 else None
+    memorised = (
+        replaying(each, only, run, changes) or (overfitting(each, only, changes) if only else None)
+        for each in [curve for curve in curves if curve.wanders][:1]
+    )
     troubles = [
         *found.values(),
-        *filter(None, (replaying(*each, run, changes) or overfitting(*each, changes) for each in pairs)),
+        *filter(None, memorised),
         *filter(
             None,
             (_rising(each, changes, alone=len(held_out) == 1) for each in held_out if each.name not in found),
@@ -228,6 +252,7 @@ def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trou
         *(each for each in steps if each and not any(_rewarmed(rate, each.since) for rate in rates)),
         *filter(None, (_no_rate(each) or _rate_reset(each, run, changes) for each in rates)),
         *filter(None, map(_gradient, norms)),
+        *filter(None, (_scale_collapsed(Curve.of(each, progress)) for each in scales)),
         *filter(None, (_frozen(each) for each in norms if each.logs[-1] < np.log(1e-9))),
     ]
     return sorted(troubles, key=lambda each: (not each.lasting, each.kind in BEHIND, each.since, each.series))

@@ -2,7 +2,7 @@
 
 import math
 
-from losscast.comparing.result import ADVISED, UNDECIDED, UNTRIED, Advantage, Comparison, Rival
+from losscast.comparing.result import ADVISED, INCOMPARABLE, UNDECIDED, UNTRIED, Advantage, Comparison, Rival
 from losscast.report.page import Block, Fold, Section, Text
 from losscast.report.pages import plot, runs
 from losscast.report.pages.compare_answer import (
@@ -59,6 +59,8 @@ def _compute(at: Advantage) -> str:
 
 
 def _note(rival: Rival) -> str:
+    if rival.diverged[1:] and rival.remark in ("unstable", None):
+        return f"{len(rival.diverged)} runs blew up"
     if rival.remark:
         return _REMARKS[rival.remark]
     if rival.diverged:
@@ -98,7 +100,9 @@ def _table(result: Comparison, most: int) -> list[Block]:
             plain[at],
             f"{each.speed:.2f}x" if each.speed else UNKNOWN,
             adjusted[at] if moved and (each.equal == "time") == (equal == "time") else UNKNOWN,
-            UNKNOWN if score or (moved and not each.target) else _compute(each.lead),
+            UNKNOWN
+            if score or each.remark in INCOMPARABLE or (moved and not each.target)
+            else _compute(each.lead),
             gain_in_words(each.target.gain, score) if each.target and score else UNKNOWN,
             UNKNOWN if each.remark in UNTRIED else chance_in_words(each.chance),
         ]

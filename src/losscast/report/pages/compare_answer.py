@@ -58,7 +58,7 @@ def _amount(rival: Rival, is_score: bool) -> str:
         return "by {:+z.1f} points ({:+z.1f} to {:+z.1f})".format(*points)
     wins = at.multiplier >= 1
     low, high = sorted(each if wins else 1 / (each or 1e-300) for each in (at.low, at.high))
-    behind = rival.parent if wins else "it"
+    behind = spoken(rival.parent) if wins else "it"
     if worth(at) > 1000:
         return f"and {behind} may never catch up"
     span = f"at least {multiple(low)}" if high > 1000 else f"{multiple(low)} to {multiple(high)}"
@@ -139,11 +139,10 @@ def _trade_off(result: Comparison, rival: Rival) -> str:
     )
     if rival.advice == "trade-off":
         return f"{rival.name} is a trade-off: it gains on {gains}, and loses on {losses}."
-    if rival.advice == "adopt":
+    if rival.advice == "adopt" and losses:
         return f"{rival.name} wins on {result.aim}, but as measured it surely loses on {losses}."
     moves = " and ".join(f"{verb} on {each}" for verb, each in (("gains", gains), ("loses", losses)) if each)
-    aim = f"hardly moves {result.aim}" if rival.remark else f"is unclear on {result.aim}"
-    return f"{rival.name} {aim}, but as measured it surely {moves}."
+    return f"{rival.name} is unclear on {result.aim}, but as measured it surely {moves}."
 
 
 def headline(result: Comparison) -> list[Block]:

@@ -97,6 +97,8 @@ def _promise(watch: Watch) -> list[Block]:
             Text(f"The plan of {watch.promised_on} promised {loss}{', but for another run' if void else ''}.")
         ]
     said = f"The plan of {watch.promised_on} promised {loss}, and that {_PROMISES[watch.promise]}."
+    if watch.promise == "at-risk" and watch.low > max(watch.promised):
+        said += " The whole forecast lies above it."
     if watch.finished and watch.low == watch.high:
         said += f" The run came in {watch.loss / watch.promised[0] - 1:+.1%} from it."
     return [Text(said, "plain" if watch.promise == "holds" else "alarm")]

@@ -159,8 +159,12 @@ def _restarts(log: Log, table: Any, abandoned: Array) -> Frozen[int, tuple[Resta
         first, end = np.searchsorted(run, run[row] + np.array([0, 1]))
         anew = at[row + 1] <= at[first] < at[row] / 10
         needless = anew and _is_needless(log, table, order[first : row + 1], order[row + 1 : end])
+        before, after = table["tokens"].to_numpy()[order[row : row + 2]] / np.maximum(
+            at[row : row + 2], 1e-30
+        )
+        recounted = bool(at[row + 1] > 0 and after < before / 10)
         found[int(run[row])] += (
-            Restart(float(at[row]), float(at[row + 1]), float(pauses[row]), bool(needless)),
+            Restart(float(at[row]), float(at[row + 1]), float(pauses[row]), bool(needless), recounted),
         )
     return Frozen(found)
 

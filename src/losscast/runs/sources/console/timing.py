@@ -1,4 +1,4 @@
-"""A log's clock and its speeds. A few thousand steps show those as well as a million would."""
+"""A log's clock, speeds and loss scale. A few thousand steps show those as well as a million would."""
 
 import re
 from collections.abc import Sequence
@@ -67,6 +67,7 @@ _WORDINGS = {
         "tflops": (rf"\btflops?(?:/s)?(?:/gpu)?{_LEADS}{_VALUE}", rf"{_VALUE} tflop"),
         "mfu": (rf"\bmfu{_LEADS}{_VALUE}", rf"{_VALUE}% (?:\w+ )?mfu"),
         "time": (rf"\btook{_TAKES}", rf"[,|(] *{_VALUE} ?(?P<unit>s)\b"),
+        "loss_scale": (rf"\b(?:loss|grad)[ _]scale['\" :=]+{_VALUE}",),
     }.items()
 }
 _RELATIVE = ("samples_per_sec", "throughput", "tflops", "mfu", "time")
