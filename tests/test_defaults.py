@@ -380,3 +380,10 @@ def test_compare_discounts_repeats_as_forecast_does(cli, tmp_path):
     (alone,) = cli("forecast", RUNS, *target).json["forecasts"]
     (rival,) = cli("compare", RUNS, "new.csv", *target).json["rivals"]
     assert rival["target"]["baseline_loss"] == pytest.approx(alone["loss"], rel=1e-4)
+
+
+@pytest.mark.parametrize("key", ["hub_auth", "auth", "hf_key", "storage_key", "registry_pat"])
+def test_a_configs_key_under_any_name_is_not_written(tmp_path, key):
+    found = losscast.plan(RUNS, flops=1e21, like={**LLAMA_3B, key: "SEKRET24x", "hidden_act": "silu"})
+    found.save(tmp_path / "run.toml")
+    assert not any("SEKRET" in path.read_text() for path in tmp_path.iterdir())

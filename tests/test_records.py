@@ -335,3 +335,28 @@ def test_a_setting_that_never_trained_has_diverged_for_every_verb():
 def test_an_error_rate_is_a_score_that_is_better_lower(header):
     run = losscast.read_runs(pd.DataFrame({"name": ["a", "b"], header: [0.3, 0.4]})).records[0]
     assert run.finals[header].better == "lower"
+
+
+def test_a_mark_stands_however_many_runs_have_it():
+    states = ["finished"] * 2 + ["crashed", "running", "failed", "killed"]
+    table = pd.DataFrame({"name": list("abcdef"), "state": states, "val_loss": np.linspace(2.9, 3.1, 6)})
+    runs = losscast.read_runs(table)
+    assert runs.names == tuple(run.name for run in runs.records if run.state == "finished") == ("a", "b")
+
+
+def test_a_last_evaluation_that_is_done_again_is_no_second_run():
+    log = pd.DataFrame({"name": "a", "step": [100, 200, 300, 300], "eval_loss": [3.2, 2.9, 2.95, 2.9]})
+    assert losscast.read_runs(log).loss.tolist() == [2.9]
+
+
+def test_a_trainers_own_flops_ask_for_a_size_only_in_a_forecast():
+    log = pd.DataFrame({"step": [100, 200], "eval_loss": [3.2, 2.9], "total_flos": [None, 1e18]})
+    log["num_input_tokens_seen"] = log["step"] * 1e6
+    assert losscast.read_runs(log).loss.tolist() == [2.9]
+    with pytest.raises(losscast.InputError, match="gives no model size"):
+        losscast.forecast(log, tokens="1T")
+
+
+def test_an_overall_loss_is_chosen_by_every_verb():
+    table = pd.DataFrame({"val_loss_web": [3.1], "val_loss": [2.5], "val_bpb": [0.9], "val_loss_code": [1.9]})
+    assert losscast.read_runs(table).columns["loss"] == "val_loss"

@@ -10,11 +10,13 @@ HIDDEN = "[hidden]"
 # A bare `token` is a key. After most words, as in `eos_token` or `time/token`, it is not.
 _NAME = (
     r"(?:(?:\w*(?:hf|hub|auth|access|api|bearer|session|tracking|wandb|github|gh|slack|bot|sas|service)[_-]?)?"
-    r"token|\w*(?:password|passwd|passphrase|secret|credentials?|creds|authorization)"
+    r"token|\w*(?:password|passwd|passphrase|secret|credentials?|creds|auth(?:orization)?)"
     r"|(?:db|database|user|admin|smtp|sql|redis|ftp|proxy|login)[_-]?(?:pass|pwd?)"
-    r"|\w*(?:api|access|secret|private|account|wandb|neptune|comet|openai)[_-]?key(?:_id)?|\w*webhook(?:_url)?)"
+    r"|\w*(?:api|access|secret|private|account|hf|hub|auth|wandb|neptune|comet|openai)[_-]?key(?:_id)?|\w*webhook(?:_url)?)"
 )
 _SECRET_NAME = re.compile(rf"(?i)(?:.*[.-])?{_NAME}")
+# These name a secret if its value looks made up.
+_MAY_BE_SECRET = re.compile(r"(?i).+[_.-](key|token|pat|pass|pwd?|cookie|dsn|login|signature)")
 _ADDRESS = re.compile(r"(?<=://)(?:[^/\s:]*:\S*|[^/\s]*)@")
 _QUERY = re.compile(r"(://[^\s?'\"]*)\?[^\s'\"]*")
 # A failed command's arguments may hold any kind of key.
@@ -45,7 +47,9 @@ def is_secret(name: str, value: object) -> bool:
     """Whether a setting holds a password or a key."""
     if not isinstance(value, str) or re.fullmatch(r"[\d.,e+ ]{0,20}[kMBT]?", value):
         return False
-    return _SECRET_NAME.fullmatch(name[-_LONGEST_NAME:]) is not None
+    name = name[-_LONGEST_NAME:]
+    made_up = _MAY_BE_SECRET.fullmatch(name) and any(map(_MADE_UP.fullmatch, re.split(r"[\W_]", value[:500])))
+    return bool(made_up or _SECRET_NAME.fullmatch(name))
 
 
 def _program_alone(match: re.Match[str]) -> str:

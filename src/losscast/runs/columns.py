@@ -366,11 +366,17 @@ def preferred_losses(found: list[str]) -> list[str]:
     return [header for header in found if words(header) == ("loss",)] or found
 
 
+def of_no_set(found: list[str]) -> list[str]:
+    """The losses that are of no validation set in particular, and in one unit."""
+    found = [each for each in found if kind_of_loss(each)["unit"] == "nats a token"] or found
+    plain = _VALIDATION | _LOSS | word_set("macro avg average mean overall total final train training")
+    return [each for each in found if set(words(each)) <= plain]
+
+
 def overall_losses(found: list[str]) -> list[str]:
     """The one that is of no set in particular, or else all of those in one unit."""
     found = [each for each in found if kind_of_loss(each)["unit"] == "nats a token"] or found
-    plain = _VALIDATION | _LOSS | word_set("macro avg average mean overall total final train training")
-    overall = [each for each in found if set(words(each)) <= plain]
+    overall = of_no_set(found)
     return sorted(overall, key=lambda each: ("final" not in words(each), len(words(each)), each))[:1] or found
 
 

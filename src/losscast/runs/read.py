@@ -26,6 +26,7 @@ from losscast.runs.screens import EVERY, LIVE, Screens, screened
 from losscast.runs.table import Runs
 from losscast.runs.tidying import gather
 from losscast.runs.tidying.choosing import no_loss
+from losscast.runs.tidying.deriving import UNSIZED
 from losscast.runs.tidying.timeline import by_run
 
 _COPIES = frozenset({"duplicates", "sweep"})
@@ -139,6 +140,11 @@ def _check_measured(runs: Runs) -> None:
     ]
     if not log.losses:
         raise no_loss(name, headers)
+    if trainer := log.derived.get(UNSIZED):
+        raise InputError(
+            f"{name} is a log of {trainer}, which gives no model size, and its FLOPs are not 6ND. "
+            "Give `--run-size`, or `--join` a table of sizes by run name."
+        )
     if {*log.chosen, *log.derived} & {*columns.VARIABLES}:
         return
     if "epoch_progress" in log.table:

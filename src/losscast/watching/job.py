@@ -306,7 +306,7 @@ class Job:
         finite = np.exp(self.trace.log_loss[np.isfinite(self.trace.log_loss)])
         if not self.assessment.trace.steady.any() or math.isnan(middle):
             return (math.nan,) * 3
-        now = max(finite[-1] if np.isfinite(self.trace.log_loss[-1]) else finite.max(initial=high), middle)
+        now = max(finite[-1], middle)
         return float(now), low, float(max(now, high))
 
     @property
@@ -319,7 +319,8 @@ class Job:
         if self.progress.finished and (self.diverged or low > limit):
             return "missed"
         stuck = any(each.kind == "never-learnt" for each in self.troubles)
-        return "at-risk" if self.diverged or stuck or middle + (high - middle) / 4 > limit else "holds"
+        likely = low if self.assessment.too_early else middle + (high - middle) / 4
+        return "at-risk" if self.diverged or stuck or likely > limit else "holds"
 
     @property
     def seconds_left(self) -> float | None:

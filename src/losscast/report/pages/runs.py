@@ -65,11 +65,13 @@ def _table(runs: Runs) -> list[Block]:
         [name[:200], amount(params), amount(tokens), compute(flops), f"{loss:.4f}" if loss > 0 else UNKNOWN]
         for name, params, tokens, flops, loss in rows
     ]
-    scores = [each for each in runs.metrics if is_score(each) and has_column(runs, each)][:_MOST_SCORES]
+    scores = [each for each in runs.metrics if is_score(each) and has_column(runs, each)]
+    scores, more = scores[:_MOST_SCORES], scores[_MOST_SCORES:]
     for values in (column_of(runs, each) for each in scores):
         for row, value in zip(cells, values, strict=True):
             row.append(UNKNOWN if math.isnan(value) else f"{value:.4g}")
-    return limited(["name", "params", "tokens", "FLOPs", "loss", *scores], cells)
+    table = limited(["name", "params", "tokens", "FLOPs", "loss", *scores], cells)
+    return [*table, Text(f"Other scores: {listing(more, 20)}.", "aside")] if more else table
 
 
 def summary(runs: Runs) -> list[Block]:

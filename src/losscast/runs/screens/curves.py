@@ -52,6 +52,10 @@ def finals(table: Any) -> Any:
     final = (last & np.where(has_loss, ~blank, first | ~is_curve)) | (
         progress.isna().to_numpy() & ~(blank & is_curve)
     )
+    if final.sum() > len(np.unique(run[final])):  # a last evaluation that was done again is no second run
+        again = pd.DataFrame({RUN: run, "at": progress})[~blank].duplicated(keep="last")
+        again = again.reindex(table.index, fill_value=False).to_numpy()
+        final &= ~(again & is_curve & ~np.isin(run, run[again & ~last]) & ("step" in table))
     ends = table[final].assign(**{POSITION: np.flatnonzero(final)})
     if "step" in table:
         ends[PLANNED] = ends["steps"].notna() if "steps" in table else False
@@ -117,10 +121,10 @@ def mark_stopped(table: Any, log: Log) -> list[Caution]:
             short[row] = has_steps_left(step[rows[table[RUN].iat[row]]], planned[row])
     said = np.array(statuses(table, len(table)), dtype=object)
     doubted, void = _marked_unfinished(table, said), np.array(list(map(is_void, said)), dtype=bool)
-    # With no plan, a tracker's word stands, unless it says that of most runs.
+    # With no plan, a tracker's word stands, unless it says that of every run.
     going = np.array([state_in(each) == "running" for each in said], dtype=bool)
     going &= (tokens < AT_THE_END * goal) | (reached < np.minimum(AT_THE_END * planned, planned - 1))
-    marked = void | going | (doubted & (doubted.sum() < (judged(table) & ~short).sum() / 2))
+    marked = void | going | (doubted & (judged(table) & ~short & ~doubted).any())
     return excluding(
         table,
         short | marked,

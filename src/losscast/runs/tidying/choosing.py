@@ -74,6 +74,8 @@ class Chooser:
         if role != "loss" and (wanted := getattr(self.options, role)) is not None:
             return columns.find(self.every, wanted, flag)
         found = [header for header in found if columns.words(header) == (role,)] or found
+        if role == "loss" and len(overall := columns.of_no_set(found)) == 1:
+            found = overall
         if len(found) > 1 and needed:
             several = (", or all with `--loss-column '*'`") if (role == "loss") else ""
             raise InputError(

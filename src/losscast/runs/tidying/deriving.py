@@ -9,7 +9,6 @@ import numpy as np
 
 from losscast.arrays import Array
 from losscast.cautions import Caution, caution
-from losscast.errors import InputError
 from losscast.lazy import pd
 from losscast.options import Fallback
 from losscast.runs import columns, numbers, trainers
@@ -22,6 +21,7 @@ BY_STEPS = "steps x batch"
 _AGREE = 1.05
 _MOST_PARTS = 10
 _SEQUENCE = 128  # sequence lengths are multiples of this, and a logged speed is rounded
+UNSIZED = "unsized"  # among the derivations: the trainer whose FLOPs could not give a size
 _EPOCH_SLACK = 0.02  # a last batch may run a little into the next epoch
 _MOSTLY = 0.8  # of a count's changes are rises, which leaves room for restarts; of a speed's, half
 
@@ -273,11 +273,8 @@ class Derivation:
         values, trainer = self.values, self.chooser.trainer
         if trainer and "flops" in trainer.keys:  # each counts FLOPs its own way, and none by 6ND
             if "params" not in values:
-                raise InputError(
-                    f"{self.chooser.name} is a log of {trainer.name}, which gives no model size, and its "
-                    "FLOPs are not 6ND. Give `--run-size`, or `--join` a table of sizes by run name."
-                )
-            if "tokens" not in values:
+                self.how[UNSIZED] = trainer.name
+            if not {"params", "tokens"} <= values.keys():
                 del values["flops"], self.chosen["flops"]
             return
         if "params" in values:
