@@ -124,10 +124,12 @@ def test_tokens_that_cannot_be_known_are_not_made_up():
 
 
 def test_a_size_is_not_made_up_from_a_trainers_flops(data):
+    runs = losscast.read_runs(
+        data / "raw" / "olmo-history-190M-1xC.csv", loss="eval/ice-validation/CrossEntropyLoss"
+    )
+    assert np.isnan(runs.params).all()
     with pytest.raises(LosscastError, match=r"`read_runs\(run_size="):
-        losscast.read_runs(
-            data / "raw" / "olmo-history-190M-1xC.csv", loss="eval/ice-validation/CrossEntropyLoss"
-        )
+        losscast.forecast(runs, tokens="1T")
 
 
 def test_logs_that_are_still_being_written(tmp_path):

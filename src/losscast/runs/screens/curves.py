@@ -19,6 +19,7 @@ from losscast.runs.rows import (
     RUN,
     caution_about,
     excluding,
+    group_ids,
     judged,
     numbers_in,
     progress_of,
@@ -124,13 +125,23 @@ def mark_stopped(table: Any, log: Log) -> list[Caution]:
     # With no plan, a tracker's word stands, unless it says that of every run.
     going = np.array([state_in(each) == "running" for each in said], dtype=bool)
     going &= (tokens < AT_THE_END * goal) | (reached < np.minimum(AT_THE_END * planned, planned - 1))
-    marked = void | going | (doubted & (judged(table) & ~short & ~doubted).any())
+    done = judged(table) & ~short & ~doubted
+    if doubted.sum() >= done.sum():  # then a failure as long as a finished twin is likely the tracker's habit
+        doubted &= ~(
+            _has_twin(table, done) & np.array([state_in(each) == "crashed" for each in said], dtype=bool)
+        )
+    marked = void | going | (doubted & done.any())
     return excluding(
         table,
         short | marked,
         "stopped-early",
         lambda row: reason(row) if short[row] else f"it is marked {said[row][:80]!r}",
     )
+
+
+def _has_twin(table: Any, among: Array) -> Array:
+    cell = group_ids(table, ["params", "tokens"])
+    return np.asarray(np.isin(cell, cell[among]) & table["tokens"].notna().to_numpy())
 
 
 def _marked_unfinished(table: Any, said: Sequence[str] | Array) -> Array:
