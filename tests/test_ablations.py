@@ -1160,3 +1160,16 @@ def test_one_score_that_surely_moves_decides_where_the_mean_leans_with_it():
     assert advice(losscast.compare(table, by="run")) == {"no wiki": "drop"}
     better = losscast.compare(table.replace({"no wiki": "more wiki", 49.5: 54.7}), by="run")
     assert better.next_recipe == ("more wiki",) and "surely gains on mmlu" in said(better)
+
+
+def test_a_step_that_numbers_the_changes_is_no_length():
+    table = pd.DataFrame(
+        {"step": [1, 2, 3], "change": ["baseline", "+ muon", "+ rope"], "val_loss": [3.3, 3.24, 3.18]}
+    )
+    assert losscast.compare(table, stacked=True).next_recipe == ("+ muon", "+ rope")
+
+
+def test_a_baseline_that_was_run_again_on_a_new_validation_set():
+    losses = [("baseline", 3.2), ("muon", 3.15), ("baseline", 3.12), ("swiglu", 3.08), ("lion", 3.17)]
+    table = pd.DataFrame(losses, columns=["run", "val_loss"]).assign(notes=[""] * 2 + ["new val set"] * 3)
+    assert advice(losscast.compare(table)) == {"muon": "adopt", "swiglu": "adopt", "lion": "drop"}

@@ -1301,3 +1301,12 @@ def test_a_count_that_begins_again_and_a_loss_that_drops_show_data_served_twice(
     log = pd.DataFrame({"step": step, "train_loss": loss, "tokens": 1e6 * (step - 1500 * again)})
     found = losscast.watch(log.assign(max_steps=10_000))
     assert (found.status, found.last_good_step) == ("behind", 1500)
+
+
+def test_a_rate_that_leaps_past_its_peak():
+    step = np.arange(10, 4001, 10)
+    log = pd.DataFrame({"step": step, "train_loss": 2.5 + 8 * step**-0.4, "max_steps": 10_000})
+    log["lr"] = 3e-4 * np.minimum(step / 300, 1) * np.where(step > 3500, 10, 1)
+    found = losscast.watch(log)
+    assert (found.status, found.last_good_step) == ("behind", 3500)
+    assert not losscast.watch(log, changes=[3500]).alarming

@@ -247,7 +247,8 @@ class Aims:
             for name, weight in wanted.items()
             for each in _matching(name, every_loss + scores, "--aim")
         }
-        if not (weights := weights or dict.fromkeys(losses or named or scores, 1.0)):
+        telling = named or [each for each in scores if not _is_at_chance(entries, each)]
+        if not (weights := weights or dict.fromkeys(losses or telling or scores, 1.0)):
             raise DataError("No run has a result yet. Name the column to judge by with `--aim`.")
         if lower := [each for each, weight in weights.items() if weight < 0]:
             entries, weights = (
@@ -284,7 +285,6 @@ class Aims:
             and columns.words(each) != ("loss",)
             and not columns.is_best_seen(each)
         ]
-        telling = named or [each for each in scores if not _is_at_chance(entries, each)]
         if guessed := sorted(set(named or scores) - set(telling)):
             cautions.append(caution("at-chance/compare", columns=guessed))
         checks = [Aim.of({each: 1}, False) for each in held_out] + [

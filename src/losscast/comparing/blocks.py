@@ -1,6 +1,7 @@
 """What moves every recipe alike, such as a shared seed or a new commit, is taken off their losses."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,14 +11,19 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.cautions import Caution, caution
 from losscast.comparing import names
+from losscast.comparing.labels import note_of
 from losscast.frozen import Frozen
 from losscast.lazy import special
 from losscast.runs import columns
 from losscast.runs.record import Run
 
 _BLOCKS = columns.word_set("seed commit sha date day week version code env cluster hardware section table")
+_NOTED = "the notes"
+_NEW_YARDSTICK = re.compile(
+    r"\b(?:new|different|fixed|updated|changed) (?:val|eval|test|data ?load|cluster|code)"
+)
 _NOISE = 0.001  # by hand, in log loss: it stands for two further repeats
-_LUCK = 0.001  # the chance that noise alone makes such blocks
+_LUCK, _LUCK_IF_SAID = 0.001, 0.05  # the chance that noise alone makes such blocks
 
 
 def _levels(runs: list[Run]) -> dict[str, list[str]]:
@@ -28,10 +34,11 @@ def _levels(runs: list[Run]) -> dict[str, list[str]]:
         for header in shared
         if _BLOCKS.intersection(columns.words(header)) and not columns.fits(header, "parent")
     }
+    found[_NOTED] = ["".join(_NEW_YARDSTICK.findall(note_of(run).lower())) for run in runs]
     return found | {"seed in the name": [names.seed_in(run.name) for run in runs]}
 
 
-def _unblocked(values: Array, recipe: Array, level: Array, of_baseline: Array) -> Array | None:
+def _unblocked(values: Array, recipe: Array, level: Array, of_baseline: Array, *, said: bool) -> Array | None:
     """Without the blocks' effects, if the baseline ran in each and the changes moved with it."""
     if not 1 < len(set(level[of_baseline])) == level.max() + 1:
         return None
@@ -41,15 +48,14 @@ def _unblocked(values: Array, recipe: Array, level: Array, of_baseline: Array) -
     before, after = values - own @ plain, values - design @ blocked
     spare = len(values) - design.shape[1]
     variance = (after @ after + 2 * _NOISE**2) / (spare + 2)
-    if (
-        special.fdtrc(level.max(), spare + 2, (before @ before - after @ after) / level.max() / variance)
-        > _LUCK
+    if special.fdtrc(level.max(), spare + 2, (before @ before - after @ after) / level.max() / variance) > (
+        _LUCK_IF_SAID if said else _LUCK
     ):
         return None
     effects = np.append(0, blocked[own.shape[1] :])[level]
     base = blocked[recipe[of_baseline][0]]
     near, far = (np.abs(values - base - each)[~of_baseline].sum() for each in (effects, effects.min()))
-    if not near < far:  # one run of the baseline went wrong
+    if not (said or near < far):  # one run of the baseline went wrong
         return None
     # The effects used up some repeats, which are still counted.
     stretch = math.sqrt((spare + level.max()) / max(spare, 1))
@@ -70,7 +76,11 @@ def without_blocks(
             values = np.log([run.finals[loss].value for run in runs])
             for header, texts in _levels(runs).items():
                 found = _unblocked(
-                    values, recipe, np.unique(texts, return_inverse=True)[1], labels == baseline
+                    values,
+                    recipe,
+                    np.unique(texts, return_inverse=True)[1],
+                    labels == baseline,
+                    said=header == _NOTED,
                 )
                 if found is not None:
                     used.add(header)

@@ -73,7 +73,9 @@ def is_score(header: str) -> bool:
     found = set(columns.words(header))
     if _is_fault(header):
         return True
-    named = bool(found & _SCORES or benchmark_of(header)) or "exactmatch" in "".join(columns.words(header))
+    named = bool(found & _SCORES or benchmark_of(header)) or bool(
+        re.search("exactmatch|winrate", "".join(columns.words(header)))
+    )
     return named and not found & _NOT_SCORES and not columns.fits(header, "loss")
 
 

@@ -21,6 +21,7 @@ Kind = Literal[
     "frozen",
     "no-rate",
     "rate-reset",
+    "rate-jumped",
     "overfitting",
     "replaying",
     "rising",

@@ -154,14 +154,14 @@ class Job:
 
     @property
     def spikes(self) -> tuple[Spike, ...]:
-        """Those of the forecast's loss, and those that training loss shows between its points."""
-        own = self.trace.spikes
-        between = (
+        """Those of training loss, which dates them best, and any others of the forecast's loss."""
+        trained = self._training_spikes
+        others = (
             each
-            for each in self._training_spikes
-            if not any(each.start <= other.start < (each.end or math.inf) for other in own)
+            for each in self.trace.spikes
+            if not any(other.start <= each.start < (other.end or math.inf) for other in trained)
         )
-        found = sorted((*own, *between), key=lambda each: each.start)
+        found = sorted((*trained, *others), key=lambda each: each.start)
         return tuple(replace(each, step=self.progress.step_at(each.start)) for each in found)
 
     @cached_property

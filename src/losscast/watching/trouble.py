@@ -20,7 +20,7 @@ from losscast.watching.progress import Progress
 from losscast.watching.rises import blown_up, reset, risen
 from losscast.watching.trace import FEWEST_NANS
 
-MISCONFIGURED = ("never-learnt", "frozen", "no-rate", "rate-reset", "overfitting", "replaying")
+MISCONFIGURED = ("never-learnt", "frozen", "no-rate", "rate-reset", "rate-jumped", "overfitting", "replaying")
 BEHIND = (*MISCONFIGURED, "rising", "risen")  # the others are blow-ups
 _NOTHING, _MEMORISED = 0.01, 0.25  # losses
 _GRADIENT, _WILD_GRADIENT = np.log(5), np.log(20)  # over its usual size: for three points, and for one
@@ -116,6 +116,18 @@ def _rate_reset(rates: Curve, run: Run, changes: list[float]) -> Trouble | None:
         ):
             return rates.trouble("rate-reset", row, True)
     return None
+
+
+def _rate_jumped(rates: Curve, changes: list[float]) -> Trouble | None:
+    """Once a warm-up is over, no schedule leaps to twice its peak."""
+    peaks, level = np.maximum.accumulate(rates.logs), np.diff(rates.logs) <= 0
+    leaps = (rates.logs[1:] > peaks[:-1] + np.log(1.9)) & (np.cumsum(level) >= _FEWEST_FROZEN)
+    leaps &= rates.logs[:-1] > np.log(1e-9)  # one that is logged as zero has yet to begin
+    if not leaps.any() or rates.follows_change(row := int(leaps.argmax()) + 1, changes):
+        return None
+    settled = rates.logs[row - 1] <= rates.logs[row // 2]
+    stays = settled and rates.logs[-1] > peaks[row - 1] and rates.stayed(row)
+    return rates.trouble("rate-jumped", row, True) if stays else None
 
 
 def _rising(curve: Curve, changes: list[float], *, alone: bool) -> Trouble | None:
@@ -251,6 +263,7 @@ def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trou
         ),
         *(each for each in steps if each and not any(_rewarmed(rate, each.since) for rate in rates)),
         *filter(None, (_no_rate(each) or _rate_reset(each, run, changes) for each in rates)),
+        *filter(None, (_rate_jumped(each, changes) for each in rates)),
         *filter(None, map(_gradient, norms)),
         *filter(None, (_scale_collapsed(Curve.of(each, progress)) for each in scales)),
         *filter(None, (_frozen(each) for each in norms if each.logs[-1] < np.log(1e-9))),

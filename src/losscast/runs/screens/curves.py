@@ -24,6 +24,7 @@ from losscast.runs.rows import (
     numbers_in,
     progress_of,
 )
+from losscast.runs.screens.populations import TOO_FAR_FOR_SEEDS
 from losscast.runs.states import AT_THE_END, COMPLETE, has_steps_left, is_void, state_in, statuses
 
 # Shares of the peak rate: usual schedules end at 0 to 0.1 of it, and a few at a third.
@@ -140,8 +141,9 @@ def mark_stopped(table: Any, log: Log) -> list[Caution]:
 
 
 def _has_twin(table: Any, among: Array) -> Array:
-    cell = group_ids(table, ["params", "tokens"])
-    return np.asarray(np.isin(cell, cell[among]) & table["tokens"].notna().to_numpy())
+    """Of the same size and tokens, and with about the same loss."""
+    theirs = table["loss"].where(among).groupby(group_ids(table, ["params", "tokens"])).transform("mean")
+    return np.asarray((table["loss"] < TOO_FAR_FOR_SEEDS * theirs) & table["tokens"].notna())
 
 
 def _marked_unfinished(table: Any, said: Sequence[str] | Array) -> Array:

@@ -12,6 +12,7 @@ from losscast.runs import columns, metrics, numbers, selection, trainers
 from losscast.runs.columns import COUNTS, LESSER
 from losscast.runs.options import ANY, ReadOptions
 
+_MOST_LISTED = 101  # rows
 _MOST_EMBEDDINGS = 2 * 300_000 * 3  # two tables of 300k tokens, at a width of 3 cube roots of the size
 
 
@@ -132,6 +133,18 @@ class Chooser:
         # Weights & Biases' own `_step` may count calls to its logger.
         return max(headers, key=lambda header: ("global" in columns.words(header), header == role))
 
+    def _numbers_the_rows(self, header: str) -> bool:
+        """As `step` or `iteration` does in a list of changes, each with its own description."""
+        if not 1 < len(self.frame) <= _MOST_LISTED or self.trainer:
+            return False
+        counts = numbers.parse(self.frame[header], ".")
+        if not (counts[0] in (0, 1) and (np.diff(counts) == 1).all()):
+            return False
+        words = (
+            selection.text_of(self.frame[each]).str.replace(r"[\W\d]", "", regex=True) for each in self.filled
+        )
+        return any(each[each.str.len() > 2].nunique() > max(len(each) / 2, 1) for each in words)
+
     def choose(self) -> dict[str, str]:
         chosen = {
             "loss": self.losses[0] if self.losses else self._main("loss", self.candidates("loss")),
@@ -157,6 +170,8 @@ class Chooser:
             ]
             if role == "rate":
                 free = [header for header in free if header in logged or not self.options.lr]
+            if role == "step":
+                free = [each for each in free if not self._numbers_the_rows(each)]
             chosen[role] = self._likeliest(role, free) if free else None
         return {
             role: header
