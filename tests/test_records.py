@@ -360,3 +360,8 @@ def test_a_trainers_own_flops_ask_for_a_size_only_in_a_forecast():
 def test_an_overall_loss_is_chosen_by_every_verb():
     table = pd.DataFrame({"val_loss_web": [3.1], "val_loss": [2.5], "val_bpb": [0.9], "val_loss_code": [1.9]})
     assert losscast.read_runs(table).columns["loss"] == "val_loss"
+
+
+def test_a_table_whose_every_run_is_marked_says_so():
+    table = pd.DataFrame({"JobName": ["a", "b"], "state": ["crashed", "running"], "val_loss": [3.1, 3.3]})
+    assert losscast.read_runs(table).to_dict()["states"] == {"crashed": ["a"], "running": ["b"]}

@@ -93,7 +93,7 @@ ROLES = {
     ),
     "name": Role(_phrases("name", "run", "run name", "mlflow run name", "display name", "exp name")),
     "id": Role(_phrases("run id")),
-    "label": Role(_phrases("id", "model", "model name", "experiment", "label")),
+    "label": Role(_phrases("id", "model", "model name", "experiment", "label", "job name")),
     "step": Role(
         _phrases("step", "global step", "train step", "training step", "iteration", "iter", "iter num")
         | _phrases("current steps", "current step")

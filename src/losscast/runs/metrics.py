@@ -8,7 +8,7 @@ from losscast.laws.benchmarks import benchmark_of
 from losscast.runs import columns
 from losscast.runs.record import Kind
 
-_SCORES = frozenset(["acc", "accuracy", "score", "f1", "em", "mcc", "bleu", "rouge"])
+_SCORES = columns.word_set("acc accuracy score f1 em mcc bleu rouge chrf meteor mauve auroc auc mc1 mc2")
 _ERRORS = frozenset(["stderr", "se", "sem", "std", "sd", "err"])
 _NOT_SCORES = _ERRORS | {
     "steps",
@@ -74,7 +74,7 @@ def is_score(header: str) -> bool:
     if _is_fault(header):
         return True
     named = bool(found & _SCORES or benchmark_of(header)) or bool(
-        re.search("exactmatch|winrate", "".join(columns.words(header)))
+        re.search(r"exactmatch|winrate|(?<!by)pass(at)?\d+$", "".join(columns.words(header)))
     )
     return named and not found & _NOT_SCORES and not columns.fits(header, "loss")
 

@@ -125,9 +125,11 @@ class Runs(Result):
 
     @property
     def _states(self) -> dict[str, list[str]]:
-        """The first runs that are set aside and did not finish, by state."""
+        """The first runs that did not finish, by state."""
         ends, found = one_a_run(self._log, self._table), defaultdict(list)
-        unfinished = ends[ends[CODE].isin(["stopped-early", "diverged", "no-loss", "no-size"])][:_MOST_NAMED]
+        doubted = [name for each in self.cautions if each.code == "maybe-unfinished" for name in each.runs]
+        aside = ends[CODE].isin(["stopped-early", "diverged", "no-loss", "no-size"])
+        unfinished = ends[aside | ends["name"].isin(doubted)][:_MOST_NAMED]
         for run in (*(records_of(self._log, unfinished) if len(unfinished) else ()), *self._log.stillborn):
             if run.state != "finished":
                 found[str(run.state)].append(run.name)

@@ -50,13 +50,11 @@ def mark_duplicates(table: Any, _: Log) -> list[Caution]:
 
 
 def mark_untrained(table: Any, log: Log) -> list[Caution]:
-    """The setting of a sweep that blew up is no mere loser of it."""
-    if not _settings(table):
-        return []
+    """Before a sweep is judged, since a setting that blew up is no mere loser of it."""
     loss = table["loss"].where(judged(table))
     best = loss.groupby(group_ids(table, cell_keys(table))).transform("min")
     far = (loss > BLOWN * best) & (loss > UNTRAINED[metrics.is_per_token(log.loss_name)])
-    return excluding(table, far, "diverged", "diverged: other settings end far lower")
+    return excluding(table, far, "diverged", "diverged: other runs of its size end far lower")
 
 
 def mark_sweep(table: Any, _: Log) -> list[Caution]:
