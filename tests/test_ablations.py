@@ -1173,3 +1173,18 @@ def test_a_baseline_that_was_run_again_on_a_new_validation_set():
     losses = [("baseline", 3.2), ("muon", 3.15), ("baseline", 3.12), ("swiglu", 3.08), ("lion", 3.17)]
     table = pd.DataFrame(losses, columns=["run", "val_loss"]).assign(notes=[""] * 2 + ["new val set"] * 3)
     assert advice(losscast.compare(table)) == {"muon": "adopt", "swiglu": "adopt", "lion": "drop"}
+
+
+@pytest.mark.parametrize("edit", [{"n-shot": {"next_word": 5}}, {"config": {"limit": 100}}])
+def test_scores_that_the_harness_took_another_way_do_not_compare(tmp_path, edit):
+    for name in ("untrained", "longer"):
+        results = json.loads(next((HARNESS / name).iterdir()).read_text())
+        (tmp_path / f"{name}.json").write_text(json.dumps(results | edit if name == "longer" else results))
+    found = losscast.compare(tmp_path / "untrained.json", tmp_path / "longer.json", aim="next_word_acc")
+    assert (found.advice, found.rivals[0].remark) == ("unclear", "other-measure")
+
+
+def test_a_score_keeps_its_own_standard_error():
+    rows = [("baseline", 0.5, 0.005), ("few questions", 0.55, 0.05), ("all questions", 0.55, 0.005)]
+    found = losscast.compare(pd.DataFrame(rows, columns=["run", "hellaswag", "hellaswag_stderr"]))
+    assert advice(found) == {"few questions": "unclear", "all questions": "adopt"}

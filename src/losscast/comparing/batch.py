@@ -1,6 +1,6 @@
 """Every change against its parent, on one metric. They share their noise and their luck."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -47,7 +47,18 @@ class Batch:
     @cached_property
     def noise(self) -> SeedNoise:
         cells = {name: each.cells(self.aim) for name, each in self.recipes.items()}
-        return SeedNoise.of(cells, self.prior.seed_noise * self.unit_of_noise, self.prior.seed_noise_sd)
+        found = SeedNoise.of(cells, self.prior.seed_noise * self.unit_of_noise, self.prior.seed_noise_sd)
+        if not self.aim.is_score:
+            return found
+        # A recipe that was scored on fewer questions has more noise than the others.
+        errors = {
+            name: max(map(self.aim.sampling_error, each.seeds), default=0)
+            for name, each in self.recipes.items()
+        }
+        times = {
+            name: max(found.times.get(name, 1), each / self.unit_of_noise) for name, each in errors.items()
+        }
+        return replace(found, times=times)
 
     def slope_of(self, name: str) -> Slope:
         if self.slopes_from:

@@ -13,7 +13,7 @@ from losscast.runs.states import NOTHING_LOGGED, tells_of_blow_up
 _ASIDES = columns.word_set(
     "owner author user who by date day created notes note comment comments link url commit sha host "
     "hostname node cluster memory mem seed seeds rep repeat replicate trial id decision verdict updated "
-    "section"
+    "section protocol"
 )
 _OF_BLOW_UPS = re.compile(
     r"(?i)(n|num|#|seeds|runs)?[ _]?(diverged|divergences|blow.?ups)([ _](seeds|runs))?"

@@ -53,6 +53,7 @@ _TRAINED, _UNTRAINED = 1.25, 1.5  # a first loss, in times the last
 _EVALUATED_AT = re.compile(
     r"(eval|val)\w* (seq ?len(gth)?|sequence length|(ctx|context)( len(gth)?)?|block size)"
 )
+_SHOTS = re.compile(r"(n|num|k)?(few)?shots?|(eval)?limit")
 _TAKEN_OTHERWISE = re.compile(
     r"(?i)\b(eval|val)\w* (is |was )?(on|with|over) [^;,]{0,20}(subset|sample|only|\d ?%)|"
     r"\b(best|min|lowest) (of \d|ckpt|checkpoint|seed)|(paper|reported|published) (number|value|result)|"
@@ -186,11 +187,26 @@ def _fall(run: Run) -> float:
     return math.nan
 
 
+def _protocols(recipe: Recipe, aim: Aim) -> dict[str, set[str]]:
+    """How the aim's scores were taken: the shots, or a limit on the questions."""
+    found = defaultdict(set)
+    for header, text in (each for run in recipe.seeds for each in run.labels.items()):
+        of_task = header.endswith("_protocol") and any(
+            each.startswith(header.removesuffix("protocol")) for each in aim.weights
+        )
+        if of_task or (aim.is_score and _SHOTS.fullmatch("".join(columns.words(header)))):
+            found[header].add(text)
+    return found
+
+
 def measured_otherwise(parent: Recipe, change: Recipe, aim: Aim) -> bool:
     """Whether the table says that its result was taken in another way, or at another length."""
     if _TAKEN_OTHERWISE.search(_described(change, parent)) and not any(
         _TAKEN_OTHERWISE.search(note_of(run)) for run in parent.seeds
     ):
+        return True
+    ours, theirs = (_protocols(each, aim) for each in (change, parent))
+    if any(not ours[header] & theirs[header] for header in ours.keys() & theirs.keys()):
         return True
     own, its = (
         {

@@ -18,6 +18,7 @@ _NOT_SCORES = _ERRORS | {
     "samples",
     "shots",
     "fewshot",
+    "protocol",
     "n",
     "grad",
     "gradient",

@@ -142,6 +142,8 @@ def _trade_off(result: Comparison, rival: Rival) -> str:
     if rival.advice == "adopt" and losses:
         return f"{rival.name} wins on {result.aim}, but as measured it surely loses on {losses}."
     moves = " and ".join(f"{verb} on {each}" for verb, each in (("gains", gains), ("loses", losses)) if each)
+    if rival.remark:
+        return f"{rival.name} surely {moves}, which decides, since {result.aim} does not."
     return f"{rival.name} is unclear on {result.aim}, but as measured it surely {moves}."
 
 

@@ -28,6 +28,18 @@ def _model_name(value: dict[str, Any], path: Path) -> str:
     return str(value.get("model_name") or path.resolve().parent.name).rstrip("/")
 
 
+def _protocol(value: dict[str, Any], task: str) -> str:
+    """What must be the same for two scores of a task to compare. A group has its first subject's."""
+    shots, config = (each if isinstance(each := value.get(key), dict) else {} for key in ("n-shot", "config"))
+    subject = next(iter((value.get("group_subtasks") or {}).get(task) or [task]))
+    said = [f"{shots.get(subject) or shots.get(task) or 0}-shot"]
+    if limit := config.get("limit"):
+        said.append(f"limit {limit}")
+    if value.get("chat_template"):
+        said.append("chat template")
+    return ", ".join(said)
+
+
 def read_results(value: dict[str, Any], path: Path, name: str, content: bytes) -> Raw:
     groups = value.get("group_subtasks") or {}
     parts = {
@@ -41,6 +53,7 @@ def read_results(value: dict[str, Any], path: Path, name: str, content: bytes) -
         first = {
             key.partition(",")[0]: key for key in reversed(found) if "," in key
         }  # of each measure's filters
+        row[f"{task}_protocol"] = _protocol(value, task)
         if measure := next((each for each in _SCORES + _SCORES_OF_TEXT if each in first), None):
             column = f"{task}_{measure}" if measure in _SCORES[:3] else f"{task}_{measure}_score"
             error = found.get(first[measure].replace(",", "_stderr,", 1))
