@@ -387,3 +387,29 @@ def test_a_configs_key_under_any_name_is_not_written(tmp_path, key):
     found = losscast.plan(RUNS, flops=1e21, like={**LLAMA_3B, key: "SEKRET24x", "hidden_act": "silu"})
     found.save(tmp_path / "run.toml")
     assert not any("SEKRET" in path.read_text() for path in tmp_path.iterdir())
+
+
+def test_a_nested_key_is_not_written(tmp_path):
+    secret = {"wandb": {"key": "sekret", "project": "x"}, "storage_key": "sekretA1b2"}
+    losscast.plan(RUNS, flops=1e21, like=LLAMA_3B | secret).save(tmp_path / "run.toml")
+    rows = (json.dumps({"name": name, "val_loss": 3.1, "config": secret}) for name in "ab")
+    (tmp_path / "log.jsonl").write_text("\n".join(rows))
+    losscast.read_runs(tmp_path / "log.jsonl").save(tmp_path / "tidy.csv")
+    assert [path.name for path in tmp_path.iterdir() if "sekret" in path.read_text()] == ["log.jsonl"]
+
+
+@pytest.mark.parametrize(
+    "defaults",
+    [
+        'params-unit = "M"\ntokens-unit = "B"',
+        'params-unit = "M"',
+        'embeddings = "excluded"',
+        'where = "corpus=c4"',
+    ],
+)
+def test_a_default_for_a_spreadsheet_leaves_a_table_of_plain_counts_alone(cli, tmp_path, defaults):
+    pd.read_csv(EXAMPLE).assign(corpus=None, embeddings="head").to_csv(tmp_path / "tiny.csv", index=False)
+    plain = cli("runs", "tiny.csv", "--json").json
+    (tmp_path / "losscast.toml").write_text(defaults)
+    found = cli("runs", "tiny.csv", "--json").json
+    assert (found["runs"], found["embeddings"]) == (plain["runs"], "head")

@@ -228,8 +228,10 @@ def test_a_hang_shows_in_the_logs_own_stamps(watch):
 
 
 def test_a_diverged_job_that_was_launched_again_says_so(watch):
-    found = watch(lines(times=lambda step: 1 if step < 3000 else 3), ["Resuming from step 2500\n"])
-    assert (found.status, "launched again" in found.reason) == ("diverged", True)
+    blown = list(lines(times=lambda step: 1 if step < 3000 else 3))
+    for said, status in (("step 3500", "diverged"), ("latest", "diverged"), ("step 2500", "on-track")):
+        found = watch(blown, [f"Resuming from {said}\n"])
+        assert (found.status, "launched again" in found.reason) == (status, True)
 
 
 def test_tensor_parallel_shards_give_the_size(watch):
@@ -1310,3 +1312,26 @@ def test_a_rate_that_leaps_past_its_peak():
     found = losscast.watch(log)
     assert (found.status, found.last_good_step) == ("behind", 3500)
     assert not losscast.watch(log, changes=[3500]).alarming
+
+
+@pytest.mark.parametrize("blown", [False, True])
+def test_a_new_launch_that_has_loaded_a_checkpoint_and_logged_no_step(tmp_path, blown):
+    old, new = tmp_path / "slurm-101.out", tmp_path / "slurm-205.out"
+    steps = lines(times=lambda step: 3 if blown and step > 3500 else 1)
+    old.write_text("".join(steps) + "slurmstepd: error: *** JOB 101 CANCELLED AT 00:14 ***\n")
+    os.utime(old, (0, time.time() - 3 * 3600))
+    new.write_text("number of parameters: 124M\nsuccessfully loaded checkpoint from /c at iteration 3000\n")
+    found = losscast.watch([old, new], stale="20m")
+    assert (found.status, found.step, found.ranking) == ("on-track", 3000, ())
+    assert [each.steps_lost for each in found.restarts] == [1000]
+    assert found.seconds_left == pytest.approx(2 * 7000, 0.02)
+
+
+def test_the_time_left_after_a_crash_counts_from_the_checkpoint(watch):
+    found = watch(
+        lines(range(10, 3001, 10)),
+        "saved checkpoint step_3000\n",
+        lines(range(3010, 4001, 10), 6000),
+        "Killed\n",
+    )
+    assert found.seconds_left == pytest.approx(2 * 7000, 0.02)

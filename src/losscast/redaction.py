@@ -14,7 +14,7 @@ _NAME = (
     r"|(?:db|database|user|admin|smtp|sql|redis|ftp|proxy|login)[_-]?(?:pass|pwd?)"
     r"|\w*(?:api|access|secret|private|account|hf|hub|auth|wandb|neptune|comet|openai)[_-]?key(?:_id)?|\w*webhook(?:_url)?)"
 )
-_SECRET_NAME = re.compile(rf"(?i)(?:.*[.-])?{_NAME}")
+_SECRET_NAME = re.compile(rf"(?i)(?:.*[.-])?{_NAME}|.*\.(?:key|pass|pwd?)")
 # These name a secret if its value looks made up.
 _MAY_BE_SECRET = re.compile(r"(?i).+[_.-](key|token|pat|pass|pwd?|cookie|dsn|login|signature)")
 _ADDRESS = re.compile(r"(?<=://)(?:[^/\s:]*:\S*|[^/\s]*)@")
@@ -75,14 +75,18 @@ def excerpt(line: str, width: int) -> str:
     return shorten(redacted(line), width, placeholder=" [cut]")
 
 
-def without_secrets(settings: Any) -> Any:
+def without_secrets(settings: Any, under: str = "") -> Any:
     """Nested settings, without the keys that hold a secret."""
     if isinstance(settings, Mapping):
-        return {key: without_secrets(item) for key, item in settings.items() if not is_secret(str(key), item)}
+        return {
+            key: without_secrets(item, str(key))
+            for key, item in settings.items()
+            if not (is_secret(str(key), item) or is_secret(f"{under}.{key}", item))
+        }
     if isinstance(settings, list):
         flags = (each if isinstance(each, str) and each.startswith("--") else "" for each in ["", *settings])
         return [
-            HIDDEN if is_secret(flag, item) else without_secrets(item)
+            HIDDEN if is_secret(flag, item) else without_secrets(item, under)
             for flag, item in zip(flags, settings, strict=False)
         ]
     return redacted(settings) if isinstance(settings, str) else settings

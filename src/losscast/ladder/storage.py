@@ -76,8 +76,7 @@ def save_run(ladder: Ladder, path: PathLike) -> Path:
                 )
         if beside.exists() and beside.read_bytes() not in ours:
             raise InputError(
-                f"{beside} exists, and nothing shows that losscast wrote it. "
-                "Move it away, or choose another path."
+                f"{beside} exists, and was edited or is not losscast's. Move it away, or choose another path."
             )
         scratch.write_bytes(_config_file(spec.config))
         save_ladder(ladder, path)

@@ -35,7 +35,8 @@ class ReadOptions(_Fields):  # type: ignore[misc]
     def __post_init__(self) -> None:
         object.__setattr__(self, "keep", tuple(one_of(each, KEEPABLE, "keep") for each in several(self.keep)))
         if self.embeddings is not None:
-            object.__setattr__(self, "embeddings", one_of(self.embeddings, EMBEDDINGS, "embeddings"))
+            spelt = one_of(self.embeddings, EMBEDDINGS, "embeddings")
+            object.__setattr__(self, "embeddings", type(self.embeddings)(spelt))  # a default stays one
         if self.decimal not in (None, ".", ","):
             raise InputError(f"`--decimal` must be '.' or ',', not {self.decimal!r}.")
 

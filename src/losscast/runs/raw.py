@@ -84,7 +84,7 @@ def with_distinct_headers(frame: Any) -> Any:
 
 def without_secrets(frame: Any) -> Any:
     """A tracker's export holds a job's whole config, keys included."""
-    named = (header for header in frame.columns.tolist() if is_secret(header, "any text"))
+    named = (header for header in frame.columns.tolist() if is_secret(header, "AnyKey1234"))
     if secret := [each for each in named if any(is_secret(each, cell) for cell in frame[each].unique())]:
         frame = frame.drop(columns=secret)
     texts = frame.select_dtypes(exclude="number")

@@ -84,6 +84,8 @@ class Ending:
     saving: bool = False  # whether it began to save a checkpoint, and has not said that it finished
     loading: bool = False  # whether it died in loading one
     relaunched: bool = False  # whether it has started again, with no step yet
+    resumed: float = nan  # the step of the checkpoint that it then loaded
+    source: str = ""  # the file of those lines, if it is not that of the steps
     warnings: Warnings | None = None
     failed_save: str = ""  # the line, if none has succeeded since
     saved: tuple[int, ...] = ()  # the steps of the checkpoints that it leaves

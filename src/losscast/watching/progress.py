@@ -132,5 +132,9 @@ class Progress:
         """A number under one batch of tokens can only be a step."""
         step = self.step_at(self.now)
         if self.in_tokens and step and given < self.now / step:
-            return float(np.interp(given, [0, *self.steps, 1e3 * step], [0, *self.places, 1e3 * self.now]))
+            return self.place_at(given)
         return given
+
+    def place_at(self, step: float) -> float:
+        last = self.step_at(self.now) or math.nan
+        return float(np.interp(step, [0, *self.steps, 1e3 * last], [0, *self.places, 1e3 * self.now]))

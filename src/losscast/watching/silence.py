@@ -12,7 +12,7 @@ _PACKAGE = Path(__file__).parents[1]
 
 def written_at(run: Run) -> float | None:
     """The bundled example's date is only that of the install."""
-    file = Path(run.source)
+    file = Path(run.ending.source or run.source)
     return file.stat().st_mtime if file.is_file() and not file.is_relative_to(_PACKAGE) else None
 
 
@@ -25,14 +25,14 @@ def may_be_recent(stamp: float, allowed: float, usual: float) -> bool:
 
 @dataclass
 class Silences:
-    _grown: dict[str, tuple[float, float]] = field(
+    _grown: dict[str, tuple[object, float]] = field(
         default_factory=dict
     )  # by run: where it was, and since when
 
     def of(self, run: Run, place: float) -> float:
         """A file's date counts at the first look, and what it has printed since its last step at any."""
-        now = time.time()
+        now, where = time.time(), (place, run.ending.relaunched)
         last, when = self._grown.get(run.name, (None, written_at(run) or now))
-        when = when if last in (None, place) else now
-        self._grown[run.name] = place, when
+        when = when if last in (None, where) else now
+        self._grown[run.name] = where, when
         return max(now - when, now - (written_at(run) or now) + run.ending.idle)

@@ -1,10 +1,12 @@
 """A job's files that hold no step: its standard error, and launches that have not got that far."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
+from losscast.frozen import Frozen
 from losscast.runs.raw import family_of, natural
-from losscast.runs.record import Run
+from losscast.runs.record import Restart, Run
 from losscast.runs.sources.formats import PRINTED
 from losscast.runs.table import Runs
 
@@ -25,7 +27,8 @@ def _continues(stepless: Run, run: Run) -> bool:
     this, last = _launch(stepless.source), _launch(run.source)
     if this == last:
         return bool(stepless.ending.crash)
-    return run.state == "crashed" and family_of(this) == family_of(last) and natural(this) > natural(last)
+    dead = run.state == "crashed" or bool(run.ending.crash)
+    return dead and family_of(this) == family_of(last) and natural(this) > natural(last)
 
 
 def with_stepless(records: list[Run], given: list[Run], log: Runs) -> tuple[Run, ...]:
@@ -40,11 +43,45 @@ def with_stepless(records: list[Run], given: list[Run], log: Runs) -> tuple[Run,
             earlier = other.ending.earlier
             if own not in launches:
                 earlier = (*old.earlier, *filter(None, [old.crash]), *earlier)
-            ending = replace(other.ending, saving=saving, saved=old.saved, earlier=earlier)
+            ending = replace(
+                other.ending, saving=saving, saved=old.saved, earlier=earlier, source=other.source
+            )
             found[rows[0]] = replace(found[rows[0]], ending=ending, state=other.state, reason=other.reason)
         elif own in launches or (len(records) == 1 and kin and min(kin) < natural(own) < max(kin)):
             continue  # the job has gone on since
         elif other in (*given, *log._log.stillborn):
             found.append(other)
         launches.add(own)
-    return tuple(found)
+    return tuple(map(_rewound, found))
+
+
+def _rewound(run: Run) -> Run:
+    """A launch that has loaded a checkpoint has given up the steps after it, though it has logged none."""
+    ending = run.ending
+    if (
+        not 0 < ending.resumed < run.step
+        or ending.earlier[1:]
+        or run.step >= (run.stated.steps or math.inf) - 1
+    ):
+        return run
+    series = {
+        name: replace(
+            each, **{key: getattr(each, key)[kept] for key in ("values", "step", "tokens", "seconds")}
+        )
+        for name, each in run.series.items()
+        if (kept := each.step <= ending.resumed).any()
+    }
+    if not (losses := [each for each in series.values() if each.kind == "loss"]):
+        return run
+    last = max(losses, key=lambda each: each.step[-1])
+    again = run.series[last.name].step
+    restart = Restart(run.step, float(again[min(len(last.step), len(again) - 1)]), math.nan)
+    return replace(
+        run,
+        state="running",
+        step=float(last.step[-1]),
+        tokens=float(last.tokens[-1]),
+        series=Frozen(series),
+        restarts=(*run.restarts, restart),
+        ending=replace(ending, earlier=()),
+    )

@@ -25,6 +25,8 @@ def watch_of(jobs: list[Job], table: Runs | None) -> Watch:
     findings = list(map(finding_of, jobs))
     job, found = jobs[0], findings[0]
     progress, run, machine, left = job.progress, job.assessment, hardware_of(job.asked), job.seconds_left
+    if found.status == "crashed" and left and (saved := job.checkpoint_by(found.last_good)):
+        left += left * (progress.now - progress.place_at(saved)) / (progress.planned - progress.now)
     slowdown, promise = job.pace and job.pace.slowdown, job.plan and job.plan.promise
     inputs = tuple(each for each in (table, job.smaller and job.smaller.as_read) if isinstance(each, Runs))
     cautions = job.cautions()

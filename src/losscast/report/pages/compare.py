@@ -27,6 +27,7 @@ from losscast.report.words import (
     ranged,
 )
 from losscast.runs.columns import is_perplexity
+from losscast.runs.metrics import is_lower_better
 
 _MOST_ROWS = 15  # on a terminal's first screen
 _REMARKS = {
@@ -176,7 +177,7 @@ def _basis(result: Comparison) -> Text:
     source += " and the test set" if result.repeats and result.aim_is_score else ""
     noise = gain_in_words(result.seed_noise, result.aim_is_score).lstrip("+")
     count = "1 run" if result.run_count == 1 else f"{result.run_count:,} runs"
-    way = "gain" if result.aim_is_score else "fall"
+    way = "gain" if result.aim_is_score and not is_lower_better(result.aim) else "fall"
     aim = f"the logarithm of {result.aim}" if is_perplexity(result.aim) else result.aim
     return Text(
         f"Measured is the {way} in {aim}. Seed noise: {noise}, {source}. {count}.",

@@ -79,7 +79,7 @@ def _sweep(watch: Watch, most: int) -> list[Block]:
     rows = [
         [
             each.name,
-            "done" if each.finished and each.status != "diverged" else each.advice,
+            "done" if each.finished and each.status not in ("diverged", "crashed") else each.advice,
             each.status,
             UNKNOWN if each.status == "diverged" or math.isnan(each.loss) else _end_of(each),
             f"{each.chance_best:.0%}" if rivalled else UNKNOWN,

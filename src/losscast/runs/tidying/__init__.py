@@ -37,7 +37,10 @@ def gather(raws: list[Raw], extras: list[Raw], options: ReadOptions) -> Log:
     aliases = {header: role for role, header in log.chosen.items()} | {log.loss_name: "loss"}
     for condition in options.conditions:
         subject = selection.subject_of(condition)
-        if isinstance(condition, FallbackText) and not (subject in aliases or columns.spelt(table, subject)):
+        filled = subject in aliases or any(
+            table[each].notna().any() for each in columns.spelt(table, subject)
+        )
+        if isinstance(condition, FallbackText) and not filled:
             unused.append("where")
             continue
         if not (rows := selection.matching(table, condition, aliases, log.decimal)).any():

@@ -34,6 +34,7 @@ from losscast.runs.tidying.deriving import Derivation
 from losscast.transformer.flops import training_flops
 from losscast.units import LARGEST, read_number
 
+_MOST_PARAMS, _MOST_TOKENS = 5e12, 1e14
 _PLAIN_COUNT = {"params": 1e6, "tokens": 1e7, "flops": 1e12}  # a number this large needs no unit
 
 
@@ -54,9 +55,9 @@ def tidy(raw: Raw, options: ReadOptions) -> Log:
     read.pop("loss", None)
     chosen.pop("loss", None)
     values = {role: numbers.parse(cells, mark, stated=bool(options.decimal)) for role, cells in read.items()}
-    stated = set()
+    stated, units = set(), _fitting_units(chosen, values, options)
     for role in (*columns.VARIABLES, *COUNTS):
-        if role in read and (unit := _unit(role, chosen[role], values[role], options)):
+        if role in read and (unit := _unit(role, chosen[role], values[role], units)):
             values[role] = values[role] * np.where(numbers.has_suffix(read[role]), 1.0, unit)
             stated.add(role)
     for role in (role for role in ("steps", "batch_size", "context", *COUNTS) if role in values):
@@ -118,6 +119,21 @@ def _rough_runs(names: Any, sources: Any, values: dict[str, Array]) -> Array:
     return group_ids(keys, list(keys))
 
 
+def _fitting_units(chosen: dict[str, str], values: dict[str, Array], options: ReadOptions) -> ReadOptions:
+    """Without the project's default units, if they would make runs that nobody trains."""
+    most = {
+        role: np.fmax.reduce(values[role], initial=0)
+        * (_unit(role, chosen[role], values[role], options) or 1)
+        for role in ("params", "tokens")
+        if role in values
+    }
+    size, tokens = most.get("params", np.nan), most.get("tokens", np.nan)
+    if not (size > _MOST_PARAMS or tokens > _MOST_TOKENS or size > 100 * tokens):
+        return options
+    flags = (f"{role}_unit" for role in columns.VARIABLES)
+    return options._but(**{each: None for each in flags if isinstance(getattr(options, each), FallbackText)})
+
+
 def _unit(role: str, header: str, values: Array, options: ReadOptions) -> float | None:
     kind, own = role.removeprefix("total_").removeprefix("planned_"), columns.unit_of(header)
     stated = getattr(options, f"{kind}_unit", None)
@@ -130,13 +146,17 @@ def _unit(role: str, header: str, values: Array, options: ReadOptions) -> float 
 
 
 def _embeddings(chooser: Chooser, chosen: dict[str, str]) -> set[str]:
-    if chooser.options.embeddings:
-        return {chooser.options.embeddings}
+    if (given := chooser.options.embeddings) and not isinstance(given, FallbackText):
+        return {given}
     listed = [
         selection.text_of(chooser.frame[each]) for each in columns.candidates(chooser.filled, "embeddings")
     ]
     said = {value.lower() for column in listed for value in column.unique() if value.lower() in EMBEDDINGS}
     from_header = columns.embeddings_of(chosen.get("params", ""))
+    if given and not (
+        said or {"embedding", "embeddings", "emb"} & set(columns.words(chosen.get("params", "")))
+    ):
+        return {str(given)}
     return said or ({from_header} if from_header else set())
 
 

@@ -43,6 +43,12 @@ def _named(lines: list[tuple[int, str]]) -> Iterator[tuple[int, int]]:
             yield at, steps.pop()
 
 
+def loaded_step(lines: list[str]) -> float:
+    """From the last of a launch's lines that names a step to go on from."""
+    named = (_STEP.findall(line) for line in reversed(lines) if re.search(r"(?i)load|resum", line))
+    return next((float(each[-1].replace(",", "")) for each in named if each), np.nan)
+
+
 def _ends(content: bytes) -> Iterator[int]:
     for word in (b"inished saving", b"aved"):
         yield from (at for at, line in _holding(content, word) if not _NO_WHOLE_SAVE.search(line))

@@ -10,7 +10,7 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.redaction import excerpt, redacted
 from losscast.runs.record import Ending, Warnings
-from losscast.runs.sources.console.checkpoints import reports_ends
+from losscast.runs.sources.console.checkpoints import loaded_step, reports_ends
 from losscast.runs.sources.console.lines import COLOUR
 from losscast.runs.sources.console.timing import stamps_of
 
@@ -223,18 +223,19 @@ def ending_of(content: bytes, offsets: Array = _NONE, places: Array = _NONE) -> 
     # An evaluation that counts on is no hang.
     counts = [found[0] for line in lines[-3:] if (found := _EVALUATING.search(line))]
     busy = bool(lines and _EVALUATING.search(lines[-1])) and (len(counts) < 3 or len(set(counts)) > 1)
-    waits = stamps[first:]
-    if relaunched:
-        waits = _stamps(lines[max(at for at, line in enumerate(lines) if _is_start(line)) :])
+    idle, waits = stamps, stamps[first:]
+    if relaunched:  # a wait in the queue is no hang
+        idle = waits = _stamps(lines[max(at for at, line in enumerate(lines) if _is_start(line)) :])
     said = (line for line in lines if not line.startswith("    ") and not _OF_A_PART.search(line))
     return Ending(
         crash=crash,
         earlier=tuple(earlier),
         completed=any(map(_COMPLETED.search, said)),
-        idle=float(stamps[-1] - stamps[0]) if len(stamps) else 0.0,
+        idle=float(idle[-1] - idle[0]) if len(idle) else 0.0,
         waited=float(waits[-1] - waits[0]) if len(waits) and not busy else 0.0,
         saving=_is_saving(lines, content) and not relaunched,
         loading=bool(crash) and _died_loading(lines, begun=bool(len(offsets))),
         relaunched=relaunched,
+        resumed=loaded_step([line for line in lines if _is_start(line)]) if relaunched else np.nan,
         warnings=None if relaunched or busy else _warnings(content, offsets, lines),
     )
