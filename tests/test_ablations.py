@@ -1188,3 +1188,9 @@ def test_a_score_keeps_its_own_standard_error():
     rows = [("baseline", 0.5, 0.005), ("few questions", 0.55, 0.05), ("all questions", 0.55, 0.005)]
     found = losscast.compare(pd.DataFrame(rows, columns=["run", "hellaswag", "hellaswag_stderr"]))
     assert advice(found) == {"few questions": "unclear", "all questions": "adopt"}
+
+
+def test_a_later_seed_of_a_kept_change_is_no_retry():
+    rows = [("baseline", 3.1), ("muon s1", 3.05), ("rope s1", 3.0), ("muon s2", 3.051)]
+    found = losscast.compare(pd.DataFrame(rows, columns=["name", "val_loss"]).assign(decision="keep"))
+    assert (found.repeats, [each.name for each in found.rivals]) == (1, ["muon", "rope"])

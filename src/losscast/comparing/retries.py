@@ -15,6 +15,10 @@ def _label(run: Run, role: str) -> str:
     return next((run.labels[each] for each in columns.candidates(run.labels, role)), "")
 
 
+def _seed(run: Run) -> str:
+    return _label(run, "seed") or names.seed_in(run.name)
+
+
 def _parents(entries: Entries, recipe_of: dict[Run, str]) -> dict[Run, str]:
     """Of each row, by its cell or else by the last row kept. The baseline is left blank."""
     known, found = aliases(entries.recipes), dict[Run, str]()
@@ -24,12 +28,10 @@ def _parents(entries: Entries, recipe_of: dict[Run, str]) -> dict[Run, str]:
         name, cell = recipe_of[run], _label(run, "parent")
         parent = known.get(names.key_of(cell), "") if stated else kept
         first = entries.recipes[name][0]
-        seed = not stated and _label(run, "seed") != _label(first, "seed")
-        if parent == name or seed:
+        if parent == name or (not stated and _seed(run) != _seed(first)):
             parent = found.get(first, "")
-        elif (
-            stated and NO_PARENT.fullmatch(cell) and recipe_of[above] == name
-        ):  # written once above its seeds
+        elif stated and NO_PARENT.fullmatch(cell) and recipe_of[above] == name:
+            # It may be written once, above its seeds.
             parent = found.get(above, "")
         found[run], above = "" if base in (parent, name) else parent, run
         kept = name if is_kept([run]) else kept
