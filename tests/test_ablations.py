@@ -1166,7 +1166,9 @@ def test_a_step_that_numbers_the_changes_is_no_length():
     table = pd.DataFrame(
         {"step": [1, 2, 3], "change": ["baseline", "+ muon", "+ rope"], "val_loss": [3.3, 3.24, 3.18]}
     )
-    assert losscast.compare(table, stacked=True).next_recipe == ("+ muon", "+ rope")
+    headed = pd.concat([pd.DataFrame({"change": ["Week 3"]}), table], ignore_index=True)
+    for each in (table, headed):
+        assert losscast.compare(each, stacked=True).next_recipe == ("+ muon", "+ rope")
 
 
 def test_a_baseline_that_was_run_again_on_a_new_validation_set():

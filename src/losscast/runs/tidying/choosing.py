@@ -138,12 +138,14 @@ class Chooser:
         if not 1 < len(self.frame) <= _MOST_LISTED or self.trainer:
             return False
         counts = numbers.parse(self.frame[header], ".")
-        if not (counts[0] in (0, 1) and (np.diff(counts) == 1).all()):
+        counts = counts[np.isfinite(counts)]  # headings have none
+        if not (len(counts) and counts[0] in (0, 1) and (np.diff(counts) == 1).all()):
             return False
         words = (
             selection.text_of(self.frame[each]).str.replace(r"[\W\d]", "", regex=True) for each in self.filled
         )
-        return any(each[each.str.len() > 2].nunique() > max(len(each) / 2, 1) for each in words)
+        fewest = min(max(len(counts) / 4, 3), max(len(counts), 2))
+        return any(each[each.str.len() > 2].nunique() >= fewest for each in words)
 
     def choose(self) -> dict[str, str]:
         chosen = {
