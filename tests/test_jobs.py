@@ -1335,3 +1335,9 @@ def test_the_time_left_after_a_crash_counts_from_the_checkpoint(watch):
         "Killed\n",
     )
     assert found.seconds_left == pytest.approx(2 * 7000, 0.02)
+
+
+def test_a_loss_scale_that_is_logged_at_no_step():
+    step = np.arange(10, 1000, 10)
+    log = pd.DataFrame({"step": step, "train_loss": 2.5 + 8 * step**-0.4})
+    assert losscast.watch(pd.concat([log, pd.DataFrame({"loss_scale": [1024, 2048]})])).status == "on-track"

@@ -1,5 +1,7 @@
 """What the newest lines of each series show, with no model of the curve. The thresholds are set by hand."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from losscast.runs import columns
@@ -220,9 +222,14 @@ def _rewarmed(rates: Curve, since: float) -> bool:
 
 def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trouble]:
     """The lasting ones first, and of those the earliest."""
-    curves = [curve for each in watched(run) if len((curve := Curve.of(each, progress)).logs)]
-    norms = [curve for each in run.of_kind("grad_norm") if len((curve := Curve.of(each, progress)).logs)]
-    scales = [each for each in run.of_kind("other") if columns.words(each.name)[-2:] == ("loss", "scale")]
+
+    def curves_of(series: Iterable[Series]) -> list[Curve]:
+        return [curve for each in series if len((curve := Curve.of(each, progress)).logs)]
+
+    curves, norms, rates = map(curves_of, (watched(run), run.of_kind("grad_norm"), run.of_kind("lr")))
+    scales = curves_of(
+        each for each in run.of_kind("other") if columns.words(each.name)[-2:] == ("loss", "scale")
+    )
     from_scratch = any(each.logs[0] > np.log(UNTRAINED) for each in curves)
     found = {
         each.name: trouble
@@ -246,7 +253,6 @@ def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trou
             if (other.excess(scatter_of(other.logs), changes)[then] > FAR).any():
                 found.pop(curve.name, None)
     held_out = [each for each in curves if columns.split_of(each.name) == "validation"]
-    rates = [curve for each in run.of_kind("lr") if len((curve := Curve.of(each, progress)).logs)]
     steps = (risen(each, held_out, changes) for each in curves if each.wanders and each.name not in found)
     # With several sets, one may be forgotten while the others are learnt.
     only = held_out[0] if len(held_out) == 1 else None
@@ -259,13 +265,13 @@ def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trou
         *filter(None, memorised),
         *filter(
             None,
-            (_rising(each, changes, alone=len(held_out) == 1) for each in held_out if each.name not in found),
+            (_rising(each, changes, alone=each is only) for each in held_out if each.name not in found),
         ),
         *(each for each in steps if each and not any(_rewarmed(rate, each.since) for rate in rates)),
         *filter(None, (_no_rate(each) or _rate_reset(each, run, changes) for each in rates)),
         *filter(None, (_rate_jumped(each, changes) for each in rates)),
         *filter(None, map(_gradient, norms)),
-        *filter(None, (_scale_collapsed(Curve.of(each, progress)) for each in scales)),
+        *filter(None, map(_scale_collapsed, scales)),
         *filter(None, (_frozen(each) for each in norms if each.logs[-1] < np.log(1e-9))),
     ]
     return sorted(troubles, key=lambda each: (not each.lasting, each.kind in BEHIND, each.since, each.series))
