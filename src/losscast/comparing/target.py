@@ -11,7 +11,7 @@ from losscast.comparing.paired import PairedComparison
 from losscast.comparing.request import CompareRequest
 from losscast.comparing.slopes import LossSlope, Slope
 from losscast.errors import DataError
-from losscast.forecasting.repeats import Supply, many_epochs
+from losscast.forecasting.repeats import many_epochs
 from losscast.forecasting.space import Points
 from losscast.forecasting.targets import at_ratio, completed, read_targets
 from losscast.hardware.machine import Hardware, hardware_of
@@ -54,7 +54,7 @@ class Target:
         if not (self.unique_tokens and isinstance(slope, LossSlope) and slope.study.space.plane):
             return 0.0
         study, where = slope.study, self.point(paired).where(slope.meter)
-        fresh = study.as_fresh(where, Supply(self.unique_tokens, *study.evidence.rates))
+        fresh = study.as_fresh(where, study.supply(self.unique_tokens))
         return float(np.log(study.quantiles(fresh, [0.5]) / study.quantiles(where, [0.5])).item())
 
     def cautions(self) -> list[Caution]:

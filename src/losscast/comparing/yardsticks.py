@@ -181,8 +181,7 @@ def _is_continued(run: Run, name: str) -> bool:
 def _fall(run: Run) -> float:
     """Its first loss over its last, if its curve is there from the start."""
     for each in run.of_kind("loss"):
-        places = each.tokens if np.isnan(each.step).any() else each.step
-        if places[0] < _START * places[-1]:
+        if each.progress[0] < _START * each.progress[-1]:
             return float(each.values[0] / each.values[-1])
     return math.nan
 

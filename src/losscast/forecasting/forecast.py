@@ -143,7 +143,7 @@ class Fitted:
     ) -> "Fitted":
         study, supply = Study.of(runs, prior), None
         if unique and study.space.plane:
-            supply = Supply(unique, *study.evidence.rates)
+            supply = study.supply(unique)
         elif unique and not isinstance(unique, Fallback):
             raise DataError("`--unique-tokens` needs runs that vary in both size and tokens. Add such runs.")
         metrics = for_each_loss(runs, lambda each: cls.of(each, level, prior, None, unique))

@@ -103,6 +103,10 @@ class Study:
         fits = {each: replace(self.evidence, rates=each).infer() for each in self.evidence.other_rates}
         return {rates: Model(self.space, each, self._model.ratio_prior) for rates, each in fits.items()}
 
+    def supply(self, unique_tokens: float) -> Supply:
+        """With repeats wearing out at the rate that suits these runs."""
+        return Supply(unique_tokens, *self.evidence.rates)
+
     def as_fresh(self, where: Where, supply: Supply | None) -> Where:
         return supply.as_fresh(where, self.runs.meter) if supply else where
 

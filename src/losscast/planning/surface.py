@@ -164,5 +164,5 @@ def from_runs(study: Study, unique: float | None) -> Surface:
 def _limited(surface: Surface, unique: float | None) -> Surface:
     if unique is None:
         return surface
-    supply = Supply(unique, *surface.study.evidence.rates) if surface.study else Supply(unique)
+    supply = surface.study.supply(unique) if surface.study else Supply(unique)
     return replace(surface, supply=supply, cautions=(*surface.cautions, about_repeats(supply)))

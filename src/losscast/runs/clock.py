@@ -42,11 +42,11 @@ def times_in(cells: Any, mark: str) -> Array:
         return numbers.parse(cells, mark)
     position, texts = pd.factorize(cells)
     return np.asarray(
-        np.array([*(_duration(str(each), seconds_in(str(cells.name))) for each in texts), np.nan])[position]
+        np.array([*(duration_in(str(each), seconds_in(str(cells.name))) for each in texts), np.nan])[position]
     )
 
 
-def _duration(text: str, unit: float) -> float:
+def duration_in(text: str, unit: float) -> float:
     text = re.sub(r"^(\d+)-(?=\d+:)", r"\1d ", text.strip().lower().replace(",", "."))  # as Slurm writes days
     if clock := re.search(r"(\d+):(\d\d)(?::(\d\d(?:\.\d+)?))?$", text):
         text = f"{text[: clock.start()]} {clock[1]}h {clock[2]}m {clock[3] or 0}s"

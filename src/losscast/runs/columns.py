@@ -366,18 +366,20 @@ def preferred_losses(found: list[str]) -> list[str]:
     return [header for header in found if words(header) == ("loss",)] or found
 
 
+def _in_one_unit(found: list[str]) -> list[str]:
+    return [each for each in found if kind_of_loss(each)["unit"] == "nats a token"] or found
+
+
 def of_no_set(found: list[str]) -> list[str]:
     """The losses that are of no validation set in particular, and in one unit."""
-    found = [each for each in found if kind_of_loss(each)["unit"] == "nats a token"] or found
     plain = _VALIDATION | _LOSS | word_set("macro avg average mean overall total final train training")
-    return [each for each in found if set(words(each)) <= plain]
+    return [each for each in _in_one_unit(found) if set(words(each)) <= plain]
 
 
 def overall_losses(found: list[str]) -> list[str]:
     """The one that is of no set in particular, or else all of those in one unit."""
-    found = [each for each in found if kind_of_loss(each)["unit"] == "nats a token"] or found
-    overall = of_no_set(found)
-    return sorted(overall, key=lambda each: ("final" not in words(each), len(words(each)), each))[:1] or found
+    overall = sorted(of_no_set(found), key=lambda each: ("final" not in words(each), len(words(each)), each))
+    return overall[:1] or _in_one_unit(found)
 
 
 def find_all(headers: Iterable[str], wanted: Iterable[str], flag: str) -> list[str]:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from math import nan
 from typing import Any, Literal
 
+import numpy as np
+
 from losscast.arrays import Array
 from losscast.frozen import Frozen
 
@@ -30,6 +32,11 @@ class Series:
     def __post_init__(self) -> None:
         for each in (self.values, self.step, self.tokens, self.seconds):
             each.setflags(write=False)  # they may be the table's own columns
+
+    @property
+    def progress(self) -> Array:
+        """In steps, if every point has one."""
+        return self.tokens if np.isnan(self.step).any() else self.step
 
 
 @dataclass(frozen=True, kw_only=True)

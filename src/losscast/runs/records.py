@@ -57,7 +57,7 @@ def _as_slice(rows: Array) -> Any:
 
 
 def _end_of(loss: Series) -> tuple[float, float | None]:
-    return end_of(loss.name, loss.tokens if np.isnan(loss.step).any() else loss.step, loss.values)
+    return end_of(loss.name, loss.progress, loss.values)
 
 
 def _plainly_spaced(text: str) -> str:

@@ -46,6 +46,13 @@ def overfitting(trained: Curve, held_out: Curve, changes: list[float]) -> Troubl
     return None
 
 
+def _fall_across(held_out: Curve | None, place: float) -> float | None:
+    """Between the evaluations on each side of a place, if it has both."""
+    if held_out and 0 < (first := np.searchsorted(held_out.places, place)) < len(held_out.logs):
+        return float(held_out.logs[first - 1] - held_out.logs[first])
+    return None
+
+
 def replaying(trained: Curve, held_out: Curve | None, run: Run, changes: list[float]) -> Trouble | None:
     """A loader that lost its place at a restart serves text that the model has seen."""
     scatter = scatter_of(trained.logs)
@@ -57,18 +64,11 @@ def replaying(trained: Curve, held_out: Curve | None, run: Run, changes: list[fl
         )
         fall = before - max(after, now)
         if restart.recounted:  # the log itself says so, and the loss need only bear it out
-            plain = fall > max(NEAR / 5, scatter, 2 * (earlier - before))
-        elif held_out and 0 < (first := np.searchsorted(held_out.places, trained.places[row])) < len(
-            held_out.logs
-        ):
-            plain = fall > max(
-                NEAR,
-                3 * abs(earlier - before),
-                2 * scatter,
-                3 * (held_out.logs[first - 1] - held_out.logs[first]),
-            )
+            least = max(NEAR / 5, scatter, 2 * (earlier - before))
+        elif (learnt := _fall_across(held_out, trained.places[row])) is not None:
+            least = max(NEAR, 3 * abs(earlier - before), 2 * scatter, 3 * learnt)
         else:
             continue
-        if plain:
+        if fall > least:
             return replace(trained.trouble("replaying", row, True), gap=float(-np.expm1(-fall)))
     return None

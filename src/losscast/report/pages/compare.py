@@ -82,9 +82,9 @@ def _note(rival: Rival) -> str:
 
 def _table(result: Comparison, most: int) -> list[Block]:
     ranked, score = in_rank(result), result.aim_is_score
-    # Where some rows are cut, those that decide nothing go first.
-    shown = sorted(ranked, key=lambda each: each.advice == "unclear")[:most]
-    ranked.sort(key=lambda each: not any(each is other for other in shown))
+    # Unclear rows are the first to be cut.
+    shown = {each.name for each in sorted(ranked, key=lambda each: each.advice == "unclear")[:most]}
+    ranked.sort(key=lambda each: each.name not in shown)
     parents = ["" if each.parent == result.baseline else each.parent for each in ranked]
     notes = list(map(_note, ranked))
     plain, adjusted = (

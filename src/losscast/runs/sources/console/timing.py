@@ -7,6 +7,7 @@ from datetime import date
 import numpy as np
 
 from losscast.arrays import Array
+from losscast.runs.clock import duration_in
 from losscast.runs.sources.console.lines import COLOUR
 from losscast.units import MULTIPLIERS
 
@@ -73,7 +74,7 @@ _WORDINGS = {
 _RELATIVE = ("samples_per_sec", "throughput", "tflops", "mfu", "time")
 _SECONDS = {"ms": 1e-3, "m": 60, "min": 60, "h": 3600}
 _EVALUATING = re.compile(r"(?i)\b(val(id\w*)?|eval\w*)[ _]")
-_REMAINING = re.compile(rf"remaining time: (?:(\d+) days?, )?{_TIME}")
+_REMAINING = re.compile(rf"remaining time: ((?:\d+ days?, )?{_TIME})")
 _MICRO_STEPS = re.compile(r"iter (\d+) step (\d+).*iter time")
 
 
@@ -140,7 +141,7 @@ def _whole_steps(times: Array, last: str, left: float) -> Array:
     said = _REMAINING.search(last)
     if not (said and left > 0):
         return times
-    seconds = _DAY * int(said[1] or 0) + 3600 * int(said["h"]) + 60 * int(said["min"]) + float(said["s"])
+    seconds = duration_in(said[1], 1)
     share = seconds / left / np.nanmean(times)
     return np.asarray(times * share) if seconds > 60 and 0.5 < share < 1.5 else times
 
