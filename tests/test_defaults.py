@@ -413,3 +413,11 @@ def test_a_default_for_a_spreadsheet_leaves_a_table_of_plain_counts_alone(cli, t
     (tmp_path / "losscast.toml").write_text(defaults)
     found = cli("runs", "tiny.csv", "--json").json
     assert (found["runs"], found["embeddings"]) == (plain["runs"], "head")
+
+
+def test_a_header_that_says_what_sizes_count_beats_a_default(cli, tmp_path):
+    pd.read_csv(EXAMPLE).rename(columns={"params": "nonembed_params"}).drop(
+        columns="embeddings", errors="ignore"
+    ).to_csv(tmp_path / "runs.csv", index=False)
+    (tmp_path / "losscast.toml").write_text('embeddings = "included"')
+    assert cli("runs", "runs.csv", "--json").json["embeddings"] == "excluded"

@@ -1341,3 +1341,54 @@ def test_a_loss_scale_that_is_logged_at_no_step():
     step = np.arange(10, 1000, 10)
     log = pd.DataFrame({"step": step, "train_loss": 2.5 + 8 * step**-0.4})
     assert losscast.watch(pd.concat([log, pd.DataFrame({"loss_scale": [1024, 2048]})])).status == "on-track"
+
+
+def test_each_run_of_a_sweep_has_the_time_left_that_it_has_alone(tmp_path):
+    start, saved = "".join(lines(range(10, 3001, 10))), "saved checkpoint step_3000\n"
+    later = range(3010, 4001, 10)
+    endings = {
+        "going": "".join(lines(later, 6000)),
+        "killed": "".join(lines(later, 6000)) + "Killed\n",
+        "blown": "".join(lines(later, 6000, times=lambda step: 3 if step > 3500 else 1)),
+    }
+    for name, ending in endings.items():
+        (tmp_path / f"{name}.log").write_text(start + saved + ending)
+    left = {each.name: each.seconds_left for each in losscast.watch(tmp_path).ranking}
+    assert left == pytest.approx({"going": 12_000, "killed": 14_000, "blown": 14_000}, 0.02)
+    assert left == {name: losscast.watch(tmp_path / f"{name}.log").seconds_left for name in endings}
+
+
+def test_a_run_with_no_forecast_has_no_chance_of_being_best(tmp_path):
+    (tmp_path / "old.log").write_text("".join(lines()))
+    (tmp_path / "new.log").write_text("".join(lines(range(10, 31, 10))))
+    ranking = losscast.watch(tmp_path).to_dict()["ranking"]
+    assert {each["name"]: (each["advice"], each["chance_best"]) for each in ranking} == {
+        "old": ("keep", 1),
+        "new": ("keep", None),
+    }
+
+
+def test_of_finished_runs_the_lower_is_best_though_no_plan_is_stated(tmp_path):
+    for name, times in (("high", 1.02), ("low", 1)):
+        text = "".join(lines(times=lambda _, times=times: times)).replace("/10000", "")
+        (tmp_path / f"{name}.log").write_text(text + "Training completed\n")
+    assert [(each.name, each.chance_best) for each in losscast.watch(tmp_path).ranking] == [
+        ("low", 1),
+        ("high", 0),
+    ]
+
+
+@pytest.mark.parametrize(("now", "status"), [(2500, "too-early"), (7000, "behind")])
+def test_a_warm_up_that_outlasts_half_the_plan(watch, now, status):
+    steps = range(10, now, 10)
+    rows = (f"{line[:-1]} | lr {step * 1e-8:.3e}\n" for step, line in zip(steps, lines(steps), strict=True))
+    found = watch(rows)
+    assert (found.status, found.last_good_step) == (status, None)
+
+
+@pytest.mark.parametrize(("floor", "promise"), [(2.0, "holds"), (2.6, "at-risk")])
+def test_an_early_promise_goes_by_where_the_run_is_probably_heading(floor, promise):
+    step = np.arange(50, 1401, 50)
+    log = pd.DataFrame({"step": step, "tokens": step * 576 * 4096, "val_loss": floor + 3 * step**-0.4})
+    found = losscast.watch(log, plan=LAUNCH / "run.toml")
+    assert (found.status, found.promise, "that holds" in said(found)) == ("too-early", promise, False)

@@ -1,7 +1,6 @@
 """Getting runs in and results out, the same way for every command."""
 
 import json
-import re
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -73,7 +72,7 @@ def emit(result: "Result", call: Call, *, reload: float | None = None, quiet: bo
         overruled += tuple(
             key for key, name in READING_FLAGS.items() if all(name in each._log.unused for each in tables)
         )
-    if re.search("unknown|logged rates|smaller runs", str(getattr(result, "schedule", ""))):
+    if not getattr(result, "schedule_given", True):
         overruled += ("schedule",)
     if said := call.defaults_note(overruled):
         result = replace(result, cautions=(*result.cautions, said))

@@ -38,7 +38,7 @@ class Role:
 
 _COUNTING = word_set("n num number of count total in model final config summary")
 _TRAINING = _COUNTING | word_set("train training trained trainer throughput")
-_EMBEDDING = word_set("embedding embeddings embed embeds emb embd nonembedding nonembed nonemb")
+EMBEDDING = word_set("embedding embeddings embed embeds emb embd nonembedding nonembed nonemb")
 _WITHOUT = word_set("non no without excl excluding nonembedding nonembed nonemb")
 _FLOP_UNITS = word_set("gflops tflops pflops petaflops eflops exaflops zflops pfdays")
 _PERPLEXITY = word_set("ppl perplexity")
@@ -64,12 +64,12 @@ ROLES = {
     "params": Role(
         _phrases("n", "size", "model size", "nparams", "numparams", "model size params", "n total", "nt"),
         word_set("params param parameters parameter"),
-        _COUNTING | _EMBEDDING | _WITHOUT | word_set("with incl including trainable throughput"),
+        _COUNTING | EMBEDDING | _WITHOUT | word_set("with incl including trainable throughput"),
     ),
     "active_params": Role(
         _phrases("na", "n act", "nactive"),
         word_set("active activated"),
-        _COUNTING | _EMBEDDING | _WITHOUT | word_set("params param parameters parameter size per token"),
+        _COUNTING | EMBEDDING | _WITHOUT | word_set("params param parameters parameter size per token"),
     ),
     "planned_tokens": Role(
         _phrases("planned tokens", "max tokens", "target tokens", "tokens planned", "max train tokens")
@@ -271,7 +271,7 @@ def fits(header: str, role: str) -> bool:
     elif role in VARIABLES:  # `N (params)`, `Tokens D`
         bare = [word for word in bare if len(word) > 1 or word not in rule.phrases]
     keyed = bool(rule.keywords.intersection(bare)) and set(bare) <= rule.keywords | rule.allowed
-    if role == "params" and _EMBEDDING.intersection(bare):
+    if role == "params" and EMBEDDING.intersection(bare):
         keyed = keyed and bool((_WITHOUT | word_set("with incl including")).intersection(bare))
     return keyed or bool(spellings & rule.phrases)
 
@@ -327,7 +327,7 @@ def kind_of_loss(header: str) -> dict[str, str]:
 
 def embeddings_of(header: str) -> str | None:
     found = set(words(header))
-    if found & _EMBEDDING:
+    if found & EMBEDDING:
         return "excluded" if found & _WITHOUT else "included"
     return "included" if "total" in found else None
 

@@ -12,7 +12,7 @@ from losscast.units import duration
 from losscast.watching.curve import Trouble
 from losscast.watching.job import Job
 from losscast.watching.onset import before_it_grew, last_good
-from losscast.watching.result import Status
+from losscast.watching.result import HALTED, Status
 from losscast.watching.silence import may_be_recent
 from losscast.watching.trouble import BEHIND, MISCONFIGURED
 
@@ -24,6 +24,7 @@ _BY_SCHEDULER = re.compile(r"(?i)cancelled|pre-?empt|requeu|SIGTERM|SIGUSR|evict
 _NUMERICAL = re.compile(r"(?i)\b(nans?|inf|non-?finite|overflow|diverg\w+)\b|loss.?scale")
 _TRIAL, _TRIAL_STEPS = 0.03, 1000  # a launch as short as this, of its plan or in steps, may have been a test
 _GRADUAL = 0.05  # of the run so far
+_LATEST_PEAK = 0.52  # of the plan; a one-cycle schedule peaks by the middle
 _SUSPICIOUS = -0.1  # a fall that no change of schedule gives
 
 
@@ -36,6 +37,16 @@ class Finding:
     since: float | None = None
     gap: float | None = None
     last_good: float | None = None  # None where going back cannot help
+
+    def seconds_left(self, job: Job) -> float | None:
+        """A job that has to be restarted goes on from its checkpoint."""
+        if self.status not in HALTED:
+            return 0.0 if job.progress.finished else job.seconds_from(job.progress.now)
+        if saved := job.checkpoint_by(self.last_good):
+            return job.seconds_from(job.progress.place_at(saved))
+        if self.status == "diverged":
+            return job.seconds_from(self.last_good) if self.last_good else None
+        return job.seconds_from(job.progress.now)
 
 
 def _said(job: Job, trouble: Trouble) -> str:
@@ -237,6 +248,13 @@ def _misconfigured(job: Job) -> Finding | None:
     return Finding("behind", _said(job, found), found.since, None, found.good) if found else None
 
 
+def _never_warm(job: Job) -> Finding | None:
+    done = job.progress.now / job.progress.planned
+    if not (job.trace.warming_up and done > _LATEST_PEAK):
+        return None
+    return Finding("behind", reason("never-warm", done=min(done, 1)))
+
+
 def _flat(job: Job, since: float | None) -> Finding | None:
     if since is None:
         return None
@@ -358,6 +376,7 @@ DETECTORS: tuple[Callable[[Job], Finding | None], ...] = (
     _off_plan,
     _begun_anew,
     _misconfigured,
+    _never_warm,
     _behind,
     _slow,
     _spiking,

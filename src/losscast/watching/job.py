@@ -23,7 +23,7 @@ from losscast.watching.planned import Planned
 from losscast.watching.progress import Progress
 from losscast.watching.request import WatchRequest
 from losscast.watching.result import Difference, Promised
-from losscast.watching.schedule import SHARES, Schedule, follows, possible, read_schedule
+from losscast.watching.schedule import SHARES, Possible, Schedule, follows, possible, read_schedule
 from losscast.watching.silence import written_at
 from losscast.watching.trace import Spike, Trace
 from losscast.watching.trouble import BEHIND, troubles_of, watched
@@ -165,7 +165,7 @@ class Job:
         return tuple(replace(each, step=self.progress.step_at(each.start)) for each in found)
 
     @cached_property
-    def schedules(self) -> tuple[list[Schedule], str, list[Caution]]:
+    def schedules(self) -> Possible:
         progress, trace, notes = self.progress, self.trace, list[Caution]()
         if not progress.planned > 0:
             known = np.isfinite(trace.rates) & (trace.rates > 0)
@@ -174,7 +174,7 @@ class Job:
                 if known.any()
                 else Schedule.named("constant")
             )
-            return [held], "unknown", []
+            return Possible([held], "unknown")
         given = self.asked.schedule if self.asked.schedule is not None else self.plan and self.plan.schedule
         if given is not None and progress.planned != progress.now:
             given, notes = read_schedule(
@@ -190,14 +190,12 @@ class Job:
         in_steps = progress.share_of_steps(trace.shares, self.run.stated.steps)
         bent = np.abs(in_steps - trace.shares).max(initial=0) > _SAME
         if bent and not follows(given, trace.shares, trace.rates) and follows(given, in_steps, trace.rates):
-            found, source, cautions = possible(given, in_steps, trace.rates, theirs, self.run.stated.schedule)
+            found = possible(given, in_steps, trace.rates, theirs, self.run.stated.schedule)
             along = progress.share_of_steps(SHARES, self.run.stated.steps)
-            found = [replace(each, rates=each.at(along)) for each in found]
+            found = replace(found, options=[replace(each, rates=each.at(along)) for each in found.options])
         else:
-            found, source, cautions = possible(
-                given, trace.shares, trace.rates, theirs, self.run.stated.schedule
-            )
-        return found, source, notes + cautions
+            found = possible(given, trace.shares, trace.rates, theirs, self.run.stated.schedule)
+        return replace(found, cautions=(*notes, *found.cautions))
 
     @cached_property
     def other_run(self) -> list[Difference]:
@@ -234,7 +232,7 @@ class Job:
                 "tokens": progress.planned,
                 "total_params": self._count("total_params") or math.nan,
             }
-            found = self.smaller.expectation(where, self.schedules[0][0], self.header)
+            found = self.smaller.expectation(where, self.schedules.options[0], self.header)
         # The smaller runs had no such change.
         return replace(found, mixture=None) if any(each < progress.now for each in self.changes) else found
 
@@ -258,7 +256,7 @@ class Job:
         final = self.run.finals.get(self.losses[0]) if len(self.losses) == 1 else None
         return Assessment(
             healthy.outside(self._training_spikes).spliced(changes),
-            self.schedules[0],
+            self.schedules.options,
             self.smaller if self.progress.planned > 0 else None,
             self.expected,
             priors_of(self.asked.prior).curve.rougher(1 + self._tiny),
@@ -319,14 +317,12 @@ class Job:
         if self.progress.finished and (self.diverged or low > limit):
             return "missed"
         stuck = any(each.kind == "never-learnt" for each in self.troubles)
-        likely = low if self.assessment.too_early else middle + (high - middle) / 4
+        likely = middle if self.assessment.too_early else middle + (high - middle) / 4
         return "at-risk" if self.diverged or stuck or likely > limit else "holds"
 
-    @property
-    def seconds_left(self) -> float | None:
-        if self.progress.finished:
-            return 0.0
-        left = self.progress.planned - self.progress.now
+    def seconds_from(self, place: float) -> float | None:
+        """To its planned end, at its present speed."""
+        left = self.progress.planned - place
         return (
             max(left, 0) * self.pace.cost if self.pace and self.pace.cost and not math.isnan(left) else None
         )
@@ -335,7 +331,7 @@ class Job:
         progress, asked = self.progress, self.asked
         ahead = not (self.diverged or progress.finished or math.isnan(self.ends[0]))
         found = [
-            *(each for each in self.schedules[2] if ahead or each.code != "schedule-unknown"),
+            *(each for each in self.schedules.cautions if ahead or each.code != "schedule-unknown"),
             *self.expected.cautions,
             *self._promised.cautions,
         ]

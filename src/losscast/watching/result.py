@@ -27,6 +27,7 @@ Status = Literal[
 ]
 Promised = Literal["holds", "at-risk", "missed"]
 ALARMS = ("diverged", "crashed", "stalled", "off-plan", "behind", "slow")  # the gravest first
+HALTED = ("diverged", "crashed", "stalled")  # it ends only if it is restarted
 _NOUNS = {
     "params": "parameters",
     "total_params": "parameters in all",
@@ -96,7 +97,7 @@ class Standing:
     low: float
     high: float
     status: Status
-    chance_best: float  # among the runs of its size and planned tokens
+    chance_best: float  # among the runs of its size and planned tokens; NaN with no forecast
     advice: Literal["keep", "stop"]
     reason: str
     finished: bool
@@ -161,6 +162,7 @@ class Watch(Result):
     loss_column: str | None
     series: tuple[Latest, ...]
     schedule: str
+    schedule_given: bool = field(metadata=UNLISTED)  # and not inferred
     expected: tuple[float, ...] | None
     promise: Promised | None
     promised: tuple[float, ...] | None  # the plan's loss, with its interval if it has one

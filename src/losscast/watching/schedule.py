@@ -164,19 +164,25 @@ def follows(given: Schedule | None, shares: Array, rates: Array) -> bool:
     return bool(_usual(shares[known], rates[known]))
 
 
+@dataclass(frozen=True)
+class Possible:
+    """The schedules that a run may follow."""
+
+    options: list[Schedule]
+    words: str  # for them, and where they come from
+    cautions: tuple[Caution, ...] = ()
+    given: bool = False
+
+
 def possible(
     given: Schedule | None, shares: Array, rates: Array, ladder: list[Schedule], stated: str | None
-) -> tuple[list[Schedule], str, list[Caution]]:
-    """The schedules that the run may follow, and in words where they come from."""
+) -> Possible:
     known = np.isfinite(rates) & (rates > 0)
     shares, rates = shares[known], rates[known]
     agrees = partial(follows, shares=shares, rates=rates)
     if given:
-        return (
-            [given],
-            given.name,
-            [] if agrees(given) else [caution("schedule-differs/logged", name=given.name)],
-        )
+        doubts = () if agrees(given) else (caution("schedule-differs/logged", name=given.name),)
+        return Possible([given], given.name, doubts, given=True)
     distinct: list[Schedule] = []
     for each in filter(agrees, ladder):
         if all(each.distance(other) > 0.05 for other in distinct):
@@ -184,21 +190,18 @@ def possible(
     found = distinct[:6] or _usual(shares, rates)
     found = [each for each in found if each.name.split()[0] == (stated or "").lower()] or found
     if len(found) == 1:
-        return (
-            found,
-            f"{found[0].name}, " + ("as in the smaller runs" if distinct else "from the logged rates"),
-            [],
-        )
+        source = "as in the smaller runs" if distinct else "from the logged rates"
+        return Possible(found, f"{found[0].name}, {source}")
+    kinds = {each.name.split()[0] for each in found}
     if not found:
         logged, now = Schedule.through("", shares, rates), shares[-1]
         found = [
             logged.continued("held where it is", now, 1, logged.at),
             logged.continued("down to 0", now, 1, lambda at: logged.at(now) * (1 - at) / max(1 - now, 1e-9)),
         ]
-    return (
-        found,
-        "unknown",
-        [caution("schedule-unknown", found="; ".join(dict.fromkeys(each.name for each in found)))],
+    doubt = caution("schedule-unknown", found="; ".join(dict.fromkeys(each.name for each in found)))
+    return Possible(
+        found, f"{kinds.pop()}, with unknown settings" if len(kinds) == 1 else "unknown", (doubt,)
     )
 
 

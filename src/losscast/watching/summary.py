@@ -12,7 +12,7 @@ from losscast.watching.detectors import finding_of
 from losscast.watching.endings import endings_of
 from losscast.watching.job import Job, flag
 from losscast.watching.pace import losses_to
-from losscast.watching.result import Band, Latest, Restarted, Watch
+from losscast.watching.result import HALTED, Band, Latest, Restarted, Watch
 from losscast.watching.silence import written_at
 from losscast.watching.sweep import standings
 from losscast.watching.trouble import watched
@@ -24,9 +24,12 @@ def watch_of(jobs: list[Job], table: Runs | None) -> Watch:
     jobs = sorted(jobs, key=lambda job: (job.diverged, np.nan_to_num(job.ends[0], nan=np.inf), job.run.name))
     findings = list(map(finding_of, jobs))
     job, found = jobs[0], findings[0]
-    progress, run, machine, left = job.progress, job.assessment, hardware_of(job.asked), job.seconds_left
-    if found.status == "crashed" and left and (saved := job.checkpoint_by(found.last_good)):
-        left += left * (progress.now - progress.place_at(saved)) / (progress.planned - progress.now)
+    progress, run, machine, left = (
+        job.progress,
+        job.assessment,
+        hardware_of(job.asked),
+        found.seconds_left(job),
+    )
     slowdown, promise = job.pace and job.pace.slowdown, job.plan and job.plan.promise
     inputs = tuple(each for each in (table, job.smaller and job.smaller.as_read) if isinstance(each, Runs))
     cautions = job.cautions()
@@ -66,7 +69,7 @@ def watch_of(jobs: list[Job], table: Runs | None) -> Watch:
         steps=job.run.stated.steps,
         done=progress.now / progress.planned if progress.planned > 0 else None,
         seconds_left=left,
-        finish_time=None if found.status in ("diverged", "crashed", "stalled") else _finish_time(job),
+        finish_time=None if found.status in HALTED else _finish_time(job, left),
         seconds_late=_lateness(job) if slowdown and left and not job.rebatched else None,
         restarts=_restarts(job),
         loss_now=float(np.mean(last)) if last else None,
@@ -75,7 +78,8 @@ def watch_of(jobs: list[Job], table: Runs | None) -> Watch:
             Latest(each.name, float(each.values[-1]), progress.step_at(progress.along(each)[-1]))
             for each in (*watched(job.run), *job.run.of_kind("grad_norm"))
         ),
-        schedule=job.schedules[1],
+        schedule=job.schedules.words,
+        schedule_given=job.schedules.given,
         expected=job.expected.ends,
         promise=job.promise,
         promised=tuple(filter(None, (promise.loss, promise.low, promise.high))) if promise else None,
@@ -95,9 +99,9 @@ def watch_of(jobs: list[Job], table: Runs | None) -> Watch:
     )
 
 
-def _finish_time(job: Job) -> str | None:
+def _finish_time(job: Job, left: float | None) -> str | None:
     """From when the log was last written, since its own stamps may be in any time zone."""
-    written, left = written_at(job.run), job.seconds_left
+    written = written_at(job.run)
     if not (written and left and left < _LATEST_DATE):
         return None
     return datetime.fromtimestamp(written + left, UTC).astimezone().isoformat(timespec="minutes")

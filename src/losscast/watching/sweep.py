@@ -18,7 +18,11 @@ def _chances(runs: list[Job]) -> Array:
     random, shared = np.random.default_rng(0), runs[0].assessment.prior.shared
     common, draws = random.standard_normal(_DRAWS), np.full((len(runs), _DRAWS), np.inf)
     for row, run in enumerate(runs):
-        if not run.diverged and np.isfinite(run.ends[0]) and run.progress.planned > 0:
+        if run.diverged or np.isnan(run.ends[0]):
+            continue
+        if run.progress.finished:
+            draws[row] = np.log(run.ends[0])
+        else:
             weights, mean, spread = run.assessment.end
             picked = random.choice(len(weights), _DRAWS, p=weights / weights.sum())
             error = shared**0.5 * common + (1 - shared) ** 0.5 * random.standard_normal(_DRAWS)
@@ -27,6 +31,10 @@ def _chances(runs: list[Job]) -> Array:
     return np.asarray(
         np.bincount(draws.argmin(axis=0), minlength=len(runs)) / _DRAWS * np.isfinite(draws[:, 0])
     )
+
+
+def _unforecast(job: Job, found: Finding) -> bool:
+    return bool(np.isnan(job.ends[0])) and found.status not in ("diverged", "behind")
 
 
 def standings(jobs: list[Job], findings: list[Finding]) -> tuple[Standing, ...]:
@@ -44,12 +52,8 @@ def standings(jobs: list[Job], findings: list[Finding]) -> tuple[Standing, ...]:
             low=job.ends[1],
             high=job.ends[2],
             status=found.status,
-            chance_best=float(chance),
-            advice="keep"
-            if keep
-            or found.status == "too-early"
-            or (np.isnan(job.ends[0]) and found.status not in ("diverged", "behind"))
-            else "stop",
+            chance_best=np.nan if _unforecast(job, found) else float(chance),
+            advice="keep" if keep or found.status == "too-early" or _unforecast(job, found) else "stop",
             reason=found.reason,
             finished=job.progress.finished,
             since=job.progress.tokens_at(found.since),
@@ -61,7 +65,7 @@ def standings(jobs: list[Job], findings: list[Finding]) -> tuple[Standing, ...]:
             checkpoint_step=job.checkpoint_by(found.last_good),
             tokens=job.progress.tokens_at(job.progress.planned),
             tokens_seen=job.progress.tokens_at(job.progress.now),
-            seconds_left=job.seconds_left,
+            seconds_left=found.seconds_left(job),
             logged=job.trace.logged,
         )
         for job, found, chance, keep in zip(jobs, findings, chances, kept, strict=True)

@@ -82,7 +82,7 @@ def _sweep(watch: Watch, most: int) -> list[Block]:
             "done" if each.finished and each.status not in ("diverged", "crashed") else each.advice,
             each.status,
             UNKNOWN if each.status == "diverged" or math.isnan(each.loss) else _end_of(each),
-            f"{each.chance_best:.0%}" if rivalled else UNKNOWN,
+            f"{each.chance_best:.0%}" if rivalled and not math.isnan(each.chance_best) else UNKNOWN,
         ]
         for each in watch.ranking
     ]

@@ -7,7 +7,7 @@ from losscast.report.page import Block, Text
 from losscast.report.words import percent, ranged, with_interval
 from losscast.runs.columns import is_perplexity, split_of
 from losscast.units import duration, human
-from losscast.watching.result import ALARMS, Standing, Watch
+from losscast.watching.result import ALARMS, HALTED, Standing, Watch
 
 _STATES = {
     "diverged": "diverged",
@@ -70,7 +70,7 @@ def _status(watch: Watch) -> list[Block]:
     known = not math.isnan(watch.loss)
     end = f"It {'ended at' if watch.finished else 'is heading for'} {_heading_for(watch)}." if known else ""
     if watch.status in ALARMS:
-        going = watch.status not in ("diverged", "crashed", "stalled")
+        going = watch.status not in HALTED
         return [Text(alarm(watch, named=False), "alarm"), *([Text(end)] if end and going else [])]
     if watch.status == "spiking":
         return [Text(f"Spiking. {watch.reason}", "answer")]
@@ -97,6 +97,8 @@ def _promise(watch: Watch) -> list[Block]:
             Text(f"The plan of {watch.promised_on} promised {loss}{', but for another run' if void else ''}.")
         ]
     said = f"The plan of {watch.promised_on} promised {loss}, and that {_PROMISES[watch.promise]}."
+    if watch.promise == "holds" and watch.status == "too-early":
+        said = f"The plan of {watch.promised_on} promised {loss}, and nothing so far speaks against that."
     if watch.promise == "at-risk" and watch.low > max(watch.promised):
         said += " The whole forecast lies above it."
     if watch.finished and watch.low == watch.high:
@@ -106,14 +108,14 @@ def _promise(watch: Watch) -> list[Block]:
 
 def _clock(watch: Watch) -> list[Block]:
     said = []
-    if watch.seconds_left and watch.status not in ("diverged", "stalled"):
+    if watch.seconds_left:
         when = ""
         if watch.finish_time and watch.seconds_left > _DATED:
             time = datetime.fromisoformat(watch.finish_time)
             when = f", to finish on {time.day} {time:%b}"
             if watch.seconds_left < _TIMED:
                 when += f" at {time:%H:%M}"
-        if watch.status == "crashed":
+        if watch.status in HALTED:
             when = " once it is restarted"
         late = f", {duration(watch.seconds_late)} late" if watch.seconds_late else ""
         said.append(f"About {duration(watch.seconds_left)} to go{when}{late}.")

@@ -153,9 +153,7 @@ def _embeddings(chooser: Chooser, chosen: dict[str, str]) -> set[str]:
     ]
     said = {value.lower() for column in listed for value in column.unique() if value.lower() in EMBEDDINGS}
     from_header = columns.embeddings_of(chosen.get("params", ""))
-    if given and not (
-        said or {"embedding", "embeddings", "emb"} & set(columns.words(chosen.get("params", "")))
-    ):
+    if given and not (said or columns.EMBEDDING.intersection(columns.words(chosen.get("params", "")))):
         return {str(given)}
     return said or ({from_header} if from_header else set())
 
