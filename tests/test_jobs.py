@@ -1392,3 +1392,42 @@ def test_an_early_promise_goes_by_where_the_run_is_probably_heading(floor, promi
     log = pd.DataFrame({"step": step, "tokens": step * 576 * 4096, "val_loss": floor + 3 * step**-0.4})
     found = losscast.watch(log, plan=LAUNCH / "run.toml")
     assert (found.status, found.promise, "that holds" in said(found)) == ("too-early", promise, False)
+
+
+@pytest.mark.cautions("two-jobs")
+@pytest.mark.parametrize(("start", "later"), [(10, 5000), (2010, 6000)])
+def test_two_jobs_that_write_to_one_log(watch, start, later):
+    alone = watch(lines())
+    found = watch(sorted([*lines(), *lines(range(start, start + (8000 - later) // 2, 10), later + 7)]))
+    assert (found.step, found.restarts, found.loss) == (4000, (), alone.loss)
+
+
+@pytest.mark.cautions("slow-spell")
+def test_a_slow_spell_that_is_no_alarm_does_not_set_the_time_left(watch):
+    found = watch(lines(range(10, 8061, 10), pace=lambda step: 2 if step <= 8000 else 9))
+    assert (found.status, found.seconds_left) == ("on-track", pytest.approx(1940 * 2, 0.02))
+
+
+@pytest.mark.parametrize(("rate", "status"), [(3e-5, "on-track"), (3e-6, "behind")])
+def test_a_rate_that_drops_further_than_a_schedule_does(watch, rate, status):
+    rates = (3e-4 if step <= 3000 else rate for step in range(10, 4001, 10))
+    found = watch(f"{line[:-1]} | lr {each:.1e}\n" for each, line in zip(rates, lines(), strict=True))
+    assert (found.status, found.last_good_step) == (status, 3000 if status == "behind" else None)
+
+
+def test_training_loss_dates_a_step_that_validation_shows():
+    random, step = np.random.default_rng(0), np.arange(20, 16_001, 20)
+    loss = (2.3 + 14 * step**-0.42) * np.where(step > 12_300, 1.02, 1)
+    log = pd.DataFrame({"step": step, "max_steps": 30_000, "train_loss": loss * random.normal(1, 0.006, 800)})
+    found = losscast.watch(log.assign(val_loss=np.where(step % 1000, np.nan, loss)))
+    assert (found.status, found.last_good_step, found.since_step) == (
+        "behind",
+        12_000,
+        pytest.approx(12_300, abs=100),
+    )
+
+
+@pytest.mark.cautions("two-jobs")
+def test_of_two_jobs_the_one_that_lives_on_is_read(watch):
+    found = watch(sorted([*lines(range(10, 3001, 10)), *lines(start=3007, times=lambda _: 1.03)]))
+    assert (found.status, found.step, len(found.restarts)) == ("on-track", 4000, 1)

@@ -12,6 +12,8 @@ UNKNOWN = "-"
 MOST_ROWS = 40
 _GRAVEST = (
     "different-evaluations",
+    "two-jobs",
+    "slow-spell",
     "ignored-target",
     "looks-like-perplexity",
     "looks-like-sum",

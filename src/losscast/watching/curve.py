@@ -22,6 +22,7 @@ Kind = Literal[
     "no-rate",
     "rate-reset",
     "rate-jumped",
+    "rate-dropped",
     "overfitting",
     "replaying",
     "rising",

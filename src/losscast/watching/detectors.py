@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from losscast.watching.job import Job
 from losscast.watching.onset import before_it_grew, last_good
 from losscast.watching.result import HALTED, Status
 from losscast.watching.silence import may_be_recent
+from losscast.watching.steps import sharpened
 from losscast.watching.trouble import BEHIND, MISCONFIGURED
 
 _HUNG = 1800  # seconds; collectives time out by then
@@ -23,7 +24,7 @@ _DROWNED = 5  # warnings, after a step with no stamp; fewer are only mentioned
 _BY_SCHEDULER = re.compile(r"(?i)cancelled|pre-?empt|requeu|SIGTERM|SIGUSR|evicted|time.?limit")
 _NUMERICAL = re.compile(r"(?i)\b(nans?|inf|non-?finite|overflow|diverg\w+)\b|loss.?scale")
 _TRIAL, _TRIAL_STEPS = 0.03, 1000  # a launch as short as this, of its plan or in steps, may have been a test
-_GRADUAL = 0.05  # of the run so far
+_SUDDEN, _GRADUAL = 0.01, 0.05  # of the run so far
 _LATEST_PEAK = 0.52  # of the plan; a one-cycle schedule peaks by the middle
 _SUSPICIOUS = -0.1  # a fall that no change of schedule gives
 
@@ -273,6 +274,9 @@ def _stepped(job: Job) -> Finding | None:
         step.size < 0 and (run.trace.raised_since is not None or not job.progress.planned > 0)
     ):
         return None
+    if job.training_trace and not step.sharp:  # its lines lie closer than the evaluations do
+        sudden = sharpened(step, job.training_trace)
+        step = replace(sudden, size=step.size) if sudden.width < _SUDDEN * run.trace.now else step
     since, gap = step.start * run.trace.planned, float(np.expm1(step.size))
     # A sudden step is first seen as a rise, which dates it better than the grid of starts does.
     since = min(

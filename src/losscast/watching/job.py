@@ -116,6 +116,11 @@ class Job:
     def diverged(self) -> bool:
         return any(each.lasting and each.kind not in BEHIND for each in self.troubles)
 
+    @property
+    def _learns_nothing(self) -> bool:
+        kinds = ("never-learnt",) if self.progress.finished else ("never-learnt", "frozen")
+        return any(each.kind in kinds for each in self.troubles)
+
     def checkpoint_by(self, place: float | None) -> int | None:
         """The step of the last one that its log shows saved."""
         step = self.progress.step_at(place) or 0
@@ -143,14 +148,18 @@ class Job:
         return Trace.of(run.name, self.params or math.nan, progress.length, curve)
 
     @cached_property
-    def _training_spikes(self) -> tuple[Spike, ...]:
+    def training_trace(self) -> Trace | None:
         """Where the forecast is of another loss."""
         trained = [each for each in watched(self.run) if each.split == "training"]
         if not trained or trained[0].name in self.losses:
-            return ()
+            return None
         places = self.progress.along(trained[0])
         curve = {"tokens": places, "loss": trained[0].values, "lr": places * np.nan}
-        return Trace.of(self.run.name, math.nan, self.progress.length, curve).spikes
+        return Trace.of(self.run.name, math.nan, self.progress.length, curve)
+
+    @cached_property
+    def _training_spikes(self) -> tuple[Spike, ...]:
+        return self.training_trace.spikes if self.training_trace else ()
 
     @property
     def spikes(self) -> tuple[Spike, ...]:
@@ -278,7 +287,7 @@ class Job:
                 if self.progress.finished and not self.diverged
                 else (math.nan,) * 3
             )
-        if any(each.kind == "never-learnt" for each in self.troubles):
+        if self._learns_nothing:
             return (math.nan,) * 3
         middle, low, high = self.assessment.ends.tolist()
         rise = next((each for each in self.troubles if each.kind == "risen"), None)
@@ -316,9 +325,8 @@ class Job:
         limit = self._promised.ends[2]
         if self.progress.finished and (self.diverged or low > limit):
             return "missed"
-        stuck = any(each.kind == "never-learnt" for each in self.troubles)
         likely = middle if self.assessment.too_early else middle + (high - middle) / 4
-        return "at-risk" if self.diverged or stuck or likely > limit else "holds"
+        return "at-risk" if self.diverged or self._learns_nothing or likely > limit else "holds"
 
     def seconds_from(self, place: float) -> float | None:
         """To its planned end, at its present speed."""
@@ -348,6 +356,8 @@ class Job:
         ]
         if self.rebatched:
             found.append(caution("batch-changed", since=progress.words(progress.batch_since)))
+        if self.pace and (spell := self.pace.slow_spell) and not (self.pace.slowdown or progress.finished):
+            found.insert(0, caution("slow-spell", times=spell.times, since=progress.words(spell.since)))
         if progress.finished and self.run.ending.crash and not self.run.ending.saving:
             found.append(caution("crashed-at-end", line=self.run.ending.crash.rstrip(".")))
         if self.run.ending.failed_save and not (self.run.ending.crash or progress.finished):

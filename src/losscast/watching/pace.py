@@ -117,13 +117,28 @@ class Pace:
             since, change = slice(stretch.stop, None), level - _level(self._costs[stretch])
             if found and change < np.log(found.times) + _SLOWER / 4:  # until then, it crept up
                 break
-            lasted = self.lengths[since].sum() >= _LASTED * done or (
-                self.timed and self.seconds[since].sum() >= _LASTED_SECONDS
-            )
-            if change >= _SLOWER and lasted and (self._costs[now][-3:] > level - change / 2).sum() >= 2:
+            if (
+                change >= _SLOWER
+                and self._lasted(since)
+                and (self._costs[now][-3:] > level - change / 2).sum() >= 2
+            ):
                 first = float(self.starts[stretch.stop] + self.lengths[stretch.stop])
                 found = Slowdown(first, float(np.exp(change)), self._cost(stretch))
         return found
+
+    def _lasted(self, blocks: slice) -> bool:
+        long = self.timed and self.seconds[blocks].sum() >= _LASTED_SECONDS
+        return bool(long or self.lengths[blocks].sum() >= _LASTED * self.lengths.sum())
+
+    @property
+    def slow_spell(self) -> Slowdown | None:
+        """One that is under way, and has not lasted long enough to count."""
+        *earlier, now = self._stretches
+        if not earlier or self._lasted(now):
+            return None
+        change = _level(self._costs[now]) - _level(self._costs[earlier[-1]])
+        found = Slowdown(float(self.starts[now.start]), float(np.exp(change)), self._cost(earlier[-1]))
+        return found if change >= _SLOWER and found.since > self.batch_since else None
 
     def _cost(self, blocks: slice) -> float:
         """Pauses count if they come again and again, as those to evaluate and save do."""
@@ -143,6 +158,8 @@ class Pace:
     @property
     def cost(self) -> float | None:
         """The seconds that a unit of progress takes from here on."""
+        if self.timed and not self.slowdown and (spell := self.slow_spell):
+            return spell.before
         *earlier, now = self._stretches
         # A short stretch may hold no evaluation, and a small change in it may not last.
         while earlier and abs(_level(self._costs[earlier[-1]]) - _level(self._costs[now])) < _SLOWER:

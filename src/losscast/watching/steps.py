@@ -75,10 +75,10 @@ def likeliest_step(outlook: Outlook) -> Step | None:
     step = max(found, key=lambda step: step.log_evidence)
     if not (step.log_evidence > _WORTH_A_REFIT and _confirmed(step, outlook)):
         return None
-    return _sharpened(step, outlook.course.trace) if step.log_evidence > 0 else step
+    return sharpened(step, outlook.course.trace) if step.log_evidence > 0 else step
 
 
-def _sharpened(step: Step, trace: Trace) -> Step:
+def sharpened(step: Step, trace: Trace) -> Step:
     """A dense log shows just where a sudden step is, and how large, which bins and a grid blur."""
     near = (trace.shares > step.start - 0.15 * trace.now) & (
         trace.shares < step.start + step.width + 0.1 * trace.now

@@ -22,13 +22,23 @@ from losscast.watching.progress import Progress
 from losscast.watching.rises import blown_up, reset, risen
 from losscast.watching.trace import FEWEST_NANS
 
-MISCONFIGURED = ("never-learnt", "frozen", "no-rate", "rate-reset", "rate-jumped", "overfitting", "replaying")
+MISCONFIGURED = (
+    "never-learnt",
+    "frozen",
+    "no-rate",
+    "rate-reset",
+    "rate-jumped",
+    "rate-dropped",
+    "overfitting",
+    "replaying",
+)
 BEHIND = (*MISCONFIGURED, "rising", "risen")  # the others are blow-ups
 _NOTHING, _MEMORISED = 0.01, 0.25  # losses
 _GRADIENT, _WILD_GRADIENT = np.log(5), np.log(20)  # over its usual size: for three points, and for one
 _SUDDEN = np.log(1.15)  # a fall from one stretch to the next
 _STEEP = 8  # points in which a loss falls by a quarter
 _SCALE_FALLS = np.log(60)  # from the usual loss scale
+_RATE_FALLS = np.log(25)  # at once
 _SOUND_SCALE, _LOST_SCALE = 512, 8
 _FEWEST_FROZEN = 12  # points
 # These add nothing to the loss that is trained, or move for reasons of their own.
@@ -100,6 +110,16 @@ def _no_rate(curve: Curve) -> Trouble | None:
     start = last_stretch(curve.logs < curve.logs.max() + np.log(1e-6))
     early = 0 < start < len(curve.logs) - 3 and curve.places[start] < 0.9 * curve.progress.planned
     return curve.trouble("no-rate", start, True, -1) if early and curve.stayed(start) else None
+
+
+def _rate_dropped(rates: Curve, changes: list[float]) -> Trouble | None:
+    """Schedules that go by steps lower the rate tenfold at most, and seldom early."""
+    row = last_stretch(rates.logs < rates.logs.max() - _RATE_FALLS)
+    if not 0 < row < len(rates.logs) - 3 or rates.logs[row - 1] - rates.logs[row:].max() < _RATE_FALLS:
+        return None
+    if not rates.places[row] < 0.8 * rates.progress.planned or rates.follows_change(row, changes):
+        return None
+    return rates.trouble("rate-dropped", row, True) if rates.stayed(row) else None
 
 
 def _rate_reset(rates: Curve, run: Run, changes: list[float]) -> Trouble | None:
@@ -268,7 +288,13 @@ def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trou
             (_rising(each, changes, alone=each is only) for each in held_out if each.name not in found),
         ),
         *(each for each in steps if each and not any(_rewarmed(rate, each.since) for rate in rates)),
-        *filter(None, (_no_rate(each) or _rate_reset(each, run, changes) for each in rates)),
+        *filter(
+            None,
+            (
+                _no_rate(each) or _rate_dropped(each, changes) or _rate_reset(each, run, changes)
+                for each in rates
+            ),
+        ),
         *filter(None, (_rate_jumped(each, changes) for each in rates)),
         *filter(None, map(_gradient, norms)),
         *filter(None, map(_scale_collapsed, scales)),

@@ -93,7 +93,7 @@ def _run_ids(log: Log) -> Array:
     # Rows that are evaluated at one point under different settings are a sweep's results.
     if (settings := headers_for(table, *columns.SETTINGS)) and not (np.diff(progress) > 0).all():
         point = table["tokens"].fillna(progress)
-        if CURVE in table and point.isna().all():
+        if CURVE in table:
             return run
         trials = table[settings].assign(**{RUN: run, ROW: point})[table["loss"].notna()]
         if (

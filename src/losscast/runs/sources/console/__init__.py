@@ -27,6 +27,7 @@ from losscast.runs.sources.console.lines import COLOUR, COUNTERS, MEASURES, Fiel
 from losscast.runs.sources.console.progress import column
 from losscast.runs.sources.console.scanning import Scan, is_cut_off, scan
 from losscast.runs.sources.console.timing import sampled, timings
+from losscast.runs.sources.console.writers import of_one_job
 from losscast.units import human
 
 GROUPS = {"step": "step", "tokens": "tokens", "loss": "train_loss", "val_loss": "val_loss", "lr": "lr"}
@@ -75,6 +76,7 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
         settings = banner.settings(guess=False)
     if (frame := _frame(found, losses, settings, whole)).empty:
         return None
+    frame, notes = of_one_job(frame)
     offsets, places = _offsets(found.rows, frame), frame.iloc[:, 0].to_numpy()
     resumed = len(places) < 2 or places[0] > places[1] - places[0]
     ending = replace(ending_of(content, offsets, places), failed_save=failed_save(whole))
@@ -107,7 +109,7 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
         )
     cut_off = re.search(rb"(?i)loss|step|iter", content[len(whole) :])
     marks = {CURVE: True} | {each: frame.pop(each) for each in (RELAUNCHED, WAITED) if each in frame}
-    raw = Raw.of(name, frame, content, *([caution("still-writing", name=name)] if cut_off else []))
+    raw = Raw.of(name, frame, content, *notes, *([caution("still-writing", name=name)] if cut_off else []))
     shown = _sample(found, next((each for each in losses if each in found.rows), "val_loss"), said)
     origin = replace(raw.origins[0], ending=ending)
     return replace(raw, frame=raw.frame.assign(**marks), origins=(origin,), shown=(shown,))
