@@ -499,7 +499,29 @@ def test_a_gain_that_is_not_the_recipes_is_not_adopted(tmp_path):
     rows = "baseline,20000,256,3.0 ; baseline,20000,256,3.002 ; muon,20000,256,2.96 ; longer,40000,256,2.9 ; "
     rows += "bs512,20000,512,2.91 ; tokenizer-32k,20000,256,2.75 ; new mask,20000,256,1.2"
     assert typed(tmp_path, f"recipe,steps,batch_size,loss ; {rows}").next_recipe == ("muon",)
-    typed(tmp_path, "recipe,seq_len,loss ; baseline,2048,3.0 ; long,8192,2.93")
+    rows = "recipe,seq_len,loss ; baseline,2048,3.0 ; long,8192,2.93 ; short,512,3.1 ; longest,32768,3.1"
+    assert advice(typed(tmp_path, rows)) == {"long": "unclear", "short": "unclear", "longest": "drop"}
+    assert advice(typed(tmp_path, "recipe,loss ; baseline,3.0 ; ctx 8k,2.93")) == {"ctx 8k": "unclear"}
+    rows = "recipe,seq_len,eval_seq_len,loss ; baseline,2048,2048,3.0 ; long,8192,2048,2.93"
+    assert advice(typed(tmp_path, rows)) == {"long": "adopt"}
+
+
+@pytest.mark.cautions("undertuned")
+def test_a_change_is_not_dropped_while_its_next_rate_may_win(tmp_path):
+    rows = "optimizer,lr,loss ; adamw,1e-3,3.31 ; adamw,3e-3,3.27 ; adamw,1e-2,3.29 ; lion,1e-3,3.33 ; "
+    assert advice(typed(tmp_path, f"{rows}lion,3e-3,3.41")) == {"lion": "unclear"}
+    assert advice(typed(tmp_path, f"{rows}lion,3e-3,3.41 ; lion,3e-4,3.35")) == {"lion": "drop"}
+
+
+@pytest.mark.parametrize("note", ["inference 2x faster", "2x faster decoding", "converges 2x faster"])
+def test_a_speed_that_is_not_of_training_steps_is_not_used(tmp_path, note):
+    found = typed(tmp_path, f"recipe,loss,notes ; baseline,3.0, ; gqa,3.008,{note}")
+    assert (found.rivals[0].speed, found.advice) == (None, "unclear")
+
+
+def test_a_rank_is_no_repeat(tmp_path):
+    rows = "recipe,loss ; baseline_r1,3.0 ; baseline_r2,3.002 ; lora r4,3.1 ; lora r64,2.9 ; galore_r128,3.1"
+    assert advice(typed(tmp_path, rows)) == {"lora r4": "drop", "lora r64": "adopt", "galore_r128": "drop"}
 
 
 def test_runs_of_two_kinds_are_not_taken_for_seeds(tmp_path):
@@ -525,7 +547,7 @@ def test_runs_of_two_kinds_are_not_taken_for_seeds(tmp_path):
 )
 def test_names_show_combinations_and_alternatives(losses, taken):
     seeds = {name: [loss, loss + 0.002] for name, loss in ({"baseline": 3.0} | losses).items()}
-    assert losscast.compare(one_size(**seeds), by="recipe").next_recipe == taken
+    assert losscast.compare(one_size(**seeds), by="recipe", aim="loss").next_recipe == taken
 
 
 def test_a_lead_that_steadily_reverses_is_named():
@@ -834,7 +856,10 @@ def test_one_stray_seed_makes_no_gain(tmp_path, rows):
 )
 def test_two_values_of_one_column_are_alternatives(tmp_path, column, own, first, second):
     rows = f"baseline,1,{own} ; anna,0.97,{first} ; bert,0.98,{second} ; muon,0.98,{own}"
-    assert set(typed(tmp_path, f"name,val_bpb,{column} ; {rows}").next_recipe) == {"anna", "muon"}
+    assert set(typed(tmp_path, f"name,val_bpb,{column} ; {rows}", aim="val_bpb").next_recipe) == {
+        "anna",
+        "muon",
+    }
 
 
 @pytest.mark.parametrize(

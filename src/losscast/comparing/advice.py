@@ -21,7 +21,14 @@ from losscast.comparing.result import (
     Rival,
 )
 from losscast.comparing.target import Target
-from losscast.comparing.yardsticks import measured_otherwise, more_compute, other_data, other_tokenizer
+from losscast.comparing.yardsticks import (
+    measured_otherwise,
+    more_compute,
+    other_context,
+    other_data,
+    other_tokenizer,
+    undertuned,
+)
 from losscast.forecasting.space import Points
 from losscast.options import Equal
 from losscast.runs.raw import FRAME
@@ -102,6 +109,10 @@ class Evidence:
         gaps = self.paired.pairs.gaps
         if self.checks_decide and other_data(self.parent, self.change, self.paired.aim, gaps[-1]):
             return "other-data"
+        if self.checks_decide and other_context(self.parent, self.change, self.paired.aim, gaps[-1]):
+            return "other-context"
+        if undertuned(self.change, self.paired.aim, gaps[-1]):
+            return "undertuned"
         if self.checks_decide and gaps[-1] > 0 and more_compute(self.parent, self.change, self.paired.pairs):
             return "other-cost"
         if self.one_yardstick:
@@ -141,6 +152,8 @@ class Evidence:
             chance = min(chance, self._steadier)  # it blows up too often for luck
         elif remark in ("unstable", "blank"):  # it may have been one bad run
             chance = min(chance, 0.5)
+        elif remark == "undertuned":
+            chance = max(chance, 0.5)
         elif remark in INCOMPARABLE:
             chance = 0.5
             measured, adjusted = (

@@ -25,7 +25,7 @@ from losscast.comparing.result import Comparison, MetricGap, Rival
 from losscast.comparing.retries import with_retries_apart
 from losscast.comparing.speeds import has_speed, logs_speed
 from losscast.comparing.target import Target
-from losscast.comparing.yardsticks import other_contexts, refuse_two_levels, unlike_seeds
+from losscast.comparing.yardsticks import refuse_two_levels, unlike_seeds
 from losscast.errors import DataError, InputError
 from losscast.forecasting.cautions import TESTED_REACH
 from losscast.frozen import Frozen
@@ -36,11 +36,13 @@ from losscast.requests import verb_of_tables
 from losscast.runs import metrics
 from losscast.runs.options import several
 
-_UNLIKE = {
+_CAUTIONS = {
     "other-tokenizer": "tokenizers/named",
     "other-data": "training-loss/named",
     "other-cost": "other-cost",
     "other-measure": "different-evaluations/said",
+    "other-context": "other-contexts",
+    "undertuned": "undertuned",
 }
 _APART = 0.003
 _LARGE = 0.04  # few changes move a loss or a score this far
@@ -77,7 +79,7 @@ def _compare(request: CompareRequest) -> Comparison:
             f"The baseline, {baseline}, has no result: {why}. Wait for it, or choose another with "
             f"`--baseline`."
         )
-    doubts = (*unlike_seeds(recipes, entries, aims.aim), *other_contexts(recipes, aims.aim))
+    doubts = unlike_seeds(recipes, entries, aims.aim)
     refuse_two_levels(recipes, baseline, aims.aim)
     aims = replace(aims, entries=entries, cautions=(*aims.cautions, *reseeds, *blocks, *doubts))
     timed = any(has_speed(run) for each in recipes.values() for run in each.seeds)
@@ -261,8 +263,8 @@ class _Judge:
             if rival.remark == "other-evaluation":
                 entry = "different-evaluations/leak" if vouched else "different-evaluations"
                 yield caution(entry, name=rival.name, apart=np.exp(np.abs(paired.pairs.gaps).min()))
-            if rival.remark in _UNLIKE:
-                yield caution(_UNLIKE[rival.remark], name=rival.name)
+            if rival.remark in _CAUTIONS:
+                yield caution(_CAUTIONS[rival.remark], name=rival.name)
             note = next(filter(None, map(note_of, paired.change.seeds)), None)
             if note and abs(rival.measured.gain) > _LARGE:
                 yield caution("noted", name=rival.name, note=note[:100])

@@ -9,7 +9,8 @@ from functools import lru_cache
 from losscast.runs.columns import word_set
 
 _SEED = re.compile(
-    r"(?i)(?:[\s_./,(-]+(?:s|r|seed|rep|repeat|run|rerun|trial)|(?<=\w)seed)[ _=#:-]?\d+\)?(?![\w.])|"
+    r"(?i)(?:(?<![ld]ora)[\s_./,(-]+r(?=[ _=#:-]?0?[0-7](?!\d))|"  # any other r is a rank
+    r"[\s_./,(-]+(?:s|seed|rep|repeat|run|rerun|trial)|(?<=\w)seed)[ _=#:-]?\d+\)?(?![\w.])|"
     r"[\s_(,-]+(?:re-?(?:run|peat)|again|repro|replicate|retry)\)?$"
 )
 _NUMBERED = re.compile(r"(?P<stem>.*\w)(?:(?P<marked> ?#| ?\()|[ _-])(?P<number>\d+|[a-eA-E])\)?")

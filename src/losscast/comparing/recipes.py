@@ -39,6 +39,7 @@ class Recipe:
     blown: list[Run]
     waiting: list[Run]  # still going, crashed, or with no result
     trials: list[Run]  # of other learning rates, which blew up
+    outdone: list[Run]  # by a run at another learning rate
     layout: Layout
     _cells: dict[str, Cells] = field(default_factory=dict)
 
@@ -81,6 +82,7 @@ class Recipe:
         for name, runs in tables.items():
             runs = [replace(run, reason=left_out[run]) if run in left_out else run for run in runs]
             trials = [run for run in runs if suspects.is_lost_trial(run, done[name], layout)]
+            outdone = [run for run in runs if run.superseded]
             runs = sorted(
                 (run for run in runs if not (run.superseded or run in trials)),
                 key=lambda run: (np.nan_to_num(aim.badness(run), nan=np.inf), run.name),
@@ -97,7 +99,13 @@ class Recipe:
                 blown = [replace(run, state="diverged") for run in told[:1]]
             seeds = [run for run in runs if run in sound and not math.isnan(aim.badness(run))]
             found[name] = cls(
-                name, seeds, blown, [run for run in runs if run not in (*seeds, *blown)], trials, layout
+                name,
+                seeds,
+                blown,
+                [run for run in runs if run not in (*seeds, *blown)],
+                trials,
+                outdone,
+                layout,
             )
         return found
 

@@ -33,11 +33,20 @@ Remark = Literal[
     "other-data",
     "other-cost",
     "other-measure",
+    "other-context",
+    "undertuned",
     "other-metrics",
     "maybe-stacked",
 ]
 UNTRIED = ("no-result", "crashed", "void", "parent-no-result")
-INCOMPARABLE = ("other-evaluation", "other-tokenizer", "other-data", "other-cost", "other-measure")
+INCOMPARABLE = (
+    "other-evaluation",
+    "other-tokenizer",
+    "other-data",
+    "other-cost",
+    "other-measure",
+    "other-context",
+)
 FIXES = ("parent-diverged", "parent-unstable")
 UNDECIDED: Final = "cannot tell yet"
 _CLEAR = 0.003  # a gap that seeds seldom make

@@ -24,8 +24,9 @@ _NOTED = re.compile(
     r"(?i)(?P<amount>\d+(?:\.\d+)? ?[x\u00d7%]|half|twice|double) (?:the |as |of (?:the )?)?"
     r"(?:(?P<less>lower|less|fewer) |(?P<more>higher|more|longer) )?"
     r"(?:(?P<slow>slow(?:er|down)?|overhead|step.?time|time (?:per|a) step)|"
-    r"fast(?:er)?|throughput|speed|tok\w*/s\w*)\b(?! (conver|to |learn|infer|decod|eval|(at|in|for) infer))"
+    r"fast(?:er)?|throughput|speed|tok\w*/s\w*)\b(?! (to |learn))"
 )
+_NOT_TRAINING = re.compile(r"(?i)\b(conver|infer|decod|eval|serv(e|ing)|generat|sampling|prefill|latency)")
 _TIMES = {"half": 0.5, "twice": 2.0, "double": 2.0}
 _RESTARTED = re.compile(r"(?i)resum|restart|requeue|pre-?empt")
 _DISTURBED = re.compile(
@@ -109,7 +110,8 @@ def _was_disturbed(run: Run) -> bool:
 
 def _noted_speed(runs: list[Run]) -> float:
     """The log of a speed that a note gives, such as `30% slower`."""
-    for match in filter(None, (_NOTED.search(note_of(run)) for run in runs)):
+    clauses = (each for run in runs for each in re.split(r"[;,.] |\(| but ", note_of(run)))
+    for match in filter(None, (_NOTED.search(each) for each in clauses if not _NOT_TRAINING.search(each))):
         amount = match["amount"].lower()
         times = _TIMES.get(amount) or float(amount[:-1])
         if amount.endswith("%"):

@@ -53,6 +53,10 @@ _TRAINED, _UNTRAINED = 1.25, 1.5  # a first loss, in times the last
 _EVALUATED_AT = re.compile(
     r"(eval|val)\w* (seq ?len(gth)?|sequence length|(ctx|context)( len(gth)?)?|block size)"
 )
+_OF_CONTEXT = re.compile(
+    r"(?i)(?<![a-z])((seq(uence)?|ctx|context)[ _-]?(len(gth)?)?[ _=-]?(\d+k|\d{4,})$|"
+    r"(\d+k|long(er)?)[ _-]?(seq(uence)?s?|ctx|context)$)"
+)
 _SHOTS = re.compile(r"(n|num|k)?(few)?shots?|(eval)?limit")
 _TAKEN_OTHERWISE = re.compile(
     r"(?i)\b(eval|val)\w* (is |was )?(on|with|over) [^;,]{0,20}(subset|sample|only|\d ?%)|"
@@ -207,16 +211,28 @@ def measured_otherwise(parent: Recipe, change: Recipe, aim: Aim) -> bool:
     ours, theirs = (_protocols(each, aim) for each in (change, parent))
     if any(not ours[header] & theirs[header] for header in ours.keys() & theirs.keys()):
         return True
-    own, its = (
-        {
-            read_number(text)
-            for run in each.seeds
-            for header, text in run.labels.items()
-            if _EVALUATED_AT.fullmatch(" ".join(columns.words(header)))
-        }
-        for each in (change, parent)
-    )
+    own, its = map(_evaluated_at, (change, parent))
     return bool(own and its and not own & its) and not aim.is_score
+
+
+def _evaluated_at(recipe: Recipe) -> set[float | None]:
+    return {
+        read_number(text)
+        for run in recipe.seeds
+        for header, text in run.labels.items()
+        if _EVALUATED_AT.fullmatch(" ".join(columns.words(header)))
+    }
+
+
+def other_context(parent: Recipe, change: Recipe, aim: Aim, gap: float) -> bool:
+    """Whether its context length may explain its gap: more context lowers any model's loss."""
+    said = _described(change, parent)
+    if aim.is_score or _evaluated_at(change) or re.search(r"(?i)\b(eval|val)\w* .{0,20}(at|same)\b", said):
+        return False
+    own, its = (each.seeds[0].stated.context for each in (change, parent))
+    if own and its:
+        return (own - its) * gap > 0
+    return gap > 0 and bool(_OF_CONTEXT.search(change.name.replace(parent.name, "")))
 
 
 def more_compute(parent: Recipe, change: Recipe, pairs: Pairs) -> bool:
@@ -236,6 +252,18 @@ def more_compute(parent: Recipe, change: Recipe, pairs: Pairs) -> bool:
     return bool(said) and not _MADE_UP_FOR.search(own)
 
 
-def other_contexts(recipes: Mapping[str, Recipe], aim: Aim) -> list[Caution]:
-    contexts = {run.stated.context for each in recipes.values() for run in each.seeds} - {None}
-    return [caution("other-contexts")] if len(contexts) > 1 and not aim.is_score else []
+def undertuned(change: Recipe, aim: Aim, gap: float) -> bool:
+    """Whether its best rate is at the edge of those tried, and one more step past it might close its gap."""
+    best = change.seeds[-1]
+    tried = sorted(
+        (run.stated.lr, aim.badness(run))
+        for run in change.outdone
+        if run.stated.lr and change.layout.size_and_tokens(run) == change.layout.size_and_tokens(best)
+    )
+    if not (tried and (rate := best.stated.lr)):
+        return False
+    rates = [*(each for each, _ in tried), *(run.stated.lr or rate for run in change.trials)]
+    if min(rates) < rate < max(rates):
+        return False
+    neighbour = tried[0 if rate < tried[0][0] else -1][1]
+    return neighbour - aim.badness(best) > -gap > 0

@@ -44,6 +44,8 @@ _REMARKS = {
     "other-data": "needs a validation loss",
     "other-cost": "more compute?",
     "other-measure": "measured another way",
+    "other-context": "other context length",
+    "undertuned": "try another rate",
     "other-metrics": "by other metrics",
     "void": "marked invalid",
     "maybe-stacked": "stacked?",
