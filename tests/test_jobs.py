@@ -1431,3 +1431,23 @@ def test_training_loss_dates_a_step_that_validation_shows():
 def test_of_two_jobs_the_one_that_lives_on_is_read(watch):
     found = watch(sorted([*lines(range(10, 3001, 10)), *lines(start=3007, times=lambda _: 1.03)]))
     assert (found.status, found.step, len(found.restarts)) == ("on-track", 4000, 1)
+
+
+@pytest.mark.cautions("early-stop")
+def test_early_stopping_is_no_crash(watch, tmp_path):
+    losses = {500: 1.3, 1000: 1.2, 1500: 1.17, 2000: 1.171, 2500: 1.172}
+    rows = (f"step {step}/10000 | loss {loss - 0.05} | val_loss {loss}\n" for step, loss in losses.items())
+    found = watch(rows, ["Training completed\n"])
+    assert (found.status, found.finished, found.loss) == ("on-track", True, 1.172)
+    assert [run.state for run in losscast.read_runs(tmp_path / "job.log").records] == ["finished"]
+
+
+def test_a_collapsed_loss_is_no_result(watch, tmp_path):
+    found = watch(lines(range(10, 10_001, 10), times=lambda step: 1 if step < 6000 else 0.02))
+    (run,) = losscast.read_runs(tmp_path / "job.log").records
+    assert (found.status, run.state, dict(run.finals)) == ("diverged", "diverged", {})
+
+
+def test_a_loss_that_creeps_down_from_a_uniform_guess_has_learnt_nothing(watch):
+    found = watch(f"step {step}/10000 | loss {10.8 - step / 1e4:.4f}\n" for step in range(10, 3000, 10))
+    assert (found.status, found.last_good_step) == ("behind", None)

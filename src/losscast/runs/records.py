@@ -353,6 +353,8 @@ class _Reader:
                 len(each.values) > 1 and np.isinf(each.values[-1]) and each.split == "validation"
                 for each in main
             ),
+            collapsed=any(states.collapsed(each.values) for each in main),
+            stopped_improving=any(states.stopped_improving(each.values, each.name) for each in main),
             share=share,
             # A note is about a row whose counts are only its plan.
             share_of_peers=float(self._share_of_peers[row]) if self._label(row, "status") else math.nan,

@@ -19,6 +19,9 @@ from losscast.units import read_number
 COMPLETE = 0.95  # of the plan; before that the learning rate has not finished decaying
 AT_THE_END = 0.995  # past this, a run that is marked running was only never closed
 _BLOWN, _JUMPED = 1.3, 1.1  # times its best
+UNTRAINED, MEMORISED = 5.0, 0.25  # losses
+_PATIENCE = 2  # evaluations since the best
+EARLY_STOP = "it stopped early, once its validation loss no longer fell"
 NOTHING_LOGGED = "none is logged yet"
 # Words that say how a run ended, wherever they stand.
 _BLEW_UP = r"nan|diverge[ds]|bl[eo]wn?[ _-]?up|exploded"
@@ -218,6 +221,15 @@ def blew_up(loss: Array, name: str) -> bool:
     return bool(loss[-width:].min() > (_JUMPED if jumped else _BLOWN) * levels.min())
 
 
+def collapsed(loss: Array) -> bool:
+    """No model that began from nothing predicts fresh text so well."""
+    return bool(len(loss) > 3 and UNTRAINED < loss[0] < np.inf and loss[-3:].max() < MEMORISED)
+
+
+def stopped_improving(loss: Array, name: str) -> bool:
+    return columns.is_held_out(name) and 0 < int(loss.argmin()) < len(loss) - _PATIENCE
+
+
 def has_steps_left(step: Array, planned: float | None) -> bool:
     """Whether a log that goes by even steps has further lines to come."""
     step = np.unique(step[np.isfinite(step)][-100:])
@@ -236,6 +248,8 @@ class Signs:
     blew_up: bool  # its loss has become no number
     share: float  # of its plan, or NaN
     share_of_peers: float  # of the longest finished run of its size, or NaN
+    collapsed: bool = False
+    stopped_improving: bool = False
     steps_left: bool = False  # by its log, though it may be past 95% of its plan
     ending: Ending = field(default_factory=Ending)
 
@@ -246,6 +260,8 @@ class Signs:
             return "crashed", f"it is marked {self.status[:80]!r}"
         if self.blew_up or written == "diverged" or marked == "diverged":
             return "diverged", "it is marked diverged" if marked == "diverged" else "its loss blew up"
+        if self.collapsed:
+            return "diverged", "its loss collapsed to almost nothing, as when a model sees its answers"
         end = AT_THE_END if marked == "running" or self.steps_left else COMPLETE
         if self.has_result and self.share >= end:
             return "finished", ""
@@ -258,6 +274,8 @@ class Signs:
                 return "crashed", f"{said} at {reached:.0%} of its length"
             return "finished" if self.has_result and reached >= COMPLETE else "crashed", said
         if self.share < end and not marked and (self.ending.completed or _DONE.match(self.status)):
+            if self.stopped_improving:
+                return "finished", EARLY_STOP
             return "crashed", f"it ended at {self.share:.0%} of its plan"
         if self.share < end:
             return "running", f"it has reached {self.share:.0%} of its plan"

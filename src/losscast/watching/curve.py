@@ -31,7 +31,6 @@ Kind = Literal[
 FAR, NEAR = np.log(1.1), 0.03  # in log loss over the best level so far
 EXCUSED = np.log(1.3)  # the largest step that a planned change explains
 STAYED, STAYED_STEPS = 0.005, 100  # a share of the plan, or steps
-UNTRAINED = 5.0  # a loss
 _WANDER, _WANDERS_OVER = 0.15, 0.1  # the most, in log loss, and over what share of the log
 _MOST_BLOCKS = 2000
 

@@ -14,6 +14,7 @@ from losscast.forecasting.terms import decades_too_small
 from losscast.options import Fallback, FallbackText
 from losscast.priors import priors_of
 from losscast.runs.record import Run
+from losscast.runs.states import EARLY_STOP
 from losscast.units import duration, human
 from losscast.watching.assess import Assessment
 from losscast.watching.curve import Trouble
@@ -354,6 +355,8 @@ class Job:
             for each in self.changes
             if progress.now <= each < progress.length
         ]
+        if self.run.reason == EARLY_STOP:
+            found.append(caution("early-stop"))
         if self.rebatched:
             found.append(caution("batch-changed", since=progress.words(progress.batch_since)))
         if self.pace and (spell := self.pace.slow_spell) and not (self.pace.slowdown or progress.finished):

@@ -6,7 +6,8 @@ import numpy as np
 
 from losscast.arrays import Array
 from losscast.runs.record import Run
-from losscast.watching.curve import NEAR, UNTRAINED, Curve, Trouble, last_stretch, scatter_of
+from losscast.runs.states import UNTRAINED
+from losscast.watching.curve import NEAR, Curve, Trouble, last_stretch, scatter_of
 
 _APART = 0.05  # in log loss
 _WORSE = 0.01  # than the best evaluation

@@ -8,6 +8,7 @@ import numpy as np
 
 from losscast.arrays import Array
 from losscast.runs.record import Restart, Run, Series
+from losscast.runs.states import EARLY_STOP
 from losscast.units import human
 
 Unit = Literal["tokens", "steps", "epochs"]
@@ -37,6 +38,8 @@ class Progress:
         )
         known = np.isfinite(places)
         planned = (tokens or run.stated.tokens) if in_tokens else run.stated.steps
+        if run.reason == EARLY_STOP and known.any():
+            planned = float(places[known][-1])
         return cls(
             "epochs" if in_epochs else "tokens" if in_tokens else "steps",
             places[known],

@@ -3,11 +3,11 @@
 import numpy as np
 
 from losscast.runs.record import Run
+from losscast.runs.states import UNTRAINED
 from losscast.watching.curve import (
     EXCUSED,
     FAR,
     NEAR,
-    UNTRAINED,
     Curve,
     Trouble,
     last_stretch,

@@ -6,12 +6,12 @@ import numpy as np
 
 from losscast.runs import columns
 from losscast.runs.record import Run, Series
+from losscast.runs.states import MEMORISED, UNTRAINED
 from losscast.watching.curve import (
     FAR,
     NEAR,
     STAYED,
     STAYED_STEPS,
-    UNTRAINED,
     Curve,
     Trouble,
     last_stretch,
@@ -33,7 +33,9 @@ MISCONFIGURED = (
     "replaying",
 )
 BEHIND = (*MISCONFIGURED, "rising", "risen")  # the others are blow-ups
-_NOTHING, _MEMORISED = 0.01, 0.25  # losses
+_NOTHING = 0.01  # a loss
+_UNIFORM = np.log([9.5, 12.6])  # the loss of a guess among 13,000 to 300,000 tokens
+_LONG_UNLEARNT = 1000  # steps
 _GRADIENT, _WILD_GRADIENT = np.log(5), np.log(20)  # over its usual size: for three points, and for one
 _SUDDEN = np.log(1.15)  # a fall from one stretch to the next
 _STEEP = 8  # points in which a loss falls by a quarter
@@ -55,7 +57,7 @@ def _collapsed(curve: Curve) -> Trouble | None:
     """No model predicts fresh text that well: it is shown its answers, or the loss is not the text's."""
     loss = np.exp(curve.logs)
     from_scratch = loss[0] > UNTRAINED
-    start = last_stretch(loss < (_MEMORISED if from_scratch else _NOTHING))
+    start = last_stretch(loss < (MEMORISED if from_scratch else _NOTHING))
     if len(loss) - start < 2 or (start == 0 and curve.steps_since(0) == 0):
         return None
     usual = np.median(loss[max(start - 20, 0) : start]) if start else 0.0
@@ -179,11 +181,12 @@ def _never_learnt(curve: Curve) -> Trouble | None:
     if len(logs) < 4 or not long or curve.places[0] > curve.places[-1] / 2:
         return None
     first, now = logs[:width].mean(), np.median(logs[-width:])
-    return (
-        curve.trouble("never-learnt", 0, True)
-        if now > np.log(UNTRAINED) and abs(first - now) < 0.005
-        else None
-    )
+    flat = now > np.log(UNTRAINED) and abs(first - now) < 0.005
+    # Word counts alone take a third off a uniform guess.
+    guessing = _UNIFORM[0] < first < _UNIFORM[1] and abs(first - now) < 0.1
+    if flat or (guessing and curve.steps_since(0) >= _LONG_UNLEARNT):
+        return curve.trouble("never-learnt", 0, True)
+    return None
 
 
 def _frozen(curve: Curve) -> Trouble | None:

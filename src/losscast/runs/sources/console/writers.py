@@ -11,7 +11,7 @@ _APART = 3  # logging intervals; ranks' lines may swap places by less
 
 
 def of_one_job(frame: Any) -> tuple[Any, list[Caution]]:
-    """The job that is ahead, or that outlived the other. A restart goes back too, but never leaps ahead again."""
+    """The job that is ahead, or that outlived the other. A restart never leaps ahead again."""
     if frame.columns[0] != "step" or "train_loss" not in frame:
         return frame, []
     step, rows = frame["step"].to_numpy(), np.flatnonzero(frame["train_loss"].notna())
