@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -421,3 +422,29 @@ def test_a_header_that_says_what_sizes_count_beats_a_default(cli, tmp_path):
     ).to_csv(tmp_path / "runs.csv", index=False)
     (tmp_path / "losscast.toml").write_text('embeddings = "included"')
     assert cli("runs", "runs.csv", "--json").json["embeddings"] == "excluded"
+
+
+@pytest.mark.parametrize("flag", ["--key {}", "--handle {}", "--handle={}"])
+def test_no_argument_of_a_trainers_command_is_shown_or_listed(cli, tmp_path, tmp_path_factory, flag):
+    script = tmp_path_factory.mktemp("inputs") / "fails.py"
+    script.write_text("import sys; sys.exit('no luck with ' + sys.argv[-1].split('=')[-1])")
+    cli("plan", "--flops", "1e20", "--like", config_file(script.parent), "-o", "run.toml")
+    done = cli(
+        "train", "run.toml", "--command", f"{sys.executable} {script} {{result}} {flag.format('opensesame')}"
+    )
+    kept = [path for path in tmp_path.rglob("*.*") if path.name not in ("job.json", "log.txt")]
+    assert "no luck with [hidden]" in (everywhere := done.err + "".join(each.read_text() for each in kept))
+    assert "opensesame" not in everywhere + done.words
+
+
+def config_file(folder):
+    (folder / "config.json").write_text(json.dumps(GPT2))
+    return folder / "config.json"
+
+
+def test_a_range_of_costs_holds_the_plans_own():
+    plan = losscast.plan(
+        RUNS, gpu="h100", gpus=64, days=30, price_per_hour=2, mfu=0.45, inference_tokens="5T"
+    )
+    (span,) = plan.to_dict()["cost_ranges"]
+    assert min(span["total_costs"]) == pytest.approx(plan.to_dict()["total_cost"])

@@ -263,7 +263,7 @@ def test_a_changed_corpus_means_new_runs_but_for_those_under_the_old_key(tmp_pat
         False,
     ]
     folder = Path(trained("one", "old").runs[0].folder)
-    row = json.loads((folder / "record.json").read_text())["run"]
+    row = json.loads((folder / "record.json").read_text())["run"] | {"command": command}
     folder.rename(
         folder_of(tmp_path / "old", {key: value for key, value in row.items() if key != "corpus_hash"})
     )

@@ -23,7 +23,7 @@ _QUERY = re.compile(r"(://[^\s?'\"]*)\?[^\s'\"]*")
 _COMMAND = re.compile(r"(Command ['\"][\[(]?['\"]?[^\s'\",]+).*?(['\"] (?:returned|timed out|died)|$)")
 _VALUES = re.compile(
     rf"(?i)((?<![\w/]){_NAME}['\"]?(?: ?= ?|: |:(?=['\"a-z]))['\"]?(?:bearer |basic |token )?"
-    rf"|--[\w-]*?(?<=-){_NAME}(?: |['\"], ['\"])|\bbearer "
+    rf"|--[\w-]*?(?<=-)(?:{_NAME}|key|pat|sas|login|pass|pwd?|cookie)(?:[ =]|['\"], ['\"])|\bbearer "
     r"|(?<![a-z])(?:api[ _]key|wandb login|password(?: is)?|secret_access_key) (?=\S*\d)"
     r"|(?<![\w-])(?:-u|--user|--auth)(?:[ =]|['\"], )['\"]?[\w.@-]+:"
     r"|sshpass(?: |['\"], ['\"])-p(?: |['\"], )?['\"]?)"

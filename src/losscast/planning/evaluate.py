@@ -223,7 +223,7 @@ def _cost_ranges(found: Solution) -> Iterator[CostRange]:
     held = request.but(serving_mfu=machine.serving_mfu or machine.mfu)
     for name in (name for name in assumed if assumed[name]):
         values = PLAUSIBLE["mfu" if machine.roofline else name]  # on a roofline, it is that of products
-        used = getattr(machine, name) or values[0]
+        used = getattr(machine, name) or (not machine.roofline and machine.mfu) or values[0]
         values = min(values[0], used), max(values[1], used)
         with suppress(DataError):  # a slower chip may not keep up with its users
             ends = [

@@ -1,14 +1,19 @@
 """The user's own training command, as an argument list for each run."""
 
+import hashlib
 import re
 import shlex
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from losscast.errors import InputError
+from losscast.redaction import HIDDEN
+from losscast.units import read_number
 
 # Known only where the run starts, so `execute` fills these in.
 ON_ARRIVAL = {name: f"\0{name}\0" for name in ("nodes", "node", "master", "branch_from")}
+_SHORTEST_KEY = 6
 _FIELD = re.compile(r"\{([a-z_]+|weight_[\w-]+)\}")
 
 
@@ -25,3 +30,22 @@ def arguments(command: str, values: Mapping[str, Any]) -> list[str]:
     if "result" not in used:
         raise InputError('`--command` must use {result}: the path to which it writes {"loss": 3.21}.')
     return [_FIELD.sub(lambda match: str(values[match[1]]), word) for word in words]
+
+
+def described(command: str) -> str:
+    """Its program and script, and a digest of the whole, since any argument may be a key."""
+    program, *rest = command.split() or [""]
+    script = [Path(each).name for each in rest if re.fullmatch(r"[\w./-]+\.(py|sh)", each)]
+    return " ".join(
+        [Path(program).name, *script[:1], f"({hashlib.sha256(command.encode()).hexdigest()[:6]})"]
+    )
+
+
+def without_arguments(text: str, words: list[str]) -> str:
+    """A trainer that fails may repeat a key that it was given."""
+    values = {part for word in words[1:] for part in (word, *re.split(r"[\s=:@,]", word))}
+    for value in sorted(values, key=len, reverse=True):
+        plain = value.startswith(("-", "/")) or read_number(value) is not None or value.endswith(".py")
+        if len(value) >= _SHORTEST_KEY and not plain:
+            text = text.replace(value, HIDDEN)
+    return text

@@ -15,7 +15,8 @@ from filelock import FileLock
 
 from losscast.errors import InputError
 from losscast.files import remove_scratch
-from losscast.training.command import ON_ARRIVAL
+from losscast.redaction import excerpt
+from losscast.training.command import ON_ARRIVAL, without_arguments
 from losscast.training.folder import (
     CHECKPOINT,
     DAMAGED,
@@ -59,7 +60,8 @@ def execute(
                 last = (
                     (folder / LOG).read_bytes()[-2000:].decode(errors="replace").strip().rpartition("\n")[2]
                 )
-                raise InputError(f"It exited with status {code}: {last[:200]}")
+                said = excerpt(without_arguments(last, job.command or []), 200)
+                raise InputError(f"It exited with status {code}: {said}")
             loss, run, curve = read_result(folder / RESULT, job.row)
             if curve:
                 write_curve(folder, replace(job, row=run), curve)

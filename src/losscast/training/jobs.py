@@ -12,7 +12,7 @@ from losscast.files import write_text
 from losscast.hardware.chips import CHIPS
 from losscast.ladder.spec import BYTES, Ladder, Spec
 from losscast.ladder.tokenizer import load_tokenizer
-from losscast.training.command import ON_ARRIVAL, arguments
+from losscast.training.command import ON_ARRIVAL, arguments, described
 from losscast.training.corpus import fingerprint, text_files, tokenised
 from losscast.training.data import Data
 from losscast.training.devices import find_devices, memory_of, state_bytes
@@ -192,6 +192,7 @@ def command_jobs(
         folder = _folder_for(out, row, content)
         if content and folder == folder_of(out, row):
             unchecked.append(spec.name)
+        row["command"] = described(command)
         jobs[folder] = replace(blank, spec=spec, row=row | ({"corpus_hash": content} if content else {}))
     for folder, job in (jobs := _linked(jobs)).items():
         spec = job.spec
