@@ -304,7 +304,7 @@ def test_with_nothing_to_go_by_the_first_is_the_baseline():
 
 def test_corpora_named_by_their_folders_are_alternatives():
     losses = {"/ckpt/baseline/hf": [3.0], "/ckpt/dclm/hf": [2.93], "/ckpt/fineweb-edu/hf": [2.9]}
-    assert losscast.compare(one_size(**losses), by="recipe").next_recipe == ("/ckpt/fineweb-edu/hf",)
+    assert losscast.compare(one_size(**losses), by="recipe").next_recipe == ("fineweb-edu",)
 
 
 @pytest.mark.parametrize(
@@ -1221,3 +1221,89 @@ def test_a_later_seed_of_a_kept_change_is_no_retry():
     rows = [("baseline", 3.1), ("muon s1", 3.05), ("rope s1", 3.0), ("muon s2", 3.051)]
     found = losscast.compare(pd.DataFrame(rows, columns=["name", "val_loss"]).assign(decision="keep"))
     assert (found.repeats, [each.name for each in found.rivals]) == (1, ["muon", "rope"])
+
+
+@pytest.mark.parametrize(
+    ("header", "few", "many"),
+    [("Cluster", "8x H100", "16x H100"), ("setup", "8 GPUs", "16 GPUs"), ("notes", "", "ran on 2 nodes")],
+)
+def test_more_chips_are_no_gain_whatever_column_tells_of_them(tmp_path, header, few, many):
+    rows = f"baseline,{few},3.0,100 ; baseline,{few},3.002,100 ; z-loss,{many},3.001,198"
+    assert advice(typed(tmp_path, f"recipe,{header},loss,tok/s ; {rows}")) == {"z-loss": "unclear"}
+
+
+def test_speeds_are_not_used_if_the_baselines_own_lie_far_apart(tmp_path):
+    rows = "baseline,3.0,100 ; baseline,3.002,440 ; swiglu,2.96,100"
+    assert advice(typed(tmp_path, f"recipe,loss,tok/s ; {rows}")) == {"swiglu": "adopt"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "run,based on,loss ; B0 baseline,,3.0 ; E1 muon,B0,2.9 ; E2 smooth,E1,2.95",
+        "run,based on,loss ; B0 baseline,,3.0 ; E1 muon,baseline,2.9 ; E2 smooth,muon,2.95",
+        "#,change,parent,loss ; 1,baseline,,3.0 ; 2,muon,1,2.9 ; 3,smooth,2,2.95",
+        "change,loss ; baseline,3.0 ; muon,2.9 ; muon no warmup,2.95",
+        "change,loss ; baseline,3.0 ; muon,2.9 ; muon_no_warmup,2.95",
+        "change,loss,outcome ; baseline,3.0, ; muon,2.9, ; lion,3.1,reverted ; smooth,2.95,",
+    ],
+)
+def test_a_change_takes_no_credit_for_its_parent(tmp_path, text):
+    last = typed(tmp_path, text).rivals[-1]
+    assert (last.parent.endswith("muon"), last.advice) == (True, "drop")
+
+
+def test_several_parents_that_are_not_in_the_table_are_refused(tmp_path):
+    with pytest.raises(LosscastError, match="not in the table"):
+        typed(tmp_path, "change,parent,loss ; baseline,,3.0 ; muon,x1,2.9 ; smooth,x2,2.95")
+
+
+@pytest.mark.parametrize(
+    "form", ["{} / {} tok", "{} ({} tokens)", "val loss {} on {}", "N={} D={}", "loss_{}_{}"]
+)
+def test_a_column_for_each_size_and_length(tmp_path, form):
+    headers = ",".join(form.format(*each) for each in (("150M", "3B"), ("400M", "8B"), ("1.3B", "26B")))
+    rows = "baseline,3.31,2.98,2.66 ; ngram,3.23,2.955,2.68 ; wild,3.30,2.97,diverged ; muon,3.24,2.92,2.61"
+    found = typed(tmp_path, f"variant,{headers} ; {rows}", params="7B", tokens="140B")
+    assert advice(found) == {"ngram": "drop", "wild": "drop", "muon": "adopt"}
+    assert found.inputs[0].frame["tokens"].max() == 26e9
+
+
+@pytest.mark.parametrize(("done", "going"), [("\u2705", "\U0001f3c3"), ("", "at 40%"), ("", "ETA Thursday")])
+def test_other_ways_to_say_that_a_run_is_going(tmp_path, done, going):
+    rows = f"baseline,3.0,{done} ; muon,2.95,{done} ; residual,3.2,{going}"
+    found = typed(tmp_path, f"recipe,loss,{'status' if done else 'notes'} ; {rows}")
+    assert rival(found, "residual").remark == "no-result"
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "Mix,Validation loss,,Benchmarks, ; ,Web,Code,HellaSwag,PIQA",
+        ",Validation loss,,Benchmarks, ; Mix,Web,Code,HellaSwag,PIQA",
+        "Mix,Web,,Code, ; ,val loss,HellaSwag,val loss,PIQA",
+    ],
+)
+def test_a_header_of_two_rows(tmp_path, header):
+    rows = [["baseline", "2.7", "1.3", "52", "70"], ["code", "2.75", "1.2", "52", "70"]]
+    order = (0, 1, 3, 2, 4) if header.endswith("loss,PIQA") else range(5)
+    found = typed(tmp_path, " ; ".join([header, *(",".join(row[at] for at in order) for row in rows)]))
+    assert (found.aim, advice(found)) == ("the mean of 2 losses", {"code": "trade-off"})
+
+
+def test_rates_in_names_show_a_change_that_is_still_improving(tmp_path):
+    rows = "baseline,3.2 ; lion_lr1e-5,3.39 ; lion_lr3e-5,3.3 ; lion_lr1e-4,3.24"
+    assert list(advice(typed(tmp_path, f"run,loss ; {rows}")).values()) == ["drop", "drop", "unclear"]
+
+
+def test_tokens_a_word_compare_tokenizers(tmp_path):
+    rows = "baseline,1.42,2.8 ; large,1.24,3.15 ; small,1.58,2.57"
+    assert advice(typed(tmp_path, f"run,tokens/word,val loss ; {rows}")) == {
+        "large": "adopt",
+        "small": "drop",
+    }
+
+
+def test_a_fault_with_an_arrow_is_a_cross_check(tmp_path):
+    rows = "baseline,3.0,18.0 ; forums,2.95,34.0"
+    assert advice(typed(tmp_path, f"run,loss,ToxiGen (% toxic) \u2193 ; {rows}")) == {"forums": "trade-off"}

@@ -1,7 +1,9 @@
 """`watch` on the whole job: every file in cases/jobs, real trainers' logs, and planted incidents."""
 
 import gzip
+import json
 import os
+import re
 import time
 from dataclasses import replace
 from datetime import timedelta
@@ -1451,3 +1453,88 @@ def test_a_collapsed_loss_is_no_result(watch, tmp_path):
 def test_a_loss_that_creeps_down_from_a_uniform_guess_has_learnt_nothing(watch):
     found = watch(f"step {step}/10000 | loss {10.8 - step / 1e4:.4f}\n" for step in range(10, 3000, 10))
     assert (found.status, found.last_good_step) == ("behind", None)
+
+
+def with_rates(rate, now):
+    rows = (LAUNCH / "right-run.log").read_text().splitlines(True)
+    steps = ((line, re.search(r"INFO - step: +(\d+)", line)) for line in rows)
+    for line, step in steps:
+        if step and int(step[1]) > now:
+            return
+        yield (
+            f"{line[:-1]}  lr: {9.63e-4 * min(int(step[1]) / 2000, rate(int(step[1]))):.4e}\n"
+            if step
+            else line
+        )
+
+
+def test_a_rate_that_decays_over_too_few_steps_is_off_plan(watch):
+    found = watch(with_rates(lambda step: 1 - (step - 2000) / 18_000, 12_000), plan=LAUNCH / "run.toml")
+    assert (found.status, found.promise, 2000 <= found.last_good_step < 3000) == ("off-plan", None, True)
+
+
+@pytest.mark.cautions("schedule-differs")
+def test_another_usual_schedule_is_no_alarm_and_gives_the_forecast(watch):
+    found = watch(with_rates(lambda _: 1, 20_000), plan=LAUNCH / "run.toml")
+    assert (found.differences, "linear" in found.schedule) == ((), False)
+
+
+def test_a_blow_up_whose_good_checkpoints_were_deleted(watch):
+    rows = list(lines(times=lambda step: 1 if step < 2750 else 3))
+    for step in range(4000, 0, -1000):
+        gone = f"Deleting older checkpoint [out/checkpoint-{step - 2000}]\n" if step > 2000 else ""
+        rows.insert(step // 10, f"Saved checkpoint to out/checkpoint-{step}\n{gone}")
+    found = watch(rows)
+    assert (found.checkpoint_step, found.seconds_left) == (None, pytest.approx(20_000, 0.02))
+    assert "it must start again" in found.reason
+
+
+def test_a_job_that_saves_and_leaves_is_between_jobs_until_it_is_stale(watch):
+    ending = "saved checkpoint from iteration 4000\n[exiting program after 230.04 minutes]\n"
+    found = watch(lines(), ending)
+    assert (found.status, found.finish_time, said(found)[:12]) == ("on-track", None, "Between jobs")
+    assert watch(lines(), ending, age=1500, stale="20m").status == "stalled"
+    assert watch(lines(), ending, age=7200).checkpoint_step == 4000
+    assert watch(lines(), ending, "slurmstepd: error: JOB 7 CANCELLED AT 10:00\n").status == "crashed"
+
+
+def test_lightnings_batches_become_the_steps_that_name_its_checkpoints(watch):
+    rows = []
+    for epoch, batches in enumerate((4000, 4000, 1740)):
+        for batch in range(20, batches + 1, 20):
+            loss = 2.5 + 8 * (4000 * epoch + batch) ** -0.4
+            rows.append(
+                f"Epoch {epoch}:  5%|#| {batch}/4000 [00:16<53:04, 1.25it/s, train_loss={loss:.3f}]\r"
+            )
+        if batches == 4000:
+            step = 1000 * epoch + 1000
+            rows.append(
+                f"\nEpoch {epoch}, global step {step}: saving model to 'epoch={epoch}-step={step}.ckpt'\n"
+            )
+    found = watch(rows, "\nKilled\n")
+    assert (found.step, found.checkpoint_step) == (2435, 2000)
+
+
+@pytest.mark.parametrize(
+    ("losses", "waited", "state"),
+    [
+        ((1.3, 1.2, 1.21, 1.22), 0, "finished"),
+        ((1.4, 1.3, 1.2, 1.19), 1, "finished"),
+        ((1.4, 1.3, 1.2, 1.1), 0, "crashed"),
+    ],
+)
+def test_a_trainers_closing_summary_says_that_it_is_over(tmp_path, losses, waited, state):
+    history = [{"step": 500 * at, "loss": loss, "eval_loss": loss} for at, loss in enumerate(losses, 1)]
+    callback = {
+        "args": {"early_stopping_patience": 1},
+        "attributes": {"early_stopping_patience_counter": waited},
+    }
+    stored = {
+        "max_steps": 10_000,
+        "log_history": [*history, {"step": 2000, "train_loss": 1.5, "train_runtime": 9.0}],
+        "stateful_callbacks": {"EarlyStoppingCallback": callback},
+    }
+    (tmp_path / "trainer_state.json").write_text(json.dumps(stored))
+    found = losscast.watch(tmp_path)
+    assert [run.state for run in losscast.read_runs(tmp_path).records] == [state]
+    assert (found.finished, found.status == "crashed") == (state == "finished", state == "crashed")

@@ -27,7 +27,6 @@ from losscast.comparing.yardsticks import (
     other_context,
     other_data,
     other_tokenizer,
-    undertuned,
 )
 from losscast.forecasting.space import Points
 from losscast.options import Equal
@@ -55,6 +54,7 @@ class Evidence:
     equal: Equal
     one_yardstick: bool
     checks_decide: bool  # as they do when the user has named no aim
+    headroom: float  # what it may gain at a rate that was not tried
     other_reading: float | None = None  # its chance against the other parent, where rows may be stacked
 
     def _blow_up(self) -> Remark | None:
@@ -111,7 +111,7 @@ class Evidence:
             return "other-data"
         if self.checks_decide and other_context(self.parent, self.change, self.paired.aim, gaps[-1]):
             return "other-context"
-        if undertuned(self.change, self.paired.aim, gaps[-1]):
+        if self.headroom > -gaps[-1] > 0:
             return "undertuned"
         if self.checks_decide and gaps[-1] > 0 and more_compute(self.parent, self.change, self.paired.pairs):
             return "other-cost"
@@ -160,13 +160,14 @@ class Evidence:
                 replace(each, verdict=UNDECIDED, chance=chance) for each in (measured, adjusted)
             )
             ahead = ahead and replace(ahead, verdict=UNDECIDED, worth=None, worth_low=None, worth_high=None)
-        elif self.other_reading is not None:
-            both = (chance, self.other_reading)
-            chance = float(np.median([*both, 0.5]))
-            if advice_at(both[0]) != advice_at(both[1]):
-                remark = "maybe-stacked"
-        if remark is None and advice_at(chance) == "unclear" and (other := self._deciding_check(adjusted)):
-            remark, chance = "other-metrics", other.chance
+        else:
+            if not remark and advice_at(chance) == "unclear" and (other := self._deciding_check(adjusted)):
+                remark, chance = "other-metrics", other.chance
+            if self.other_reading is not None:
+                both = (chance, self.other_reading)
+                chance = float(np.median([*both, 0.5]))
+                if advice_at(both[0]) != advice_at(both[1]):
+                    remark = "maybe-stacked"
         if ahead:
             ahead = replace(ahead, chance=chance)
         else:

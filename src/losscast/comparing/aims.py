@@ -151,7 +151,7 @@ def tokenizers_of(recipes: Mapping[str, list[Run]]) -> dict[str, frozenset[str]]
     """What shows that the recipes' tokens are not the same, if anything does."""
     if len(set((named := _label_values(recipes, "tokenizer")).values())) > 1:
         return named
-    for role in ("vocab", "bytes_per_token"):
+    for role in ("vocab", "bytes_per_token", "fertility"):
         values = _label_values(recipes, role)
         sizes = [
             number
@@ -180,19 +180,21 @@ def _bytes_per_token(run: Run) -> float | None:
     return size / tokens if size and tokens else None
 
 
-def _in_bits_per_byte(run: Run) -> Run:
+def _for_any_tokenizer(run: Run) -> Run:
     """With each loss that is in nats a token converted, if the run says how long its tokens are."""
-    if not (length := _bytes_per_token(run)):
+    fertility = (run.labels[each].replace(",", ".") for each in columns.candidates(run.labels, "fertility"))
+    if length := _bytes_per_token(run):
+        scale, unit = 1 / math.log(2) / length, " (bits per byte)"
+    elif tokens := read_number(next(fertility, "")):
+        scale, unit = tokens, " (per word)"
+    else:
         return run
-    scale = 1 / math.log(2) / length
     converted = {
-        f"{name} (bits per byte)": replace(
-            each, value=each.value * scale, error=each.error and each.error * scale
-        )
+        name + unit: replace(each, value=each.value * scale, error=each.error and each.error * scale)
         for name, each in run.finals.items()
         if run.series[name].kind == "loss" and metrics.is_per_token(name)
     }
-    series = {name: run.series[name.removesuffix(" (bits per byte)")] for name in converted}
+    series = {name: run.series[name.removesuffix(unit)] for name in converted}
     return replace(run, finals=Frozen({**run.finals, **converted}), series=Frozen({**run.series, **series}))
 
 
@@ -210,7 +212,7 @@ class Aims:
         if (tokenizers := tokenizers_of(entries.recipes)) and all(
             map(metrics.is_per_token, _measured(entries)[0])
         ):
-            converted = {name: list(map(_in_bits_per_byte, runs)) for name, runs in entries.recipes.items()}
+            converted = {name: list(map(_for_any_tokenizer, runs)) for name, runs in entries.recipes.items()}
             entries = replace(entries, recipes=converted)
         every_loss, scores = _measured(entries)
         # Changes that share the baseline's tokenizer can be judged, though nothing compares the others.
@@ -228,10 +230,10 @@ class Aims:
                     "Give the loss in bits per byte, as val_bpb, or a bytes_per_token column.",
                 )
             if barred:
-                entry = (
-                    "tokenizers/converted" if f"{barred[0]} (bits per byte)" in every_loss else "tokenizers"
+                converted_too = any(each.startswith(f"{barred[0]} (") for each in every_loss)
+                cautions.append(
+                    caution("tokenizers/converted" if converted_too else "tokenizers", barred=barred)
                 )
-                cautions.append(caution(entry, barred=barred))
         named = [
             each
             for pattern in request.accuracy or ()
@@ -284,6 +286,7 @@ class Aims:
             if columns.split_of(each) != "training"
             and columns.words(each) != ("loss",)
             and not columns.is_best_seen(each)
+            and not _repeats_a_loss(each, every_loss)
         ]
         if guessed := sorted(set(named or scores) - set(telling)):
             cautions.append(caution("at-chance/compare", columns=guessed))
@@ -296,6 +299,12 @@ class Aims:
         if checks[_MOST_CHECKS:]:
             cautions.append(caution("many-metrics", most=_MOST_CHECKS, count=len(checks)))
         return cls(entries, aim, tuple(checks[:_MOST_CHECKS]), not wanted, tuple(cautions))
+
+
+def _repeats_a_loss(header: str, losses: list[str]) -> bool:
+    """As `val/ppl` does `val/loss`."""
+    spelt = tuple("loss" if columns.is_perplexity(word) else word for word in columns.words(header))
+    return columns.is_perplexity(header) and spelt in map(columns.words, losses)
 
 
 def _with_lower_better(entries: Entries, names: list[str]) -> Entries:

@@ -18,6 +18,7 @@ from losscast.comparing.multiplier import LARGEST
 from losscast.comparing.paired import PairedComparison
 from losscast.comparing.parents import Lineage, likely_baseline, lineage_of, with_reseeds_merged
 from losscast.comparing.ranking import Ranking
+from losscast.comparing.rates import headroom
 from losscast.comparing.reading import read_recipes
 from losscast.comparing.recipes import Recipe
 from losscast.comparing.request import CompareRequest
@@ -150,6 +151,7 @@ class _Judge:
                 equal=self.batch.equal,
                 one_yardstick=vouched,
                 checks_decide=self.aims.decide,
+                headroom=headroom(self.batch.recipes[name], self.batch.recipes, self.batch.aim),
                 other_reading=other,
             ).rival()
 

@@ -134,6 +134,18 @@ def without_serials(names: set[str]) -> dict[str, str]:
     return {}
 
 
+def without_shared_folders(names: set[str]) -> dict[str, str]:
+    """`/ckpt/muon/hf` and `/ckpt/baseline/hf` are muon and baseline."""
+    parts = {name: name.rstrip("/").split("/") for name in names}
+    if len(names) < 2 or not all(name.startswith(("/", "./")) or "://" in name for name in names):
+        return {}
+    for end in (0, -1):
+        while all(each[1:] for each in parts.values()) and len({each[end] for each in parts.values()}) == 1:
+            for each in parts.values():
+                each.pop(end)
+    return {name: "/".join(each) for name, each in parts.items()}
+
+
 def without_shared_ends(names: Sequence[str]) -> dict[str, str]:
     """Without the start and the end that they all have, as in `124m_muon_c4`."""
     parts = [re.split(r"(?<=[\s_/-])", name) for name in names]

@@ -15,8 +15,11 @@ from losscast.runs import columns
 from losscast.runs.record import Run
 
 _KEPT = re.compile(r"(?i)\W*(keep|kept|accept(ed)?|adopt(ed)?|merged?)\W*")
+_REVERTED = re.compile(r"(?i)\W*(revert(ed)?|rolled.?back|backed out|undone)\b(?! (to|the)\b).*")
+_REJECTED = re.compile(r"(?i)\W*(discard(ed)?|reject(ed)?|dropped|not kept|removed( again)?)\W*")
+_NUMBERED = re.compile(r"(?P<id>[A-Za-z#]{0,3}-?\d+[a-z]?)[ _:.)-]+(?P<rest>.+)")
 _RELATIVE = re.compile(r"(?i)\s*([-+\u2212\u2013]|w/|with(out)?\b|no\b)")  # to some other recipe
-_LESS = re.compile(r"(?i)(.+?) (?:[-\u2212\u2013]|w/o|without|minus) ?\w")
+_LESS = re.compile(r"(?i)(.+?)(?: [-\u2212\u2013] ?|[ _,(-]+(?:w/o|wo|without|minus|sans|but no|no)[ _-])\w")
 _WITHOUT = re.compile(r"(?i)\s*([-\u2212\u2013]|w/o|without\b|minus\b)")
 _ON_TOP = re.compile(
     r"(?i)(?:\b(?:on top of|buil[dt]s? on|based on|stacked on|forked from)|"
@@ -30,7 +33,7 @@ _IN_USE = re.compile(
     r"(?i)\W*(this is )?(the |our )?(baseline|control|reference|what we (use|run|have)( now| today)?|"
     r"(current|prod(uction)?)( prod(uction)?)?( recipe| config| setup| default)?)( run)?\W*"
 )
-_IDS = columns.word_set("id commit sha run name version exp")
+_IDS = columns.word_set("id commit sha run name version exp no nr row index")
 NO_PARENT = re.compile(r"(?i)\W*(none|null|n/?a|nan|root)?\W*")
 
 
@@ -56,14 +59,18 @@ def _stated_parents(recipes: Mapping[str, list[Run]]) -> dict[str, str]:
 
 
 def aliases(recipes: Mapping[str, list[Run]]) -> dict[str, str]:
-    """A parent may be named as a recipe, or by one of its runs' names or commits."""
-    known = dict[str, str]()
+    """A parent may be named as a recipe, by one of its runs' names or commits, or as `E1` of `E1 muon`."""
+    numbered = {name: match for name in recipes if (match := _NUMBERED.fullmatch(name))}
+    halves = [(names.key_of(half), name) for name, match in numbered.items() for half in match.groups()]
+    counts = Counter(key for key, _ in halves)
+    known = {key: name for key, name in halves if counts[key] == 1}
     for name, runs in recipes.items():
         for run in runs:
             ids = [
                 text
                 for header, text in run.labels.items()
-                if _IDS.intersection(columns.words(header)) and not columns.fits(header, "parent")
+                if (header == "#" or _IDS.intersection(columns.words(header)))
+                and not columns.fits(header, "parent")
             ]
             known |= dict.fromkeys(map(names.key_of, (run.name, *ids)), name)
     return known | {names.key_of(name): name for name in recipes}
@@ -76,7 +83,7 @@ def _by_column(recipes: Mapping[str, list[Run]]) -> tuple[dict[str, str], list[C
         name: known.get(names.key_of(each)) or known.get(names.key_of(names.without_seed(each)))
         for name, each in stated.items()
     }
-    if stated and not any(found.values()):
+    if len(set(stated.values())) == 1 and not any(found.values()):  # it may be the model that all began from
         return {}, [caution("unknown-parents", parents=sorted(set(stated.values())))]
     if lost := [name for name, parent in found.items() if parent is None]:
         raise InputError(
@@ -180,6 +187,20 @@ def is_kept(runs: list[Run]) -> bool:
     return False
 
 
+def _is_marked(runs: list[Run], mark: re.Pattern[str]) -> bool:
+    return any(mark.fullmatch(text) for run in runs for text in run.labels.values() if text != run.name)
+
+
+def _rows_above(recipes: Mapping[str, list[Run]], baseline: str) -> dict[str, str]:
+    """Nothing is built on a row that was taken back."""
+    found, last = {}, baseline
+    for name, runs in ((name, runs) for name, runs in recipes.items() if name != baseline):
+        found[name] = last
+        if not (_is_marked(runs, _REVERTED) or _is_marked(runs, _REJECTED)):
+            last = name
+    return found
+
+
 def with_reseeds_merged(
     recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | None
 ) -> tuple[dict[str, list[Run]], list[Caution]]:
@@ -205,7 +226,7 @@ def lineage_of(recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | 
         for name in order
     }
     parts = {name: own if len(own) > 1 else dict.fromkeys(own, name) for name, own in parts.items()}
-    above = dict(zip(order, [baseline, *order], strict=False))
+    above = _rows_above(recipes, baseline)
     if stacked is not None:
         return Lineage({name: [above[name] if stacked else baseline] for name in order}, parts, ())
     stated, cautions = _by_column(recipes)
@@ -217,6 +238,8 @@ def lineage_of(recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | 
     heads = bool(others) and listed[-1] not in (baseline, *others)
     earlier = listed[listed.index(baseline) : listed.index(others[0])] if heads else []
     kept = {name for name in order if is_kept(recipes[name])}
+    if not kept and any(_is_marked(recipes[name], _REVERTED) for name in order):
+        kept = set(above.values())  # what was not reverted stayed in
     by_decision = not stated and any(name in kept for name in order[:-1])
     parents, last_kept, doubtful = {}, baseline, False
     for name in order:

@@ -92,6 +92,8 @@ def _recipe_called(name: str, entries: Entries) -> str:
 def _gathered(labelled: list[tuple[str, Run]]) -> tuple[dict[str, list[Run]], list[Caution]]:
     """Each recipe goes under its most usual spelling."""
     spellings, runs = defaultdict[str, Counter[str]](Counter), defaultdict[str, list[Run]](list)
+    short = names.without_shared_folders({label for label, _ in labelled})
+    labelled = [(short.get(label, label), run) for label, run in labelled]
     bare = names.without_serials({label for label, _ in labelled})
     labelled = [(names.without_seed(bare.get(label, label)), run) for label, run in labelled]
     repeated = names.repeats_in({label for label, _ in labelled})

@@ -19,6 +19,8 @@ _CHIPS = re.compile(
     r"(?i)(?<![a-z0-9])(?:(\d+) ?[x\u00d7*] ?)?(?:nvidia[ -])?((?:[ahlvbt]|gb|gh|mi|rtx ?)\d{1,4}[sx]?|"
     r"tpu[ -]?v\d\w?|[345]090)(?: ?[x\u00d7*] ?(\d+))?(?![a-z0-9])"
 )
+_COUNTED = re.compile(r"(?i)(?<![\w.])(\d+)[ x_-]{0,3}(gpus?|chips|nodes?)\b(?![ -](h|day|died|fail))")
+_ANOTHER_MACHINE = math.log(1.9)  # between a recipe's own runs; a bad node costs less
 _ANOTHER_UNIT = math.log(30)  # no change of recipe moves a speed this far
 _NOTED = re.compile(
     r"(?i)(?P<amount>\d+(?:\.\d+)? ?[x\u00d7%]|half|twice|double) (?:the |as |of (?:the )?)?"
@@ -46,20 +48,28 @@ class Speed:
 
 @lru_cache(maxsize=4096)
 def _chips_in(text: str, marked: bool) -> tuple[float | None, str | None]:
-    """A run's name counts only if it gives both, as in `8xh100`."""
+    """Unless it is `marked` as being of chips, a text must give a count, as `8xh100` and `16 GPUs` do."""
     found = _CHIPS.search(text)
     count = found and (found[1] or found[3])
     if found and (count or marked):
         return float(count) if count else None, re.sub(r"\W", "", found[2].lower())
+    if counted := _COUNTED.search(text):
+        return float(counted[1]), None
     if not marked:
         return None, None
     return (number, None) if (number := read_number(text)) else (None, re.sub(r"\W", "", text.lower()))
 
 
+def _texts(run: Run) -> list[str]:
+    """Those that may name its machine. An id such as `B2` or `v3` is no chip."""
+    return [run.name, *(text for text in run.labels.values() if len(text) > 3)]
+
+
 def chips_of(run: Run) -> tuple[float | None, str | None]:
     """How many, and of which kind."""
     found = [_chips_in(run.labels[each], True) for each in columns.candidates(run.labels, "chip")]
-    found.append(_chips_in(run.name, False))
+    # Under any other header, such as `cluster`, the cell itself must say so.
+    found += [_chips_in(text, bool(_CHIPS.fullmatch(text)) and not text.isdigit()) for text in _texts(run)]
     count, kind = (next(filter(None, each), None) for each in zip(*found, strict=True))
     nodes = [read_number(run.labels[each]) for each in columns.candidates(run.labels, "nodes")]
     return count or next(filter(None, nodes), None), kind
@@ -167,6 +177,9 @@ def speed_of(
         )
         old, new = old[np.isfinite(old)], new[np.isfinite(new)]
         if len(old) and len(new):
+            split = any(len(each) == 2 and np.ptp(each) > _ANOTHER_MACHINE for each in (old, new))
+            if split and logged[name].kind != "duration":
+                return None
             old, new = (_undisturbed(*each, logged[name].kind) for each in ((old, new), (new, old)))
             if abs(np.median(new) - np.median(old)) > _ANOTHER_UNIT:
                 return None

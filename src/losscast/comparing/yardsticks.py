@@ -250,20 +250,3 @@ def more_compute(parent: Recipe, change: Recipe, pairs: Pairs) -> bool:
     has_length = "tokens" in known or run.step > 0 or run.stated.steps or run.stated.epochs
     said = (_LONGER.search(own) and not has_length) or (_LARGER.search(own) and "params" not in known)
     return bool(said) and not _MADE_UP_FOR.search(own)
-
-
-def undertuned(change: Recipe, aim: Aim, gap: float) -> bool:
-    """Whether its best rate is at the edge of those tried, and one more step past it might close its gap."""
-    best = change.seeds[-1]
-    tried = sorted(
-        (run.stated.lr, aim.badness(run))
-        for run in change.outdone
-        if run.stated.lr and change.layout.size_and_tokens(run) == change.layout.size_and_tokens(best)
-    )
-    if not (tried and (rate := best.stated.lr)):
-        return False
-    rates = [*(each for each, _ in tried), *(run.stated.lr or rate for run in change.trials)]
-    if min(rates) < rate < max(rates):
-        return False
-    neighbour = tried[0 if rate < tried[0][0] else -1][1]
-    return neighbour - aim.badness(best) > -gap > 0

@@ -49,7 +49,8 @@ _NOT_LOSS = word_set(
 )
 _VALIDATION = word_set("eval evaluation val valid validation validate test dev heldout")
 _RATES = word_set(
-    "per sec second s rate ratio tps batch norm include eval val validation id ids unique bytes chars"
+    "per sec second s rate ratio tps batch norm include eval val validation id ids unique bytes chars "
+    "word words"
 )
 _SCORES = word_set("acc accuracy score f1 em")
 _WEIGHT = re.compile(
@@ -205,6 +206,11 @@ ROLES = {
     "nodes": Role(_phrases("nodes", "num nodes", "n nodes", "nnodes")),
     "bytes_per_token": Role(
         _phrases("bpt", *(f"{unit} {each}" for unit in ("bytes", "chars", "characters") for each in _A_TOKEN))
+    ),
+    "fertility": Role(
+        _phrases(
+            "fertility", *(f"{each} {unit}" for each in ("tokens", "tok") for unit in ("per word", "word"))
+        )
     ),
     "embeddings": Role(_phrases("embeddings")),
     "evaluation": Role(_phrases("validation set", "eval set", "val set", "eval dataset", "eval data")),

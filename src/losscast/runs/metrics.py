@@ -30,7 +30,7 @@ _OF_SEEDS = frozenset(["mean", "avg", "seed", "seeds"])
 _LOWER = frozenset(["error", "mse", "mae", "rmse", "fid"])
 # Shares of what goes wrong. With other words, as in `toxicity filter`, they may be something else.
 _FAULTS = columns.word_set(
-    "wer cer ece brier toxicity toxic hallucination hallucinations hallucinated jailbreak harmful "
+    "wer cer ece brier toxicity toxic toxigen hallucination hallucinations hallucinated jailbreak harmful "
     "harmfulness unsafe violation violations repetition memorization memorisation"
 )
 _OF_A_FAULT = columns.word_set("eval val test rate pct percent score mean avg")
@@ -67,6 +67,8 @@ _BY_WORDS: dict[Kind, re.Pattern[str]] = {
 
 def _is_fault(header: str) -> bool:
     spelt = [each for each in columns.words(header) if each not in _OF_A_FAULT]
+    if "\u2193" in header and _FAULTS.intersection(spelt) and not columns.fits(header, "loss"):
+        return True
     return bool(spelt) and (set(spelt) <= _FAULTS or _ERROR_RATE.fullmatch(" ".join(spelt)) is not None)
 
 

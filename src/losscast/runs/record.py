@@ -85,7 +85,9 @@ class Ending:
 
     crash: str = ""  # the line that says why it died
     earlier: tuple[str, ...] = ()  # the same, for each death since its last step that a new launch followed
+    handover: str = ""  # the line with which it stopped by itself, having saved its last step
     completed: bool = False  # whether it says that training is over
+    early_stop: bool = False  # whether it says that its patience ran out
     idle: float = 0.0  # the seconds that those lines span, by their own stamps
     waited: float = 0.0  # the same among themselves, which holds even if their time zone is not the steps'
     saving: bool = False  # whether it began to save a checkpoint, and has not said that it finished
@@ -96,7 +98,7 @@ class Ending:
     warnings: Warnings | None = None
     failed_save: str = ""  # the line, if none has succeeded since
     saved: tuple[int, ...] = ()  # the steps of the checkpoints that it leaves
-    deleted: tuple[int, ...] = ()  # and of those that it removed, if it resumed
+    deleted: tuple[int, ...] = ()  # and of those that it removed
 
 
 @dataclass(frozen=True)

@@ -46,12 +46,12 @@ _WORDS: dict[State, re.Pattern[str]] = {
 _DENIED = re.compile(r"(?i)\b(no|not|never|without|didn.?t) (?!finish|done|complet|start|yet|marked)\w+")
 _DONE = re.compile(
     r"(?i)\W*(training )?(?<!not )(?<!never )(?<!% )(?<!yet )(?<!marked )"
-    r"\b(finished|done|completed?|succe\w+|ok)\b"
+    r"\b(finished|done|completed?|succe\w+|ok)\b|^[\u2705\u2713\u2714\u2611\U0001f7e2]"
 )
 _JUDGED = re.compile(  # as only a finished run is
     r"(?i)\b(keep|kept|discard|drop|adopt|accept|reject|merge|revert|archiv|review|verif|confirm|eval|"
     r"good|bad|best|worse|better|win|pass|final|end|baseline|ship|ready|"
-    r"log|report|converg|close|cd$)|^\W+$"
+    r"log|report|converg|close|cd$)|^[-+=~?*\u2013\u2014\u2715-\u2718\u2b50\U0001f3c6\U0001f44d\U0001f44e]"
 )
 _ANOTHER = r"\b(first|1st|previous|prior|earlier|original|(an)?other) (try|attempt|launch|job|run|seed)s?\b"
 _SOME_SEEDS = rf"\b(seed \d+|one seed|(?P<some>[1-9]) ?(of|/) ?(?!(?P=some))\d( (seeds|runs))?) ({_BLEW_UP})"
@@ -78,6 +78,7 @@ _SHORT = re.compile(
 )
 _EARLY = re.compile(
     r"(?i)\bonly (ran )?[\d.]+ ?[kmbt]? of [\d.]+|half.?(way|length)|no (cool.?down|decay|anneal\w*) yet|"
+    r"\beta:? (\d|mon|tue|wed|thu|fri|sat|sun|to)(?![\d.]*(e-|\.\d\d))|^\W*at [1-8]?\d ?%([,;]|$)|"
     r"will (finish|end)|(intermediate|early|mid.run) (checkpoint|ckpt|eval)|\bprelim|"
     r"(before|pre).(the )?(lr )?(decay|cool.?down|anneal)|\d[^,;]{0,20}\bso far|"
     r"(^\W*|\b(at|after|only|just) )[1-8]?\d ?% (of|through|into) "
@@ -274,7 +275,7 @@ class Signs:
                 return "crashed", f"{said} at {reached:.0%} of its length"
             return "finished" if self.has_result and reached >= COMPLETE else "crashed", said
         if self.share < end and not marked and (self.ending.completed or _DONE.match(self.status)):
-            if self.stopped_improving:
+            if self.stopped_improving or self.ending.early_stop:
                 return "finished", EARLY_STOP
             return "crashed", f"it ended at {self.share:.0%} of its plan"
         if self.share < end:

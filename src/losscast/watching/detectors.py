@@ -45,6 +45,8 @@ class Finding:
             return 0.0 if job.progress.finished else job.seconds_from(job.progress.now)
         if saved := job.checkpoint_by(self.last_good):
             return job.seconds_from(job.progress.place_at(saved))
+        if job.has_none_by(self.last_good):
+            return job.seconds_from(0)
         if self.status == "diverged":
             return job.seconds_from(self.last_good) if self.last_good else None
         return job.seconds_from(job.progress.now)
@@ -184,6 +186,14 @@ def _dying(job: Job) -> Finding | None:
     return Finding("stalled", said, progress.now or None, None, _last_good(job))
 
 
+def _not_resumed(job: Job) -> Finding | None:
+    """The log itself says that it stopped, so its age counts even with no `--stale`."""
+    if not (job.between_jobs and job.age > (job.asked.stale or _STARTING)):
+        return None
+    said = reason("not-resumed", time=duration(job.age), line=job.run.ending.handover.rstrip("."))
+    return Finding("stalled", said, job.progress.now, None, _last_good(job))
+
+
 def _stalled(job: Job) -> Finding | None:
     progress, ending, wait = job.progress, job.run.ending, job.pace.usual_wait if job.pace else 0
     if job.asked.stale:
@@ -222,6 +232,9 @@ def _off_plan(job: Job) -> Finding | None:
     if not job.differences:
         return None
     said = reason("off-plan", differences="; ".join(map(str, job.differences)))
+    if job.plan and job.differences[0].name == "lr_now" and (early := job.plan.decays_early(job.run)):
+        place = job.progress.place_at(early[1])
+        return Finding("off-plan", said, place, None, place)
     if not (job.rebatched and job.plan):
         return Finding("off-plan", said)
     progress = job.progress
@@ -374,6 +387,7 @@ DETECTORS: tuple[Callable[[Job], Finding | None], ...] = (
     _unsaved,
     _ended_early,
     _dying,
+    _not_resumed,
     _stalled,
     _drowned,
     _looping,
@@ -391,7 +405,12 @@ DETECTORS: tuple[Callable[[Job], Finding | None], ...] = (
 
 def finding_of(job: Job) -> Finding:
     if found := next(filter(None, (detector(job) for detector in DETECTORS)), None):
+        if job.has_none_by(found.last_good):
+            lost = reason("no-checkpoint", step=job.progress.step_at(found.last_good))
+            return replace(found, reason=f"{found.reason} {lost}")
         return found
+    if job.between_jobs:
+        return Finding("on-track", reason("handover", line=job.run.ending.handover.rstrip(".")))
     if job.run.ending.relaunched and not job.progress.finished:
         return Finding("on-track", reason("relaunched"))
     if (said := job.run.ending.warnings) and not (job.progress.finished or job.progress.completed):

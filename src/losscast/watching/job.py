@@ -127,6 +127,22 @@ class Job:
         step = self.progress.step_at(place) or 0
         return max((each for each in self.run.ending.saved if 0 < each <= step), default=None)
 
+    def has_none_by(self, place: float | None) -> bool:
+        """Whether its log shows that the only checkpoints lie after a place."""
+        ending, places = self.run.ending, self.progress.places
+        if not (place and ending.saved) or self.checkpoint_by(place):
+            return False
+        return bool(ending.deleted) or bool(places[0] <= 2 * self.progress.interval)
+
+    @property
+    def between_jobs(self) -> bool:
+        return bool(self.run.ending.handover) and not self.progress.finished
+
+    @property
+    def age(self) -> float:
+        """The seconds since its log was written."""
+        return time.time() - (written_at(self.run) or math.inf)
+
     @cached_property
     def pace(self) -> Pace | None:
         return Pace.of(self.run, self.progress)
@@ -191,13 +207,15 @@ class Job:
                 given, progress.planned, progress.now / (progress.step_at(progress.now) or math.nan)
             )
         theirs = [each for _, each in self.smaller.curves if each] if self.smaller else []
-        weak = isinstance(self.asked.schedule, FallbackText) or (
-            self.asked.schedule is None and self.differences
-        )
-        if not isinstance(given, Schedule) or (weak and not follows(given, trace.shares, trace.rates)):
-            given = None  # the logged rates outrank a project's default, and a plan that the job is off
         # Where the batch has changed, a schedule that is set in steps is bent along the tokens.
         in_steps = progress.share_of_steps(trace.shares, self.run.stated.steps)
+        weak = self.asked.schedule is None or isinstance(self.asked.schedule, FallbackText)
+        if not isinstance(given, Schedule):
+            given = None
+        elif weak and not any(follows(given, each, trace.rates) for each in (trace.shares, in_steps)):
+            if self.asked.schedule is None and not self.differences:
+                notes.append(caution("schedule-differs/planned", name=given.name))
+            given = None  # the logged rates are what the job does
         bent = np.abs(in_steps - trace.shares).max(initial=0) > _SAME
         if bent and not follows(given, trace.shares, trace.rates) and follows(given, in_steps, trace.rates):
             found = possible(given, in_steps, trace.rates, theirs, self.run.stated.schedule)
@@ -365,9 +383,13 @@ class Job:
             found.append(caution("crashed-at-end", line=self.run.ending.crash.rstrip(".")))
         if self.run.ending.failed_save and not (self.run.ending.crash or progress.finished):
             found.insert(0, caution("save-failed", line=self.run.ending.failed_save.rstrip(".")))
-        age, wait = time.time() - (written_at(self.run) or math.inf), self.pace.usual_wait if self.pace else 0
+        age, wait = self.age, self.pace.usual_wait if self.pace else 0
         if age > max(_OLD, 3 * wait) and not (
-            asked.stale or progress.finished or self.diverged or self.run.state == "crashed"
+            asked.stale
+            or self.between_jobs
+            or progress.finished
+            or self.diverged
+            or self.run.state == "crashed"
         ):
             found.insert(0, caution("old-log", time=duration(age)))
         if asked.extend and not (ahead and self.assessment.has_curve):

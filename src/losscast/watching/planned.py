@@ -17,9 +17,11 @@ from losscast.runs.curves import present_batch
 from losscast.runs.record import Run
 from losscast.watching.ladder import Expectation, other_loss
 from losscast.watching.result import Difference
-from losscast.watching.schedule import Schedule
+from losscast.watching.schedule import Schedule, follows
 
 _SIZES, _COUNTS, _RATES = 0.02, 0.01, 0.1  # shares by which they may differ
+_EARLY, _LATE = np.log(1.3), 0.8  # how far under the planned rate, before this share of the plan
+_MOST_RATES = 500
 _MULTIPLIER = 0.3  # a logged rate above this is a share of the peak
 
 
@@ -118,6 +120,27 @@ class Planned:
             _alike(peak, each, _RATES) for each in (spec.lr, spec.adam_lr)
         ):
             yield Difference("lr", peak, spec.lr)
+        if not unlike and (early := self.decays_early(run)):
+            yield early[0]
+
+    def decays_early(self, run: Run) -> tuple[Difference, int] | None:
+        """Its rate now, and the last step on plan, if it falls as no usual schedule of this length does."""
+        spec, logged = self.spec, run.of_kind("lr")
+        if not logged:
+            return None
+        every = len(logged[0].values) // _MOST_RATES + 1
+        step, rates = logged[0].step[::-every][::-1], logged[0].values[::-every][::-1]
+        rows = (step >= spec.warmup_steps) & (step < _LATE * spec.steps) & (rates > 0)
+        if rows.sum() < 3:
+            return None
+        step, rates = step[rows], rates[rows]
+        ratios = np.log(rates / [spec.rate(int(each)) for each in step])
+        fall = ratios.max() - ratios[-1]
+        # One cut is a choice, as after a blow-up.
+        if fall < _EARLY or -np.diff(ratios).min() > fall / 2 or follows(None, step / spec.steps, rates):
+            return None
+        good = step[np.flatnonzero(ratios > ratios.max() - _EARLY / 10)[-1]]
+        return Difference("lr_now", float(rates[-1]), float(rates[-1] * np.exp(fall))), int(good)
 
     def _peak(self, run: Run) -> float | None:
         """Logged rates show it once they have stopped rising, or have passed the planned one."""

@@ -50,6 +50,8 @@ class Difference:
     def __str__(self) -> str:
         if self.name == "lr":
             return f"a peak rate of {self.stated:.3g}, not {self.planned:.3g}"
+        if self.name == "lr_now":
+            return f"a schedule that is too short: a rate of {self.stated:.2g}, not {self.planned:.2g}"
         stated, planned = (
             f"{each:,.0f}" if each < 1e6 else human(each) for each in (self.stated, self.planned)
         )
@@ -136,6 +138,7 @@ class Watch(Result):
     status: Status
     reason: str
     finished: bool
+    between_jobs: bool  # it saved and stopped by itself, as at a time limit
     since: float | None
     since_step: int | None
     since_epoch: float | None

@@ -7,6 +7,7 @@ import numpy as np
 
 from losscast.cautions import caution
 from losscast.hardware.machine import hardware_of
+from losscast.runs.states import EARLY_STOP
 from losscast.runs.table import Runs
 from losscast.watching.detectors import finding_of
 from losscast.watching.endings import endings_of
@@ -50,6 +51,7 @@ def watch_of(jobs: list[Job], table: Runs | None) -> Watch:
         status=found.status,
         reason=found.reason,
         finished=progress.finished,
+        between_jobs=job.between_jobs,
         since=progress.tokens_at(found.since),
         since_step=progress.step_at(found.since),
         since_epoch=progress.epoch_at(found.since),
@@ -67,9 +69,9 @@ def watch_of(jobs: list[Job], table: Runs | None) -> Watch:
         tokens_seen=progress.tokens_at(progress.now),
         step=progress.step_at(progress.now),
         steps=job.run.stated.steps,
-        done=progress.now / progress.planned if progress.planned > 0 else None,
+        done=_done(job),
         seconds_left=left,
-        finish_time=None if found.status in HALTED else _finish_time(job, left),
+        finish_time=None if found.status in HALTED or job.between_jobs else _finish_time(job, left),
         seconds_late=_lateness(job) if slowdown and left and not job.rebatched else None,
         restarts=_restarts(job),
         loss_now=float(np.mean(last)) if last else None,
@@ -97,6 +99,13 @@ def watch_of(jobs: list[Job], table: Runs | None) -> Watch:
         inputs=inputs,
         cautions=tuple(dict.fromkeys([*cautions, *(each for table in inputs for each in table.cautions)])),
     )
+
+
+def _done(job: Job) -> float | None:
+    run, progress = job.run, job.progress
+    if run.reason == EARLY_STOP:  # its end stands in for its plan
+        return None
+    return progress.now / progress.planned if progress.planned > 0 else None
 
 
 def _finish_time(job: Job, left: float | None) -> str | None:

@@ -6,6 +6,7 @@ from losscast.comparing.result import ADVISED, INCOMPARABLE, UNDECIDED, UNTRIED,
 from losscast.report.page import Block, Fold, Section, Text
 from losscast.report.pages import plot, runs
 from losscast.report.pages.compare_answer import (
+    basis_of,
     chance_in_words,
     gain_in_words,
     headline,
@@ -148,9 +149,9 @@ def _metrics(rival: Rival) -> list[Block]:
             ranged(100 * each.gain, 100 * each.low, 100 * each.high) + (" points" if each.is_score else " %"),
             chance_in_words(each.chance),
         ]
-        for each in rival.metrics
+        for each in (() if rival.remark == "other-measure" else rival.metrics)
     ]
-    return limited(["other metric", rival.name, "measured gain", "chance better"], rows, 2, 200)
+    return limited(["other metric", rival.name, f"gain {basis_of(rival)}", "chance better"], rows, 2, 200)
 
 
 def _details(result: Comparison) -> list[Block]:
@@ -197,7 +198,7 @@ def _answer(result: Comparison, most: int) -> list[Block]:
 
 
 def summary(result: Comparison) -> list[Block]:
-    first, *others = in_rank(result)
+    first, *others = sorted(in_rank(result), key=lambda each: each.name != result.best)
     return [
         *_answer(result, _MOST_ROWS),
         *_metrics(first),

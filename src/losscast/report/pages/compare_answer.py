@@ -119,6 +119,11 @@ def _verdict(result: Comparison) -> str:
     return f"No change clearly beats {base}: {tally}."
 
 
+def basis_of(rival: Rival) -> str:
+    """Of the gaps in its other metrics."""
+    return f"at equal {rival.equal}" if rival.speed or rival.pairs < rival.gaps.shape[1] else "as measured"
+
+
 def _trade_off(result: Comparison, rival: Rival) -> str:
     sides = [
         (each.gain, each.name, each.is_score) for each in rival.metrics if each.verdict in ("better", "worse")
@@ -140,11 +145,11 @@ def _trade_off(result: Comparison, rival: Rival) -> str:
     if rival.advice == "trade-off":
         return f"{rival.name} is a trade-off: it gains on {gains}, and loses on {losses}."
     if rival.advice == "adopt" and losses:
-        return f"{rival.name} wins on {result.aim}, but as measured it surely loses on {losses}."
+        return f"{rival.name} wins on {result.aim}, but {basis_of(rival)} it surely loses on {losses}."
     moves = " and ".join(f"{verb} on {each}" for verb, each in (("gains", gains), ("loses", losses)) if each)
     if rival.remark:
         return f"{rival.name} surely {moves}, which decides, since {result.aim} does not."
-    return f"{rival.name} is unclear on {result.aim}, but as measured it surely {moves}."
+    return f"{rival.name} is unclear on {result.aim}, but {basis_of(rival)} it surely {moves}."
 
 
 def headline(result: Comparison) -> list[Block]:

@@ -116,7 +116,11 @@ def _events(watch: Watch) -> list[Block]:
 
 def _details(watch: Watch) -> list[Block]:
     rows = [
-        [each.name, f"{each.value:.4g}", UNKNOWN if each.step is None else f"{each.step:,}"]
+        [
+            each.name,
+            f"{each.value:.4g}".replace("inf", "no number"),
+            UNKNOWN if each.step is None else f"{each.step:,}",
+        ]
         for each in watch.series
     ]
     return [

@@ -81,6 +81,8 @@ def _status(watch: Watch) -> list[Block]:
         said = f"Finished at {where}" if where else "Finished"
         return [Text(f"{said}, with {_heading_for(watch)}." if known else f"{said}.", "answer")]
     said = "Ahead" if watch.status == "ahead" else "Healthy" if watch.promise == "at-risk" else "On track"
+    if watch.between_jobs:
+        said = "Between jobs"
     return [
         Text(f"{said}: heading for {_heading_for(watch)}." if known else f"{said}.", "answer"),
         Text(watch.reason),
@@ -115,7 +117,7 @@ def _clock(watch: Watch) -> list[Block]:
             when = f", to finish on {time.day} {time:%b}"
             if watch.seconds_left < _TIMED:
                 when += f" at {time:%H:%M}"
-        if watch.status in HALTED:
+        if watch.status in HALTED or watch.between_jobs:
             when = " once it is restarted"
         late = f", {duration(watch.seconds_late)} late" if watch.seconds_late else ""
         said.append(f"About {duration(watch.seconds_left)} to go{when}{late}.")

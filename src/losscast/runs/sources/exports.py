@@ -10,7 +10,8 @@ from losscast.errors import InputError
 from losscast.files import read_json
 from losscast.lazy import pd
 from losscast.runs import columns, numbers
-from losscast.runs.raw import check_shape
+from losscast.runs.raw import check_shape, flat
+from losscast.runs.record import Ending
 from losscast.runs.rows import ROW, group_ids
 from losscast.transformer.config import countable, shape_of
 from losscast.transformer.flops import other_factor
@@ -104,6 +105,18 @@ def trainer_state(state: dict[str, Any], path: Path) -> Any:
     if isinstance(seen, int | float) and isinstance(done, int) and seen > 0 and done > 0:
         frame["batch_tokens"] = seen / done
     return frame
+
+
+def trainer_ending(history: list[dict[str, Any]], callbacks: object = None) -> Ending:
+    """The Trainer closes its history with a summary, which only evaluations follow."""
+    last: dict[str, Any] = next(
+        (row for row in reversed(history) if {"loss", "train_runtime"} & row.keys()), {}
+    )
+    said = flat(callbacks) if isinstance(callbacks, dict) else {}
+    waited = said.get("EarlyStoppingCallback.attributes.early_stopping_patience_counter")
+    patience = said.get("EarlyStoppingCallback.args.early_stopping_patience")
+    early = bool(waited) and waited == patience
+    return Ending(completed=early or "train_runtime" in last, early_stop=early)
 
 
 def beside(log: Path, name: str) -> Path | None:

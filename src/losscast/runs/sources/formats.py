@@ -18,6 +18,7 @@ from losscast.options import FallbackText
 from losscast.runs import columns
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import EmptyLogError, Raw, check_shape, from_records
+from losscast.runs.record import Ending
 from losscast.runs.sources import exports, harness, sheets
 
 _console = lazy("losscast.runs.sources.console")  # its patterns are slow to compile, and a table needs none
@@ -116,19 +117,25 @@ def _read_json(text: str, content: bytes, path: Path, name: str, options: ReadOp
     text, printed = _before_any_traceback(text)
     value, notes = _json(text, name)
     if isinstance(value, dict) and "log_history" in value:
-        return replace(
-            Raw.of(name, exports.trainer_state(value, path), content), trainers=("Hugging Face Trainer",)
-        )
+        raw = Raw.of(name, exports.trainer_state(value, path), content)
+        ending = exports.trainer_ending(value["log_history"], value.get("stateful_callbacks"))
+        return replace(_ended(raw, ending), trainers=("Hugging Face Trainer",))
     if harness.is_results(value):
         return harness.read_results(value, path, name, content)
     frame, more = sheets.one_table(_tables(value, name), name, options)
     raw = Raw.of(name, exports.with_fractions(exports.by_metric(frame)), content, *notes, *more)
     if not (isinstance(value, list) and columns.candidates(frame.columns, "step")):
         return raw
+    if (ending := exports.trainer_ending(value)).completed:
+        return _ended(raw, ending)
     logged = raw.frame[columns.candidates(raw.frame.columns, "loss")].notna().any(axis=1)
     if not (logged.any() and ((after := value[logged[logged].index[-1] - 1 :])[1:] or printed)):
         return raw
-    return replace(raw, origins=(replace(raw.origins[0], ending=_console.printed_after(after, printed)),))
+    return _ended(raw, _console.printed_after(after, printed))
+
+
+def _ended(raw: Raw, ending: Ending) -> Raw:
+    return replace(raw, origins=(replace(raw.origins[0], ending=ending),))
 
 
 def _before_any_traceback(text: str) -> tuple[str, str]:

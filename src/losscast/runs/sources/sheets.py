@@ -6,7 +6,7 @@ import re
 import zipfile
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from itertools import islice, pairwise, takewhile
+from itertools import islice, pairwise, takewhile, zip_longest
 from typing import Any
 
 from losscast.cautions import Caution, caution, listing
@@ -53,9 +53,45 @@ def _padded(rows: Sequence[Sequence[Any]]) -> Any:
     return pd.DataFrame([[*row, *[None] * (width - len(row))] for row in rows], dtype=object).to_numpy()
 
 
+def _texts(cells: Sequence[Any]) -> list[str]:
+    return ["" if pd.isna(cell) else " ".join(str(cell).split()) for cell in cells]
+
+
+def _spans(upper: Sequence[Any], lower: Sequence[Any]) -> bool:
+    """Whether a header has two rows: a cell of the upper stands over several that the lower names."""
+    pairs = list(zip_longest(_texts(upper), _texts(lower), fillvalue=""))
+    if any(read_number(below) is not None and not below[-1].isalpha() for _, below in pairs if below):
+        return False
+    merged = any(
+        above and below and beside and following in ("", above)
+        for (above, below), (following, beside) in pairwise(pairs)
+    )
+    return merged and sum(bool(above) for above, _ in pairs) > 1
+
+
+def _heads(above: Sequence[Any], header: Sequence[Any]) -> bool:
+    """Whether the row above is the header's upper row. A title is not needed to tell its columns apart."""
+    pairs = list(zip_longest(_texts(above), _texts(header), fillvalue=""))
+    named = [own for _, own in pairs if own]
+    needed = len(set(named)) < len(named) or any(upper and not own for upper, own in pairs)
+    return needed and _spans(above, header)
+
+
+def _merged(upper: list[str], lower: list[str]) -> list[str]:
+    """A group's name is kept where it says what is measured, or tells two columns apart."""
+    found, group = [], ""
+    for above, own in zip(upper, lower, strict=True):
+        group = above or group
+        telling = columns.is_metric(group) or columns.split_of(group) or lower.count(own) > 1
+        found.append(f"{group} {own}".strip() if own and telling else own or above)
+    return found
+
+
 def _with_header(grid: Any, first_row: int, name: str) -> Any:
-    """A frame from an array whose first row is the header. The index holds the user's row numbers."""
-    header = ["" if pd.isna(cell) else " ".join(str(cell).split()) for cell in grid[0]]
+    """A frame from an array that begins with the header. The index holds the user's row numbers."""
+    header = _texts(grid[0])
+    if len(grid) > 2 and _spans(grid[0], grid[1]):
+        header, grid, first_row = _merged(header, _texts(grid[1])), grid[1:], first_row + 1
     width = max((index + 1 for index, text in enumerate(header) if text), default=0)
     spill = pd.notna(grid[1:, width:]).any(axis=1)
     if spill.any():
@@ -114,6 +150,8 @@ def read_delimited(text: str, name: str, options: ReadOptions) -> tuple[Any, lis
     try:
         skipped, separator = _find_header(lines, name, options)
         cells = next(csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=True))
+        if skipped and _heads(next(csv.reader([lines[skipped - 1]], delimiter=separator), []), cells):
+            skipped -= 1
         check_shape(max(text.count("\n"), text.count("\r")), len(cells), name)
         for _ in range(skipped):
             text = re.sub(r"[^\r\n]*(\r\n|\r|\n)", "", text, count=1)
@@ -238,4 +276,6 @@ def read_workbook(content: bytes, name: str, options: ReadOptions) -> Any:
     except Exception as error:  # openpyxl has no one error type for a damaged file
         raise InputError(f"{name} is not a readable .xlsx workbook ({error}). Save it again.") from error
     skipped = scores[title].index(max(scores[title]))
+    if skipped and _heads(rows[skipped - 1], rows[skipped]):
+        skipped -= 1
     return _with_header(_padded(rows[skipped:]), skipped + 1, name)

@@ -14,12 +14,14 @@ from losscast.runs import columns, metrics, numbers, selection
 from losscast.runs.options import ANY, ReadOptions
 from losscast.runs.raw import Raw
 from losscast.runs.rows import ROW, group_ids
+from losscast.units import read_number
 
 _MOST_ROWS, _MOST_METRICS = 100_000, 200
 _SEED = re.compile(r"(?i)[\W_]*(?:seed|run|rep|trial|^s)[ _#=-]?(\d+)\)?")
-_PLACE = re.compile(
-    r"(?i)(?:(?P<rest>.+?)(?: ?@ ?| at | ?\(|[ _](?=step)))?(?P<step>step[ _]?)?(?P<number>\d+(?:\.\d+)?) ?"
-    r"(?P<unit>[kmbt])?(?: steps|(?P<tokens> tok(?:ens)?))?\)?"
+_STEP = re.compile(r"(?i)(?<![a-z])step[ _]?(\d[\d.]*k?)(?!\w)|(?<![\w.])(\d[\d.]* ?k)(?: steps)?(?= *\)?$)")
+_COUNT = re.compile(
+    r"(?i)(?:\bon |\b[nd] ?= ?)?(?<![a-z\d.])(\d+(?:\.\d+)? ?[mbt])(?![a-z\d])"
+    r"(?:[ _](?:(?P<tokens>tok(?:en)?s?)|(?P<params>param(?:eter)?s?|model))(?![a-z]))?"
 )
 _SEVERAL = r"\s*[/;|]\s*|,\s+"
 _NO_RUN = re.compile(r"(?i)delta|diff|gain|change|shot|chance|random|std|[\u0394\u2206]")
@@ -76,35 +78,40 @@ def _upright(frame: Any) -> Any:
     return frame[runs].set_axis(rows).T.rename_axis(index="name", columns=None).reset_index()
 
 
-def _place_in(header: str) -> tuple[str, str, str] | None:
-    """What a header says of its run: a seed, a step or a count, its value, and the rest of the header."""
+def _place_in(header: str) -> tuple[dict[str, str], str]:
+    """What a header says of its run, such as its seed, step or size, and the rest of the header."""
+    place = {}
     if match := _SEED.search(header):
-        return "seed", match[1], _SEED.sub(" ", header).strip(" _-/:")
-    if (match := _PLACE.fullmatch(header)) and (match["step"] or match["unit"]):
-        kind = "step" if match["step"] or match["unit"].lower() == "k" else "count"
-        return (
-            "tokens" if match["tokens"] else kind,
-            match["number"] + (match["unit"] or ""),
-            match["rest"] or "",
-        )
-    return None
+        place["seed"], header = match[1], _SEED.sub(" ", header)
+    if match := _STEP.search(header):
+        place["step"], header = match[1] or match[2], _STEP.sub(" ", header)
+    counts = sorted(_COUNT.finditer(header), key=lambda each: (bool(each["tokens"]), read_number(each[1])))
+    if len(counts) == 2:
+        place |= {"params": counts[0][1], "tokens": counts[1][1]}
+    elif len(counts) == 1:
+        place["tokens" if counts[0]["tokens"] else "params" if counts[0]["params"] else "count"] = counts[0][
+            1
+        ]
+    rest = re.sub(r"\( *\)|\[ *\]|\bat\b|@", " ", _COUNT.sub(" ", header))
+    return place, " ".join(rest.split()).strip(" _-/:,x()\u00d7\u2193")
 
 
 def _runs_across(frame: Any, patterns: tuple[str, ...]) -> Any:
     """A column for each seed, size or checkpoint. They go under the user's pattern for them, if any."""
-    runs, kinds = defaultdict[str, dict[str, str]](dict), set()
+    runs, kinds = defaultdict[tuple[str, ...], dict[str, str]](dict), set()
     for header in frame:
-        if (place := _place_in(header)) and numbers.holds_numbers(frame[header]):
-            kind, value, rest = place
+        place, rest = _place_in(header)
+        if place and numbers.holds_numbers(frame[header]):
             asked = [each for each in patterns if each != ANY and fnmatchcase(header.lower(), each.lower())]
             if _is_measure(rest) or (not rest and (asked or _could_be_losses(frame[header]))):
-                runs[value][header] = rest or (asked or ["loss"])[0]
-                kinds.add(kind)
+                runs[*place.values()][header] = rest or (asked or ["loss"])[0]
+                kinds.add(tuple(place))
     if len(runs) < 2 or len(kinds) > 1:
         return frame
-    if (kind := kinds.pop()) == "count":  # few studies train on under a billion tokens, or only above 1B
-        is_size = any(each[-1] in "mM" for each in runs) and not columns.candidates(frame, "params")
-        kind = "params" if is_size else "tokens"
+    if "count" in (roles := list(kinds.pop())):
+        # Few studies train on under a billion tokens, or only above 1B.
+        is_size = any(each[-1][-1] in "mM" for each in runs) and not columns.candidates(frame, "params")
+        roles[-1] = "params" if is_size else "tokens"
     spread = [header for own in runs.values() for header in own]
     held = {frozenset(columns.words(name)) for own in runs.values() for name in ("", *own.values())}
     summaries = [
@@ -113,14 +120,13 @@ def _runs_across(frame: Any, patterns: tuple[str, ...]) -> Any:
         if metrics.is_error(each) or frozenset(columns.words(each)) - {"mean", "avg", "average"} in held
     ]
     shared = frame.drop(columns=[*spread, *summaries])
-    if kind == "step" and not selection.name_column(list(shared), None):
+    if "step" in roles and not selection.name_column(list(shared), None):
         shared["name"] = [f"row {row}" for row in shared.index]
     parts: list[Any] = []
     for value, own in runs.items():
         run = frame[list(own)].notna().any(axis=1) | (not parts and frame[spread].isna().all(axis=1))
-        parts.append(
-            pd.concat([shared, frame[list(own)].rename(columns=own)], axis=1).assign(**{kind: value})[run]
-        )
+        part = pd.concat([shared, frame[list(own)].rename(columns=own)], axis=1)
+        parts.append(part.assign(**dict(zip(roles, value, strict=True)))[run])
     return pd.concat(parts).sort_index(kind="stable")
 
 

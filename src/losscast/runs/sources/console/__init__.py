@@ -20,8 +20,8 @@ from losscast.runs.raw import CURVE, RELAUNCHED, WAITED, Raw, check_shape, flat
 from losscast.runs.record import Ending, Run, Stated
 from losscast.runs.sources.console import progress
 from losscast.runs.sources.console.banner import Banner, names_in, without_other_settings
-from losscast.runs.sources.console.checkpoints import deletions, failed_save, saved_steps
-from losscast.runs.sources.console.ending import ending_of, relaunches, span_of
+from losscast.runs.sources.console.checkpoints import batches_a_step, deletions, failed_save, saved_steps
+from losscast.runs.sources.console.ending import ending_of, relaunches, span_of, with_handover
 from losscast.runs.sources.console.evaluations import by_set, own_batches
 from losscast.runs.sources.console.lines import COLOUR, COUNTERS, MEASURES, Field, is_loss
 from losscast.runs.sources.console.progress import column
@@ -77,13 +77,18 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
     if (frame := _frame(found, losses, settings, whole)).empty:
         return None
     frame, notes = of_one_job(frame)
+    if (batches_each := batches_a_step(whole, partial(_starts, found.rows, frame), frame)) > 1:
+        frame = frame.assign(step=frame["step"] // batches_each)
+        frame = _a_row_a_step(frame.drop(columns="step"), frame["step"], "step")
+        settings["steps"] //= batches_each
     offsets, places = _offsets(found.rows, frame), frame.iloc[:, 0].to_numpy()
     resumed = len(places) < 2 or places[0] > places[1] - places[0]
     ending = replace(ending_of(content, offsets, places), failed_save=failed_save(whole))
     if frame.columns[0] == "step" and not options.pattern:
         ending = replace(ending, saved=saved_steps(whole, partial(_starts, found.rows, frame), places))
-        if resumed:  # an earlier file may have saved them
+        if resumed or ending.saved:  # an earlier file may have saved them
             ending = replace(ending, deleted=tuple(sorted(step for _, step in deletions(whole))))
+        ending = with_handover(ending, whole[offsets[-1] :], places[-1])
     losses = list(filter(is_loss, frame))
     if options.run_size is not None and not isinstance(options.run_size, Fallback):
         settings = {key: value for key, value in settings.items() if not key.endswith("params")}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from losscast.redaction import excerpt
 from losscast.runs.sources.console.lines import COLOUR
 
 _MOST = 300  # of the latest
+_HEAD = 1 << 24  # bytes
 _REPORTED = 500  # bytes after a save, within which its failure is told
 _REACH = 300  # bytes on each side of the word
 _OF_CHECKPOINT = re.compile(r"(?i)checkpoint|ckpt")
@@ -18,6 +20,7 @@ _STEP = re.compile(
     r"(?i)(?:step|iter(?:ation)?s?|checkpoint|ckpt|(?:checkpoint|ckpt)s/)[ _=:-]*"
     r"(\d+(?:,\d{3})*)(?![\w:-]|\.\d|,\d)"
 )
+_GLOBAL_STEP = re.compile(r"global step (\d+):|epoch=\d+-step=(\d+)")
 _NO_WHOLE_SAVE = re.compile(
     r"(?i)fail|error|skip|remov|delet|load|resum|\b(not|every|will|next)\b|"
     r"(configuration|config|weights|file) saved"
@@ -88,6 +91,18 @@ def deletions(content: bytes) -> set[tuple[int, int]]:
         for at, line in _holding(content, word)
         for step in _STEP.findall(line.partition(word.decode())[2])[:1]
     }
+
+
+def batches_a_step(content: bytes, starts: Callable[[], Array], frame: Any) -> int:
+    """Lightning's bar counts batches, and its checkpoints the optimiser's steps."""
+    if frame.columns[0] != "step" or content.find(b"epoch=", 0, _HEAD) < 0:
+        return 1
+    said = [(at, match) for at, line in _holding(content, b"aving") if (match := _GLOBAL_STEP.search(line))]
+    if not said:
+        return 1
+    batches = frame["step"].to_numpy()[np.searchsorted(starts(), [at for at, _ in said]) - 1]
+    ratios = batches / [max(int(match[1] or match[2]), 1) for _, match in said]
+    return max(round(ratios[0]), 1) if np.allclose(ratios, round(ratios[0]), rtol=0.03) else 1
 
 
 def saved_steps(content: bytes, starts: Callable[[], Array], steps: Array) -> tuple[int, ...]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
@@ -53,6 +54,10 @@ _GIVES_UP = re.compile(
     r".*\b(exiting|stopping|shutting down|terminating)\b|\b(exiting|stopping) (for|due to|because)|"
     r"Watchdog caught collective operation timeout"
 )
+_BY_ITSELF = re.compile(
+    r"(?i)exiting program a\w+ (\d|iter)|(time.?limit|wall.?(time|clock)).*(exit|stopping)"
+)
+_FORCED = re.compile(r"(?i)traceback|cancelled|error|killed|\bsig(nal|[a-z]{3,4})\b")
 # A job outlives these.
 _ASIDE = re.compile(r"(?i)upload|wandb|mlflow|tensorboard|telemetry|webhook|\bWARN")
 _READINESS = re.compile(r"(?i)handler|enabled|registered|\b(on|if|when|upon) (preempt|SIG)|retry|skipping")
@@ -210,6 +215,15 @@ def relaunches(content: bytes, offsets: Array) -> Array:
     for row in np.append(np.flatnonzero(lengths > least), np.flatnonzero(lengths == least)[:_MOST_GAPS]):
         found[row] = bool(_RELAUNCH.search(content, max(starts[row], offsets[row] - _MOST), offsets[row]))
     return found if found.sum() < _MOST_GAPS / 2 else found & False  # or it is said at every evaluation
+
+
+def with_handover(ending: Ending, rest: bytes, step: float) -> Ending:
+    """A job that saves and leaves before its time limit has not crashed. `rest` is from its last step on."""
+    if not (_BY_ITSELF.search(ending.crash) and max(ending.saved, default=0) >= step):
+        return ending
+    if any(map(_FORCED.search, _lines(rest)[1:])):
+        return ending
+    return replace(ending, crash="", handover=ending.crash, saving=False)
 
 
 def ending_of(content: bytes, offsets: Array = _NONE, places: Array = _NONE) -> Ending:
