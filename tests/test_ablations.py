@@ -1225,7 +1225,13 @@ def test_a_later_seed_of_a_kept_change_is_no_retry():
 
 @pytest.mark.parametrize(
     ("header", "few", "many"),
-    [("Cluster", "8x H100", "16x H100"), ("setup", "8 GPUs", "16 GPUs"), ("notes", "", "ran on 2 nodes")],
+    [
+        ("Cluster", "8x H100", "16x H100"),
+        ("setup", "8 GPUs", "16 GPUs"),
+        ("nodes x gpus", "1x8", "2x8"),
+        ("machine", "lumi", "jupiter"),
+        ("notes", "", "ran on 2 nodes"),
+    ],
 )
 def test_more_chips_are_no_gain_whatever_column_tells_of_them(tmp_path, header, few, many):
     rows = f"baseline,{few},3.0,100 ; baseline,{few},3.002,100 ; z-loss,{many},3.001,198"
@@ -1244,6 +1250,10 @@ def test_speeds_are_not_used_if_the_baselines_own_lie_far_apart(tmp_path):
         "run,based on,loss ; B0 baseline,,3.0 ; E1 muon,baseline,2.9 ; E2 smooth,muon,2.95",
         "#,change,parent,loss ; 1,baseline,,3.0 ; 2,muon,1,2.9 ; 3,smooth,2,2.95",
         "change,loss ; baseline,3.0 ; muon,2.9 ; muon no warmup,2.95",
+        "change,loss ; baseline,3.0 ; \u21b3 muon,2.9 ; \u21b3\u21b3 smooth,2.95",
+        "change,loss ; baseline,3.0 ; muon,2.9 ; same as muon but smooth,2.95",
+        "id,change,loss ; v1,baseline,3.0 ; v2,v1 with muon,2.9 ; v3,v2 with smooth,2.95",
+        "change,loss ; baseline,3.0 ; muon,2.9 ; Round 2 (base: muon), ; smooth,2.95",
         "change,loss ; baseline,3.0 ; muon,2.9 ; muon_no_warmup,2.95",
         "change,loss,outcome ; baseline,3.0, ; muon,2.9, ; lion,3.1,reverted ; smooth,2.95,",
     ],
@@ -1307,3 +1317,26 @@ def test_tokens_a_word_compare_tokenizers(tmp_path):
 def test_a_fault_with_an_arrow_is_a_cross_check(tmp_path):
     rows = "baseline,3.0,18.0 ; forums,2.95,34.0"
     assert advice(typed(tmp_path, f"run,loss,ToxiGen (% toxic) \u2193 ; {rows}")) == {"forums": "trade-off"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "run,loss ; baseline,3.1 ; muon,3.0 ; + x,3.001",
+        "run,tokens_at_eval,loss ; baseline,10B,3.1 ; baseline,10B,3.102 ; x,5B,3.2",
+        "run,done?,loss ; baseline,yes,3.1 ; muon,yes,3.0 ; x,not yet,3.2",
+        "run,notes,loss ; baseline,,3.1 ; x,the teacher adds 2x FLOPs,3.0",
+        "run,notes,loss ; baseline,,3.1 ; x,loss includes the MTP term,3.6",
+    ],
+)
+def test_a_gap_that_the_table_explains_otherwise_decides_nothing(tmp_path, text):
+    assert typed(tmp_path, text).rivals[-1].advice == "unclear"
+
+
+def test_each_week_has_its_own_baseline(tmp_path):
+    rows = "1,baseline,3.10 ; 1,muon,3.05 ; 2,baseline,3.05 ; 2,dropout,3.08 ; 2,wsd,3.02"
+    assert advice(typed(tmp_path, f"week,run,loss ; {rows}")) == {
+        "muon": "adopt",
+        "dropout": "drop",
+        "wsd": "adopt",
+    }

@@ -17,7 +17,8 @@ from losscast.lazy import special
 from losscast.runs import columns
 from losscast.runs.record import Run
 
-_BLOCKS = columns.word_set("seed commit sha date day week version code env cluster hardware section table")
+_BLOCKS = columns.word_set("seed commit sha date day version code env cluster hardware section table")
+_ROUNDS = columns.word_set("week round sprint wave")  # each may well have a new baseline
 _NOTED = "the notes"
 _NEW_YARDSTICK = re.compile(
     r"\b(?:new|different|fixed|updated|changed) (?:val|eval|test|data ?load|cluster|code)"
@@ -32,16 +33,17 @@ def _levels(runs: list[Run]) -> dict[str, list[str]]:
     found = {
         header: [run.labels[header] for run in runs]
         for header in shared
-        if _BLOCKS.intersection(columns.words(header)) and not columns.fits(header, "parent")
+        if (_BLOCKS | _ROUNDS).intersection(columns.words(header)) and not columns.fits(header, "parent")
     }
     found[_NOTED] = ["".join(_NEW_YARDSTICK.findall(note_of(run).lower())) for run in runs]
     return found | {"seed in the name": [names.seed_in(run.name) for run in runs]}
 
 
-def _unblocked(values: Array, recipe: Array, level: Array, of_baseline: Array, *, said: bool) -> Array | None:
+def _unblocked(values: Array, recipe: Array, level: Array, of_baseline: Array, header: str) -> Array | None:
     """Without the blocks' effects, if the baseline ran in each and the changes moved with it."""
     if not 1 < len(set(level[of_baseline])) == level.max() + 1:
         return None
+    said = header == _NOTED or bool(_ROUNDS.intersection(columns.words(header)))
     own = np.eye(recipe.max() + 1)[recipe]
     design = np.hstack([own, np.eye(level.max() + 1)[level][:, 1:]])
     plain, blocked = (np.linalg.lstsq(each, values)[0] for each in (own, design))
@@ -80,7 +82,7 @@ def without_blocks(
                     recipe,
                     np.unique(texts, return_inverse=True)[1],
                     labels == baseline,
-                    said=header == _NOTED,
+                    header,
                 )
                 if found is not None:
                     used.add(header)

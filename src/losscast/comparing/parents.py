@@ -9,6 +9,7 @@ from itertools import pairwise
 from losscast.cautions import Caution, caution, listing
 from losscast.comparing import names
 from losscast.comparing.aims import Aim
+from losscast.comparing.reading import SECTION
 from losscast.comparing.settings import by_settings
 from losscast.errors import InputError
 from losscast.runs import columns
@@ -26,6 +27,12 @@ _ON_TOP = re.compile(
     r"(?:^|[,;(] ?|run |ran |trained |also )(?:with|w/|includes|incl\.?|uses|using|has|\+)) "
     r"([^,;()]+?)(?: too| as well| enabled| on)?(?:[,;()]|\.?$)"
 )
+_UNDER = re.compile(
+    r"(?i)\b(?:base(?:line)? ?[:=]|base(?:line)? is|parent:?|on top of|buil[dt] on|based on|on|with|vs\.?) ?"
+    r"([^,;()]+?)(?:[,;()]|$)"
+)
+_REFERS = re.compile(r"(?i)(?:(?:same )?(?:as|like) )?(.+?)(?:,? (?:but|with|and|plus|w/|except)|[,:]) (.+)")
+_BRANCH = re.compile(r"[\u21b3\u2514\u251c\u2502\u2937\u2192>]|&nbsp;&nbsp;|&emsp;")  # one level of a tree
 _ABOVE = re.compile(r"(?i)\W*((same )?(as )?(the )?(above|prev(ious)?|last)( row| run)?|\^|idem|ditto)\W*")
 _FURTHER = re.compile(r"(?i)\s*(also|then|and|further|additionally)\b")
 _YES = ("yes", "y", "true", "1", "x", "\u2713")
@@ -95,12 +102,13 @@ def _by_column(recipes: Mapping[str, list[Run]]) -> tuple[dict[str, str], list[C
 
 
 def _by_words(recipes: Mapping[str, list[Run]]) -> dict[str, str]:
-    """From a name such as `full w/o qk`, or a note such as `on top of muon`."""
-    known, found = {names.key_of(name): name for name in recipes}, {}
+    """From a name such as `full w/o qk`, or a note or heading such as `on top of muon`."""
+    known, found = aliases(recipes), {}
     whole = next(filter(names.is_whole, recipes), None)
     for name, runs in recipes.items():
         notes = (run.labels[each] for run in runs for each in columns.candidates(run.labels, "note"))
-        said = (_LESS.match(name), *map(_ON_TOP.search, notes))
+        heading = _UNDER.finditer(runs[0].labels.get(SECTION, ""))
+        said = (_LESS.match(name), *map(_ON_TOP.search, notes), *heading)
         parents = (known.get(names.key_of(each[1].strip())) for each in said if each)
         if parent := next((each for each in parents if each and each != name), None):
             found[name] = parent
@@ -114,11 +122,27 @@ def _by_reference(recipes: Mapping[str, list[Run]]) -> dict[str, tuple[str, str]
     known, own, found = aliases(recipes), set(map(names.key_of, recipes)), {}
     for above, name in pairwise(recipes):
         first, *rest = names.parts_of(name)
+        if not rest and (match := _REFERS.fullmatch(name)):
+            first, *rest = match.groups()
+            if names.key_of(first) in own and not name.startswith(first):  # `same as muon but ...`
+                found[name] = known[names.key_of(first)], rest[0]
         if _FURTHER.match(name):
             found[name] = above, name
         elif rest and names.key_of(first) not in own:
             parent = above if _ABOVE.fullmatch(first) else known.get(names.key_of(first), name)
             found |= {name: (parent, " + ".join(rest))} if parent != name else {}
+    return found
+
+
+def _by_tree(recipes: Mapping[str, list[Run]]) -> dict[str, str]:
+    """Rows drawn as a tree belong to the last row above that is less deep."""
+    found, path = {}, list[tuple[int, str]]()
+    for name in recipes:
+        depth = len(_BRANCH.findall(re.split(r"(?<![&a-z])[A-Za-z\d]", name)[0]))
+        path = [each for each in path if each[0] < depth]
+        if path:
+            found[name] = path[-1][1]
+        path.append((depth, name))
     return found
 
 
@@ -230,7 +254,7 @@ def lineage_of(recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | 
     if stacked is not None:
         return Lineage({name: [above[name] if stacked else baseline] for name in order}, parts, ())
     stated, cautions = _by_column(recipes)
-    worded = {name: parent for name, (parent, _) in referred.items()} | _by_words(recipes)
+    worded = _by_tree(recipes) | {name: parent for name, (parent, _) in referred.items()} | _by_words(recipes)
     implied, confounded = by_settings(recipes, baseline)
     implied |= _by_group(recipes)
     others = [name for name in order if names.is_another_baseline(name)]
@@ -254,7 +278,7 @@ def lineage_of(recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | 
             parents[name] = [last_kept]
         elif name in implied:
             parents[name] = [implied[name]]
-        elif not stated and name.lstrip().startswith("+") and above[name].lstrip().startswith("+"):
+        elif not stated and name.lstrip().startswith("+") and above[name] != baseline:
             parents[name], doubtful = [baseline, above[name]], True
         else:
             parents[name] = [baseline, *(() if name in others or name in earlier else others[-1:])]

@@ -53,6 +53,8 @@ def _chips_in(text: str, marked: bool) -> tuple[float | None, str | None]:
     count = found and (found[1] or found[3])
     if found and (count or marked):
         return float(count) if count else None, re.sub(r"\W", "", found[2].lower())
+    if marked and (grid := re.fullmatch(r"(\d+) ?[x\u00d7*] ?(\d\d?)", text)):  # nodes, and chips in each
+        return float(grid[1]) * float(grid[2]), None
     if counted := _COUNTED.search(text):
         return float(counted[1]), None
     if not marked:
@@ -71,6 +73,8 @@ def chips_of(run: Run) -> tuple[float | None, str | None]:
     # Under any other header, such as `cluster`, the cell itself must say so.
     found += [_chips_in(text, bool(_CHIPS.fullmatch(text)) and not text.isdigit()) for text in _texts(run)]
     count, kind = (next(filter(None, each), None) for each in zip(*found, strict=True))
+    sites = (run.labels[each].casefold() for each in columns.candidates(run.labels, "site"))
+    kind = kind or next(sites, None)
     nodes = [read_number(run.labels[each]) for each in columns.candidates(run.labels, "nodes")]
     return count or next(filter(None, nodes), None), kind
 

@@ -43,6 +43,7 @@ _LARGER = re.compile(
     rf"(?i)(bigger|larger)[ _-]model|more (param|layers)|{_TIMES}(wide|width|deep|depth|param|layers|size)|"
     r"[(@] ?\d{3}M\b(?! tok)|\d[MB] (model|param)"
 )
+_DEARER = re.compile(rf"(?i)({_TIMES}|\d ?% )(more |extra )?(the |training )?(flops|compute)\b")
 _CONTINUED = re.compile(
     r"(?i)warm.?start|(init\w*|continued) from (the )?(\w+ )?(checkpoint|ckpt|pretrained)"
 )
@@ -61,7 +62,8 @@ _SHOTS = re.compile(r"(n|num|k)?(few)?shots?|(eval)?limit")
 _TAKEN_OTHERWISE = re.compile(
     r"(?i)\b(eval|val)\w* (is |was )?(on|with|over) [^;,]{0,20}(subset|sample|only|\d ?%)|"
     r"\b(best|min|lowest) (of \d|ckpt|checkpoint|seed)|(paper|reported|published) (number|value|result)|"
-    r"(number|value|result|copied|taken) from (the |their )?paper|cherry.?pick"
+    r"(number|value|result|copied|taken) from (the |their )?paper|cherry.?pick|"
+    r"\bloss (includes|incl\.?|contains|is (the )?sum)\b|\b(includes|incl\.?) (the )?\S+ (term|penalty)\b"
 )
 _SHAPE = re.compile(
     r"(n|num)?(hidden)?layers?|depth|g?flops(per)?tok(en)?|(?P<width>dmodel|width|hiddensize|nembd|dim)"
@@ -245,6 +247,8 @@ def more_compute(parent: Recipe, change: Recipe, pairs: Pairs) -> bool:
         return True  # so its curve shows
     if pairs.speed or "flops" in known:
         return False
+    if _DEARER.search(own) and not re.search(r"(?i)less|fewer|sav|effici|worth|gain", own):
+        return True
     if "params" not in known and _bulk(run) > 1.2 * _bulk(parent.seeds[0]) > 1.2:
         return True
     has_length = "tokens" in known or run.step > 0 or run.stated.steps or run.stated.epochs

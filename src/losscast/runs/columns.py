@@ -82,7 +82,8 @@ ROLES = {
         )
     ),
     "tokens": Role(
-        _phrases("d", "ntokens", "data size", "dataset size", "token budget"),
+        _phrases("d", "ntokens", "data size", "dataset size", "token budget")
+        | _phrases("tokens at eval", "tokens at checkpoint", "tokens reached", "current tokens"),
         word_set("tokens token toks"),
         _TRAINING
         | word_set("seen consumed processed input data dataset on cumulative so far done completed actual"),
@@ -105,7 +106,7 @@ ROLES = {
     "steps_done": Role(
         _phrases("steps done", "steps completed", "completed steps", "steps run", "steps reached")
         | _phrases("last step", "final step", "actual steps", "eval step", "checkpoint step")
-        | _phrases("steps to target")
+        | _phrases("steps to target", "step at eval", "steps at eval", "at step", "steps so far")
     ),
     "batch_tokens": Role(
         _phrases(
@@ -200,7 +201,11 @@ ROLES = {
             "gpu gpus chip chips device devices accelerator accelerators hardware hw tpu tpus world ngpu "
             "ngpus"
         ),
-        allowed=word_set("n num number of count total type kind name model size used config"),
+        allowed=word_set("n num number of count total type kind name model size used config x nodes"),
+    ),
+    "site": Role(
+        _phrases("cluster", "machine", "partition", "site", "system", "platform", "provider", "queue")
+        | _phrases("instance", "instance type", "node type", "machine type", "infra", "cloud")
     ),
     "chips": Role(_phrases("world size", "gpus", "num gpus", "n gpus", "num devices")),
     "nodes": Role(_phrases("nodes", "num nodes", "n nodes", "nnodes")),

@@ -136,7 +136,7 @@ def _said_by(header: str) -> Callable[[str], str] | None:
     if columns.fits(header, "note"):
         return _said_in_note
     if words in _FLAGS:
-        return lambda cell: "unfinished" if re.fullmatch("(?i)false|no|n|0", cell) else ""
+        return lambda cell: "unfinished" if re.fullmatch("(?i)false|no|n|0|not? .*", cell) else ""
     if words in ("diverged", "crashed", "failed"):
         return lambda cell: words if re.fullmatch("(?i)true|yes|y|x|1", cell) else ""
     if words in ("exit code", "exitcode", "return code", "exit status"):
