@@ -1538,3 +1538,29 @@ def test_a_trainers_closing_summary_says_that_it_is_over(tmp_path, losses, waite
     found = losscast.watch(tmp_path)
     assert [run.state for run in losscast.read_runs(tmp_path).records] == [state]
     assert (found.finished, found.status == "crashed") == (state == "finished", state == "crashed")
+
+
+@pytest.mark.parametrize("save", ["Saved checkpoint to ckpt/latest.pt", "saving checkpoint to out"])
+@pytest.mark.parametrize(("last", "left"), [(2000, 2000), (4000, None)])
+def test_of_saves_to_one_path_only_the_last_is_left(watch, save, last, left):
+    rows = list(lines(range(10, 4101, 10), times=lambda step: 1 if step < 2750 else 3))
+    for step in range(last, 0, -1000):
+        rows.insert(step // 10, f"{save}\n")
+    found = watch(rows)
+    assert (found.checkpoint_step, "must start again" in found.reason) == (left, left is None)
+
+
+def test_a_last_evaluation_that_is_far_up_is_no_passing_spike():
+    step = np.arange(500, 10_001, 500)
+    loss = (2.5 + 8 * step**-0.4) * np.where(step < 10_000, 1, 1.2)
+    found = losscast.watch(pd.DataFrame({"step": step, "max_steps": 10_000, "val_loss": loss}))
+    assert (found.alarming, found.finished, found.last_good_step) == (True, True, 9500)
+
+
+@pytest.mark.parametrize(("length", "status"), [(3000, "behind"), (10_000, "on-track")])
+def test_a_decay_that_is_over_before_the_middle_of_the_plan(watch, length, status):
+    rates = (3e-4 * max(1 - 0.9 * step / length, 0.1) for step in range(10, 4001, 10))
+    assert (
+        watch(f"{line[:-1]} | lr {each:.3e}\n" for each, line in zip(rates, lines(), strict=True)).status
+        == status
+    )

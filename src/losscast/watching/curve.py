@@ -23,6 +23,7 @@ Kind = Literal[
     "rate-reset",
     "rate-jumped",
     "rate-dropped",
+    "rate-floored",
     "overfitting",
     "replaying",
     "rising",

@@ -13,6 +13,7 @@ from losscast.errors import InputError
 from losscast.forecasting.terms import decades_too_small
 from losscast.options import Fallback, FallbackText
 from losscast.priors import priors_of
+from losscast.runs import columns
 from losscast.runs.record import Run
 from losscast.runs.states import EARLY_STOP
 from losscast.units import duration, human
@@ -104,9 +105,15 @@ class Job:
     @cached_property
     def troubles(self) -> list[Trouble]:
         found = troubles_of(self.run, self.progress, self.changes)
-        if self.progress.finished and self.run.state == "diverged":  # it can no longer come back
-            return [replace(each, lasting=each.lasting or each.kind == "no-number") for each in found]
-        return found
+        return list(map(self._at_the_end, found)) if self.progress.finished else found
+
+    def _at_the_end(self, trouble: Trouble) -> Trouble:
+        """It can no longer come back."""
+        if trouble.kind == "no-number" and self.run.state == "diverged":
+            return replace(trouble, lasting=True)
+        if trouble.kind == "blown-up" and not trouble.lasting and columns.is_held_out(trouble.series):
+            return replace(trouble, kind="risen", lasting=True)
+        return trouble
 
     @property
     def first_sign(self) -> float | None:

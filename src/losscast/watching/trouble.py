@@ -29,6 +29,7 @@ MISCONFIGURED = (
     "rate-reset",
     "rate-jumped",
     "rate-dropped",
+    "rate-floored",
     "overfitting",
     "replaying",
 )
@@ -112,6 +113,17 @@ def _no_rate(curve: Curve) -> Trouble | None:
     start = last_stretch(curve.logs < curve.logs.max() + np.log(1e-6))
     early = 0 < start < len(curve.logs) - 3 and curve.places[start] < 0.9 * curve.progress.planned
     return curve.trouble("no-rate", start, True, -1) if early and curve.stayed(start) else None
+
+
+def _rate_floored(rates: Curve) -> Trouble | None:
+    """The same, for a schedule that ends above zero."""
+    row = last_stretch(np.abs(rates.logs - rates.logs[-1]) < 1e-3)
+    if not 0 < row < len(rates.logs) - 3 or not rates.places[row] < rates.progress.planned / 2:
+        return None
+    fall = rates.logs[:row].max() - rates.logs[-1]
+    if fall < np.log(5) or -np.diff(rates.logs).min() > fall / 2 or rates.share_since(row) < 4 * STAYED:
+        return None
+    return rates.trouble("rate-floored", row, True, -1)
 
 
 def _rate_dropped(rates: Curve, changes: list[float]) -> Trouble | None:
@@ -294,7 +306,10 @@ def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trou
         *filter(
             None,
             (
-                _no_rate(each) or _rate_dropped(each, changes) or _rate_reset(each, run, changes)
+                _no_rate(each)
+                or _rate_floored(each)
+                or _rate_dropped(each, changes)
+                or _rate_reset(each, run, changes)
                 for each in rates
             ),
         ),

@@ -20,6 +20,10 @@ _STEP = re.compile(
     r"(?i)(?:step|iter(?:ation)?s?|checkpoint|ckpt|(?:checkpoint|ckpt)s/)[ _=:-]*"
     r"(\d+(?:,\d{3})*)(?![\w:-]|\.\d|,\d)"
 )
+# One file, or nanoGPT's folder, which holds one. Any other folder may get a new file each time.
+_PATH = re.compile(
+    r"(\S+\.(?:pth?|ckpt|bin|safetensors)|\S*/(?:latest|last)/?|(?<=^saving checkpoint to )\S+)\s*$"
+)
 _GLOBAL_STEP = re.compile(r"global step (\d+):|epoch=\d+-step=(\d+)")
 _NO_WHOLE_SAVE = re.compile(
     r"(?i)fail|error|skip|remov|delet|load|resum|\b(not|every|will|next)\b|"
@@ -71,6 +75,16 @@ def _after_steps(content: bytes, offsets: Array, steps: Array) -> list[tuple[int
     return list(zip(ends, found.tolist(), strict=True)) if even else []
 
 
+def _overwritten(content: bytes) -> list[int]:
+    """The offsets of saves that all name one path and no step, the latest first. Only that one is left."""
+    for word in (b"aved", b"aving"):
+        saves = [(at, line) for at, line in _holding(content, word) if not _NO_WHOLE_SAVE.search(line)]
+        paths = {match[1] if (match := _PATH.search(line)) else "" for _, line in saves}
+        if saves[1:] and len(paths) == 1 and "" not in paths and not any(_named(saves)):
+            return [at for at, _ in saves]
+    return []
+
+
 def _failures(content: bytes) -> Iterator[tuple[int, str]]:
     return ((at, line) for at, line in _holding(content, b"ailed") if _FAILED.search(line))
 
@@ -112,7 +126,9 @@ def saved_steps(content: bytes, starts: Callable[[], Array], steps: Array) -> tu
         return ()
     offsets = starts()
     said, begun = (list(_named(each)) for each in lines)
-    if not (said or begun):
+    if not (said or begun) and (same := _overwritten(content)):
+        said = [(same[0], int(steps[max(int(np.searchsorted(offsets, same[0])) - 1, 0)]))]
+    elif not (said or begun):
         said = _after_steps(content, offsets, steps)
     if not {step for _, step in said} & {step for _, step in begun}:  # it does not report their ends
         said += [(at, step) for at, step in begun if at < offsets[-1]]

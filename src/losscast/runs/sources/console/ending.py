@@ -25,7 +25,7 @@ _EXCEPTION = re.compile(
 )
 _FATAL = re.compile(
     r"CANCELLED AT|srun: (error: .*(task|Node failure)|Job step aborted|Force Terminated)|oom[-_ ]kill|"
-    r"(^|\d +|: )(Killed|Terminated|Aborted|Segmentation fault|Bus error)(\s*$| +\(core| {3,}|: \d)|"
+    r"(^|\d +|[]:] )(Killed|Terminated|Aborted|Segmentation fault|Bus error)(\s*$| +\(core| {3,}|: \d)|"
     r"terminate called|Fatal Python error|job killed|TERM_[A-Z]+|OOMKilled|ChildFailedError|"
     r"failed \(exitcode|[Ee]xited with (exit |return )?(code|status) ?=? ?-?[1-9]|"
     r"exits with return code = -?[1-9]|"
