@@ -1340,3 +1340,57 @@ def test_each_week_has_its_own_baseline(tmp_path):
         "dropout": "drop",
         "wsd": "adopt",
     }
+
+
+@pytest.mark.parametrize("note", ["new val set", "rerun after the val set was rebuilt", ""])
+def test_rows_after_a_baseline_that_moved_are_judged_against_that_one(tmp_path, note):
+    rows = (
+        f"baseline,2.951, ; baseline,2.954, ; gated,2.92, ; baseline,2.871,{note} ; nope,2.9, ; smooth,2.872,"
+    )
+    found = advice(typed(tmp_path, f"run,loss,notes ; {rows}"))
+    assert found == {"gated": "adopt", "nope": "drop", "smooth": "unclear"}
+
+
+def test_a_new_validation_set_that_the_baseline_never_ran_on(tmp_path):
+    rows = "baseline,2.951, ; gated,2.9, ; nope,2.9,new val set ; smooth,2.872,"
+    found = advice(typed(tmp_path, f"run,loss,notes ; {rows}"))
+    assert found == {"gated": "adopt", "nope": "unclear", "smooth": "unclear"}
+
+
+def test_a_row_under_an_undecided_one_takes_no_credit_for_it(tmp_path):
+    rows = "baseline,3.28, ; rope,3.24,kept ; dropout,3.27,rolled back ; untied,3.2,? ; window,3.201,?"
+    found = advice(typed(tmp_path, f"change,loss,decision ; {rows}"))
+    assert (found["untied"], found["window"]) == ("adopt", "unclear")
+
+
+def test_more_rates_are_not_more_seeds(tmp_path):
+    rows = "adamw,1e-3,3.05 ; muon,1e-2,2.99 ; muon,2e-2,2.98 ; lion,1e-4,3.11"
+    assert typed(tmp_path, f"optimizer,lr,loss ; {rows}").baseline == "adamw"
+
+
+def test_toxicity_is_not_taken_to_fall_with_time(tmp_path):
+    rows = "baseline,10,2.551,0.121 ; baseline,10,2.554,0.118 ; moe,45,2.41,0.119"
+    (moe,) = typed(tmp_path, f"run,hours,loss,toxicity ; {rows}").rivals
+    assert abs(moe.metrics[0].gain) < 0.002
+
+
+@pytest.mark.parametrize("form", ["10{}-{}", "exp-2{} {}"])
+def test_a_day_or_a_number_before_a_name_is_no_part_of_it(tmp_path, form):
+    rows = (("06", "base", 3.0), ("07", "base", 3.002), ("08", "muon", 2.95), ("09", "muon", 2.951))
+    text = " ; ".join(f"{form.format(day, name)},{loss}" for day, name, loss in rows)
+    assert advice(typed(tmp_path, f"run,loss ; {text}")) == {"muon": "adopt"}
+
+
+def test_a_workbook_that_opens_with_a_page_of_notes_and_rows_chosen_by_date(tmp_path):
+    with pd.ExcelWriter(tmp_path / "week.xlsx") as book:
+        pd.DataFrame({"Data ablations": ["Ask Ana"]}).to_excel(book, sheet_name="README", index=False)
+        runs = table("mix,day,loss\nold,2026-09-30,3.1\nbaseline,2026-10-06,3.0\ndedup,2026-10-07,2.9")
+        runs.to_excel(book, sheet_name="week", index=False)
+    found = losscast.compare(tmp_path / "week.xlsx", reading={"where": "day>=2026-10-06"})
+    assert advice(found) == {"dedup": "adopt"}
+
+
+@pytest.mark.parametrize("cell", ["#DIV/0!", "#N/A", "#VALUE!", "#NUM!"])
+def test_a_formula_with_nothing_to_work_on_is_no_result(tmp_path, cell):
+    found = typed(tmp_path, f"run,loss ; baseline,3.0 ; muon,2.9 ; rope,{cell}")
+    assert rival(found, "rope").remark == "no-result"

@@ -448,3 +448,12 @@ def test_a_range_of_costs_holds_the_plans_own():
     )
     (span,) = plan.to_dict()["cost_ranges"]
     assert min(span["total_costs"]) == pytest.approx(plan.to_dict()["total_cost"])
+
+
+def test_an_edited_figure_stops_a_plan_before_it_writes_anything(cli, tmp_path):
+    outputs = ("--like", config_file(tmp_path), "-o", "run.toml", "--report", "r.html", "--figures", "figs")
+    assert cli("plan", RUNS, "--flops", "1e21", *outputs).status == 0
+    (tmp_path / "figs" / "valley.png").write_text("mine")
+    before = [(tmp_path / name).read_text() for name in ("run.toml", "r.html")]
+    assert cli("plan", RUNS, "--flops", "8e21", *outputs).status == 2
+    assert [(tmp_path / name).read_text() for name in ("run.toml", "r.html")] == before

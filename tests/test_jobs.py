@@ -1564,3 +1564,64 @@ def test_a_decay_that_is_over_before_the_middle_of_the_plan(watch, length, statu
         watch(f"{line[:-1]} | lr {each:.3e}\n" for each, line in zip(rates, lines(), strict=True)).status
         == status
     )
+
+
+@pytest.mark.parametrize(
+    ("banner", "rate", "words"),
+    [
+        ("lr_decay_iters ...... 320000\n", lambda _: 1, "320,000 steps in its schedule, not 50,712"),
+        ("lr_decay_style ...... constant\n", lambda _: 1, "a constant rate"),
+        ("", lambda step: 1 - (step - 2000) / 200_000, "too long"),
+    ],
+)
+def test_a_rate_that_will_not_come_down_is_off_plan(watch, banner, rate, words):
+    found = watch(banner, with_rates(rate, 20_000), plan=LAUNCH / "run.toml")
+    assert (found.status, words in found.reason, found.last_good_step) == ("off-plan", True, None)
+
+
+@pytest.mark.cautions("decay-length")
+def test_a_schedule_of_another_length_is_mentioned_with_no_plan(watch):
+    assert watch("lr_decay_iters = 600000\n", lines()).status == "on-track"
+
+
+def test_lightning_requeues_itself_and_loses_nothing(watch):
+    left = "Requeued SLURM job: 5512\nslurmstepd: error: *** JOB 5512 CANCELLED AT 04:43 DUE TO JOB REQUEUE\n"
+    back = "Restored all states from the checkpoint at /ckpt/hpc_ckpt_1.ckpt\n"
+    assert watch(lines(), left).between_jobs
+    for later in ((), lines(range(4010, 4500, 10), 9000)):
+        found = watch(lines(), left, back, later)
+        assert (found.status, len(found.restarts)) == ("on-track", 1)
+
+
+def test_a_job_that_has_rolled_itself_back(watch):
+    blown = lines(times=lambda step: 1 if step < 3500 else 3)
+    found = watch(blown, "WARNING rolling back to /ckpt/step_0003000\nINFO loaded /ckpt/step_0003000\n")
+    assert (found.status, found.step) == ("on-track", 3000)
+
+
+def test_a_promise_does_not_vouch_for_itself():
+    step = np.arange(1000, 25_001, 1000)
+    log = pd.DataFrame({"step": step, "tokens": step * 576 * 4096, "val_loss": 2.21 + 9 * step**-0.42})
+    alone = losscast.watch(log, tokens=50712 * 576 * 4096, schedule="linear")
+    found = losscast.watch(log, plan=LAUNCH / "run.toml")
+    assert (alone.loss > found.promised[2], found.promise) == (True, "at-risk")
+
+
+@pytest.mark.parametrize(("ending", "status"), [("", "stalled"), ("Killed\n", "crashed")])
+@pytest.mark.parametrize("names", [("gpt-2b", "gpt-3b"), ("seed1", "seed2"), ("muon", "soap")])
+def test_a_folders_job_that_took_no_step(tmp_path, ending, status, names):
+    (tmp_path / f"{names[0]}.log").write_text("".join(lines()))
+    (path := tmp_path / f"{names[1]}.log").write_text(f"number of parameters: 3B\n{ending}")
+    os.utime(path, (0, time.time() - 7200))
+    found = losscast.watch(tmp_path, stale="20m")
+    assert [each.status for each in found.ranking] == ["on-track", status]
+    assert len(losscast.read_runs(tmp_path).records) == 2
+
+
+def test_records_that_open_with_settings_and_tell_of_saves(tmp_path):
+    rows = [{"event": "train", "step": step, "loss": 2.5 + 8 * step**-0.4} for step in range(10, 4001, 10)]
+    rows.insert(300, {"event": "checkpoint_saved", "step": 3000})
+    rows = [{"event": "start", "max_steps": 10_000, "batch_tokens": 1e6}, *rows, {"event": "Killed"}]
+    (tmp_path / "job.jsonl").write_text("".join(f"{json.dumps(each)}\n" for each in rows))
+    found = losscast.watch(tmp_path / "job.jsonl")
+    assert (found.tokens, found.status, found.checkpoint_step) == (1e10, "crashed", 3000)

@@ -226,3 +226,11 @@ def test_a_fault_in_the_callback_never_stops_training(trainer, caplog):
 
     assert trainer([3.0] * 5, WatchCallback(runs="missing.csv")).global_step == 5
     assert caplog.text.count("training goes on") == 1
+
+
+def test_following_goes_on_when_its_page_is_edited(cli, tmp_path, monkeypatch):
+    until(0.4).to_csv(tmp_path / "log.csv", index=False)
+    left, wait = grow(monkeypatch, tmp_path / "log.csv", until(0.6), until(1)), time.sleep
+    monkeypatch.setattr(time, "sleep", lambda each: ((tmp_path / "w.html").write_text("mine"), wait(each)))
+    done = cli("watch", "log.csv", "--tokens", TOKENS, "--follow", "--report", "w.html")
+    assert (done.status, left, (tmp_path / "w.html").read_text()) == (0, [], "mine")

@@ -8,11 +8,10 @@ import losscast
 from losscast import fields
 from losscast.cli import during
 from losscast.cli.command import Call, Command
-from losscast.cli.inout import OUTPUT, PRINTING, emit, note, with_runs
+from losscast.cli.inout import OUTPUT, PRINTING, check_outputs, emit, note, with_runs
 from losscast.comparing.request import CompareRequest
 from losscast.costing.request import CostRequest
 from losscast.errors import DataError, InputError
-from losscast.files import check_replaceable
 from losscast.fitting.request import FitRequest
 from losscast.forecasting.request import CheckRequest, ForecastRequest
 from losscast.ladder.request import DesignRequest
@@ -36,9 +35,9 @@ def _out(help: str) -> dict[str, Flag]:
 
 def _finish(result: Any, call: Call) -> int:
     out = call.values.get("out")
-    if out and (page := call.values.get("report")):
-        check_replaceable(page)  # so that a refusal changes nothing
-        if os.path.realpath(page) == os.path.realpath(out):
+    if out:
+        check_outputs(result, call)
+        if (page := call.values.get("report")) and os.path.realpath(page) == os.path.realpath(out):
             raise InputError(f"`--out` and `--report` both name {out}. Choose another path for one.")
     beside = result.save(out) if out else None
     emit(result, call)

@@ -1,6 +1,7 @@
 """The command for a run in progress."""
 
 import sys
+from dataclasses import replace
 from typing import Any
 
 import losscast
@@ -45,11 +46,22 @@ def watch(call: Call) -> int:
         for result in looks:
             for failure in notifier.tell(result, _page.alarm) if notifier else ():
                 note(failure)
-            changed, shown = shown is None or result.to_dict() != shown.to_dict(), result
+            first, changed, shown = (
+                shown is None,
+                shown is None or result.to_dict() != shown.to_dict(),
+                result,
+            )
             if changed and follow and sys.stdout.isatty():
                 print("\x1b[2J\x1b[H", end="")
-            with rewriting():
-                emit(result, call, reload=pause if follow else None, quiet=not changed)
+            try:
+                with rewriting():
+                    emit(result, call, reload=pause if follow else None, quiet=not changed)
+            except InputError as error:  # the alarms matter more than the page
+                if first:
+                    raise
+                note(f"{error.message} The watch goes on, and writes no more files.")
+                kept = {key: each for key, each in values.items() if key not in ("report", "figures")}
+                emit(result, call := replace(call, values=kept), quiet=not changed)
     except KeyboardInterrupt:
         if shown is None:
             raise

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import losscast
 from losscast.cli.command import READING_FLAGS, Call
 from losscast.errors import InputError
+from losscast.files import check_replaceable
 from losscast.lazy import lazy
 from losscast.options import Fallback, Flag
 from losscast.units import one_of
@@ -53,6 +54,23 @@ def complain(message: str) -> None:
     _terminal.complain(message)
 
 
+def _figure_format(call: Call) -> str:
+    return one_of(call.values.get("figure-format", "png"), ("png", "svg", "pdf"), "figure-format")
+
+
+def check_outputs(result: "Result", call: Call) -> None:
+    """Before anything is written, so that a refusal changes nothing."""
+    kind = _figure_format(call)
+    if path := call.values.get("report"):
+        if Path(path).suffix.lower() in (".pdf", ".png", ".svg", ".md", ".json", ".csv", ".toml"):
+            raise InputError(
+                f"`--report` writes HTML, so name it like {Path(path).stem}.html. For plots, use `--figures`."
+            )
+        check_replaceable(path)
+    if folder := call.values.get("figures"):
+        _report.check_figures(result, folder, kind)
+
+
 def emit(result: "Result", call: Call, *, reload: float | None = None, quiet: bool = False) -> None:
     """Files come first, so that a failure to write one leaves standard output empty.
 
@@ -76,16 +94,12 @@ def emit(result: "Result", call: Call, *, reload: float | None = None, quiet: bo
         overruled += ("schedule",)
     if said := call.defaults_note(overruled):
         result = replace(result, cautions=(*result.cautions, said))
-    kind = one_of(values.get("figure-format", "png"), ("png", "svg", "pdf"), "figure-format")
+    check_outputs(result, call)
     if path := values.get("report"):
-        if Path(path).suffix.lower() in (".pdf", ".png", ".svg", ".md", ".json", ".csv", ".toml"):
-            raise InputError(
-                f"`--report` writes HTML, so name it like {Path(path).stem}.html. For plots, use `--figures`."
-            )
         _report.save_report(result, path, call.line, reload)
         written.append(f"Wrote {path}")
     if folder := values.get("figures"):
-        _report.save_figures(result, folder, kind)
+        _report.save_figures(result, folder, _figure_format(call))
         written.append(f"Wrote the plots to {folder}")
     if quiet:
         return

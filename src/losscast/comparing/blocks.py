@@ -1,9 +1,8 @@
 """What moves every recipe alike, such as a shared seed or a new commit, is taken off their losses."""
 
 import math
-import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.cautions import Caution, caution
 from losscast.comparing import names
-from losscast.comparing.labels import note_of
+from losscast.comparing.labels import NEW_YARDSTICK, note_of
 from losscast.frozen import Frozen
 from losscast.lazy import special
 from losscast.runs import columns
@@ -20,9 +19,9 @@ from losscast.runs.record import Run
 _BLOCKS = columns.word_set("seed commit sha date day version code env cluster hardware section table")
 _ROUNDS = columns.word_set("week round sprint wave")  # each may well have a new baseline
 _NOTED = "the notes"
-_NEW_YARDSTICK = re.compile(
-    r"\b(?:new|different|fixed|updated|changed) (?:val|eval|test|data ?load|cluster|code)"
-)
+_SINCE = "the baseline's last run"
+# By hand, in log loss: published seeds scatter by less than the first, and past the second sizes may differ.
+_MOVED, _FAR = 0.006, 0.05
 _NOISE = 0.001  # by hand, in log loss: it stands for two further repeats
 _LUCK, _LUCK_IF_SAID = 0.001, 0.05  # the chance that noise alone makes such blocks
 
@@ -35,8 +34,19 @@ def _levels(runs: list[Run]) -> dict[str, list[str]]:
         for header in shared
         if (_BLOCKS | _ROUNDS).intersection(columns.words(header)) and not columns.fits(header, "parent")
     }
-    found[_NOTED] = ["".join(_NEW_YARDSTICK.findall(note_of(run).lower())) for run in runs]
+    found[_NOTED] = [str(bool(NEW_YARDSTICK.search(note_of(run)))) for run in runs]
     return found | {"seed in the name": [names.seed_in(run.name) for run in runs]}
+
+
+def _eras(values: Array, of_baseline: Array, order: list[int]) -> list[str]:
+    """Each run goes with the last run of the baseline before it, if the baseline moved."""
+    rows = np.argsort(order)
+    found, level, era = [""] * len(rows), values[rows][of_baseline[rows]][0], 0
+    for row in rows:
+        if of_baseline[row] and abs(values[row] - level) > _MOVED:
+            level, era = values[row], era + 1
+        found[row] = str(era)
+    return found
 
 
 def _unblocked(values: Array, recipe: Array, level: Array, of_baseline: Array, header: str) -> Array | None:
@@ -51,13 +61,14 @@ def _unblocked(values: Array, recipe: Array, level: Array, of_baseline: Array, h
     spare = len(values) - design.shape[1]
     variance = (after @ after + 2 * _NOISE**2) / (spare + 2)
     if special.fdtrc(level.max(), spare + 2, (before @ before - after @ after) / level.max() / variance) > (
-        _LUCK_IF_SAID if said else _LUCK
+        _LUCK_IF_SAID if said or header == _SINCE else _LUCK
     ):
         return None
     effects = np.append(0, blocked[own.shape[1] :])[level]
     base = blocked[recipe[of_baseline][0]]
-    near, far = (np.abs(values - base - each)[~of_baseline].sum() for each in (effects, effects.min()))
-    if not (said or near < far):  # one run of the baseline went wrong
+    alone = (effects.min(), *(set(effects) if header == _SINCE else ()))
+    near, *far = (np.abs(values - base - each)[~of_baseline].sum() for each in (effects, *alone))
+    if not (said or near < min(far) - 1e-9):  # one run of the baseline went wrong
         return None
     # The effects used up some repeats, which are still counted.
     stretch = math.sqrt((spare + level.max()) / max(spare, 1))
@@ -65,8 +76,10 @@ def _unblocked(values: Array, recipe: Array, level: Array, of_baseline: Array, h
 
 
 def without_blocks(
-    recipes: Mapping[str, list[Run]], baseline: str, losses: tuple[str, ...]
+    recipes: Mapping[str, list[Run]], baseline: str, losses: tuple[str, ...], rows: Sequence[Run]
 ) -> tuple[dict[str, list[Run]], list[Caution]]:
+    """`rows` are the runs in order of time, if that is known."""
+    order = {run: at for at, run in enumerate(rows)}
     cells, moved, used = defaultdict[str, list[tuple[str, Run]]](list), dict[Run, Run](), set[str]()
     for name, run in ((name, run) for name, runs in recipes.items() for run in runs):
         if not run.superseded and run.finals.keys() >= set(losses):
@@ -76,7 +89,10 @@ def without_blocks(
         recipe = np.unique(labels, return_inverse=True)[1]
         for loss in losses:
             values = np.log([run.finals[loss].value for run in runs])
-            for header, texts in _levels(runs).items():
+            ways = _levels(runs)
+            if baseline in labels and order.keys() >= set(runs) and np.ptp(values[labels == baseline]) < _FAR:
+                ways[_SINCE] = _eras(values, labels == baseline, [order[run] for run in runs])
+            for header, texts in ways.items():
                 found = _unblocked(
                     values,
                     recipe,

@@ -13,7 +13,7 @@ from losscast.comparing.advice import Evidence, run_at
 from losscast.comparing.aims import Aim, Aims, aim_weights, same_yardstick
 from losscast.comparing.batch import Batch, Match
 from losscast.comparing.blocks import without_blocks
-from losscast.comparing.labels import note_of
+from losscast.comparing.labels import in_time, note_of
 from losscast.comparing.multiplier import LARGEST
 from losscast.comparing.paired import PairedComparison
 from losscast.comparing.parents import Lineage, likely_baseline, lineage_of, with_reseeds_merged
@@ -60,7 +60,7 @@ def _compare(request: CompareRequest) -> Comparison:
     baseline = entries.baseline or likely_baseline(entries.recipes, aims.aim if entries.by else None)
     tables, reseeds = with_reseeds_merged(aims.entries.recipes, baseline, request.stacked)
     losses = [name for each in (aims.aim, *aims.checks) if not each.is_score for name in each.weights]
-    tables, blocks = without_blocks(tables, baseline, tuple(dict.fromkeys(losses)))
+    tables, blocks = without_blocks(tables, baseline, tuple(dict.fromkeys(losses)), in_time(entries.rows))
     entries = replace(aims.entries, recipes=tables)
     loss = (
         aims.aim
@@ -108,7 +108,7 @@ class _Judge:
         """What each change is judged against. Where rows may be stacked, the other reading follows."""
         baseline, found = self.batch.baseline, {}
         for name, options in self.lineage.parents.items():
-            if baseline in options:
+            if baseline in options or name in self.lineage.either_way:
                 found[name] = sorted(options, key=lambda parent: abs(self.batch.rough_gain((parent, name))))
             elif options[1:] or self.lineage.parts[options[0]].keys() < self.lineage.parts[name].keys():
                 best = max(options, key=lambda part: (self.batch.rough_gain((baseline, part)), part))

@@ -2,8 +2,11 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 
 from losscast.comparing import names
+from losscast.frozen import Frozen
 from losscast.runs import columns, metrics
 from losscast.runs.read import Grouped
 from losscast.runs.record import Run
@@ -17,6 +20,11 @@ _ASIDES = columns.word_set(
 )
 _OF_BLOW_UPS = re.compile(
     r"(?i)(n|num|#|seeds|runs)?[ _]?(diverged|divergences|blow.?ups)([ _](seeds|runs))?"
+)
+NEW_YARDSTICK = re.compile(
+    r"(?i)\b(?:(?:new|different|fixed|updated|changed|rebuilt|switched) (?:the )?"
+    r"(?:val(?!ue)|eval|test|data ?load|cluster|code)|(?:val|eval|test)\w* (?:set|data|split) "
+    r"(?:was |has |is )?(?:rebuilt|changed|fixed|updated|regenerated|new))"
 )
 _MADE_UP = re.compile(r"[a-z]+-[a-z]+-\d+")
 _OF_RECIPES = re.compile(
@@ -66,6 +74,29 @@ def recipe_column(table: Grouped) -> str | None:
 def note_of(run: Run) -> str:
     notes = (run.labels[each] for each in columns.candidates(run.labels, "note"))
     return "; ".join(each for each in notes if re.search(r"\w", each))
+
+
+def in_time(rows: Sequence[Run]) -> list[Run]:
+    """By their dates, if each has one that sorts, or else as they stand."""
+    dates = [
+        next((text for text in run.labels.values() if re.match(r"20\d\d-\d\d-\d\d", text)), "")
+        for run in rows
+    ]
+    return [rows[at] for at in sorted(range(len(rows)), key=dates.__getitem__)] if all(dates) else list(rows)
+
+
+def with_news_carried(labelled: list[tuple[str, Run]]) -> list[tuple[str, Run]]:
+    """A note such as `new val set` is written once, and holds for the runs that follow."""
+    rows = in_time([run for _, run in labelled])
+    told = [(label, run) for label, run in labelled if NEW_YARDSTICK.search(note_of(run))]
+    if len({names.key_of(names.without_seed(label)) for label, _ in told}) != 1:
+        return labelled
+    first = min(rows.index(run) for _, run in told)
+    news, later = NEW_YARDSTICK.findall(note_of(rows[first]))[0], set(rows[first + 1 :])
+    return [
+        (label, replace(run, labels=Frozen({**run.labels, "remark": news})) if run in later else run)
+        for label, run in labelled
+    ]
 
 
 def counts_a_blow_up(run: Run) -> bool:

@@ -126,10 +126,15 @@ def without_ending(name: str, ending: str) -> str:
 
 def without_serials(names: set[str]) -> dict[str, str]:
     """`exp03_muon` and `muon-48213` are muon, if every run has its own such number."""
+    dated = {name: match[1] for name in names if (match := re.fullmatch(r"[01]\d[0-3]\d[_-](\D.*)", name))}
+    if len(dated) == len(names):
+        return dated
     for pattern in _SERIALS:
         found = {name: match for name in names if (match := pattern.fullmatch(name))}
         numbers, words = ({match[group] for match in found.values()} for group in ("number", "word"))
-        if 2 < len(names) == len(numbers) and len(words) == 1:
+        others = names - found.keys()  # the baseline may have none
+        plain = not others or (len(others) == 1 and named_baseline(sorted(names)) in others)
+        if plain and 2 < len(found) == len(numbers) and len(words) == 1:
             return {name: match["rest"] for name, match in found.items()}
     return {}
 

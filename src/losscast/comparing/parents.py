@@ -18,6 +18,7 @@ from losscast.runs.record import Run
 _KEPT = re.compile(r"(?i)\W*(keep|kept|accept(ed)?|adopt(ed)?|merged?)\W*")
 _REVERTED = re.compile(r"(?i)\W*(revert(ed)?|rolled.?back|backed out|undone)\b(?! (to|the)\b).*")
 _REJECTED = re.compile(r"(?i)\W*(discard(ed)?|reject(ed)?|dropped|not kept|removed( again)?)\W*")
+_OPEN = re.compile(r"(?i)\?+|\W*(tb[dc]|undecided|maybe|unsure)\W*")
 _NUMBERED = re.compile(r"(?P<id>[A-Za-z#]{0,3}-?\d+[a-z]?)[ _:.)-]+(?P<rest>.+)")
 _RELATIVE = re.compile(r"(?i)\s*([-+\u2212\u2013]|w/|with(out)?\b|no\b)")  # to some other recipe
 _LESS = re.compile(r"(?i)(.+?)(?: [-\u2212\u2013] ?|[ _,(-]+(?:w/o|wo|without|minus|sans|but no|no)[ _-])\w")
@@ -51,6 +52,7 @@ class Lineage:
     parents: dict[str, list[str]]
     parts: dict[str, dict[str, str]]  # of each change that is not built on another: their names, by key
     cautions: tuple[Caution, ...]
+    either_way: frozenset[str] = frozenset()  # those with two readings, though neither is the baseline
 
 
 def _stated_parents(recipes: Mapping[str, list[Run]]) -> dict[str, str]:
@@ -67,8 +69,9 @@ def _stated_parents(recipes: Mapping[str, list[Run]]) -> dict[str, str]:
 
 def aliases(recipes: Mapping[str, list[Run]]) -> dict[str, str]:
     """A parent may be named as a recipe, by one of its runs' names or commits, or as `E1` of `E1 muon`."""
-    numbered = {name: match for name in recipes if (match := _NUMBERED.fullmatch(name))}
-    halves = [(names.key_of(half), name) for name, match in numbered.items() for half in match.groups()]
+    spelt = {(each, name) for name, runs in recipes.items() for each in (name, *(run.name for run in runs))}
+    numbered = [(match, name) for each, name in spelt if (match := _NUMBERED.fullmatch(each))]
+    halves = {(names.key_of(half), name) for match, name in numbered for half in match.groups()}
     counts = Counter(key for key, _ in halves)
     known = {key: name for key, name in halves if counts[key] == 1}
     for name, runs in recipes.items():
@@ -183,7 +186,9 @@ def likely_baseline(recipes: Mapping[str, list[Run]], aim: Aim | None) -> str:
     repeats = {
         name: max(
             Counter(
-                (run.stated.params, f"{run.tokens:.2g}") for run in runs if run.state != "crashed"
+                (run.stated.params, f"{run.tokens:.2g}", run.stated.lr)
+                for run in runs
+                if run.state != "crashed"
             ).values(),
             default=0,
         )
@@ -213,6 +218,11 @@ def is_kept(runs: list[Run]) -> bool:
 
 def _is_marked(runs: list[Run], mark: re.Pattern[str]) -> bool:
     return any(mark.fullmatch(text) for run in runs for text in run.labels.values() if text != run.name)
+
+
+def _is_undecided(runs: list[Run], *, some_rejected: bool) -> bool:
+    """Of a row that was neither kept nor rejected. Where none is marked rejected, a blank may mean that."""
+    return all(run.state == "finished" for run in runs) and (some_rejected or _is_marked(runs, _OPEN))
 
 
 def _rows_above(recipes: Mapping[str, list[Run]], baseline: str) -> dict[str, str]:
@@ -265,7 +275,8 @@ def lineage_of(recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | 
     if not kept and any(_is_marked(recipes[name], _REVERTED) for name in order):
         kept = set(above.values())  # what was not reverted stayed in
     by_decision = not stated and any(name in kept for name in order[:-1])
-    parents, last_kept, doubtful = {}, baseline, False
+    rejected = any(_is_marked(runs, mark) for runs in recipes.values() for mark in (_REVERTED, _REJECTED))
+    parents, last_kept, doubtful, either_way = {}, baseline, False, set[str]()
     for name in order:
         subsets = [other for other in order if parts[other].keys() < parts[name].keys()]
         if name in stated:
@@ -276,6 +287,9 @@ def lineage_of(recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | 
             parents[name] = subsets
         elif by_decision:
             parents[name] = [last_kept]
+            if _is_undecided(recipes[above[name]], some_rejected=rejected) and above[name] != last_kept:
+                parents[name].append(above[name])
+                either_way.add(name)
         elif name in implied:
             parents[name] = [implied[name]]
         elif not stated and name.lstrip().startswith("+") and above[name] != baseline:
@@ -294,10 +308,12 @@ def lineage_of(recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | 
             seen.append(parent)
     for name in (name for name in order if parents[name] == [baseline] and name in confounded):
         cautions.append(caution("confounded", [name], headers=confounded[name]))
+    if either_way:
+        cautions.append(caution("stacked/undecided"))
     if by_decision:
         cautions.append(caution("stacked/kept"))
     if others and any(each == [baseline, others[-1]] for each in parents.values()):
         cautions.append(caution("stacked/baselines", first=baseline, second=others[-1]))
     if doubtful:
         cautions.append(caution("stacked"))
-    return Lineage(parents, parts, tuple(cautions))
+    return Lineage(parents, parts, tuple(cautions), frozenset(either_way))

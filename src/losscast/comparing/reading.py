@@ -11,7 +11,7 @@ from typing import Any
 
 from losscast.cautions import Caution, caution, listing
 from losscast.comparing import names
-from losscast.comparing.labels import recipe_column
+from losscast.comparing.labels import recipe_column, with_news_carried
 from losscast.comparing.request import CompareRequest
 from losscast.errors import InputError
 from losscast.frozen import Frozen
@@ -153,7 +153,7 @@ def _one_table(
             )
     if skipped:
         cautions.append(caution("not-runs", sorted(set(skipped))))
-    labelled = _sized_by_name(_sized_by_section(_without_own_seeds(labelled)))
+    labelled = _sized_by_name(_sized_by_section(_without_own_seeds(with_news_carried(labelled))))
     sized = _names_hold_sizes(labelled)
     unsized = [(_recipe_name(label, run, sized), run) for label, run in labelled]
     recipes, notes = _gathered(unsized)

@@ -14,6 +14,7 @@ from losscast.forecasting.space import Points
 from losscast.forecasting.study import Study
 from losscast.lazy import pd
 from losscast.priors import Priors
+from losscast.runs import metrics
 from losscast.runs.read import read_runs
 from losscast.transformer.flops import SIX_ND, FlopCounter
 
@@ -113,6 +114,10 @@ class ScoreSlope:
     def _line(self) -> tuple[float, float, float]:
         cells = self.recipe.cells(self.aim)
         compute, badness = cells.points.log_compute[-4:], cells.badness[-4:]
+        if all(
+            map(metrics.is_lower_better, self.aim.weights)
+        ):  # toxicity and its like need not fall with scale
+            return float(compute[-1]), float(badness[-1]), _SCORE_SLOPE / 100
         centred, usual = compute - compute.mean(), (0.01 / (_SCORE_DOUBT * _SCORE_SLOPE)) ** 2
         slope = (usual * _SCORE_SLOPE - centred @ badness) / (usual + centred @ centred)
         return float(compute[-1]), float(badness[-1]), max(float(slope), _SCORE_SLOPE / 10)

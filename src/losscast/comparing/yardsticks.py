@@ -11,7 +11,7 @@ import numpy as np
 from losscast.cautions import Caution, caution, listing
 from losscast.comparing.aims import Aim, tokenizers_of
 from losscast.comparing.alternatives import is_corpus, is_known_choice
-from losscast.comparing.labels import note_of, settings_in
+from losscast.comparing.labels import NEW_YARDSTICK, note_of, settings_in
 from losscast.comparing.layout import cells_of
 from losscast.comparing.pairs import Pairs
 from losscast.comparing.reading import Entries
@@ -204,11 +204,18 @@ def _protocols(recipe: Recipe, aim: Aim) -> dict[str, set[str]]:
     return found
 
 
+def _has_new_set(recipe: Recipe) -> bool:
+    news = (each for run in recipe.seeds for each in NEW_YARDSTICK.findall(note_of(run)))
+    return any(re.search("(?i)val|test", each) for each in news)
+
+
 def measured_otherwise(parent: Recipe, change: Recipe, aim: Aim) -> bool:
     """Whether the table says that its result was taken in another way, or at another length."""
     if _TAKEN_OTHERWISE.search(_described(change, parent)) and not any(
         _TAKEN_OTHERWISE.search(note_of(run)) for run in parent.seeds
     ):
+        return True
+    if _has_new_set(change) and not _has_new_set(parent):
         return True
     ours, theirs = (_protocols(each, aim) for each in (change, parent))
     if any(not ours[header] & theirs[header] for header in ours.keys() & theirs.keys()):

@@ -64,16 +64,18 @@ def figures(result: Result) -> dict[str, "Figure"]:
     return {plot.name: _canvas.draw(plot) for plot in _plots(result)}
 
 
+def check_figures(result: Result, folder: PathLike, kind: str) -> None:
+    for plot in _plots(result):
+        check_replaceable(Path(folder) / f"{plot.name}.{kind}")
+
+
 def save_figures(result: Result, folder: PathLike, kind: str) -> None:
     try:
         Path(folder).mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot make the folder {folder}: {error.strerror}. Choose another.") from error
-    drawn = {Path(folder) / f"{name}.{kind}": figure for name, figure in figures(result).items()}
-    for path in drawn:
-        check_replaceable(path)
-    for path, figure in drawn.items():
-        _canvas.save(figure, path)
+    for name, figure in figures(result).items():
+        _canvas.save(figure, Path(folder) / f"{name}.{kind}")
 
 
 def save_report(

@@ -1,5 +1,6 @@
 """The typed log: every row that was read, by run and in time order, before any is judged."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,17 +14,28 @@ from losscast.frozen import Frozen
 from losscast.lazy import pd
 from losscast.runs import columns, numbers
 from losscast.runs.options import ReadOptions
-from losscast.runs.raw import Origin, family_of
+from losscast.runs.raw import SOURCE, Origin, family_of
 from losscast.runs.record import Restart, Run, Stated
 from losscast.units import LARGEST
 
 CONVERTED = "__loss "  # before a header: that column as a loss
+_SETTING = re.compile(r"(?i)\d[mb](?![a-z])|(?:seed|lr|wd|bs)[_=-]?[\d.e-]+")
 _MOST_FOLLOWED = 8  # further training losses are parts of these, and only cost time
 
 
 def stored_as(header: str) -> str:
     """Where an input's column lies, if its header is one of ours."""
     return f"{header} (unused)" if header in (*columns.TIDY, *columns.COUNTS, *columns.LESSER) else header
+
+
+def _is_launch(stepless: Run, source: str, params: float) -> bool:
+    """Of the job that another file logs. A number in a name may also be a size, a seed or a setting."""
+    own, its = (Path(each).with_suffix("") for each in (stepless.source, source))
+    if own == its:
+        return True
+    other_size = abs((stepless.stated.params or params) / params - 1) > 0.02
+    settings = [_SETTING.findall(each.name) for each in (own, its)]
+    return family_of(str(own)) == family_of(str(its)) and not other_size and settings[0] == settings[1]
 
 
 @dataclass(frozen=True)
@@ -47,11 +59,11 @@ class Log:
     unused: frozenset[str] = frozenset()  # the project's defaults that do not fit it
 
     @property
-    def stillborn(self) -> tuple[Run, ...]:
-        """Jobs that stated their settings and died before a step, and were not launched again."""
-        others = {family_of(str(Path(each.name).with_suffix(""))) for each in self.origins}
-        dead = (run for run in self.stepless if run.ending.crash and run.stated != Stated())
-        return tuple(run for run in dead if family_of(str(Path(run.source).with_suffix(""))) not in others)
+    def not_begun(self) -> tuple[Run, ...]:
+        """Jobs that have stated their settings and taken no step, and are no launch of another."""
+        stated = [run for run in self.stepless if run.stated != Stated()]
+        sizes = self.table["params"].groupby(self.table[SOURCE]).last() if stated else {}
+        return tuple(run for run in stated if not any(_is_launch(run, *each) for each in sizes.items()))
 
     @property
     def loss_name(self) -> str:

@@ -57,6 +57,7 @@ class Stated:
     optimizer: str | None = None
     lr: float | None = None  # the peak
     schedule: str | None = None
+    decay_steps: float | None = None  # at which its schedule ends
     weight_decay: float | None = None
     checkpoint: str | None = None  # that it began from
 

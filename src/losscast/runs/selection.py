@@ -52,6 +52,9 @@ def matching(table: Any, condition: str, aliases: dict[str, str], mark: str | No
     column = table[aliases.get(wanted) or columns.find(table.columns, wanted, "--where")]
     number = read_number(value)
     if sign in _ORDER:
+        if re.fullmatch(r"\d{4}-\d\d-\d\d", value):
+            days = text_of(column).str[:10]
+            return np.asarray(_ORDER[sign](days, value) & days.str.fullmatch(r"\d{4}-\d\d-\d\d"))
         if number is None:
             raise InputError(f"`--where` {condition!r} compares with {value!r}, which is not a number.")
         return np.asarray(_ORDER[sign](numbers.parse(column, mark), number))

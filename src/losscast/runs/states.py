@@ -43,6 +43,7 @@ _WORDS: dict[State, re.Pattern[str]] = {
         r"^(R|PD|requeued|[1-8]?\d ?%( \w+)?)$|[\u231b\u23f3]"
     ),
 }
+_OF_A_SPREADSHEET = re.compile(r"#[A-Z][A-Z/0]+[!?]?")  # a formula with nothing to work on yet
 _DENIED = re.compile(r"(?i)\b(no|not|never|without|didn.?t) (?!finish|done|complet|start|yet|marked)\w+")
 _DONE = re.compile(
     r"(?i)\W*(training )?(?<!not )(?<!never )(?<!% )(?<!yet )(?<!marked )"
@@ -204,7 +205,7 @@ def is_void(status: str) -> bool:
 @lru_cache(maxsize=4096)
 def state_in(text: str) -> State | None:
     """The state that a cell names, other than finished."""
-    text = _DENIED.sub("", text)
+    text = _DENIED.sub("", _OF_A_SPREADSHEET.sub("", text))
     found = next((state for state, words in _WORDS.items() if words.search(text)), None)
     # What follows `done` is its history, unless it is that the loss blew up for good.
     done, recovered = _DONE.search(text), _RECOVERED.search(text)
@@ -284,5 +285,5 @@ class Signs:
             return "running", f"it is marked {self.status[:80]!r}"
         if self.has_result:
             return "finished", ""
-        given = re.search(r"\d|^\W$", self.cell)
+        given = re.search(r"\d|^\W$|^#", self.cell)
         return "running", f"its loss is given as {self.cell[:40]!r}" if given else NOTHING_LOGGED

@@ -64,7 +64,7 @@ class Runs(Result):
     @cached_property
     def records(self) -> tuple[Run, ...]:
         """Each run with its series, its settings, its state and its final values, set aside or not."""
-        found = records_of(self._log, one_a_run(self._log, self._table)) + self._log.stillborn
+        found = records_of(self._log, one_a_run(self._log, self._table)) + self._log.not_begun
         return tuple(replace(run, _among=self) for run in found)
 
     def __len__(self) -> int:
@@ -130,7 +130,7 @@ class Runs(Result):
         doubted = [name for each in self.cautions if each.code == "maybe-unfinished" for name in each.runs]
         aside = ends[CODE].isin(["stopped-early", "diverged", "no-loss", "no-size"])
         unfinished = ends[aside | ends["name"].isin(doubted)][:_MOST_NAMED]
-        for run in (*(records_of(self._log, unfinished) if len(unfinished) else ()), *self._log.stillborn):
+        for run in (*(records_of(self._log, unfinished) if len(unfinished) else ()), *self._log.not_begun):
             if run.state != "finished":
                 found[str(run.state)].append(run.name)
         return dict(found)

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import shlex
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,6 @@ def without_arguments(text: str, words: list[str]) -> str:
     values = {part for word in words[1:] for part in (word, *re.split(r"[\s=:@,]", word))}
     for value in sorted(values, key=len, reverse=True):
         plain = value.startswith(("-", "/")) or read_number(value) is not None or value.endswith(".py")
-        if len(value) >= _SHORTEST_KEY and not plain:
+        if len(value) >= _SHORTEST_KEY and not (plain or shutil.which(value)):
             text = text.replace(value, HIDDEN)
     return text

@@ -82,6 +82,11 @@ class Assessment:
         own, forecast = (moments(*each)[0].item() for each in (self._own(_END), self.expected.mixture))
         return self.catching_up or float(np.expm1(own - forecast))
 
+    @property
+    def own_middle(self) -> float:
+        """The final loss by its curve alone, or 0."""
+        return float(self._in_loss(self._own(_END))[0, 0]) if self._outlooks and not self.too_early else 0.0
+
     @cached_property
     def candidate(self) -> Step | None:
         """The likeliest step that every possible schedule leaves unexplained, and that was not planned."""

@@ -232,8 +232,9 @@ def _off_plan(job: Job) -> Finding | None:
     if not job.differences:
         return None
     said = reason("off-plan", differences="; ".join(map(str, job.differences)))
-    if job.plan and job.differences[0].name == "lr_now" and (early := job.plan.decays_early(job.run)):
-        place = job.progress.place_at(early[1])
+    of_schedule = job.differences[0].name in ("lr_now", "decay_steps")
+    if job.plan and of_schedule and (astray := job.plan.rate_astray(job.run)) and astray[1]:
+        place = job.progress.place_at(astray[1])
         return Finding("off-plan", said, place, None, place)
     if not (job.rebatched and job.plan):
         return Finding("off-plan", said)

@@ -32,6 +32,7 @@ from losscast.watching.trouble import BEHIND, troubles_of, watched
 
 _OVERRUN = 1.05  # of the plan; a few steps past it are rounding
 _SAME = 0.02
+_SHOWN = 0.4  # of the plan; by then a curve alone says about as much as a ladder did
 _OLD = 3600  # seconds
 
 
@@ -345,13 +346,16 @@ class Job:
     @property
     def promise(self) -> Promised | None:
         """At risk once a miss is about as likely as not."""
-        if self._promised.ends is None:
-            return None
+        if self._promised.ends is None:  # a blow-up spoils every kind of loss
+            made = self.plan and self.plan.promise and not self.other_run
+            return ("missed" if self.progress.finished else "at-risk") if made and self.diverged else None
         middle, low, high = self.ends
         limit = self._promised.ends[2]
         if self.progress.finished and (self.diverged or low > limit):
             return "missed"
         likely = middle if self.assessment.too_early else middle + (high - middle) / 4
+        if self.progress.now > _SHOWN * self.progress.planned and not self.progress.finished:
+            likely = max(likely, self.assessment.own_middle)  # the forecast leans on the promise itself
         return "at-risk" if self.diverged or self._learns_nothing or likely > limit else "holds"
 
     def seconds_from(self, place: float) -> float | None:
@@ -380,6 +384,9 @@ class Job:
             for each in self.changes
             if progress.now <= each < progress.length
         ]
+        decay, steps = self.run.stated.decay_steps, self.run.stated.steps
+        if decay and steps and not (0.7 < decay / steps < 1.3 or self.differences):
+            found.insert(0, caution("decay-length", decay=decay, steps=steps))
         if self.run.reason == EARLY_STOP:
             found.append(caution("early-stop"))
         if self.rebatched:

@@ -17,10 +17,10 @@ from losscast.runs.curves import present_batch
 from losscast.runs.record import Run
 from losscast.watching.ladder import Expectation, other_loss
 from losscast.watching.result import Difference
-from losscast.watching.schedule import Schedule, follows
+from losscast.watching.schedule import Schedule, decays_fully
 
 _SIZES, _COUNTS, _RATES = 0.02, 0.01, 0.1  # shares by which they may differ
-_EARLY, _LATE = np.log(1.3), 0.8  # how far under the planned rate, before this share of the plan
+_EARLY, _LATE = np.log(1.3), 0.8  # how far from the planned rate, before this share of the plan
 _MOST_RATES = 500
 _MULTIPLIER = 0.3  # a logged rate above this is a share of the peak
 
@@ -120,11 +120,21 @@ class Planned:
             _alike(peak, each, _RATES) for each in (spec.lr, spec.adam_lr)
         ):
             yield Difference("lr", peak, spec.lr)
-        if not unlike and (early := self.decays_early(run)):
-            yield early[0]
+        if unlike:
+            return
+        if stated.decay_steps and not _alike(stated.decay_steps, spec.steps, _RATES):
+            yield Difference("decay_steps", stated.decay_steps, spec.steps)
+        elif (stated.schedule or "").lower().startswith("constant") and not self._has_decayed(run):
+            yield Difference("decay_steps", 0, spec.steps)
+        elif astray := self.rate_astray(run):
+            yield astray[0]
 
-    def decays_early(self, run: Run) -> tuple[Difference, int] | None:
-        """Its rate now, and the last step on plan, if it falls as no usual schedule of this length does."""
+    @staticmethod
+    def _has_decayed(run: Run) -> bool:
+        return any(each.values[-1] < (1 - _RATES) * each.values.max() for each in run.of_kind("lr"))
+
+    def rate_astray(self, run: Run) -> tuple[Difference, int | None] | None:
+        """Its rate now, if no usual decay of this length has it, and the last step before it fell short."""
         spec, logged = self.spec, run.of_kind("lr")
         if not logged:
             return None
@@ -135,12 +145,14 @@ class Planned:
             return None
         step, rates = step[rows], rates[rows]
         ratios = np.log(rates / [spec.rate(int(each)) for each in step])
-        fall = ratios.max() - ratios[-1]
-        # One cut is a choice, as after a blow-up.
-        if fall < _EARLY or -np.diff(ratios).min() > fall / 2 or follows(None, step / spec.steps, rates):
+        off = ratios[-1] - ratios[0]
+        # One cut is a choice, as after a blow-up, and a rate that is held may yet be cooled down.
+        if abs(off) < _EARLY or np.abs(np.diff(np.log(rates))).max() > abs(np.log(rates[-1] / rates[0])) / 2:
             return None
-        good = step[np.flatnonzero(ratios > ratios.max() - _EARLY / 10)[-1]]
-        return Difference("lr_now", float(rates[-1]), float(rates[-1] * np.exp(fall))), int(good)
+        if decays_fully(step / spec.steps, rates):
+            return None
+        good = int(step[np.flatnonzero(ratios > ratios[0] - _EARLY / 10)[-1]]) if off < 0 else None
+        return Difference("lr_now", float(rates[-1]), float(rates[-1] / np.exp(off))), good
 
     def _peak(self, run: Run) -> float | None:
         """Logged rates show it once they have stopped rising, or have passed the planned one."""

@@ -36,6 +36,7 @@ _NOUNS = {
     "batch": "sequences a step",
     "context": "tokens of context",
     "steps": "steps",
+    "decay_steps": "steps in its schedule",
 }
 
 
@@ -51,7 +52,10 @@ class Difference:
         if self.name == "lr":
             return f"a peak rate of {self.stated:.3g}, not {self.planned:.3g}"
         if self.name == "lr_now":
-            return f"a schedule that is too short: a rate of {self.stated:.2g}, not {self.planned:.2g}"
+            length = "short" if self.stated < self.planned else "long"
+            return f"a schedule that is too {length}: a rate of {self.stated:.2g}, not {self.planned:.2g}"
+        if self.name == "decay_steps" and not self.stated:
+            return "a constant rate, not one that decays"
         stated, planned = (
             f"{each:,.0f}" if each < 1e6 else human(each) for each in (self.stated, self.planned)
         )
@@ -110,6 +114,7 @@ class Standing:
     last_good_step: int | None
     last_good_epoch: float | None  # of a log that counts nothing else
     checkpoint_step: int | None
+    checkpoints_spoilt: bool
     tokens: float | None
     tokens_seen: float | None
     seconds_left: float | None
@@ -147,6 +152,7 @@ class Watch(Result):
     last_good_step: int | None
     last_good_epoch: float | None  # of a log that counts nothing else
     checkpoint_step: int | None  # the last by then that the log shows saved
+    checkpoints_spoilt: bool  # whether all that it shows kept are later
     loss: float
     low: float
     high: float

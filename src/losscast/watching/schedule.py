@@ -26,6 +26,7 @@ _SHAPES: dict[str, Callable[[Array, float], Array]] = {
 }
 _MOST_STEPS = 1e6  # a longer warm-up or decay can only be in tokens
 _LONGEST_WARMUP = 0.1  # a later peak is part of the schedule
+_LOW_FLOOR = 0.35  # of the peak
 _USUAL_FLOOR = {"cosine": 0.1}
 _OTHER_NAMES = {"warmup-stable-decay": "wsd", "trapezoid": "wsd", "flat": "constant"}
 
@@ -164,6 +165,11 @@ def follows(given: Schedule | None, shares: Array, rates: Array) -> bool:
     return bool(_usual(shares[known], rates[known]))
 
 
+def decays_fully(shares: Array, rates: Array) -> bool:
+    """Whether logged rates agree with a usual schedule that ends near zero."""
+    return any(each.rates[-1] < _LOW_FLOOR for each in _usual(shares, rates))
+
+
 @dataclass(frozen=True)
 class Possible:
     """The schedules that a run may follow."""
@@ -199,7 +205,8 @@ def possible(
             logged.continued("held where it is", now, 1, logged.at),
             logged.continued("down to 0", now, 1, lambda at: logged.at(now) * (1 - at) / max(1 - now, 1e-9)),
         ]
-    doubt = caution("schedule-unknown", found="; ".join(dict.fromkeys(each.name for each in found)))
+    entry = "schedule-unknown/settings" if len(kinds) == 1 else "schedule-unknown"
+    doubt = caution(entry, found="; ".join(dict.fromkeys(each.name for each in found)))
     return Possible(
         found, f"{kinds.pop()}, with unknown settings" if len(kinds) == 1 else "unknown", (doubt,)
     )

@@ -34,10 +34,13 @@ def _continues(stepless: Run, run: Run) -> bool:
 def with_stepless(records: list[Run], given: list[Run], log: Runs) -> tuple[Run, ...]:
     """A file that was named and is no part of any job is a run of its own."""
     found, launches = list(records), {_launch(each.name) for each in log.sources}
+    not_begun = log._log.not_begun
     for other in sorted((*given, *log._log.stepless), key=lambda run: natural(run.source)):
         own = _launch(other.source)
         kin = [natural(each) for each in launches if family_of(each) == family_of(own)]
-        if len(rows := [row for row, run in enumerate(found) if _continues(other, run)]) == 1:
+        if other in not_begun:
+            found.append(other)
+        elif len(rows := [row for row, run in enumerate(found) if _continues(other, run)]) == 1:
             saving = other.ending.saving or (found[rows[0]].ending.saving and not other.ending.relaunched)
             old = found[rows[0]].ending
             earlier = other.ending.earlier
@@ -49,7 +52,7 @@ def with_stepless(records: list[Run], given: list[Run], log: Runs) -> tuple[Run,
             found[rows[0]] = replace(found[rows[0]], ending=ending, state=other.state, reason=other.reason)
         elif own in launches or (len(records) == 1 and kin and min(kin) < natural(own) < max(kin)):
             continue  # the job has gone on since
-        elif other in (*given, *log._log.stillborn):
+        elif other in given:
             found.append(other)
         launches.add(own)
     return tuple(map(_rewound, found))

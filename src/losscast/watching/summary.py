@@ -60,6 +60,7 @@ def watch_of(jobs: list[Job], table: Runs | None) -> Watch:
         last_good_step=progress.step_at(found.last_good),
         last_good_epoch=progress.epoch_at(found.last_good),
         checkpoint_step=job.checkpoint_by(found.last_good),
+        checkpoints_spoilt=job.has_none_by(found.last_good),
         loss=job.ends[0],
         low=job.ends[1],
         high=job.ends[2],

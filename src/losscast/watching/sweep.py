@@ -63,6 +63,7 @@ def standings(jobs: list[Job], findings: list[Finding]) -> tuple[Standing, ...]:
             last_good_step=job.progress.step_at(found.last_good),
             last_good_epoch=job.progress.epoch_at(found.last_good),
             checkpoint_step=job.checkpoint_by(found.last_good),
+            checkpoints_spoilt=job.has_none_by(found.last_good),
             tokens=job.progress.tokens_at(job.progress.planned),
             tokens_seen=job.progress.tokens_at(job.progress.now),
             seconds_left=found.seconds_left(job),

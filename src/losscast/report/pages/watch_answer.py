@@ -50,7 +50,7 @@ def alarm(run: Watch | Standing, *, named: bool = True) -> str:
     alone = what.removeprefix("is ").removeprefix("has ")
     what = f"{run.name} {what}" if named else alone[0].upper() + alone[1:]
     back = ""
-    if good and run.status == "behind":
+    if good and (run.status == "behind" or run.checkpoints_spoilt):
         back = f" The last good point is at {good}."
     elif good:
         back = f" Restart from a checkpoint at or before {good}."
@@ -103,6 +103,8 @@ def _promise(watch: Watch) -> list[Block]:
         said = f"The plan of {watch.promised_on} promised {loss}, and nothing so far speaks against that."
     if watch.promise == "at-risk" and watch.low > max(watch.promised):
         said += " The whole forecast lies above it."
+    elif watch.promise == "at-risk" and watch.loss < max(watch.promised) and watch.status != "diverged":
+        said += " Its own curve points to the top of that, or above."
     if watch.finished and watch.low == watch.high:
         said += f" The run came in {watch.loss / watch.promised[0] - 1:+.1%} from it."
     return [Text(said, "plain" if watch.promise == "holds" else "alarm")]

@@ -16,6 +16,7 @@ from losscast.runs.rows import ROW, group_ids
 from losscast.transformer.config import countable, shape_of
 from losscast.transformer.flops import other_factor
 
+_SAVED = re.compile(r"(?i)(checkpoint|ckpt)[ _.]?(saved|done|written)|saved[ _.]?(checkpoint|ckpt)")
 _OF_METRICS = columns.word_set("metric name key tag event variable")
 
 
@@ -58,6 +59,29 @@ def by_metric(frame: Any) -> Any:
     wide = frame.assign(**{ROW: point}).dropna(subset=key).pivot(index=ROW, columns=key, values=value[0])
     first = np.unique(point, return_index=True)[1]
     return pd.concat([rest.iloc[first], wide.reindex(range(len(first))).set_axis(frame.index[first])], axis=1)
+
+
+def with_opening_settings(frame: Any) -> Any:
+    """A job's first record may have no step, and hold its settings."""
+    steps = columns.candidates(frame.columns, "step")
+    if not steps or len(frame) < 3 or pd.notna(frame[steps[0]].iloc[0]) or not frame.columns.is_unique:
+        return frame
+    stepped = frame[steps[0]].notna()
+    own = frame.columns[frame.iloc[0].notna() & frame[stepped].isna().all()]
+    if own.empty or not stepped.any() or columns.candidates(own, "loss"):
+        return frame
+    return frame.assign(**frame[own].ffill()).iloc[1:]
+
+
+def saves_in(records: list[dict[str, Any]]) -> tuple[int, ...]:
+    """The steps of the records that say that a checkpoint was saved."""
+    steps = (
+        record.get("step")
+        for record in records
+        if "loss" not in record
+        and any(_SAVED.fullmatch(each) for each in record.values() if isinstance(each, str))
+    )
+    return tuple(sorted({each for each in steps if isinstance(each, int)}))
 
 
 def with_fractions(frame: Any) -> Any:

@@ -123,15 +123,16 @@ def _read_json(text: str, content: bytes, path: Path, name: str, options: ReadOp
     if harness.is_results(value):
         return harness.read_results(value, path, name, content)
     frame, more = sheets.one_table(_tables(value, name), name, options)
-    raw = Raw.of(name, exports.with_fractions(exports.by_metric(frame)), content, *notes, *more)
+    frame = exports.with_opening_settings(exports.with_fractions(exports.by_metric(frame)))
+    raw = Raw.of(name, frame, content, *notes, *more)
     if not (isinstance(value, list) and columns.candidates(frame.columns, "step")):
         return raw
-    if (ending := exports.trainer_ending(value)).completed:
-        return _ended(raw, ending)
+    ending = exports.trainer_ending(value)
     logged = raw.frame[columns.candidates(raw.frame.columns, "loss")].notna().any(axis=1)
-    if not (logged.any() and ((after := value[logged[logged].index[-1] - 1 :])[1:] or printed)):
-        return raw
-    return _ended(raw, _console.printed_after(after, printed))
+    after = value[logged[logged].index[-1] - 1 :] if logged.any() else []
+    if after and (after[1:] or printed) and not ending.completed:
+        ending = _console.printed_after(after, printed)
+    return _ended(raw, replace(ending, saved=exports.saves_in(value)))
 
 
 def _ended(raw: Raw, ending: Ending) -> Raw:

@@ -87,7 +87,7 @@ def read_store(uri: str, name: str) -> Raw:
     mlflow = require("mlflow", "mlflow", f"{name} is an MLflow store. ")
     logging.getLogger("mlflow").setLevel(logging.ERROR)
     runs, count = list[tuple[dict[str, Any], list[_Point]]](), 0
-    with explained(name, "Check the address, and that it is an MLflow store of this client's version."):
+    with explained(name, "Check the address, your login, and that its MLflow version is this client's."):
         client = mlflow.MlflowClient(uri)
         for experiment in _pages(client.search_experiments):
             found = _pages(client.search_runs, [experiment.experiment_id])

@@ -261,7 +261,9 @@ def read_workbook(content: bytes, name: str, options: ReadOptions) -> Any:
         book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
         tops = {sheet.title: list(islice(sheet.values, _TITLE_ROWS)) for sheet in book.worksheets}
         scores = {title: [_header_score(row, options) for row in top] for title, top in tops.items()}
-        tables = [title for title in tops if max(scores[title], default=0) > 1] or list(tops)[:1]
+        best = {title: max(scores[title], default=0) for title in tops}
+        least = min(max(best.values()), 2)
+        tables = [title for title in tops if best[title] >= least]
         title = options.sheet or (tables[0] if len(tables) == 1 else None)
         if title not in tops:
             raise InputError(f"Choose a sheet of {name} with `--sheet`: {listing(tops, 20)}.")

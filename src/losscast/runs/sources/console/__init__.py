@@ -105,7 +105,11 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
         frame["batch_tokens"] = batches
     if settings.get("lr", 0) >= 0.99 * np.nan_to_num(column(frame, "lr").max()) and "lr" in settings:
         frame["peak_lr"] = settings["lr"]
-    for key, header in (("weight_decay", "weight_decay"), ("world", "world_size")):
+    for key, header in (
+        ("weight_decay", "weight_decay"),
+        ("world", "world_size"),
+        ("decay_steps", "lr_decay_iters"),
+    ):
         if key in settings:
             frame[header] = settings[key]
     for key, text in names_in(whole, 0 if resumed else int(offsets[0])).items():
@@ -151,7 +155,9 @@ def before_its_first_step(content: bytes, name: str) -> Run:
         else {},
         ending_of(content),
     )
-    stated = {key: said.get(key) for key in ("params", "batch_tokens", "context", "steps", "lr")}
+    stated = {
+        key: said.get(key) for key in ("params", "batch_tokens", "context", "steps", "decay_steps", "lr")
+    }
     return Run(
         name=Path(name).stem,
         source=name,

@@ -65,7 +65,7 @@ _SURVIVED = re.compile(r"(?i)exception ignored|logging error|exception in thread
 _GOES_ON = re.compile(r"(?i)retrying|retry (loop|in|\d)|will (re)?try|continuing|skipping|ignoring")
 _STARTING = re.compile(
     r"(?i)\b(resum(ing|ed)|restarting|load(ing|ed) (\w+ ){0,3}checkpoint|number of parameters|"
-    r"running training|"
+    r"running training|restor(ing|ed) (all )?states? from|rolling back to|loaded \S*(step|ckpt)\w*|"
     r"starting (job|training)|training starts)\b"
 )
 _HINT = re.compile(r"(?i)\b(to (continue|resume|restart)|you (can|may)|consider|please|try|hint)\b")
@@ -77,7 +77,8 @@ _COMPLETED = re.compile(
 )
 _OF_A_PART = re.compile(r"(?i)\b(epoch|stage|phase)\b(?!['\"=s])(?!.*reached)")
 _RELAUNCH = re.compile(
-    rb"(?i)\b(resum\w+ (\w+ )?(from|at)|load(ing|ed) (\w+ ){0,3}checkpoint|number of parameters)"
+    rb"(?i)\b(resum\w+ (\w+ )?(from|at)|load(ing|ed) (\w+ ){0,3}checkpoint|number of parameters|"
+    rb"restored all states)"
 )
 _EVALUATING = re.compile(r"(?i)\b(eval|valid)\w*\b.*\d ?[/%]")
 _SAVING = re.compile(
@@ -219,6 +220,10 @@ def relaunches(content: bytes, offsets: Array) -> Array:
 
 def with_handover(ending: Ending, rest: bytes, step: float) -> Ending:
     """A job that saves and leaves before its time limit has not crashed. `rest` is from its last step on."""
+    if requeued := re.search(rb"Requeued SLURM job: \d+", rest):  # Lightning says so once it has saved
+        ending = replace(ending, saved=(*ending.saved, int(step)))
+        if "REQUEUE" in ending.crash or not (ending.crash or ending.relaunched):
+            return replace(ending, crash="", handover=requeued[0].decode())
     if not (_BY_ITSELF.search(ending.crash) and max(ending.saved, default=0) >= step):
         return ending
     if any(map(_FORCED.search, _lines(rest)[1:])):
