@@ -1394,3 +1394,68 @@ def test_a_workbook_that_opens_with_a_page_of_notes_and_rows_chosen_by_date(tmp_
 def test_a_formula_with_nothing_to_work_on_is_no_result(tmp_path, cell):
     found = typed(tmp_path, f"run,loss ; baseline,3.0 ; muon,2.9 ; rope,{cell}")
     assert rival(found, "rope").remark == "no-result"
+
+
+LADDER = [("baseline", 3.281), ("rope", 3.24), ("rmsnorm", 3.239), ("swiglu", 3.2), ("dropout", 3.236)]
+
+
+@pytest.mark.parametrize(
+    ("title", "differences", "dropout"),
+    [
+        ("Each row builds on the previous one ; ", False, "drop"),
+        ("Cumulative ablation ; ", False, "drop"),
+        ("", True, "drop"),
+        ("", False, "unclear"),
+        ("Each change is made to the baseline (not cumulative) ; ", False, "adopt"),
+    ],
+)
+def test_a_ladder_with_no_marks(tmp_path, title, differences, dropout):
+    rows = (
+        f"{name},{loss},{loss - LADDER[max(at - 1, 0) if differences else 0][1]:+.3f}"
+        for at, (name, loss) in enumerate(LADDER)
+    )
+    found = advice(typed(tmp_path, f"{title}change,val loss,delta ; {' ; '.join(rows)}"))
+    assert (found["swiglu"], found["dropout"]) == ("adopt", dropout)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "baseline-124M,3.28, ; swiglu-350M,3.0,",
+        "baseline_10BT,3.1, ; qk_5BT,3.19,",
+        "baseline,3.1, ; 12 -> 24 layers,3.0,",
+        "baseline,3.1, ; wide,3.0,d_model 1024 -> 1536",
+        "baseline,3.1, ; edu,2.9,loss on its own held-out split",
+        "baseline,3.1, ; GPT-4 tok,3.2,",
+        "baseline,3.1, ; llama3 128k,3.2,",
+        "baseline,3.1, ; muon,3.2,forgot the warm-up",
+        "baseline,3.1, ; wsd,3.2,not annealed",
+    ],
+)
+def test_a_name_or_a_note_that_shows_unlike_runs(tmp_path, rows):
+    assert typed(tmp_path, f"run,val_loss,notes ; {rows}").advice == "unclear"
+
+
+@pytest.mark.parametrize(
+    ("header", "own", "slow"),
+    [("speed", "1.25 it/s", "1.6 s/it"), ("Speed (ms/step)", 400, 800), ("\u0394 throughput", "0%", "-50%")],
+)
+def test_more_ways_to_give_a_speed(tmp_path, header, own, slow):
+    found = typed(tmp_path, f"run,val_loss,{header} ; baseline,3.1,{own} ; soap,3.09,{slow}")
+    assert found.rivals[0].speed == pytest.approx(0.5)
+
+
+def test_a_smaller_batch_takes_quicker_steps_and_is_no_faster(tmp_path):
+    rows = "baseline,512,20000,3.1,400 ; small,256,40000,3.101,200"
+    found = typed(tmp_path, f"run,batch size,steps,val_loss,step time (ms) ; {rows}")
+    assert found.rivals[0].speed == pytest.approx(1)
+    found = typed(tmp_path, "run,val_loss,step time (ms) ; baseline,3.1,400 ; half batch,3.101,200")
+    assert found.advice == "unclear"
+
+
+def test_each_family_has_its_baseline(tmp_path):
+    rows = "dense baseline,3.1 ; dense + zloss,3.1 ; moe baseline,2.95 ; moe + muon,2.9"
+    assert typed(tmp_path, f"run,loss ; {rows}", baseline="dense baseline").next_recipe == (
+        "moe baseline",
+        "muon",
+    )

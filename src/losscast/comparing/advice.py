@@ -24,6 +24,7 @@ from losscast.comparing.target import Target
 from losscast.comparing.yardsticks import (
     measured_otherwise,
     more_compute,
+    named_unequal,
     other_context,
     other_data,
     other_tokenizer,
@@ -114,6 +115,8 @@ class Evidence:
         if self.headroom > -gaps[-1] > 0:
             return "undertuned"
         if self.checks_decide and gaps[-1] > 0 and more_compute(self.parent, self.change, self.paired.pairs):
+            return "other-cost"
+        if self.checks_decide and named_unequal(self.parent, self.change, self.paired.pairs):
             return "other-cost"
         if self.one_yardstick:
             doubtful = self.checks_decide and gaps.min() > _TOO_GOOD

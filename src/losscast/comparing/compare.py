@@ -25,6 +25,7 @@ from losscast.comparing.request import CompareRequest
 from losscast.comparing.result import Comparison, MetricGap, Rival
 from losscast.comparing.retries import with_retries_apart
 from losscast.comparing.speeds import has_speed, logs_speed
+from losscast.comparing.stacking import stacking_of
 from losscast.comparing.target import Target
 from losscast.comparing.yardsticks import refuse_two_levels, unlike_seeds
 from losscast.errors import DataError, InputError
@@ -90,7 +91,10 @@ def _compare(request: CompareRequest) -> Comparison:
         )
     equal: Equal = request.equal or ("time" if timed else "compute")  # type: ignore[assignment]
     batch = Batch(recipes, baseline, aims.aim, equal, priors_of(request.prior), request.level)
-    return _Judge(request, aims, batch, lineage_of(entries.recipes, baseline, request.stacked)).comparison()
+    title = entries.tables[0].sources[0].title
+    seems = stacking_of(entries.recipes, baseline, aims.aim, title) if entries.by else "unknown"
+    lineage = lineage_of(entries.recipes, baseline, request.stacked, seems)
+    return _Judge(request, aims, batch, lineage).comparison()
 
 
 compare = verb_of_tables(CompareRequest, _compare)

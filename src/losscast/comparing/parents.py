@@ -11,14 +11,12 @@ from losscast.comparing import names
 from losscast.comparing.aims import Aim
 from losscast.comparing.reading import SECTION
 from losscast.comparing.settings import by_settings
+from losscast.comparing.stacking import YES, Stacking, kept_rows, rows_above, undecided_rows
 from losscast.errors import InputError
 from losscast.runs import columns
 from losscast.runs.record import Run
 
-_KEPT = re.compile(r"(?i)\W*(keep|kept|accept(ed)?|adopt(ed)?|merged?)\W*")
-_REVERTED = re.compile(r"(?i)\W*(revert(ed)?|rolled.?back|backed out|undone)\b(?! (to|the)\b).*")
-_REJECTED = re.compile(r"(?i)\W*(discard(ed)?|reject(ed)?|dropped|not kept|removed( again)?)\W*")
-_OPEN = re.compile(r"(?i)\?+|\W*(tb[dc]|undecided|maybe|unsure)\W*")
+_HEADS = re.compile(r"(?i)(.+?)[ _(-]+(?:baseline|base|control)\)?")
 _NUMBERED = re.compile(r"(?P<id>[A-Za-z#]{0,3}-?\d+[a-z]?)[ _:.)-]+(?P<rest>.+)")
 _RELATIVE = re.compile(r"(?i)\s*([-+\u2212\u2013]|w/|with(out)?\b|no\b)")  # to some other recipe
 _LESS = re.compile(r"(?i)(.+?)(?: [-\u2212\u2013] ?|[ _,(-]+(?:w/o|wo|without|minus|sans|but no|no)[ _-])\w")
@@ -36,7 +34,6 @@ _REFERS = re.compile(r"(?i)(?:(?:same )?(?:as|like) )?(.+?)(?:,? (?:but|with|and
 _BRANCH = re.compile(r"[\u21b3\u2514\u251c\u2502\u2937\u2192>]|&nbsp;&nbsp;|&emsp;")  # one level of a tree
 _ABOVE = re.compile(r"(?i)\W*((same )?(as )?(the )?(above|prev(ious)?|last)( row| run)?|\^|idem|ditto)\W*")
 _FURTHER = re.compile(r"(?i)\s*(also|then|and|further|additionally)\b")
-_YES = ("yes", "y", "true", "1", "x", "\u2713")
 _IN_USE = re.compile(
     r"(?i)\W*(this is )?(the |our )?(baseline|control|reference|what we (use|run|have)( now| today)?|"
     r"(current|prod(uction)?)( prod(uction)?)?( recipe| config| setup| default)?)( run)?\W*"
@@ -167,7 +164,7 @@ def _is_marked_baseline(header: str, text: str) -> bool:
     if words & {"delta", "diff", "\u03b4"}:
         return bool(re.fullmatch(r"0([.,]0+)?%?", text))
     if words & {"baseline", "control"}:
-        return text.casefold() in _YES
+        return text.casefold() in YES
     return bool(_IN_USE.fullmatch(text))
 
 
@@ -209,32 +206,6 @@ def likely_baseline(recipes: Mapping[str, list[Run]], aim: Aim | None) -> str:
     return roots[0]
 
 
-def is_kept(runs: list[Run]) -> bool:
-    for header, text in ((header, text) for run in runs for header, text in run.labels.items()):
-        if _KEPT.fullmatch(text) or (_KEPT.fullmatch(header) and text.lower() in _YES):
-            return True
-    return False
-
-
-def _is_marked(runs: list[Run], mark: re.Pattern[str]) -> bool:
-    return any(mark.fullmatch(text) for run in runs for text in run.labels.values() if text != run.name)
-
-
-def _is_undecided(runs: list[Run], *, some_rejected: bool) -> bool:
-    """Of a row that was neither kept nor rejected. Where none is marked rejected, a blank may mean that."""
-    return all(run.state == "finished" for run in runs) and (some_rejected or _is_marked(runs, _OPEN))
-
-
-def _rows_above(recipes: Mapping[str, list[Run]], baseline: str) -> dict[str, str]:
-    """Nothing is built on a row that was taken back."""
-    found, last = {}, baseline
-    for name, runs in ((name, runs) for name, runs in recipes.items() if name != baseline):
-        found[name] = last
-        if not (_is_marked(runs, _REVERTED) or _is_marked(runs, _REJECTED)):
-            last = name
-    return found
-
-
 def with_reseeds_merged(
     recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | None
 ) -> tuple[dict[str, list[Run]], list[Caution]]:
@@ -248,10 +219,14 @@ def with_reseeds_merged(
     return found, notes
 
 
-def lineage_of(recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | None) -> Lineage:
+def lineage_of(
+    recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | None, seems: Stacking = "unknown"
+) -> Lineage:
     order = [name for name in recipes if name != baseline]
     referred = _by_reference(recipes)
     bare = names.without_shared_ends(list(recipes)) | {name: rest for name, (_, rest) in referred.items()}
+    if len(families := {name: match[1] for name in recipes if (match := _HEADS.fullmatch(bare[name]))}) > 1:
+        bare |= families
     base, keys = names.key_of(bare[baseline]), {names.key_of(bare[name]) for name in order}
     parts = {
         name: {
@@ -260,7 +235,7 @@ def lineage_of(recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | 
         for name in order
     }
     parts = {name: own if len(own) > 1 else dict.fromkeys(own, name) for name, own in parts.items()}
-    above = _rows_above(recipes, baseline)
+    above = rows_above(recipes, baseline)
     if stacked is not None:
         return Lineage({name: [above[name] if stacked else baseline] for name in order}, parts, ())
     stated, cautions = _by_column(recipes)
@@ -271,11 +246,8 @@ def lineage_of(recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | 
     listed = list(recipes)  # rows between two baselines that each head some belong to the first
     heads = bool(others) and listed[-1] not in (baseline, *others)
     earlier = listed[listed.index(baseline) : listed.index(others[0])] if heads else []
-    kept = {name for name in order if is_kept(recipes[name])}
-    if not kept and any(_is_marked(recipes[name], _REVERTED) for name in order):
-        kept = set(above.values())  # what was not reverted stayed in
+    kept, undecided = kept_rows(recipes, baseline), undecided_rows(recipes)
     by_decision = not stated and any(name in kept for name in order[:-1])
-    rejected = any(_is_marked(runs, mark) for runs in recipes.values() for mark in (_REVERTED, _REJECTED))
     parents, last_kept, doubtful, either_way = {}, baseline, False, set[str]()
     for name in order:
         subsets = [other for other in order if parts[other].keys() < parts[name].keys()]
@@ -287,12 +259,19 @@ def lineage_of(recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | 
             parents[name] = subsets
         elif by_decision:
             parents[name] = [last_kept]
-            if _is_undecided(recipes[above[name]], some_rejected=rejected) and above[name] != last_kept:
+            if above[name] in undecided and above[name] != last_kept:
                 parents[name].append(above[name])
                 either_way.add(name)
         elif name in implied:
             parents[name] = [implied[name]]
-        elif not stated and name.lstrip().startswith("+") and above[name] != baseline:
+        elif not stated and seems == "stacked":
+            parents[name] = [above[name]]
+        elif (
+            not stated
+            and seems != "flat"
+            and above[name] != baseline
+            and (seems == "either" or name.lstrip().startswith("+"))
+        ):
             parents[name], doubtful = [baseline, above[name]], True
         else:
             parents[name] = [baseline, *(() if name in others or name in earlier else others[-1:])]
@@ -315,5 +294,7 @@ def lineage_of(recipes: Mapping[str, list[Run]], baseline: str, stacked: bool | 
     if others and any(each == [baseline, others[-1]] for each in parents.values()):
         cautions.append(caution("stacked/baselines", first=baseline, second=others[-1]))
     if doubtful:
-        cautions.append(caution("stacked"))
+        cautions.append(caution("stacked/all-gain" if seems == "either" else "stacked"))
+    if seems == "stacked" and not (stated or by_decision):
+        cautions.append(caution("stacked/said"))
     return Lineage(parents, parts, tuple(cautions), frozenset(either_way))

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from losscast.cautions import caution
 from losscast.comparing import names
-from losscast.comparing.parents import NO_PARENT, aliases, is_kept
+from losscast.comparing.parents import NO_PARENT, aliases
 from losscast.comparing.reading import Entries
+from losscast.comparing.stacking import is_kept
 from losscast.runs import columns
 from losscast.runs.record import Run
 

@@ -19,6 +19,7 @@ _CHIPS = re.compile(
     r"(?i)(?<![a-z0-9])(?:(\d+) ?[x\u00d7*] ?)?(?:nvidia[ -])?((?:[ahlvbt]|gb|gh|mi|rtx ?)\d{1,4}[sx]?|"
     r"tpu[ -]?v\d\w?|[345]090)(?: ?[x\u00d7*] ?(\d+))?(?![a-z0-9])"
 )
+_OF_BATCH = re.compile(r"(?i)batch|accum|(?<![a-z])g?bsz?(?![a-z])")
 _COUNTED = re.compile(r"(?i)(?<![\w.])(\d+)[ x_-]{0,3}(gpus?|chips|nodes?)\b(?![ -](h|day|died|fail))")
 _ANOTHER_MACHINE = math.log(1.9)  # between a recipe's own runs; a bad node costs less
 _ANOTHER_UNIT = math.log(30)  # no change of recipe moves a speed this far
@@ -84,14 +85,18 @@ def _log_speed(run: Run, series: Series, size: float, tokens: float) -> float:
     words, values = set(columns.words(series.name)), series.values[series.values > 0]
     if not len(values):
         return math.nan
+    batch = run.stated.batch_tokens or (run.stated.batch_size or 1) * (run.stated.context or 1)
+    per_step = series.kind == "step_time" or words & {"steps", "step", "it", "its", "iter", "iters"}
+    if per_step and batch == 1 and _OF_BATCH.search(run.name):  # nothing says how much a step then does
+        return math.nan
     if series.kind == "duration":
         speed = tokens / values.max()
     elif series.kind == "step_time":
-        speed = (run.stated.batch_tokens or 1) / np.median(values)
+        speed = batch / np.median(values)
     elif words & {"mfu", "tflops", "tflop"}:
         speed = np.median(values) / size
-    elif words & {"steps", "step", "it", "its", "iter", "iters"}:
-        speed = np.median(values) * (run.stated.batch_tokens or 1)
+    elif per_step:
+        speed = np.median(values) * batch
     else:
         speed = np.median(values) * (
             (run.stated.context or 1) if words & {"samples", "examples", "seq", "seqs"} else 1

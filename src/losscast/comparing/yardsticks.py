@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +13,7 @@ from losscast.comparing.aims import Aim, tokenizers_of
 from losscast.comparing.alternatives import is_corpus, is_known_choice
 from losscast.comparing.labels import NEW_YARDSTICK, note_of, settings_in
 from losscast.comparing.layout import cells_of
+from losscast.comparing.names import size_in
 from losscast.comparing.pairs import Pairs
 from losscast.comparing.reading import Entries
 from losscast.comparing.recipes import Recipe
@@ -22,7 +23,10 @@ from losscast.runs.record import FROM_NOTHING, Run
 from losscast.units import read_number
 
 _APART = 0.01  # in log loss, or in a score
-_TOKENIZER = re.compile(r"(?i)tokeni[sz]er|vocab|bpe|sentencepiece|unigram")
+_TOKENIZER = re.compile(
+    r"(?i)tokeni[sz]er|vocab|bpe|sentencepiece|unigram|tiktoken|byte.?level|(?<![\d.][mbt] )\btok\b(?!/)|"
+    r"(llama|gpt|gemma|qwen|mistral|neox)\S* ?\d{2,3}k\b|\b[co]l?\d00k"
+)
 _OF_DATA = re.compile(
     r"(?i)(?<![a-z])(data(?!.?(order|load|par|shuf))|corpus|dataset|code|math|mix(?!ed|ture.of)|dedup|filter|synthetic|"
     r"\d ?epochs|dropout|label.?smooth|github|starcoder|stack.?(exch|over|v\d)|wiki|arxiv|books?|web|crawl|"
@@ -43,6 +47,10 @@ _LARGER = re.compile(
     rf"(?i)(bigger|larger)[ _-]model|more (param|layers)|{_TIMES}(wide|width|deep|depth|param|layers|size)|"
     r"[(@] ?\d{3}M\b(?! tok)|\d[MB] (model|param)"
 )
+_GROWN = re.compile(
+    r"(?i)(?=.*(layers?|depth|width|d_?model|hidden|dim)\b)\D*(\d+) ?(?:->|\u2192|to) ?(\d+)\D*"
+)
+_IN_TOKENS = re.compile(r"(?i)(?<![a-z\d.])(\d[\d.]*[mb])[ _-]?t(?:ok(?:ens)?)?(?![a-z])")
 _DEARER = re.compile(rf"(?i)({_TIMES}|\d ?% )(more |extra )?(the |training )?(flops|compute)\b")
 _CONTINUED = re.compile(
     r"(?i)warm.?start|(init\w*|continued) from (the )?(\w+ )?(checkpoint|ckpt|pretrained)"
@@ -63,6 +71,7 @@ _TAKEN_OTHERWISE = re.compile(
     r"(?i)\b(eval|val)\w* (is |was )?(on|with|over) [^;,]{0,20}(subset|sample|only|\d ?%)|"
     r"\b(best|min|lowest) (of \d|ckpt|checkpoint|seed)|(paper|reported|published) (number|value|result)|"
     r"(number|value|result|copied|taken) from (the |their )?paper|cherry.?pick|"
+    r"\bown (held|val|eval|test)|"
     r"\bloss (includes|incl\.?|contains|is (the )?sum)\b|\b(includes|incl\.?) (the )?\S+ (term|penalty)\b"
 )
 _SHAPE = re.compile(
@@ -244,6 +253,17 @@ def other_context(parent: Recipe, change: Recipe, aim: Aim, gap: float) -> bool:
     return gap > 0 and bool(_OF_CONTEXT.search(change.name.replace(parent.name, "")))
 
 
+def named_unequal(parent: Recipe, change: Recipe, pairs: Pairs) -> bool:
+    """Whether their names give them different sizes or tokens, which no column does."""
+    tokens = [
+        match[1].lower() if (match := _IN_TOKENS.search(each.name)) else None for each in (parent, change)
+    ]
+    sizes = [size_in(_IN_TOKENS.sub("", each.name)) for each in (parent, change)]
+    counts: dict[str, Sequence[object]] = {"tokens": tokens, "params": sizes}
+    unlike = {name for name, (its, own) in counts.items() if its and own and its != own}
+    return bool(unlike - set(change.layout.known)) and not (pairs.speed or "flops" in change.layout.known)
+
+
 def more_compute(parent: Recipe, change: Recipe, pairs: Pairs) -> bool:
     """Whether a change seems larger or to have run longer, and no column says by how much."""
     own, known, run = _described(change, parent), change.layout.known, change.seeds[0]
@@ -258,6 +278,9 @@ def more_compute(parent: Recipe, change: Recipe, pairs: Pairs) -> bool:
         return True
     if "params" not in known and _bulk(run) > 1.2 * _bulk(parent.seeds[0]) > 1.2:
         return True
+    grown = (_GROWN.fullmatch(each) for each in own.split("; "))
+    if "params" not in known and any(int(each[3]) > int(each[2]) for each in grown if each):
+        return not _MADE_UP_FOR.search(own)
     has_length = "tokens" in known or run.step > 0 or run.stated.steps or run.stated.epochs
     said = (_LONGER.search(own) and not has_length) or (_LARGER.search(own) and "params" not in known)
     return bool(said) and not _MADE_UP_FOR.search(own)

@@ -46,13 +46,13 @@ _GROUP = re.compile(
 _BY_WORDS: dict[Kind, re.Pattern[str]] = {
     "grad_norm": re.compile(r"(\w+ )?((total|global) )?(grad(ient)?s? ?norm|gnorm)( total)?"),
     "throughput": re.compile(
-        rf"((train|training|perf|avg|mean|device|throughput|speed|relative|rel|[km]) )*"
+        rf"((train|training|perf|avg|mean|device|throughput|speed|relative|rel|delta|\u03b4|[km]) )*"
         rf"(throughput|speed|speedup|tps|wps|tgs|"
         rf"mfu|tflops per \w+|tflops?( s)?( per)?( gpu| device| chip)?|[km]?{_PER_SECOND})"
         r"( per (gpu|device|chip))?"
     ),
     "step_time": re.compile(
-        rf"((train|training|perf|avg|mean|relative|rel) )*"
+        rf"((train|training|perf|avg|mean|relative|rel|speed|time|delta|\u03b4) )*"
         rf"((step|iter|iteration|batch) (time|duration|ms|s|secs?|seconds)|"
         rf"dt|slowdown|overhead|(train )?time per \d+k? steps|"
         rf"(m?s|sec|seconds|time) (per )?(step|iter|it)){_TIME_UNIT}"

@@ -18,6 +18,7 @@ SOURCE = "__source"  # the column that names each row's file, where a frame hold
 CURVE = "__curve"  # marks a file that is one run's log, even with no steps
 RELAUNCHED = "__relaunched"  # marks the first row after a job was started
 WAITED = "__waited"  # the seconds before that row, where the steps have no clock
+TITLE = "__title"  # among a frame's attributes
 FRAME = "the table"  # what a DataFrame is called
 AGAIN = "resumed?|restart(ed)?|requeued?|continued|retry"
 _RESUMED = re.compile(rf"(?i)[\W_]*(\d+|{AGAIN}|part)")
@@ -37,6 +38,7 @@ class Origin:
     name: str
     sha256: str
     ending: Ending = field(default=Ending(), metadata={"listed": False})
+    title: str = field(default="", repr=False, metadata={"listed": False})  # the words above its table
 
 
 @dataclass(frozen=True)
@@ -52,14 +54,14 @@ class Raw:
     @classmethod
     def of(cls, name: str, frame: Any, content: bytes | None = None, *cautions: Caution) -> "Raw":
         check_shape(len(frame), len(frame.columns), name)
-        frame = without_secrets(with_distinct_headers(frame))
+        title, frame = frame.attrs.pop(TITLE, ""), without_secrets(with_distinct_headers(frame))
         if not (filled := frame.notna().to_numpy().any(axis=1)).any():
             raise EmptyLogError(
                 f"{name} has no rows of runs. It needs a header, such as params,tokens,loss, then rows."
             )
         if content is None:
             content = pd.util.hash_pandas_object(frame, index=False).to_numpy().tobytes()
-        origin = Origin(name, hashlib.sha256(content).hexdigest())
+        origin = Origin(name, hashlib.sha256(content).hexdigest(), title=title)
         return cls(name, frame if filled.all() else frame[filled], (origin,), cautions)
 
 

@@ -80,6 +80,7 @@ _SHORT = re.compile(
 _EARLY = re.compile(
     r"(?i)\bonly (ran )?[\d.]+ ?[kmbt]? of [\d.]+|half.?(way|length)|no (cool.?down|decay|anneal\w*) yet|"
     r"\beta:? (\d|mon|tue|wed|thu|fri|sat|sun|to)(?![\d.]*(e-|\.\d\d))|^\W*at [1-8]?\d ?%([,;]|$)|"
+    r"not (yet )?(annealed|decayed|cooled)|stable phase only|"
     r"will (finish|end)|(intermediate|early|mid.run) (checkpoint|ckpt|eval)|\bprelim|"
     r"(before|pre).(the )?(lr )?(decay|cool.?down|anneal)|\d[^,;]{0,20}\bso far|"
     r"(^\W*|\b(at|after|only|just) )[1-8]?\d ?% (of|through|into) "
@@ -100,6 +101,7 @@ _VOID = re.compile(r"(?i)\b(invalid|void|ignored?|disregard|do ?n.?t use)(\W*$|\
 _SPOILT = re.compile(
     r"(?i)\b(superseded|misconfig|not comparable|(eval\w*|data|loader|config|logging) bug|leak(ed|age)\b|"
     r"contaminated|wrong (lr|config|val|eval|data|split|tokeni|batch|learning|checkpoint)|"
+    r"forgot|by mistake|accidentally|botched|"
     r"suspicious|too good to|train(ing)? loss,? not|val\w* (data |set )?in (the )?train|"
     r"(old|different|other) (val|eval)\w* ?(set|split|data))"
 )

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import islice, pairwise, takewhile, zip_longest
 from typing import Any
@@ -15,10 +15,11 @@ from losscast.files import check_size
 from losscast.lazy import pd, require
 from losscast.runs import columns
 from losscast.runs.options import ReadOptions
-from losscast.runs.raw import MAX_COLUMNS, check_shape, with_distinct_headers
+from losscast.runs.raw import MAX_COLUMNS, TITLE, check_shape, with_distinct_headers
 from losscast.units import read_number
 
 _TITLE_ROWS = 50  # how far down the header may be
+_LONGEST_TITLE = 2000
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _LETTERS = re.compile(r"[^\W\d]+")
 _RULER = re.compile(r"^(?=[^|\n]*\|)(?=[^-\n]*-)[ \t|:-]+\r?$", re.MULTILINE)
@@ -103,6 +104,11 @@ def _with_header(grid: Any, first_row: int, name: str) -> Any:
     return pd.DataFrame(grid[1:, :width], rows, pd.Index(header[:width], dtype=object), dtype=object)
 
 
+def _titled(frame: Any, lines: Iterable[str]) -> Any:
+    frame.attrs[TITLE] = ". ".join(lines)[:_LONGEST_TITLE]
+    return frame
+
+
 def _find_header(lines: list[str], name: str, options: ReadOptions) -> tuple[int, str]:
     """The line that holds the header, and its separator."""
     best: tuple[tuple[bool, int, int], int, str] | None = None
@@ -146,7 +152,8 @@ def read_delimited(text: str, name: str, options: ReadOptions) -> tuple[Any, lis
     if "\0" in text:
         raise InputError(f"{name} is not a table of UTF-8 text. Save it as CSV (in Excel: CSV UTF-8).")
     if "|" in text and _RULER.search(text.replace("\r", "\n")):
-        return one_table(_markdown(text, name), name, options)
+        frame, notes = one_table(_markdown(text, name), name, options)
+        return _titled(frame, (line for line in lines if "|" not in line)), notes
     try:
         skipped, separator = _find_header(lines, name, options)
         cells = next(csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=True))
@@ -159,7 +166,7 @@ def read_delimited(text: str, name: str, options: ReadOptions) -> tuple[Any, lis
         grid = _grid(text, separator, len(cells) + 8)  # room for stray separators at the end of a row
     except (csv.Error, pd.errors.ParserError) as error:
         raise InputError(f"{name} is not a regular table: {str(error).strip()}. Check its quotes.") from error
-    return _with_header(grid, skipped + 1, name), notes
+    return _titled(_with_header(grid, skipped + 1, name), lines[:skipped]), notes
 
 
 def _grid(text: str, separator: str, width: int) -> Any:
@@ -280,4 +287,5 @@ def read_workbook(content: bytes, name: str, options: ReadOptions) -> Any:
     skipped = scores[title].index(max(scores[title]))
     if skipped and _heads(rows[skipped - 1], rows[skipped]):
         skipped -= 1
-    return _with_header(_padded(rows[skipped:]), skipped + 1, name)
+    above = (cell for row in rows[:skipped] for cell in row if isinstance(cell, str))
+    return _titled(_with_header(_padded(rows[skipped:]), skipped + 1, name), above)

@@ -23,6 +23,7 @@ _COUNT = re.compile(
     r"(?i)(?:\bon |\b[nd] ?= ?)?(?<![a-z\d.])(\d+(?:\.\d+)? ?[mbt])(?![a-z\d])"
     r"(?:[ _](?:(?P<tokens>tok(?:en)?s?)|(?P<params>param(?:eter)?s?|model))(?![a-z]))?"
 )
+_PACE = r"(?i)^(\d+(?:\.\d+)?) ?(?:(m)?s(?:ec)?/(?:it|iter|step)|(it|iter|step)s?/s(?:ec)?)$"
 _SEVERAL = r"\s*[/;|]\s*|,\s+"
 _NO_RUN = re.compile(r"(?i)delta|diff|gain|change|shot|chance|random|std|[\u0394\u2206]")
 _OF_SETS = re.compile(r"(eval |val |validation )?(task|benchmark|domain|split|subset|set|eval)( name)?")
@@ -39,7 +40,7 @@ def as_runs(raw: Raw, options: ReadOptions) -> Raw:
     if not columns.candidates(frame.columns, "step"):
         if len(free) == len(frame.columns) and not set(options.scores) & set(frame):
             frame = _runs_across(_upright(frame), options.losses)
-        frame = _seeds_in_cells(frame)
+        frame = _with_step_times(_seeds_in_cells(frame))
     frame, notes = _a_row_a_set(frame, free), []
     if not (options.losses or any(metrics.kind_of(each) == "loss" for each in frame)):
         unnamed = [each for each in frame if columns.split_of(each) and _could_be_losses(frame[each])]
@@ -142,6 +143,17 @@ def _seeds_in_cells(frame: Any) -> Any:
     frame = frame.assign(**{found[0]: cells.mask(lists, cells.astype(str).str.split(_SEVERAL, regex=True))})
     frame = frame.explode(found[0])
     return frame.assign(seed=frame.groupby(level=0).cumcount())
+
+
+def _with_step_times(frame: Any) -> Any:
+    """A progress bar gives `1.2 s/it` or `3 it/s`, whichever is over 1, so the cells say which it is."""
+    for header in [each for each in frame if metrics.kind_of(each) in ("throughput", "step_time")]:
+        parts = selection.text_of(frame[header]).str.extract(_PACE)
+        if parts[0].count() and parts[0].count() == frame[header].count():
+            values = parts[0].astype(float)
+            seconds = values.where(parts[1].isna(), values / 1000).where(parts[2].isna(), 1 / values)
+            return frame.drop(columns=header).assign(**{"step time (s)": seconds})
+    return frame
 
 
 def _a_row_a_set(frame: Any, free: list[str]) -> Any:
