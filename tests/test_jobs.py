@@ -1625,3 +1625,27 @@ def test_records_that_open_with_settings_and_tell_of_saves(tmp_path):
     (tmp_path / "job.jsonl").write_text("".join(f"{json.dumps(each)}\n" for each in rows))
     found = losscast.watch(tmp_path / "job.jsonl")
     assert (found.tokens, found.status, found.checkpoint_step) == (1e10, "crashed", 3000)
+
+
+def test_the_console_log_beside_a_jobs_table_says_that_it_crashed(tmp_path):
+    step = np.arange(10, 4001, 10)
+    table = pd.DataFrame({"step": step, "max_steps": 10_000, "loss": 2.5 + 8 * step**-0.4})
+    printed = {
+        "well": {"train.log": "".join(lines())},
+        "dead": {"logs/stdout.log": "".join(lines()), "logs/stderr.log": "Killed\n"},
+        "resumed": {"slurm-101.out": "Killed\n", "slurm-102.out": "".join(lines())},
+        "unborn": {"train.log": "number of parameters: 3B\nKilled\n"},
+    }
+    for name, logs in printed.items():
+        (tmp_path / name / "logs").mkdir(parents=True)
+        if name != "unborn":
+            table.to_csv(tmp_path / name / "metrics.csv", index=False)
+        for file, text in logs.items():
+            (tmp_path / name / file).write_text(text)
+    found = {each.name: each.status for each in losscast.watch(tmp_path).ranking}
+    assert found == {"well": "on-track", "dead": "crashed", "resumed": "on-track", "unborn": "crashed"}
+    assert losscast.watch(tmp_path / "dead").status == "crashed"
+    (tmp_path / "well" / "eval.log").write_text("Killed\n")
+    assert losscast.watch(tmp_path / "well").status == "on-track"
+    (tmp_path / "dead" / "metrics.csv").write_text("name,step,loss\na,100,3.1\nb,100,3.0\n")
+    assert {run.state for run in losscast.read_runs(tmp_path / "dead").records} == {"finished"}

@@ -35,11 +35,11 @@ _GOING = r"pending|queued|in[ _-]progress|ongoing|wip|unfinished|incomplete|stil
 _WORDS: dict[State, re.Pattern[str]] = {
     "diverged": re.compile(rf"(?i)\b({_BLEW_UP}|inf(inity)?|div|divergence|blown|unstable)\b|\u221e"),
     "crashed": re.compile(
-        rf"(?i)\b({_STOPPED}|fail|error|stopped|dead|dnf|interrupted|terminated)\b|^\u274c$"
+        rf"(?i)\b({_STOPPED}|fail|error|stopped|pruned|dead|dnf|interrupted|terminated)\b|^\u274c$"
     ),
     "running": re.compile(
         rf"(?i)\b({_GOING}|running|scheduled|started|training|tb[dac]|todo|planned|active|submitted|waiting|"
-        r"paused|partial|launched|not (yet |marked )?(done|finished|complete\w*))\b|"
+        r"paused|suspended|partial|launched|not (yet |marked )?(done|finished|complete\w*))\b|"
         r"^(R|PD|requeued|[1-8]?\d ?%( \w+)?)$|[\u231b\u23f3]"
     ),
 }

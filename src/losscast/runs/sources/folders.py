@@ -16,7 +16,7 @@ from losscast.runs import columns
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import SOURCE, EmptyLogError, Raw, as_written, check_shape, natural
 from losscast.runs.record import Run
-from losscast.runs.sources import harness, rotation
+from losscast.runs.sources import harness, last_words, rotation
 from losscast.runs.sources.configs import SETTINGS_FILES, settings_in
 from losscast.runs.sources.events import EVENTS, as_series, read_events
 from losscast.runs.sources.formats import PRINTED, read_file
@@ -60,6 +60,7 @@ class _Reader:
         self.stepless: list[Run] = []
         self.shared: list[str] = []  # configs that stand for several runs
         self.scored: list[Raw] = []  # the harness's results
+        self.printed = defaultdict[Path, list[Path]](list)  # by run folder, where tables are read
 
     def settings_at(self, folder: Path) -> dict[str, Any]:
         """Those in a folder, and in the folders above it that belong to the same run."""
@@ -148,6 +149,9 @@ class _Reader:
                     f"{self.root} has over {MAX_FOLDERS:,} folders. Name the folder that holds the runs."
                 )
             folders[:] = sorted((each for each in folders if not each.startswith(".")), key=natural)
+            for path in (Path(here, each) for each in names if each.endswith(PRINTED)):
+                if self.files is _TABLE and path.is_file():
+                    self.printed[_run_folder(path.parent, self.root)].append(path)
             saves = [Path(here, each) for each in folders if re.fullmatch(r"checkpoint-\d+", each)]
             folder = next(
                 (each for each in (Path(here), *saves[::-1]) if saves and (each / STATE).is_file()),
@@ -161,6 +165,21 @@ class _Reader:
             if parts:
                 runs[_run_folder(self.homes.get(folder, folder), self.root)] += parts
         return runs, files
+
+    def hear(self, runs: dict[Path, list[Launch]], alone: list[Launch]) -> None:
+        """Give each run the crash that its console log ends in."""
+        for folder, printed in self.printed.items():
+            only = next(iter(runs.values())) if folder == self.root and len(runs) == 1 and not alone else ()
+            for log in runs.get(folder, only):
+                log.raw = last_words.with_crash(log.raw, printed, self.options)
+            beside = [log for log in alone if Path(log.raw.name).parent == folder]
+            for log in beside:
+                own = [path for path in printed if path.stem == Path(log.raw.name).stem]
+                log.raw = last_words.with_crash(log.raw, own if beside[1:] else printed, self.options)
+            if not (beside or folder in runs or folder == self.root):
+                self.skipped += map(str, printed)
+                for run in last_words.stepless_in(printed, self.options):
+                    self.stepless.append(replace(run, name=_name_of(folder, self.root)))
 
 
 def _stacked(logs: list[Launch], name: str, *cautions: Caution) -> list[Raw]:
@@ -210,6 +229,7 @@ def read_folder(root: Path, options: ReadOptions) -> list[Raw]:
         reader = _Reader(root, options, files)
         runs, logs = reader.walk()
         if runs or logs:
+            reader.hear(runs, logs)
             break
         if reader.scored:
             return [harness.stacked(reader.scored, str(root))]
