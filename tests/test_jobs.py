@@ -1572,6 +1572,8 @@ def test_a_decay_that_is_over_before_the_middle_of_the_plan(watch, length, statu
         ("lr_decay_iters ...... 320000\n", lambda _: 1, "320,000 steps in its schedule, not 50,712"),
         ("lr_decay_style ...... constant\n", lambda _: 1, "a constant rate"),
         ("", lambda step: 1 - (step - 2000) / 200_000, "too long"),
+        ("min_lr ...... 0.0009\n", lambda _: 1, "falls only to 0.0009"),
+        ("", lambda step: step / 30_000, "a warm-up of 20,000 steps or more"),
     ],
 )
 def test_a_rate_that_will_not_come_down_is_off_plan(watch, banner, rate, words):
@@ -1649,3 +1651,14 @@ def test_the_console_log_beside_a_jobs_table_says_that_it_crashed(tmp_path):
     assert losscast.watch(tmp_path / "well").status == "on-track"
     (tmp_path / "dead" / "metrics.csv").write_text("name,step,loss\na,100,3.1\nb,100,3.0\n")
     assert {run.state for run in losscast.read_runs(tmp_path / "dead").records} == {"finished"}
+
+
+@pytest.mark.parametrize(("skipped", "status"), [(1, "on-track"), (7, "behind")])
+def test_a_job_that_skips_many_of_its_steps(watch, skipped, status):
+    counts = (skipped if at >= 350 else 0 for at in range(400))
+    rows = (
+        f"{line[:-1]} | number of skipped iterations: {each}\n"
+        for each, line in zip(counts, lines(), strict=True)
+    )
+    found = watch(rows)
+    assert (found.status, found.last_good_step) == (status, 3500 if status == "behind" else None)

@@ -153,6 +153,7 @@ ROLES = {
         )
         | _phrases("scheduler name", "scheduler type", "schedule name", "schedule type", "lr scheduler name")
     ),
+    "min_lr": Role(_phrases("min lr")),
     "decay_steps": Role(_phrases("lr decay iters")),
     "weight_decay": Role(_phrases("weight decay", "wd")),
     "checkpoint": Role(

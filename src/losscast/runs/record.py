@@ -56,6 +56,7 @@ class Stated:
     chips: float | None = None
     optimizer: str | None = None
     lr: float | None = None  # the peak
+    min_lr: float | None = None
     schedule: str | None = None
     decay_steps: float | None = None  # at which its schedule ends
     weight_decay: float | None = None

@@ -227,7 +227,16 @@ class _Reader:
 
     @cached_property
     def _by_role(self) -> dict[str, list[str]]:
-        roles = ("status", "chips", "optimizer", "schedule", "decay_steps", "weight_decay", "checkpoint")
+        roles = (
+            "status",
+            "chips",
+            "optimizer",
+            "schedule",
+            "decay_steps",
+            "min_lr",
+            "weight_decay",
+            "checkpoint",
+        )
         return {role: columns.candidates(self._labels, role) for role in roles}
 
     @cached_property
@@ -278,6 +287,7 @@ class _Reader:
             schedule=self._label(row, "schedule"),
             weight_decay=read_number(self._label(row, "weight_decay") or ""),
             decay_steps=read_number(self._label(row, "decay_steps") or ""),
+            min_lr=read_number(self._label(row, "min_lr") or ""),
             checkpoint=None if FROM_NOTHING.fullmatch(start) else start,
         )
         reached = float(np.fmax.reduce(step)), float(np.fmax.reduce(tokens))

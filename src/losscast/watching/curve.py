@@ -24,6 +24,7 @@ Kind = Literal[
     "rate-jumped",
     "rate-dropped",
     "rate-floored",
+    "skipping",
     "overfitting",
     "replaying",
     "rising",

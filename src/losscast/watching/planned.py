@@ -21,6 +21,7 @@ from losscast.watching.schedule import Schedule, decays_fully
 
 _SIZES, _COUNTS, _RATES = 0.02, 0.01, 0.1  # shares by which they may differ
 _EARLY, _LATE = np.log(1.3), 0.8  # how far from the planned rate, before this share of the plan
+_LONG_WARMUP = 3  # times the planned one
 _MOST_RATES = 500
 _MULTIPLIER = 0.3  # a logged rate above this is a share of the peak
 
@@ -126,8 +127,23 @@ class Planned:
             yield Difference("decay_steps", stated.decay_steps, spec.steps)
         elif (stated.schedule or "").lower().startswith("constant") and not self._has_decayed(run):
             yield Difference("decay_steps", 0, spec.steps)
+        elif (stated.min_lr or 0) > spec.lr / 2:
+            yield Difference("min_lr", stated.min_lr or 0, 0)
+        elif (step := self._warmup_so_far(run)) > max(
+            _LONG_WARMUP * spec.warmup_steps, _RATES * spec.steps / 2
+        ):
+            yield Difference("warmup", step, spec.warmup_steps)
         elif astray := self.rate_astray(run):
             yield astray[0]
+
+    @staticmethod
+    def _warmup_so_far(run: Run) -> float:
+        """The step up to which its rate rose, from well under its peak."""
+        for rates in run.of_kind("lr"):
+            rising = rates.values[: rates.values.argmax() + 1]
+            if rising[len(rising) // 2] < 0.7 * rising[-1]:
+                return float(np.nan_to_num(rates.step[len(rising) - 1]))
+        return 0.0
 
     @staticmethod
     def _has_decayed(run: Run) -> bool:

@@ -54,6 +54,10 @@ class Difference:
         if self.name == "lr_now":
             length = "short" if self.stated < self.planned else "long"
             return f"a schedule that is too {length}: a rate of {self.stated:.2g}, not {self.planned:.2g}"
+        if self.name == "min_lr":
+            return f"a rate that falls only to {self.stated:.2g}, not to 0"
+        if self.name == "warmup":
+            return f"a warm-up of {self.stated:,.0f} steps or more, not {self.planned:,.0f}"
         if self.name == "decay_steps" and not self.stated:
             return "a constant rate, not one that decays"
         stated, planned = (

@@ -30,6 +30,7 @@ MISCONFIGURED = (
     "rate-jumped",
     "rate-dropped",
     "rate-floored",
+    "skipping",
     "overfitting",
     "replaying",
 )
@@ -42,6 +43,7 @@ _SUDDEN = np.log(1.15)  # a fall from one stretch to the next
 _STEEP = 8  # points in which a loss falls by a quarter
 _SCALE_FALLS = np.log(60)  # from the usual loss scale
 _RATE_FALLS = np.log(25)  # at once
+_SKIPPED = 0.2  # of the steps between two lines
 _SOUND_SCALE, _LOST_SCALE = 512, 8
 _FEWEST_FROZEN = 12  # points
 # These add nothing to the loss that is trained, or move for reasons of their own.
@@ -251,6 +253,16 @@ def _scale_collapsed(curve: Curve) -> Trouble | None:
     return curve.trouble("loss-scale", start, bool(lasting), gap=float(np.expm1(fall)))
 
 
+def _skipping(skips: Curve) -> Trouble | None:
+    """Mixed precision skips one step in hundreds."""
+    progress = skips.progress
+    between = np.median(np.diff(progress.steps[-20:])) if len(progress.steps) > 1 else np.nan
+    start = last_stretch(skips.logs >= np.log(max(_SKIPPED * between, 0.5)))
+    if len(skips.logs) - start < _FEWEST_FROZEN or not skips.stayed(start):
+        return None
+    return skips.trouble("skipping", start, True, gap=float(np.exp(skips.logs[-1]) / between))
+
+
 def _rewarmed(rates: Curve, since: float) -> bool:
     return bool(rates.logs[-1] > np.interp(0.9 * since, rates.places, rates.logs) + np.log(1.1))
 
@@ -316,6 +328,9 @@ def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trou
         *filter(None, (_rate_jumped(each, changes) for each in rates)),
         *filter(None, map(_gradient, norms)),
         *filter(None, map(_scale_collapsed, scales)),
+        *filter(
+            None, map(_skipping, curves_of(each for each in run.of_kind("other") if each.name == "skipped"))
+        ),
         *filter(None, (_frozen(each) for each in norms if each.logs[-1] < np.log(1e-9))),
     ]
     return sorted(troubles, key=lambda each: (not each.lasting, each.kind in BEHIND, each.since, each.series))

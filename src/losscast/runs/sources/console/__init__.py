@@ -109,6 +109,7 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
         ("weight_decay", "weight_decay"),
         ("world", "world_size"),
         ("decay_steps", "lr_decay_iters"),
+        ("min_lr", "min_lr"),
     ):
         if key in settings:
             frame[header] = settings[key]
@@ -156,7 +157,8 @@ def before_its_first_step(content: bytes, name: str) -> Run:
         ending_of(content),
     )
     stated = {
-        key: said.get(key) for key in ("params", "batch_tokens", "context", "steps", "decay_steps", "lr")
+        key: said.get(key)
+        for key in ("params", "batch_tokens", "context", "steps", "decay_steps", "lr", "min_lr")
     }
     return Run(
         name=Path(name).stem,

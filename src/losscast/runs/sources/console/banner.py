@@ -84,6 +84,7 @@ _WORDINGS = {
         "(^[^a-z]*|param )steps=N[,' ]*$",
         "train(ing)? for N (steps|iter)",
     ),
+    "min_lr": ("min_lr=N",),
     "decay_steps": ("lr_decay_iters=N",),
     "iters": ("max_iters=N",),  # in a nested config, perhaps an evaluation's
     "planned_tokens": (

@@ -69,6 +69,7 @@ _WORDINGS = {
         "mfu": (rf"\bmfu{_LEADS}{_VALUE}", rf"{_VALUE}% (?:\w+ )?mfu"),
         "time": (rf"\btook{_TAKES}", rf"[,|(] *{_VALUE} ?(?P<unit>s)\b"),
         "loss_scale": (rf"\b(?:loss|grad)[ _]scale['\" :=]+{_VALUE}",),
+        "skipped": (rf"number of skipped iterations: +{_VALUE}",),  # Megatron-LM's, since the last line
     }.items()
 }
 _RELATIVE = ("samples_per_sec", "throughput", "tflops", "mfu", "time")
