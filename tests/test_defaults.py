@@ -457,3 +457,27 @@ def test_an_edited_figure_stops_a_plan_before_it_writes_anything(cli, tmp_path):
     before = [(tmp_path / name).read_text() for name in ("run.toml", "r.html")]
     assert cli("plan", RUNS, "--flops", "8e21", *outputs).status == 2
     assert [(tmp_path / name).read_text() for name in ("run.toml", "r.html")] == before
+
+
+@pytest.mark.parametrize(
+    "said",
+    ["https://api.example.org/bot1:{}/send", "routing_key={} was refused", "headers={{'Cookie': 'sid={}'}}"],
+)
+def test_a_crash_is_quoted_without_a_path_or_a_key(tmp_path, said):
+    crash = f"Traceback (most recent call last):\nOSError: {said.format(SECRET)}\n"
+    (tmp_path / "job.log").write_text((ROOT / "examples" / "job.log").read_text() + crash)
+    found = losscast.watch(tmp_path / "job.log")
+    assert (found.status, SECRET in found.reason) == ("crashed", False)
+
+
+def test_any_key_of_a_config_that_is_no_plain_word_is_left_out(cli, tmp_path, tmp_path_factory):
+    secrets = dict.fromkeys(("license_key", "pat", "sas"), "OpenSesame")
+    path = tmp_path_factory.mktemp("inputs") / "config.json"
+    path.write_text(json.dumps(GPT2 | secrets | {"text_key": "Contents", "eos_token": "<|end_2|>"}))
+    cli("plan", "--flops", "1e20", "--like", path, "-o", "run.toml")
+    written = json.loads((tmp_path / "run.config.json").read_text())
+    assert (written.keys() & secrets, written["text_key"], written["eos_token"]) == (
+        set(),
+        "Contents",
+        "<|end_2|>",
+    )

@@ -1662,3 +1662,18 @@ def test_a_job_that_skips_many_of_its_steps(watch, skipped, status):
     )
     found = watch(rows)
     assert (found.status, found.last_good_step) == (status, 3500 if status == "behind" else None)
+
+
+@pytest.mark.cautions("announced-change")
+@pytest.mark.parametrize(("times", "status"), [(1.07, "on-track"), (2.5, "diverged")])
+def test_a_change_of_data_that_the_log_announces(watch, times, status):
+    rows = list(lines(times=lambda step: times if step > 3000 else 1))
+    assert watch(rows).alarming
+    assert watch(rows[:300], "Switching data mix to stage 2\n", rows[300:]).status == status
+
+
+def test_the_trainer_says_where_it_goes_on_from(watch):
+    found = watch(
+        lines(), "Killed\n***** Running training *****\n  Continuing training from global step 3000\n"
+    )
+    assert [each.steps_lost for each in found.restarts] == [1000]

@@ -16,7 +16,12 @@ _NAME = (
 )
 _SECRET_NAME = re.compile(rf"(?i)(?:.*[.-])?{_NAME}|.*\.(?:key|pass|pwd?)")
 # These name a secret if its value looks made up.
-_MAY_BE_SECRET = re.compile(r"(?i).+[_.-](key|token|pat|pass|pwd?|cookie|dsn|login|signature)")
+_MAY_BE_SECRET = re.compile(
+    r"(?i)(?!.*(run|sort|group|metric|text|label|cache|primary|config).key$).+[_.-](key|token|pass|pwd?)|"
+    r"(.+[_.-])?(pat|sas|cookie|dsn|login|signature)"
+)
+_NO_PLAIN_WORD = re.compile(r"(?=.*[\dA-Z])[\w+/=.:;&%-]{8,}")
+_PATH = re.compile(r"(https?://[^\s/]+)/[^\s'\"]*[^\s'\".,)]")
 _ADDRESS = re.compile(r"(?<=://)(?:[^/\s:]*:\S*|[^/\s]*)@")
 _QUERY = re.compile(r"(://[^\s?'\"]*)\?[^\s'\"]*")
 # A failed command's arguments may hold any kind of key.
@@ -25,6 +30,7 @@ _VALUES = re.compile(
     rf"(?i)((?<![\w/]){_NAME}['\"]?(?: ?= ?|: |:(?=['\"a-z]))['\"]?(?:bearer |basic |token )?"
     rf"|--[\w-]*?(?<=-)(?:{_NAME}|key|pat|sas|login|pass|pwd?|cookie)(?:[ =]|['\"], ['\"])|\bbearer "
     r"|(?<![a-z])(?:api[ _]key|wandb login|password(?: is)?|secret_access_key) (?=\S*\d)"
+    r"|(?:[a-z]_key|cookie)['\"]?(?:=|: )['\"]?(?=\S*[\d=]|\S{11})"
     r"|(?<![\w-])(?:-u|--user|--auth)(?:[ =]|['\"], )['\"]?[\w.@-]+:"
     r"|sshpass(?: |['\"], ['\"])-p(?: |['\"], )?['\"]?)"
     r"(?![\d.,]+[kmbt]?(?:[\s'\"]|$))[^\s'\"]{4,}"
@@ -48,7 +54,7 @@ def is_secret(name: str, value: object) -> bool:
     if not isinstance(value, str) or re.fullmatch(r"[\d.,e+ ]{0,20}[kMBT]?", value):
         return False
     name = name[-_LONGEST_NAME:]
-    made_up = _MAY_BE_SECRET.fullmatch(name) and any(map(_MADE_UP.fullmatch, re.split(r"[\W_]", value[:500])))
+    made_up = _MAY_BE_SECRET.fullmatch(name) and _NO_PLAIN_WORD.match(value[:500])
     return bool(made_up or _SECRET_NAME.fullmatch(name))
 
 
@@ -71,8 +77,8 @@ def redacted(text: str) -> str:
 
 
 def excerpt(line: str, width: int) -> str:
-    """Half a secret is not recognised, so it is masked before the cut."""
-    return shorten(redacted(line), width, placeholder=" [cut]")
+    """Half a secret is not recognised, so it is masked before the cut. Any address's path may be one."""
+    return shorten(_PATH.sub(rf"\1/{HIDDEN}", redacted(line)), width, placeholder=" [cut]")
 
 
 def without_secrets(settings: Any, under: str = "") -> Any:

@@ -101,6 +101,7 @@ class Ending:
     failed_save: str = ""  # the line, if none has succeeded since
     saved: tuple[int, ...] = ()  # the steps of the checkpoints that it leaves
     deleted: tuple[int, ...] = ()  # and of those that it removed
+    stages: tuple[int, ...] = ()  # the steps at which it said that it moved on to other data
 
 
 @dataclass(frozen=True)

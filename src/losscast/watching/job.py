@@ -90,7 +90,7 @@ class Job:
         found = sorted(map(self.progress.place_of, self.asked.changes or ()))
         if found and not self.progress.in_tokens and found[-1] > 100 * self.progress.length:
             raise InputError(f"The log gives no tokens, so give `--change` in {self.progress.unit}.")
-        return found
+        return found or sorted(map(self.progress.place_at, set(self.run.ending.stages)))
 
     @cached_property
     def rebatched(self) -> bool:
@@ -387,6 +387,8 @@ class Job:
         decay, steps = self.run.stated.decay_steps, self.run.stated.steps
         if decay and steps and not (0.7 < decay / steps < 1.3 or self.differences):
             found.insert(0, caution("decay-length", decay=decay, steps=steps))
+        if self.changes and not asked.changes:
+            found.append(caution("announced-change", places=list(map(progress.words, self.changes))))
         if self.run.reason == EARLY_STOP:
             found.append(caution("early-stop"))
         if self.rebatched:

@@ -92,7 +92,9 @@ def _with_checkpoints(origins: tuple[Origin, ...], chains: list[list[_File]]) ->
     for before, file in (pair for chain in chains for pair in pairwise(chain)):
         if (own := endings.get(file.path)) and (its := endings.get(before.path)):
             kept = {step for step in its.saved if step <= file.at[0]}.difference(own.deleted)
-            endings[file.path] = replace(own, saved=tuple(sorted(kept.union(own.saved))))
+            endings[file.path] = replace(
+                own, saved=tuple(sorted(kept.union(own.saved))), stages=its.stages + own.stages
+            )
     return tuple(replace(each, ending=endings[each.name]) for each in origins)
 
 

@@ -26,6 +26,7 @@ from losscast.runs.sources.console.evaluations import by_set, own_batches
 from losscast.runs.sources.console.lines import COLOUR, COUNTERS, MEASURES, Field, is_loss
 from losscast.runs.sources.console.progress import column
 from losscast.runs.sources.console.scanning import Scan, is_cut_off, scan
+from losscast.runs.sources.console.stages import stage_steps
 from losscast.runs.sources.console.timing import sampled, timings
 from losscast.runs.sources.console.writers import of_one_job
 from losscast.units import human
@@ -88,6 +89,7 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
         ending = replace(ending, saved=saved_steps(whole, partial(_starts, found.rows, frame), places))
         if resumed or ending.saved:  # an earlier file may have saved them
             ending = replace(ending, deleted=tuple(sorted(step for _, step in deletions(whole))))
+        ending = replace(ending, stages=stage_steps(whole, offsets, places))
         ending = with_handover(ending, whole[offsets[-1] :], places[-1])
     losses = list(filter(is_loss, frame))
     if options.run_size is not None and not isinstance(options.run_size, Fallback):

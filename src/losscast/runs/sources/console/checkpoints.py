@@ -52,7 +52,7 @@ def _named(lines: list[tuple[int, str]]) -> Iterator[tuple[int, int]]:
 
 def loaded_step(lines: list[str]) -> float:
     """From the last of a launch's lines that names a step to go on from."""
-    named = (_STEP.findall(line) for line in reversed(lines) if re.search(r"(?i)load|resum", line))
+    named = (_STEP.findall(line) for line in reversed(lines) if re.search(r"(?i)load|resum|continu", line))
     return next((float(each[-1].replace(",", "")) for each in named if each), np.nan)
 
 

@@ -65,7 +65,8 @@ _SURVIVED = re.compile(r"(?i)exception ignored|logging error|exception in thread
 _GOES_ON = re.compile(r"(?i)retrying|retry (loop|in|\d)|will (re)?try|continuing|skipping|ignoring")
 _STARTING = re.compile(
     r"(?i)\b(resum(ing|ed)|restarting|load(ing|ed) (\w+ ){0,3}checkpoint|number of parameters|"
-    r"running training|restor(ing|ed) (all )?states? from|rolling back to|loaded \S*(step|ckpt)\w*|"
+    r"continuing training from|running training|"
+    r"restor(ing|ed) (all )?states? from|rolling back to|loaded \S*(step|ckpt)\w*|"
     r"starting (job|training)|training starts)\b"
 )
 _HINT = re.compile(r"(?i)\b(to (continue|resume|restart)|you (can|may)|consider|please|try|hint)\b")
@@ -101,7 +102,7 @@ _MOST_GAPS = 300
 
 
 def _is_start(line: str) -> bool:
-    return bool(_STARTING.search(line)) and not (line.startswith("  ") or _HINT.search(line))
+    return bool(_STARTING.search(line)) and not (re.match("  (?!Continuing)", line) or _HINT.search(line))
 
 
 def _crashes(lines: list[str], survived: Callable[[str], bool]) -> list[str]:
