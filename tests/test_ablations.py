@@ -1459,3 +1459,34 @@ def test_each_family_has_its_baseline(tmp_path):
         "moe baseline",
         "muon",
     )
+
+
+@pytest.mark.parametrize(
+    ("header", "mark"),
+    [("Keep?", "\u2705"), ("notes", "promoted to new baseline"), ("notes", "all runs below use muon")],
+)
+def test_other_ways_to_say_that_a_change_was_kept(tmp_path, header, mark):
+    found = typed(tmp_path, f"run,loss,{header} ; baseline,3.1, ; muon,3.0,{mark} ; dropout,3.05,")
+    assert advice(found) == {"muon": "adopt", "dropout": "drop"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "run,loss ; baseline,3.1 ; muon,3.0 ; new baseline (muon),3.001 ; x,3.05",
+        "run,val_loss (mean \u00b1 std) ; baseline,3.1 \u00b1 0.04 ; x,3.07 \u00b1 0.04",
+        "run,val_loss ; baseline,3.10 (0.04) ; x,3.07 (0.04)",
+        'run,val_loss ; baseline,"3.10 [3.02, 3.18]" ; x,"3.07 [2.99, 3.15]"',
+        "run,val_loss ; baseline,3.1 ; mask prompt tokens,2.6",
+        "run,train_loss ; baseline,3.1 ; aux loss,3.16",
+        "run,val_loss ; baseline,3.1 ; Llama (public),2.6",
+        "run,state,runtime,val_loss ; baseline,finished,36000,3.1 ; x-resume,finished,16000,3.1",
+    ],
+)
+def test_a_gap_that_may_be_nothing_of_the_changes_own(tmp_path, text):
+    assert typed(tmp_path, text).rivals[-1].advice == "unclear"
+
+
+def test_a_target_and_an_average_are_no_runs_and_long_context_scores_count(tmp_path):
+    rows = "baseline s1,2.5,41 ; baseline s2,2.502,42 ; baseline avg,2.501,41.5 ; swa,2.47,12 ; Target,2.4,"
+    assert advice(typed(tmp_path, f"run,val_loss,RULER-32k ; {rows}")) == {"swa": "trade-off"}

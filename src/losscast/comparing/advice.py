@@ -27,6 +27,7 @@ from losscast.comparing.yardsticks import (
     named_unequal,
     other_context,
     other_data,
+    other_objective,
     other_tokenizer,
 )
 from losscast.forecasting.space import Points
@@ -112,6 +113,8 @@ class Evidence:
             return "other-data"
         if self.checks_decide and other_context(self.parent, self.change, self.paired.aim, gaps[-1]):
             return "other-context"
+        if self.checks_decide and other_objective(self.parent, self.change, self.paired.aim, gaps[-1]):
+            return "other-measure"
         if self.headroom > -gaps[-1] > 0:
             return "undertuned"
         if self.checks_decide and gaps[-1] > 0 and more_compute(self.parent, self.change, self.paired.pairs):

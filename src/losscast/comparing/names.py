@@ -11,7 +11,7 @@ from losscast.runs.columns import word_set
 _SEED = re.compile(
     r"(?i)(?:(?<![ld]ora)[\s_./,(-]+r(?=[ _=#:-]?0?[0-7](?!\d))|"  # any other r is a rank
     r"[\s_./,(-]+(?:s|seed|rep|repeat|run|rerun|trial)|(?<=\w)seed)[ _=#:-]?\d+\)?(?![\w.])|"
-    r"[\s_(,-]+(?:re-?(?:run|peat)|again|repro|replicate|retry)\)?$"
+    r"[\s_(,-]+(?:re-?(?:run|peat)|again|repro|replicate|retry|resumed?|restarted)\)?$"
 )
 _NUMBERED = re.compile(r"(?P<stem>.*\w)(?:(?P<marked> ?#| ?\()|[ _-])(?P<number>\d+|[a-eA-E])\)?")
 _SERIALS = (
@@ -42,7 +42,7 @@ _VERSIONS = word_set("v new old prev previous updated fixed week wk last this")
 _SUMMARY = r"(?:grand |sub-?)?totals?|sum|averages?|avg|mean|median|std|st\.? ?dev|overall|all runs"
 _OF_ALL = re.compile(
     r"(?i)\W*((best|worst|lowest|highest)( (run|loss|result|so far))?|min(imum)?|max(imum)?|range|spread|"
-    r"variance|noise|delta|diff(erence)?|winner|count|n|summary)\W*"
+    r"variance|noise|delta|diff(erence)?|winner|count|n|summary|target|goal|sota)\W*"
 )
 
 
@@ -207,7 +207,7 @@ def is_no_run(name: str, others: Iterable[str]) -> bool:
     ):
         return True
     match = re.fullmatch(rf"(?i)(.+?)[\s_(,-]+(?:{_SUMMARY})\)?", name)
-    return bool(match and key_of(match[1]) in map(key_of, others))
+    return bool(match and key_of(match[1]) in (key_of(without_seed(each)) for each in others))
 
 
 def named_baseline(names: Sequence[str], *, sure: bool = False) -> str | None:
@@ -244,6 +244,7 @@ def is_another_baseline(name: str) -> bool:
     words = words_of(name)
     if words[:1] == ["baseline"] and _SINCE.intersection(words[1:3]) and not parts_of(name)[1:]:
         return True
+    words = words_of(re.sub(r"(?i)(?<=new baseline) ?[(=:].*", "", name))
     return [each for each in words if each not in _VERSIONS and not each.isdigit()] == ["baseline"]
 
 

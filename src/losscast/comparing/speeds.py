@@ -121,7 +121,7 @@ def _was_disturbed(run: Run) -> bool:
         for role in ("note", "status", "tag")
         for each in columns.candidates(run.labels, role)
     )
-    restarted = (run.restarts or _RESTARTED.search(said)) and not (
+    restarted = (run.restarts or _RESTARTED.search(f"{said} {run.name}")) and not (
         run.of_kind("throughput") or run.of_kind("step_time")
     )
     return bool(restarted or _DISTURBED.search(said))

@@ -9,12 +9,19 @@ import numpy as np
 
 from losscast.comparing.aims import Aim
 from losscast.comparing.alternatives import is_known_choice, same_setting
+from losscast.comparing.labels import NEW_YARDSTICK, note_of
 from losscast.runs import columns
 from losscast.runs.record import Run
 from losscast.units import read_number
 
 Stacking = Literal["stacked", "flat", "either", "unknown"]
-YES = ("yes", "y", "true", "1", "x", "\u2713")
+YES = ("yes", "y", "true", "1", "x", "\u2713", "\u2714", "\u2705", "\U0001f44d")
+_NO = ("no", "n", "false", "\u2717", "\u2718", "\u274c", "\U0001f44e")
+_OF_DECISIONS = re.compile(r"(?i)\W*(keep|kept|accept(ed)?|adopt(ed)?|merged?|decision|verdict)\W*")
+_PROMOTED = re.compile(
+    r"(?i)\b(promoted|(becomes|now) (the |our )?(new )?base(line)?\b(?! run)\W*$)|^\W*new base(line)?\b|"
+    r"\b(runs|rows|everything) (below|after)\b.{0,12}\b(uses?|includes?|ha(s|ve)|builds?)\b|from here on"
+)
 _KEPT = re.compile(r"(?i)\W*(keep|kept|accept(ed)?|adopt(ed)?|merged?)\W*")
 _REVERTED = re.compile(r"(?i)\W*(revert(ed)?|rolled.?back|backed out|undone)\b(?! (to|the)\b).*")
 _REJECTED = re.compile(r"(?i)\W*(discard(ed)?|reject(ed)?|dropped|not kept|removed( again)?)\W*")
@@ -37,14 +44,17 @@ def _is_marked(runs: list[Run], mark: re.Pattern[str]) -> bool:
 
 
 def _is_taken_back(runs: list[Run]) -> bool:
-    return _is_marked(runs, _REVERTED) or _is_marked(runs, _REJECTED)
+    return _is_marked(runs, _REVERTED) or _is_marked(runs, _REJECTED) or _is_decided(runs, _NO)
+
+
+def _is_decided(runs: list[Run], answers: tuple[str, ...]) -> bool:
+    cells = (text for run in runs for header, text in run.labels.items() if _OF_DECISIONS.fullmatch(header))
+    return any(each.lower().rstrip("\ufe0f") in answers for each in cells)
 
 
 def is_kept(runs: list[Run]) -> bool:
-    for header, text in ((header, text) for run in runs for header, text in run.labels.items()):
-        if _KEPT.fullmatch(text) or (_KEPT.fullmatch(header) and text.lower() in YES):
-            return True
-    return False
+    notes = (note for run in runs if not NEW_YARDSTICK.search(note := note_of(run)))
+    return _is_marked(runs, _KEPT) or _is_decided(runs, YES) or any(map(_PROMOTED.search, notes))
 
 
 def rows_above(recipes: Mapping[str, list[Run]], baseline: str) -> dict[str, str]:

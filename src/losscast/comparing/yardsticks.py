@@ -29,13 +29,16 @@ _TOKENIZER = re.compile(
 )
 _OF_DATA = re.compile(
     r"(?i)(?<![a-z])(data(?!.?(order|load|par|shuf))|corpus|dataset|code|math|mix(?!ed|ture.of)|dedup|filter|synthetic|"
-    r"\d ?epochs|dropout|label.?smooth|github|starcoder|stack.?(exch|over|v\d)|wiki|arxiv|books?|web|crawl|"
+    r"\d ?epochs|dropout|label.?smooth|aux|mtp|mask|packing|"
+    r"github|starcoder|stack.?(exch|over|v\d)|wiki|arxiv|books?|web|crawl|"
     r"reddit|news|text|multiling|(up|down|re).?(sampl|weight)|curricul|rephras|repeat(ed|s)|quality|fim(?![a-z]))"
 )
 _OF_MODEL = re.compile(
     r"(?i)(?<![a-z])(lr|wd|bs|moe)(?![a-z])|learning.?rate|batch|warm|decay|beta|norm|init|layer|head|att|"
     r"embed|bias|expert|residual|clip|optim|sched|arch|width|depth"
 )
+_OF_THE_LOSS = re.compile(r"(?i)mask|smooth|completion.only|loss.?(weight|norm|scal)|\b(mtp|aux)")
+_REDEFINED = 0.05  # by hand: a gap that such a change makes only by changing what the loss counts
 _OF_OTHER_TEXT = 0.1  # by hand: few changes to a model move its loss this far
 _TIMES = r"(?:[\d.]+ ?[x\u00d7]|doubled?|twice|triple)[ _-]?(?:the |as )?"
 _LONGER = re.compile(
@@ -71,7 +74,7 @@ _TAKEN_OTHERWISE = re.compile(
     r"(?i)\b(eval|val)\w* (is |was )?(on|with|over) [^;,]{0,20}(subset|sample|only|\d ?%)|"
     r"\b(best|min|lowest) (of \d|ckpt|checkpoint|seed)|(paper|reported|published) (number|value|result)|"
     r"(number|value|result|copied|taken) from (the |their )?paper|cherry.?pick|"
-    r"\bown (held|val|eval|test)|"
+    r"\bown (held|val|eval|test)|\((public|published|paper|official|external|reference)\)|"
     r"\bloss (includes|incl\.?|contains|is (the )?sum)\b|\b(includes|incl\.?) (the )?\S+ (term|penalty)\b"
 )
 _SHAPE = re.compile(
@@ -171,6 +174,11 @@ def other_data(parent: Recipe, change: Recipe, aim: Aim, gap: float) -> bool:
     if is_corpus(own) or _OF_DATA.search(own):
         return True
     return abs(gap) > _OF_OTHER_TEXT and not (is_known_choice(own) or _OF_MODEL.search(own))
+
+
+def other_objective(parent: Recipe, change: Recipe, aim: Aim, gap: float) -> bool:
+    own = change.name.replace(parent.name, "")
+    return not aim.is_score and abs(gap) > _REDEFINED and bool(_OF_THE_LOSS.search(own))
 
 
 def _bulk(run: Run) -> float:

@@ -241,6 +241,9 @@ def words(header: str) -> tuple[str, ...]:
     # MLflow's `params.` prefix marks a hyperparameter, not a model size.
     header = re.sub(r"^(params|metrics|tags)\.(?=.)", "", unicodedata.normalize("NFKC", header[:300]).strip())
     header = re.sub(r"(?i)flops", "flops", header)
+    header = re.sub(
+        r"(?i)(?<=.)[(,]? ?(mean|avg)? ?(\u00b1|\+/-) ?(std\w*|s\.?[de]\.?m?)\)?$", "", header
+    )  # in its cells
     header = re.sub(r"(?i)cross.?entropy", " crossentropy ", re.sub(r"(?i)pf.?days?", "pfdays", header))
     header = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", header)
     return tuple(re.findall(r"[^\W_]+", header.lower()))

@@ -8,7 +8,10 @@ from losscast.laws.benchmarks import benchmark_of
 from losscast.runs import columns
 from losscast.runs.record import Kind
 
-_SCORES = columns.word_set("acc accuracy score f1 em mcc bleu rouge chrf meteor mauve auroc auc mc1 mc2")
+_SCORES = columns.word_set(
+    "acc accuracy score f1 em mcc bleu rouge chrf meteor mauve auroc auc mc1 mc2 ruler niah passkey "
+    "longbench bbh truthfulqa simpleqa agieval mgsm blimp xnli belebele"
+)
 _ERRORS = frozenset(["stderr", "se", "sem", "std", "sd", "err"])
 _NOT_SCORES = _ERRORS | {
     "steps",

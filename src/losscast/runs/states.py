@@ -164,12 +164,10 @@ def _said_in_share(cell: str, whole: float | None = None) -> str:
 
 
 def _doubted(texts: Any) -> Any:
-    """Where most runs are marked done, a status in other words is not taken to mean that."""
+    """Where more runs are marked done, a status in other words is not taken to mean that."""
     done = texts.map(_DONE.search).notna()
-    if 2 * done.sum() <= (texts != "").sum():
-        return texts
     unknown = ~done & texts.map(lambda each: each != "" and not (state_in(each) or _JUDGED.search(each)))
-    return texts.mask(unknown, texts + " (not marked finished)")
+    return texts.mask(unknown, texts + " (not marked finished)") if done.sum() > unknown.sum() else texts
 
 
 def statuses(cells: Mapping[str, Any], count: int) -> list[str]:

@@ -24,6 +24,7 @@ _COUNT = re.compile(
     r"(?:[ _](?:(?P<tokens>tok(?:en)?s?)|(?P<params>param(?:eter)?s?|model))(?![a-z]))?"
 )
 _PACE = r"(?i)^(\d+(?:\.\d+)?) ?(?:(m)?s(?:ec)?/(?:it|iter|step)|(it|iter|step)s?/s(?:ec)?)$"
+_WITH_SPREAD = r"^(\d+\.\d+) ?[(\[](?:(\d\.\d+)|(\d+\.\d+)(?:, ?| to | ?[-\u2013] ?)(\d+\.\d+))[)\]]$"
 _SEVERAL = r"\s*[/;|]\s*|,\s+"
 _NO_RUN = re.compile(r"(?i)delta|diff|gain|change|shot|chance|random|std|[\u0394\u2206]")
 _OF_SETS = re.compile(r"(eval |val |validation )?(task|benchmark|domain|split|subset|set|eval)( name)?")
@@ -40,7 +41,7 @@ def as_runs(raw: Raw, options: ReadOptions) -> Raw:
     if not columns.candidates(frame.columns, "step"):
         if len(free) == len(frame.columns) and not set(options.scores) & set(frame):
             frame = _runs_across(_upright(frame), options.losses)
-        frame = _with_step_times(_seeds_in_cells(frame))
+        frame = _with_step_times(_seeds_in_cells(_with_spreads(frame)))
     frame, notes = _a_row_a_set(frame, free), []
     if not (options.losses or any(metrics.kind_of(each) == "loss" for each in frame)):
         unnamed = [each for each in frame if columns.split_of(each) and _could_be_losses(frame[each])]
@@ -129,6 +130,17 @@ def _runs_across(frame: Any, patterns: tuple[str, ...]) -> Any:
         part = pd.concat([shared, frame[list(own)].rename(columns=own)], axis=1)
         parts.append(part.assign(**dict(zip(roles, value, strict=True)))[run])
     return pd.concat(parts).sort_index(kind="stable")
+
+
+def _with_spreads(frame: Any) -> Any:
+    """`3.10 (0.02)` and `3.10 [3.06, 3.14]` as `3.10 +/- 0.02`. A difference would have a sign."""
+    for header in [each for each in frame if _is_measure(each) and frame[each].dtype == object]:
+        parts = selection.text_of(frame[header]).str.extract(_WITH_SPREAD).astype(float)
+        spread = parts[1].fillna((parts[3] - parts[2]) / 4)
+        if (spread > 0).sum() == frame[header].count() > 0 and (spread < parts[0] / 10).any():
+            cells = parts[0].astype(str) + " \u00b1 " + spread.astype(str)
+            frame = frame.assign(**{header: cells.where(spread > 0).astype(object)})
+    return frame
 
 
 def _seeds_in_cells(frame: Any) -> Any:
