@@ -1490,3 +1490,30 @@ def test_a_gap_that_may_be_nothing_of_the_changes_own(tmp_path, text):
 def test_a_target_and_an_average_are_no_runs_and_long_context_scores_count(tmp_path):
     rows = "baseline s1,2.5,41 ; baseline s2,2.502,42 ; baseline avg,2.501,41.5 ; swa,2.47,12 ; Target,2.4,"
     assert advice(typed(tmp_path, f"run,val_loss,RULER-32k ; {rows}")) == {"swa": "trade-off"}
+
+
+@pytest.mark.parametrize(
+    ("hardware", "speed"),
+    [
+        *((each, 1) for each in ("2 nodes x 8 H100 SXM", "2 nodes (8x H100 each)", "8x H100 x 2 nodes")),
+        *((each, 1) for each in ("2x8 H100", "2x8xH100", "16 H100", "16x H100 (2 nodes)")),
+        *((each, None) for each in ("2 nodes H100", "8x H100 over 2 nodes", "32x H100")),
+    ],
+)
+def test_nodes_are_not_taken_for_chips(tmp_path, hardware, speed):
+    found = typed(tmp_path, f"run,hardware,loss,tok/s ; baseline,8x H100,3.0,400 ; fused,{hardware},3.0,800")
+    assert (found.advice, found.rivals[0].speed) == ("unclear", speed and pytest.approx(speed))
+
+
+def test_the_jitter_of_a_shared_cluster_adopts_nothing():
+    random, names = np.random.default_rng(0), ["baseline", *(f"change {each}" for each in "abcdefghijklmn")]
+    weeks = (
+        pd.DataFrame({"run": names, "loss": random.normal(3, 0.003, 15), "hours": random.normal(41, 1.2, 15)})
+        for _ in range(20)
+    )
+    assert sum(bool(losscast.compare(week).next_recipe) for week in weeks) <= 1
+
+
+def test_a_failed_run_whose_note_says_that_it_blew_up(tmp_path):
+    found = typed(tmp_path, "run,loss,status,notes ; baseline,3.0,done, ; post-ln,7.4,failed,blew up at 2k")
+    assert (found.advice, found.rivals[0].remark) == ("drop", "diverged")

@@ -1677,3 +1677,20 @@ def test_the_trainer_says_where_it_goes_on_from(watch):
         lines(), "Killed\n***** Running training *****\n  Continuing training from global step 3000\n"
     )
     assert [each.steps_lost for each in found.restarts] == [1000]
+
+
+def test_megatron_gives_its_size_after_its_first_step_and_that_is_no_restart(tmp_path):
+    size = "Total number of parameters in billions: 5.50\n"
+    first, *rest = lines()
+    (tmp_path / "slurm-101.out").write_text("".join([first, size, *rest]))
+    assert losscast.watch(tmp_path).restarts == ()
+    exact = "number of parameters: 5496832000\nloaded checkpoint from step 3000\n"
+    (tmp_path / "slurm-102.out").write_text(exact + "".join(lines([3001, *range(3010, 5000, 10)], 9000)))
+    found = losscast.watch(tmp_path)
+    assert (found.ranking, [each.steps_lost for each in found.restarts]) == ((), [1000])
+
+
+@pytest.mark.cautions("save-failed")
+def test_saves_that_failed_before_a_crash_are_mentioned(watch):
+    rows = list(lines())
+    assert watch(rows[:300], "failed to save checkpoint: quota\n", rows[300:], "Killed\n").status == "crashed"

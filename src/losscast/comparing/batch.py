@@ -12,6 +12,7 @@ from losscast.comparing.paired import PairedComparison
 from losscast.comparing.pairs import Pairs, pair_up
 from losscast.comparing.recipes import Recipe
 from losscast.comparing.slopes import LossSlope, ScoreSlope, Slope
+from losscast.comparing.speeds import jitter_of
 from losscast.fitting.identify import MIN_POINTS
 from losscast.forecasting.space import Points
 from losscast.options import Equal
@@ -60,6 +61,10 @@ class Batch:
         }
         return replace(found, times=times)
 
+    @cached_property
+    def jitter(self) -> float:
+        return jitter_of([run for each in self.recipes.values() for run in each.seeds])
+
     def slope_of(self, name: str) -> Slope:
         if self.slopes_from:
             return self.slopes_from.slope_of(name)
@@ -89,7 +94,7 @@ class Batch:
         if match not in self._pairs:
             parent, change = (self.recipes[name] for name in match)
             found = (
-                pair_up(parent, change, self.aim, self.slope_for(match), self.equal)
+                pair_up(parent, change, self.aim, self.slope_for(match), self.equal, self.jitter)
                 if parent.seeds and change.seeds
                 else None
             )

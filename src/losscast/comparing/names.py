@@ -39,7 +39,10 @@ _RESEEDING = word_set(
 )
 _SINCE = word_set("new after post fixed updated upgraded commit week")  # in a remark on a second baseline
 _VERSIONS = word_set("v new old prev previous updated fixed week wk last this")
-_SUMMARY = r"(?:grand |sub-?)?totals?|sum|averages?|avg|mean|median|std|st\.? ?dev|overall|all runs"
+_SUMMARY = (
+    r"(?:grand |sub-?)?totals?|sum|averages?|avg|mean|median|std|st\.? ?dev|overall|all runs|"
+    r"mittelwert|summe|gesamt|moyenne|promedio"
+)
 _OF_ALL = re.compile(
     r"(?i)\W*((best|worst|lowest|highest)( (run|loss|result|so far))?|min(imum)?|max(imum)?|range|spread|"
     r"variance|noise|delta|diff(erence)?|winner|count|n|summary|target|goal|sota)\W*"

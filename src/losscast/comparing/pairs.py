@@ -39,7 +39,9 @@ class Pairs:
         return len(self.gaps)
 
 
-def pair_up(parent: Recipe, change: Recipe, aim: Aim, slope: Slope, equal: Equal) -> Pairs | None:
+def pair_up(
+    parent: Recipe, change: Recipe, aim: Aim, slope: Slope, equal: Equal, jitter: float
+) -> Pairs | None:
     """None if either lacks the metric. The cells of the slope's own recipe are the ones that get moved."""
     sign = -1 if slope.recipe is change else 1
     moved, fixed = (each.cells(aim) for each in ((parent, change)[::sign]))
@@ -63,7 +65,7 @@ def pair_up(parent: Recipe, change: Recipe, aim: Aim, slope: Slope, equal: Equal
     speed = saving = None
     for row in reversed(np.flatnonzero(used)) if equal == "time" else ():
         sizes = [np.exp(each.columns[:2])[:, 0].tolist() for each in (theirs[[twin[row]]], ours[[row]])]
-        if speed := speed_of(moved.runs[twin[row]], fixed.runs[row], (sizes[0], sizes[1])):
+        if speed := speed_of(moved.runs[twin[row]], fixed.runs[row], (sizes[0], sizes[1]), jitter):
             saving = speed.log_ratio + (ours.log_params[row] - theirs.log_params[twin[row]])  # in FLOPs
             if not (
                 near[row] or on_curve

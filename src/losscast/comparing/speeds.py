@@ -2,26 +2,24 @@
 
 import math
 import re
+from collections import defaultdict
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
 from losscast.arrays import Array
 from losscast.comparing.labels import note_of
+from losscast.comparing.machines import chips_of
 from losscast.runs import columns, metrics
 from losscast.runs.record import Run, Series
-from losscast.units import read_number
 
 _JITTER = 0.05  # by hand: equal jobs on one cluster differ by up to this much
+_CLEAR, _MOST_JITTER = 5.0, 0.2  # standard deviations of one run that stand out of a batch, and the cap
+_SHORTEST_HALF = 0.95  # standard deviations in its length, for a dozen or so normal draws
+_FEWEST_TIMED = 6
 _SCALING = 0.1  # by hand: the speed of each chip may change by this much when their number doubles
-_CHIPS = re.compile(
-    r"(?i)(?<![a-z0-9])(?:(\d+) ?[x\u00d7*] ?)?(?:nvidia[ -])?((?:[ahlvbt]|gb|gh|mi|rtx ?)\d{1,4}[sx]?|"
-    r"tpu[ -]?v\d\w?|[345]090)(?: ?[x\u00d7*] ?(\d+))?(?![a-z0-9])"
-)
 _OF_BATCH = re.compile(r"(?i)batch|accum|(?<![a-z])g?bsz?(?![a-z])")
-_COUNTED = re.compile(r"(?i)(?<![\w.])(\d+)[ x_-]{0,3}(gpus?|chips|nodes?)\b(?![ -](h|day|died|fail))")
-_ANOTHER_MACHINE = math.log(1.9)  # between a recipe's own runs; a bad node costs less
+_ANOTHER_MACHINE = math.log(1.8)  # between a recipe's own runs; a bad node costs less
 _ANOTHER_UNIT = math.log(30)  # no change of recipe moves a speed this far
 _NOTED = re.compile(
     r"(?i)(?P<amount>\d+(?:\.\d+)? ?[x\u00d7%]|half|twice|double) (?:the |as |of (?:the )?)?"
@@ -45,39 +43,6 @@ _PER_CHIP = columns.word_set("gpu device chip mfu tflops tflop tgs a100 h100") |
 class Speed:
     log_ratio: float  # of tokens a second on each chip: the change's over its parent's
     noise: float  # a smaller ratio may be the machines' doing
-
-
-@lru_cache(maxsize=4096)
-def _chips_in(text: str, marked: bool) -> tuple[float | None, str | None]:
-    """Unless it is `marked` as being of chips, a text must give a count, as `8xh100` and `16 GPUs` do."""
-    found = _CHIPS.search(text)
-    count = found and (found[1] or found[3])
-    if found and (count or marked):
-        return float(count) if count else None, re.sub(r"\W", "", found[2].lower())
-    if marked and (grid := re.fullmatch(r"(\d+) ?[x\u00d7*] ?(\d\d?)", text)):  # nodes, and chips in each
-        return float(grid[1]) * float(grid[2]), None
-    if counted := _COUNTED.search(text):
-        return float(counted[1]), None
-    if not marked:
-        return None, None
-    return (number, None) if (number := read_number(text)) else (None, re.sub(r"\W", "", text.lower()))
-
-
-def _texts(run: Run) -> list[str]:
-    """Those that may name its machine. An id such as `B2` or `v3` is no chip."""
-    return [run.name, *(text for text in run.labels.values() if len(text) > 3)]
-
-
-def chips_of(run: Run) -> tuple[float | None, str | None]:
-    """How many, and of which kind."""
-    found = [_chips_in(run.labels[each], True) for each in columns.candidates(run.labels, "chip")]
-    # Under any other header, such as `cluster`, the cell itself must say so.
-    found += [_chips_in(text, bool(_CHIPS.fullmatch(text)) and not text.isdigit()) for text in _texts(run)]
-    count, kind = (next(filter(None, each), None) for each in zip(*found, strict=True))
-    sites = (run.labels[each].casefold() for each in columns.candidates(run.labels, "site"))
-    kind = kind or next(sites, None)
-    nodes = [read_number(run.labels[each]) for each in columns.candidates(run.labels, "nodes")]
-    return count or next(filter(None, nodes), None), kind
 
 
 def _log_speed(run: Run, series: Series, size: float, tokens: float) -> float:
@@ -148,11 +113,34 @@ def has_speed(run: Run) -> bool:
 
 
 def logs_speed(run: Run) -> bool:
-    return any(run.of_kind(kind) for kind in ("throughput", "step_time", "duration"))
+    return bool(_speeds(run))
+
+
+def _speeds(run: Run) -> list[Series]:
+    return [each for kind in ("throughput", "step_time", "duration") for each in run.of_kind(kind)]
+
+
+def jitter_of(runs: list[Run]) -> float:
+    """The log ratio of speeds that luck may give, from the half of the runs that agree best."""
+    alike = defaultdict[object, list[float]](list)
+    for run in runs:
+        for series in _speeds(run)[:1]:
+            alike[series.name, chips_of(run), run.stated.params, f"{run.tokens:.2g}"].append(
+                _log_speed(run, series, 1.0, 1.0)
+            )
+    speeds = np.sort([each for each in max(alike.values(), key=len, default=[]) if math.isfinite(each)])
+    if len(speeds) < _FEWEST_TIMED:
+        return _JITTER
+    half = len(speeds) // 2
+    spread = (speeds[half:] - speeds[:-half]).min() * _SHORTEST_HALF
+    return float(np.clip(_CLEAR * spread, _JITTER, _MOST_JITTER))
 
 
 def speed_of(
-    parent: list[Run], change: list[Run], places: tuple[tuple[float, float], tuple[float, float]]
+    parent: list[Run],
+    change: list[Run],
+    places: tuple[tuple[float, float], tuple[float, float]],
+    jitter: float,
 ) -> Speed | None:
     """From seeds on the same kind of chip. A peak says too little of what another kind would reach.
 
@@ -171,12 +159,7 @@ def speed_of(
     doublings = (
         abs(math.log2((chips_of(sides[0][0])[0] or 1) / (chips_of(sides[1][0])[0] or 1))) if not same else 0
     )
-    logged = {
-        each.name: each
-        for run in sides[0]
-        for kind in ("throughput", "step_time", "duration")
-        for each in run.of_kind(kind)
-    }
+    logged = {each.name: each for run in sides[0] for each in _speeds(run)}
     for name in sorted(
         logged, key=lambda name: (logged[name].kind != "throughput", "mfu" in name.lower(), name)
     ):
@@ -190,9 +173,10 @@ def speed_of(
             if split and logged[name].kind != "duration":
                 return None
             old, new = (_undisturbed(*each, logged[name].kind) for each in ((old, new), (new, old)))
-            if abs(np.median(new) - np.median(old)) > _ANOTHER_UNIT:
+            # With another number of chips, so large a gap is likelier a speed that was already each chip's.
+            if abs(np.median(new) - np.median(old)) > (_ANOTHER_MACHINE if doublings else _ANOTHER_UNIT):
                 return None
             scatter = max(np.ptp(old), np.ptp(new))
-            return Speed(float(np.median(new) - np.median(old)), max(_JITTER, scatter) + _SCALING * doublings)
+            return Speed(float(np.median(new) - np.median(old)), max(jitter, scatter) + _SCALING * doublings)
     noted = _noted_speed(sides[1]) - _noted_speed(sides[0])
     return Speed(noted, _JITTER) if noted else None

@@ -177,11 +177,14 @@ def statuses(cells: Mapping[str, Any], count: int) -> list[str]:
         if said := _said_by(header):
             texts = text_of(text_of(pd.Series(cells[header])), said)
             texts = _doubted(texts) if columns.fits(header, "status") else texts
-            found = [
-                text if text and (not old or (is_void(text) and not is_void(old))) else old
-                for old, text in zip(found, texts, strict=True)
-            ]
+            found = [text if _says_more(text, old) else old for old, text in zip(found, texts, strict=True)]
     return found
+
+
+def _says_more(text: str, old: str) -> bool:
+    if not (text and old):
+        return bool(text)
+    return (is_void(text) and not is_void(old)) or (state_in(old), state_in(text)) == ("crashed", "diverged")
 
 
 def tells_of_blow_up(note: str) -> bool:

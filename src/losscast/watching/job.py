@@ -33,7 +33,7 @@ from losscast.watching.trouble import BEHIND, troubles_of, watched
 _OVERRUN = 1.05  # of the plan; a few steps past it are rounding
 _SAME = 0.02
 _SHOWN = 0.4  # of the plan; by then a curve alone says about as much as a ladder did
-_OLD = 3600  # seconds
+_OLD = 1800  # seconds
 
 
 def flag(value: float | None) -> float | None:
@@ -397,7 +397,7 @@ class Job:
             found.insert(0, caution("slow-spell", times=spell.times, since=progress.words(spell.since)))
         if progress.finished and self.run.ending.crash and not self.run.ending.saving:
             found.append(caution("crashed-at-end", line=self.run.ending.crash.rstrip(".")))
-        if self.run.ending.failed_save and not (self.run.ending.crash or progress.finished):
+        if self.run.ending.failed_save and not (self.run.ending.saving or progress.finished):
             found.insert(0, caution("save-failed", line=self.run.ending.failed_save.rstrip(".")))
         age, wait = self.age, self.pace.usual_wait if self.pace else 0
         if age > max(_OLD, 3 * wait) and not (

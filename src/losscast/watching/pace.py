@@ -280,7 +280,8 @@ def losses_to(restart: Restart, progress: Progress, pace: Pace | None) -> tuple[
     """The steps, or tokens, that were trained again, and the seconds that those and the pause took."""
     places, steps = progress.places[-20:], progress.steps[-20:]
     between = float(np.median(np.diff(places if np.isnan(steps).any() else steps))) if len(steps) > 1 else 1.0
-    unit, again = progress.interval / between, max(restart.reached - restart.resumed + between, 0)
+    first = 1 if between > 1 and restart.resumed % between == 1 else between  # some log their first step
+    unit, again = progress.interval / between, max(restart.reached - restart.resumed + first, 0)
     if not (pace and pace.cost):
         return again, None
     seconds = (restart.reached - restart.resumed) * unit * pace.cost + max(np.nan_to_num(restart.pause), 0)

@@ -14,6 +14,7 @@ from losscast.runs.raw import AGAIN, SOURCE, Origin, as_written, family_of
 from losscast.runs.rows import ASSUMED, factorized, numbers_in, progress_of
 
 _GAP = 2.5  # logging intervals: a log that starts later did not start at the beginning
+_ROUNDED = 0.02  # one launch may give its size to two digits, and another in full
 _MOST_FILES = 1000  # each is held against all those before it
 _OF_THE_LAUNCH = ["params", "total_params", "steps", "planned_tokens", "context", "batch_size"]
 _RESUMES = re.compile(rf"(?i)[\W_]+({AGAIN})[\W_]*\d*\)?$")
@@ -31,7 +32,7 @@ class _File:
         if (
             self.at[0] <= first.at[0]
             or family_of(self.path) != family_of(first.path)
-            or abs(self.params - first.params) > 0
+            or abs(self.params / first.params - 1) > _ROUNDED
         ):
             return False
         if len(before := np.unique(np.concatenate([each.at for each in earlier]))) < 2:

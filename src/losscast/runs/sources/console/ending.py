@@ -63,9 +63,10 @@ _ASIDE = re.compile(r"(?i)upload|wandb|mlflow|tensorboard|telemetry|webhook|\bWA
 _READINESS = re.compile(r"(?i)handler|enabled|registered|\b(on|if|when|upon) (preempt|SIG)|retry|skipping")
 _SURVIVED = re.compile(r"(?i)exception ignored|logging error|exception in thread|retry|continuing|skipping")
 _GOES_ON = re.compile(r"(?i)retrying|retry (loop|in|\d)|will (re)?try|continuing|skipping|ignoring")
+# Megatron-LM gives its size in billions only after a launch's first step.
 _STARTING = re.compile(
-    r"(?i)\b(resum(ing|ed)|restarting|load(ing|ed) (\w+ ){0,3}checkpoint|number of parameters|"
-    r"continuing training from|running training|"
+    r"(?i)\b(resum(ing|ed)|restarting|load(ing|ed) (\w+ ){0,3}checkpoint|"
+    r"number of parameters(?!.*in billions)|continuing training from|running training|"
     r"restor(ing|ed) (all )?states? from|rolling back to|loaded \S*(step|ckpt)\w*|"
     r"starting (job|training)|training starts)\b"
 )
@@ -78,8 +79,8 @@ _COMPLETED = re.compile(
 )
 _OF_A_PART = re.compile(r"(?i)\b(epoch|stage|phase)\b(?!['\"=s])(?!.*reached)")
 _RELAUNCH = re.compile(
-    rb"(?i)\b(resum\w+ (\w+ )?(from|at)|load(ing|ed) (\w+ ){0,3}checkpoint|number of parameters|"
-    rb"restored all states)"
+    rb"(?i)\b(resum\w+ (\w+ )?(from|at)|load(ing|ed) (\w+ ){0,3}checkpoint|"
+    rb"number of parameters(?!.*in billions)|restored all states)"
 )
 _EVALUATING = re.compile(r"(?i)\b(eval|valid)\w*\b.*\d ?[/%]")
 _SAVING = re.compile(
