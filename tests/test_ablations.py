@@ -1517,3 +1517,9 @@ def test_the_jitter_of_a_shared_cluster_adopts_nothing():
 def test_a_failed_run_whose_note_says_that_it_blew_up(tmp_path):
     found = typed(tmp_path, "run,loss,status,notes ; baseline,3.0,done, ; post-ln,7.4,failed,blew up at 2k")
     assert (found.advice, found.rivals[0].remark) == ("drop", "diverged")
+
+
+@pytest.mark.parametrize("cell", ["3.0 \u00b1 0.002", "nan"])
+def test_a_first_run_is_not_taken_for_a_headers_second_row(tmp_path, cell):
+    found = typed(tmp_path, f"run,loss,,notes ; baseline,{cell},a,b ; muon,2.9,c,d")
+    assert advice(found) == {"muon": "adopt"}

@@ -27,6 +27,7 @@ _NUMERIC = re.compile(r"\W*\d\S*\s?\w{0,8}\s*$")
 _LABELLED = re.compile(
     r"(?i)(?:^|[\s:])(?:\d[\d.,e+/-]*|-?nan|-?inf)\s*$|="
 )  # a cell that states a value is no header
+_RESULT = re.compile(r"(?i)^\W*(\d[\d.,e+-]*(?![\w.]| ?[a-z])|\d+[.,]\d\d|(nan|inf|tbd|running|diverged)$)")
 _LOG_ROWS = 8  # with so many rows in rising order, a table is a program's log and not typed by hand
 _MARKUP = re.compile(r"\*\*|`|^[*_]{1,2}(?=.*[*_]$)|(?<=[^\s*_])(?:\*|__?)$|</?(?:b|i|u|em|strong)>")
 
@@ -61,7 +62,7 @@ def _texts(cells: Sequence[Any]) -> list[str]:
 def _spans(upper: Sequence[Any], lower: Sequence[Any]) -> bool:
     """Whether a header has two rows: a cell of the upper stands over several that the lower names."""
     pairs = list(zip_longest(_texts(upper), _texts(lower), fillvalue=""))
-    if any(read_number(below) is not None and not below[-1].isalpha() for _, below in pairs if below):
+    if any(_RESULT.search(below) for _, below in pairs):
         return False
     merged = any(
         above and below and beside and following in ("", above)
