@@ -11,12 +11,13 @@ from losscast.arrays import Array
 from losscast.cautions import Caution, caution, merged
 from losscast.comparing.advice import Evidence, run_at
 from losscast.comparing.aims import Aim, Aims, aim_weights, same_yardstick
+from losscast.comparing.baseline import likely_baseline
 from losscast.comparing.batch import Batch, Match
 from losscast.comparing.blocks import without_blocks
 from losscast.comparing.labels import in_time, note_of
 from losscast.comparing.multiplier import LARGEST
 from losscast.comparing.paired import PairedComparison
-from losscast.comparing.parents import Lineage, likely_baseline, lineage_of, with_reseeds_merged
+from losscast.comparing.parents import Lineage, lineage_of, with_reseeds_merged
 from losscast.comparing.ranking import Ranking
 from losscast.comparing.rates import headroom
 from losscast.comparing.reading import read_recipes

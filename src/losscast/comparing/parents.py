@@ -8,17 +8,15 @@ from itertools import pairwise
 
 from losscast.cautions import Caution, caution, listing
 from losscast.comparing import names
-from losscast.comparing.aims import Aim
 from losscast.comparing.reading import SECTION
 from losscast.comparing.settings import by_settings
-from losscast.comparing.stacking import YES, Stacking, kept_rows, rows_above, undecided_rows
+from losscast.comparing.stacking import Stacking, kept_rows, rows_above, undecided_rows
 from losscast.errors import InputError
 from losscast.runs import columns
 from losscast.runs.record import Run
 
 _HEADS = re.compile(r"(?i)(.+?)[ _(-]+(?:baseline|base|control)\)?")
 _NUMBERED = re.compile(r"(?P<id>[A-Za-z#]{0,3}-?\d+[a-z]?)[ _:.)-]+(?P<rest>.+)")
-_RELATIVE = re.compile(r"(?i)\s*([-+\u2212\u2013]|w/|with(out)?\b|no\b)")  # to some other recipe
 _LESS = re.compile(r"(?i)(.+?)(?: [-\u2212\u2013] ?|[ _,(-]+(?:w/o|wo|without|minus|sans|but no|no)[ _-])\w")
 _WITHOUT = re.compile(r"(?i)\s*([-\u2212\u2013]|w/o|without\b|minus\b)")
 _ON_TOP = re.compile(
@@ -34,10 +32,6 @@ _REFERS = re.compile(r"(?i)(?:(?:same )?(?:as|like) )?(.+?)(?:,? (?:but|with|and
 _BRANCH = re.compile(r"[\u21b3\u2514\u251c\u2502\u2937\u2192>]|&nbsp;&nbsp;|&emsp;")  # one level of a tree
 _ABOVE = re.compile(r"(?i)\W*((same )?(as )?(the )?(above|prev(ious)?|last)( row| run)?|\^|idem|ditto)\W*")
 _FURTHER = re.compile(r"(?i)\s*(also|then|and|further|additionally)\b")
-_IN_USE = re.compile(
-    r"(?i)\W*(this is )?(the |our )?(baseline|control|reference|what we (use|run|have)( now| today)?|"
-    r"(current|prod(uction)?)( prod(uction)?)?( recipe| config| setup| default)?)( run)?\W*"
-)
 _IDS = columns.word_set("id commit sha run name version exp no nr row index")
 NO_PARENT = re.compile(r"(?i)\W*(none|null|n/?a|nan|root)?\W*")
 
@@ -52,7 +46,7 @@ class Lineage:
     either_way: frozenset[str] = frozenset()  # those with two readings, though neither is the baseline
 
 
-def _stated_parents(recipes: Mapping[str, list[Run]]) -> dict[str, str]:
+def stated_parents(recipes: Mapping[str, list[Run]]) -> dict[str, str]:
     cells = {
         name: [run.labels[each] for run in runs for each in columns.candidates(run.labels, "parent")]
         for name, runs in recipes.items()
@@ -84,7 +78,7 @@ def aliases(recipes: Mapping[str, list[Run]]) -> dict[str, str]:
 
 
 def _by_column(recipes: Mapping[str, list[Run]]) -> tuple[dict[str, str], list[Caution]]:
-    stated = _stated_parents(recipes)
+    stated = stated_parents(recipes)
     known = aliases(recipes) if stated else {}
     found = {
         name: known.get(names.key_of(each)) or known.get(names.key_of(names.without_seed(each)))
@@ -155,55 +149,6 @@ def _by_group(recipes: Mapping[str, list[Run]]) -> dict[str, str]:
         name: heads[start] for start in sorted(heads, key=len) for name in recipes if name.startswith(start)
     }
     return {name: head for name, head in found.items() if len(heads) > 1 and name not in heads.values()}
-
-
-def _is_marked_baseline(header: str, text: str) -> bool:
-    words = set(columns.words(header))
-    if columns.fits(header, "parent"):
-        return False
-    if words & {"delta", "diff", "\u03b4"}:
-        return bool(re.fullmatch(r"0([.,]0+)?%?", text))
-    if words & {"baseline", "control"}:
-        return text.casefold() in YES
-    return bool(_IN_USE.fullmatch(text))
-
-
-def likely_baseline(recipes: Mapping[str, list[Run]], aim: Aim | None) -> str:
-    """With none named: one that is marked so, or was repeated more than any other, or else the first."""
-    stated = _stated_parents(recipes)
-    marked = [
-        name
-        for name, runs in recipes.items()
-        if _IN_USE.fullmatch("".join(re.findall(r"\((.*)\)", name)))
-        or any(_is_marked_baseline(*each) for run in runs for each in run.labels.items())
-    ]
-    if marked and len(marked) < len(recipes):
-        return marked[0]
-    roots = [name for name in recipes if name not in stated and not _RELATIVE.match(name)] or list(recipes)
-    repeats = {
-        name: max(
-            Counter(
-                (run.stated.params, f"{run.tokens:.2g}", run.stated.lr)
-                for run in runs
-                if run.state != "crashed"
-            ).values(),
-            default=0,
-        )
-        for name, runs in recipes.items()
-    }
-    most = [name for name in recipes if repeats[name] == max(repeats.values())]
-    if len(recipes) > 2 and not most[1:] and most[0] in roots:
-        return most[0]
-    if (
-        aim
-        and roots[3:]
-        and all(aim.badness(one[0]) < aim.badness(other[0]) for one, other in pairwise(recipes.values()))
-    ):
-        raise InputError(
-            f"The rows run from best to worst, so the first may not be the baseline. Name it with "
-            f"`--baseline`: {listing(recipes, 20)}."
-        )
-    return roots[0]
 
 
 def with_reseeds_merged(

@@ -15,8 +15,7 @@ from losscast.options import Fallback, FallbackText
 from losscast.priors import priors_of
 from losscast.runs import columns
 from losscast.runs.record import Run
-from losscast.runs.states import EARLY_STOP
-from losscast.units import duration, human
+from losscast.units import human
 from losscast.watching.assess import Assessment
 from losscast.watching.curve import Trouble
 from losscast.watching.ladder import Expectation, ReferenceRuns
@@ -30,10 +29,9 @@ from losscast.watching.silence import written_at
 from losscast.watching.trace import Spike, Trace
 from losscast.watching.trouble import BEHIND, troubles_of, watched
 
-_OVERRUN = 1.05  # of the plan; a few steps past it are rounding
+OVERRUN = 1.05  # of the plan; a few steps past it are rounding
 _SAME = 0.02
 _SHOWN = 0.4  # of the plan; by then a curve alone says about as much as a ladder did
-_OLD = 1800  # seconds
 
 
 def flag(value: float | None) -> float | None:
@@ -60,7 +58,7 @@ class Job:
         known = {"params": self.asked.params, "steps": self.asked.tokens, "tokens": self.asked.tokens}
         return [each for each in found if not flag(known.get(each.name))]
 
-    def _count(self, name: str) -> float | None:
+    def count(self, name: str) -> float | None:
         """A flag, then the plan, the log and a project's default. A job off its plan has its own."""
         given, stated = getattr(self.asked, name), getattr(self.run.stated, name)
         planned = getattr(self.plan, name) if self.plan else None
@@ -70,12 +68,12 @@ class Job:
 
     @property
     def params(self) -> float | None:
-        return self._count("params")
+        return self.count("params")
 
     @cached_property
     def progress(self) -> Progress:
-        found = Progress.of(self.run, self._count("tokens"), in_epochs=self.in_epochs)
-        if not found.now > _OVERRUN * found.planned:
+        found = Progress.of(self.run, self.count("tokens"), in_epochs=self.in_epochs)
+        if not found.now > OVERRUN * found.planned:
             return found
         if flag(self.asked.tokens) and not self.overrun:
             raise InputError(
@@ -248,7 +246,7 @@ class Job:
         return self.plan.edits() or overridden or self.differences
 
     @cached_property
-    def _promised(self) -> Expectation:
+    def promised(self) -> Expectation:
         return (
             self.plan.expectation(self.header, self.asked.level)
             if self.plan and not self.other_run
@@ -259,21 +257,21 @@ class Job:
     def expected(self) -> Expectation:
         progress = self.progress
         if self.smaller is None:
-            found = self._promised
+            found = self.promised
         elif not (progress.in_tokens and progress.planned > 0):
             found = Expectation(cautions=[caution("thin-ladder")])
         else:
             where = {
                 "params": self.trace.params,
                 "tokens": progress.planned,
-                "total_params": self._count("total_params") or math.nan,
+                "total_params": self.count("total_params") or math.nan,
             }
             found = self.smaller.expectation(where, self.schedules.options[0], self.header)
         # The smaller runs had no such change.
         return replace(found, mixture=None) if any(each < progress.now for each in self.changes) else found
 
     @property
-    def _tiny(self) -> float:
+    def too_small(self) -> float:
         size = self.trace.params * (self.progress.tokens_at(self.progress.planned) or math.nan)
         return float(decades_too_small(priors_of(self.asked.prior).loss, np.log(size)))
 
@@ -295,7 +293,7 @@ class Job:
             self.schedules.options,
             self.smaller if self.progress.planned > 0 else None,
             self.expected,
-            priors_of(self.asked.prior).curve.rougher(1 + self._tiny),
+            priors_of(self.asked.prior).curve.rougher(1 + self.too_small),
             self.asked.level,
             final.value
             if final and since is None
@@ -346,11 +344,11 @@ class Job:
     @property
     def promise(self) -> Promised | None:
         """At risk once a miss is about as likely as not."""
-        if self._promised.ends is None:  # a blow-up spoils every kind of loss
+        if self.promised.ends is None:  # a blow-up spoils every kind of loss
             made = self.plan and self.plan.promise and not self.other_run
             return ("missed" if self.progress.finished else "at-risk") if made and self.diverged else None
         middle, low, high = self.ends
-        limit = self._promised.ends[2]
+        limit = self.promised.ends[2]
         if self.progress.finished and (self.diverged or low > limit):
             return "missed"
         likely = middle if self.assessment.too_early else middle + (high - middle) / 4
@@ -364,50 +362,3 @@ class Job:
         return (
             max(left, 0) * self.pace.cost if self.pace and self.pace.cost and not math.isnan(left) else None
         )
-
-    def cautions(self) -> list[Caution]:
-        progress, asked = self.progress, self.asked
-        ahead = not (self.diverged or progress.finished or math.isnan(self.ends[0]))
-        found = [
-            *(each for each in self.schedules.cautions if ahead or each.code != "schedule-unknown"),
-            *self.expected.cautions,
-            *self._promised.cautions,
-        ]
-        if (planned := self._count("tokens")) and progress.in_tokens and progress.now > _OVERRUN * planned:
-            found.append(
-                caution("past-plan" if progress.planned > 0 else "past-plan/logged", planned=planned)
-            )
-        elif not (progress.planned > 0 or progress.finished or self.diverged) and len(progress.places):
-            found.append(caution("no-plan/steps" if asked.tokens and not progress.in_tokens else "no-plan"))
-        found += [
-            caution("planned-change", place=f"{human(each)} {progress.unit}")
-            for each in self.changes
-            if progress.now <= each < progress.length
-        ]
-        decay, steps = self.run.stated.decay_steps, self.run.stated.steps
-        if decay and steps and not (0.7 < decay / steps < 1.3 or self.differences):
-            found.insert(0, caution("decay-length", decay=decay, steps=steps))
-        if self.changes and not asked.changes:
-            found.append(caution("announced-change", places=list(map(progress.words, self.changes))))
-        if self.run.reason == EARLY_STOP:
-            found.append(caution("early-stop"))
-        if self.rebatched:
-            found.append(caution("batch-changed", since=progress.words(progress.batch_since)))
-        if self.pace and (spell := self.pace.slow_spell) and not (self.pace.slowdown or progress.finished):
-            found.insert(0, caution("slow-spell", times=spell.times, since=progress.words(spell.since)))
-        if progress.finished and self.run.ending.crash and not self.run.ending.saving:
-            found.append(caution("crashed-at-end", line=self.run.ending.crash.rstrip(".")))
-        if self.run.ending.failed_save and not (self.run.ending.saving or progress.finished):
-            found.insert(0, caution("save-failed", line=self.run.ending.failed_save.rstrip(".")))
-        age, wait = self.age, self.pace.usual_wait if self.pace else 0
-        if age > max(_OLD, 3 * wait) and not (
-            asked.stale
-            or self.between_jobs
-            or progress.finished
-            or self.diverged
-            or self.run.state == "crashed"
-        ):
-            found.insert(0, caution("old-log", time=duration(age)))
-        if asked.extend and not (ahead and self.assessment.has_curve):
-            found.append(caution("no-what-if"))
-        return [*found, *([caution("tiny-runs")] if self._tiny else [])]

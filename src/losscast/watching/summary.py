@@ -9,6 +9,7 @@ from losscast.cautions import caution
 from losscast.hardware.machine import hardware_of
 from losscast.runs.states import EARLY_STOP
 from losscast.runs.table import Runs
+from losscast.watching.cautions import cautions_of
 from losscast.watching.detectors import finding_of
 from losscast.watching.endings import endings_of
 from losscast.watching.job import Job, flag
@@ -33,7 +34,7 @@ def watch_of(jobs: list[Job], table: Runs | None) -> Watch:
     )
     slowdown, promise = job.pace and job.pace.slowdown, job.plan and job.plan.promise
     inputs = tuple(each for each in (table, job.smaller and job.smaller.as_read) if isinstance(each, Runs))
-    cautions = job.cautions()
+    cautions = cautions_of(job)
     if promise and job.other_run:
         cautions.append(caution("promise-void", differences="; ".join(map(str, job.other_run))))
     if (

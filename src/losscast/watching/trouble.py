@@ -19,6 +19,7 @@ from losscast.watching.curve import (
 )
 from losscast.watching.memorising import overfitting, replaying
 from losscast.watching.progress import Progress
+from losscast.watching.rates import rate_troubles, rewarmed
 from losscast.watching.rises import blown_up, reset, risen
 from losscast.watching.trace import FEWEST_NANS
 
@@ -42,7 +43,6 @@ _GRADIENT, _WILD_GRADIENT = np.log(5), np.log(20)  # over its usual size: for th
 _SUDDEN = np.log(1.15)  # a fall from one stretch to the next
 _STEEP = 8  # points in which a loss falls by a quarter
 _SCALE_FALLS = np.log(60)  # from the usual loss scale
-_RATE_FALLS = np.log(25)  # at once
 _SKIPPED = 0.2  # of the steps between two lines
 _SOUND_SCALE, _LOST_SCALE = 512, 8
 _FEWEST_FROZEN = 12  # points
@@ -108,64 +108,6 @@ def _dropped(curve: Curve, changes: list[float]) -> Trouble | None:
     if curve.follows_change(row := int(rows[sudden.argmax()]), changes):
         return None
     return curve.trouble("collapsed", row - int(logs[row - 1] < best[row - 2] - _SUDDEN / 3), True)
-
-
-def _no_rate(curve: Curve) -> Trouble | None:
-    """A schedule that was set for fewer steps than the job takes."""
-    start = last_stretch(curve.logs < curve.logs.max() + np.log(1e-6))
-    early = 0 < start < len(curve.logs) - 3 and curve.places[start] < 0.9 * curve.progress.planned
-    return curve.trouble("no-rate", start, True, -1) if early and curve.stayed(start) else None
-
-
-def _rate_floored(rates: Curve) -> Trouble | None:
-    """The same, for a schedule that ends above zero."""
-    row = last_stretch(np.abs(rates.logs - rates.logs[-1]) < 1e-3)
-    if not 0 < row < len(rates.logs) - 3 or not rates.places[row] < rates.progress.planned / 2:
-        return None
-    fall = rates.logs[:row].max() - rates.logs[-1]
-    if fall < np.log(5) or -np.diff(rates.logs).min() > fall / 2 or rates.share_since(row) < 4 * STAYED:
-        return None
-    return rates.trouble("rate-floored", row, True, -1)
-
-
-def _rate_dropped(rates: Curve, changes: list[float]) -> Trouble | None:
-    """Schedules that go by steps lower the rate tenfold at most, and seldom early."""
-    row = last_stretch(rates.logs < rates.logs.max() - _RATE_FALLS)
-    if not 0 < row < len(rates.logs) - 3 or rates.logs[row - 1] - rates.logs[row:].max() < _RATE_FALLS:
-        return None
-    if not rates.places[row] < 0.8 * rates.progress.planned or rates.follows_change(row, changes):
-        return None
-    return rates.trouble("rate-dropped", row, True) if rates.stayed(row) else None
-
-
-def _rate_reset(rates: Curve, run: Run, changes: list[float]) -> Trouble | None:
-    """A scheduler that lost its state warms up again, to a rate that the run had left behind."""
-    for row in (row for row in rates.rows_of_restarts(run) if 0 < row < len(rates.logs)):
-        if rates.follows_change(row, changes):
-            continue
-        before = rates.logs[row - 1]
-        decayed = before < rates.logs[:row].max() - 0.1
-        anew = rates.logs[row] < before - np.log(2) or rates.logs[row] > rates.logs[:row].max() - 0.1
-        if (
-            decayed
-            and anew
-            and rates.logs[row:].max() > before + np.log(1.3)
-            and rates.logs[-1] > before + 0.1
-        ):
-            return rates.trouble("rate-reset", row, True)
-    return None
-
-
-def _rate_jumped(rates: Curve, changes: list[float]) -> Trouble | None:
-    """Once a warm-up is over, no schedule leaps to twice its peak."""
-    peaks, level = np.maximum.accumulate(rates.logs), np.diff(rates.logs) <= 0
-    leaps = (rates.logs[1:] > peaks[:-1] + np.log(1.9)) & (np.cumsum(level) >= _FEWEST_FROZEN)
-    leaps &= rates.logs[:-1] > np.log(1e-9)  # one that is logged as zero has yet to begin
-    if not leaps.any() or rates.follows_change(row := int(leaps.argmax()) + 1, changes):
-        return None
-    settled = rates.logs[row - 1] <= rates.logs[row // 2]
-    stays = settled and rates.logs[-1] > peaks[row - 1] and rates.stayed(row)
-    return rates.trouble("rate-jumped", row, True) if stays else None
 
 
 def _rising(curve: Curve, changes: list[float], *, alone: bool) -> Trouble | None:
@@ -263,10 +205,6 @@ def _skipping(skips: Curve) -> Trouble | None:
     return skips.trouble("skipping", start, True, gap=float(np.exp(skips.logs[-1]) / between))
 
 
-def _rewarmed(rates: Curve, since: float) -> bool:
-    return bool(rates.logs[-1] > np.interp(0.9 * since, rates.places, rates.logs) + np.log(1.1))
-
-
 def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trouble]:
     """The lasting ones first, and of those the earliest."""
 
@@ -277,6 +215,7 @@ def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trou
     scales = curves_of(
         each for each in run.of_kind("other") if columns.words(each.name)[-2:] == ("loss", "scale")
     )
+    skips = curves_of(each for each in run.of_kind("other") if each.name == "skipped")
     from_scratch = any(each.logs[0] > np.log(UNTRAINED) for each in curves)
     found = {
         each.name: trouble
@@ -314,23 +253,11 @@ def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trou
             None,
             (_rising(each, changes, alone=each is only) for each in held_out if each.name not in found),
         ),
-        *(each for each in steps if each and not any(_rewarmed(rate, each.since) for rate in rates)),
-        *filter(
-            None,
-            (
-                _no_rate(each)
-                or _rate_floored(each)
-                or _rate_dropped(each, changes)
-                or _rate_reset(each, run, changes)
-                for each in rates
-            ),
-        ),
-        *filter(None, (_rate_jumped(each, changes) for each in rates)),
+        *(each for each in steps if each and not any(rewarmed(rate, each.since) for rate in rates)),
+        *(trouble for each in rates for trouble in rate_troubles(each, run, changes)),
         *filter(None, map(_gradient, norms)),
         *filter(None, map(_scale_collapsed, scales)),
-        *filter(
-            None, map(_skipping, curves_of(each for each in run.of_kind("other") if each.name == "skipped"))
-        ),
+        *filter(None, map(_skipping, skips)),
         *filter(None, (_frozen(each) for each in norms if each.logs[-1] < np.log(1e-9))),
     ]
     return sorted(troubles, key=lambda each: (not each.lasting, each.kind in BEHIND, each.since, each.series))

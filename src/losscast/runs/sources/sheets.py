@@ -6,7 +6,7 @@ import re
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from itertools import islice, pairwise, takewhile, zip_longest
+from itertools import islice, pairwise, takewhile
 from typing import Any
 
 from losscast.cautions import Caution, caution, listing
@@ -16,6 +16,7 @@ from losscast.lazy import pd, require
 from losscast.runs import columns
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import MAX_COLUMNS, TITLE, check_shape, with_distinct_headers
+from losscast.runs.sources import headers
 from losscast.units import read_number
 
 _TITLE_ROWS = 50  # how far down the header may be
@@ -27,7 +28,6 @@ _NUMERIC = re.compile(r"\W*\d\S*\s?\w{0,8}\s*$")
 _LABELLED = re.compile(
     r"(?i)(?:^|[\s:])(?:\d[\d.,e+/-]*|-?nan|-?inf)\s*$|="
 )  # a cell that states a value is no header
-_RESULT = re.compile(r"(?i)^\W*(\d[\d.,e+-]*(?![\w.]| ?[a-z])|\d+[.,]\d\d|(nan|inf|tbd|running|diverged)$)")
 _LOG_ROWS = 8  # with so many rows in rising order, a table is a program's log and not typed by hand
 _MARKUP = re.compile(r"\*\*|`|^[*_]{1,2}(?=.*[*_]$)|(?<=[^\s*_])(?:\*|__?)$|</?(?:b|i|u|em|strong)>")
 
@@ -55,45 +55,11 @@ def _padded(rows: Sequence[Sequence[Any]]) -> Any:
     return pd.DataFrame([[*row, *[None] * (width - len(row))] for row in rows], dtype=object).to_numpy()
 
 
-def _texts(cells: Sequence[Any]) -> list[str]:
-    return ["" if pd.isna(cell) else " ".join(str(cell).split()) for cell in cells]
-
-
-def _spans(upper: Sequence[Any], lower: Sequence[Any]) -> bool:
-    """Whether a header has two rows: a cell of the upper stands over several that the lower names."""
-    pairs = list(zip_longest(_texts(upper), _texts(lower), fillvalue=""))
-    if any(_RESULT.search(below) for _, below in pairs):
-        return False
-    merged = any(
-        above and below and beside and following in ("", above)
-        for (above, below), (following, beside) in pairwise(pairs)
-    )
-    return merged and sum(bool(above) for above, _ in pairs) > 1
-
-
-def _heads(above: Sequence[Any], header: Sequence[Any]) -> bool:
-    """Whether the row above is the header's upper row. A title is not needed to tell its columns apart."""
-    pairs = list(zip_longest(_texts(above), _texts(header), fillvalue=""))
-    named = [own for _, own in pairs if own]
-    needed = len(set(named)) < len(named) or any(upper and not own for upper, own in pairs)
-    return needed and _spans(above, header)
-
-
-def _merged(upper: list[str], lower: list[str]) -> list[str]:
-    """A group's name is kept where it says what is measured, or tells two columns apart."""
-    found, group = [], ""
-    for above, own in zip(upper, lower, strict=True):
-        group = above or group
-        telling = columns.is_metric(group) or columns.split_of(group) or lower.count(own) > 1
-        found.append(f"{group} {own}".strip() if own and telling else own or above)
-    return found
-
-
 def _with_header(grid: Any, first_row: int, name: str) -> Any:
     """A frame from an array that begins with the header. The index holds the user's row numbers."""
-    header = _texts(grid[0])
-    if len(grid) > 2 and _spans(grid[0], grid[1]):
-        header, grid, first_row = _merged(header, _texts(grid[1])), grid[1:], first_row + 1
+    header = headers.texts_of(grid[0])
+    if len(grid) > 2 and headers.spans(grid[0], grid[1]):
+        header, grid, first_row = headers.merged(header, headers.texts_of(grid[1])), grid[1:], first_row + 1
     width = max((index + 1 for index, text in enumerate(header) if text), default=0)
     spill = pd.notna(grid[1:, width:]).any(axis=1)
     if spill.any():
@@ -158,7 +124,7 @@ def read_delimited(text: str, name: str, options: ReadOptions) -> tuple[Any, lis
     try:
         skipped, separator = _find_header(lines, name, options)
         cells = next(csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=True))
-        if skipped and _heads(next(csv.reader([lines[skipped - 1]], delimiter=separator), []), cells):
+        if skipped and headers.heads(next(csv.reader([lines[skipped - 1]], delimiter=separator), []), cells):
             skipped -= 1
         check_shape(max(text.count("\n"), text.count("\r")), len(cells), name)
         for _ in range(skipped):
@@ -239,8 +205,8 @@ def one_table(tables: Mapping[str, Any], name: str, options: ReadOptions) -> tup
         return tables[options.sheet], []
 
     def rank(title: str) -> tuple[bool, int]:
-        headers = list(map(str, tables[title].columns))
-        return columns.has_loss(headers, options.losses), _header_score(headers, options)
+        names = list(map(str, tables[title].columns))
+        return columns.has_loss(names, options.losses), _header_score(names, options)
 
     best = max(map(rank, tables), default=(False, 0))
     found = (
@@ -286,7 +252,7 @@ def read_workbook(content: bytes, name: str, options: ReadOptions) -> Any:
     except Exception as error:  # openpyxl has no one error type for a damaged file
         raise InputError(f"{name} is not a readable .xlsx workbook ({error}). Save it again.") from error
     skipped = scores[title].index(max(scores[title]))
-    if skipped and _heads(rows[skipped - 1], rows[skipped]):
+    if skipped and headers.heads(rows[skipped - 1], rows[skipped]):
         skipped -= 1
     above = (cell for row in rows[:skipped] for cell in row if isinstance(cell, str))
     return _titled(_with_header(_padded(rows[skipped:]), skipped + 1, name), above)

@@ -1,0 +1,52 @@
+"""What a job's answer assumes, and what may yet become an alarm."""
+
+import math
+
+from losscast.cautions import Caution, caution
+from losscast.runs.states import EARLY_STOP
+from losscast.units import duration, human
+from losscast.watching.job import OVERRUN, Job
+
+_OLD = 1800  # seconds
+
+
+def cautions_of(job: Job) -> list[Caution]:
+    progress, asked = job.progress, job.asked
+    ahead = not (job.diverged or progress.finished or math.isnan(job.ends[0]))
+    found = [
+        *(each for each in job.schedules.cautions if ahead or each.code != "schedule-unknown"),
+        *job.expected.cautions,
+        *job.promised.cautions,
+    ]
+    if (planned := job.count("tokens")) and progress.in_tokens and progress.now > OVERRUN * planned:
+        found.append(caution("past-plan" if progress.planned > 0 else "past-plan/logged", planned=planned))
+    elif not (progress.planned > 0 or progress.finished or job.diverged) and len(progress.places):
+        found.append(caution("no-plan/steps" if asked.tokens and not progress.in_tokens else "no-plan"))
+    found += [
+        caution("planned-change", place=f"{human(each)} {progress.unit}")
+        for each in job.changes
+        if progress.now <= each < progress.length
+    ]
+    decay, steps = job.run.stated.decay_steps, job.run.stated.steps
+    if decay and steps and not (0.7 < decay / steps < 1.3 or job.differences):
+        found.insert(0, caution("decay-length", decay=decay, steps=steps))
+    if job.changes and not asked.changes:
+        found.append(caution("announced-change", places=list(map(progress.words, job.changes))))
+    if job.run.reason == EARLY_STOP:
+        found.append(caution("early-stop"))
+    if job.rebatched:
+        found.append(caution("batch-changed", since=progress.words(progress.batch_since)))
+    if job.pace and (spell := job.pace.slow_spell) and not (job.pace.slowdown or progress.finished):
+        found.insert(0, caution("slow-spell", times=spell.times, since=progress.words(spell.since)))
+    if progress.finished and job.run.ending.crash and not job.run.ending.saving:
+        found.append(caution("crashed-at-end", line=job.run.ending.crash.rstrip(".")))
+    if job.run.ending.failed_save and not (job.run.ending.saving or progress.finished):
+        found.insert(0, caution("save-failed", line=job.run.ending.failed_save.rstrip(".")))
+    age, wait = job.age, job.pace.usual_wait if job.pace else 0
+    if age > max(_OLD, 3 * wait) and not (
+        asked.stale or job.between_jobs or progress.finished or job.diverged or job.run.state == "crashed"
+    ):
+        found.insert(0, caution("old-log", time=duration(age)))
+    if asked.extend and not (ahead and job.assessment.has_curve):
+        found.append(caution("no-what-if"))
+    return [*found, *([caution("tiny-runs")] if job.too_small else [])]
