@@ -481,3 +481,17 @@ def test_any_key_of_a_config_that_is_no_plain_word_is_left_out(cli, tmp_path, tm
         "Contents",
         "<|end_2|>",
     )
+
+
+def test_flops_that_overflowed_give_the_same_forecast():
+    runs = pd.read_csv(RUNS)
+    wrapped = runs.assign(flops=6 * runs["params"].to_numpy("int64") * runs["tokens"].to_numpy("int64"))
+    assert (wrapped["flops"] < 0).any()
+    plain, found = (losscast.forecast(each, "7B", "400B").loss for each in (runs, wrapped))
+    assert found == pytest.approx(plain, 1e-3)
+
+
+def test_a_budget_that_does_not_bind_leaves_a_goals_cost_alone():
+    asked = {"goal": "loss=2.3", "gpu": "h100", "gpus": 128, "price_per_hour": 2, "inference_tokens": "10T"}
+    free, budgeted = (losscast.plan(RUNS, **asked, **more).goal.needed for more in ({}, {"days": 60}))
+    assert budgeted.total_cost == pytest.approx(free.total_cost, 0.03)

@@ -1694,3 +1694,21 @@ def test_megatron_gives_its_size_after_its_first_step_and_that_is_no_restart(tmp
 def test_saves_that_failed_before_a_crash_are_mentioned(watch):
     rows = list(lines())
     assert watch(rows[:300], "failed to save checkpoint: quota\n", rows[300:], "Killed\n").status == "crashed"
+
+
+@pytest.mark.parametrize("counts", ["", ",tokens", ",step"])
+def test_watch_agrees_with_the_states_in_a_table_of_results(tmp_path, counts):
+    rows = ["done,finished,3.1", "blown,finished,NaN", "wild,diverged,7.9", "dead,failed,", "new,queued,"]
+    text = "".join(f"{row}{',9000' if counts else ''}\n" for row in rows)
+    (tmp_path / "runs.csv").write_text(f"name,state,eval/loss{counts}\n{text}")
+    found = {each.name: each for each in losscast.watch(tmp_path / "runs.csv").ranking}
+    statuses = {name: each.status for name, each in found.items()}
+    assert statuses == {
+        "done": "on-track",
+        "blown": "diverged",
+        "wild": "diverged",
+        "dead": "crashed",
+        "new": "too-early",
+    }
+    assert (found["done"].finished, found["blown"].advice) == (True, "stop")
+    assert found["dead"].last_good_tokens is None

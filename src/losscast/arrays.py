@@ -24,6 +24,7 @@ def cluster(values: Array, tolerance: float) -> Array:
     start = label = 0
     while start < len(distinct):
         end = int(np.searchsorted(distinct, distinct[start] * (1 + tolerance), side="right"))
+        end = max(end, start + 1)
         labels[start:end] = label
         start, label = end, label + 1
     return labels[position]

@@ -37,14 +37,17 @@ def goal_cost(found: Solution) -> GoalCost | None:
     free, shares = replace(found.spent, training=math.inf, lifetime=math.inf), tails(problem.request.level)
     if not problem.budgeted:  # a cap on training holds at any odds
         free = replace(free, training=problem.limits.training)
-    if problem.spends_training_budget:  # then it is that budget which is asked about
-        free = replace(free, served=0.0)
+    ways = [free]
+    if problem.spends_training_budget and problem.served:
+        # The cheapest over its life within the budget, or else the least budget that would do.
+        ways = [replace(free, training=problem.limits.training), replace(free, served=0.0)]
 
     def needed(confidence: float) -> CostBreakdown | None:
-        line = reaching(surface, replace(goal, confidence=confidence), free, model.lifetime_flops)
-        if line is None or line.lifetime > _NO_LIMIT * model.lifetime_flops:
-            return None
-        return best_model(problem, surface, line)
+        for way in ways:
+            line = reaching(surface, replace(goal, confidence=confidence), way, model.lifetime_flops)
+            if line is not None and line.lifetime <= _NO_LIMIT * model.lifetime_flops:
+                return best_model(problem, surface, line)
+        return None
 
     least, most = map(needed, shares[1:]) if surface.study else (None, None)
     values = goal.quantiles(surface, model.params, model.tokens, np.array(shares))

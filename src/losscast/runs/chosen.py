@@ -27,7 +27,7 @@ def as_table(source: Any) -> Any:
     log, ends = runs._log, one_a_run(runs._log, runs._table)
     wanted = np.fromiter(map(set(picked).__contains__, runs.records[: len(ends)]), bool)
     if not wanted.any():
-        raise InputError(f"{picked[0].name} has no step, and ends in: {picked[0].reason}")
+        raise InputError(f"{picked[0].name} has no step yet. Choose a run that has one.")
     rows = log.table[RUN].isin(ends[RUN][wanted]).to_numpy(copy=True)
     rows[ends[POSITION][~wanted]] = False  # seeds may share a run's label
     old, new = np.unique(log.table[RUN][rows], return_inverse=True)

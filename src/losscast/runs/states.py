@@ -22,6 +22,7 @@ _BLOWN, _JUMPED = 1.3, 1.1  # times its best
 UNTRAINED, MEMORISED = 5.0, 0.25  # losses
 _PATIENCE = 2  # evaluations since the best
 EARLY_STOP = "it stopped early, once its validation loss no longer fell"
+MARKED_DIVERGED = "it is marked diverged"
 NOTHING_LOGGED = "none is logged yet"
 # Words that say how a run ended, wherever they stand.
 _BLEW_UP = r"nan|diverge[ds]|bl[eo]wn?[ _-]?up|exploded"
@@ -200,6 +201,10 @@ def may_be_interim(note: str) -> bool:
     ) and not _DONE.search(said)
 
 
+def is_done(status: str) -> bool:
+    return bool(_DONE.match(status)) and not state_in(status)
+
+
 def is_void(status: str) -> bool:
     spoilt = _SPOILT.search(status) and not _MENDED.search(status)
     return bool(_VOID.search(status) or spoilt) and state_in(status) != "diverged"
@@ -264,7 +269,7 @@ class Signs:
         if is_void(self.status):
             return "crashed", f"it is marked {self.status[:80]!r}"
         if self.blew_up or written == "diverged" or marked == "diverged":
-            return "diverged", "it is marked diverged" if marked == "diverged" else "its loss blew up"
+            return "diverged", MARKED_DIVERGED if marked == "diverged" else "its loss blew up"
         if self.collapsed:
             return "diverged", "its loss collapsed to almost nothing, as when a model sees its answers"
         end = AT_THE_END if marked == "running" or self.steps_left else COMPLETE
@@ -276,7 +281,10 @@ class Signs:
         if "crashed" in (marked, written):
             said = f"it is marked {(self.status if marked else self.cell)[:80]!r}"
             if reached < end:
-                return "crashed", f"{said} at {reached:.0%} of its length"
+                return (
+                    "crashed",
+                    f"{said} at {reached:.0%} of {'its plan' if reached == self.share else 'a like run'}",
+                )
             return "finished" if self.has_result and reached >= COMPLETE else "crashed", said
         if self.share < end and not marked and (self.ending.completed or _DONE.match(self.status)):
             if self.stopped_improving or self.ending.early_stop:

@@ -112,8 +112,11 @@ def _before(job: Job, place: float) -> float | None:
 def _diverged(job: Job) -> Finding | None:
     if not job.diverged:
         return None
+    if not (lasting := [each for each in job.troubles if each.lasting and each.kind not in BEHIND]):
+        good = last_good(job.troubles, job.run, job.progress)
+        return Finding("diverged", reason("marked", why=job.run.reason), job.first_sign, None, good)
     worst = min(
-        (each for each in job.troubles if each.lasting and each.kind not in BEHIND),
+        lasting,
         key=lambda each: (each.series not in job.losses, "grad" in each.series.lower()),
     )
     said = _said(job, worst)
@@ -138,6 +141,8 @@ def _crashed(job: Job) -> Finding | None:
         if run.ending.crash
         else reason("marked", why=run.reason)
     )
+    if job.is_one_row:  # its tokens may be only its plan
+        return Finding("crashed", said)
     if job.troubles:  # which is why the step to restart from is an earlier one
         first = min(job.troubles, key=lambda each: each.since)
         said += " " + reason("troubled-before", series=first.series, since=progress.words(first.since))

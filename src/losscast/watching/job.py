@@ -15,6 +15,7 @@ from losscast.options import Fallback, FallbackText
 from losscast.priors import priors_of
 from losscast.runs import columns
 from losscast.runs.record import Run
+from losscast.runs.states import MARKED_DIVERGED
 from losscast.units import human
 from losscast.watching.assess import Assessment
 from losscast.watching.curve import Trouble
@@ -121,7 +122,21 @@ class Job:
 
     @property
     def diverged(self) -> bool:
-        return any(each.lasting and each.kind not in BEHIND for each in self.troubles)
+        return self.said_to_have_diverged or any(
+            each.lasting and each.kind not in BEHIND for each in self.troubles
+        )
+
+    @property
+    def is_one_row(self) -> bool:
+        """Of a table of results, with no curve and no step."""
+        return len(self.progress.places) < 2 and math.isnan(self.run.step) and not self.run.ending.crash
+
+    @property
+    def said_to_have_diverged(self) -> bool:
+        """By its mark, or by its one row in a table of results, where no curve could come back."""
+        run = self.run
+        is_result = self.is_one_row or (len(self.progress.places) < 2 and run.ending.completed)
+        return run.state == "diverged" and (run.reason == MARKED_DIVERGED or is_result)
 
     @property
     def _learns_nothing(self) -> bool:

@@ -71,7 +71,8 @@ class Live:
                 f"`watch` takes 1 to {MOST_RUNS} runs with a logged loss, and there are {count}. Use "
                 f"`--where`."
             )
-        if not (records := [run for run in log.records if run.of_kind("loss")]):
+        records = list(log.records[: len(log.records) - len(log._log.not_begun)])
+        if not any(run.of_kind("loss") for run in records):
             raise EmptyLogError(f"{log.sources[0].name} has no loss yet. Wait for the job to log one.")
         return cls(with_stepless(records, waiting, log), log._log.losses, log)
 

@@ -22,6 +22,7 @@ class Progress:
     steps: Array  # at those places, or NaN
     planned: float  # NaN if nothing says
     completed: bool  # by the job's own word
+    has_result: bool
 
     @classmethod
     def of(cls, run: Run, tokens: float | None, *, in_epochs: bool) -> "Progress":
@@ -46,6 +47,7 @@ class Progress:
             steps[rows][known],
             planned or math.nan,
             run.ending.completed and not run.ending.crash,
+            bool(losses),
         )
 
     @property
@@ -82,7 +84,7 @@ class Progress:
     def finished(self) -> bool:
         """At its last step. Steps may count from 0, and the last may fall between two lines."""
         if not self.planned > 0:
-            return self.completed and len(self.places) > 0
+            return self.completed and self.has_result
         left, one_step = (
             self.planned - self.now,
             np.nan_to_num(self.now / (self.step_at(self.now) or math.nan)),

@@ -41,7 +41,8 @@ def standings(jobs: list[Job], findings: list[Finding]) -> tuple[Standing, ...]:
     """A run competes only with those of its own size and plan. One with no forecast is kept."""
     chances, kept, plans = np.zeros(len(jobs)), np.zeros(len(jobs), dtype=bool), defaultdict(list)
     for row, job in enumerate(jobs):
-        plans[f"{job.trace.params:.2g} {job.progress.planned:.2g}"].append(row)
+        length = job.progress.now if job.progress.finished else job.progress.planned
+        plans[f"{job.trace.params:.2g} {np.fmax(length, job.progress.planned):.2g}"].append(row)
     for rows in plans.values():
         chances[rows] = own = _chances([jobs[row] for row in rows])
         kept[rows] = (own > 0) & (np.cumsum(own) - own < _KEPT)  # the runs come best first
