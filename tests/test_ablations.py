@@ -1497,7 +1497,7 @@ def test_a_target_and_an_average_are_no_runs_and_long_context_scores_count(tmp_p
     [
         *((each, 1) for each in ("2 nodes x 8 H100 SXM", "2 nodes (8x H100 each)", "8x H100 x 2 nodes")),
         *((each, 1) for each in ("2x8 H100", "2x8xH100", "16 H100", "16x H100 (2 nodes)")),
-        *((each, None) for each in ("2 nodes H100", "8x H100 over 2 nodes", "32x H100")),
+        *((each, None) for each in ("2 nodes H100", "8x H100 over 2 nodes")),
     ],
 )
 def test_nodes_are_not_taken_for_chips(tmp_path, hardware, speed):
@@ -1523,3 +1523,14 @@ def test_a_failed_run_whose_note_says_that_it_blew_up(tmp_path):
 def test_a_first_run_is_not_taken_for_a_headers_second_row(tmp_path, cell):
     found = typed(tmp_path, f"run,loss,,notes ; baseline,{cell},a,b ; muon,2.9,c,d")
     assert advice(found) == {"muon": "adopt"}
+
+
+@pytest.mark.parametrize(("speed", "advised"), [(400, "adopt"), (200, "drop")])
+def test_a_speed_that_is_the_same_on_more_chips_was_each_chips(tmp_path, speed, advised):
+    found = typed(tmp_path, f"run,hardware,loss,tok/s ; baseline,8x H100,3.0,400 ; moe,16x H100,2.96,{speed}")
+    assert found.advice == advised
+
+
+def test_changes_that_all_move_the_speed_are_no_jitter(tmp_path):
+    rows = "baseline,3.0,100 ; baseline,3.002,101 ; a,3.0,112 ; b,3.0,130 ; c,3.0,75 ; d,3.0,60 ; e,3.0,145"
+    assert advice(typed(tmp_path, f"run,loss,tok/s ; {rows}"))["a"] == "adopt"

@@ -14,9 +14,10 @@ from losscast.runs import columns, metrics
 from losscast.runs.record import Run, Series
 
 _JITTER = 0.05  # by hand: equal jobs on one cluster differ by up to this much
-_CLEAR, _MOST_JITTER = 5.0, 0.2  # standard deviations of one run that stand out of a batch, and the cap
+_CLEAR = 5.0  # standard deviations of one run that stand out of a batch
+_MOST_SPREAD = 0.04  # runs that differ by more than this differ by their changes
 _SHORTEST_HALF = 0.95  # standard deviations in its length, for a dozen or so normal draws
-_FEWEST_TIMED = 6
+_FEWEST_TIMED = 10
 _SCALING = 0.1  # by hand: the speed of each chip may change by this much when their number doubles
 _OF_BATCH = re.compile(r"(?i)batch|accum|(?<![a-z])g?bsz?(?![a-z])")
 _ANOTHER_MACHINE = math.log(1.8)  # between a recipe's own runs; a bad node costs less
@@ -133,7 +134,7 @@ def jitter_of(runs: list[Run]) -> float:
         return _JITTER
     half = len(speeds) // 2
     spread = (speeds[half:] - speeds[:-half]).min() * _SHORTEST_HALF
-    return float(np.clip(_CLEAR * spread, _JITTER, _MOST_JITTER))
+    return max(_CLEAR * float(spread), _JITTER) if spread < _MOST_SPREAD else _JITTER
 
 
 def speed_of(
@@ -156,9 +157,8 @@ def speed_of(
         sides = [[run for run in runs if chips_of(run)[0] in same] for runs in sides]
     elif None in counts[0] | counts[1]:
         return None
-    doublings = (
-        abs(math.log2((chips_of(sides[0][0])[0] or 1) / (chips_of(sides[1][0])[0] or 1))) if not same else 0
-    )
+    more_chips = 0 if same else math.log((chips_of(sides[1][0])[0] or 1) / (chips_of(sides[0][0])[0] or 1))
+    doublings = abs(more_chips) / math.log(2)
     logged = {each.name: each for run in sides[0] for each in _speeds(run)}
     for name in sorted(
         logged, key=lambda name: (logged[name].kind != "throughput", "mfu" in name.lower(), name)
@@ -173,10 +173,14 @@ def speed_of(
             if split and logged[name].kind != "duration":
                 return None
             old, new = (_undisturbed(*each, logged[name].kind) for each in ((old, new), (new, old)))
-            # With another number of chips, so large a gap is likelier a speed that was already each chip's.
-            if abs(np.median(new) - np.median(old)) > (_ANOTHER_MACHINE if doublings else _ANOTHER_UNIT):
+            ratio = float(np.median(new) - np.median(old))
+            # One that is the same on more chips was probably each chip's already.
+            of_one_chip = (
+                doublings and logged[name].kind == "throughput" and abs(ratio + more_chips) < 2 * jitter
+            )
+            if of_one_chip or abs(ratio) > _ANOTHER_UNIT:
                 return None
             scatter = max(np.ptp(old), np.ptp(new))
-            return Speed(float(np.median(new) - np.median(old)), max(jitter, scatter) + _SCALING * doublings)
+            return Speed(ratio, max(jitter, scatter) + _SCALING * doublings)
     noted = _noted_speed(sides[1]) - _noted_speed(sides[0])
     return Speed(noted, _JITTER) if noted else None
