@@ -1712,3 +1712,12 @@ def test_watch_agrees_with_the_states_in_a_table_of_results(tmp_path, counts):
     }
     assert (found["done"].finished, found["blown"].advice) == (True, "stop")
     assert found["dead"].last_good_tokens is None
+
+
+def test_the_last_good_point_is_drawn_at_a_good_loss():
+    step = np.arange(10, 4001, 10)
+    loss = (2.5 + 8 * step**-0.4) * np.where(step < 3000, 1, 2)
+    log = pd.DataFrame({"step": step, "train_loss": loss, "val_loss": np.where(step % 500, np.nan, loss)})
+    (axes,) = losscast.watch(log).figures()["curve"].axes
+    (point,) = (each for each in axes.lines if each.get_label() == "last good point")
+    assert point.get_ydata()[0] < 3

@@ -68,7 +68,7 @@ def over_band(watch: Watch, axes: Axes) -> None:
     if good and watch.status == "diverged":
         axes.plot(
             good,
-            np.interp(good, tokens, loss),
+            loss[max(np.searchsorted(tokens, good, "right") - 1, 0)],  # the next may have blown up
             "o",
             color=GREEN,
             label="last good point",
