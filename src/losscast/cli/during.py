@@ -46,11 +46,9 @@ def watch(call: Call) -> int:
         for result in looks:
             for failure in notifier.tell(result, _page.alarm) if notifier else ():
                 note(failure)
-            first, changed, shown = (
-                shown is None,
-                shown is None or result.to_dict() != shown.to_dict(),
-                result,
-            )
+            first = shown is None
+            changed = shown is None or result.to_dict() != shown.to_dict()
+            shown = result
             if changed and follow and sys.stdout.isatty():
                 print("\x1b[2J\x1b[H", end="")
             try:

@@ -145,6 +145,8 @@ class _Judge:
         return Target.of(self.request, self.batch)
 
     def _rival(self, name: str, vouched: bool) -> Rival:
+        room = headroom(self.batch.recipes[name], self.batch.recipes, self.batch.aim)
+
         def judged(parent: str, other: float | None = None) -> Rival:
             paired = self._paired.get((parent, name))
             return Evidence(
@@ -156,7 +158,7 @@ class _Judge:
                 equal=self.batch.equal,
                 one_yardstick=vouched,
                 checks_decide=self.aims.decide,
-                headroom=headroom(self.batch.recipes[name], self.batch.recipes, self.batch.aim),
+                headroom=room,
                 other_reading=other,
             ).rival()
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +59,7 @@ class Log:
     stepless: tuple[Run, ...] = ()  # a folder's console logs that hold no step
     unused: frozenset[str] = frozenset()  # the project's defaults that do not fit it
 
-    @property
+    @cached_property
     def not_begun(self) -> tuple[Run, ...]:
         """Jobs that have stated their settings and taken no step, and are no launch of another."""
         stated = [run for run in self.stepless if run.stated != Stated()]

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -63,6 +63,9 @@ class Raw:
             content = pd.util.hash_pandas_object(frame, index=False).to_numpy().tobytes()
         origin = Origin(name, hashlib.sha256(content).hexdigest(), title=title)
         return cls(name, frame if filled.all() else frame[filled], (origin,), cautions)
+
+    def ended(self, ending: Ending) -> "Raw":
+        return replace(self, origins=(replace(self.origins[0], ending=ending), *self.origins[1:]))
 
 
 def check_shape(rows: int, width: int, name: str) -> None:

@@ -36,7 +36,7 @@ def cautions_of(job: Job) -> list[Caution]:
         found.append(caution("early-stop"))
     if job.rebatched:
         found.append(caution("batch-changed", since=progress.words(progress.batch_since)))
-    if job.pace and (spell := job.pace.slow_spell) and not (job.pace.slowdown or progress.finished):
+    if job.pace and (spell := job.pace.slow_spell) and not progress.finished:
         found.insert(0, caution("slow-spell", times=spell.times, since=progress.words(spell.since)))
     if progress.finished and job.run.ending.crash and not job.run.ending.saving:
         found.append(caution("crashed-at-end", line=job.run.ending.crash.rstrip(".")))

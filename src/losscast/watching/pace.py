@@ -107,7 +107,7 @@ class Pace:
         pauses = np.sort(self.seconds - np.median(self.seconds / self.lengths) * self.lengths)
         return float(pauses[-2:][0]) if self.timed else 0.0
 
-    @property
+    @cached_property
     def slowdown(self) -> Slowdown | None:
         """Against the last stretch that was much faster, and was no mere beginning."""
         *earlier, now = self._stretches
@@ -134,7 +134,7 @@ class Pace:
     def slow_spell(self) -> Slowdown | None:
         """One that is under way, and has not lasted long enough to count."""
         *earlier, now = self._stretches
-        if not earlier or self._lasted(now):
+        if not earlier or self.slowdown or self._lasted(now):
             return None
         change = _level(self._costs[now]) - _level(self._costs[earlier[-1]])
         found = Slowdown(float(self.starts[now.start]), float(np.exp(change)), self._cost(earlier[-1]))
@@ -158,7 +158,7 @@ class Pace:
     @property
     def cost(self) -> float | None:
         """The seconds that a unit of progress takes from here on."""
-        if self.timed and not self.slowdown and (spell := self.slow_spell):
+        if self.timed and (spell := self.slow_spell):
             return spell.before
         *earlier, now = self._stretches
         # A short stretch may hold no evaluation, and a small change in it may not last.

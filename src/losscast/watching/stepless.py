@@ -7,10 +7,8 @@ from pathlib import Path
 from losscast.frozen import Frozen
 from losscast.runs.raw import family_of, natural
 from losscast.runs.record import Restart, Run
-from losscast.runs.sources.formats import PRINTED
+from losscast.runs.sources.formats import PRINTED, WRITTEN_LATE
 from losscast.runs.table import Runs
-
-_LATE_STEP = 300  # seconds
 
 
 def _launch(source: str) -> str:
@@ -22,7 +20,7 @@ def _continues(stepless: Run, run: Run) -> bool:
     own, its = Path(stepless.source), Path(run.source)
     if not (stepless.ending.crash or stepless.ending.relaunched) or not (own.is_file() and its.is_file()):
         return False
-    if own.stat().st_mtime < its.stat().st_mtime - _LATE_STEP:  # the job went on after it
+    if own.stat().st_mtime < its.stat().st_mtime - WRITTEN_LATE:  # the job went on after it
         return False
     this, last = _launch(stepless.source), _launch(run.source)
     if this == last:

@@ -26,12 +26,8 @@ def watch_of(jobs: list[Job], table: Runs | None) -> Watch:
     jobs = sorted(jobs, key=lambda job: (job.diverged, np.nan_to_num(job.ends[0], nan=np.inf), job.run.name))
     findings = list(map(finding_of, jobs))
     job, found = jobs[0], findings[0]
-    progress, run, machine, left = (
-        job.progress,
-        job.assessment,
-        hardware_of(job.asked),
-        found.seconds_left(job),
-    )
+    progress, run = job.progress, job.assessment
+    machine, left = hardware_of(job.asked), found.seconds_left(job)
     slowdown, promise = job.pace and job.pace.slowdown, job.plan and job.plan.promise
     inputs = tuple(each for each in (table, job.smaller and job.smaller.as_read) if isinstance(each, Runs))
     cautions = cautions_of(job)

@@ -18,13 +18,13 @@ from losscast.options import FallbackText
 from losscast.runs import columns
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import EmptyLogError, Raw, check_shape, from_records
-from losscast.runs.record import Ending
 from losscast.runs.sources import exports, harness, sheets
 
 _console = lazy("losscast.runs.sources.console")  # its patterns are slow to compile, and a table needs none
 JSON = (".json", ".jsonl", ".ndjson")
 SHEETS = (".csv", ".tsv", ".md")
 PRINTED = (".log", ".out", ".err")
+WRITTEN_LATE = 300  # seconds by which a job's other files may be written after its last line
 _HEAD = 1 << 22  # bytes that show what a file is
 _OPENS_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[][{])')
 
@@ -119,7 +119,7 @@ def _read_json(text: str, content: bytes, path: Path, name: str, options: ReadOp
     if isinstance(value, dict) and "log_history" in value:
         raw = Raw.of(name, exports.trainer_state(value, path), content)
         ending = exports.trainer_ending(value["log_history"], value.get("stateful_callbacks"))
-        return replace(_ended(raw, ending), trainers=("Hugging Face Trainer",))
+        return replace(raw.ended(ending), trainers=("Hugging Face Trainer",))
     if harness.is_results(value):
         return harness.read_results(value, path, name, content)
     frame, more = sheets.one_table(_tables(value, name), name, options)
@@ -132,11 +132,7 @@ def _read_json(text: str, content: bytes, path: Path, name: str, options: ReadOp
     after = value[logged[logged].index[-1] - 1 :] if logged.any() else []
     if after and (after[1:] or printed) and not ending.completed:
         ending = _console.printed_after(after, printed)
-    return _ended(raw, replace(ending, saved=exports.saves_in(value)))
-
-
-def _ended(raw: Raw, ending: Ending) -> Raw:
-    return replace(raw, origins=(replace(raw.origins[0], ending=ending),))
+    return raw.ended(replace(ending, saved=exports.saves_in(value)))
 
 
 def _before_any_traceback(text: str) -> tuple[str, str]:

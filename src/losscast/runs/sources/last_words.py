@@ -11,11 +11,10 @@ from losscast.runs.options import ReadOptions
 from losscast.runs.raw import EmptyLogError, Raw, as_written, family_of
 from losscast.runs.record import Run
 from losscast.runs.selection import name_column
-from losscast.runs.sources.formats import read_content
+from losscast.runs.sources.formats import WRITTEN_LATE, read_content
 
 _TAIL = 1 << 20  # bytes
 _OF_OTHER_PROGRAMS = re.compile(r"(?i)eval|convert|upload|debug|prep|sync|tokeni")
-_LATE = 300  # seconds by which a table may be written after its job's last line
 
 
 def _tail(path: Path, options: ReadOptions) -> Raw | Run | None:
@@ -48,13 +47,12 @@ def with_crash(raw: Raw, printed: list[Path], options: ReadOptions) -> Raw:
     if not (printed and _is_one_curve(raw)):
         return raw
     newest = max(path.stat().st_mtime for path in (Path(raw.origins[0].name), *printed))
-    for path in (path for path in _latest(printed) if path.stat().st_mtime > newest - _LATE):
+    for path in (path for path in _latest(printed) if path.stat().st_mtime > newest - WRITTEN_LATE):
         read = _tail(path, options)
         ending = read.origins[0].ending if isinstance(read, Raw) else read and read.ending
         if ending and ending.crash:
-            first, *rest = raw.origins
-            own = replace(first.ending, crash=ending.crash, saving=ending.saving, source=str(path))
-            return replace(raw, origins=(replace(first, ending=own), *rest))
+            own = raw.origins[0].ending
+            return raw.ended(replace(own, crash=ending.crash, saving=ending.saving, source=str(path)))
     return raw
 
 

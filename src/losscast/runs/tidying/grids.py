@@ -91,9 +91,8 @@ def _place_in(header: str) -> tuple[dict[str, str], str]:
     if len(counts) == 2:
         place |= {"params": counts[0][1], "tokens": counts[1][1]}
     elif len(counts) == 1:
-        place["tokens" if counts[0]["tokens"] else "params" if counts[0]["params"] else "count"] = counts[0][
-            1
-        ]
+        role = next((each for each in ("tokens", "params") if counts[0][each]), "count")
+        place[role] = counts[0][1]
     rest = re.sub(r"\( *\)|\[ *\]|\bat\b|@", " ", _COUNT.sub(" ", header))
     return place, " ".join(rest.split()).strip(" _-/:,x()\u00d7\u2193")
 

@@ -75,7 +75,8 @@ def tidy(raw: Raw, options: ReadOptions) -> Log:
     with np.errstate(all="ignore"):  # impossible values are set aside below
         derivation.complete()
         logged = values.get("flops", np.nan)
-        logged = np.where(logged > 0, logged, np.nan) if "flops" in values else logged  # as int64 overflows
+        if "flops" in values:
+            logged = np.where(logged > 0, logged, np.nan)  # a count that overflowed int64 is negative
         if {"params", "tokens"} <= values.keys():
             values["flops"], derivation.how["flops"] = (
                 training_flops(values["params"], values["tokens"]),

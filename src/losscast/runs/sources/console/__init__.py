@@ -123,8 +123,7 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
     marks = {CURVE: True} | {each: frame.pop(each) for each in (RELAUNCHED, WAITED) if each in frame}
     raw = Raw.of(name, frame, content, *notes, *([caution("still-writing", name=name)] if cut_off else []))
     shown = _sample(found, next((each for each in losses if each in found.rows), "val_loss"), said)
-    origin = replace(raw.origins[0], ending=ending)
-    return replace(raw, frame=raw.frame.assign(**marks), origins=(origin,), shown=(shown,))
+    return replace(raw.ended(ending), frame=raw.frame.assign(**marks), shown=(shown,))
 
 
 def _offsets(rows: Any, frame: Any) -> Array:
