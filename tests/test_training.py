@@ -221,6 +221,13 @@ def test_a_command_twice_at_once(tmp_path):
         losscast.train(ladder, out=tmp_path / "out", command="train {depth} {result}")
 
 
+def test_a_variable_before_the_command_is_refused_and_its_value_is_not_stored(tmp_path):
+    with pytest.raises(LosscastError, match="starts by setting LAB") as refusal:
+        losscast.train(ladder_file(tmp_path, SPEC), out=tmp_path, command="LAB=hunter22 true {result}")
+    assert "hunter22" not in str(refusal.value)
+    assert not any(b"hunter22" in each.read_bytes() for each in tmp_path.rglob("*") if each.is_file())
+
+
 def test_a_users_table_is_not_overwritten(tmp_path):
     (tmp_path / "runs.csv").write_text("mine")
     with pytest.raises(LosscastError, match="did not write"):

@@ -24,6 +24,11 @@ def arguments(command: str, values: Mapping[str, Any]) -> list[str]:
         words = shlex.split(command)
     except ValueError as error:
         raise InputError(f"Cannot read `--command`: {error}. Check its quotes.") from error
+    if words and (variable := re.match(r"([A-Za-z_]\w*)=", words[0])):  # its value may be a key
+        raise InputError(
+            f"`--command` starts by setting {variable[1]}, but no shell runs it. "
+            "Export the variable, or start the command with `env`."
+        )
     used = _FIELD.findall(command)
     if unknown := [name for name in used if values.get(name) is None]:
         known = ", ".join(name for name, value in values.items() if value is not None)
