@@ -1534,3 +1534,43 @@ def test_a_speed_that_is_the_same_on_more_chips_was_each_chips(tmp_path, speed, 
 def test_changes_that_all_move_the_speed_are_no_jitter(tmp_path):
     rows = "baseline,3.0,100 ; baseline,3.002,101 ; a,3.0,112 ; b,3.0,130 ; c,3.0,75 ; d,3.0,60 ; e,3.0,145"
     assert advice(typed(tmp_path, f"run,loss,tok/s ; {rows}"))["a"] == "adopt"
+
+
+@pytest.mark.parametrize("note", ["", "switched to the cleaned val split from here on"])
+def test_the_losses_moved_before_the_baseline_was_rerun(tmp_path, note):
+    rows = (
+        "baseline,3.2014, ; baseline,3.1998, ; muon,3.1486, ; softcap,3.1999, ; "
+        f"z-loss,3.1398,{note} ; tied,3.1405, ; baseline,3.141,rerun ; swiglu,3.1118, ; no-bias,3.1403,"
+    )
+    found = typed(tmp_path, f"run,val_loss,comment ; {rows}")
+    assert set(found.next_recipe) == {"muon", "swiglu"}
+    assert {each.parent for each in found.rivals} == {"baseline"}
+
+
+@pytest.mark.cautions("lone-baseline")
+def test_changes_do_not_take_the_gain_of_a_commit_that_the_baseline_never_ran(tmp_path):
+    rows = (
+        "baseline,a1f,3.2 ; baseline,a1f,3.202 ; softcap,b7c,3.152 ; z-loss,b7c,3.15 ; tied,b7c,3.153 ; "
+        "muon,b7c,3.1 ; post-ln,b7c,3.26 ; no-bias,b7c,3.151 ; swiglu,a1f,3.16"
+    )
+    found = advice(typed(tmp_path, f"run,commit,val_loss ; {rows}"))
+    assert {name: each for name, each in found.items() if each != "unclear"} == {
+        "muon": "adopt",
+        "swiglu": "adopt",
+        "post-ln": "drop",
+    }
+
+
+@pytest.mark.parametrize(
+    ("chips", "speed", "advised"),
+    [("A100,H100", 70, "drop"), ("A100,H100", 230, "adopt"), ("H100,A100", 45, "adopt")],
+)
+def test_a_speed_that_no_other_chip_explains_counts(tmp_path, chips, speed, advised):
+    text = "run,gpu_type,tok/s,loss ; baseline,{},100,3.0 ; soap,{},{},2.97".format(*chips.split(","), speed)
+    assert typed(tmp_path, text).advice == advised
+
+
+def test_seeds_as_s1_and_s2_and_an_aim_by_the_start_of_its_name(tmp_path):
+    assert typed(tmp_path, "run,Loss s1,Loss s2 ; baseline,3.3,3.303 ; muon,3.251,3.249").repeats == 2
+    scores = table("run,HumanEval pass@1,MBPP pass@1\nbaseline,0.2,0.3\ncode,0.4,0.45")
+    assert losscast.compare(scores, aim="humaneval").aim == "HumanEval pass@1"

@@ -57,6 +57,7 @@ class Evidence:
     one_yardstick: bool
     checks_decide: bool  # as they do when the user has named no aim
     headroom: float  # what it may gain at a rate that was not tried
+    drift: float  # the gain that it may owe to code on which its parent never ran
     other_reading: float | None = None  # its chance against the other parent, where rows may be stacked
 
     def _blow_up(self) -> Remark | None:
@@ -115,6 +116,10 @@ class Evidence:
             return "other-context"
         if self.checks_decide and other_objective(self.parent, self.change, self.paired.aim, gaps[-1]):
             return "other-measure"
+        if self.drift and 0 < gaps[-1] / self.drift < 1 + _CLEAR * self.paired.noise.typical / abs(
+            self.drift
+        ):
+            return "other-code"
         if self.headroom > -gaps[-1] > 0:
             return "undertuned"
         if self.checks_decide and gaps[-1] > 0 and more_compute(self.parent, self.change, self.paired.pairs):

@@ -10,13 +10,17 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.cautions import Caution, caution
 from losscast.comparing import names
+from losscast.comparing.aims import Aim
 from losscast.comparing.labels import NEW_YARDSTICK, note_of
+from losscast.comparing.layout import SAME
+from losscast.comparing.recipes import Recipe
 from losscast.frozen import Frozen
 from losscast.lazy import special
 from losscast.runs import columns
 from losscast.runs.record import Run
 
-_BLOCKS = columns.word_set("seed commit sha date day version code env cluster hardware section table")
+_OF_CODE = columns.word_set("commit sha code env")
+_BLOCKS = _OF_CODE | columns.word_set("seed date day version cluster hardware section table")
 _ROUNDS = columns.word_set("week round sprint wave")  # each may well have a new baseline
 _NOTED = "the notes"
 _SINCE = "the baseline's last run"
@@ -39,14 +43,23 @@ def _levels(runs: list[Run]) -> dict[str, list[str]]:
 
 
 def _eras(values: Array, of_baseline: Array, order: list[int]) -> list[str]:
-    """Each run goes with the last run of the baseline before it, if the baseline moved."""
+    """Runs between moves of the baseline. It is often rerun only after several changes have moved."""
     rows = np.argsort(order)
-    found, level, era = [""] * len(rows), values[rows][of_baseline[rows]][0], 0
-    for row in rows:
-        if of_baseline[row] and abs(values[row] - level) > _MOVED:
-            level, era = values[row], era + 1
-        found[row] = str(era)
-    return found
+    values, eras = values[rows], np.zeros(len(rows), dtype=int)
+    last, *later = np.flatnonzero(of_baseline[rows])
+    level = values[last]
+    for at in later:
+        if abs(values[at] - level) > _MOVED:
+            before, after = (
+                np.abs(values[last + 1 : at] - each) < _MOVED / 2 for each in (level, values[at])
+            )
+            # One change at the new level may be a real gain, so it takes two.
+            agreeing = np.cumsum((after.astype(int) - before)[::-1])
+            sooner = int(agreeing.argmax()) + 1 if agreeing.max(initial=0) > 1 else 0
+            eras[at - sooner :] += 1
+            level = values[at]
+        last = at
+    return [str(each) for each in eras[np.argsort(rows)]]
 
 
 def _unblocked(values: Array, recipe: Array, level: Array, of_baseline: Array, header: str) -> Array | None:
@@ -109,3 +122,25 @@ def without_blocks(
                     break
     notes = [caution("blocks", headers=sorted(used))] if used else []
     return {name: [moved.get(run, run) for run in runs] for name, runs in recipes.items()}, notes
+
+
+def drifts(recipes: Mapping[str, Recipe], baseline: str, aim: Aim) -> dict[str, float]:
+    """The gain that most changes share, on code or in a week in which the baseline never ran."""
+    base, found = recipes[baseline], dict[str, float]()
+    if aim.is_score or not base.seeds or len(base.cells(aim).points) > 1:
+        return found
+    level, place = np.mean(list(map(aim.badness, base.seeds))), base.layout.size_and_tokens(base.seeds[0])
+    for header in base.seeds[0].labels:
+        if not (_OF_CODE | _ROUNDS).intersection(columns.words(header)) or columns.fits(header, "parent"):
+            continue
+        gains = defaultdict[str | None, dict[str, float]](dict)
+        for name, recipe in recipes.items():
+            texts = {run.labels.get(header) for run in recipe.seeds}
+            alike = all(np.allclose(recipe.layout.size_and_tokens(run), place, SAME) for run in recipe.seeds)
+            if alike and len(texts) == 1 and texts.isdisjoint(run.labels.get(header) for run in base.seeds):
+                gains[texts.pop()][name] = float(level - np.mean(list(map(aim.badness, recipe.seeds))))
+        for text, own in gains.items():
+            usual = float(np.median(values := np.array(list(own.values()))))
+            if text and len(own) > 2 and np.mean(np.sign(usual) * values > _MOVED * 2 / 3) > 0.7:
+                found |= dict.fromkeys(own, usual)
+    return found

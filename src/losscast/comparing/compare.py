@@ -13,7 +13,7 @@ from losscast.comparing.advice import Evidence, run_at
 from losscast.comparing.aims import Aim, Aims, aim_weights, same_yardstick
 from losscast.comparing.baseline import likely_baseline
 from losscast.comparing.batch import Batch, Match
-from losscast.comparing.blocks import without_blocks
+from losscast.comparing.blocks import drifts, without_blocks
 from losscast.comparing.labels import in_time, note_of
 from losscast.comparing.multiplier import LARGEST
 from losscast.comparing.paired import PairedComparison
@@ -144,6 +144,15 @@ class _Judge:
     def _target(self) -> Target | None:
         return Target.of(self.request, self.batch)
 
+    @cached_property
+    def _drifts(self) -> dict[str, float]:
+        batch = self.batch
+        direct = [
+            batch.baseline,
+            *(name for name, each in self._parents.items() if each[0] == batch.baseline),
+        ]
+        return drifts({name: batch.recipes[name] for name in direct}, batch.baseline, batch.aim)
+
     def _rival(self, name: str, vouched: bool) -> Rival:
         room = headroom(self.batch.recipes[name], self.batch.recipes, self.batch.aim)
 
@@ -159,6 +168,7 @@ class _Judge:
                 one_yardstick=vouched,
                 checks_decide=self.aims.decide,
                 headroom=room,
+                drift=self._drifts.get(name, 0) if parent == self.batch.baseline else 0,
                 other_reading=other,
             ).rival()
 
@@ -272,6 +282,8 @@ class _Judge:
             if rival.remark == "other-evaluation":
                 entry = "different-evaluations/leak" if vouched else "different-evaluations"
                 yield caution(entry, name=rival.name, apart=np.exp(np.abs(paired.pairs.gaps).min()))
+            if rival.remark == "other-code":
+                yield caution("lone-baseline/code", [rival.name], name=batch.baseline)
             if rival.remark in _CAUTIONS:
                 yield caution(_CAUTIONS[rival.remark], name=rival.name)
             note = next(filter(None, map(note_of, paired.change.seeds)), None)

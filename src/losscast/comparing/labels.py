@@ -24,7 +24,9 @@ _OF_BLOW_UPS = re.compile(
 NEW_YARDSTICK = re.compile(
     r"(?i)\b(?:(?:new|different|fixed|updated|changed|rebuilt|switched) (?:the )?"
     r"(?:val(?!ue)|eval|test|data ?load|cluster|code)|(?:val|eval|test)\w* (?:set|data|split) "
-    r"(?:was |has |is )?(?:rebuilt|changed|fixed|updated|regenerated|new))"
+    r"(?:was |has |is )?(?:rebuilt|changed|fixed|updated|regenerated|new)|"
+    r"(?:new|switch|mov|chang|clean|dedup|decontam|rebuil|regenerat|refresh|replac|swap)\w* (?:[\w-]+ ){0,3}"
+    r"(?:val(?!ue)|eval|test|held.?out)\w*[ _-](?:set|data|split|shard))"
 )
 _MADE_UP = re.compile(r"[a-z]+-[a-z]+-\d+")
 _OF_RECIPES = re.compile(

@@ -1,9 +1,11 @@
 """How many chips a run had, and of which kind, from whichever cell says so."""
 
+import math
 import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from losscast.hardware.chips import CHIPS
 from losscast.runs import columns
 from losscast.runs.record import Run
 from losscast.units import read_number
@@ -19,6 +21,7 @@ _COUNTED = re.compile(r"(?i)(?<![\w.])(\d+)[ x_-]{0,3}(?:gpus?|chips)\b(?![ -](h
 _NODES = re.compile(r"(?i)(?<![\d.])(\d+)[ x_-]{0,3}nodes?\b(?! (died|fail))")
 _OF_EACH_NODE = re.compile(rf"(?i)nodes?(?:{_TIMES}| of )\d|{_TIMES}\d+ nodes|\beach\b|(per |/)node")
 _MOST_IN_A_NODE = 8
+_LEAST_SHARE, _BUILDS = 0.8, 0.1  # by hand; builds of one chip differ too
 
 
 class Machine(NamedTuple):
@@ -62,3 +65,15 @@ def chips_of(run: Run) -> tuple[float | None, str | None]:
     if chips and nodes and nodes > 1 and chips <= _MOST_IN_A_NODE:  # in each, or in all
         return chips, f"{kind} on {nodes:g} nodes"
     return chips, kind
+
+
+def speed_range(old: set[str | None], new: set[str | None]) -> tuple[float, float] | None:
+    """The log ratios of speed that a move from one kind of chip to another may give by itself."""
+    known = {re.sub(r"\W", "", name): chip for name, chip in CHIPS.items()}
+    if len(old) != 1 or len(new) != 1 or not old | new <= known.keys():
+        return None
+    first, second = (known[str(kind)] for kind in (*old, *new))
+    # A job is bound by arithmetic or by memory, and often gets only part of a gain in either.
+    ratios = math.log(second.bf16 / first.bf16), math.log(second.bandwidth / first.bandwidth)
+    ends = [each * share for each in ratios for share in (_LEAST_SHARE, 1)]
+    return min(ends) - _BUILDS, max(ends) + _BUILDS

@@ -23,6 +23,7 @@ from losscast.lazy import special
 from losscast.priors import GapPrior
 
 NEXT_SIZE = np.log(4)  # times the compute
+_FEWEST_SCATTERED = 5  # pairs
 _STEADY = np.log(1.25)  # a multiplier that moves less than this in a decade of compute holds
 
 
@@ -120,6 +121,9 @@ class PairedComparison:
             return self._advantage(self.top, self.gap.at(self.top), timed=False)
         row = rows[-1]
         known = pairs.known[row, row] if pairs.matched[row] else 0.0
+        if len(pairs) >= _FEWEST_SCATTERED and not self.noise.repeats:  # they show what no seeds do
+            weights, smooth, _ = self.gap.at(pairs.points)
+            known = max(known, np.sum((pairs.gaps - weights @ smooth) ** 2) / (len(pairs) - 2))
         belief = self._seeds_only(pairs.plain[row], self.luck[row], known)
         return self._advantage(pairs.points[[row]], belief, timed=False, level=pairs.level[row])
 

@@ -34,6 +34,7 @@ Remark = Literal[
     "other-cost",
     "other-measure",
     "other-context",
+    "other-code",
     "undertuned",
     "other-metrics",
     "maybe-stacked",
@@ -46,6 +47,7 @@ INCOMPARABLE = (
     "other-cost",
     "other-measure",
     "other-context",
+    "other-code",
 )
 FIXES = ("parent-diverged", "parent-unstable")
 UNDECIDED: Final = "cannot tell yet"

@@ -9,7 +9,7 @@ import numpy as np
 
 from losscast.arrays import Array
 from losscast.comparing.labels import note_of
-from losscast.comparing.machines import chips_of
+from losscast.comparing.machines import chips_of, speed_range
 from losscast.runs import columns, metrics
 from losscast.runs.record import Run, Series
 
@@ -37,6 +37,7 @@ _DISTURBED = re.compile(
     r"(?<!same )(?<!\d )(?<!single )(?<!multi-)\b(node|nic|nfs|lustre|nccl|ib|infiniband|ecc|disk|"
     r"file ?system|cluster|machine|host|hardware|(?<!neural )network|i/o)\b"
 )
+_OF_THE_CHIP = columns.word_set("mfu hfu a100 h100") | metrics.MONEY  # these allow for its kind already
 _PER_CHIP = columns.word_set("gpu device chip mfu tflops tflop tgs a100 h100") | metrics.MONEY
 
 
@@ -143,15 +144,17 @@ def speed_of(
     places: tuple[tuple[float, float], tuple[float, float]],
     jitter: float,
 ) -> Speed | None:
-    """From seeds on the same kind of chip. A peak says too little of what another kind would reach.
+    """From seeds on the same kind of chip, or else only what no difference between the chips explains.
 
     `places` are the size and the tokens of each.
     """
     parent, change = ([run for run in runs if not _was_disturbed(run)] for runs in (parent, change))
     kinds = [{chips_of(run)[1] for run in runs} for runs in (parent, change)]
-    if not (shared := sorted(kinds[0] & kinds[1], key=str)):
+    sides, by_chips = [parent, change], None
+    if shared := sorted(kinds[0] & kinds[1], key=str):
+        sides = [[run for run in runs if chips_of(run)[1] == shared[-1]] for runs in sides]
+    elif not (by_chips := speed_range(*kinds)):
         return None
-    sides = [[run for run in runs if chips_of(run)[1] == shared[-1]] for runs in (parent, change)]
     counts = [{chips_of(run)[0] for run in runs} for runs in sides]
     if same := counts[0] & counts[1]:
         sides = [[run for run in runs if chips_of(run)[0] in same] for runs in sides]
@@ -180,6 +183,10 @@ def speed_of(
             )
             if of_one_chip or abs(ratio) > _ANOTHER_UNIT:
                 return None
+            if by_chips:
+                if _OF_THE_CHIP.intersection(columns.words(name)) or by_chips[0] <= ratio <= by_chips[1]:
+                    return None
+                ratio -= float(np.clip(ratio, *by_chips))
             scatter = max(np.ptp(old), np.ptp(new))
             return Speed(ratio, max(jitter, scatter) + _SCALING * doublings)
     noted = _noted_speed(sides[1]) - _noted_speed(sides[0])

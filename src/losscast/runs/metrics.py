@@ -103,7 +103,9 @@ def named_by(wanted: str, headers: Iterable[str]) -> list[str]:
     if {"*", "?"} & set(wanted):
         return [each for each in headers if fnmatchcase(each.lower(), wanted.lower())]
     return columns.spelt(headers, wanted) or [
-        each for each in headers if asked and asked <= set(columns.words(each))
+        each
+        for each in headers
+        if asked and asked <= {*columns.words(each), *re.split(r"[\W_]", each.lower())}
     ]
 
 

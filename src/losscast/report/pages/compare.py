@@ -46,6 +46,7 @@ _REMARKS = {
     "other-cost": "more compute?",
     "other-measure": "measured another way",
     "other-context": "other context length",
+    "other-code": "rerun the baseline",
     "undertuned": "try another rate",
     "other-metrics": "by other metrics",
     "void": "marked invalid",
@@ -198,7 +199,11 @@ def _answer(result: Comparison, most: int) -> list[Block]:
 
 
 def summary(result: Comparison) -> list[Block]:
-    first, *others = sorted(in_rank(result), key=lambda each: each.name != result.best)
+    # With nothing to adopt, a trade-off is what is left to decide.
+    first, *others = sorted(
+        in_rank(result),
+        key=lambda each: (each.advice != "adopt", each.advice != "trade-off", each.name != result.best),
+    )
     return [
         *_answer(result, _MOST_ROWS),
         *_metrics(first),

@@ -17,7 +17,7 @@ from losscast.runs.rows import ROW, group_ids
 from losscast.units import read_number
 
 _MOST_ROWS, _MOST_METRICS = 100_000, 200
-_SEED = re.compile(r"(?i)[\W_]*(?:seed|run|rep|trial|^s)[ _#=-]?(\d+)\)?")
+_SEED = re.compile(r"(?i)[\W_]*(?:seed|run|rep|trial|(?<![a-z\d])s(?=\d)|^s)[ _#=-]?(\d+)\)?")
 _STEP = re.compile(r"(?i)(?<![a-z])step[ _]?(\d[\d.]*k?)(?!\w)|(?<![\w.])(\d[\d.]* ?k)(?: steps)?(?= *\)?$)")
 _COUNT = re.compile(
     r"(?i)(?:\bon |\b[nd] ?= ?)?(?<![a-z\d.])(\d+(?:\.\d+)? ?[mbt])(?![a-z\d])"
