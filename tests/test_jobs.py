@@ -1721,3 +1721,60 @@ def test_the_last_good_point_is_drawn_at_a_good_loss():
     (axes,) = losscast.watch(log).figures()["curve"].axes
     (point,) = (each for each in axes.lines if each.get_label() == "last good point")
     assert point.get_ydata()[0] < 3
+
+
+@pytest.mark.cautions("placeholders")
+@pytest.mark.parametrize("filler", [float("nan"), float("inf"), 0.0])
+@pytest.mark.parametrize("last", [900, 9300])
+def test_a_filler_between_evaluations_is_no_blow_up(tmp_path, filler, last):
+    def status(blown):
+        rows = (
+            {
+                "step": step,
+                "train_loss": float("nan") if step > blown else 2.5 + 8 * step**-0.4,
+                "val_loss": filler if step % 1000 or step > blown else 2.52 + 8 * step**-0.4,
+            }
+            for step in range(50, last + 1, 50)
+        )
+        (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        return losscast.watch(tmp_path / "log.jsonl").status
+
+    assert (status(last), status(last - 400)) == ("on-track", "diverged")
+
+
+def test_evaluations_that_fail_for_good_are_no_fillers():
+    step = np.arange(500, 9001, 500)
+    loss = 2.5 + 8 * step**-0.4
+    log = pd.DataFrame({"step": step, "train_loss": loss, "val_loss": np.where(step > 3000, np.inf, loss)})
+    assert losscast.watch(log).status == "diverged"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "Async checkpoint save for step 3000 (/ckpt/model--step=2999-last.ckpt) finalized successfully.",
+        "checkpoint at step 3000 complete",
+        "Checkpoint written to out/step_3000",
+    ],
+)
+def test_saves_in_other_words(watch, saved):
+    rows = list(lines())
+    assert watch(rows[:300], saved, "\n", rows[300:], "Killed\n").checkpoint_step == 3000
+
+
+def test_settings_between_dots(watch):
+    banner = "  train_batch_size ........ 1024........updated\n  seq_length ........ 2048........updated\n"
+    assert watch(banner, lines()).tokens == 10_000 * 1024 * 2048
+
+
+@pytest.mark.parametrize(
+    ("banner", "differences"),
+    [
+        ("optimizer: lion", ["optimizer"]),
+        ("weight_decay = 0.001", ["weight_decay"]),
+        ("optimizer: adam\nweight_decay = 0.1", []),
+    ],
+)
+def test_another_optimiser_or_weight_decay_is_off_plan(watch, banner, differences):
+    found = watch(banner, "\n", with_rates(lambda _: 1, 3000), plan=LAUNCH / "run.toml")
+    assert [each.name for each in found.differences] == differences

@@ -37,16 +37,16 @@ _GRAVEST = (
     "far-ratio",
     "size-from-prior",
 )
-_ROUTINE = ("flops-mismatch", "where", "checkpoints", "same-evaluation", "curve-ends")
+_ROUTINE = ("flops-mismatch", "where", "checkpoints", "same-evaluation", "curve-ends", "text-log")
 # Rows that were left out and quantities that were guessed are never held back.
 _ALWAYS = (
     *("no-loss", "no-size", "no-setting", "summary-row", "diverged", "change-diverged", "stopped-early"),
     *("duplicates", "sweep", "best-per-budget", "restarted", "still-writing", "skipped-files"),
     *("several-tables", "split", "joined", "derived", "size-summed", "sizes-filled-down", "total-unused"),
-    *("units", "tokens-from-batch-size", "tokens-disagree", "tokens-guessed", "tokens-unknown", "text-log"),
+    *("units", "tokens-from-batch-size", "tokens-disagree", "tokens-guessed", "tokens-unknown"),
     *("epochs-assumed", "steps-by-epoch", "loss-from-summary", "assumed-ratio", "assumed-sparsity"),
     *("goal-before-serving", "sparsity-fixed", "no-plan", "size-unchecked", "promise-void", "no-what-if"),
-    *("crashed-at-end", "batch-changed", "assumed-loss", "shared-config"),
+    *("crashed-at-end", "batch-changed", "assumed-loss", "shared-config", "placeholders"),
     *("ignored-target", "defaults", "assumed-equal", "assumed-score", "crashed-run", "no-result"),
     *("taken-as-finished", "unread-results", "training-loss"),
     *("assumed-baseline", "lone-baseline", "recipes-from", "unlike-seeds", "unequal-steps", "other-contexts"),

@@ -206,7 +206,10 @@ class Job:
         others = (
             each
             for each in self.trace.spikes
-            if not any(other.start <= each.start < (other.end or math.inf) for other in trained)
+            if not any(
+                other.start < (each.end or math.inf) and each.start < (other.end or math.inf)
+                for other in trained
+            )
         )
         found = sorted((*trained, *others), key=lambda each: each.start)
         return tuple(replace(each, step=self.progress.step_at(each.start)) for each in found)

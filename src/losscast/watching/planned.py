@@ -1,6 +1,7 @@
 """What a file from `plan -o` says of a run, and where a job differs from it."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -23,6 +24,7 @@ _SIZES, _COUNTS, _RATES = 0.02, 0.01, 0.1  # shares by which they may differ
 _EARLY, _LATE = np.log(1.3), 0.8  # how far from the planned rate, before this share of the plan
 _LONG_WARMUP = 3  # times the planned one
 _MOST_RATES = 500
+_NOT_ADAM = re.compile(r"(?i)muon|sgd|lion|adafactor|shampoo|soap|sophia|lamb\b")
 _MULTIPLIER = 0.3  # a logged rate above this is a share of the peak
 
 
@@ -121,6 +123,7 @@ class Planned:
             _alike(peak, each, _RATES) for each in (spec.lr, spec.adam_lr)
         ):
             yield Difference("lr", peak, spec.lr)
+        yield from self._other_optimiser(run)
         if unlike:
             return
         if stated.decay_steps and not _alike(stated.decay_steps, spec.steps, _RATES):
@@ -135,6 +138,17 @@ class Planned:
             yield Difference("warmup", step, spec.warmup_steps)
         elif astray := self.rate_astray(run):
             yield astray[0]
+
+    def _other_optimiser(self, run: Run) -> Iterator[Difference]:
+        """Muon runs beside Adam, so a job that names only Adam may still have it."""
+        stated, spec = run.stated, self.spec
+        if (name := _NOT_ADAM.search(stated.optimizer or "")) and name[0].lower() != spec.optimizer:
+            yield Difference("optimizer", name[0], spec.optimizer)
+        elif stated.weight_decay and spec.weight_decay:
+            # Some trainers state it already multiplied by the rate.
+            planned = spec.weight_decay, spec.weight_decay * spec.lr
+            if not any(_alike(stated.weight_decay, each, _RATES) for each in planned):
+                yield Difference("weight_decay", stated.weight_decay, spec.weight_decay)
 
     @staticmethod
     def _warmup_so_far(run: Run) -> float:

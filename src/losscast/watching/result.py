@@ -45,10 +45,14 @@ class Difference:
     """Between a job and its plan."""
 
     name: str
-    stated: float
-    planned: float
+    stated: float | str
+    planned: float | str
 
     def __str__(self) -> str:
+        if isinstance(self.stated, str) or isinstance(self.planned, str):
+            return f"{self.stated} as its optimiser, not {self.planned}"
+        if self.name == "weight_decay":
+            return f"a weight decay of {self.stated:.3g}, not {self.planned:.3g}"
         if self.name == "lr":
             return f"a peak rate of {self.stated:.3g}, not {self.planned:.3g}"
         if self.name == "lr_now":

@@ -66,7 +66,7 @@ def _sweep(watch: Watch, most: int) -> list[Block]:
     advice = (
         f"Keep {listing(going, 15)}" + ((f", and stop the other {stopped}") if (stopped) else "")
         if going
-        else f"The best, {listing(kept, 15)}, finished" + (f". Stop the other {stopped}" if stopped else "")
+        else f"{listing(kept, 15)} finished best" + (f". Stop the other {stopped}" if stopped else "")
         if kept
         else "Stop every run"
     )

@@ -118,7 +118,7 @@ def _clock(watch: Watch) -> list[Block]:
             time = datetime.fromisoformat(watch.finish_time)
             when = f", to finish on {time.day} {time:%b}"
             if watch.seconds_left < _TIMED:
-                when += f" at {time:%H:%M}"
+                when += f" at {time:%H:%M %Z}"
         if watch.status in HALTED or watch.between_jobs:
             when = " once it is restarted"
         late = f", {duration(watch.seconds_late)} late" if watch.seconds_late else ""

@@ -31,6 +31,7 @@ from losscast.runs.rows import (
 from losscast.runs.tidying import layouts
 from losscast.runs.tidying.choosing import Chooser
 from losscast.runs.tidying.deriving import Derivation
+from losscast.runs.tidying.placeholders import without_placeholders
 from losscast.transformer.flops import training_flops
 from losscast.units import LARGEST, read_number
 
@@ -71,7 +72,11 @@ def tidy(raw: Raw, options: ReadOptions) -> Log:
     )
     sources = frame[SOURCE] if SOURCE in frame else pd.Series(raw.name, frame.index, dtype=object)
     cautions = [*raw.cautions, *splits, *weights, *_fill_down(values, read, names)]
-    derivation = Derivation(values, _rough_runs(names, sources, values), chooser, chosen, mark)
+    runs = _rough_runs(names, sources, values)
+    if {"step", "tokens"} & values.keys() and len(runs) > runs.max(initial=0) + 2:
+        frame, blanked = without_placeholders(frame, runs, mark)
+        cautions += blanked
+    derivation = Derivation(values, runs, chooser, chosen, mark)
     with np.errstate(all="ignore"):  # impossible values are set aside below
         derivation.complete()
         logged = values.get("flops", np.nan)

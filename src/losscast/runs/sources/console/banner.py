@@ -14,7 +14,8 @@ from losscast.runs.sources.console.scanning import Scan
 from losscast.units import read_number
 
 _VALUE = (
-    r"(\d[\d,_]*(?:\.\d+)?(?:e[+-]?\d+)?(?: ?(?:[kmbgt]|million|billion)\b)?)(?![\w.]|,\d|\s*[*+/x]\s*[\w(])"
+    r"(\d[\d,_]*(?:\.\d+)?(?:e[+-]?\d+)?(?: ?(?:[kmbgt]|million|billion)\b)?)"
+    r"(?!\w|\.(?!\.\.)|,\d|\s*[*+/x]\s*[\w(])"
 )
 _FEWEST_TOKENS = 16_384  # a batch this large is in tokens: hardly any run takes so many sequences at once
 _MOST_ON_A_DEVICE = 32  # sequences; a larger bare batch_size may be the whole batch
@@ -53,6 +54,7 @@ _WORDINGS = {
     "batch": (
         r"(global|effective|total)_(train_|desired_)?batch_size(_to_train_on| \(w\. [^)]*\))?=N",
         "((global|effective)_(batch|bsz?)|gbs)=N",
+        r"train_batch_size \.{3,} N",  # DeepSpeed, GPT-NeoX
     ),
     "bare_batch": ("^[^a-z]*batch_size=N",),
     "micro": (

@@ -24,10 +24,12 @@ _STEP = re.compile(
 _PATH = re.compile(
     r"(\S+\.(?:pth?|ckpt|bin|safetensors)|\S*/(?:latest|last)/?|(?<=^saving checkpoint to )\S+)\s*$"
 )
+_FILE = re.compile(r"(?<!\S)\S*/\S*")
+_ENDED = (b"aved", b"inalized", b"omplete", b"ritten")
 _GLOBAL_STEP = re.compile(r"global step (\d+):|epoch=\d+-step=(\d+)")
 _NO_WHOLE_SAVE = re.compile(
-    r"(?i)fail|error|skip|remov|delet|load|resum|\b(not|every|will|next)\b|"
-    r"(configuration|config|weights|file) saved"
+    r"(?i)fail|error|skip|incomplete|partial|overwrit|eval\w* compl|remov|delet|load|resum|"
+    r"\b(not|every|will|next)\b|(configuration|config|weights|file) saved"
 )
 
 
@@ -46,6 +48,8 @@ def _holding(content: bytes, word: bytes) -> Iterator[tuple[int, str]]:
 def _named(lines: list[tuple[int, str]]) -> Iterator[tuple[int, int]]:
     for at, line in lines:
         steps = {int(each.replace(",", "")) for each in _STEP.findall(line)}
+        if len(steps) > 1:  # a file's name may count from zero
+            steps = {int(each.replace(",", "")) for each in _STEP.findall(_FILE.sub("", line))}
         if len(steps) == 1 and not _NO_WHOLE_SAVE.search(line):
             yield at, steps.pop()
 
@@ -57,7 +61,7 @@ def loaded_step(lines: list[str]) -> float:
 
 
 def _ends(content: bytes) -> Iterator[int]:
-    for word in (b"inished saving", b"aved"):
+    for word in (b"inished saving", *_ENDED):
         yield from (at for at, line in _holding(content, word) if not _NO_WHOLE_SAVE.search(line))
 
 
@@ -121,7 +125,7 @@ def batches_a_step(content: bytes, starts: Callable[[], Array], frame: Any) -> i
 
 def saved_steps(content: bytes, starts: Callable[[], Array], steps: Array) -> tuple[int, ...]:
     """`starts` finds the lines of `steps`. A save that was only begun counts once the job has gone on."""
-    lines = [list(_holding(content, word)) for word in (b"aved", b"aving")]
+    lines = [[each for word in words for each in _holding(content, word)] for words in (_ENDED, [b"aving"])]
     if not any(lines):
         return ()
     offsets = starts()
