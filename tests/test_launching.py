@@ -124,3 +124,10 @@ def test_an_edited_size_is_noticed(tmp_path):
         == caution
     )
     assert caution.runs == (ladder.runs[0].name,)
+
+
+def test_the_dense_alternative_costs_what_cost_says():
+    plan = losscast.plan(law="besiroglu", flops=1e22, like=config_of("qwen3_moe"), context=8192)
+    (dense,) = (each for each in plan.alternatives if each.kind == "dense")
+    (priced,) = losscast.cost(params=dense.params, tokens=dense.tokens, context=8192).models
+    assert dense.training_flops == pytest.approx(priced.training_flops, rel=0.03)

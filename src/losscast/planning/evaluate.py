@@ -23,7 +23,8 @@ from losscast.planning.result import Alternative, AlternativeKind, CostRange, Pl
 from losscast.planning.solve import Solution, best_model, reaching
 from losscast.runs.table import only_value
 from losscast.transformer.count import DEFAULT_VOCAB
-from losscast.transformer.shape import Shape, recounted, shape_for
+from losscast.transformer.flops import SIX_ND
+from losscast.transformer.shape import Shape, meter_at, recounted, shape_for
 from losscast.tuning.tune import settings_of
 from losscast.units import whole
 
@@ -108,7 +109,7 @@ def evaluate(asked: Problem, found: Solution, ladder: Ladder | None, counts_atte
         replica=model.replica,
         saving=_saving(found, ignoring),
         cost_ranges=tuple(_cost_ranges(found)),
-        alternatives=tuple(_alternatives(found, ignoring)),
+        alternatives=tuple(_alternatives(found, ignoring, context if counts_attention else None)),
         other_budgets=tuple(odds.other_budgets(asked, found)),
         cautions=tuple(cautions),
         _solution=found,
@@ -195,11 +196,17 @@ def _saving(found: Solution, ignoring: CostBreakdown | None) -> float:
     return 1 - found.model.lifetime_flops / ignoring.lifetime_flops if ignoring else 0.0
 
 
-def _alternatives(found: Solution, ignoring: CostBreakdown | None) -> Iterator[Alternative]:
+def _alternatives(
+    found: Solution, ignoring: CostBreakdown | None, context: int | None
+) -> Iterator[Alternative]:
     model, limits = found.model, found.problem.limits
     others: dict[AlternativeKind, CostBreakdown | None] = {"serving-ignored": ignoring, **found.alternatives}
     if model.total_params > model.params:
-        others["dense"] = _of_equal_loss(found, Limits(meter=limits.meter, ratio=limits.ratio, experts=DENSE))
+        meter = found.problem.study.runs.meter if found.problem.study else SIX_ND
+        if context and meter == SIX_ND:  # attention is a smaller share of the larger model
+            meter = meter_at(context, model.total_params)
+        meter = meter if context else limits.meter
+        others["dense"] = _of_equal_loss(found, Limits(meter=meter, ratio=limits.ratio, experts=DENSE))
     for kind, other in others.items():
         if other and (
             kind == "dense"

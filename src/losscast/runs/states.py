@@ -44,7 +44,9 @@ _WORDS: dict[State, re.Pattern[str]] = {
         r"^(R|PD|requeued|[1-8]?\d ?%( \w+)?)$|[\u231b\u23f3]"
     ),
 }
-_OF_A_SPREADSHEET = re.compile(r"#[A-Z][A-Z/0]+[!?]?")  # a formula with nothing to work on yet
+_OF_A_SPREADSHEET = re.compile(
+    r"#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|ERROR!)"
+)  # a formula with nothing to work on yet
 _DENIED = re.compile(r"(?i)\b(no|not|never|without|didn.?t) (?!finish|done|complet|start|yet|marked)\w+")
 _DONE = re.compile(
     r"(?i)\W*(training )?(?<!not )(?<!never )(?<!% )(?<!yet )(?<!marked )"
