@@ -325,10 +325,11 @@ def test_a_live_runs_plan_is_not_the_smaller_runs(cli, tmp_path):
     assert cli(*words).json["expected"] == plain
 
 
-def test_logged_rates_outrank_a_default_schedule(cli, tmp_path):
-    plain = cli("watch", ROOT / "examples" / "job.log", "--json").json
-    (tmp_path / "losscast.toml").write_text('schedule = "wsd"')
-    assert cli("watch", ROOT / "examples" / "job.log", "--json").json["loss"] == plain["loss"]
+@pytest.mark.parametrize(("default", "flags"), [("wsd", ()), ("constant", ("--tokens", "2T"))])
+def test_logged_rates_outrank_a_default_schedule(cli, tmp_path, default, flags):
+    plain = cli("watch", ROOT / "examples" / "job.log", *flags, "--json").json
+    (tmp_path / "losscast.toml").write_text(f'schedule = "{default}"')
+    assert cli("watch", ROOT / "examples" / "job.log", *flags, "--json").json["loss"] == plain["loss"]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """A run is one record, whatever its source."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -365,3 +367,52 @@ def test_an_overall_loss_is_chosen_by_every_verb():
 def test_a_table_whose_every_run_is_marked_says_so():
     table = pd.DataFrame({"JobName": ["a", "b"], "state": ["crashed", "running"], "val_loss": [3.1, 3.3]})
     assert losscast.read_runs(table).to_dict()["states"] == {"crashed": ["a"], "running": ["b"]}
+
+
+def logged(tmp_path, train, evaluation, last=3000, head=(), tail=()):
+    """A JSON line every 50 steps, and another for an evaluation every 500."""
+    lines = list(head)
+    for step in range(50, last + 1, 50):
+        loss = 2.2 + 12 * step**-0.35
+        lines += [train(step, loss), *([evaluation(step, round(loss + 0.02, 2))] if step % 500 == 0 else [])]
+    (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, [*lines, *tail])))
+    return losscast.read_runs(tmp_path / "log.jsonl")
+
+
+def line(header, **more):
+    return lambda step, loss: {"step": step, header: loss, **more}
+
+
+TRAIN, VAL = line("train_loss", max_steps=3000), line("val_loss")
+
+
+@pytest.mark.parametrize(
+    ("train", "evaluation"),
+    [
+        *((line("train_loss", **each), VAL) for each in ({"n_params": 1e8}, {"seed": 1}, {"run_name": "a"})),
+        (TRAIN, VAL),
+        (TRAIN, lambda step, loss: {"val_loss": loss}),
+        (line("loss", event="train_step", max_steps=3000), line("loss", event="validation")),
+        (line("loss", mode="train", n_params=1e8), line("loss", mode="eval")),
+        (line("train_loss", name="trainer"), line("val_loss", name="evaluator")),
+        (line("train_loss", dataset="fineweb"), line("val_loss", dataset="c4")),
+        (lambda step, loss: TRAIN(step, loss) | {"max_steps": 2000 if step < 1500 else 3000}, VAL),
+    ],
+)
+def test_lines_of_two_kinds_are_one_run(tmp_path, train, evaluation):
+    runs = logged(tmp_path, train, evaluation)
+    assert ([(run.state, len(run.finals)) for run in runs.records], *runs.loss) == ([("finished", 2)], 2.95)
+
+
+def test_how_a_log_of_events_ends(tmp_path):
+    died = {"event": "error", "step": 1520, "message": "CUDA out of memory"}
+    (crashed,) = logged(tmp_path, TRAIN, VAL, 1500, tail=[died]).records
+    nulls = [TRAIN(step, None) for step in range(1550, 3001, 50)]
+    (blown,) = logged(tmp_path, TRAIN, VAL, 1500, tail=nulls).records
+    assert (crashed.state, blown.state) == ("crashed", "diverged")
+
+
+@pytest.mark.cautions("tokens-guessed")
+def test_tokens_that_do_not_grow_are_a_batch_or_a_total(tmp_path):
+    found = [logged(tmp_path, line("train_loss", tokens=each), VAL).tokens[0] for each in (524_288, 2e9)]
+    assert found == [3000 * 524_288, 2e9]

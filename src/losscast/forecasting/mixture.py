@@ -27,11 +27,11 @@ def quantiles(shares: Sequence[float], weights: Array, mean: Array, spread: Arra
     guess = weights @ each
     # Newton's method, bisecting where it leaves the bracket. SciPy's `find_root` takes 13 times as long here.
     for _ in range(60):
-        excess = share_below(guess, weights, mean, spread) - wanted
+        score = (guess[:, None] - mean) / spread
+        excess = weights @ special.ndtr(score) - wanted
         if ((np.abs(excess) < 1e-10) | (high - low < 1e-13)).all():
             break
         low, high = np.where(excess < 0, guess, low), np.where(excess < 0, high, guess)
-        score = (guess[:, None] - mean) / spread
         density = weights @ (np.exp(-(score**2) / 2) / spread) / np.sqrt(2 * np.pi)
         guess = guess - excess / np.maximum(density, 1e-12)
         guess = np.where((low <= guess) & (guess <= high), guess, (low + high) / 2)

@@ -96,10 +96,11 @@ class Model:
 
     def _correction(self, points: Points) -> Array:
         """Of log loss: to put the valley at the best ratio, and so that more never raises a forecast."""
-        return (self.valley.correction(points) if self.valley else 0) - self._rises.at(points)
+        rise = self._rises.at(points) if self._rises else np.zeros(len(points))
+        return (self.valley.correction(points) if self.valley else 0) - rise
 
     @cached_property
-    def _rises(self) -> Rises:
+    def _rises(self) -> Rises | None:
         return Rises.of(self.posterior, self.space.on_line, self.valley)
 
     def quantiles(self, where: Where, shares: Sequence[float]) -> Array:

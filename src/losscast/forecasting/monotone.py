@@ -28,7 +28,7 @@ class Rises:
     excess: Array
 
     @classmethod
-    def of(cls, posterior: Posterior, on_line: bool, valley: Valley | None) -> "Rises":
+    def of(cls, posterior: Posterior, on_line: bool, valley: Valley | None) -> "Rises | None":
         runs = posterior.seen.points
         sizes, data = (
             np.linspace(v.min() - _BELOW, v.max() + _ABOVE, _STEPS)
@@ -38,6 +38,8 @@ class Rises:
         lattice = Points(size.ravel(), tokens.ravel(), np.full(size.size, np.median(runs.sparsity)))
         median = posterior.likely(1e-4).quantiles(lattice, [0.5])[0]
         median = (median + (valley.correction(lattice) if valley else 0)).reshape(_STEPS, -1)
+        if all((np.diff(median, axis=axis) < 0).all() for axis in (0, 1)):
+            return None  # as is usual, which saves importing the interpolator
         fine = np.linspace(1, _STEPS - 2, _FINE)
         median = ndimage.map_coordinates(
             np.broadcast_to(median, (_STEPS, _STEPS)),

@@ -94,10 +94,13 @@ def with_enough_points(log: Log) -> Log:
     return replace(log.with_losses(found), cautions=(*log.cautions, note))
 
 
-def with_blowups(log: Log) -> Log:
-    """JSON and pandas write a loss that is no number as a blank, in a column that is otherwise filled."""
+def with_blowups(log: Log, *, live: bool = True) -> Log:
+    """JSON and pandas write a loss that is no number as a blank, in a column that is otherwise filled.
+
+    In a table of results that goes only for training loss, since an evaluation may be still to come.
+    """
     table = log.table
-    if CURVE in table or np.isfinite(table["loss"].to_numpy()).all():
+    if CURVE in table or np.isfinite(table["loss"].to_numpy()).all() or table[RUN].is_unique:
         return log
     headers = [each for each in columns.candidates(log.headers, "loss") if each not in log.traps][
         :_MOST_LOSSES
@@ -106,11 +109,13 @@ def with_blowups(log: Log) -> Log:
     if not losses:
         return log
     densest = max(losses, key=lambda each: np.isfinite(losses[each]).sum())
+    if not (live or columns.split_of(densest) == "training"):
+        return log
     progress, blown = progress_of(table).to_numpy(), np.zeros(len(table), dtype=bool)
     filled = table[[stored_as(each) if each == "loss" else each for each in log.headers]].notna().to_numpy()
     # A row with a value that few rows have was logged for that value's sake.
     ordinary = ~filled[:, filled.mean(axis=0) < 0.5].any(axis=1)
-    finite = np.isfinite(np.column_stack([losses[densest], *losses.values()]))
+    finite = np.isfinite(np.column_stack(list(losses.values())))
     for rows in table.groupby(RUN).indices.values():
         blown[rows] = _blown(progress[rows], finite[rows], ordinary[rows])
     if not blown.any():
@@ -123,7 +128,7 @@ def _blown(progress: Array, finite: Array, ordinary: Array) -> Any:
     """The rows after the last number, and single ones, if a loss is on every other."""
     before = progress <= np.fmax.reduce(progress[finite.any(axis=1)], initial=-np.inf)
     after = ~before & np.isfinite(progress)
-    if before.sum() <= _FEWEST or finite[before, 0].mean() <= _EVERY_ROW:
+    if before.sum() <= _FEWEST or finite[before].any(axis=1).mean() <= _EVERY_ROW:
         return np.zeros(len(progress), dtype=bool)
     gaps = ordinary & (progress > 0) & ~np.isin(progress, progress[finite.any(axis=1)])
     return gaps | (after & (len(np.unique(progress[after])) >= _FEWEST))

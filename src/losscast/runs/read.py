@@ -111,7 +111,8 @@ def read_live(source: Source, **options: Unpack[Reading]) -> Runs:
 def _read(source: Source, screens: Screens | None, options: Reading) -> Runs:
     source = as_table(source)
     if not isinstance(source, Runs) or options.keys() - {"loss"}:
-        return screened(by_run(_gather(source, options)), EVERY if screens is None else screens)
+        log = with_blowups(by_run(_gather(source, options)), live=False)
+        return screened(log, EVERY if screens is None else screens)
     log, wanted = source._log, several(options.get("loss"))
     if wanted == (ANY,):
         log = log.with_losses(columns.every_loss(source.metrics))

@@ -282,11 +282,10 @@ class Signs:
         reached = min(self.share, self.share_of_peers) if self.share >= 0 else self.share_of_peers
         if "crashed" in (marked, written):
             said = f"it is marked {(self.status if marked else self.cell)[:80]!r}"
+            if self.share < end:
+                return "crashed", f"{said} at {self.share:.0%} of its plan"
             if reached < end:
-                return (
-                    "crashed",
-                    f"{said} at {reached:.0%} of {'its plan' if reached == self.share else 'a like run'}",
-                )
+                return "crashed", f"{said} at {reached:.0%} of a like run"
             return "finished" if self.has_result and reached >= COMPLETE else "crashed", said
         if self.share < end and not marked and (self.ending.completed or _DONE.match(self.status)):
             if self.stopped_improving or self.ending.early_stop:

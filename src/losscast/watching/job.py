@@ -25,7 +25,7 @@ from losscast.watching.planned import Planned
 from losscast.watching.progress import Progress
 from losscast.watching.request import WatchRequest
 from losscast.watching.result import Difference, Promised
-from losscast.watching.schedule import SHARES, Possible, Schedule, follows, possible, read_schedule
+from losscast.watching.schedule import SHARES, Possible, Schedule, follows, kind_in, possible, read_schedule
 from losscast.watching.silence import written_at
 from losscast.watching.trace import Spike, Trace
 from losscast.watching.trouble import BEHIND, troubles_of, watched
@@ -214,6 +214,17 @@ class Job:
         found = sorted((*trained, *others), key=lambda each: each.start)
         return tuple(replace(each, step=self.progress.step_at(each.start)) for each in found)
 
+    def _states_another_schedule(self, default: str) -> bool:
+        """By its banner, or by its rates over its own plan, which `--tokens` may have lengthened."""
+        stated, own = self.run.stated, Progress.of(self.run, self.run.stated.tokens, in_epochs=self.in_epochs)
+        if (kind := kind_in(stated.schedule or "")) and kind != kind_in(default):
+            return True
+        if not own.planned > own.now:
+            return False
+        schedule, _ = read_schedule(default, own.planned, own.now / (own.step_at(own.now) or math.nan))
+        shares = self.trace.shares * self.progress.length / own.planned
+        return not follows(schedule, shares, self.trace.rates)
+
     @cached_property
     def schedules(self) -> Possible:
         progress, trace, notes = self.progress, self.trace, list[Caution]()
@@ -226,6 +237,8 @@ class Job:
             )
             return Possible([held], "unknown")
         given = self.asked.schedule if self.asked.schedule is not None else self.plan and self.plan.schedule
+        if isinstance(given, FallbackText) and self._states_another_schedule(given):
+            given = self.plan and self.plan.schedule
         if given is not None and progress.planned != progress.now:
             given, notes = read_schedule(
                 given, progress.planned, progress.now / (progress.step_at(progress.now) or math.nan)

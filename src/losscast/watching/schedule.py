@@ -83,6 +83,13 @@ class Schedule:
         return Schedule(name, np.where(shares <= now, self.at(shares), future(shares)))
 
 
+def kind_in(name: str) -> str | None:
+    """Of a schedule as a trainer names it, such as `cosine_with_min_lr`."""
+    spelt = name.lower().replace("_", "-")
+    names = _OTHER_NAMES | {each: each for each in ("wsd", "cosine", "constant", "linear")}
+    return next((kind for each, kind in names.items() if each in spelt), None)
+
+
 def read_schedule(given: Any, tokens: float, batch_tokens: float) -> tuple[Schedule, list[Caution]]:
     """`cosine`, `wsd:decay=0.1,warmup=2000steps`, or a table of tokens and rates."""
     if isinstance(given, Schedule):
@@ -194,7 +201,7 @@ def possible(
         if all(each.distance(other) > 0.05 for other in distinct):
             distinct.append(each)
     found = distinct[:6] or _usual(shares, rates)
-    found = [each for each in found if each.name.split()[0] == (stated or "").lower()] or found
+    found = [each for each in found if each.name.split()[0] == kind_in(stated or "")] or found
     if len(found) == 1:
         source = "as in the smaller runs" if distinct else "from the logged rates"
         return Possible(found, f"{found[0].name}, {source}")

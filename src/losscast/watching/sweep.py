@@ -28,9 +28,8 @@ def _chances(runs: list[Job]) -> Array:
             error = shared**0.5 * common + (1 - shared) ** 0.5 * random.standard_normal(_DRAWS)
             # By rank, so that the runs also share which schedule turns out to be theirs.
             draws[row, error.argsort()] = np.sort(random.normal(mean[picked, 0], spread[picked, 0]))
-    return np.asarray(
-        np.bincount(draws.argmin(axis=0), minlength=len(runs)) / _DRAWS * np.isfinite(draws[:, 0])
-    )
+    best = draws == draws.min(axis=0)  # a tie is shared
+    return np.asarray((best / best.sum(axis=0)).mean(axis=1) * np.isfinite(draws[:, 0]))
 
 
 def _unforecast(job: Job, found: Finding) -> bool:

@@ -112,7 +112,7 @@ def _serving(plan: Plan) -> list[Block]:
     if rival := plan.alternative("serving-ignored"):
         more = (best.loss or 0) - (rival.loss or 0)
         trade = f"for {more:.2g} more loss" if more > 1e-3 else "at equal loss"
-        price = f" ({money(rival.total_cost, plan.currency, 2)})" if rival.total_cost else ""
+        price = f" (costing {money(rival.total_cost, plan.currency, 2)})" if rival.total_cost else ""
         said.append(
             f"It is cheaper to serve than {_named(rival)}{price}, so over its life it costs "
             f"{best.saved(rival):.0%} less, {trade}."

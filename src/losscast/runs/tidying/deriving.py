@@ -20,6 +20,8 @@ from losscast.units import positive
 BY_STEPS = "steps x batch"
 _AGREE = 1.05
 _MOST_PARTS = 10
+_HEAD, _FEWEST_STEPS = 5000, 6  # rows
+_SMALLEST_BATCH = 4096  # tokens
 _SEQUENCE = 128  # sequence lengths are multiples of this, and a logged speed is rounded
 UNSIZED = "unsized"  # among the derivations: the trainer whose FLOPs could not give a size
 _EPOCH_SLACK = 0.02  # a last batch may run a little into the next epoch
@@ -45,6 +47,7 @@ class Derivation:
             self._note_default("params", options.run_size)
             self._fill("params", positive(options.run_size, "run-size"), "--run-size")
         self._over_epochs()
+        self._tokens_of_one_step()
         self._prefixed_tokens()
         self._spread_tokens()
         self._batch()
@@ -134,6 +137,24 @@ class Derivation:
             self._fill("tokens", planned * done / count, "the plan")
             if np.isinf(stated):
                 self.cautions.append(caution("epochs-assumed", epochs=count))
+
+    def _tokens_of_one_step(self) -> None:
+        """A count that does not grow, and is too small to be a whole run's, is the batch."""
+        values = self.values
+        if not {"tokens", "step"} <= values.keys() or "batch_tokens" in values or self.chooser.options.tokens:
+            return
+        tokens, step = values["tokens"], values["step"]
+        rows = np.flatnonzero(np.isfinite(tokens + step))[:_HEAD]
+        later = (np.diff(step[rows]) > 0) & (np.diff(self.run[rows]) == 0)
+        if later.sum() < max(len(rows) / 2, _FEWEST_STEPS):
+            return
+        usual, size = np.median(tokens[rows]), np.fmin.reduce(values.get("params", [np.nan]))
+        steady = np.ptp(np.quantile(tokens[rows], [0.1, 0.9])) < usual / 10 and usual >= _SMALLEST_BATCH
+        grows = np.mean(np.diff(tokens[rows])[later] > 0) >= _MOSTLY
+        if steady and not grows and (usual < _SMALLEST_BATCH * np.nanmax(step) / 4 or usual < size / 10):
+            batch = pd.Series(values.pop("tokens")).groupby(self.run).transform("mean").to_numpy()
+            values["batch_tokens"], self.chosen["batch_tokens"] = batch, self.chosen.pop("tokens")
+            self.cautions.append(caution("tokens-guessed/batch", header=self.chosen["batch_tokens"]))
 
     def _prefixed_tokens(self) -> None:
         """A column such as `perf/tokens` is the last resort, and only if it grows with the steps."""

@@ -13,6 +13,8 @@ from losscast.runs import columns, numbers, selection
 from losscast.runs.options import ANY, ReadOptions, several
 from losscast.runs.rows import group_ids, headers_for
 
+_OF_LINES = ("event", "record", "tag", "prefix", "logger", "name")  # in a log, these may give a line's kind
+_DOER = re.compile(r"(?<=train)er$|(?<=eval)uator$")
 _SUMS_TO_ONE = 0.03  # room for the rounding of a few dozen shares to three decimals
 
 
@@ -25,16 +27,34 @@ def with_sum(frame: Any, options: ReadOptions) -> Any:
     return frame.assign(**{wanted: sum(numbers.parse(frame[each], options.decimal) for each in headers)})
 
 
+def split_columns(frame: Any) -> dict[str, Any]:
+    """Those that say which split each row was measured on, with those splits. Other lines have none."""
+    headers, found = columns.candidates(frame.columns, "split"), {}
+    if headers_for(frame, "step"):
+        headers += [each for each in frame if each.lower() in _OF_LINES]
+    losses = columns.candidates(frame.columns, "loss") if headers else []
+    for header in headers:
+        splits = selection.text_of(frame[header], lambda text: _DOER.sub("", text.lower()))
+        splits = splits.where(frame[losses].notna().any(axis=1), "") if losses else splits
+        kinds = [columns.split_of(each) for each in splits.unique() if each]
+        named = header.lower() == "name" and sorted(map(len, map(columns.words, set(splits) - {""}))) != [
+            1,
+            1,
+        ]
+        if kinds[1:] and all(kinds) and not named:  # a run may be called `train-1b`
+            found[header] = splits
+    return found
+
+
 def by_split(frame: Any, options: ReadOptions) -> tuple[Any, list[Caution]]:
     """A column for each loss and split, where one column says which split a row was measured on."""
     selected = {columns.words(selection.subject_of(each)) for each in options.conditions}
-    for header in columns.candidates(frame.columns, "split"):
-        splits = selection.text_of(frame[header], str.lower)
+    for header, splits in split_columns(frame).items():
         found = [each for each in splits.unique() if each]
-        if len(found) < 2 or not all(map(columns.split_of, found)) or columns.words(header) in selected:
+        if columns.words(header) in selected:
             continue
         best = columns.preferred_losses(found)[0]
-        if not _same_runs(frame, (splits == best).to_numpy()):
+        if not _same_runs(frame.drop(columns=header), (splits == best).to_numpy()):
             continue
         asked = [each for each in options.losses if each in frame and not columns.split_of(each)]
         pooled = [each for each in columns.candidates(frame.columns, "loss") if not columns.split_of(each)]
@@ -46,9 +66,11 @@ def by_split(frame: Any, options: ReadOptions) -> tuple[Any, list[Caution]]:
         if apart:
             if headers_for(frame, "step"):
                 measured = frame[list(dict.fromkeys(pooled + asked))].notna().any(axis=1)
-                apart = _on_one_row(apart, frame, (splits == best) & measured)
+                apart = _on_one_row(apart, frame.drop(columns=header), (splits == best) & measured)
             note = caution("split", header=header, split=best, other=min(set(found) - {best}))
             return frame.drop(columns=[header, *{*pooled, *asked}]).assign(**apart), [note]
+        if header.lower() in _OF_LINES:  # the losses have a column each already
+            return frame.drop(columns=header), []
     return frame, []
 
 

@@ -29,6 +29,7 @@ from losscast.runs.rows import (
     unusable,
 )
 from losscast.runs.tidying import layouts
+from losscast.runs.tidying.carrying import carried
 from losscast.runs.tidying.choosing import Chooser
 from losscast.runs.tidying.deriving import Derivation
 from losscast.runs.tidying.placeholders import without_placeholders
@@ -40,7 +41,8 @@ _PLAIN_COUNT = {"params": 1e6, "tokens": 1e7, "flops": 1e12}  # a number this la
 
 
 def tidy(raw: Raw, options: ReadOptions) -> Log:
-    frame, splits = layouts.by_split(layouts.with_sum(raw.frame.reset_index(drop=True), options), options)
+    frame = layouts.with_sum(carried(raw.frame.reset_index(drop=True)), options)
+    frame, splits = layouts.by_split(frame, options)
     frame, weights = layouts.with_weights(frame, options)
     chooser = Chooser(frame, raw.name, options)
     chosen = chooser.choose()

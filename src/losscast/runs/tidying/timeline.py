@@ -90,6 +90,8 @@ def _run_ids(log: Log) -> Array:
         starts = progress.groupby([run, ids]).min().droplevel(1).reset_index()
         twins = np.isin(run, starts[starts.duplicated()].iloc[:, 0])
         run = pd.factorize(run * (ids.max() + 1) + ids * twins)[0]
+    if "step" in table and GROUP not in table and run.any():
+        run = _unbroken(table, run, source)
     # Rows that are evaluated at one point under different settings are a sweep's results.
     if (settings := headers_for(table, *columns.SETTINGS)) and not (np.diff(progress) > 0).all():
         point = table["tokens"].fillna(progress)
@@ -102,6 +104,24 @@ def _run_ids(log: Log) -> Array:
         ):
             return np.arange(len(table))
     return run if is_log else pd.factorize(np.where(blank, -1 - np.arange(len(table)), run))[0]
+
+
+def _unbroken(table: Any, run: Array, source: Array) -> Array:
+    """A log that goes on at its pace is one run, though its plan, its data or its job's id may change."""
+    log = group_ids(table.assign(**{SOURCE: source}), ["name", "params", SOURCE])
+    parts = pd.Series(run).groupby(log).nunique()
+    step, run = table["step"].to_numpy(), run.copy()
+    if not 0 < (parts > 1).sum() <= _MOST_RESETS:
+        return run
+    for rows in (np.flatnonzero(log == each) for each in parts.index[parts > 1]):
+        known = rows[np.isfinite(step[rows])]
+        gaps, sizes = np.diff(step[known]), np.unique(run[rows], return_counts=True)[1]
+        if len(known) < _FEWEST_LOGGED or sizes.min() < 2 or gaps.min() < 0 or not gaps.any():
+            continue
+        again = pd.Series(step[known][table["loss"].notna().to_numpy()[known]]).duplicated()
+        if not again.any() and gaps.max() <= 2 * np.median(gaps[gaps > 0]):
+            run[rows] = run[rows[0]]
+    return np.asarray(pd.factorize(run)[0])
 
 
 def _evenly_logged(table: Any, keys: list[str]) -> bool:

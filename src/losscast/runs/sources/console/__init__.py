@@ -43,6 +43,7 @@ _SETTINGS = {
     "steps": "planned steps",
     "epochs": "epochs",
 }
+_LEVELS = {"error": "ERROR"} | dict.fromkeys(("fatal", "crash", "crashed", "exception"), "FATAL")
 _BANNER = 1 << 20  # bytes in which settings are looked for, beside a pattern
 _FEWEST_DEVICES = 8  # a bare batch that is this far under the planned one may be one device's
 _MOST_RESTARTS = 300
@@ -146,7 +147,10 @@ def _starts(rows: Any, frame: Any) -> Array:
 
 def printed_after(records: list[Any], rest: str) -> Ending:
     """From the records that follow a log's last loss, and the lines that are no records."""
-    said = (" ".join(map(str, flat(each).values())) for each in records)
+    said = (
+        " ".join(_LEVELS.get(text.lower(), text) for text in map(str, flat(each).values()))
+        for each in records
+    )
     return ending_of("\n".join([*said, rest]).encode())
 
 
