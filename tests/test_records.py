@@ -416,3 +416,46 @@ def test_how_a_log_of_events_ends(tmp_path):
 def test_tokens_that_do_not_grow_are_a_batch_or_a_total(tmp_path):
     found = [logged(tmp_path, line("train_loss", tokens=each), VAL).tokens[0] for each in (524_288, 2e9)]
     assert found == [3000 * 524_288, 2e9]
+
+
+def layouts(last):
+    """One run's files, by layout and then by path."""
+    steps, config = list(range(50, last + 1, 50)), {"n_params": 1e8, "max_steps": 3000, "batch_tokens": 4096}
+    train = [{"step": step, "loss": 2.2 + 12 * step**-0.35} for step in steps]
+    held_out = [{"step": row["step"], "loss": round(row["loss"] + 0.02, 2)} for row in train[9::10]]
+    table = pd.DataFrame(train).merge(pd.DataFrame(held_out), "left", "step")
+    table.columns = ["step", "train_loss", "val_loss"]
+    series = {
+        "step": steps,
+        "train_loss": [row["loss"] for row in train],
+        "val_steps": steps[9::10],
+        "val_loss": [row["loss"] for row in held_out],
+    }
+    saves = {row["step"]: {"step": row["step"], "val_loss": row["loss"]} for row in held_out}
+    whole, beside = table.to_csv(index=False), {"config.json": config}
+    return {
+        "a file a split": beside | {"train_log.json": train, "eval_log.json": held_out},
+        "a file a rank": beside | {f"metrics_rank{rank}.csv": whole for rank in range(3)},
+        "a file an evaluation": beside
+        | {"train.csv": table[["step", "train_loss"]].to_csv(index=False)}
+        | {f"evals/step_{step}.json": each for step, each in saves.items()},
+        "checkpoints": beside
+        | {"metrics.csv": whole}
+        | {f"checkpoints/step_{step}/meta.json": each for step, each in saves.items()},
+        "two headers": beside
+        | {"metrics.csv": table[:25].to_csv(index=False) + table[20:].to_csv(index=False)},
+        "comments": {"metrics.csv": f"# n_params: 100000000\n# max_steps: 3000\n{whole}"},
+        "a list a split": {"history.json": {"config": config, "train": train, "eval": held_out}},
+        "a list a series": {"history.json": {"config": config, **series}},
+    }
+
+
+@pytest.mark.parametrize("layout", layouts(3000))
+def test_a_folder_is_one_run_however_it_is_laid_out(tmp_path, layout):
+    for run, last in (("done", 3000), ("live", 1650)):
+        for name, content in layouts(last)[layout].items():
+            (path := tmp_path / run / name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(content if isinstance(content, str) else json.dumps(content))
+    runs = losscast.read_runs(tmp_path)
+    assert {run.name: run.state for run in runs.records} == {"done": "finished", "live": "running"}
+    assert (*runs.params, *runs.loss) == (1e8, 2.95)

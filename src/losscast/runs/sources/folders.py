@@ -20,7 +20,8 @@ from losscast.runs.sources import harness, last_words, rotation
 from losscast.runs.sources.configs import SETTINGS_FILES, settings_in
 from losscast.runs.sources.events import EVENTS, as_series, read_events
 from losscast.runs.sources.formats import PRINTED, read_file
-from losscast.runs.sources.launches import LAUNCH, Launch, join_launches
+from losscast.runs.sources.histories import of_split
+from losscast.runs.sources.launches import LAUNCH, Launch, join_launches, with_snapshots
 
 MAX_FOLDERS = 50_000
 STATE = "trainer_state.json"
@@ -30,7 +31,7 @@ _TEXT = re.compile(r"(?i)(?!\.)(.*\.(log|out|err|txt|[oe]\d+)(\.\d+)?|[^.]+)(\.g
 _PART_FILE = re.compile(
     r"(?i)(wandb-|(train(ing)?|eval|val|all|final)[_-])?(metrics?|logs?|history|summary|results?|progress|"
     r"loss(es)?|stats|train|eval|val|"
-    r"main|out(put)?|std(out|err)|console|rank[_-]?\d+)(\..*)?"
+    r"main|out(put)?|std(out|err)|console|rank[_-]?\d+)([_-]rank[_-]?\d+)?(\..*)?"
 )
 _PART_FOLDER = re.compile(
     r"(lightning_|tensorboard_|tb_)?logs?|tb|tensorboard|csv|runs|files|train|eval|val(idation)?|"
@@ -121,6 +122,9 @@ class _Reader:
                 alone.append(
                     Launch(raw, stem if folder == self.root else f"{name}/{stem}", self.settings_at(folder))
                 )
+        if len({columns.split_of(Path(log.raw.name).stem) for log in parts} - {None}) > 1:
+            for log in parts:
+                log.raw = replace(log.raw, frame=of_split(log.raw.frame, Path(log.raw.name).stem))
         if alone[1:]:  # they may be several runs, and then a config in a folder above is of none for sure
             beside = [each for each in SETTINGS_FILES if each in names]
             own = settings_in(folder, beside, self.options)
@@ -164,7 +168,7 @@ class _Reader:
             files += alone
             if parts:
                 runs[_run_folder(self.homes.get(folder, folder), self.root)] += parts
-        return runs, files
+        return with_snapshots(runs, files)
 
     def hear(self, runs: dict[Path, list[Launch]], alone: list[Launch]) -> None:
         """Give each run the crash that its console log ends in."""

@@ -18,7 +18,7 @@ from losscast.options import FallbackText
 from losscast.runs import columns
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import EmptyLogError, Raw, check_shape, from_records
-from losscast.runs.sources import exports, harness, sheets
+from losscast.runs.sources import exports, harness, histories, sheets
 
 _console = lazy("losscast.runs.sources.console")  # its patterns are slow to compile, and a table needs none
 JSON = (".json", ".jsonl", ".ndjson")
@@ -110,7 +110,9 @@ def _not_begun(message: str, content: bytes, name: str) -> EmptyLogError:
 
 def _read_sheet(text: str, content: bytes, path: Path, name: str, options: ReadOptions) -> Raw:
     frame, notes = sheets.read_delimited(text, name, options)
-    return Raw.of(name, exports.as_log(exports.by_metric(frame), path), content, *notes)
+    return Raw.of(
+        name, exports.as_log(exports.by_metric(histories.with_comments(frame)), path), content, *notes
+    )
 
 
 def _read_json(text: str, content: bytes, path: Path, name: str, options: ReadOptions) -> Raw:
@@ -122,7 +124,9 @@ def _read_json(text: str, content: bytes, path: Path, name: str, options: ReadOp
         return replace(raw.ended(ending), trainers=("Hugging Face Trainer",))
     if harness.is_results(value):
         return harness.read_results(value, path, name, content)
-    frame, more = sheets.one_table(_tables(value, name), name, options)
+    frame, more = None if options.sheet else histories.history_in(value, name), list[Caution]()
+    if frame is None:
+        frame, more = sheets.one_table(_tables(value, name), name, options)
     frame = exports.with_opening_settings(exports.with_fractions(exports.by_metric(frame)))
     raw = Raw.of(name, frame, content, *notes, *more)
     if not (isinstance(value, list) and columns.candidates(frame.columns, "step")):

@@ -1,18 +1,22 @@
 """A run that was launched several times is one run."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from losscast.lazy import pd
 from losscast.runs import columns, numbers
 from losscast.runs.raw import Raw
 
 LAUNCH = re.compile(
     r"version_\d+|(\d{4}-?\d\d-?\d\d[-_T]?\d\d[-:]?\d\d([-:]?\d\d)?|[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_.*)"
 )
+_AT_STEP = re.compile(r"(?i)(step|iter|ckpt|checkpoint|eval)[_=-]?\d+")
 
 
 @dataclass
@@ -77,3 +81,34 @@ def join_launches(logs: list[Launch], name: str, run_is_root: bool) -> list[Laun
             frame = log.raw.frame[~(log.steps >= min(starts))] if starts else log.raw.frame
             found.append(Launch(replace(log.raw, frame=frame, name=run[-1].raw.name), own, settings))
     return found
+
+
+def with_snapshots(
+    runs: dict[Path, list[Launch]], alone: list[Launch]
+) -> tuple[dict[Path, list[Launch]], list[Launch]]:
+    """One step's results, in a file such as `evals/step_500.json`, belong to the log in a folder above."""
+    logged = {folder: parts for folder, parts in runs.items() if any(len(log.raw.frame) > 1 for log in parts)}
+    found = defaultdict[Path, list[Launch]](list)
+    for log in (*alone, *(log for parts in runs.values() for log in parts)):
+        path = Path(log.raw.name)
+        home = next((each for each in path.parents[:3] if each in logged), None)
+        if (
+            home
+            and len(log.raw.frame) == 1
+            and log.steps[0] > 0
+            and _AT_STEP.search(str(path.relative_to(home)))
+        ):
+            found[home].append(log)
+    for home, logs in found.items():
+        logs.sort(key=lambda log: log.steps[0])
+        frame = pd.concat([log.raw.frame for log in logs], ignore_index=True)
+        known = {header for log in logged[home] for header in columns.candidates(log.headers, "loss")}
+        if columns.candidates(frame.columns.difference(known), "loss"):
+            origins = tuple(origin for log in logs for origin in log.raw.origins)
+            raw = replace(logs[-1].raw, frame=frame.drop(columns=known, errors="ignore"), origins=origins)
+            logged[home].insert(0, Launch(raw, logged[home][0].name, logged[home][0].settings))
+    taken = {id(log) for logs in found.values() for log in logs}
+    left = {folder: [log for log in parts if id(log) not in taken] for folder, parts in runs.items()}
+    return {folder: parts for folder, parts in left.items() if parts}, [
+        log for log in alone if id(log) not in taken
+    ]

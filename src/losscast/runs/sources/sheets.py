@@ -68,7 +68,11 @@ def _with_header(grid: Any, first_row: int, name: str) -> Any:
             "Quote cells that hold the separator, or give the extra column a header."
         )
     rows = pd.RangeIndex(first_row + 1, first_row + len(grid))
-    return pd.DataFrame(grid[1:, :width], rows, pd.Index(header[:width], dtype=object), dtype=object)
+    frame = pd.DataFrame(grid[1:, :width], rows, pd.Index(header[:width], dtype=object), dtype=object)
+    for step in columns.candidates(header[:width], "step")[:1]:  # a job that resumes writes its header again
+        again = grid[1:, header.index(step)] == step
+        frame = frame[~again] if again.any() else frame
+    return frame
 
 
 def _titled(frame: Any, lines: Iterable[str]) -> Any:
