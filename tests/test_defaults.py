@@ -496,3 +496,10 @@ def test_a_budget_that_does_not_bind_leaves_a_goals_cost_alone():
     asked = {"goal": "loss=2.3", "gpu": "h100", "gpus": 128, "price_per_hour": 2, "inference_tokens": "10T"}
     free, budgeted = (losscast.plan(RUNS, **asked, **more).goal.needed for more in ({}, {"days": 60}))
     assert budgeted.total_cost == pytest.approx(free.total_cost, 0.03)
+
+
+@pytest.mark.parametrize("default", ['equal = "time"', 'aim = "mmlu"', 'baseline = "prod"'])
+def test_a_default_of_compare_that_the_table_lacks_is_not_used(cli, tmp_path, default):
+    plain = cli("compare", ABLATIONS, "--json").json
+    (tmp_path / "losscast.toml").write_text(f"[compare]\n{default}")
+    assert cli("compare", ABLATIONS, "--json").json["rivals"] == plain["rivals"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Union
 
 from losscast.errors import InputError
-from losscast.options import Flag, Frame, PathLike, Reading
+from losscast.options import FallbackText, Flag, Frame, PathLike, Reading
 from losscast.requests import REQUIRED, Exclusive, Needs, Option, Request, Rule, Unless
 from losscast.units import (
     Money,
@@ -81,7 +81,11 @@ def switch(help: str, **more: Any) -> Any:
 
 
 def choice(help: str, known: Collection[str], default: str | None = None, **more: Any) -> Any:
-    return option(help, lambda value, flag: one_of(value, known, flag), "NAME", default, **more)
+    def parse(value: Any, flag: str) -> str:
+        found = one_of(value, known, flag)
+        return FallbackText(found) if isinstance(value, FallbackText) else found
+
+    return option(help, parse, "NAME", default, **more)
 
 
 def _numbers(given: Any, flag: str) -> tuple[float, ...]:

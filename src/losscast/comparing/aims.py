@@ -244,6 +244,10 @@ class Aims:
             wanted = dict.fromkeys(scores if len(losses) < 2 and scores else losses, 1.0)
         if list(wanted) == ["scores"] and scores and "scores" not in scores:
             wanted = dict.fromkeys(scores, 1.0)
+        if isinstance(request.aim, FallbackText) and not any(
+            metrics.named_by(name, every_loss + scores) for name in wanted
+        ):
+            wanted = {}
         weights = {
             each: weight
             for name, weight in wanted.items()

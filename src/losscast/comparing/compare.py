@@ -33,7 +33,7 @@ from losscast.errors import DataError, InputError
 from losscast.forecasting.cautions import TESTED_REACH
 from losscast.frozen import Frozen
 from losscast.hardware.machine import hardware_of
-from losscast.options import Equal
+from losscast.options import Equal, FallbackText
 from losscast.priors import priors_of
 from losscast.requests import verb_of_tables
 from losscast.runs import metrics
@@ -86,6 +86,8 @@ def _compare(request: CompareRequest) -> Comparison:
     refuse_two_levels(recipes, baseline, aims.aim)
     aims = replace(aims, entries=entries, cautions=(*aims.cautions, *reseeds, *blocks, *doubts))
     timed = any(has_speed(run) for each in recipes.values() for run in each.seeds)
+    if request.equal == "time" and not timed and isinstance(request.equal, FallbackText):
+        request = request.but(equal=None)
     if request.equal == "time" and not timed:
         raise InputError(
             "`--equal time` needs a column of speed or time, such as tokens_per_sec or gpu_hours."

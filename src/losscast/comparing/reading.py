@@ -68,8 +68,7 @@ def read_recipes(request: CompareRequest, scores: tuple[str, ...]) -> Entries:
             "files, a column of losses for each recipe, or one file and `--by COLUMN`."
         )
     listed = list(found.recipes)
-    if request.baseline is not None:
-        chosen = _recipe_called(request.baseline, found)
+    if request.baseline is not None and (chosen := _recipe_called(request.baseline, found)):
         if one_table and "," in (found.by or "") and not chosen.endswith(MARK):
             found = read(chosen)  # the others are named by how they differ from it
             chosen = next((name for name in found.recipes if name.endswith(MARK)), chosen)
@@ -80,13 +79,13 @@ def read_recipes(request: CompareRequest, scores: tuple[str, ...]) -> Entries:
     )
 
 
-def _recipe_called(name: str, entries: Entries) -> str:
-    """By its own name, or that of one of its runs."""
+def _recipe_called(name: str, entries: Entries) -> str | None:
+    """By its own name, or that of one of its runs. A project's default may be another table's."""
     known = {names.key_of(run.name): each for each, runs in entries.recipes.items() for run in runs}
     known |= {names.key_of(each): each for each in entries.recipes}
-    if names.key_of(name) not in known:
+    if names.key_of(name) not in known and not isinstance(name, FallbackText):
         raise InputError(f"Unknown `--baseline` {name!r}. Choose from: {listing(entries.recipes, 20)}.")
-    return known[names.key_of(name)]
+    return known.get(names.key_of(name))
 
 
 def _gathered(labelled: list[tuple[str, Run]]) -> tuple[dict[str, list[Run]], list[Caution]]:
