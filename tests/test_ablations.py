@@ -1574,3 +1574,22 @@ def test_seeds_as_s1_and_s2_and_an_aim_by_the_start_of_its_name(tmp_path):
     assert typed(tmp_path, "run,Loss s1,Loss s2 ; baseline,3.3,3.303 ; muon,3.251,3.249").repeats == 2
     scores = table("run,HumanEval pass@1,MBPP pass@1\nbaseline,0.2,0.3\ncode,0.4,0.45")
     assert losscast.compare(scores, aim="humaneval").aim == "HumanEval pass@1"
+
+
+@pytest.mark.parametrize("status", ["running", "queued", "eval pending"])
+def test_nan_beside_a_run_that_is_not_done_is_no_result(tmp_path, status):
+    rows = f"baseline,done,3.012 ; muon,done,2.955 ; muon,{status},NaN ; soap,{status},NaN ; lion,done,NaN"
+    found = typed(tmp_path, f"recipe,status,val_loss ; {rows}")
+    assert advice(found) == {"muon": "adopt", "soap": "unclear", "lion": "drop"}
+
+
+def test_a_running_job_whose_training_loss_is_nan_has_blown_up(tmp_path):
+    rows = "baseline,finished,9000,3.0,3.01 ; soap,running,4000,NaN,NaN ; mup,running,NaN,NaN,NaN"
+    found = typed(tmp_path, f"name,state,_step,train/loss,eval/loss ; {rows}")
+    assert advice(found) == {"soap": "drop", "mup": "unclear"}
+
+
+@pytest.mark.parametrize("marks", ["\U0001f4a5,", "running,blew up at 3k"])
+def test_nan_beside_an_unknown_status_or_a_note_of_it_is_a_blow_up(tmp_path, marks):
+    rows = f"baseline,done,,3.012 ; muon,done,,2.955 ; post-ln,{marks},NaN"
+    assert advice(typed(tmp_path, f"recipe,status,notes,val_loss ; {rows}"))["post-ln"] == "drop"

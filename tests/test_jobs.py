@@ -1778,3 +1778,8 @@ def test_settings_between_dots(watch):
 def test_another_optimiser_or_weight_decay_is_off_plan(watch, banner, differences):
     found = watch(banner, "\n", with_rates(lambda _: 1, 3000), plan=LAUNCH / "run.toml")
     assert [each.name for each in found.differences] == differences
+
+
+def test_a_stated_floor_settles_the_schedule(watch):
+    banner = "lr_decay_style: cosine\nlr = 0.0003\nmin_lr = 0.00003\n"
+    assert watch(banner, lines()).schedule.startswith("cosine to 10%")

@@ -351,15 +351,16 @@ class _Reader:
         if stated.steps and step >= 0:
             share = 1.0 if step >= stated.steps - 1 else step / stated.steps
         curves = [each for each in series.values() if each.kind == "loss" and len(each.values) > 1]
-        sound = main[:1]
-        if states.state_in(self._statuses[row]) == "running":  # an export writes NaN until it has evaluated
-            sound = [
-                *sound,
-                *(each for each in series.values() if each.kind == "loss" and each.split == "training"),
-            ]
+        cell = "" if any(np.isfinite(each.values[-1]) for each in main[:1]) else self._cells[row]
+        if states.state_in(self._statuses[row]) == "running":  # an export writes NaN until it has a value
+            trained = [each for each in series.values() if each.kind == "loss" and each.split == "training"]
+            begun = curves or (trained and (step > 0 or "step" not in self.log.table))
+            awaited = cell.lower() == "nan" and not (begun or self._statuses[row].endswith(states.DOUBTED))
+            if awaited or any(np.isfinite(each.values[-1]) for each in trained):
+                cell = ""
         return states.Signs(
             status=self._statuses[row],
-            cell="" if any(np.isfinite(each.values[-1]) for each in sound) else self._cells[row],
+            cell=cell,
             has_result=bool(finals) and all(np.isfinite(each.values[-1]) for each in main),
             blew_up=any(states.blew_up(each.values, each.name) for each in curves)
             or any(

@@ -23,6 +23,7 @@ UNTRAINED, MEMORISED = 5.0, 0.25  # losses
 _PATIENCE = 2  # evaluations since the best
 EARLY_STOP = "it stopped early, once its validation loss no longer fell"
 MARKED_DIVERGED = "it is marked diverged"
+DOUBTED = " (not marked finished)"  # after a status that is not understood
 NOTHING_LOGGED = "none is logged yet"
 # Words that say how a run ended, wherever they stand.
 _BLEW_UP = r"nan|diverge[ds]|bl[eo]wn?[ _-]?up|exploded"
@@ -170,7 +171,7 @@ def _doubted(texts: Any) -> Any:
     """Where more runs are marked done, a status in other words is not taken to mean that."""
     done = texts.map(_DONE.search).notna()
     unknown = ~done & texts.map(lambda each: each != "" and not (state_in(each) or _JUDGED.search(each)))
-    return texts.mask(unknown, texts + " (not marked finished)") if done.sum() > unknown.sum() else texts
+    return texts.mask(unknown, texts + DOUBTED) if done.sum() > unknown.sum() else texts
 
 
 def statuses(cells: Mapping[str, Any], count: int) -> list[str]:
@@ -187,7 +188,9 @@ def statuses(cells: Mapping[str, Any], count: int) -> list[str]:
 def _says_more(text: str, old: str) -> bool:
     if not (text and old):
         return bool(text)
-    return (is_void(text) and not is_void(old)) or (state_in(old), state_in(text)) == ("crashed", "diverged")
+    if state_in(text) == "diverged" and state_in(old) in ("crashed", "running"):
+        return True
+    return is_void(text) and not is_void(old)
 
 
 def tells_of_blow_up(note: str) -> bool:

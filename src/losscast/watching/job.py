@@ -255,11 +255,11 @@ class Job:
             given = None  # the logged rates are what the job does
         bent = np.abs(in_steps - trace.shares).max(initial=0) > _SAME
         if bent and not follows(given, trace.shares, trace.rates) and follows(given, in_steps, trace.rates):
-            found = possible(given, in_steps, trace.rates, theirs, self.run.stated.schedule)
+            found = possible(given, in_steps, trace.rates, theirs, self.run.stated)
             along = progress.share_of_steps(SHARES, self.run.stated.steps)
             found = replace(found, options=[replace(each, rates=each.at(along)) for each in found.options])
         else:
-            found = possible(given, trace.shares, trace.rates, theirs, self.run.stated.schedule)
+            found = possible(given, trace.shares, trace.rates, theirs, self.run.stated)
         return replace(found, cautions=(*notes, *found.cautions))
 
     @cached_property

@@ -13,6 +13,7 @@ from losscast.arrays import Array
 from losscast.cautions import Caution, caution
 from losscast.errors import InputError
 from losscast.runs.read import read_rates
+from losscast.runs.record import Stated
 from losscast.units import fraction, one_of
 
 SHARES = np.linspace(0, 1, 501)
@@ -188,7 +189,7 @@ class Possible:
 
 
 def possible(
-    given: Schedule | None, shares: Array, rates: Array, ladder: list[Schedule], stated: str | None
+    given: Schedule | None, shares: Array, rates: Array, ladder: list[Schedule], stated: Stated
 ) -> Possible:
     known = np.isfinite(rates) & (rates > 0)
     shares, rates = shares[known], rates[known]
@@ -201,7 +202,9 @@ def possible(
         if all(each.distance(other) > 0.05 for other in distinct):
             distinct.append(each)
     found = distinct[:6] or _usual(shares, rates)
-    found = [each for each in found if each.name.split()[0] == kind_in(stated or "")] or found
+    found = [each for each in found if each.name.split()[0] == kind_in(stated.schedule or "")] or found
+    if stated.lr and stated.min_lr:
+        found = [each for each in found if abs(each.rates[-1] - stated.min_lr / stated.lr) < _MATCH] or found
     if len(found) == 1:
         source = "as in the smaller runs" if distinct else "from the logged rates"
         return Possible(found, f"{found[0].name}, {source}")
