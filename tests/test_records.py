@@ -459,3 +459,26 @@ def test_a_folder_is_one_run_however_it_is_laid_out(tmp_path, layout):
     runs = losscast.read_runs(tmp_path)
     assert {run.name: run.state for run in runs.records} == {"done": "finished", "live": "running"}
     assert (*runs.params, *runs.loss) == (1e8, 2.95)
+
+
+@pytest.mark.cautions("requeued")
+def test_a_job_that_resumes_under_a_new_id_is_one_run():
+    def launch(run_id, first, last, plan=2000):
+        step = np.arange(first, last + 1, 100)
+        rows = {"run_id": run_id, "step": step, "val_loss": 3 + 100 / step}
+        return pd.DataFrame(rows).assign(max_steps=plan, batch_tokens=1e6)
+
+    def states(*launches):
+        return {run.name: run.state for run in losscast.read_runs(pd.concat(launches)).records}
+
+    first = launch("x", 100, 800)
+    assert states(launch("z", 1500, 2000), launch("y", 700, 1400), first) == {"x": "finished"}
+    assert len(states(first, launch("cooldown", 900, 1200, plan=1200))) == 2
+    assert len(states(first, launch("a", 900, 2000), launch("b", 900, 2000))) == 3
+    assert len(states(launch("x", 100, 2000), launch("branch", 1500, 2000))) == 2
+
+
+def test_a_final_loss_outranks_the_last_one_logged():
+    table = Planted().runs(*grid()).rename(columns={"loss": "final_val_loss"})
+    runs = losscast.read_runs(table.assign(val_loss=table["final_val_loss"] + 0.02))
+    assert runs.loss == pytest.approx(table["final_val_loss"].to_numpy())

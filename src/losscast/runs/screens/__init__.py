@@ -55,7 +55,7 @@ def screened(log: Log, screens: Screens) -> Runs:
         caution("perplexity-converted", header=each) for each in log.losses if log.is_perplexity(each)
     ]
     if "checkpoints" in screens and len(table) < len(log.table):
-        cautions.append(caution("checkpoints", rows=len(log.table), runs=table[RUN].nunique()))
+        cautions.append(caution("checkpoints", rows=len(log.table)))
     if screens != LIVE:
         cautions += curves.estimate_ends(table, log)
     cautions += _mark_unfit(table, log, screens)

@@ -75,8 +75,10 @@ class Chooser:
         if role != "loss" and (wanted := getattr(self.options, role)) is not None:
             return columns.find(self.every, wanted, flag)
         found = [header for header in found if columns.words(header) == (role,)] or found
-        if role == "loss" and len(overall := columns.of_no_set(found)) == 1:
-            found = overall
+        if role == "loss":
+            overall = columns.of_no_set(found)
+            overall = [each for each in overall if "final" in columns.words(each)] or overall
+            found = overall if len(overall) == 1 else found
         if len(found) > 1 and needed:
             several = (", or all with `--loss-column '*'`") if (role == "loss") else ""
             raise InputError(

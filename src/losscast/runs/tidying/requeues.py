@@ -10,11 +10,14 @@ import numpy as np
 
 from losscast.arrays import Array
 from losscast.lazy import pd
+from losscast.runs import columns
 from losscast.runs.raw import AGAIN, SOURCE, Origin, as_written, family_of
-from losscast.runs.rows import ASSUMED, factorized, numbers_in, progress_of
+from losscast.runs.rows import ASSUMED, factorized, group_ids, headers_for, numbers_in, progress_of
+from losscast.runs.states import COMPLETE
 
 _GAP = 2.5  # logging intervals: a log that starts later did not start at the beginning
 _ROUNDED = 0.02  # one launch may give its size to two digits, and another in full
+_MOST_LOST = 0.5  # of its steps, on going back to a checkpoint
 _MOST_FILES = 1000  # each is held against all those before it
 _OF_THE_LAUNCH = ["params", "total_params", "steps", "planned_tokens", "context", "batch_size"]
 _RESUMES = re.compile(rf"(?i)[\W_]+({AGAIN})[\W_]*\d*\)?$")
@@ -47,18 +50,41 @@ def _shared_start(first: str, second: str) -> int:
     )
 
 
-def renamed(table: Any) -> Any:
-    """A tracker's run such as `a-resume` under the name `a`, after its rows, if it starts in their middle."""
+def _taken_over(table: Any) -> dict[str, str]:
+    """Ids that go on where one other, with the same settings, broke off. Two that do so are its branches."""
+    settings = ["params", "steps", *headers_for(table, "seed", "planned_tokens", *columns.RECIPE)]
+    by_id = table.groupby("name")
+    own = by_id[list(table.columns.intersection(settings))].first()
+    alike = group_ids(own, list(own))
+    first, last = by_id["step"].min().to_numpy(), by_id["step"].max().to_numpy()
+    gap = _GAP * (last - first) / np.maximum(by_id["step"].nunique().to_numpy() - 1, 1)
+    broke_off = ~(last >= COMPLETE * numbers_in(own, "steps"))
+    resumes = (first[:, None] > np.maximum(first + gap, _MOST_LOST * last)) & (first[:, None] <= last + gap)
+    resumes &= (alike[:, None] == alike) & broke_off
+    resumes &= (resumes.sum(axis=0) == 1) & (resumes.sum(axis=1) == 1)[:, None]
+    stems: dict[str, str] = {}
+    for later, earlier in sorted(np.argwhere(resumes), key=lambda pair: first[pair[0]]):
+        stems[own.index[later]] = stems.get(own.index[earlier], own.index[earlier])
+    return stems
+
+
+def renamed(table: Any, named_by: str) -> tuple[Any, list[str]]:
+    """A tracker's run that resumes another, under that one's name and after its rows, and their old names.
+
+    It starts in the other's middle, and is named like `a-resume`, or only by an id.
+    """
     names = factorized(table["name"])[1] if "step" in table else ()
     stems = {name: stem for name in names if (stem := _RESUMES.sub("", name)) != name and stem in names}
+    if 1 < len(names) <= _MOST_FILES and columns.words(named_by)[-1:] == ("id",):
+        stems |= _taken_over(table)
     if not stems:
-        return table
+        return table, []
     starts = table["step"].groupby(table["name"]).min()
     stems = {name: stem for name, stem in stems.items() if starts[name] > starts[stem] + 1}
     order = np.argsort(
         table["name"].map(starts).where(table["name"].isin(stems), 0).to_numpy(), kind="stable"
     )
-    return table.assign(name=table["name"].replace(stems)).take(order).reset_index(drop=True)
+    return table.assign(name=table["name"].replace(stems)).take(order).reset_index(drop=True), list(stems)
 
 
 def _stated(table: Any, role: str) -> Array:

@@ -41,8 +41,9 @@ _UNIX_TIME = 1e9  # a clock that does not start again with the job
 def by_run(log: Log) -> Log:
     """The log with the run of each row, in time order."""
     if "checkpoints" not in log.options.keep:
-        table, origins, resumed = requeues.joined(requeues.renamed(log.table), log.origins)
-        notes = [caution("requeued", files=resumed)] if resumed else []
+        table, names = requeues.renamed(log.table, log.chosen.get("name", ""))
+        table, origins, files = requeues.joined(table, log.origins)
+        notes = [caution("requeued", files=names + files)] if names or files else []
         log = replace(log, table=table, origins=origins, cautions=(*log.cautions, *notes))
     table = log.table.assign(**{RUN: _run_ids(log)})
     if np.bincount(table[RUN]).max() == 1:
