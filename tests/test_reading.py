@@ -274,3 +274,18 @@ def test_damaged_tables_give_runs_or_our_error(tmp_path_factory, text, edits):
 )
 def test_any_json_gives_runs_or_our_error(tmp_path_factory, value):
     survives(tmp_path_factory.getbasetemp(), json.dumps(value))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,params,tokens,loss,status\n,(M),billions,nats/token,-\na,50,1,4.0,done\nb,100,2,3.5,done\n",
+        "```csv\nname,params,tokens,loss\na,50M,1B,4.0\nb,100M,2B,3.5\n```\n",
+        "name,params,tokens,loss,status\na,50M,1B,4.0,\uff44\uff4f\uff4e\uff45\nb,100M,2B,3.5,done\n"
+        "b,100M,2B,3.5,done\n",
+    ],
+)
+def test_a_row_of_units_a_fence_and_wide_letters_change_nothing(tmp_path, text):
+    (path := tmp_path / "runs.csv").write_text(text)
+    runs = losscast.read_runs(path)
+    assert (list(runs.params), list(runs.tokens), runs.to_dict()["states"]) == ([5e7, 1e8], [1e9, 2e9], {})

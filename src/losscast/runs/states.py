@@ -4,8 +4,9 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -179,7 +180,7 @@ def statuses(cells: Mapping[str, Any], count: int) -> list[str]:
     found = [""] * count
     for header in sorted(cells, key=lambda each: not columns.fits(each, "status")):
         if said := _said_by(header):
-            texts = text_of(text_of(pd.Series(cells[header])), said)
+            texts = text_of(text_of(pd.Series(cells[header]), partial(normalize, "NFKC")), said)
             texts = _doubted(texts) if columns.fits(header, "status") else texts
             found = [text if _says_more(text, old) else old for old, text in zip(found, texts, strict=True)]
     return found

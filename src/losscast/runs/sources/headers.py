@@ -1,4 +1,4 @@
-"""A header of two rows, as merged cells leave it."""
+"""A header of two rows, as merged cells or a row of units leave it."""
 
 import re
 from collections.abc import Sequence
@@ -7,8 +7,12 @@ from typing import Any
 
 from losscast.lazy import pd
 from losscast.runs import columns
+from losscast.units import MULTIPLIERS
 
 _RESULT = re.compile(r"(?i)^\W*(\d[\d.,e+-]*(?![\w.]| ?[a-z])|\d+[.,]\d\d|(nan|inf|tbd|running|diverged)$)")
+_OTHER_UNITS = re.compile(
+    r"count|nats?|bits?|bytes?|tok(en)?s?|params|flops?|steps|m?s|sec(onds)?|min(utes)?|h(ours|rs)?|days|in|per"
+)
 
 
 def texts_of(cells: Sequence[Any]) -> list[str]:
@@ -33,6 +37,18 @@ def heads(above: Sequence[Any], header: Sequence[Any]) -> bool:
     named = [own for _, own in pairs if own]
     needed = len(set(named)) < len(named) or any(upper and not own for upper, own in pairs)
     return needed and spans(above, header)
+
+
+def with_units(header: list[str], below: Sequence[Any]) -> list[str] | None:
+    """The header with each multiplier that the row below states, if that row holds only units."""
+    units = texts_of(below)
+    words = (word for each in units for word in columns.words(each))
+    if not any(units) or not all(_OTHER_UNITS.fullmatch(each) or each in MULTIPLIERS for each in words):
+        return None
+    return [
+        f"{text} ({unit.strip('()[]')})" if columns.unit_of(unit) else text
+        for text, unit in zip(header, units, strict=True)
+    ]
 
 
 def merged(upper: list[str], lower: list[str]) -> list[str]:

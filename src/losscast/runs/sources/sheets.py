@@ -22,6 +22,7 @@ from losscast.units import read_number
 _TITLE_ROWS = 50  # how far down the header may be
 _LONGEST_TITLE = 2000
 _SEPARATORS = (",", ";", "\t", "|", " ")
+_FENCE = "```"
 _LETTERS = re.compile(r"[^\W\d]+")
 _RULER = re.compile(r"^(?=[^|\n]*\|)(?=[^-\n]*-)[ \t|:-]+\r?$", re.MULTILINE)
 _NUMERIC = re.compile(r"\W*\d\S*\s?\w{0,8}\s*$")
@@ -58,7 +59,9 @@ def _padded(rows: Sequence[Sequence[Any]]) -> Any:
 def _with_header(grid: Any, first_row: int, name: str) -> Any:
     """A frame from an array that begins with the header. The index holds the user's row numbers."""
     header = headers.texts_of(grid[0])
-    if len(grid) > 2 and headers.spans(grid[0], grid[1]):
+    if len(grid) > 2 and (in_units := headers.with_units(header, grid[1])):
+        header, grid, first_row = in_units, grid[1:], first_row + 1
+    elif len(grid) > 2 and headers.spans(grid[0], grid[1]):
         header, grid, first_row = headers.merged(header, headers.texts_of(grid[1])), grid[1:], first_row + 1
     width = max((index + 1 for index, text in enumerate(header) if text), default=0)
     spill = pd.notna(grid[1:, width:]).any(axis=1)
@@ -130,6 +133,8 @@ def read_delimited(text: str, name: str, options: ReadOptions) -> tuple[Any, lis
         cells = next(csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=True))
         if skipped and headers.heads(next(csv.reader([lines[skipped - 1]], delimiter=separator), []), cells):
             skipped -= 1
+        if skipped and lines[skipped - 1].startswith(_FENCE):  # as it was pasted from a chat
+            text = "".join(text.rsplit(f"\n{_FENCE}", 1)) + "\n"
         check_shape(max(text.count("\n"), text.count("\r")), len(cells), name)
         for _ in range(skipped):
             text = re.sub(r"[^\r\n]*(\r\n|\r|\n)", "", text, count=1)
