@@ -801,7 +801,9 @@ def test_one_setting_under_two_names_is_taken_once(tmp_path, rows):
         ("eval_seq_len", 2048, 8192, "other-measure"),
         ("notes", "", "eval on a 10% subset", "other-measure"),
         ("notes", "", "best of 5 seeds", "other-measure"),
-        ("init_from", "scratch", "ckpt/step_20000", "other-cost"),
+        ("init_from", "scratch", "ckpt/step_20000", "other-start"),
+        ("init_from", "s3://base/step2000", "s3://base/step20000", "other-start"),
+        ("base_model", "pythia-410m", "smollm-360m", "other-start"),
         ("flops_per_token", 7e8, 14e8, "other-cost"),
     ],
 )
@@ -1593,3 +1595,26 @@ def test_a_running_job_whose_training_loss_is_nan_has_blown_up(tmp_path):
 def test_nan_beside_an_unknown_status_or_a_note_of_it_is_a_blow_up(tmp_path, marks):
     rows = f"baseline,done,,3.012 ; muon,done,,2.955 ; post-ln,{marks},NaN"
     assert advice(typed(tmp_path, f"recipe,status,notes,val_loss ; {rows}"))["post-ln"] == "drop"
+
+
+@pytest.mark.parametrize(
+    ("starts", "loss", "options", "expected"),
+    [
+        (("ckpt/step2000", "ckpt/step500"), 3.2, {}, "unclear"),
+        (("ckpt/step2000", "scratch"), 3.2, {}, "unclear"),
+        (("ckpt/step2000", "scratch"), 2.9, {}, "adopt"),
+        (("ckpt/baseline/stable", "ckpt/qk/stable"), 2.9, {}, "adopt"),
+        (("ckpt/step500", "ckpt/step2000"), 2.9, {"aim": "val_loss"}, "adopt"),
+    ],
+)
+def test_a_head_start_on_either_side(tmp_path, starts, loss, options, expected):
+    rows = f"name,val_loss,init_from\nbaseline,3.0,{starts[0]}\nqk,{loss},{starts[1]}\n"
+    (path := tmp_path / "runs.csv").write_text(rows)
+    assert advice(losscast.compare(path, **options)) == {"qk": expected}
+
+
+def test_the_time_of_a_launch_is_no_duration(tmp_path):
+    rows = "name,val_loss,time\nbaseline,3.0,2026-12-30 02:00:00\nqk,2.97,2026-12-30 23:00:00\n"
+    (path := tmp_path / "runs.csv").write_text(rows)
+    (found,) = losscast.compare(path).rivals
+    assert (found.advice, found.speed) == ("adopt", None)

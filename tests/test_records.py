@@ -482,3 +482,15 @@ def test_a_final_loss_outranks_the_last_one_logged():
     table = Planted().runs(*grid()).rename(columns={"loss": "final_val_loss"})
     runs = losscast.read_runs(table.assign(val_loss=table["final_val_loss"] + 0.02))
     assert runs.loss == pytest.approx(table["final_val_loss"].to_numpy())
+
+
+@pytest.mark.parametrize(
+    "place", ["s3://lab/base-410m/step2000", "./out/step=200.ckpt", "~/ckpt/a", "org/model@step1000"]
+)
+@pytest.mark.parametrize(
+    "line", ["init_from: {}", "Args(init_from='{}', x=1)", "Loading checkpoint from {}..."]
+)
+def test_a_banner_gives_the_whole_place_of_its_checkpoint(tmp_path, line, place):
+    steps = (f"step {step}: val loss {3 + 1 / step:.4f}" for step in range(1, 9))
+    (path := tmp_path / "job.log").write_text("\n".join([line.format(place), *steps, ""]))
+    assert losscast.read_runs(path).records[0].stated.checkpoint == place

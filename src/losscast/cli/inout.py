@@ -85,8 +85,6 @@ def emit(result: "Result", call: Call, *, reload: float | None = None, quiet: bo
     tables: Any = [result] if hasattr(result, "columns") else getattr(result, "inputs", None)
     checked = getattr(getattr(result, "check", None), "runs", None)
     if tables := tables or ([checked] if hasattr(checked, "columns") else None):
-        read = {source for table in tables for source in table.columns.values()}
-        overruled += tuple(key for key in ("run-size", "batch-tokens") if f"from --{key}" not in read)
         overruled += tuple(
             key for key, name in READING_FLAGS.items() if all(name in each._log.unused for each in tables)
         )

@@ -28,6 +28,7 @@ from losscast.comparing.yardsticks import (
     other_context,
     other_data,
     other_objective,
+    other_start,
     other_tokenizer,
 )
 from losscast.forecasting.space import Points
@@ -122,6 +123,8 @@ class Evidence:
             return "other-code"
         if self.headroom > -gaps[-1] > 0:
             return "undertuned"
+        if self.checks_decide and other_start(self.parent, self.change, gaps[-1]):
+            return "other-start"
         if self.checks_decide and gaps[-1] > 0 and more_compute(self.parent, self.change, self.paired.pairs):
             return "other-cost"
         if self.checks_decide and named_unequal(self.parent, self.change, self.paired.pairs):

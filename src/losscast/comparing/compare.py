@@ -43,6 +43,7 @@ _CAUTIONS = {
     "other-tokenizer": "tokenizers/named",
     "other-data": "training-loss/named",
     "other-cost": "other-cost",
+    "other-start": "other-cost/start",
     "other-measure": "different-evaluations/said",
     "other-context": "other-contexts",
     "undertuned": "undertuned",

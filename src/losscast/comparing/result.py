@@ -35,6 +35,7 @@ Remark = Literal[
     "other-measure",
     "other-context",
     "other-code",
+    "other-start",
     "undertuned",
     "other-metrics",
     "maybe-stacked",
@@ -48,6 +49,7 @@ INCOMPARABLE = (
     "other-measure",
     "other-context",
     "other-code",
+    "other-start",
 )
 FIXES = ("parent-diverged", "parent-unstable")
 UNDECIDED: Final = "cannot tell yet"

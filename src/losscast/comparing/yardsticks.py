@@ -58,7 +58,8 @@ _DEARER = re.compile(rf"(?i)({_TIMES}|\d ?% )(more |extra )?(the |training )?(fl
 _CONTINUED = re.compile(
     r"(?i)warm.?start|(init\w*|continued) from (the )?(\w+ )?(checkpoint|ckpt|pretrained)"
 )
-_AT_THE_START = re.compile(r"(?i)init|start|pretrained")
+_FROM_SCRATCH = re.compile(r"(?i)scratch|cold.?start|random.?init")
+_AT_THE_START = re.compile(r"(?i)init|start|pretrained|base")
 _OF_CHECKPOINT = re.compile(r"(?i)checkpoint|ckpt|resum|load")
 _START = 0.05  # of a run's length
 _TRAINED, _UNTRAINED = 1.25, 1.5  # a first loss, in times the last
@@ -190,15 +191,21 @@ def _bulk(run: Run) -> float:
     return bulk
 
 
-def _is_continued(run: Run, name: str) -> bool:
-    """A branch of a trunk counts the trunk's tokens, and so does a run that resumed its own checkpoint."""
-    for header, text in run.labels.items():
+def _starts(recipe: Recipe) -> set[str]:
+    """The trained models that its runs began from, without its own name, since each may have its own trunk.
+
+    A branch of a trunk counts the trunk's tokens, and so does a run that resumed its own checkpoint.
+    """
+    found, spelt = set(), columns.words(recipe.name)
+    for header, text in (each for run in recipe.seeds for each in run.labels.items()):
         if columns.fits(header, "checkpoint") and _AT_THE_START.search(header):
-            if not FROM_NOTHING.fullmatch(text):
-                return True
-        elif _OF_CHECKPOINT.search(header) and "final" in columns.words(text) and name not in text:
-            return True
-    return False
+            trained = not FROM_NOTHING.fullmatch(text)
+        else:
+            trained = bool(_OF_CHECKPOINT.search(header)) and "final" in columns.words(text)
+            trained = trained and recipe.name not in text
+        if trained:
+            found.add(" ".join(word for word in columns.words(text) if word not in spelt))
+    return found
 
 
 def _fall(run: Run) -> float:
@@ -272,14 +279,21 @@ def named_unequal(parent: Recipe, change: Recipe, pairs: Pairs) -> bool:
     return bool(unlike - set(change.layout.known)) and not (pairs.speed or "flops" in change.layout.known)
 
 
+def other_start(parent: Recipe, change: Recipe, gap: float) -> bool:
+    """Whether the winner had a head start, by what is stated or by its curve, or may have had."""
+    ahead, behind = (change, parent) if gap > 0 else (parent, change)
+    own, its = _starts(ahead), _starts(behind)
+    if own and its:
+        is_the_change = "" in own | its  # the recipes are named by their checkpoints
+        return not (own & its or is_the_change)
+    if (own or _CONTINUED.search(_described(ahead, behind))) and not its:
+        return not (ahead is parent and _FROM_SCRATCH.search(_described(change, parent)))
+    return _fall(ahead.seeds[0]) < _TRAINED < _UNTRAINED < _fall(behind.seeds[0])
+
+
 def more_compute(parent: Recipe, change: Recipe, pairs: Pairs) -> bool:
     """Whether a change seems larger or to have run longer, and no column says by how much."""
     own, known, run = _described(change, parent), change.layout.known, change.seeds[0]
-    continued = _is_continued(run, change.name) or _CONTINUED.search(own)
-    if continued and not any(_is_continued(each, parent.name) for each in parent.seeds):
-        return True  # another run's compute is in it
-    if _fall(run) < _TRAINED < _UNTRAINED < _fall(parent.seeds[0]):
-        return True  # so its curve shows
     if pairs.speed or "flops" in known:
         return False
     if _DEARER.search(own) and not re.search(r"(?i)less|fewer|sav|effici|worth|gain", own):

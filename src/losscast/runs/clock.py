@@ -15,6 +15,7 @@ _STAMP = re.compile(
     r"(unix )?(timestamp|time stamp|date ?time|wall time|time|date|ts|asctime|created at|logged at|utc)"
     r"( utc| ms)?"
 )
+_DATE = re.compile(r"(?i)\d+([-/.])\d+\1\d|\b(jan|feb|mar|apr|may|ju[nl]|aug|sep|oct|nov|dec|[ap]m\b)")
 _UNITS = {
     "ms": 1e-3,
     "min": 60,
@@ -47,6 +48,8 @@ def times_in(cells: Any, mark: str) -> Array:
 
 
 def duration_in(text: str, unit: float) -> float:
+    if _DATE.search(text):
+        return np.nan
     text = re.sub(r"^(\d+)-(?=\d+:)", r"\1d ", text.strip().lower().replace(",", "."))  # as Slurm writes days
     if clock := re.search(r"(\d+):(\d\d)(?::(\d\d(?:\.\d+)?))?$", text):
         text = f"{text[: clock.start()]} {clock[1]}h {clock[2]}m {clock[3] or 0}s"

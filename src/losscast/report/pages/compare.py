@@ -44,6 +44,7 @@ _REMARKS = {
     "other-tokenizer": "other tokenizer?",
     "other-data": "needs a validation loss",
     "other-cost": "more compute?",
+    "other-start": "other checkpoint",
     "other-measure": "measured another way",
     "other-context": "other context length",
     "other-code": "rerun the baseline",

@@ -12,7 +12,7 @@ from losscast.lazy import pd
 from losscast.runs import columns
 from losscast.runs.log import Log, stored_as
 from losscast.runs.raw import CURVE, SOURCE
-from losscast.runs.rows import CODE, LOGGED_FLOPS, ROW, RUN, caution_about, judged, set_aside, unusable
+from losscast.runs.rows import CODE, LOGGED_FLOPS, ROW, caution_about, judged, set_aside, unusable
 from losscast.runs.screens import curves, plausibility, populations, screening
 from losscast.runs.table import Runs
 from losscast.transformer.flops import SIX_ND

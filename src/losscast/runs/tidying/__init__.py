@@ -11,10 +11,13 @@ from losscast.runs import columns, numbers, selection
 from losscast.runs.log import CONVERTED, Log
 from losscast.runs.options import KEEPABLE, KEPT, ReadOptions, several
 from losscast.runs.raw import Raw
+from losscast.runs.rows import ASSUMED
+from losscast.runs.tidying.deriving import BY_PLAN
 from losscast.runs.tidying.grids import as_runs
 from losscast.runs.tidying.tidy import tidy
 
 _LEAST_PERPLEXITY = 5
+_FILLS = {"run_size": "params", "batch_tokens": "batch_tokens", "planned_tokens": "planned_tokens"}
 
 
 def gather(raws: list[Raw], extras: list[Raw], options: ReadOptions) -> Log:
@@ -53,6 +56,11 @@ def gather(raws: list[Raw], extras: list[Raw], options: ReadOptions) -> Log:
         f"{role}_unit"
         for role in columns.VARIABLES
         if role not in log.stated_units or columns.unit_of(log.chosen.get(role, ""))
+    ]
+    unused += [
+        name
+        for name, role in _FILLS.items()
+        if ASSUMED + role not in table and (name, log.derived.get("tokens")) != ("planned_tokens", BY_PLAN)
     ]
     return replace(
         log,

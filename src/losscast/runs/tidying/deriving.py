@@ -17,7 +17,7 @@ from losscast.runs.tidying.choosing import Chooser
 from losscast.transformer.flops import other_factor
 from losscast.units import positive
 
-BY_STEPS = "steps x batch"
+BY_STEPS, BY_PLAN = "steps x batch", "the plan"
 _AGREE = 1.05
 _MOST_PARTS = 10
 _HEAD, _FEWEST_STEPS = 5000, 6  # rows
@@ -129,12 +129,12 @@ class Derivation:
         if "tokens" in values:
             return
         if {"step", "steps"} <= values.keys():
-            self._fill("tokens", planned * values["step"] / values["steps"], "the plan")
+            self._fill("tokens", planned * values["step"] / values["steps"], BY_PLAN)
         elif headers := [each for each in ("epoch_progress", "epoch") if each in self.chooser.filled]:
             done = self._numbers(headers[0])
             stated = frame["planned_epochs"].astype(float).max() if "planned_epochs" in frame else np.inf
             count = stated if stated < STREAMED else max(np.ceil(np.nanmax(done) - _EPOCH_SLACK), 1)
-            self._fill("tokens", planned * done / count, "the plan")
+            self._fill("tokens", planned * done / count, BY_PLAN)
             if np.isinf(stated):
                 self.cautions.append(caution("epochs-assumed", epochs=count))
 

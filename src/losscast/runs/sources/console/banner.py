@@ -118,11 +118,13 @@ _PRODUCT = re.compile(
 _ELSE = r"(?:eval|val|test|generat|infer|profil)\w*"  # their settings are not training's
 _OF_ELSE = re.compile(rf"(?i)\b{_ELSE}(?:[./ ][a-z_ ]+[=:] ?\S+|['\"]?[=:] ?\w*[{{(][^)}}]*[)}}])")
 _BLOCK = re.compile(rf"(?im)^( *)['\"]?{_ELSE}['\"]?: ?\{{? *\r?\n(?:\1 +\S.*\n)+".encode())
+_PLACE = r"[\w/.~$][^\s,;'\"()]*"  # a path, an address or a model's name
 _NAMED = re.compile(
     r"(?i)(?<!\w)(?:(?P<optimizer>optim(?:izer)?)|(?P<schedule>(?:lr.)?schedul(?:e|er)(?:.type)?|lr.decay.style)|"
-    r"(?P<checkpoint>init.from|model.name.or.path))['\"]?(?: ?[:=]| \.{3,}) *['\"]?(?P<text>[a-z/][\w./-]*)"
+    r"(?P<checkpoint>init.from|model.name.or.path|(?:init(?:ial)?|pretrained).(?:checkpoint|ckpt)(?:.(?:path|dir))?))"
+    r"['\"]?(?: ?[:=]| \.{3,}) *['\"]?(?P<text>(?(checkpoint)" + _PLACE + r"|[a-z/][\w./-]*))"
 )
-_LOADED = re.compile(r"(?i)\bload(?:ed|ing) (?:\w+ )?(?:checkpoint|weights) from ['\"]?([\w.:/-]*/[\w./-]+)")
+_LOADED = re.compile(rf"(?i)\bload(?:ed|ing) (?:\w+ )?(?:checkpoint|weights) from ['\"]?(?=\S*/)({_PLACE})")
 _SHARD = re.compile(r"number of parameters on \(tensor, pipeline\).*\((\d{1,4}), (\d{1,4})\): (\d{1,15})")
 _OF_DEVICES = re.compile(r"(?i)device|gpu|rank|world|accum|micro|ddp|process|node|replica")
 _Statement = tuple[str, int, float]  # a setting, the rank of its wording, and its value
@@ -163,7 +165,7 @@ def names_in(content: bytes, start: int) -> dict[str, str]:
     if (loaded := _LOADED.search(before)) and not re.search(
         r"(?i)from (random|scratch)|(not|n't) (find|load)|no checkpoint", before
     ):
-        found["checkpoint"] = loaded[1]
+        found["checkpoint"] = loaded[1].rstrip(".:")
     for match in _NAMED.finditer(content[:_HEAD].decode(errors="replace")):
         if match["text"].lower() not in ("none", "null", "scratch", "resume", "true", "false"):
             found.setdefault(next(key for key, text in match.groupdict().items() if text), match["text"])
