@@ -1618,3 +1618,23 @@ def test_the_time_of_a_launch_is_no_duration(tmp_path):
     (path := tmp_path / "runs.csv").write_text(rows)
     (found,) = losscast.compare(path).rivals
     assert (found.advice, found.speed) == ("adopt", None)
+
+
+@pytest.mark.parametrize("header", ["time", "timestamp"])
+@pytest.mark.parametrize(("seconds", "expected"), [(2.0, "drop"), (1.0, "adopt")])
+def test_speed_comes_from_time_stamps(header, seconds, expected):
+    step = np.arange(100, 2001, 100)
+
+    def run(name, level, pace):
+        stamps = 1.8e9 + pace * step + 9000 * (step > 1000) * (name == "soap")  # it waited in a queue once
+        return pd.DataFrame({"name": name, "step": step, header: stamps, "val_loss": level + 50 / step})
+
+    (found,) = losscast.compare(pd.concat([run("baseline", 3, 1), run("soap", 2.97, seconds)])).rivals
+    assert (found.advice, found.speed) == (expected, pytest.approx(1 / seconds))
+
+
+def test_two_records_name_their_own_recipes():
+    runs = pd.DataFrame(
+        {"name": ["small", "large"], "params": [1e8, 2e8], "tokens": [4e9, 2e9], "loss": [3.3, 3.2]}
+    )
+    assert losscast.compare(*losscast.read_runs(runs).records).best == "large"

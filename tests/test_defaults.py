@@ -332,6 +332,15 @@ def test_logged_rates_outrank_a_default_schedule(cli, tmp_path, default, flags):
     assert cli("watch", ROOT / "examples" / "job.log", *flags, "--json").json["loss"] == plain["loss"]
 
 
+def test_a_stated_floor_outranks_a_default_schedule(cli, tmp_path):
+    banner = "max_iters = 4000\nlearning_rate = 6e-4\nmin_lr = 6e-5\ntokens per iteration will be: 491,520\n"
+    steps = (f"step {step}: val loss {3 + 9 / step**0.5:.4f}\n" for step in range(100, 2001, 100))
+    (tmp_path / "job.log").write_text(banner + "".join(steps))
+    plain = cli("watch", "job.log", "--json").json
+    (tmp_path / "losscast.toml").write_text('schedule = "wsd"')
+    assert cli("watch", "job.log", "--json").json["loss"] == plain["loss"]
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -494,3 +494,35 @@ def test_a_banner_gives_the_whole_place_of_its_checkpoint(tmp_path, line, place)
     steps = (f"step {step}: val loss {3 + 1 / step:.4f}" for step in range(1, 9))
     (path := tmp_path / "job.log").write_text("\n".join([line.format(place), *steps, ""]))
     assert losscast.read_runs(path).records[0].stated.checkpoint == place
+
+
+def test_sets_and_scores_on_lines_of_their_own_are_one_evaluation(tmp_path):
+    lines = []
+    for step in range(100, 1001, 100):
+        own = {"loss": 1.0, "eval_code_loss": 1.1, "eval_chat_loss": 1.5, "hellaswag_acc": 0.3}
+        lines += [{"step": step, "max_steps": 1000, name: value + 10 / step} for name, value in own.items()]
+    (path := tmp_path / "log.jsonl").write_text("".join(f"{json.dumps(each)}\n" for each in lines))
+    assert losscast.watch(path).loss == pytest.approx(1.31)
+    (row,) = losscast.read_runs(path, loss="*").frame.itertuples()
+    assert (row.loss, row.hellaswag_acc) == pytest.approx((1.31, 0.31))
+
+
+@pytest.mark.parametrize("first", ["", '{"event": "start"}\n'])
+def test_a_folder_with_a_config_and_no_loss_yet_is_running(tmp_path, first):
+    lines = "".join(f"{json.dumps({'step': at, 'val_loss': 3 + 1 / at})}\n" for at in range(1, 11))
+    for name, size, text in (("a", 1e8, lines), ("b", 2e8, lines), ("new", 4e8, first)):
+        (folder := tmp_path / name).mkdir()
+        (folder / "config.json").write_text(
+            json.dumps({"n_params": size, "max_steps": 10, "batch_tokens": 1e8})
+        )
+        (folder / "metrics.jsonl").write_text(text)
+    found = {run.name: (run.state, run.stated.params) for run in losscast.read_runs(tmp_path).records}
+    assert found == {"a": ("finished", 1e8), "b": ("finished", 2e8), "new": ("running", 4e8)}
+    assert {each.name: each.status for each in losscast.watch(tmp_path).ranking}["new"] == "too-early"
+
+
+def test_a_job_at_step_0_hides_no_other_jobs_alarm():
+    rows = [("new", "running", 0, None), ("hot", "crashed", 300, 3.5), ("old", "finished", 1000, 3.0)]
+    table = pd.DataFrame(rows, columns=["name", "state", "step", "val_loss"])
+    found = losscast.watch(table.assign(max_steps=1000, lr=1e-3))
+    assert found.alarming and "hot crashed. " in str(found) and "restart" in str(found)

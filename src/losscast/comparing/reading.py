@@ -122,7 +122,8 @@ def _one_table(
     if by is None or isinstance(by, FallbackText):  # a default may be another table's column
         whole = read_groups(source, scores=scores, **options)
     if whole and not (by and _has_columns(whole, by)):
-        if (by := recipe_column(whole)) is None:
+        picked = isinstance(source, tuple) and isinstance(source[0], Run)
+        if (by := recipe_column(whole) or (whole.runs.columns.get("name") if picked else None)) is None:
             if not whole.losses[1:] and (known := {each for run in whole.records for each in run.labels}):
                 raise InputError(
                     f"Name the column of recipes with `--by`. The table has: {listing(sorted(known), 20)}."

@@ -18,6 +18,7 @@ _CLEAR = 5.0  # standard deviations of one run that stand out of a batch
 _MOST_SPREAD = 0.04  # runs that differ by more than this differ by their changes
 _SHORTEST_HALF = 0.95  # standard deviations in its length, for a dozen or so normal draws
 _FEWEST_TIMED = 10
+_FEWEST_STRETCHES, _TICKING = 3, 0.9  # stamps that often stand still are too coarse to time a run
 _SCALING = 0.1  # by hand: the speed of each chip may change by this much when their number doubles
 _OF_BATCH = re.compile(r"(?i)batch|accum|(?<![a-z])g?bsz?(?![a-z])")
 _ANOTHER_MACHINE = math.log(1.8)  # between a recipe's own runs; a bad node costs less
@@ -88,8 +89,8 @@ def _was_disturbed(run: Run) -> bool:
         for role in ("note", "status", "tag")
         for each in columns.candidates(run.labels, role)
     )
-    restarted = (run.restarts or _RESTARTED.search(f"{said} {run.name}")) and not (
-        run.of_kind("throughput") or run.of_kind("step_time")
+    restarted = (run.restarts or _RESTARTED.search(f"{said} {run.name}")) and all(
+        each.kind == "duration" for each in _speeds(run)
     )
     return bool(restarted or _DISTURBED.search(said))
 
@@ -119,7 +120,22 @@ def logs_speed(run: Run) -> bool:
 
 
 def _speeds(run: Run) -> list[Series]:
-    return [each for kind in ("throughput", "step_time", "duration") for each in run.of_kind(kind)]
+    logged = [each for kind in ("throughput", "step_time", "duration") for each in run.of_kind(kind)]
+    return logged or _by_the_clock(run)
+
+
+def _by_the_clock(run: Run) -> list[Series]:
+    """Between the stamps of its lines. Their median leaves out restarts and other pauses."""
+    for loss in sorted(run.of_kind("loss"), key=lambda each: -np.isfinite(each.seconds).sum())[:1]:
+        in_tokens, rows = np.isfinite(loss.tokens).all(), np.flatnonzero(np.isfinite(loss.seconds))
+        done, spent = (
+            np.diff(each[rows]) for each in (loss.tokens if in_tokens else loss.step, loss.seconds)
+        )
+        if (going := (done > 0) & (spent > 0)).sum() >= max(_FEWEST_STRETCHES, _TICKING * len(going)):
+            name, rows = f"{'tokens' if in_tokens else 'steps'} a second", rows[1:][going]
+            axes = (each[rows] for each in (loss.step, loss.tokens, loss.seconds))
+            return [Series(name, "throughput", None, done[going] / spent[going], *axes)]
+    return []
 
 
 def jitter_of(runs: list[Run]) -> float:
@@ -167,7 +183,9 @@ def speed_of(
         logged, key=lambda name: (logged[name].kind != "throughput", "mfu" in name.lower(), name)
     ):
         old, new = (
-            np.array([_log_speed(run, run.series[name], *place) for run in runs if name in run.series])
+            np.array(
+                [_log_speed(run, each, *place) for run in runs for each in _speeds(run) if each.name == name]
+            )
             for runs, place in zip(sides, places, strict=True)
         )
         old, new = old[np.isfinite(old)], new[np.isfinite(new)]

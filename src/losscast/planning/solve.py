@@ -157,7 +157,9 @@ def _on_surface(problem: Problem, surface: Surface) -> Solution:
                 smaller, size_from=line, alternatives={"serving-ignored": best, "trained-longer": cheapest}
             )
         if smaller.saved(best) > WORTH_SERVING:
-            note = caution("goal-before-serving", params=smaller.params, saved=smaller.saved(best))
+            note = caution(
+                "goal-before-serving", params=smaller.params, tokens=data, saved=smaller.saved(best)
+            )
             return found(best, alternatives={"trained-longer": cheapest}, cautions=(note,))
     if cheapest.training_flops > (1 + WORTH_SERVING) * best.training_flops:
         return found(best, alternatives={"trained-longer": cheapest})

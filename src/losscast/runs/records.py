@@ -14,7 +14,7 @@ from losscast.arrays import Array
 from losscast.errors import InputError
 from losscast.frozen import Frozen
 from losscast.runs import columns, metrics, numbers, states
-from losscast.runs.clock import clock_of, is_stamp, times_in
+from losscast.runs.clock import UNIX_TIME, clock_of, is_stamp, times_in
 from losscast.runs.curves import places_of, rates_of
 from losscast.runs.ends import end_of
 from losscast.runs.log import Log, stored_as
@@ -103,6 +103,8 @@ class _Reader:
                 and np.nanmedian(np.append(values / self._scale(values), 0)) > _LOW_SCORE / 100
             ):
                 values[values <= 0] = np.nan  # an evaluation that failed
+            if kind == "duration" and (values > UNIX_TIME).any():  # stamps, which are its clock
+                continue
             if kind == "duration" and len(values) > _LONG * len(self.ends) and _comes_and_goes(values):
                 kind = "step_time"
             if kind == "grad_norm":

@@ -222,6 +222,8 @@ class Job:
         if not own.planned > own.now:
             return False
         schedule, _ = read_schedule(default, own.planned, own.now / (own.step_at(own.now) or math.nan))
+        if stated.lr and stated.min_lr and not schedule.ends_at(stated.min_lr / stated.lr):
+            return True
         shares = self.trace.shares * self.progress.length / own.planned
         return not follows(schedule, shares, self.trace.rates)
 

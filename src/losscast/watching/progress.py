@@ -97,7 +97,7 @@ class Progress:
 
     def places_of_restarts(self, run: Run) -> Array:
         at = np.array([each.resumed for each in run.restarts])
-        return at if np.isnan(run.step) else np.asarray(np.interp(at, self.steps, self.places))
+        return at if np.isnan(run.step) or not len(at) else np.asarray(np.interp(at, self.steps, self.places))
 
     def reached_by(self, restart: Restart) -> float:
         """The place that it went back from, which may lie ahead."""

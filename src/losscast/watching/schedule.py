@@ -65,6 +65,9 @@ class Schedule:
     def at(self, shares: Any) -> Array:
         return np.asarray(np.interp(shares, SHARES, self.rates))
 
+    def ends_at(self, floor: float) -> bool:
+        return bool(abs(self.rates[-1] - floor) < _MATCH)
+
     def distance(self, other: "Schedule") -> float:
         return float(np.sqrt(np.mean((self.rates - other.rates)[len(SHARES) // 10 :] ** 2)))
 
@@ -204,7 +207,7 @@ def possible(
     found = distinct[:6] or _usual(shares, rates)
     found = [each for each in found if each.name.split()[0] == kind_in(stated.schedule or "")] or found
     if stated.lr and stated.min_lr:
-        found = [each for each in found if abs(each.rates[-1] - stated.min_lr / stated.lr) < _MATCH] or found
+        found = [each for each in found if each.ends_at(stated.min_lr / stated.lr)] or found
     if len(found) == 1:
         source = "as in the smaller runs" if distinct else "from the logged rates"
         return Possible(found, f"{found[0].name}, {source}")

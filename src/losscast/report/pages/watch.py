@@ -55,6 +55,12 @@ def _end_of(run: Standing) -> str:
     return f"{run.loss:.4g}" if run.low == run.high else ranged(run.loss, run.low, run.high)
 
 
+def _advice(run: Standing) -> str:
+    if run.status == "crashed" and run.advice == "keep":
+        return "restart"
+    return "done" if run.finished and run.status not in ("diverged", "crashed") else run.advice
+
+
 def _sweep(watch: Watch, most: int) -> list[Block]:
     """Every alarm, however many there are."""
     bad = sorted(
@@ -63,8 +69,10 @@ def _sweep(watch: Watch, most: int) -> list[Block]:
     kept = [each.name for each in watch.ranking if each.advice == "keep"]
     stopped = sum(each.advice == "stop" and not each.finished for each in watch.ranking)
     going = [each.name for each in watch.ranking if each.advice == "keep" and not each.finished]
+    down = {each.name for each in bad if each.status == "crashed"}
+    verb = "Restart" if down.issuperset(going) else "Keep"
     advice = (
-        f"Keep {listing(going, 15)}" + ((f", and stop the other {stopped}") if (stopped) else "")
+        f"{verb} {listing(going, 15)}" + ((f", and stop the other {stopped}") if (stopped) else "")
         if going
         else f"{listing(kept, 15)} finished best" + (f". Stop the other {stopped}" if stopped else "")
         if kept
@@ -79,7 +87,7 @@ def _sweep(watch: Watch, most: int) -> list[Block]:
     rows = [
         [
             each.name,
-            "done" if each.finished and each.status not in ("diverged", "crashed") else each.advice,
+            _advice(each),
             each.status,
             UNKNOWN if each.status == "diverged" or math.isnan(each.loss) else _end_of(each),
             f"{each.chance_best:.0%}" if rivalled and not math.isnan(each.chance_best) else UNKNOWN,

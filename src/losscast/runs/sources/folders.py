@@ -170,6 +170,21 @@ class _Reader:
                 runs[_run_folder(self.homes.get(folder, folder), self.root)] += parts
         return with_snapshots(runs, files)
 
+    def not_begun(self, logs: list[Launch]) -> list[Launch]:
+        """A row with no result for each folder that has a config like the others', and a log with no loss."""
+        found, names = [], {log.name for log in logs} | {run.name for run in self.stepless}
+        alike = {(Path(log.raw.name).name, frozenset(log.settings)): log for log in logs if log.settings}
+        for path in map(Path, self.skipped):
+            name, settings = (
+                _name_of(_run_folder(path.parent, self.root), self.root),
+                self.settings_at(path.parent),
+            )
+            if name not in names and (like := alike.get((path.name, frozenset(settings)))):
+                blank = pd.DataFrame(None, [1], like.headers, dtype=object)
+                found.append(Launch(Raw(str(path), blank, ()), name, settings))
+                names.add(name)
+        return found
+
     def hear(self, runs: dict[Path, list[Launch]], alone: list[Launch]) -> None:
         """Give each run the crash that its console log ends in."""
         for folder, printed in self.printed.items():
@@ -247,6 +262,7 @@ def read_folder(root: Path, options: ReadOptions) -> list[Raw]:
             f"{root} holds no table or log with a loss in it, and no TensorBoard events. Name a table of "
             "runs, or a folder of logs, and if need be the `--loss-column` or a `--pattern`."
         )
+    logs += reader.not_begun(logs)
     skipped = reader.skipped + [raw.name for raw in reader.scored]
     notes = [caution("skipped-files", files=skipped)] if skipped else []
     notes += [caution("shared-config", files=reader.shared)] if reader.shared else []

@@ -37,6 +37,30 @@ def carried(frame: Any) -> Any:
     return frame.assign(**settings, **{counter: _steps(frame[counter], frame[losses].notna(), run)})
 
 
+def with_whole_evaluations(frame: Any) -> Any:
+    """Each validation set or benchmark may have a line of its own. Those of one step become one row."""
+    steps = headers_for(frame, "step")
+    if not steps or CURVE in frame or frame[steps[0]].is_unique:
+        return frame
+    results = [
+        each
+        for each in frame
+        if metrics.is_score(each) or (columns.fits(each, "loss") and columns.is_held_out(each))
+    ]
+    counter = max(steps, key=lambda each: frame[each].count())
+    own = frame[frame[results].notna().any(axis=1) & frame[counter].notna()] if results[1:] else frame[:0]
+    if (logged := own[results].notna()).all(axis=None):
+        return frame
+    keys = [counter, *headers_for(frame, *_OF_A_RUN, "label", "split"), *frame.columns.intersection([SOURCE])]
+    point = group_ids(own, list(dict.fromkeys(keys)))
+    # A result that comes again is of a later launch.
+    turn = logged.groupby(point).cumsum().where(logged).max(axis=1).to_numpy()
+    last = own.index.to_series().groupby([point, turn]).transform("last")
+    if last.is_unique:
+        return frame
+    return pd.concat([frame.drop(own.index), own.groupby(last).last()]).sort_index()
+
+
 def _setting(cells: Any, kind: Array, group: Array) -> Any:
     """Through each group with one value, which stands on its first line or on every line of some kinds."""
     given, grouped = cells.notna(), cells.groupby(group)

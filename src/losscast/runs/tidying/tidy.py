@@ -29,7 +29,7 @@ from losscast.runs.rows import (
     unusable,
 )
 from losscast.runs.tidying import layouts
-from losscast.runs.tidying.carrying import carried
+from losscast.runs.tidying.carrying import carried, with_whole_evaluations
 from losscast.runs.tidying.choosing import Chooser
 from losscast.runs.tidying.deriving import Derivation
 from losscast.runs.tidying.placeholders import without_placeholders
@@ -41,7 +41,9 @@ _PLAIN_COUNT = {"params": 1e6, "tokens": 1e7, "flops": 1e12}  # a number this la
 
 
 def tidy(raw: Raw, options: ReadOptions) -> Log:
-    frame = layouts.with_sum(carried(raw.frame.reset_index(drop=True)), options)
+    frame = with_whole_evaluations(carried(raw.frame.reset_index(drop=True)))
+    lines = raw.frame.index[frame.index].to_numpy()
+    frame = layouts.with_sum(frame.reset_index(drop=True), options)
     frame, splits = layouts.by_split(frame, options)
     frame, weights = layouts.with_weights(frame, options)
     chooser = Chooser(frame, raw.name, options)
@@ -90,7 +92,7 @@ def tidy(raw: Raw, options: ReadOptions) -> Log:
                 "6ND",
             )
     stated |= {"tokens"} if "tokens" in derivation.how and "flops" not in chosen else set()
-    working = {LOGGED_FLOPS: logged, SOURCE: sources, ROW: raw.frame.index.to_numpy()}
+    working = {LOGGED_FLOPS: logged, SOURCE: sources, ROW: lines}
     working |= {ASSUMED + role: rows for role, rows in derivation.assumed.items() if rows.any()}
     ours = {"name": names.astype(object), **dict.fromkeys((*columns.VARIABLES, "loss"), np.nan), **values}
     others = frame.drop(columns=[*set(chosen.values()) - set(losses), SOURCE, CHECKSUM], errors="ignore")

@@ -11,7 +11,7 @@ from losscast.cautions import caution
 from losscast.frozen import Frozen
 from losscast.lazy import pd
 from losscast.runs import columns
-from losscast.runs.clock import clock_of
+from losscast.runs.clock import UNIX_TIME, clock_of
 from losscast.runs.log import Log
 from losscast.runs.raw import CURVE, RELAUNCHED, SOURCE, WAITED
 from losscast.runs.record import Restart
@@ -35,7 +35,6 @@ _FEW_TURNS, _SHUFFLED = 2, 0.1  # a log goes back a few times, or on under this 
 _FEWEST_LOGGED = 8
 _MOST_RESETS = 100
 _SOUND = 1.15  # times its best level
-_UNIX_TIME = 1e9  # a clock that does not start again with the job
 
 
 def by_run(log: Log) -> Log:
@@ -141,7 +140,7 @@ def _as_logged(table: Any) -> Any:
     if CURVE in table or "step" not in table or not table.duplicated([RUN, "step"]).any():
         return table
     clock = clock_of(table)
-    return table.take(np.argsort(clock, kind="stable")) if (clock > _UNIX_TIME).all() else table
+    return table.take(np.argsort(clock, kind="stable")) if (clock > UNIX_TIME).all() else table
 
 
 def _superseded(log: Log, table: Any) -> Array:
