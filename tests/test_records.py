@@ -526,3 +526,38 @@ def test_a_job_at_step_0_hides_no_other_jobs_alarm():
     table = pd.DataFrame(rows, columns=["name", "state", "step", "val_loss"])
     found = losscast.watch(table.assign(max_steps=1000, lr=1e-3))
     assert found.alarming and "hot crashed. " in str(found) and "restart" in str(found)
+
+
+@pytest.mark.parametrize("name", ["val_loss_{}", "valid/loss/{}", "eval/{}/loss"])
+def test_a_console_line_may_name_its_set_last(tmp_path, name):
+    line = f"step %d/9: {name.format('c4')}: %.1f, {name.format('code')}: %.1f, val_loss_std: 0.01\n"
+    lines = (line % (step, 4.1 - step / 10, 2.7 - step / 10) for step in range(1, 10))
+    (path := tmp_path / "job.log").write_text("".join(lines))
+    assert losscast.watch(path).loss == pytest.approx(2.5)
+
+
+def test_watch_and_runs_agree_on_a_table_of_results(cases):
+    states = {run.name: run.state for run in losscast.read_runs(cases / "diverged.csv").records}
+    found = {each.name: each for each in losscast.watch(cases / "diverged.csv").ranking}
+    assert (states["640m-x80"], found["640m-x80"].status) == ("diverged", "diverged")
+    assert all(found[name].finished for name, state in states.items() if state == "finished")
+
+
+@pytest.mark.parametrize(
+    ("share", "val", "train", "state"),
+    [
+        (0.5, 1.1, 1.1, "running"),
+        (0.02, 2.0, 2.0, "running"),
+        (0.5, 2.0, 2.0, "diverged"),
+        (0.5, 1.1, 2.2, "diverged"),
+        (0.5, np.inf, np.inf, "diverged"),
+    ],
+)
+def test_an_export_shows_a_running_job_that_blew_up(share, val, train, state):
+    done = Planted().runs(*grid()).rename(columns={"loss": "val_loss"})
+    done = done.assign(step=1000, max_steps=1000, state="finished", train_loss=done["val_loss"])
+    live = done.iloc[[-1]].assign(name="live", state="running", step=1000 * share)
+    live[["tokens", "val_loss", "train_loss"]] *= [share, val, train]
+    table = pd.concat([done.assign(name=[f"run{at}" for at in range(len(done))]), live])
+    assert losscast.read_runs(table).records[-1].state == state
+    assert losscast.watch(table).alarming == (state == "diverged")

@@ -17,6 +17,7 @@ from losscast.runs import columns, numbers
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import SOURCE, Origin, family_of
 from losscast.runs.record import Restart, Run, Stated
+from losscast.runs.rows import RUN
 from losscast.units import LARGEST
 
 CONVERTED = "__loss "  # before a header: that column as a loss
@@ -65,6 +66,11 @@ class Log:
         stated = [run for run in self.stepless if run.stated != Stated()]
         sizes = self.table["params"].groupby(self.table[SOURCE]).last() if stated else {}
         return tuple(run for run in stated if not any(_is_launch(run, *each) for each in sizes.items()))
+
+    @cached_property
+    def is_of_results(self) -> bool:
+        """Whether it has a row for each of several runs, and no curve."""
+        return bool(self.table[RUN].is_unique and not self.table[SOURCE].is_unique)
 
     @property
     def loss_name(self) -> str:

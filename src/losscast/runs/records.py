@@ -302,7 +302,8 @@ class _Reader:
             state, reason = "diverged", self.ends[REASON].iat[row]
         elif self.ends[CODE].iat[row] == "stopped-early" and state == "finished":
             state = states.state_in(self._statuses[row]) or state
-        if state in ("finished", "diverged") and states.is_done(self._statuses[row]):
+        is_result = self.log.is_of_results and math.isnan(reached[0]) and not self._statuses[row]
+        if state in ("finished", "diverged") and (is_result or states.is_done(self._statuses[row])):
             ending = replace(ending, completed=True)
         if len(step) == 1 and state != "diverged":  # a cell such as TBD is no value
             series = {name: each for name, each in series.items() if np.isfinite(each.values[0])}

@@ -114,7 +114,8 @@ def _diverged(job: Job) -> Finding | None:
         return None
     if not (lasting := [each for each in job.troubles if each.lasting and each.kind not in BEHIND]):
         good = last_good(job.troubles, job.run, job.progress)
-        return Finding("diverged", reason("marked", why=job.run.reason), job.first_sign, None, good)
+        said = reason("by-its-row", why=job.run.reason.removeprefix("diverged: "))
+        return Finding("diverged", said, job.first_sign, None, good)
     worst = min(
         lasting,
         key=lambda each: (each.series not in job.losses, "grad" in each.series.lower()),

@@ -135,7 +135,9 @@ class Job:
     def said_to_have_diverged(self) -> bool:
         """By its mark, or by its one row in a table of results, where no curve could come back."""
         run = self.run
-        is_result = self.is_one_row or (len(self.progress.places) < 2 and run.ending.completed)
+        blown = sum(not np.isfinite(each.values[-1]) for each in run.of_kind("loss"))
+        may_be_a_spike = blown == 1 and not run.ending.completed
+        is_result = self.is_one_row or (len(self.progress.places) < 2 and not may_be_a_spike)
         return run.state == "diverged" and (run.reason == MARKED_DIVERGED or is_result)
 
     @property

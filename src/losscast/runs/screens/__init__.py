@@ -23,6 +23,7 @@ _SCREENS: tuple[tuple[str, Callable[[Any, Log], list[Caution] | None]], ...] = (
     ("mixed", populations.refuse_mixed),
     ("", plausibility.refuse_wrong_units),
     ("diverged", screening.mark_blown),
+    ("diverged", screening.mark_astray),
     ("stopped-early", curves.mark_stopped),
     ("maybe-unfinished", curves.doubt_unfinished),
     ("", populations.mark_mixtures),
@@ -45,6 +46,7 @@ _OF_ONE_RUN = (
 # Without "no-loss", a run with no usable loss stays in use, at NaN, and no screen judges it.
 EVERY: Screens = frozenset({"checkpoints", "no-loss", "no-size", *(name for name, _ in _SCREENS if name)})
 LIVE: Screens = frozenset()
+_OF_STATES = frozenset({"diverged", "stopped-early"})  # with no curves, only the other runs show a blow-up
 _SHOWN = (*columns.TIDY, "total_params", "planned_tokens", "lr", "batch_tokens")
 _SUMMARIES = ("total", "totals", "sum", "average", "avg", "mean", "median")
 
@@ -59,9 +61,12 @@ def screened(log: Log, screens: Screens) -> Runs:
     if screens != LIVE:
         cautions += curves.estimate_ends(table, log)
     cautions += _mark_unfit(table, log, screens)
+    applied = _OF_STATES if screens == LIVE and log.is_of_results else screens
     for name, screen in (each for each in _SCREENS if len(table) > 1 or each[1] in _OF_ONE_RUN):
-        if (not name or name in screens) and name not in log.options.keep and judged(table).any():
+        if (not name or name in applied) and name not in log.options.keep and judged(table).any():
             cautions += screen(table, log) or []
+    if applied != screens:  # each run gets a status, so none is left out
+        cautions = [each for each in cautions if each.code not in {*applied, "no-size"}]
     meter, notes = plausibility.meter_of(table)
     read_from = log.chosen | {role: f"from {how}" for role, how in log.derived.items()}
     if log.losses:

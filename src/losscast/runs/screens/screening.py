@@ -8,6 +8,7 @@ from losscast.arrays import Array, cluster
 from losscast.cautions import Caution
 from losscast.lazy import pd
 from losscast.runs import columns, metrics
+from losscast.runs.curves import places_of
 from losscast.runs.log import Log
 from losscast.runs.rows import (
     POPULATION,
@@ -19,10 +20,11 @@ from losscast.runs.rows import (
 )
 from losscast.runs.screens.populations import cell_keys
 from losscast.runs.selection import text_of
-from losscast.runs.states import blew_up, state_in, statuses
+from losscast.runs.states import COMPLETE, blew_up, state_in, statuses
 
 DIVERGED = 1.25  # times the loss that other runs show to be within reach
 BLOWN = 1.8  # times any other recipe's; code alone does not do that badly on prose
+_ASTRAY, _WARM = 1.5, 0.1  # by hand: the same for a run that has not cooled down, past this share of its plan
 UNTRAINED = {True: 4.0, False: 1.5}  # a loss by token, and by byte; under it, the other run is the odd one
 STEEPEST = 0.75  # no loss falls faster than this power of size or tokens
 _WITNESSES = 500
@@ -111,6 +113,29 @@ def mark_blown(table: Any, log: Log) -> list[Caution]:
     )
 
 
+def mark_astray(table: Any, log: Log) -> list[Caution]:
+    """Unfinished runs with no curve, whose last loss is far above what the others reached by then."""
+    if not (log.is_of_results and log.losses):
+        return []
+    (tokens, planned), loss = places_of(table), table["loss"].to_numpy()
+    place = np.column_stack([table["params"], tokens])
+    known = judged(table) & (place > 0).all(axis=1)
+    midway = known & (tokens > _WARM * planned) & (tokens < COMPLETE * planned)
+    if known.sum() < 4 or not midway.any():
+        return []
+    reachable = np.full(len(table), np.inf)
+    reachable[known] = np.exp(_reachable(np.log(place[known]), np.log(loss[known])))
+    for trained in log.training_losses():  # they are newer than the last evaluation
+        if np.mean(trained[known] < DIVERGED * loss[known]) > 0.5:  # and on its scale
+            loss = np.fmax(loss, np.where(np.isfinite(trained), trained, np.nan))
+    far = midway & (loss > np.maximum(_ASTRAY * reachable, UNTRAINED[metrics.is_per_token(log.loss_name)]))
+    return excluding(table, far, "diverged", lambda row: _too_high(loss[row], reachable[row]))
+
+
+def _too_high(loss: float, reachable: float) -> str:
+    return f"diverged: its loss is {loss:.4g}, where other runs put {reachable:.3g} within reach"
+
+
 def mark_diverged(table: Any, _: Log) -> list[Caution]:
     # More epochs over the same tokens can really raise the loss, so such runs are not judged.
     repeats = table["tokens"].to_numpy() > 4 * np.asarray(table.get("unique_tokens", np.nan))
@@ -140,8 +165,6 @@ def mark_diverged(table: Any, _: Log) -> list[Caution]:
     def reason(row: int) -> str:
         if lowest[row]:
             return f"its loss of {loss[row]:.4g} is far below every other run's"
-        return (
-            f"diverged: its loss is {loss[row]:.4g}, where other runs put {reachable[row]:.3g} within reach"
-        )
+        return _too_high(loss[row], reachable[row])
 
     return excluding(table, lowest | (loss > DIVERGED * reachable), "diverged", reason)

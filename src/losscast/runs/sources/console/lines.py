@@ -58,6 +58,13 @@ _LOSS = re.compile(
     r"(?:[ /](?:train|training|val|valid|validation|eval|test|value|avg|mean|total|is|of|reached|"
     r"step|tensor|np|float\d*))*$"
 )
+_SET_LAST = re.compile(  # as in `val/loss_wiki`
+    r"(?i)\b(?P<split>val|valid|validation|eval)[_/](?P<measure>loss|bpb|ppl|perplexity)[_/]"
+    r"(?P<set>[a-z][\w/-]*)['\"]?[ :=]*$"
+)
+_NO_SET = columns.word_set(
+    "scale weight std stderr se var time ms s step steps tokens count n gap diff delta ema best min max prev"
+)
 _PLAIN = columns.words(  # these do not tell one loss from another
     "loss nll ce xent crossentropy bpb ppl perplexity lm train training val valid validation eval test value "
     "avg average mean total global running smooth smoothed ema metrics language step batch reduced"
@@ -111,6 +118,9 @@ def _field(match: re.Match[str], label: str, after: str) -> Field:
 
 def _loss_name(label: str, text: str, before: str) -> str | None:
     """Such as `val_loss`, or `val_wiki_loss` for one of several. `before` is the line so far."""
+    if (last := _SET_LAST.search(text)) and not _NO_SET.intersection(columns.words(last["set"])):
+        text = f"{last['split']}_{'_'.join(columns.words(last['set']))}_{last['measure']} "
+        label = _label(text)
     if not (match := _LOSS.search(label)) or _ASIDE.search(label):
         return None
     said = {*columns.words(label)[-5:], *_HELD_OUT.findall((before + text).lower())}
