@@ -561,3 +561,26 @@ def test_an_export_shows_a_running_job_that_blew_up(share, val, train, state):
     table = pd.concat([done.assign(name=[f"run{at}" for at in range(len(done))]), live])
     assert losscast.read_runs(table).records[-1].state == state
     assert losscast.watch(table).alarming == (state == "diverged")
+
+
+@pytest.mark.parametrize(
+    ("column", "cell"), [("tokens", -1), ("step", np.inf), ("max_steps", np.inf), ("time", "-1")]
+)
+def test_a_filler_in_a_count_or_a_clock_is_no_value(column, cell):
+    rows = {
+        "name": ["a", "b"],
+        "params": 1e8,
+        "tokens": 2e9,
+        "step": 900,
+        "max_steps": 900,
+        "loss": [3.1, 3.0],
+    }
+    table = pd.DataFrame(rows).assign(time="2026-01-02").astype(object)
+    table.loc[0, column] = cell
+    found = losscast.watch(table)
+    assert not found.alarming and "b" in str(found) and "-1" not in str(found)
+
+
+def test_recipes_side_by_side_with_no_result():
+    with pytest.raises(losscast.InputError, match="no finished run has a value in Adam loss"):
+        losscast.compare(pd.DataFrame({"flops": [1e17, 1e18], "Adam loss": "nan", "Lion loss": "nan"}))

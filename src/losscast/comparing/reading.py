@@ -247,6 +247,11 @@ def _side_by_side(source: Any, options: Reading) -> Entries:
         ]
         for header in table.losses
     }
+    if empty := [header for header, runs in recipes.items() if not runs]:
+        raise InputError(
+            f"Each column of losses is taken for a recipe, and no finished run has a value in {listing(empty)}. "
+            "Fill it in, choose the columns with `--loss-column`, or name a column of recipes with `--by`."
+        )
     return Entries(recipes, "", ("loss",), (table.runs,), None, True, ())
 
 

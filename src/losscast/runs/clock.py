@@ -80,7 +80,11 @@ def clock_of(table: Any) -> Array:
             values = values * (1e-3 if (values > _EPOCH_IN_MS).any() else seconds_in(header))
         else:
             dates = pd.to_datetime(table[header], errors="coerce", utc=True, format="ISO8601")
-            values = (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(copy=True)
+            values = (
+                (dates.where(dates.dt.year > 1900) - pd.Timestamp(0, tz="UTC"))
+                .dt.total_seconds()
+                .to_numpy(copy=True)
+            )
             if np.isnan(values).all():  # other spellings are slow to read, so only some rows are
                 rows = _timing.sampled(np.arange(len(values)), np.zeros(0, dtype=int))
                 values[rows] = _timing.stamps_of(list(map(str, table[header].iloc[rows])))

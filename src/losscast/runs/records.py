@@ -126,7 +126,7 @@ class _Reader:
             if numbers.holds_numbers(table[header]):
                 with suppress(InputError):  # no verb needs it
                     rows = np.flatnonzero(~np.isnan(values := self._numbers(header)))
-                    if ((np.diff(values[rows]) != 0) & (np.diff(run[rows]) == 0)).any():
+                    if ((values[rows[1:]] != values[rows[:-1]]) & (np.diff(run[rows]) == 0)).any():
                         found[header] = "other", values
         return found
 

@@ -155,7 +155,7 @@ def mark_diverged(table: Any, _: Log) -> list[Caution]:
         position = logs[rows]
         if "total_params" in table:  # idle experts help too
             position = np.column_stack(
-                [position, np.log(table[["total_params", "params"]].max(axis=1)).to_numpy()[rows]]
+                [position, np.log(table[["total_params", "params"]].max(axis=1).to_numpy()[rows])]
             )
         reachable[rows] = np.exp(_reachable(position, np.log(loss[rows])))
         # The same test mirrored finds a loss too good to be true, such as a slipped decimal point.

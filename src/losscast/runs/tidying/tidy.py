@@ -66,9 +66,12 @@ def tidy(raw: Raw, options: ReadOptions) -> Log:
             values[role] = values[role] * np.where(numbers.has_suffix(read[role]), 1.0, unit)
             stated.add(role)
     for role in (role for role in ("steps", "batch_size", "context", *COUNTS) if role in values):
-        values[role] = np.where(values[role] > 0, values[role], np.nan)  # configs say -1 for "not set"
+        is_set = (values[role] > 0) & (values[role] < LARGEST)  # configs say -1 or inf for "not set"
+        values[role] = np.where(is_set, values[role], np.nan)
         if np.isnan(values[role]).all():
             del values[role], chosen[role]
+    if "step" in values:
+        values["step"] = np.where(np.isinf(values["step"]), np.nan, values["step"])
     names = (
         selection.text_of(frame[chosen["name"]], unguarded)
         if "name" in chosen
@@ -105,7 +108,7 @@ def tidy(raw: Raw, options: ReadOptions) -> Log:
     table[CODE] = table[REASON] = pd.Series("", table.index, dtype=object)
     for role in (role for role in columns.VARIABLES if role in values):
         unusable(table, role, frame[chosen[role]] if role in chosen else table[role], "no-size")
-        table[role] = table[role].mask(table[role] >= LARGEST)  # or it would pass for the end of its curve
+        table[role] = table[role].where(table[role].between(0, LARGEST, "left"))  # or it would end its curve
     return Log(
         table,
         options,
