@@ -528,8 +528,10 @@ def test_a_job_at_step_0_hides_no_other_jobs_alarm():
     assert found.alarming and "hot crashed. " in str(found) and "restart" in str(found)
 
 
-@pytest.mark.parametrize("name", ["val_loss_{}", "valid/loss/{}", "eval/{}/loss"])
-def test_a_console_line_may_name_its_set_last(tmp_path, name):
+@pytest.mark.parametrize(
+    "name", ["val_loss_{}", "valid/loss/{}", "eval/{}/loss", "val loss ({})", "val[{}] loss", "{} val loss"]
+)
+def test_how_a_console_line_names_its_sets(tmp_path, name):
     line = f"step %d/9: {name.format('c4')}: %.1f, {name.format('code')}: %.1f, val_loss_std: 0.01\n"
     lines = (line % (step, 4.1 - step / 10, 2.7 - step / 10) for step in range(1, 10))
     (path := tmp_path / "job.log").write_text("".join(lines))
@@ -584,3 +586,85 @@ def test_a_filler_in_a_count_or_a_clock_is_no_value(column, cell):
 def test_recipes_side_by_side_with_no_result():
     with pytest.raises(losscast.InputError, match="no finished run has a value in Adam loss"):
         losscast.compare(pd.DataFrame({"flops": [1e17, 1e18], "Adam loss": "nan", "Lion loss": "nan"}))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("config.toml", "[training]\nsteps = 10\nseq_len = 2048\nglobal_batch_size = 256\n"),
+        (".hydra/config.yaml", "trainer:\n  max_steps: 10\n  max_seq_length: 2048\n  global_batch: 256\n"),
+        (
+            "train_config.json",
+            '{"eval": {"seq_len": 512}, "warmup": {"steps": 2}, '
+            '"train": {"seq_len": 2048, "max_steps": 10, "global_batch_size": 256}}',
+        ),
+        ("args.yaml", "steps: 10\nseq_len: 2048\nmicro_batch_size: 8\ngrad_accum: 4\nworld_size: 8\n"),
+        ("args.yaml", "steps: 10\nseq_len: 2048\nbatch_size: 8\ngrad_accum: 4\nnum_gpus: 8\n"),
+        ("args.yaml", "steps: 10\nblock_size: 2048\nbatch_size: 8\ngrad_accum: 32\nworld_size: 8\n"),
+    ],
+)
+def test_the_settings_beside_a_log(tmp_path, name, text):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text(text)
+    pd.DataFrame({"step": range(1, 7), "val_loss": np.linspace(4, 3, 6)}).to_csv(
+        tmp_path / "log.csv", index=False
+    )
+    (run,) = losscast.read_runs(tmp_path).records
+    assert (run.state, run.stated.steps, run.stated.batch_tokens) == ("running", 10, 256 * 2048)
+
+
+def test_a_finished_job_that_was_evaluated_once_ends_at_that_loss():
+    step = np.arange(10, 1001, 10)
+    log = pd.DataFrame({"step": step, "max_steps": 1000, "train_loss": 2.8 + 20 / step})
+    assert losscast.watch(log.assign(val_loss=np.where(step == 1000, 3.0, np.nan))).loss == pytest.approx(3.0)
+
+
+def evaluations(last=1000, **more):
+    step = np.arange(100, last + 1, 100)
+    return pd.DataFrame({"step": step, "val_loss": 3 + 100 / step}).assign(**more)
+
+
+@pytest.mark.parametrize("spelt", ["tensor({}, device='cuda:0')", "tensor({})", "np.float32({})", "[{}]"])
+def test_a_loss_as_python_prints_it(spelt):
+    log = evaluations(max_steps=1000)
+    found = losscast.watch(log.assign(val_loss=log["val_loss"].map(spelt.format)))
+    assert (found.status, found.loss) == ("on-track", pytest.approx(3.1))
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [
+        {"train_tokens": 2e9, "batch_tokens": 1e6},
+        {"total_tokens": 2e9, "tokens_seen": np.arange(1, 11) * 1e8},
+        {"num_epochs": 2, "epoch": np.arange(1, 11) / 10, "batch_tokens": 1e6},
+    ],
+)
+def test_a_log_half_way_through_its_configs_plan_is_running(plan):
+    runs = losscast.read_runs(evaluations(**plan))
+    (run,) = runs.records
+    assert (len(runs), run.state, run.tokens, run.stated.tokens) == (0, "running", 1e9, 2e9)
+
+
+def test_a_closing_line_does_not_replace_the_curve():
+    log = pd.concat([evaluations(), pd.DataFrame({"final_val_loss": [3.1]})]).assign(max_steps=1000)
+    assert losscast.read_runs(log).loss == pytest.approx([3.1])
+
+
+def test_validation_sets_in_files_or_in_a_column(tmp_path):
+    base = evaluations(max_steps=1000).rename(columns={"val_loss": "loss"})
+    parts = {
+        name: base.assign(loss=base["loss"] + up) for name, up in (("train", 0), ("c4", 0.2), ("code", -1))
+    }
+    for name, part in parts.items():
+        part.to_csv(tmp_path / f"{'' if name == 'train' else 'eval_'}{name}.csv", index=False)
+    lines = [parts.pop("train").assign(split="train")]
+    lines += [part.assign(split="val", dataset=name) for name, part in parts.items()]
+    for source in (tmp_path, pd.concat(lines).sort_values("step", kind="stable")):
+        found = losscast.watch(source)
+        assert (found.ranking, found.loss) == ((), pytest.approx(2.7))
+
+
+def test_a_status_file_beside_a_log(tmp_path):
+    evaluations(max_steps=2000).to_csv(tmp_path / "metrics.csv", index=False)
+    (tmp_path / "status.json").write_text('{"status": "failed", "global_step": 1040}')
+    assert losscast.watch(tmp_path).status == "crashed"

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import sys
+import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -104,6 +105,13 @@ def read_json(path: PathLike) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise InputError(f"{path} must hold one JSON object, {{...}}. Check that it is the right file.")
     return value
+
+
+def read_toml(path: PathLike, remedy: str = "Mend it or move it away.") -> dict[str, Any]:
+    try:
+        return tomllib.loads(decode(read_bytes(path), path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}. {remedy}") from error
 
 
 def check_format(stored: dict[str, Any], kind: str, newest: int, path: PathLike) -> None:

@@ -1,7 +1,6 @@
 """Defaults for flags, from `losscast.toml` in the working folder."""
 
 import re
-import tomllib
 from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 from losscast.cli.command import DEFAULTS_FILE as FILE
 from losscast.cli.command import READING_FLAGS, RUNS_CODE, Command
 from losscast.errors import InputError
-from losscast.files import decode, read_bytes
+from losscast.files import read_toml
 from losscast.options import Fallback, FallbackText, Flag
 from losscast.units import positive
 
@@ -38,10 +37,7 @@ def _checked(table: Mapping[str, Any], known: set[str], where: str) -> dict[str,
 
 def _layers(name: str, commands: Mapping[str, Command]) -> list[dict[str, Any]]:
     """The command's own table, then the keys at the top that are its flags."""
-    try:
-        stored = tomllib.loads(decode(read_bytes(FILE), FILE))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f'{FILE} is not valid TOML: {error}. Text such as "7B" needs quotes.') from error
+    stored = read_toml(FILE, 'Text such as "7B" needs quotes.')
     known = {
         verb: {key for key, flag in each.flags.items() if not flag.positional}
         for verb, each in commands.items()

@@ -249,8 +249,9 @@ def _side_by_side(source: Any, options: Reading) -> Entries:
     }
     if empty := [header for header, runs in recipes.items() if not runs]:
         raise InputError(
-            f"Each column of losses is taken for a recipe, and no finished run has a value in {listing(empty)}. "
-            "Fill it in, choose the columns with `--loss-column`, or name a column of recipes with `--by`."
+            "Each column of losses is taken for a recipe, and no finished run has a value in "
+            f"{listing(empty)}. Fill it in, choose the columns with `--loss-column`, or name a column of "
+            "recipes with `--by`."
         )
     return Entries(recipes, "", ("loss",), (table.runs,), None, True, ())
 

@@ -17,9 +17,8 @@ from losscast.files import (
     atomic,
     check_format,
     check_replaceable,
-    decode,
     publish,
-    read_bytes,
+    read_toml,
 )
 from losscast.ladder.spec import BYTES, Ladder, Promise, Spec
 from losscast.lazy import lazy
@@ -96,12 +95,7 @@ def _with_its_run(ladder: Ladder, promise: Promise, row: Any) -> Promise:
 
 
 def load_ladder(path: PathLike) -> tuple[Ladder, list[Caution]]:
-    try:
-        stored = tomllib.loads(decode(read_bytes(path), path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(
-            f"{path} is not valid TOML: {error}. Mend it, or write it again with `design`."
-        ) from error
+    stored = read_toml(path, "Mend it, or write it again with `design`.")
     check_format(stored, "ladder", LADDER_VERSION, path)
     file = _schema.validated(stored, path)
     keys = {each.name for each in fields(Spec)}

@@ -15,6 +15,7 @@ TIDY = ("name", "params", "tokens", "flops", "loss")
 VARIABLES = ("params", "tokens", "flops")
 COUNTS = ("total_params", "planned_tokens", "unique_tokens", "batch_tokens")
 LESSER = ("step", "steps", "samples", "batch_size", "context", "lr", "rate", "epochs", "accumulation")
+MOST_ON_A_DEVICE = 32  # sequences; a larger bare batch_size may be the whole batch
 SETTINGS = ("lr", "batch_tokens", "batch_size", "setting")
 RECIPE = ("recipe", "evaluation", "tokenizer")  # runs that differ in these belong to different laws
 
@@ -48,6 +49,11 @@ _NOT_LOSS = word_set(
     "tensorboard"
 )
 _VALIDATION = word_set("eval evaluation val valid validation validate test dev heldout")
+# A config's other sections have settings of the same names, such as `eval.seq_len` and `warmup.steps`.
+_OF_TRAINING = word_set("batch_size micro_batch batch_tokens context steps")
+_NOT_TRAINING = _VALIDATION | word_set(
+    "warmup cooldown generation generate inference sampling save logging profiler profiling checkpoint"
+)
 _RATES = word_set(
     "per sec second s rate ratio tps batch norm include eval val validation id ids unique bytes chars "
     "word words"
@@ -113,7 +119,24 @@ ROLES = {
             "batch tokens", "batch size in tokens", "batch size tokens", "tokens per step", "tokens per batch"
         )
     ),
-    "batch_size": Role(_phrases("batch size", "batch", "bs", "global batch size", "train batch size")),
+    "batch_size": Role(
+        _phrases("batch size", "batch", "bs", "global batch size", "train batch size")
+        | _phrases("global batch", "global train batch size")
+    ),
+    "micro_batch": Role(
+        _phrases("micro batch size", "micro batch", "mbs", "local batch size", "device batch size")
+        | _phrases("per device batch size", "per device train batch size", "batch size per gpu")
+    ),
+    "sharding": Role(
+        _phrases("tp", "pp", "cp", "tp size", "pp size", "cp size")
+        | _phrases(
+            *(
+                f"{kind} parallel {size}"
+                for kind in ("tensor", "pipeline", "context", "model", "tensor model", "pipeline model")
+                for size in ("", "size", "degree")
+            )
+        )
+    ),
     "context": Role(
         _phrases(
             "context",
@@ -124,8 +147,12 @@ ROLES = {
             "max seq len",
             "block size",
         )
+        | _phrases("max seq length", "max sequence length", "context len", "ctx len", "n ctx")
     ),
-    "accumulation": Role(_phrases("gradient accumulation steps", "grad accum", "accumulate grad batches")),
+    "accumulation": Role(
+        _phrases("gradient accumulation steps", "grad accum", "accumulate grad batches")
+        | _phrases("grad accum steps", "accumulation steps", "gradient accumulation")
+    ),
     "lr": Role(
         _phrases(
             "lr", "learning rate", "peak lr", "max lr", "lr peak", "learning rate peak", "peak learning rate"
@@ -276,7 +303,7 @@ def fits(header: str, role: str) -> bool:
         return "pfdays" in found or found == ("exaflops",)  # a bare "TFLOPs" is usually a speed
     bare = [word for word in found if word in rule.keywords or not (_is_unit(word) or word == "in")]
     spellings = {"".join(found), "".join(bare)}
-    if role in ("batch_size", "batch_tokens", "steps") and _VALIDATION.intersection(found):
+    if role in _OF_TRAINING and _NOT_TRAINING.intersection(found):
         return False
     if role == "step" and _RATES.union(["ms", "time", "seconds", "tokens"]).intersection(found):  # ms/step
         return False

@@ -81,6 +81,11 @@ def with_enough_points(log: Log) -> Log:
 
     if log.options.losses or (points := enough(log.table["loss"].to_numpy())) >= _FEWEST_POINTS:
         return log
+    at_the_end = (numbers_in(log.table, "step") >= numbers_in(log.table, "steps") - 1) & log.table[
+        "loss"
+    ].notna()
+    if np.bincount(log.table[RUN], at_the_end).all():  # each has its result, so no curve is needed
+        return log
     found = [
         each
         for each in columns.candidates(log.headers, "loss")

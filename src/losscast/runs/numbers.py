@@ -15,6 +15,8 @@ from losscast.units import read_number
 
 _SPACING = re.compile("[\\s'\u2019_~\u2248]")
 _EMPHASIS = re.compile(r"^[*`$]+|[*`$\u2020\u2021]+$|</?(?:b|i|u|em|strong)>")
+# As Python prints a tensor, a NumPy scalar or a list of one.
+_WRAPPED = re.compile(r"^(?:(?:tensor|[aA]rray|np\.\w+)\(\[?([\w.+-]+)\]?(?:, *\w+=.*)?\)|\[([\w.+-]+)\])$")
 _PLUS_OR_MINUS = r"(?:\u00b1|\+/?-|\\pm)"
 # After a result: its error, its difference from another, or an arrow.
 _REMARK = re.compile(
@@ -30,7 +32,7 @@ _OTHER = {".": ",", ",": "."}
 
 def _squeezed(cell: str) -> str:
     cell = re.sub("10(?=[\u00b2\u00b3\u00b9\u2070-\u207b])", "10^", cell[:200])  # a superscript power
-    cell = _EMPHASIS.sub("", _REMARK.sub("", cell))
+    cell = _EMPHASIS.sub("", _REMARK.sub("", _WRAPPED.sub(r"\1\2", cell)))
     cell = _SPACING.sub("", unicodedata.normalize("NFKC", cell).replace("\u2212", "-"))
     return re.sub(
         r"(?i)(tokens|params|parameters|(tok(en)?s?/s(ec)?|tps)(/gpu)?)$",

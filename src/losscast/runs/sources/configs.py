@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from losscast.errors import InputError
-from losscast.files import decode, read_bytes, read_json
+from losscast.files import decode, read_bytes, read_json, read_toml
 from losscast.lazy import require
 from losscast.redaction import without_secrets
 from losscast.runs import columns
@@ -12,13 +12,12 @@ from losscast.runs.options import ReadOptions
 from losscast.runs.raw import flat
 from losscast.transformer.config import countable, shape_of
 
-SETTINGS_FILES = (
-    "hparams.yaml",
-    "hyperparameters.yaml",
-    "config.yaml",
-    "args.json",
-    "hparams.json",
-    "config.json",
+_STATUS = "status.json"
+_NAMES = "hparams hyperparameters training_args run_config training_config train_config args config"
+SETTINGS_FILES = (  # a later one outranks an earlier
+    _STATUS,
+    ".hydra/config.yaml",
+    *(f"{name}.{kind}" for kind in ("toml", "yml", "yaml", "json") for name in _NAMES.split()),
 )
 
 
@@ -27,6 +26,8 @@ def settings_in(folder: Path, names: list[str], options: ReadOptions) -> dict[st
     for path in (folder / name for name in SETTINGS_FILES if name in names):
         if path.suffix == ".json":
             loaded = read_json(path)
+        elif path.suffix == ".toml":
+            loaded = read_toml(path)
         else:
             yaml = require("yaml", "formats")
             text = decode(read_bytes(path), path)
@@ -41,6 +42,8 @@ def settings_in(folder: Path, names: list[str], options: ReadOptions) -> dict[st
                 )
             except (yaml.YAMLError, RecursionError) as error:
                 raise InputError(f"{path} is not valid YAML. Mend it or move it away.") from error
+        if path.name == _STATUS:  # its counts are of one moment
+            loaded = {key: loaded[key] for key in columns.candidates(loaded, "status")}
         if countable(loaded):
             shape = shape_of(loaded)
             loaded = {"total_params": shape.total} | (

@@ -20,7 +20,7 @@ from losscast.runs.sources import harness, last_words, rotation
 from losscast.runs.sources.configs import SETTINGS_FILES, settings_in
 from losscast.runs.sources.events import EVENTS, as_series, read_events
 from losscast.runs.sources.formats import PRINTED, read_file
-from losscast.runs.sources.histories import of_split
+from losscast.runs.sources.histories import SET_FILE, of_split
 from losscast.runs.sources.launches import LAUNCH, Launch, join_launches, with_snapshots
 
 MAX_FOLDERS = 50_000
@@ -69,7 +69,9 @@ class _Reader:
             part = folder != folder.parent and (
                 _PART_FOLDER.fullmatch(folder.name) or LAUNCH.fullmatch(folder.name)
             )
-            present = [name for name in SETTINGS_FILES if (folder / name).is_file()]
+            there = {each.name for each in folder.iterdir()}
+            named = (name for name in SETTINGS_FILES if name.partition("/")[0] in there)
+            present = [name for name in named if (folder / name).is_file()]
             self.settings[folder] = (self.settings_at(folder.parent) if part else {}) | settings_in(
                 folder, present, self.options
             )
@@ -90,10 +92,16 @@ class _Reader:
         names_read = [each for each in names if self.files.fullmatch(each) and each not in SETTINGS_FILES]
         earlier = rotation.earlier_parts([folder / each for each in names_read], self.options)
         joined = {path.name for paths in earlier.values() for path in paths}
+        trained = any(
+            _PART_FILE.fullmatch(each) and columns.split_of(each) == "training" for each in names_read
+        )
         for each in names_read:
             if each.startswith(harness.SAMPLES) or each in joined:
                 continue
-            path, is_part = folder / each, each == STATE or _PART_FILE.fullmatch(each)
+            path = folder / each
+            is_part = (
+                each == STATE or _PART_FILE.fullmatch(each) or (trained and SET_FILE.fullmatch(path.stem))
+            )
             if not path.is_file() or (
                 self.options.join and os.path.realpath(path) == os.path.realpath(self.options.join)
             ):

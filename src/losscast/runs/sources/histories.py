@@ -9,6 +9,9 @@ from losscast.runs import columns, numbers
 from losscast.runs.raw import TITLE, flat, from_records
 
 _OF_SPLIT = re.compile(r"(?i)^(train|val|eval)[a-z]*[_./]|(?<=step)s$|(?<=iter)s$")
+SET_FILE = re.compile(  # such as `eval_c4`
+    r"(?i)(eval|val|valid|validation)[_-](?!metric|log|history|summary|result|progress|loss|stats|rank|step|iter)[a-z]\w*"
+)
 _SETTING = re.compile(r"(?:^#|\. #|,) *(\w+) ?[:=] ?(\w(?:[\w.+-]*\w)?)")
 _STATED = ("params", "steps", "planned_tokens", "batch_tokens")
 
@@ -51,9 +54,8 @@ def of_split(frame: Any, label: str) -> Any:
     if not (split := columns.split_of(label)):
         return frame
     plain = [each for each in columns.candidates(frame.columns, "loss") if not columns.split_of(each)]
-    return frame.rename(
-        columns={each: f"{'train' if split == 'training' else 'val'}_{each}" for each in plain}
-    )
+    prefix = "train" if split == "training" else label if SET_FILE.fullmatch(label) else "val"
+    return frame.rename(columns={each: f"{prefix}_{each}" for each in plain})
 
 
 def with_comments(frame: Any) -> Any:

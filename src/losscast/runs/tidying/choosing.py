@@ -12,6 +12,7 @@ from losscast.runs import columns, metrics, numbers, selection, trainers
 from losscast.runs.columns import COUNTS, LESSER
 from losscast.runs.options import ANY, ReadOptions
 
+_LONG_LOG = 4  # rows a run
 _MOST_LISTED = 101  # rows
 _MOST_EMBEDDINGS = 2 * 300_000 * 3  # two tables of 300k tokens, at a width of 3 cube roots of the size
 
@@ -50,9 +51,28 @@ class Chooser:
         # A benchmark's loss is not the model's, and a setting such as `log_validation_ppl=False` is no loss.
         every = [each for each in columns.candidates(self.headers, role) if self._measures(each)]
         general = [each for each in every if "downstream" not in columns.words(each)] or every
+        general = [each for each in general if not self._closes_a_curve(each, general)]
         held_out = list(filter(columns.is_held_out, general))
         return columns.preferred_losses(
             known if any(map(columns.is_held_out, known)) else held_out or known or general or found
+        )
+
+    def _closes_a_curve(self, header: str, losses: list[str]) -> bool:
+        """As `final_val_loss` does on the last line of a log of `val_loss`."""
+        if "final" not in (spelt := columns.words(header)) or not columns.candidates(self.headers, "step"):
+            return False
+        curves = (each for each in losses if {*columns.words(each), "final"} == set(spelt))
+        return any(self.frame[each].count() > 2 * self.frame[header].count() for each in curves)
+
+    def _is_plan(self, header: str, counts: list[str]) -> bool:
+        """A count of tokens that stands still, while another rises towards it."""
+        own, *others = (
+            numbers.parse(self.frame[each], self.options.decimal or ".") * (columns.unit_of(each) or 1)
+            for each in (header, *counts)
+        )
+        kinds = pd.Series(own).nunique()
+        return any(
+            pd.Series(each).nunique() > _LONG_LOG * kinds and not (each > 1.05 * own).any() for each in others
         )
 
     def _measures(self, header: str) -> bool:
@@ -158,6 +178,9 @@ class Chooser:
             raise no_loss(self.name, self.filled)
         tokens = self.candidates("tokens")  # a budget is what was trained on, unless another column says that
         seen = [each for each in tokens if not columns.fits(each, "planned_tokens")]
+        if seen[1:] and not self.options.tokens and (plans := [h for h in seen if self._is_plan(h, seen)]):
+            seen = [each for each in seen if each not in plans]
+            chosen["planned_tokens"] = (self.candidates("planned_tokens") or plans)[0]
         chosen["tokens"] = self._main("tokens", seen or tokens)
         spare = bool(chosen["params"] and chosen["tokens"])
         chosen["flops"] = self._main("flops", self.candidates("flops"), needed=not spare)

@@ -12,6 +12,7 @@ from losscast.cautions import Caution, caution
 from losscast.lazy import pd
 from losscast.options import Fallback
 from losscast.runs import columns, numbers, trainers
+from losscast.runs.columns import MOST_ON_A_DEVICE
 from losscast.runs.epochs import STREAMED, resets, unrolled
 from losscast.runs.tidying.choosing import Chooser
 from losscast.transformer.flops import other_factor
@@ -51,6 +52,7 @@ class Derivation:
         self._prefixed_tokens()
         self._spread_tokens()
         self._batch()
+        self._tokens_of_the_plan()
         if {"samples", "context"} <= values.keys():
             self._fill("tokens", values["samples"] * values["context"], "samples x context")
         if isinstance(options.batch_tokens, Fallback) and "tokens" not in values:
@@ -66,6 +68,7 @@ class Derivation:
             self._summed_size()
             self._from_flops()
         self._repeats()
+        self._steps_from_epochs()
         self._passed_over()
 
     def _repeats(self) -> None:
@@ -156,6 +159,37 @@ class Derivation:
             values["batch_tokens"], self.chosen["batch_tokens"] = batch, self.chosen.pop("tokens")
             self.cautions.append(caution("tokens-guessed/batch", header=self.chosen["batch_tokens"]))
 
+    def _tokens_of_the_plan(self) -> None:
+        """A config's count stands on every line of a log. The steps say how much of it is done."""
+        values = self.values
+        if (
+            not {"tokens", "step", "batch_tokens"} <= values.keys()
+            or {"steps", "planned_tokens"} & values.keys()
+        ):
+            return
+        whole = "batch_tokens" not in self.how or "global" in columns.words(self.chosen.get("batch_size", ""))
+        tokens, steps = (pd.Series(values[each]).groupby(self.run).nunique() for each in ("tokens", "step"))
+        if whole and "tokens" in self.chosen and tokens.max() == 1 and steps.max() >= _FEWEST_STEPS:
+            values["planned_tokens"], self.chosen["planned_tokens"] = (
+                values.pop("tokens"),
+                self.chosen.pop("tokens"),
+            )
+
+    def _steps_from_epochs(self) -> None:
+        """A plan in epochs, where the log counts their fractions. Whole ones may count from 0 or from 1."""
+        values, headers = self.values, columns.spelt(self.chooser.filled, "epoch")
+        if (
+            not (headers and {"step", "epochs"} <= values.keys())
+            or {"steps", "planned_tokens"} & values.keys()
+        ):
+            return
+        if ((epoch := self._numbers(headers[0])) % 1 > 0).any():
+            step, done = (
+                pd.Series(each).groupby(self.run).transform("max") for each in (values["step"], epoch)
+            )
+            share = (done / values["epochs"]).where(done < values["epochs"] - _EPOCH_SLACK, 1)
+            self._fill("steps", (step / share.where(share > 0)).round().to_numpy(), "epochs")
+
     def _prefixed_tokens(self) -> None:
         """A column such as `perf/tokens` is the last resort, and only if it grows with the steps."""
         if {"tokens", "flops", "batch_tokens"} & self.values.keys() or self.chooser.options.batch_tokens:
@@ -211,7 +245,14 @@ class Derivation:
             logged = pd.Series(np.prod(list(map(self._numbers, trainer.speed)), axis=0))
             batch = logged.groupby(self.run).transform("median").to_numpy()
             self._fill("batch_tokens", np.round(batch / _SEQUENCE) * _SEQUENCE, "speed x step time")
-        if "batch_tokens" in values or not {"batch_size", "context"} <= values.keys():
+        if "batch_tokens" in values or "context" not in values:
+            return
+        if "batch_size" not in values:
+            if (micro := self.chooser.candidates("micro_batch")) and (
+                replicas := self._replicas()
+            ) is not None:
+                sequences = self._numbers(micro[0]) * values["accumulation"] * replicas
+                self._fill("batch_tokens", sequences * values["context"], "micro-batches x context")
             return
         sure = bool(trainer and trainer.headers_for("batch_size", [self.chosen["batch_size"]]))
         times: Any = 1.0
@@ -224,9 +265,25 @@ class Derivation:
         if not sure and "accumulation" in values and "global" not in columns.words(self.chosen["batch_size"]):
             times = np.nan_to_num(values["accumulation"], nan=1.0)
             self.how["batch_tokens"] += " x accumulation"
+            # nanoGPT, which calls its context a block, counts every device's steps in its accumulation.
+            per_device = (values["batch_size"] <= MOST_ON_A_DEVICE).all() and "block" not in self.chosen[
+                "context"
+            ]
+            if per_device and (replicas := self._replicas()) is not None:
+                times = times * replicas
+                self.how["batch_tokens"] += " x devices"
         values["batch_tokens"] = values["batch_size"] * values["context"] * times
         if "tokens" not in values and self._progress is not None and not sure:
             self.cautions.append(caution("tokens-from-batch-size", batch=self.how["batch_tokens"]))
+
+    def _replicas(self) -> Array | None:
+        """Where the accumulation is given too, and no model is spread over devices."""
+        chips, sharding = (
+            list(map(self._numbers, self.chooser.candidates(role))) for role in ("chips", "sharding")
+        )
+        if not chips or "accumulation" not in self.values or any((each > 1).any() for each in sharding):
+            return None
+        return chips[0] if (chips[0] > 0).all() else None
 
     def _cross_check(self) -> None:
         """Tokens are given twice. A whole factor between them is the sign of a count for one device."""

@@ -14,6 +14,7 @@ from losscast.runs.options import ANY, ReadOptions, several
 from losscast.runs.rows import group_ids, headers_for
 
 _OF_LINES = ("event", "record", "tag", "prefix", "logger", "name")  # in a log, these may give a line's kind
+_OF_SETS = ("dataset", "data", "domain", "task", "source", "set", "subset", "eval_set", "val_set")
 _DOER = re.compile(r"(?<=train)er$|(?<=eval)uator$")
 _SUMS_TO_ONE = 0.03  # room for the rounding of a few dozen shares to three decimals
 
@@ -44,6 +45,20 @@ def split_columns(frame: Any) -> dict[str, Any]:
         if kinds[1:] and all(kinds) and not named:  # a run may be called `train-1b`
             found[header] = splits
     return found
+
+
+def with_named_sets(frame: Any) -> Any:
+    """With `val` as `val_c4`, where a log names the set on its validation lines alone."""
+    if not headers_for(frame, "step") or not (sets := [each for each in frame if each.lower() in _OF_SETS]):
+        return frame
+    names = selection.text_of(frame[sets[0]])
+    for header, splits in split_columns(frame).items():
+        held_out = splits.map({each: columns.is_held_out(each) for each in splits.unique()})
+        if header != sets[0] and names[held_out].nunique() > 1 and not (names[~held_out] != "").any():
+            return frame.assign(**{header: frame[header].mask(held_out, splits + "_" + names)}).drop(
+                columns=sets[0]
+            )
+    return frame
 
 
 def by_split(frame: Any, options: ReadOptions) -> tuple[Any, list[Caution]]:

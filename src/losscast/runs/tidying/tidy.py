@@ -41,7 +41,7 @@ _PLAIN_COUNT = {"params": 1e6, "tokens": 1e7, "flops": 1e12}  # a number this la
 
 
 def tidy(raw: Raw, options: ReadOptions) -> Log:
-    frame = with_whole_evaluations(carried(raw.frame.reset_index(drop=True)))
+    frame = with_whole_evaluations(carried(layouts.with_named_sets(raw.frame.reset_index(drop=True))))
     lines = raw.frame.index[frame.index].to_numpy()
     frame = layouts.with_sum(frame.reset_index(drop=True), options)
     frame, splits = layouts.by_split(frame, options)

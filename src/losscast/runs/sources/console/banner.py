@@ -9,6 +9,7 @@ from itertools import islice
 import numpy as np
 
 from losscast.arrays import Array
+from losscast.runs.columns import MOST_ON_A_DEVICE
 from losscast.runs.sources.console.lines import is_loss, plain_text
 from losscast.runs.sources.console.scanning import Scan
 from losscast.units import read_number
@@ -18,7 +19,6 @@ _VALUE = (
     r"(?!\w|\.(?!\.\.)|,\d|\s*[*+/x]\s*[\w(])"
 )
 _FEWEST_TOKENS = 16_384  # a batch this large is in tokens: hardly any run takes so many sequences at once
-_MOST_ON_A_DEVICE = 32  # sequences; a larger bare batch_size may be the whole batch
 _HEAD = 1 << 16  # bytes
 _FEWEST = {"params": 1e4, "active_params": 1e4, "context": 8}  # less is a count of something else
 # For each setting the best wording first. `_` is a space or an underscore, `=` whatever leads to the value,
@@ -240,7 +240,7 @@ def _settled(best: dict[str, tuple[int, float]], *, guess: bool) -> dict[str, fl
         found.setdefault("batch", found["bare_batch"])
     replicas = found.get("replicas") or (found.get("world") if found.get("sharded", 1) == 1 else None)
     rank, micro = best.get("micro", (0, np.inf))
-    if replicas and "accumulation" in found and micro <= (_MOST_ON_A_DEVICE if rank else _FEWEST_TOKENS - 1):
+    if replicas and "accumulation" in found and micro <= (MOST_ON_A_DEVICE if rank else _FEWEST_TOKENS - 1):
         found.setdefault("batch", micro * found["accumulation"] * replicas)
     if 0 < found.get("batch", 0) < _FEWEST_TOKENS and "context" not in found:
         found["sequences"] = found["batch"]

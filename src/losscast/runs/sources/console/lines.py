@@ -58,12 +58,20 @@ _LOSS = re.compile(
     r"(?:[ /](?:train|training|val|valid|validation|eval|test|value|avg|mean|total|is|of|reached|"
     r"step|tensor|np|float\d*))*$"
 )
-_SET_LAST = re.compile(  # as in `val/loss_wiki`
-    r"(?i)\b(?P<split>val|valid|validation|eval)[_/](?P<measure>loss|bpb|ppl|perplexity)[_/]"
-    r"(?P<set>[a-z][\w/-]*)['\"]?[ :=]*$"
-)
+_SPLIT, _MEASURE = r"(?P<split>val|valid|validation|eval)", r"(?P<measure>loss|bpb|ppl|perplexity)"
+_BRACKETED = r" ?[(\[](?P<set>[a-z][\w/-]*)[)\]]"
+_WITH_A_SET = [
+    re.compile(rf"(?i){each}['\"]?[ :=]*$")
+    for each in (
+        rf"\b{_SPLIT}[_/]{_MEASURE}[_/](?P<set>[a-z][\w/-]*)",  # val/loss_wiki
+        rf"\b{_SPLIT}[_/ ]{_MEASURE}{_BRACKETED}",  # val loss (wiki)
+        rf"\b{_SPLIT}{_BRACKETED} ?{_MEASURE}",  # val[wiki] loss
+    )
+]
+_SET_FIRST = re.compile(rf"(?i)(?<![\w/])(?P<set>[a-z][\w-]*) {_SPLIT}[_ ]{_MEASURE}\b")  # wiki val loss
 _NO_SET = columns.word_set(
-    "scale weight std stderr se var time ms s step steps tokens count n gap diff delta ema best min max prev"
+    "scale weight std stderr se var time ms s step steps tokens count n gap diff delta ema best min max prev "
+    "nats bits bpb ppl"
 )
 _PLAIN = columns.words(  # these do not tell one loss from another
     "loss nll ce xent crossentropy bpb ppl perplexity lm train training val valid validation eval test value "
@@ -118,19 +126,29 @@ def _field(match: re.Match[str], label: str, after: str) -> Field:
 
 def _loss_name(label: str, text: str, before: str) -> str | None:
     """Such as `val_loss`, or `val_wiki_loss` for one of several. `before` is the line so far."""
-    if (last := _SET_LAST.search(text)) and not _NO_SET.intersection(columns.words(last["set"])):
-        text = f"{last['split']}_{'_'.join(columns.words(last['set']))}_{last['measure']} "
-        label = _label(text)
+    for said in filter(None, (pattern.search(text) for pattern in _WITH_A_SET)):
+        if not _NO_SET.intersection(spelt := columns.words(said["set"])):
+            return _loss_name(
+                _label(plain := "_".join([said["split"], *spelt, said["measure"]])), plain, before
+            )
     if not (match := _LOSS.search(label)) or _ASIDE.search(label):
         return None
-    said = {*columns.words(label)[-5:], *_HELD_OUT.findall((before + text).lower())}
-    split = "test" if "test" in said else "val" if any(map(columns.is_held_out, said)) else "train"
+    words = {*columns.words(label)[-5:], *_HELD_OUT.findall((before + text).lower())}
+    split = "test" if "test" in words else "val" if any(map(columns.is_held_out, words)) else "train"
     if {"train", "training"} & set(columns.words(label)[-3:]) and not columns.is_held_out(label[-20:]):
         split = "train"
     joined = re.findall(r"[A-Za-z][\w/-]*", text)[-1:]
     own = [word for each in joined for word in columns.words(each) if word not in _PLAIN]
     is_whole = any(_LOSS.search(_label(each)) for each in joined)
     return "_".join([split, *(own if is_whole else []), str(match.lastgroup)])
+
+
+def _sets_joined(line: str) -> str:
+    """A word before `val loss` names a set only if another such word is in the line."""
+    sets = {each["set"].lower() for each in _SET_FIRST.finditer(line)}
+    if len(sets.difference(_NO_SET, _PLAIN)) < 2:
+        return line
+    return _SET_FIRST.sub(r"\g<set>_\g<split>_\g<measure>", line)
 
 
 def _count_name(label: str, text: str, match: re.Match[str], after: str) -> str | None:
@@ -154,7 +172,7 @@ def _count_name(label: str, text: str, match: re.Match[str], after: str) -> str 
 def fields_in(line: str) -> dict[str, Field]:
     """The numbers that matter, by name. The M of an N/M is under its N's name and `_of`."""
     found: dict[str, Field] = {}
-    warns, line, last, before = _WARNS.search(line), plain_text(line), "", ""
+    warns, line, last, before = _WARNS.search(line), _sets_joined(plain_text(line)), "", ""
     if (
         "train_runtime" in line and "train_loss" in line
     ):  # Hugging Face's closing line, whose loss is the whole run's mean
