@@ -668,3 +668,44 @@ def test_a_status_file_beside_a_log(tmp_path):
     evaluations(max_steps=2000).to_csv(tmp_path / "metrics.csv", index=False)
     (tmp_path / "status.json").write_text('{"status": "failed", "global_step": 1040}')
     assert losscast.watch(tmp_path).status == "crashed"
+
+
+@pytest.mark.parametrize(
+    ("evaluation", "loss"),
+    [
+        ("step {step} train/val loss: 2.9/{loss}", 3.1),
+        ("step {step} held-out loss {loss}", 3.1),
+        ("Evaluation results at step {step}:\n  accuracy: 0.3\n  loss: {loss}", 3.1),
+        ("Validation at step {step}:\n  web: loss={loss}\n  code: loss={other}", 2.6),
+        ("step {step} val losses: {{'web': {loss}, 'code': {other}}}", 2.6),
+    ],
+)
+def test_how_a_console_log_prints_an_evaluation(tmp_path, evaluation, loss):
+    lines = ["max_steps: 1000"]
+    for step in range(20, 1001, 20):
+        lines.append(f"step {step} | loss {2.8 + 100 / step:.4f}")
+        if step % 100 == 0:
+            lines.append(
+                evaluation.format(step=step, loss=f"{3 + 100 / step:.4f}", other=f"{2 + 100 / step:.4f}")
+            )
+    (path := tmp_path / "job.log").write_text("\n".join([*lines, ""]))
+    assert losscast.watch(path).loss == pytest.approx(loss)
+
+
+@pytest.mark.parametrize(
+    ("banner", "mark", "state"),
+    [
+        ("total_tokens: 2000000000", "", "running"),
+        ("total_tokens: 2000000000\nmax_steps: 1000", "", "finished"),
+        ("", "[ 50.0%]", "running"),
+        ("", "[100.0%]", "finished"),
+        ("", "eta 1:20:00 |", "running"),
+        ("", "eta 0:00:03 |", "finished"),
+        ("", "Epoch 2/4", "running"),
+        ("", "Epoch 4/4", "finished"),
+    ],
+)
+def test_a_console_log_shows_that_it_has_some_way_to_go(tmp_path, banner, mark, state):
+    lines = (f"{mark} step {step} val loss {3 + 100 / step:.4f}\n" for step in range(100, 1001, 100))
+    (path := tmp_path / "job.log").write_text(f"tokens_per_step: 1000000\n{banner}\n" + "".join(lines))
+    assert losscast.read_runs(path).records[0].state == state

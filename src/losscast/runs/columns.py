@@ -272,7 +272,7 @@ def words(header: str) -> tuple[str, ...]:
         r"(?i)(?<=.)[(,]? ?(mean|avg)? ?(\u00b1|\+/-) ?(std\w*|s\.?[de]\.?m?)\)?$", "", header
     )  # in its cells
     header = re.sub(r"(?i)cross.?entropy", " crossentropy ", re.sub(r"(?i)pf.?days?", "pfdays", header))
-    header = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", header)
+    header = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", re.sub(r"(?i)h[eo]ld.?out", "heldout", header))
     return tuple(re.findall(r"[^\W_]+", header.lower()))
 
 

@@ -18,7 +18,7 @@ def _no_rate(curve: Curve) -> Trouble | None:
 
 def _rate_floored(rates: Curve) -> Trouble | None:
     """The same, for a schedule that ends above zero."""
-    row = last_stretch(np.abs(rates.logs - rates.logs[-1]) < 1e-3)
+    row = last_stretch(np.isclose(rates.logs, rates.logs[-1], rtol=0, atol=1e-3))
     if not 0 < row < len(rates.logs) - 3 or not rates.places[row] < rates.progress.planned / 2:
         return None
     fall = rates.logs[:row].max() - rates.logs[-1]

@@ -12,7 +12,7 @@ _OF_SPLIT = re.compile(r"(?i)^(train|val|eval)[a-z]*[_./]|(?<=step)s$|(?<=iter)s
 SET_FILE = re.compile(  # such as `eval_c4`
     r"(?i)(eval|val|valid|validation)[_-](?!metric|log|history|summary|result|progress|loss|stats|rank|step|iter)[a-z]\w*"
 )
-_SETTING = re.compile(r"(?:^#|\. #|,) *(\w+) ?[:=] ?(\w(?:[\w.+-]*\w)?)")
+_SETTING = re.compile(r"(?:^#?|\. #?|,) *(\w+) ?[:=] ?(\w(?:[\w.+-]*\w)?)")
 _STATED = ("params", "steps", "planned_tokens", "batch_tokens")
 
 

@@ -120,6 +120,8 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
         frame["init_from" if key == "checkpoint" else key] = pd.Categorical.from_codes(
             np.zeros(len(frame), "i1"), [text]
         )
+    if not (ending.completed or said.keys() & {"steps", "planned_tokens", "epochs"}):
+        frame = progress.with_status(frame, whole[_starts(found.rows, frame)[-1] :][:1000])
     cut_off = re.search(rb"(?i)loss|step|iter", content[len(whole) :])
     marks = {CURVE: True} | {each: frame.pop(each) for each in (RELAUNCHED, WAITED) if each in frame}
     raw = Raw.of(name, frame, content, *notes, *([caution("still-writing", name=name)] if cut_off else []))

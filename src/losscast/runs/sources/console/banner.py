@@ -93,6 +93,9 @@ _WORDINGS = {
         "(max_tokens|total number of training tokens|token_budget|(planned|target)_tokens)=N",
         "train(ing)? (for|on) N tokens",
     ),
+    "tokens_in_all": (
+        r"(?<!/)(total|train|training)\x5ftokens=N",
+    ),  # beside planned steps, perhaps the corpus's
     "samples": ("train_samples=N",),
     "epochs": ("(num_(train_)?|max_)epochs=N",),
     "epoch_steps": ("(num update )?steps_per_epoch=N",),
@@ -183,6 +186,11 @@ class Banner:
     def of(cls, found: Scan) -> "Banner":
         plain = [at for at, fields in enumerate(found.fields) if not any(map(is_loss, fields))]
         said = {found.first_lines[at]: _statements(found.samples[at]) for at in plain}
+        begun = min(
+            (found.first_lines[at] for at in set(range(len(found.fields))) - set(plain)), default=np.inf
+        )
+        for number in (each for each in said if each > begun):  # among the steps, that counts progress
+            said[number] = [each for each in said[number] if each[0] != "tokens_in_all"]
         counts = Counter(shape for _, shape, _ in found.repeats)
         most = max(len(found.rows) / 10, 2)  # a line that comes more often counts progress
         for number, shape, line in found.repeats:
@@ -250,6 +258,8 @@ def _settled(best: dict[str, tuple[int, float]], *, guess: bool) -> dict[str, fl
         found.setdefault("batch_tokens", tokens)
     if {"samples", "context"} <= found.keys():
         found.setdefault("planned_tokens", found["samples"] * found["context"])
+    if "tokens_in_all" in found and not {"steps", "iters", "epochs"} & found.keys():
+        found.setdefault("planned_tokens", found["tokens_in_all"])
     if found.get("planned_tokens", 0) < min(
         1e6, 100 * found.get("batch_tokens", 1e6)
     ):  # it counts something else

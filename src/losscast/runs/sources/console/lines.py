@@ -69,6 +69,11 @@ _WITH_A_SET = [
     )
 ]
 _SET_FIRST = re.compile(rf"(?i)(?<![\w/])(?P<set>[a-z][\w-]*) {_SPLIT}[_ ]{_MEASURE}\b")  # wiki val loss
+_PAIRED = re.compile(r"(?i)train\w*/(val|eval)\w*[ _]loss(es)?[ :=]+(?P<first>[\w.+-]+ ?/ ?)?$")
+_IN_BRACES = re.compile(rf"(?i)\b{_SPLIT}[_/ ]loss(es)?['\"]?[ :=]*\{{[^{{}}]*$")
+HEADING = re.compile(
+    r"(?i)^(?!.*(loss|train|config|arg)).*\b(eval|evaluation|valid|validation|val)\b.*\d.*:\s*$"
+)
 _NO_SET = columns.word_set(
     "scale weight std stderr se var time ms s step steps tokens count n gap diff delta ema best min max prev "
     "nats bits bpb ppl"
@@ -169,10 +174,30 @@ def _count_name(label: str, text: str, match: re.Match[str], after: str) -> str 
     return name if whole or name not in (*COUNTERS, "bar") else None
 
 
-def fields_in(line: str) -> dict[str, Field]:
-    """The numbers that matter, by name. The M of an N/M is under its N's name and `_of`."""
+def _loss_by_its_place(line: str, match: re.Match[str], text: str) -> str | None:
+    """As in `train/val loss: 3.1/3.2`, or `val losses: {'wiki': 3.2}`."""
+    so_far = line[: match.start()][-400:]
+    if pair := _PAIRED.search(so_far):
+        return f"{'val' if pair['first'] else 'train'}_loss"
+    if _IN_BRACES.search(so_far) and (key := re.search(r"(\w[\w/-]*)['\"]? ?[:=] ?$", text)):
+        spelt = columns.words(key[1])
+        if not (_NO_SET.intersection(spelt) or set(spelt) <= set(_PLAIN)):
+            return "_".join(["val", *spelt, "loss"])
+    return None
+
+
+def fields_in(line: str, *, evaluating: bool = False) -> dict[str, Field]:
+    """The numbers that matter, by name. The M of an N/M is under its N's name and `_of`.
+
+    A line is `evaluating` if it is indented under a heading such as `Validation at step 400:`.
+    """
     found: dict[str, Field] = {}
-    warns, line, last, before = _WARNS.search(line), _sets_joined(plain_text(line)), "", ""
+    warns, line, last, before = (
+        _WARNS.search(line),
+        _sets_joined(plain_text(line)),
+        "",
+        "val " if evaluating else "",
+    )
     if (
         "train_runtime" in line and "train_loss" in line
     ):  # Hugging Face's closing line, whose loss is the whole run's mean
@@ -182,7 +207,11 @@ def fields_in(line: str) -> dict[str, Field]:
         label = _TERSE.get(label, label) if line.startswith("s:") else label
         if label in ("train", "val", "valid") and found and "." in (match["digits"] or "."):
             label += " loss"
-        name = None if match["unit"] else _loss_name(label, text, before)
+        name = (
+            None
+            if match["unit"]
+            else _loss_by_its_place(line, match, text) or _loss_name(label, text, before)
+        )
         if name in found and _SMOOTHED.search(found[name].label) and not _SMOOTHED.search(label):
             del found[name]  # a running mean hides what has just happened
         if name and name.startswith("val") and (named := _SET.search(line)):

@@ -1,5 +1,6 @@
 """How far a job had come at each line, from whichever counters it prints."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,10 @@ from losscast.runs.epochs import resets, unrolled
 from losscast.runs.sources.console.lines import COUNTERS
 
 _MOSTLY = 0.9  # of a counter's changes are rises, which leaves room for restarts; of a rank prefix's, fewer
+_TO_GO = re.compile(  # under 90% done, or an hour or more left
+    r"(?i)(\[|step \d+ \() *[1-8]?\d(\.\d+)?%[\])]|"
+    r"\beta[ :=]+0?[1-9]\d*(:\d\d:\d\d|(\.\d+)? ?(h|d|days?|hours?)(?![a-z]))"
+)
 _EPOCH_ROUNDING = 0.0051  # Hugging Face Trainer printed epochs to two decimals before version 5
 
 
@@ -92,3 +97,12 @@ def epochs_of(rows: Any, main: Any) -> Any:
     """For a log with no steps. Whole epochs that are numbered from 0 are counted from 1."""
     epoch = column(rows, "epoch")
     return _evened(epoch, main) if (epoch % 1 > 0).any() else epoch + (epoch.min() == 0)
+
+
+def with_status(frame: Any, last_step: bytes) -> Any:
+    """A job that states no plan may still show, at its last step, that it has some way to go."""
+    said = last_step.partition(b"\n")[0].decode(errors="replace")
+    epochs = re.search(r"(?i)\bepoch:? ?(\d+) ?(?:/|of) ?(\d+)", said)
+    if _TO_GO.search(said) or (epochs and int(epochs[1]) < int(epochs[2]) - 1):  # they may count from 0
+        return frame.assign(status=pd.Categorical.from_codes(np.zeros(len(frame), "i1"), ["unfinished"]))
+    return frame

@@ -16,7 +16,7 @@ from losscast.arrays import Array
 from losscast.errors import InputError
 from losscast.lazy import pd
 from losscast.runs.raw import check_shape
-from losscast.runs.sources.console.lines import Field, fields_in, is_loss
+from losscast.runs.sources.console.lines import HEADING, Field, fields_in, is_loss
 from losscast.units import LARGEST
 
 MAX_SHAPES = 50_000
@@ -24,6 +24,7 @@ MAX_FIELDS = 200
 _CHUNK = 1 << 20  # bytes at a time, so that the arrays stay in the cache
 _LONGEST_LINE = 5000
 _RARE = 50  # lines of one shape in a chunk; more are no banner's
+_BLOCK = 3  # lines
 _WIDEST = 24  # the characters of a float written in full
 _POWERS = np.array([float(10**power) for power in range(23)])
 _VARYING = b"0123456789 #" + bytes(range(128, 256))  # digits, padding, and the blocks of a progress bar
@@ -47,6 +48,7 @@ class Scan:
     repeats: list[tuple[int, int, bytes]] = field(default_factory=list)  # of a banner: number, shape, line
     _known: dict[tuple[bytes, int], int] = field(default_factory=dict)
     _done: int = 1  # the number of the next line
+    _block_end: int = 0  # the last line that may still be under an evaluation's heading
 
     def _shape(self, key: tuple[bytes, int], line: bytes, number: int) -> int:
         if key not in self._known:
@@ -56,6 +58,8 @@ class Scan:
                 )
             text = line[:_LONGEST_LINE].translate(_ASCII).decode()
             ends = [match.end() for match in re.finditer("[0-9]+", text)]
+            evaluating = text[:1] in (" ", "\t") and number <= self._block_end
+            self._block_end = number + _BLOCK if evaluating or HEADING.search(text[:200]) else 0
             self._known[key] = len(self.samples)
             self.samples.append(line[:_LONGEST_LINE].decode(errors="replace"))
             self.first_lines.append(number)
@@ -64,7 +68,7 @@ class Scan:
                     name: each._replace(
                         start=sum(end <= each.start for end in ends), end=sum(end <= each.end for end in ends)
                     )
-                    for name, each in fields_in(text).items()
+                    for name, each in fields_in(text, evaluating=evaluating).items()
                 }
             )
         return self._known[key]
