@@ -709,3 +709,53 @@ def test_a_console_log_shows_that_it_has_some_way_to_go(tmp_path, banner, mark, 
     lines = (f"{mark} step {step} val loss {3 + 100 / step:.4f}\n" for step in range(100, 1001, 100))
     (path := tmp_path / "job.log").write_text(f"tokens_per_step: 1000000\n{banner}\n" + "".join(lines))
     assert losscast.read_runs(path).records[0].state == state
+
+
+@pytest.mark.parametrize(
+    ("column", "cell"), [("notes", "loss spike never recovered"), ("notes", "rerun"), ("node", "n7")]
+)
+def test_a_remark_on_a_seed_that_blew_up_does_not_keep_it(column, cell):
+    table = Planted().runs(*grid()).assign(status="done", **{column: None})
+    seed = table.iloc[[3]].assign(loss=2 * table["loss"].iloc[3], **{column: cell})
+    runs = losscast.read_runs(pd.concat([table, seed]))
+    assert (len(runs), runs.records[-1].state) == (len(table), "diverged")
+
+
+@pytest.mark.parametrize(
+    ("note", "state"), [("diverged", "diverged"), ("NaN at step 30, skipped", "finished")]
+)
+def test_a_job_that_is_done_may_have_diverged(note, state):
+    table = pd.DataFrame({"name": ["a", "b"], "loss": [3.0, 3.3], "status": "done", "notes": ["", note]})
+    assert losscast.read_runs(table).records[-1].state == state
+
+
+def test_a_sweeps_late_starter_has_no_result():
+    curves = [evaluations(last, name=name) for name, last in (("a", 1000), ("b", 1000), ("late", 300))]
+    curves[1]["val_loss"] += 0.1
+    runs = losscast.read_runs(pd.concat(curves))
+    assert (runs.names, runs.to_dict()["states"]) == (("a", "b"), {"running": ["late"]})
+
+
+def test_a_finished_trainers_size_may_lie_in_its_checkpoint(tmp_path):
+    (tmp_path / "checkpoint-1000").mkdir()
+    (tmp_path / "checkpoint-1000" / "config.json").write_text('{"n_params": 1e8}')
+    history = evaluations().rename(columns={"val_loss": "eval_loss"}).to_dict("records")
+    (tmp_path / "trainer_state.json").write_text(json.dumps({"max_steps": 1000, "log_history": history}))
+    assert losscast.read_runs(tmp_path).records[0].stated.params == 1e8
+
+
+def test_watch_keeps_every_row_of_a_table_with_no_names():
+    table = Planted().runs(*grid())[["params", "tokens", "loss"]]
+    assert len({each.name for each in losscast.watch(table).ranking}) == len(table)
+
+
+def test_no_run_is_stopped_for_one_that_crashed():
+    def run(name, state, level):
+        step = np.arange(100, 5001, 100)
+        rows = {"name": name, "state": state, "step": step, "val_loss": level + 5 / step**0.5}
+        return pd.DataFrame(rows).assign(max_steps=8000, batch_tokens=1e6)
+
+    found = losscast.watch(
+        pd.concat([run("a", "crashed", 2.5), run("b", "running", 2.8), run("c", "running", 3.2)])
+    )
+    assert {each.name: each.advice for each in found.ranking} == {"a": "keep", "b": "keep", "c": "stop"}

@@ -17,6 +17,7 @@ from losscast.runs.rows import RUN, factorized, numbers_in, progress_of, unnamed
 
 IN_EPOCHS = "nothing, so places are epochs"
 _FEWEST = 3  # steps without a number; one or two may be an overflow that the trainer skipped
+_FEWEST_OF_A_CURVE = 8  # rows of one size
 _MOST_LOSSES = 8
 _EVERY_ROW = 0.95
 _FEWEST_POINTS = 3  # that show a bend
@@ -25,6 +26,10 @@ _FEWEST_POINTS = 3  # that show a bend
 def named_by_file(log: Log) -> Log:
     """Rows that name no run take their file's name, or its folder's where files are named alike."""
     table = log.table
+    if "step" not in table and CURVE not in table and table["params"].nunique() > 1:
+        sizes = table["params"].groupby([table[SOURCE], table["params"]]).size()
+        if sizes.index.get_level_values(0).has_duplicates and sizes.max() < _FEWEST_OF_A_CURVE:
+            return replace(log, options=log.options._but(keep=()))  # a table of results
     position, files = factorized(table[SOURCE])
     paths = list(map(Path, files))
     options = ([path.stem for path in paths], [path.parent.name for path in paths], files)

@@ -302,6 +302,8 @@ class _Reader:
             state, reason = "diverged", self.ends[REASON].iat[row]
         elif self.ends[CODE].iat[row] == "stopped-early" and state == "finished":
             state = states.state_in(self._statuses[row]) or state
+            if self.ends[REASON].iat[row] == states.LAGGING:
+                state, reason = "running", states.LAGGING
         is_result = self.log.is_of_results and math.isnan(reached[0]) and not self._statuses[row]
         if state in ("finished", "diverged") and (is_result or states.is_done(self._statuses[row])):
             ending = replace(ending, completed=True)

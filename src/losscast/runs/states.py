@@ -23,6 +23,7 @@ _BLOWN, _JUMPED = 1.3, 1.1  # times its best
 UNTRAINED, MEMORISED = 5.0, 0.25  # losses
 _PATIENCE = 2  # evaluations since the best
 EARLY_STOP = "it stopped early, once its validation loss no longer fell"
+LAGGING = "its curve is shorter than most others', and no plan says that it should be"
 MARKED_DIVERGED = "it is marked diverged"
 DOUBTED = " (not marked finished)"  # after a status that is not understood
 NOTHING_LOGGED = "none is logged yet"
@@ -189,8 +190,9 @@ def statuses(cells: Mapping[str, Any], count: int) -> list[str]:
 def _says_more(text: str, old: str) -> bool:
     if not (text and old):
         return bool(text)
-    if state_in(text) == "diverged" and state_in(old) in ("crashed", "running"):
-        return True
+    # A job that diverges may run to its end. A note of a mere NaN may be of a step that was skipped.
+    if state_in(text) == "diverged" and (state_in(old) in ("crashed", "running") or text.lower() != "nan"):
+        return state_in(old) != "diverged"
     return is_void(text) and not is_void(old)
 
 

@@ -45,6 +45,10 @@ def standings(jobs: list[Job], findings: list[Finding]) -> tuple[Standing, ...]:
     for rows in plans.values():
         chances[rows] = own = _chances([jobs[row] for row in rows])
         kept[rows] = (own > 0) & (np.cumsum(own) - own < _KEPT)  # the runs come best first
+        # A run that crashed may never be restarted, so none is stopped on its account alone.
+        if 0 < len(alive := [row for row in rows if findings[row].status != "crashed"]) < len(rows):
+            own = _chances([jobs[row] for row in alive])
+            kept[alive] |= (own > 0) & (np.cumsum(own) - own < _KEPT)
     return tuple(
         Standing(
             name=job.run.name,

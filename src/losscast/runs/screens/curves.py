@@ -25,10 +25,20 @@ from losscast.runs.rows import (
     progress_of,
 )
 from losscast.runs.screens.populations import TOO_FAR_FOR_SEEDS
-from losscast.runs.states import AT_THE_END, COMPLETE, has_steps_left, is_void, state_in, statuses
+from losscast.runs.states import (
+    AT_THE_END,
+    COMPLETE,
+    LAGGING,
+    has_steps_left,
+    is_done,
+    is_void,
+    state_in,
+    statuses,
+)
 
 # Shares of the peak rate: usual schedules end at 0 to 0.1 of it, and a few at a third.
 _COOLED, _WARMER = 0.35, 0.1
+_FEWEST_PEERS = 3
 
 
 def _order(table: Any) -> Any:
@@ -132,12 +142,25 @@ def mark_stopped(table: Any, log: Log) -> list[Caution]:
             _has_twin(table, done) & np.array([state_in(each) == "crashed" for each in said], dtype=bool)
         )
     marked = void | going | (doubted & done.any())
+    lagging = _lagging(table) & ~np.array(list(map(is_done, said)), dtype=bool)
     return excluding(
         table,
-        short | marked,
+        short | marked | lagging,
         "stopped-early",
-        lambda row: reason(row) if short[row] else f"it is marked {said[row][:80]!r}",
+        lambda row: (
+            reason(row) if short[row] else f"it is marked {said[row][:80]!r}" if marked[row] else LAGGING
+        ),
     )
+
+
+def _lagging(table: Any) -> Array:
+    """Curves with no plan, short of the length that most end at. A ladder's lengths differ on purpose."""
+    if PLANNED not in table or len(table) < _FEWEST_PEERS or table["params"].notna().any():
+        return np.zeros(len(table), dtype=bool)
+    length = table["tokens"].fillna(table["step"]).where(table["steps"].notna()).to_numpy()
+    whole = length >= COMPLETE * np.fmax.reduce(length)
+    unplanned = ~table[PLANNED].to_numpy(dtype=bool) & np.isnan(numbers_in(table, "planned_tokens"))
+    return np.asarray(unplanned & (length > 0) & ~whole & (whole[judged(table)].mean() > 0.5))
 
 
 def _has_twin(table: Any, among: Array) -> Array:

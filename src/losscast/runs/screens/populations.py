@@ -58,14 +58,19 @@ def refuse_mixed(table: Any, log: Log) -> None:
 
 def _labels(used: Any) -> dict[str, Array]:
     """The columns that could name a kind of run: a few values, each used more than once."""
-    known = {*columns.TIDY, *COUNTS, *LESSER, *headers_for(used, "status", "setting", "id", "name")} - {
-        "context"
-    }
+    known = {
+        *columns.TIDY,
+        *COUNTS,
+        *LESSER,
+        *headers_for(used, "status", "setting", "id", "name", "note"),
+    } - {"context"}
     found = {}
     for header, cells in zip(used.columns, used.to_numpy(dtype=object).T, strict=True):
         if header in known or header.startswith("__"):
             continue
         labels = pd.factorize(cells)[0] + 1
+        counts = np.bincount(labels)
+        labels[counts[labels] == 1] = counts.argmax()  # one run is no population, and may have blown up
         if 2 <= len(set(labels)) <= min(_MOST_VALUES, len(used) / 2) and not (
             columns.is_metric(header) or _TUNING.intersection(columns.words(header))
         ):

@@ -169,6 +169,10 @@ class _Reader:
                 (each for each in (Path(here), *saves[::-1]) if saves and (each / STATE).is_file()),
                 Path(here),
             )
+            if saves and folder == Path(
+                here
+            ):  # a model's config may have been saved only with its checkpoints
+                self.settings[folder] = self.settings_at(saves[-1]) | self.settings_at(folder)
             if folder != Path(here) or STATE in names:
                 folders.clear()  # its checkpoints and event files repeat the same run
                 names = [STATE]

@@ -244,7 +244,7 @@ def _ramped(table: Any) -> Any:
     """Under a batch that grows, or is changed a few times, tokens are the sum over the steps."""
     step, batch = table["step"].to_numpy(), table["batch_tokens"].to_numpy()
     tokens = table["tokens"].to_numpy(copy=True)
-    for rows in table.groupby(RUN).indices.values() if np.nanmin(batch) < np.nanmax(batch) else ():
+    for rows in table.groupby(RUN).indices.values() if np.fmin.reduce(batch) < np.fmax.reduce(batch) else ():
         known = rows[np.isfinite(step[rows] + batch[rows])]
         known = known[np.argsort(step[known], kind="stable")]
         growth, gaps = np.diff(batch[known]), np.diff(step[known], prepend=0)
