@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from simulated import Planted, grid
+from test_counting import config_of
 
 import losscast
 
@@ -736,12 +737,18 @@ def test_a_sweeps_late_starter_has_no_result():
     assert (runs.names, runs.to_dict()["states"]) == (("a", "b"), {"running": ["late"]})
 
 
-def test_a_finished_trainers_size_may_lie_in_its_checkpoint(tmp_path):
-    (tmp_path / "checkpoint-1000").mkdir()
-    (tmp_path / "checkpoint-1000" / "config.json").write_text('{"n_params": 1e8}')
+def test_a_finished_trainers_config_may_lie_only_in_its_checkpoint(tmp_path):
     history = evaluations().rename(columns={"val_loss": "eval_loss"}).to_dict("records")
-    (tmp_path / "trainer_state.json").write_text(json.dumps({"max_steps": 1000, "log_history": history}))
-    assert losscast.read_runs(tmp_path).records[0].stated.params == 1e8
+    state = json.dumps({"max_steps": 1000, "global_step": 1000, "total_flos": 1e18, "log_history": history})
+    (save := tmp_path / "sft" / "checkpoint-1000").mkdir(parents=True)
+    (save / "config.json").write_text(json.dumps(config_of("llama")))
+    found = []
+    for folder in (save, save.parent):
+        (folder / "trainer_state.json").write_text(state)
+        found += [
+            (run.name, run.stated.params, run.tokens) for run in losscast.read_runs(save.parent).records
+        ]
+    assert found[0] == found[1] and found[0][0] == "sft" and min(found[0][1:]) > 0
 
 
 def test_watch_keeps_every_row_of_a_table_with_no_names():

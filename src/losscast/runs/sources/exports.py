@@ -122,6 +122,8 @@ def trainer_state(state: dict[str, Any], path: Path) -> Any:
     if counted := [row for row in history if row.get("num_input_tokens_seen")]:
         seen, done = counted[-1]["num_input_tokens_seen"], counted[-1].get("step")
     config = beside(path, "config.json")
+    if config is None and path.is_file():  # it may have been saved only with the checkpoints
+        config = min(path.parent.glob("checkpoint-*/config.json"), default=None)
     if not seen and isinstance(work, int | float) and config is not None and countable(read_json(config)):
         # The Trainer counts 6ND with N less its embedding tables, of which a tied head is one.
         shape = shape_of(read_json(config))

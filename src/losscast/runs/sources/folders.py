@@ -46,6 +46,8 @@ def _run_folder(folder: Path, root: Path) -> Path:
 
 
 def _name_of(folder: Path, root: Path) -> str:
+    if folder != root and folder.name.startswith("checkpoint-") and (folder / STATE).is_file():
+        folder = folder.parent
     if folder != root:
         return folder.relative_to(root).as_posix()
     real = Path(os.path.realpath(root))
