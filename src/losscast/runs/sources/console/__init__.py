@@ -85,12 +85,13 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
         settings["steps"] //= batches_each
     offsets, places = _offsets(found.rows, frame), frame.iloc[:, 0].to_numpy()
     resumed = len(places) < 2 or places[0] > places[1] - places[0]
-    ending = replace(ending_of(content, offsets, places), failed_save=failed_save(whole))
+    events = whole if found.has_events or options.pattern else b""
+    ending = replace(ending_of(content, offsets, places), failed_save=failed_save(events))
     if frame.columns[0] == "step" and not options.pattern:
-        ending = replace(ending, saved=saved_steps(whole, partial(_starts, found.rows, frame), places))
+        ending = replace(ending, saved=saved_steps(events, partial(_starts, found.rows, frame), places))
         if resumed or ending.saved:  # an earlier file may have saved them
-            ending = replace(ending, deleted=tuple(sorted(step for _, step in deletions(whole))))
-        ending = replace(ending, stages=stage_steps(whole, offsets, places))
+            ending = replace(ending, deleted=tuple(sorted(step for _, step in deletions(events))))
+        ending = replace(ending, stages=stage_steps(events, offsets, places))
         ending = with_handover(ending, whole[offsets[-1] :], places[-1])
     losses = list(filter(is_loss, frame))
     if options.run_size is not None and not isinstance(options.run_size, Fallback):
@@ -121,7 +122,8 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
             np.zeros(len(frame), "i1"), [text]
         )
     if not (ending.completed or said.keys() & {"steps", "planned_tokens", "epochs"}):
-        frame = progress.with_status(frame, whole[_starts(found.rows, frame)[-1] :][:1000])
+        start = _starts(found.rows.loc[frame.index[-2:][0] :], frame.iloc[-2:])[-1]
+        frame = progress.with_status(frame, whole[start : start + 1000])
     cut_off = re.search(rb"(?i)loss|step|iter", content[len(whole) :])
     marks = {CURVE: True} | {each: frame.pop(each) for each in (RELAUNCHED, WAITED) if each in frame}
     raw = Raw.of(name, frame, content, *notes, *([caution("still-writing", name=name)] if cut_off else []))

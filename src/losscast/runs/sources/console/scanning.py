@@ -30,6 +30,7 @@ _POWERS = np.array([float(10**power) for power in range(23)])
 _VARYING = b"0123456789 #" + bytes(range(128, 256))  # digits, padding, and the blocks of a progress bar
 _ASCII = bytes(range(128)).ljust(256)  # a space for every other byte, so that places agree
 _ZEROED = bytes.maketrans(b"123456789", b"0" * 9)
+_EVENT = re.compile(rb"(?i)checkpoint|ckpt|witch|tarting|ntering")
 _TELLING = re.compile(
     rb"(?i)loss|step|iter|batch|param|token|seq|epoch|examples|bpb|ppl|perplex|nll|entropy|lr|rate|size|"
     rb"context|ctx|[gm]bs|accum|gpus|[dtpc]p\b|decay|len|norm|total|train|val|tel:|trl:|\W/\W"
@@ -46,6 +47,7 @@ class Scan:
     fields: list[dict[str, Field]] = field(default_factory=list)  # by runs of digits, first and last
     first_lines: list[int] = field(default_factory=list)  # the numbers of the samples
     repeats: list[tuple[int, int, bytes]] = field(default_factory=list)  # of a banner: number, shape, line
+    has_events: bool = False  # whether a line may tell of a save or a stage, which take a search to find
     _known: dict[tuple[bytes, int], int] = field(default_factory=dict)
     _done: int = 1  # the number of the next line
     _block_end: int = 0  # the last line that may still be under an evaluation's heading
@@ -89,6 +91,8 @@ class Scan:
         first = np.searchsorted(edges, breaks) // 2
         outlines = np.array(chunk.translate(None, _VARYING).split(b"\n")[:-1], dtype=object)
         kinds = pd.factorize(pd.factorize(outlines)[0] * len(data) + np.diff(first))[0]
+        firsts = np.flatnonzero(np.diff(np.maximum.accumulate(kinds), prepend=-1)).tolist()
+        self.has_events = self.has_events or any(map(_EVENT.search, outlines[firsts]))
         shapes = [
             self._shape(
                 (outlines[at], first[at + 1] - first[at]),
@@ -97,7 +101,7 @@ class Scan:
             )
             if _TELLING.search(outlines[at][:_LONGEST_LINE])
             else -1
-            for at in np.flatnonzero(np.diff(np.maximum.accumulate(kinds), prepend=-1)).tolist()
+            for at in firsts
         ]
         self._keep_repeats(chunk, breaks, kinds, np.array(shapes))
         places = defaultdict[str, Array](lambda: np.full((3, len(shapes)), np.nan))
