@@ -677,6 +677,7 @@ def test_a_status_file_beside_a_log(tmp_path):
         ("step {step} train/val loss: 2.9/{loss}", 3.1),
         ("step {step} held-out loss {loss}", 3.1),
         ("Evaluation results at step {step}:\n  accuracy: 0.3\n  loss: {loss}", 3.1),
+        ("\x1b[1mValidation at step {step}:\x1b[0m\n  loss: {loss}", 3.1),
         ("Validation at step {step}:\n  web: loss={loss}\n  code: loss={other}", 2.6),
         ("step {step} val losses: {{'web': {loss}, 'code': {other}}}", 2.6),
     ],

@@ -16,7 +16,7 @@ from losscast.arrays import Array
 from losscast.errors import InputError
 from losscast.lazy import pd
 from losscast.runs.raw import check_shape
-from losscast.runs.sources.console.lines import HEADING, Field, fields_in, is_loss
+from losscast.runs.sources.console.lines import COLOUR, HEADING, Field, fields_in, is_loss
 from losscast.units import LARGEST
 
 MAX_SHAPES = 50_000
@@ -60,8 +60,9 @@ class Scan:
                 )
             text = line[:_LONGEST_LINE].translate(_ASCII).decode()
             ends = [match.end() for match in re.finditer("[0-9]+", text)]
-            evaluating = text[:1] in (" ", "\t") and number <= self._block_end
-            self._block_end = number + _BLOCK if evaluating or HEADING.search(text[:200]) else 0
+            shown = COLOUR.sub("", text[:200])
+            evaluating = shown[:1] in (" ", "\t") and number <= self._block_end
+            self._block_end = number + _BLOCK if evaluating or HEADING.search(shown) else 0
             self._known[key] = len(self.samples)
             self.samples.append(line[:_LONGEST_LINE].decode(errors="replace"))
             self.first_lines.append(number)
