@@ -519,7 +519,10 @@ def test_a_folder_with_a_config_and_no_loss_yet_is_running(tmp_path, first):
         (folder / "metrics.jsonl").write_text(text)
     found = {run.name: (run.state, run.stated.params) for run in losscast.read_runs(tmp_path).records}
     assert found == {"a": ("finished", 1e8), "b": ("finished", 2e8), "new": ("running", 4e8)}
-    assert {each.name: each.status for each in losscast.watch(tmp_path).ranking}["new"] == "too-early"
+    watched = losscast.watch(tmp_path)
+    assert {each.name: each.status for each in watched.ranking}["new"] == "too-early"
+    watched.save_report(page := tmp_path / "sweep.html")
+    assert "too-early" in page.read_text()
 
 
 def test_a_job_at_step_0_hides_no_other_jobs_alarm():
@@ -767,3 +770,9 @@ def test_no_run_is_stopped_for_one_that_crashed():
         pd.concat([run("a", "crashed", 2.5), run("b", "running", 2.8), run("c", "running", 3.2)])
     )
     assert {each.name: each.advice for each in found.ranking} == {"a": "keep", "b": "keep", "c": "stop"}
+
+
+def test_a_job_that_has_just_gone_back_to_its_logs_first_step():
+    log = evaluations(max_steps=2000)[4:].assign(train_loss=lambda rows: rows["val_loss"] - 0.1)
+    found = losscast.watch(pd.concat([log, log[:1].assign(train_loss=3.11)]))
+    assert (found.step, found.alarming) == (500, False)

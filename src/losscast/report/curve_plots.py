@@ -86,7 +86,7 @@ def sweep(watch: Watch, axes: Axes) -> None:
     if len(watch.ranking) <= 5:
         named = list(watch.ranking)
     colours, ends = cycle([BLUE, GREEN, PURPLE, ORANGE, SKY]), []
-    for each in reversed(watch.ranking):
+    for each in (each for each in reversed(watch.ranking) if each.logged.size):
         tokens, loss = each.logged[:, canvas.thinned(each.logged[0])]
         style: Any = {"color": GREY, "alpha": 0.4, "linewidth": 0.6}
         if each in named:

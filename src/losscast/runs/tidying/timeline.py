@@ -151,6 +151,7 @@ def _superseded(log: Log, table: Any) -> Array:
     known = np.isfinite(progress)
     if not ((np.diff(progress[known]) < 0) & (np.diff(run[known]) == 0)).any():
         return gone
+    stray, first = gone.copy(), gone.copy()
     # Each loss is followed alone, since a log may list one after the other.
     for number, loss in enumerate((table["loss"].to_numpy(), *log.training_losses())):
         rows = np.flatnonzero(known & ~np.isnan(loss[order]))
@@ -162,8 +163,8 @@ def _superseded(log: Log, table: Any) -> Array:
         resumed[rows[restarts]], begun[rows] = progress[rows[restarts]], True
         later = pd.Series(resumed[::-1]).groupby(run[::-1]).cummin().groupby(run[::-1]).shift()[::-1]
         gone[order] |= (progress >= later.to_numpy()) & pd.Series(begun).groupby(run).cummax().to_numpy()
-        gone[order[rows[strays]]] = True
-    return gone
+        stray[order[rows[strays]]] = first[order[rows[restarts]]] = True
+    return gone | (stray & ~first)  # a restart may begin by evaluating its checkpoint again
 
 
 def _restarts(log: Log, table: Any, abandoned: Array) -> Frozen[int, tuple[Restart, ...]]:
