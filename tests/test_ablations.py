@@ -1638,3 +1638,35 @@ def test_two_records_name_their_own_recipes():
         {"name": ["small", "large"], "params": [1e8, 2e8], "tokens": [4e9, 2e9], "loss": [3.3, 3.2]}
     )
     assert losscast.compare(*losscast.read_runs(runs).records).best == "large"
+
+
+@pytest.mark.parametrize(("resumed", "expected"), [(False, "adopt"), (True, "unclear")])
+def test_a_trainers_runtime_is_its_speed_unless_it_resumed(tmp_path, resumed, expected):
+    step = np.arange(100, 2001, 100)
+    loss = 3 + 500 / step
+    for name, seconds in (("baseline", 14_000), ("liger", 10_000)):
+        mean = loss[6:].mean() if resumed and name == "liger" else loss.mean()
+        history = [{"step": int(at), "loss": each} for at, each in zip(step, loss, strict=True)]
+        history += [
+            {"step": 2000, "eval_loss": 3.26},
+            {"step": 2000, "train_runtime": seconds, "train_loss": mean},
+        ]
+        (tmp_path / name).mkdir()
+        state = {"max_steps": 2000, "global_step": 2000, "log_history": history}
+        (tmp_path / name / "trainer_state.json").write_text(json.dumps(state))
+    assert advice(losscast.compare(tmp_path)) == {"liger": expected}
+
+
+def test_shapes_of_a_cooldown_are_alternatives():
+    names = ["baseline", "1-sqrt cooldown", "WSD", "linear cooldown", "cosine anneal", "longer cooldown"]
+    runs = pd.DataFrame({"name": names, "val_loss": [3.3, 3.2, 3.21, 3.22, 3.23, 3.24]})
+    assert losscast.compare(runs, stacked=False).next_recipe == ("1-sqrt cooldown", "longer cooldown")
+
+
+def test_a_ladder_is_no_batch_of_changes():
+    size = np.array([70e6, 160e6, 410e6, 700e6])
+    runs = pd.DataFrame(
+        {"name": list("abcd"), "params": size, "tokens": 20 * size, "loss": 1.7 + 800 * size**-0.33}
+    )
+    with pytest.raises(LosscastError, match="For a ladder"):
+        losscast.compare(runs, by="name")

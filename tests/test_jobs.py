@@ -1783,3 +1783,81 @@ def test_another_optimiser_or_weight_decay_is_off_plan(watch, banner, difference
 def test_a_stated_floor_settles_the_schedule(watch):
     banner = "lr_decay_style: cosine\nlr = 0.0003\nmin_lr = 0.00003\n"
     assert watch(banner, lines()).schedule.startswith("cosine to 10%")
+
+
+@pytest.mark.parametrize("word", ["null", "None", "N/A", "Infinity", "NaNe+00", "*******"])
+def test_a_loss_that_is_printed_as_a_word_is_a_blow_up(watch, word):
+    lost = (f"step {step}/10000 | loss {word}\n" for step in range(4010, 4500, 10))
+    found = watch(lines(), lost)
+    assert (found.status, found.last_good_step, found.step) == ("diverged", 4000, 4490)
+
+
+def test_blanks_of_another_rank_or_between_evaluations_are_no_blow_up(watch):
+    rows = (f"{line[:-1]} | val_loss None\n" for line in lines())
+    assert watch(rows).status == "on-track"
+    steps = range(10, 4100, 10)
+    blanks = [f"step {step}/10000 | loss None\n" for step in steps]
+    assert watch(*zip(blanks, lines(), strict=False), blanks[400:]).status == "on-track"
+
+
+def fine_tune(seed, rise=0.0):
+    random, step = np.random.default_rng(seed), np.arange(10, 1801, 10)
+    held_out = 0.872 + 0.13 * np.exp(-step / 300) + rise * (step > 1200) + random.normal(0, 0.001, len(step))
+    return pd.DataFrame(
+        {
+            "step": step,
+            "max_steps": 2400,
+            "lr": 1e-5 * np.minimum(step / 70, 1 - step / 2400),
+            "train_loss": 0.86 + 0.6 * np.exp(-step / 40) + random.normal(0, 0.015, len(step)),
+            "val_loss": np.where(step % 100 == 0, held_out, np.nan),
+        }
+    )
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_fine_tune_may_level_off_but_not_rise(seed):
+    assert [losscast.watch(fine_tune(seed, rise)).status for rise in (0, 0.03)] == ["on-track", "behind"]
+
+
+@pytest.mark.parametrize(("decay", "status"), [(5000, "behind"), (10_000, "on-track")])
+def test_a_rate_that_is_set_to_run_out_early_is_an_alarm_with_no_plan(watch, decay, status):
+    banner = f"  lr_decay_iters ..... {decay}\n  min_lr ..... 0.0\n"
+    rows = (f"{line[:-1]} | lr {3e-4 * (1 - 10 * at / decay):.4e}\n" for at, line in enumerate(lines(), 1))
+    assert watch(banner, rows).status == status
+
+
+def test_a_checkpoint_folder_may_be_a_bare_step_and_its_name_is_no_loss(watch):
+    rows = list(lines())
+    saved = "Saving checkpoint at /fsx/ckpt/3000\n", "Linked /run/checkpoints/val_loss=9.95-step=3000-last\n"
+    found = watch(rows[:300], saved, rows[300:], "Killed\n")
+    assert (found.checkpoint_step, [each.name for each in found.series]) == (3000, ["train_loss"])
+
+
+def test_steps_lost_before_a_slowdown_took_the_old_time(watch):
+    again = lines(range(3010, 5001, 10), start=8000 + 600, pace=lambda _: 4.0)
+    (restart,) = watch(lines(), again).restarts
+    assert restart.seconds_lost == pytest.approx(1000 * 2 + 600, rel=0.03)
+
+
+def test_a_row_of_results_does_not_say_where_its_run_diverged():
+    rows = {"name": ["a", "b"], "tokens": 7e9, "loss": [3.0, np.nan], "notes": ["", "diverged @ 3k"]}
+    lost = losscast.watch(pd.DataFrame(rows)).ranking[-1]
+    assert (lost.status, lost.since) == ("diverged", None)
+
+
+@pytest.mark.cautions("chips-unknown")
+def test_a_price_says_when_it_is_not_by_the_measured_speed(watch):
+    options = {"params": "1B", "gpu": "h100", "reading": {"batch_tokens": "1M"}}
+    codes = [{each.code for each in watch(lines(), gpus=gpus, **options).cautions} for gpus in (None, 8)]
+    assert codes[0] - codes[1] == {"chips-unknown"}
+
+
+def test_a_late_starter_on_the_same_curve_is_no_favourite():
+    def run(name, until):
+        step = np.arange(250, until + 1, 250)
+        rate = (0.55 + 0.45 * np.cos(np.pi * step / 10_000)) * 1e-3
+        loss = 2.7 + 8 * step**-0.35
+        return pd.DataFrame({"name": name, "step": step, "max_steps": 10_000, "lr": rate, "val_loss": loss})
+
+    found = losscast.watch(pd.concat([run("late", 1500), run("first", 8000)]))
+    assert [each.chance_best for each in found.ranking] == pytest.approx([0.5, 0.5], abs=0.1)

@@ -221,6 +221,15 @@ def test_the_callback_logs_the_forecast_and_can_stop_a_run(trainer):
     assert (callback.latest.status, 30 < state.global_step < 36) == ("diverged", True)
 
 
+def test_a_real_trainers_runtime_is_read(trainer, tmp_path):
+    from losscast.huggingface import WatchCallback
+
+    state = trainer([9.0, 5.0, 4.0, 3.5, 3.2], WatchCallback())
+    state.save_to_json(tmp_path / "trainer_state.json")
+    (run,) = losscast.read_runs(tmp_path / "trainer_state.json").records
+    assert run.series["train_runtime"].values[-1] == state.log_history[-1]["train_runtime"]
+
+
 def test_a_fault_in_the_callback_never_stops_training(trainer, caplog):
     from losscast.huggingface import WatchCallback
 

@@ -51,6 +51,10 @@ _FILLERS = word_set(
     "use switch to with opt optimizer optimiser data corpus dataset edu cc v schedule lr decay mlp ffn act "
     "activation norm attention attn precision training tuned new pos emb embeddings squared baseline zero"
 )
+_DECAYS = word_set("linear constant sqrt rsqrt exponential exp polynomial quadratic multistep")
+_OF_A_DECAY = word_set(
+    "lr decay to zero schedule cooldown cool down anneal annealing shape inverse inv minus"
+)
 _SHORT = {
     "bs": r"((global|total)[ _-]?)?batch([ _-]?size)?|bsz|gbs",
     "lr": r"learning[ _-]?rate",
@@ -103,9 +107,9 @@ def _choices(name: str) -> tuple[set[str], set[str]]:
 def _place(name: str) -> str | None:
     """Of a name that is nothing but one choice. `muon warm-up` changes Muon, and is no other optimiser."""
     chosen, rest = _choices(name)
-    if not chosen and rest - {"lr", "decay", "to", "zero", "schedule"} in ({"linear"}, {"constant"}):
-        return "schedule"
     places = {_place_of(each) for each in chosen}
+    if places <= {"schedule"} and rest <= _DECAYS | _OF_A_DECAY and (chosen or rest & _DECAYS):
+        return "schedule"
     return places.pop() if len(places) == 1 and rest <= _FILLERS | _DEGREES | {"e"} else None
 
 

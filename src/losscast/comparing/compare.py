@@ -28,7 +28,7 @@ from losscast.comparing.retries import with_retries_apart
 from losscast.comparing.speeds import has_speed, logs_speed
 from losscast.comparing.stacking import stacking_of
 from losscast.comparing.target import Target
-from losscast.comparing.yardsticks import refuse_two_levels, unlike_seeds
+from losscast.comparing.yardsticks import refuse_a_ladder, refuse_two_levels, unlike_seeds
 from losscast.errors import DataError, InputError
 from losscast.forecasting.cautions import TESTED_REACH
 from losscast.frozen import Frozen
@@ -85,6 +85,7 @@ def _compare(request: CompareRequest) -> Comparison:
         )
     doubts = unlike_seeds(recipes, entries, aims.aim)
     refuse_two_levels(recipes, baseline, aims.aim)
+    refuse_a_ladder(recipes, baseline)
     aims = replace(aims, entries=entries, cautions=(*aims.cautions, *reseeds, *blocks, *doubts))
     timed = any(has_speed(run) for each in recipes.values() for run in each.seeds)
     if request.equal == "time" and not timed and isinstance(request.equal, FallbackText):

@@ -125,6 +125,7 @@ def _one_table(
         picked = isinstance(source, tuple) and isinstance(source[0], Run)
         if (by := recipe_column(whole) or (whole.runs.columns.get("name") if picked else None)) is None:
             if not whole.losses[1:] and (known := {each for run in whole.records for each in run.labels}):
+                known |= {whole.runs.columns.get("name", "name")}
                 raise InputError(
                     f"Name the column of recipes with `--by`. The table has: {listing(sorted(known), 20)}."
                 )

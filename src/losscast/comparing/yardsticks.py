@@ -22,6 +22,7 @@ from losscast.runs import columns, metrics
 from losscast.runs.record import FROM_NOTHING, Run
 from losscast.units import read_number
 
+_NEAR = math.log(2.5)  # in compute; by hand
 _APART = 0.01  # in log loss, or in a score
 _TOKENIZER = re.compile(
     r"(?i)tokeni[sz]er|vocab|bpe|sentencepiece|unigram|tiktoken|byte.?level|(?<![\d.][mbt] )\btok\b(?!/)|"
@@ -146,6 +147,27 @@ def refuse_two_levels(recipes: Mapping[str, Recipe], baseline: str, aim: Aim) ->
                 "do others. If they differ in size, tokens or evaluation, add that as a column. If some blew "
                 "up, mark them diverged."
             )
+
+
+def refuse_a_ladder(recipes: Mapping[str, Recipe], baseline: str) -> None:
+    """Its gaps would show only how the ladder's slope differs from the usual one."""
+    computes = {
+        name: each.layout.place(each.seeds).log_compute for name, each in recipes.items() if each.seeds
+    }
+    if (
+        len(computes) < 4
+        or baseline not in computes
+        or any(np.ptp(each) > _NEAR for each in computes.values())
+    ):
+        return
+    base = computes.pop(baseline)[0]
+    others = np.array([each[0] for each in computes.values()])
+    if np.abs(others - base).min() > _NEAR and np.ptp(others) > 2 * _NEAR:
+        raise DataError(
+            f"Each recipe has a size or a length of its own, and none is near that of {baseline}. For a "
+            "ladder, use `forecast` or `plan`. To judge changes, run the baseline at their sizes, or name "
+            "the column of recipes with `--by`."
+        )
 
 
 def _described(change: Recipe, parent: Recipe) -> str:

@@ -16,10 +16,10 @@ from losscast.runs.raw import CURVE, FRAME, SOURCE
 from losscast.runs.rows import RUN, factorized, numbers_in, progress_of, unnamed
 
 IN_EPOCHS = "nothing, so places are epochs"
-_FEWEST = 3  # steps without a number; one or two may be an overflow that the trainer skipped
+FEWEST_BLANK = 3  # steps without a number; one or two may be an overflow that the trainer skipped
 _FEWEST_OF_A_CURVE = 8  # rows of one size
 _MOST_LOSSES = 8
-_EVERY_ROW = 0.95
+EVERY_ROW = 0.95
 _FEWEST_POINTS = 3  # that show a bend
 
 
@@ -138,7 +138,7 @@ def _blown(progress: Array, finite: Array, ordinary: Array) -> Any:
     """The rows after the last number, and single ones, if a loss is on every other."""
     before = progress <= np.fmax.reduce(progress[finite.any(axis=1)], initial=-np.inf)
     after = ~before & np.isfinite(progress)
-    if before.sum() <= _FEWEST or finite[before].any(axis=1).mean() <= _EVERY_ROW:
+    if before.sum() <= FEWEST_BLANK or finite[before].any(axis=1).mean() <= EVERY_ROW:
         return np.zeros(len(progress), dtype=bool)
     gaps = ordinary & (progress > 0) & ~np.isin(progress, progress[finite.any(axis=1)])
-    return gaps | (after & (len(np.unique(progress[after])) >= _FEWEST))
+    return gaps | (after & (len(np.unique(progress[after])) >= FEWEST_BLANK))

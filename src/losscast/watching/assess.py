@@ -39,6 +39,7 @@ class Assessment:
     level: float
     latest: float  # the loss, as measured
     changes: tuple[float, ...] = ()  # planned, as shares of the plan
+    fine_tune: bool = False
 
     def _outlook(self, trace: Trace, schedule: Schedule) -> Outlook:
         ladder, fits = (self.smaller.courses(schedule), self.smaller.fits) if self.smaller else ([], {})
@@ -107,9 +108,10 @@ class Assessment:
         )
 
     def _only_flattens(self, step: Step) -> bool:
-        """At its lowest rates a run may have had all its cooldown's gain. Only a real rise counts there."""
+        """A run may have had all its gain at its lowest rates, and a fine-tune at any. Only a rise counts."""
         trace, middle = self.trace, step.start + step.width / 2
-        if step.size < 0 or middle < _LATE or min(each.at(middle) for each in self.schedules) > _LOW_RATE:
+        cooled = middle >= _LATE and min(each.at(middle) for each in self.schedules) <= _LOW_RATE
+        if step.size < 0 or not (cooled or self.fine_tune):
             return False
         levels = trace.level_at(np.linspace(step.start, trace.now, 12))
         return bool((levels - np.minimum.accumulate(levels)).max() < max(step.size / 4, 2 * trace.wander))
@@ -118,9 +120,8 @@ class Assessment:
     def stopped_falling(self) -> float | None:
         """The tokens since which a loss that fell briskly has stood still, at a rate that should lower it."""
         trace = self.trace
-        if self.too_early or (
-            trace.now > _LATE and min(each.at(trace.now) for each in self.schedules) < _LOW_RATE
-        ):
+        cooled = trace.now > _LATE and min(each.at(trace.now) for each in self.schedules) < _LOW_RATE
+        if self.too_early or cooled or self.fine_tune:
             return None
         shares, values = trace.shares[trace.steady], trace.log_loss[trace.steady]
         for times in (2.0, 1.7, 1.4):

@@ -5,7 +5,7 @@ import math
 from losscast.cautions import Caution, caution
 from losscast.runs.states import EARLY_STOP
 from losscast.units import duration, human
-from losscast.watching.job import OVERRUN, Job
+from losscast.watching.job import OVERRUN, SHORT_DECAY, Job
 
 _OLD = 1800  # seconds
 
@@ -28,7 +28,7 @@ def cautions_of(job: Job) -> list[Caution]:
         if progress.now <= each < progress.length
     ]
     decay, steps = job.run.stated.decay_steps, job.run.stated.steps
-    if decay and steps and not (0.7 < decay / steps < 1.3 or job.differences):
+    if decay and steps and not (SHORT_DECAY < decay / steps < 1.3 or job.differences):
         found.insert(0, caution("decay-length", decay=decay, steps=steps))
     if job.changes and not asked.changes:
         found.append(caution("announced-change", places=list(map(progress.words, job.changes))))
@@ -47,6 +47,9 @@ def cautions_of(job: Job) -> list[Caution]:
         asked.stale or job.between_jobs or progress.finished or job.diverged or job.run.state == "crashed"
     ):
         found.insert(0, caution("old-log", time=duration(age)))
+    priced = ahead and (asked.gpu or asked.peak_tflops) and job.params and progress.in_tokens
+    if priced and job.pace and job.pace.cost and not (asked.gpus or job.run.stated.chips):
+        found.insert(0, caution("chips-unknown"))
     if asked.extend and not (ahead and job.assessment.has_curve):
         found.append(caution("no-what-if"))
     return [*found, *([caution("tiny-runs")] if job.too_small else [])]

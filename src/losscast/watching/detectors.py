@@ -10,7 +10,7 @@ from losscast.cautions import reason
 from losscast.runs.states import COMPLETE
 from losscast.units import duration
 from losscast.watching.curve import Trouble
-from losscast.watching.job import Job
+from losscast.watching.job import SHORT_DECAY, Job
 from losscast.watching.onset import before_it_grew, last_good
 from losscast.watching.result import HALTED, Status
 from losscast.watching.silence import may_be_recent
@@ -113,8 +113,10 @@ def _diverged(job: Job) -> Finding | None:
     if not job.diverged:
         return None
     if not (lasting := [each for each in job.troubles if each.lasting and each.kind not in BEHIND]):
-        good = last_good(job.troubles, job.run, job.progress)
         said = reason("by-its-row", why=job.run.reason.removeprefix("diverged: "))
+        if job.is_one_row:  # its tokens may be only its plan
+            return Finding("diverged", said)
+        good = last_good(job.troubles, job.run, job.progress)
         return Finding("diverged", said, job.first_sign, None, good)
     worst = min(
         lasting,
@@ -276,6 +278,17 @@ def _never_warm(job: Job) -> Finding | None:
     return Finding("behind", reason("never-warm", done=min(done, 1)))
 
 
+def _runs_out(job: Job) -> Finding | None:
+    """Its banner ends the decay at zero long before the last step, and its rates bear that out."""
+    stated, rates = job.run.stated, job.run.of_kind("lr")
+    if not (rates and stated.min_lr == 0 and stated.decay_steps and stated.steps) or job.progress.finished:
+        return None
+    share, values = job.run.step / stated.steps, rates[0].values
+    if stated.decay_steps < SHORT_DECAY * stated.steps and values[-1] < (1 - share) * values.max():
+        return Finding("behind", reason("runs-out", decay=stated.decay_steps, steps=stated.steps))
+    return None
+
+
 def _flat(job: Job, since: float | None) -> Finding | None:
     if since is None:
         return None
@@ -402,6 +415,7 @@ DETECTORS: tuple[Callable[[Job], Finding | None], ...] = (
     _begun_anew,
     _misconfigured,
     _never_warm,
+    _runs_out,
     _behind,
     _slow,
     _spiking,

@@ -13,7 +13,7 @@ from losscast.errors import InputError
 from losscast.forecasting.terms import decades_too_small
 from losscast.options import Fallback, FallbackText
 from losscast.priors import priors_of
-from losscast.runs import columns
+from losscast.runs import columns, metrics
 from losscast.runs.record import Run
 from losscast.runs.states import MARKED_DIVERGED
 from losscast.units import human
@@ -31,7 +31,9 @@ from losscast.watching.trace import Spike, Trace
 from losscast.watching.trouble import BEHIND, troubles_of, watched
 
 OVERRUN = 1.05  # of the plan; a few steps past it are rounding
+SHORT_DECAY = 0.7  # of the planned steps
 _SAME = 0.02
+_OUT_OF_REACH = ((100, 3.0), (1000, 1.5))  # by hand: steps, and a loss that takes a fresh model longer
 _SHOWN = 0.4  # of the plan; by then a curve alone says about as much as a ladder did
 
 
@@ -306,6 +308,16 @@ class Job:
         return replace(found, mixture=None) if any(each < progress.now for each in self.changes) else found
 
     @property
+    def is_fine_tune(self) -> bool:
+        """By a loss that is low before a fresh model could have learnt so much."""
+        return any(
+            each.step[0] <= steps and each.values[0] < loss
+            for each in watched(self.run)
+            for steps, loss in _OUT_OF_REACH
+            if metrics.is_per_token(each.name)
+        )
+
+    @property
     def too_small(self) -> float:
         size = self.trace.params * (self.progress.tokens_at(self.progress.planned) or math.nan)
         return float(decades_too_small(priors_of(self.asked.prior).loss, np.log(size)))
@@ -336,6 +348,7 @@ class Job:
             if len(healthy)
             else math.nan,
             changes,
+            self.is_fine_tune,
         )
 
     @cached_property

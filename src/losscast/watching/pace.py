@@ -284,5 +284,8 @@ def losses_to(restart: Restart, progress: Progress, pace: Pace | None) -> tuple[
     unit, again = progress.interval / between, max(restart.reached - restart.resumed + first, 0)
     if not (pace and pace.cost):
         return again, None
-    seconds = (restart.reached - restart.resumed) * unit * pace.cost + max(np.nan_to_num(restart.pause), 0)
+    cost = pace.cost
+    if pace.slowdown and restart.resumed * unit <= pace.slowdown.since:  # they were lost at the old speed
+        cost = pace.slowdown.before
+    seconds = (restart.reached - restart.resumed) * unit * cost + max(np.nan_to_num(restart.pause), 0)
     return again, max(float(seconds), 0)

@@ -67,14 +67,15 @@ def _sweep(watch: Watch, most: int) -> list[Block]:
         (each for each in watch.ranking if each.status in ALARMS), key=lambda each: ALARMS.index(each.status)
     )
     kept = [each.name for each in watch.ranking if each.advice == "keep"]
-    stopped = sum(each.advice == "stop" and not each.finished for each in watch.ranking)
+    stopped = [each.name for each in watch.ranking if each.advice == "stop" and not each.finished]
+    stop = listing(stopped, 3) if len(stopped) <= 3 else f"the other {len(stopped)}"
     going = [each.name for each in watch.ranking if each.advice == "keep" and not each.finished]
     down = {each.name for each in bad if each.status == "crashed"}
     verb = "Restart" if down.issuperset(going) else "Keep"
     advice = (
-        f"{verb} {listing(going, 15)}" + ((f", and stop the other {stopped}") if (stopped) else "")
+        f"{verb} {listing(going, 15)}" + (f", and stop {stop}" if stopped else "")
         if going
-        else f"{listing(kept, 15)} finished best" + (f". Stop the other {stopped}" if stopped else "")
+        else f"{listing(kept, 15)} finished best" + (f". Stop {stop}" if stopped else "")
         if kept
         else "Stop every run"
     )

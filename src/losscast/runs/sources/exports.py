@@ -17,6 +17,7 @@ from losscast.transformer.config import countable, shape_of
 from losscast.transformer.flops import other_factor
 
 _SAVED = re.compile(r"(?i)(checkpoint|ckpt)[ _.]?(saved|done|written)|saved[ _.]?(checkpoint|ckpt)")
+_WHOLE_MEAN = 0.995  # of the mean of the logged losses, which are rounded
 _OF_METRICS = columns.word_set("metric name key tag event variable")
 
 
@@ -118,6 +119,8 @@ def trainer_state(state: dict[str, Any], path: Path) -> Any:
     wanted = re.compile(r"step|loss|eval_.*|learning_rate|grad_norm")
     frame = pd.DataFrame([{key: str(row[key]) for key in row if wanted.fullmatch(key)} for row in history])
     frame["max_steps"] = str(state.get("max_steps") or "") or None
+    if (seconds := _runtime(history)) is not None:
+        frame["train_runtime"] = seconds
     seen, work, done = (state.get(key) for key in ("num_input_tokens_seen", "total_flos", "global_step"))
     if counted := [row for row in history if row.get("num_input_tokens_seen")]:
         seen, done = counted[-1]["num_input_tokens_seen"], counted[-1].get("step")
@@ -131,6 +134,20 @@ def trainer_state(state: dict[str, Any], path: Path) -> Any:
     if isinstance(seen, int | float) and isinstance(done, int) and seen > 0 and done > 0:
         frame["batch_tokens"] = seen / done
     return frame
+
+
+def _runtime(history: list[dict[str, Any]]) -> float | None:
+    """None after a resume. It then counts from there, as the mean loss does, which shows it."""
+    log = pd.DataFrame(history, columns=["step", "loss", "train_loss", "train_runtime"])
+    log = log.apply(pd.to_numeric, errors="coerce")
+    if len(closing := log.dropna(subset="train_runtime")) != 1:
+        return None
+    end, lines = closing.iloc[0], log.dropna(subset=["step", "loss"])
+    if len(lines):  # each has the mean since the one before, and the last stands for the steps after it
+        steps = np.diff([0, *lines["step"].iloc[:-1], end["step"]])
+        if end["train_loss"] * end["step"] < _WHOLE_MEAN * (steps @ lines["loss"]):
+            return None
+    return float(end["train_runtime"])
 
 
 def trainer_ending(history: list[dict[str, Any]], callbacks: object = None) -> Ending:

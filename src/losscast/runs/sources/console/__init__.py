@@ -23,7 +23,8 @@ from losscast.runs.sources.console.banner import Banner, names_in, without_other
 from losscast.runs.sources.console.checkpoints import batches_a_step, deletions, failed_save, saved_steps
 from losscast.runs.sources.console.ending import ending_of, relaunches, span_of, with_handover
 from losscast.runs.sources.console.evaluations import by_set, own_batches
-from losscast.runs.sources.console.lines import COLOUR, COUNTERS, MEASURES, Field, is_loss
+from losscast.runs.sources.console.lines import BLANK, COLOUR, COUNTERS, MEASURES, Field, is_loss
+from losscast.runs.sources.console.lost import mark_lost_losses
 from losscast.runs.sources.console.progress import column
 from losscast.runs.sources.console.scanning import Scan, is_cut_off, scan
 from losscast.runs.sources.console.stages import stage_steps
@@ -62,12 +63,7 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
     if "warning" in found.rows:  # one may quote a step and a loss, unless the job prints everything so
         plain = found.rows[found.rows.pop("warning").isna()]
         found.rows = plain.copy() if plain[list(filter(is_loss, plain))].count().sum() > 1 else found.rows
-    if {"grad_norm", "skipped"} & set(found.rows):  # Megatron-LM leaves out a loss that is no number
-        lost = np.isinf(column(found.rows, "grad_norm")) | (column(found.rows, "skipped") > 0)
-        lost &= found.rows.filter(COUNTERS).notna().any(axis=1)
-        if lost.any():
-            lost &= found.rows[list(filter(is_loss, found.rows))].isna().all(axis=1)
-            found.rows["train_loss"] = column(found.rows, "train_loss").mask(lost, np.inf)
+    mark_lost_losses(found.rows)
     if not (losses := _losses(found.rows, options)):
         return None
     banner = Banner.of(scan(whole[:_BANNER], name) if options.pattern else found)
@@ -317,8 +313,8 @@ def _timed(frame: Any, at: Array, firsts: Any, offsets: Any, content: bytes, ste
 
 
 def _of_one_rank(loss: Any, rank: Any) -> Any:
-    """The first rank that prints it all, unless another's is no number. Early pipeline stages print -1."""
-    loss = loss.mask(loss == -1)
+    """The first rank that prints it all, unless another's is no number."""
+    loss = loss.mask(loss == BLANK)
     counts = rank[loss.notna()].value_counts().sort_index()
     if len(counts) < 2:
         return loss

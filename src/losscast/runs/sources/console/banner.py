@@ -139,7 +139,8 @@ def _statements(line: str) -> list[_Statement]:
         found += [("bare_batch", 0, float(product[1])), ("context", 9, float(product[2]))]
     for name, rank, pattern in _PATTERNS:
         for match in islice(pattern.finditer(line), None if name == "sharded" else 1):
-            if (value := read_number(match["value"].replace(",", ""))) and value >= _FEWEST.get(name, 0):
+            value = read_number(match["value"].replace(",", ""))
+            if value is not None and (value or name == "min_lr") and value >= _FEWEST.get(name, 0):
                 found.append((name, rank, value))
     return found
 

@@ -12,9 +12,12 @@ MEASURES = ("loss", "bpb", "ppl")
 COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _NUMBER = re.compile(
     r"(?<![\w.])(?:(?P<sign>-?)(?P<digits>(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:e[-+]?\d+)?)"
-    r"(?P<unit>[a-z%]*(?:/[a-z]+)?)|[-+]?(?:nan|inf)\b)",
+    r"(?P<unit>[a-z%]*(?:/[a-z]+)?)|[-+]?(?:nan(?:e[-+]0+)?|inf(?:inity)?)\b)",
     re.IGNORECASE | re.ASCII,
 )
+BLANK = -1  # what early pipeline stages print for a loss, and what a word for nothing is read as
+_NOTHING = re.compile(r"(?i)(loss['\"]?[ :=]+['\"]?)((?:none|null|n/a)\b|\*{3,})")
+_COUNTS = re.compile(r"(?i)(?<![a-z])(?<!max_)(step|iter|iteration|epoch)['\"]?[ :=]+\d")
 # A number with no label, by what follows it.
 _TRAILING = {
     "bar": re.compile(r" ?/ *\d+(?![\w/.])"),
@@ -24,7 +27,8 @@ _TRAILING = {
 _LEVEL = "(?:DEBUG|INFO|WARNING)"
 _NOISE = re.compile(
     rf"{COLOUR.pattern}|\b{_LEVEL}:[\w.]+:(?=\S)| - [\w.]+(?= - {_LEVEL})|\(group \d+\)|"
-    r"^\d\d/\d\d(?= \d\d:\d\d:\d\d)"
+    r"^\d\d/\d\d(?= \d\d:\d\d:\d\d)|"
+    r"(?<!\S)(?=\S*(?:checkpoints?/|ckpts?/|\.ckpt|\.pth?\b))(?=\S*loss[=_-]\d)\S+"  # a file's name
 )
 _WARNS = re.compile(r"(?i)\b(warn(ing)?|error|watchdog)\b")
 _SET = re.compile(r"(?i)\b(?:(?:data_?)?set|domain|corpus)['\"]? ?[=:] ?['\"]?([a-z][a-z_-]*)")
@@ -156,6 +160,12 @@ def _sets_joined(line: str) -> str:
     return _SET_FIRST.sub(r"\g<set>_\g<split>_\g<measure>", line)
 
 
+def _blanks_numbered(line: str) -> str:
+    if not _COUNTS.search(line):  # a setting may be None too
+        return line
+    return _NOTHING.sub(lambda said: said[1] + str(BLANK).ljust(len(said[2])), line)
+
+
 def _count_name(label: str, text: str, match: re.Match[str], after: str) -> str | None:
     """What a number that is no loss counts."""
     if (
@@ -194,7 +204,7 @@ def fields_in(line: str, *, evaluating: bool = False) -> dict[str, Field]:
     found: dict[str, Field] = {}
     warns, line, last, before = (
         _WARNS.search(line),
-        _sets_joined(plain_text(line)),
+        _blanks_numbered(_sets_joined(plain_text(line))),
         "",
         "val " if evaluating else "",
     )
