@@ -1670,3 +1670,42 @@ def test_a_ladder_is_no_batch_of_changes():
     )
     with pytest.raises(LosscastError, match="For a ladder"):
         losscast.compare(runs, by="name")
+
+
+def hill_climb(gain, seed):
+    """Every other try is real, and a try is kept if it is the best so far."""
+    random = np.random.default_rng(seed)
+    level, rows = 1.0, [("baseline", best := 1 + random.normal(0, 0.001), "keep")]
+    for at, word in enumerate(["alpha", "bravo", "coco", "echo", "golf", "hotel", "india", "kilo", "lima"]):
+        real = level * (1 - gain * (at % 2 == 0))
+        kept = (loss := real + random.normal(0, 0.001)) < best
+        rows.append((word, loss, "keep" if kept else "discard"))
+        level, best = (real, loss) if kept else (level, best)
+    return pd.DataFrame(rows, columns=["description", "val_bpb", "status"])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_small_gains_in_a_line_are_adopted_together(seed):
+    found = losscast.compare(hill_climb(0.004, seed))
+    assert {"alpha", "coco", "golf", "india"} <= set(found.next_recipe)
+    assert {"coco", "golf", "india"} <= set(found.stack.changes)
+    assert str(found).startswith("Adopt")
+    assert losscast.compare(hill_climb(0, seed)).next_recipe == ()
+
+
+@pytest.mark.parametrize(
+    ("ended", "expected"),
+    [
+        ("OOM,died at step 0", "crashed"),
+        ("cancelled,", "crashed"),
+        ("failed,", "crashed"),
+        ("failed,loss went to nan", "diverged"),
+        ("done,", "diverged"),
+    ],
+)
+def test_nan_beside_a_crash_is_no_blow_up(tmp_path, ended, expected):
+    rows = f"name,val_loss,status,notes\nbaseline,3.0,done,\nqk,2.9,done,\nsoftcap,NaN,{ended}\n"
+    (path := tmp_path / "runs.csv").write_text(rows)
+    assert losscast.compare(path).rivals[-1].remark == expected
+    assert losscast.read_runs(path).records[-1].state == expected
+    assert {each.name: each.status for each in losscast.watch(path).ranking}["softcap"] == expected

@@ -1753,6 +1753,7 @@ def test_evaluations_that_fail_for_good_are_no_fillers():
     "saved",
     [
         "Async checkpoint save for step 3000 (/ckpt/model--step=2999-last.ckpt) finalized successfully.",
+        "[NeMo I model_checkpoint:522] Async checkpoint save for step 3000 finalized successfully.",
         "checkpoint at step 3000 complete",
         "Checkpoint written to out/step_3000",
     ],
@@ -1816,7 +1817,8 @@ def fine_tune(seed, rise=0.0):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_fine_tune_may_level_off_but_not_rise(seed):
-    assert [losscast.watch(fine_tune(seed, rise)).status for rise in (0, 0.03)] == ["on-track", "behind"]
+    found = [losscast.watch(fine_tune(seed, rise)).status for rise in (0, 0.005, 0.03)]
+    assert found == ["on-track", "on-track", "behind"]
 
 
 @pytest.mark.parametrize(("decay", "status"), [(5000, "behind"), (10_000, "on-track")])
@@ -1861,3 +1863,21 @@ def test_a_late_starter_on_the_same_curve_is_no_favourite():
 
     found = losscast.watch(pd.concat([run("late", 1500), run("first", 8000)]))
     assert [each.chance_best for each in found.ranking] == pytest.approx([0.5, 0.5], abs=0.1)
+
+
+@pytest.mark.parametrize("files", [1, 4])
+def test_a_crash_loop_quotes_its_error(tmp_path, files):
+    error = 'Traceback (most recent call last):\n  File "t.py"\ntorch.OutOfMemoryError: CUDA out of memory\n'
+    launches = [[*lines(), error], *([*lines(range(3910, 4001, 10), 9000 * at), error] for at in (1, 2))]
+    for at, rows in enumerate([*launches, lines(range(3910, 3951, 10), 27_000)]):
+        with (tmp_path / f"slurm-{100 + at % files}.out").open("a") as file:
+            file.writelines(rows)
+    found = losscast.watch(tmp_path)
+    assert (found.status, "out of memory" in found.reason) == ("stalled", True)
+
+
+def test_a_banner_alone_is_too_early_but_steps_in_unknown_words_are_not(watch):
+    banner = "number of parameters: 2.0B\nmax_steps: 4000\n"
+    assert watch(banner).status == "too-early"
+    with pytest.raises(losscast.InputError, match="pattern"):
+        watch(banner, (f"@{step} J=3.{step}\n" for step in range(10, 50)))

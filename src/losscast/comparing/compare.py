@@ -23,7 +23,7 @@ from losscast.comparing.rates import headroom
 from losscast.comparing.reading import read_recipes
 from losscast.comparing.recipes import Recipe
 from losscast.comparing.request import CompareRequest
-from losscast.comparing.result import Comparison, MetricGap, Rival
+from losscast.comparing.result import Comparison, MetricGap, Rival, Stack
 from losscast.comparing.retries import with_retries_apart
 from losscast.comparing.speeds import has_speed, logs_speed
 from losscast.comparing.stacking import stacking_of
@@ -49,6 +49,7 @@ _CAUTIONS = {
     "undertuned": "undertuned",
 }
 _APART = 0.003
+_SURE_STACK = 0.95  # by hand: more than one change needs, since it is the batch's second try
 _LARGE = 0.04  # few changes move a loss or a score this far
 _SURE = 0.1  # the chance that luck gives a verdict on any of a change's other metrics
 
@@ -179,11 +180,27 @@ class _Judge:
         parent, *others = self._parents[name]
         return judged(parent, judged(others[0]).chance if others else None)
 
+    def _stack(self, steps: list[Rival], vouched: bool) -> Stack | None:
+        """Gains that are each within the noise may add up to one that is not."""
+        if not steps:
+            return None
+        top = steps[-1].name
+        lineage = replace(self.lineage, parents={**self.lineage.parents, top: [steps[0].parent]})
+        whole = replace(self, lineage=lineage)._rival(top, vouched)
+        gaining = tuple(each.name for each in steps if each.lead.gain > 0)
+        is_sure = whole.advice == "adopt" and whole.chance >= _SURE_STACK
+        return Stack(gaining, whole) if is_sure and gaining[1:] else None
+
     def comparison(self) -> Comparison:
         batch, entries, vouched = self.batch, self.aims.entries, same_yardstick(self.aims.entries)
         rivals = {name: self._rival(name, vouched) for name in self._parents}
         ranking = Ranking(batch, rivals, self.lineage, entries.by)
-        ranked, best, taken = ranking.rivals_in_order, ranking.best, ranking.next_recipe()
+        ranked, best, stack = (
+            ranking.rivals_in_order,
+            ranking.best,
+            self._stack(ranking.unclear_steps, vouched),
+        )
+        taken = ranking.next_recipe(stack.changes if stack else ())
         paired, where = self._paired.get((best.parent, best.name)), self._target and self._target.where
         return Comparison(
             multiplier=best.lead.multiplier,
@@ -202,6 +219,7 @@ class _Judge:
             rivals=tuple(rivals.values()),
             ranking=tuple(ranking.names),
             next_recipe=taken.changes,
+            stack=stack,
             left_out=taken.left_out,
             confirming_run=run_at(paired, "seed", paired.pairs.points[[-1]])
             if paired and not taken.tested

@@ -1,8 +1,8 @@
 """Every recipe against the baseline, through its line of parents."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from losscast.comparing.alternatives import are_alternatives, is_variant
@@ -62,6 +62,17 @@ class Ranking:
 
         return max(self.rivals_in_order, key=merit)
 
+    @property
+    def unclear_steps(self) -> list[Rival]:
+        """The changes at the top of the best recipe's line, if several, from the lowest up."""
+        name, steps = self.names[0], list[Rival]()
+        while (rival := self.rivals.get(name)) and rival.advice == "unclear" and not rival.remark:
+            if steps or rival.lead.gain > self.batch.noise.typical:  # the top one may be there by luck
+                steps.insert(0, rival)
+            name = rival.parent
+        is_sound = rival is None or rival.advice == "adopt"
+        return steps if is_sound and steps[1:] else []
+
     def _are_alternatives(self, *two: str) -> bool:
         recipes = self.batch.recipes
         if all(each in self.rivals and self.rivals[each].remark == "parent-diverged" for each in two):
@@ -72,7 +83,11 @@ class Ranking:
             first, second, self.by, (seeds[0][0], seeds[1][0], seeds[2][0]) if all(seeds) else None
         )
 
-    def next_recipe(self) -> NextRecipe:
+    def next_recipe(self, proven: Collection[str]) -> NextRecipe:
+        """`proven` are unclear one by one, and gain together."""
+        ranked = [
+            replace(each, advice="adopt") if each.name in proven else each for each in self.rivals_in_order
+        ]
         contents = {name: self._contents(name) for name in self.rivals}
         gains = {name: self._gain(name) for name in self.rivals}
         adopted = [name for name, each in self.rivals.items() if each.advice == "adopt"]
@@ -82,6 +97,4 @@ class Ranking:
             varies = len(contents[rival.name]) == 1 and any(is_variant(rival.name, each) for each in adopted)
             return gains[rival.name] - (2 * self.batch.noise.typical if varies else 0)
 
-        return next_recipe(
-            sorted(self.rivals_in_order, key=merit, reverse=True), contents, gains, self._are_alternatives
-        )
+        return next_recipe(sorted(ranked, key=merit, reverse=True), contents, gains, self._are_alternatives)

@@ -156,6 +156,14 @@ class Rival:
 
 
 @dataclass(frozen=True)
+class Stack:
+    """Changes in a line that are unclear one by one, and adopted together."""
+
+    changes: tuple[str, ...]
+    whole: Rival  # the last of them, against the parent of the first
+
+
+@dataclass(frozen=True)
 class LeftOut:
     """A change that is not in the next recipe, though it helps by itself or lies `under` one that is."""
 
@@ -184,6 +192,7 @@ class Comparison(Result):
     rivals: tuple[Rival, ...]
     ranking: tuple[str, ...]  # every recipe, best first
     next_recipe: tuple[str, ...]  # the changes to take together
+    stack: Stack | None
     left_out: tuple[LeftOut, ...]
     confirming_run: NextRun | None  # of the next recipe, if no run has had just those changes
     seed_noise: float  # as a share of the loss, or in the score

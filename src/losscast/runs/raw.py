@@ -31,6 +31,7 @@ class EmptyLogError(InputError):
     """A file has no rows yet. If a job is writing it, they may come."""
 
     run: Run | None = None  # what the job has printed so far
+    only_banner = False  # whether that is its settings, and nothing that may be steps in unknown words
 
 
 @dataclass(frozen=True)

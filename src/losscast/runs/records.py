@@ -357,11 +357,12 @@ class _Reader:
             share = 1.0 if step >= stated.steps - 1 else step / stated.steps
         curves = [each for each in series.values() if each.kind == "loss" and len(each.values) > 1]
         cell = "" if any(np.isfinite(each.values[-1]) for each in main[:1]) else self._cells[row]
-        if states.state_in(self._statuses[row]) == "running":  # an export writes NaN until it has a value
+        marked = states.state_in(self._statuses[row])
+        if marked in ("running", "crashed"):  # an export writes NaN for a value that it never had
             trained = [each for each in series.values() if each.kind == "loss" and each.split == "training"]
             begun = curves or (trained and (step > 0 or "step" not in self.log.table))
             awaited = cell.lower() == "nan" and not (begun or self._statuses[row].endswith(states.DOUBTED))
-            if awaited or any(np.isfinite(each.values[-1]) for each in trained):
+            if awaited or (marked == "running" and any(np.isfinite(each.values[-1]) for each in trained)):
                 cell = ""
         return states.Signs(
             status=self._statuses[row],

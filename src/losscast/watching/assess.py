@@ -10,6 +10,7 @@ from losscast.forecasting import mixture
 from losscast.forecasting.mixture import Mixture
 from losscast.priors import CurvePrior
 from losscast.watching.ladder import Expectation, ReferenceRuns
+from losscast.watching.memorising import OVERFITTED
 from losscast.watching.outlook import Outlook, ScheduledRun, either, joined, moments
 from losscast.watching.progress import FINISHED
 from losscast.watching.result import Band
@@ -114,7 +115,8 @@ class Assessment:
         if step.size < 0 or not (cooled or self.fine_tune):
             return False
         levels = trace.level_at(np.linspace(step.start, trace.now, 12))
-        return bool((levels - np.minimum.accumulate(levels)).max() < max(step.size / 4, 2 * trace.wander))
+        least = max(step.size / 4, 2 * trace.wander, OVERFITTED if self.fine_tune else 0)
+        return bool((levels - np.minimum.accumulate(levels)).max() < least)
 
     @property
     def stopped_falling(self) -> float | None:

@@ -181,7 +181,9 @@ def _looping(job: Job) -> Finding | None:
     if max(reached, *(each.resumed for each in restarts)) > min(each.reached for each in restarts):
         return None
     since = job.progress.reached_by(restarts[-1])
-    return Finding("stalled", reason("looping", count=_LOOPS, place=restarts[-1].reached), since)
+    line = job.run.ending.died_before.rstrip(".")
+    said = reason("looping/said" if line else "looping", count=_LOOPS, place=restarts[-1].reached, line=line)
+    return Finding("stalled", said, since)
 
 
 def _dying(job: Job) -> Finding | None:

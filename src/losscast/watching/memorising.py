@@ -10,7 +10,7 @@ from losscast.runs.states import UNTRAINED
 from losscast.watching.curve import NEAR, Curve, Trouble, last_stretch, scatter_of
 
 _APART = 0.05  # in log loss
-_WORSE = 0.01  # than the best evaluation
+OVERFITTED = 0.01  # above the best evaluation
 _FEWEST = 3  # evaluations since the best one
 _LEVEL = 30  # points of training loss
 
@@ -31,7 +31,7 @@ def overfitting(trained: Curve, held_out: Curve, changes: list[float]) -> Troubl
     if not np.isfinite(levels).all():
         return None
     # A fine-tune's training loss drops at each new epoch, which is no harm until validation rises.
-    least = _WORSE if trained.logs[0] < np.log(UNTRAINED) else -np.inf
+    least = OVERFITTED if trained.logs[0] < np.log(UNTRAINED) else -np.inf
     if logs[-1] - logs.min() < least:
         return None
     apart = (logs - levels)[2:]

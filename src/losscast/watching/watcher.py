@@ -104,7 +104,8 @@ class Watcher:
         if self._asked.stale:
             jobs = [replace(job, silent_for=self._silences.of(job.run, job.progress.now)) for job in jobs]
         found = watch_of(jobs, live.table)
-        if live.unread and not (found.alarming or (self._asked.stale and not overrun)):
+        starting = live.unread and (self._asked.stale or live.unread.only_banner) and not overrun
+        if live.unread and not (found.alarming or starting):
             raise live.unread
         if not (
             overrun or live.unread or found.alarming or any(len(job.trace) for job in jobs)

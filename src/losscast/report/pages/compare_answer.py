@@ -108,6 +108,8 @@ def _verdict(result: Comparison) -> str:
         together = " together" if taken[1:] and not set(taken) <= set(adopted) else ""
         subject = "it" if list(taken) == [best.name] else best.name
         return f"Adopt {_and(taken)}{together}. {_odds(result, best, subject)}"
+    if result.stack:
+        return f"Adopt {_and(result.next_recipe)} together."
     counts = Counter(each.advice for each in ranked)
     if counts["drop"] == len(ranked):
         return f"{base} is best. {_odds(result, best, best.name)}"
@@ -117,6 +119,13 @@ def _verdict(result: Comparison) -> str:
     if all(each.remark in UNTRIED and each.advice == "unclear" for each in ranked):
         return f"No change can be judged against {base} yet."
     return f"No change clearly beats {base}: {tally}."
+
+
+def _stack(result: Comparison) -> str:
+    if (stack := result.stack) is None:
+        return ""
+    names = "They" if stack.changes == result.next_recipe else _and(stack.changes)
+    return f"{names} are unclear one by one. {_odds(result, stack.whole, 'their stack')}"
 
 
 def basis_of(rival: Rival) -> str:
@@ -160,7 +169,7 @@ def headline(result: Comparison) -> list[Block]:
         or each.moves_other_metrics
         or (each.advice == "adopt" and any(other.verdict == "worse" for other in each.metrics))
     ]
-    first, *rest = filter(None, [_verdict(result).strip(), *traded])
+    first, *rest = filter(None, [_verdict(result).strip(), _stack(result), *traded])
     undecided = any(each.advice == "trade-off" or each.remark == "other-metrics" for each in result.rivals)
     return [
         Text(first, "answer"),
@@ -228,7 +237,8 @@ def next_steps(result: Comparison) -> list[Block]:
             recipe.append(f"That they combine is assumed: confirm it with one run at {place}.")
             recipe.append("If two cannot be used together, take the first.")
         top = in_rank(result)[0]
-        if top.advice == "unclear" and top.parent != result.baseline and top.chance > 0.5:
+        leans = top.advice == "unclear" and top.chance > 0.5 and not result.stack
+        if leans and top.parent != result.baseline:
             recipe.append(f"The best result so far is that of {top.name}, which may be luck.")
         blocks.append(Text(" ".join(recipe)))
     return blocks

@@ -6,6 +6,7 @@ import hashlib
 import io
 import re
 import zlib
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from losscast.options import FallbackText
 from losscast.runs import columns
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import EmptyLogError, Raw, check_shape, from_records
+from losscast.runs.record import Stated
 from losscast.runs.sources import exports, harness, histories, sheets
 
 _console = lazy("losscast.runs.sources.console")  # its patterns are slow to compile, and a table needs none
@@ -26,6 +28,7 @@ SHEETS = (".csv", ".tsv", ".md")
 PRINTED = (".log", ".out", ".err")
 WRITTEN_LATE = 300  # seconds by which a job's other files may be written after its last line
 _HEAD = 1 << 22  # bytes that show what a file is
+_FEWEST_STEPS = 3  # lines that differ only in their digits
 _OPENS_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[][{])')
 
 
@@ -104,7 +107,8 @@ def _not_begun(message: str, content: bytes, name: str) -> EmptyLogError:
         if run.ending.crash
         else message
     )
-    error.run = run
+    kinds = Counter(re.sub(rb"[\d\s]+", b"", line) for line in content[:_HEAD].splitlines() if line.strip())
+    error.run, error.only_banner = run, run.stated != Stated() and max(kinds.values()) < _FEWEST_STEPS
     return error
 
 

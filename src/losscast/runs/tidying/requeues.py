@@ -120,7 +120,10 @@ def _with_checkpoints(origins: tuple[Origin, ...], chains: list[list[_File]]) ->
         if (own := endings.get(file.path)) and (its := endings.get(before.path)):
             kept = {step for step in its.saved if step <= file.at[0]}.difference(own.deleted)
             endings[file.path] = replace(
-                own, saved=tuple(sorted(kept.union(own.saved))), stages=its.stages + own.stages
+                own,
+                saved=tuple(sorted(kept.union(own.saved))),
+                stages=its.stages + own.stages,
+                died_before=own.died_before or its.crash,
             )
     return tuple(replace(each, ending=endings[each.name]) for each in origins)
 

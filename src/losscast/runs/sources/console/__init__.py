@@ -83,6 +83,9 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
     resumed = len(places) < 2 or places[0] > places[1] - places[0]
     events = whole if found.has_events or options.pattern else b""
     ending = replace(ending_of(content, offsets, places), failed_save=failed_save(events))
+    for row in np.flatnonzero(np.diff(places) < 0)[-1:]:
+        before = ending_of(whole[offsets[row] : offsets[row + 1]])
+        ending = replace(ending, died_before=before.crash or "".join(before.earlier[-1:]))
     if frame.columns[0] == "step" and not options.pattern:
         ending = replace(ending, saved=saved_steps(events, partial(_starts, found.rows, frame), places))
         if resumed or ending.saved:  # an earlier file may have saved them

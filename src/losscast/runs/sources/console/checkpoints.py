@@ -15,6 +15,7 @@ _HEAD = 1 << 24  # bytes
 _REPORTED = 500  # bytes after a save, within which its failure is told
 _REACH = 300  # bytes on each side of the word
 _OF_CHECKPOINT = re.compile(r"(?i)checkpoint|ckpt")
+_IN_SOURCE = re.compile(r"(?<=[_.]checkpoint):\d+")  # a logger's line number, as in `model_checkpoint:522`
 _FAILED = re.compile(r"(?i)failed to (save|write)|(save|saving|write|checkpoint\w*)( \S+){0,4} failed")
 _STEP = re.compile(
     r"(?i)(?:step|iter(?:ation)?s?|checkpoint|ckpt|(?:checkpoint|ckpt)(?:s/|/(?=\d+/?(?!\S))))[ _=:-]*"
@@ -42,7 +43,7 @@ def _holding(content: bytes, word: bytes) -> Iterator[tuple[int, str]]:
         before = content[max(at - _REACH, 0) : at + 1].splitlines()[-1]
         line = (before + content[at : at + _REACH].splitlines()[0][1:]).decode(errors="replace")
         if _OF_CHECKPOINT.search(line):
-            yield at, line
+            yield at, _IN_SOURCE.sub("", line)
 
 
 def _named(lines: list[tuple[int, str]]) -> Iterator[tuple[int, int]]:
