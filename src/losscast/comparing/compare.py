@@ -49,7 +49,6 @@ _CAUTIONS = {
     "undertuned": "undertuned",
 }
 _APART = 0.003
-_SURE_STACK = 0.95  # by hand: more than one change needs, since it is the batch's second try
 _LARGE = 0.04  # few changes move a loss or a score this far
 _SURE = 0.1  # the chance that luck gives a verdict on any of a change's other metrics
 
@@ -188,8 +187,7 @@ class _Judge:
         lineage = replace(self.lineage, parents={**self.lineage.parents, top: [steps[0].parent]})
         whole = replace(self, lineage=lineage)._rival(top, vouched)
         gaining = tuple(each.name for each in steps if each.lead.gain > 0)
-        is_sure = whole.advice == "adopt" and whole.chance >= _SURE_STACK
-        return Stack(gaining, whole) if is_sure and gaining[1:] else None
+        return Stack(gaining, whole) if whole.advice == "adopt" and gaining[1:] else None
 
     def comparison(self) -> Comparison:
         batch, entries, vouched = self.batch, self.aims.entries, same_yardstick(self.aims.entries)
