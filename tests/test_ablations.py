@@ -1709,3 +1709,30 @@ def test_nan_beside_a_crash_is_no_blow_up(tmp_path, ended, expected):
     assert losscast.compare(path).rivals[-1].remark == expected
     assert losscast.read_runs(path).records[-1].state == expected
     assert {each.name: each.status for each in losscast.watch(path).ranking}["softcap"] == expected
+
+
+@pytest.mark.parametrize("header", ["weight_decay", "rope_theta", "lr"])
+def test_a_number_that_one_recipe_varies_is_a_change_and_no_sweep(header):
+    rows = [("adamw", "gelu", 0.001, 3.1)] * 3 + [("adamw", "gelu", 0.002, 3.06)] * 2
+    rows += [("muon", "gelu", 0.001, 3.04), ("soap", "gelu", 0.001, 3.05), ("adamw", "swiglu", 0.001, 3.075)]
+    runs = pd.DataFrame(rows, columns=["optimizer", "activation", header, "val_loss"])
+    found = advice(losscast.compare(runs.assign(val_loss=runs["val_loss"] + runs.index * 3e-4)))
+    assert (found["activation=swiglu"], found[f"{header}=0.002"]) == ("adopt", "adopt")
+
+
+def test_loss_beside_bits_per_byte_shows_the_tokenizers():
+    bits, length = np.array([1.02, 0.99, 1.0, 1.04, 1.005]), np.array([4.3, 6.1, 4.7, 3.9, 4.3])
+    names = ["baseline", "ours-200k", "theirs-128k", "small-32k", "qk-norm"]
+    found = losscast.compare(
+        pd.DataFrame({"run": names, "val_loss": bits * length * np.log(2), "val_bpb": bits})
+    )
+    assert (found.aim, advice(found)["small-32k"]) == ("val_bpb", "drop")
+    assert found.next_recipe == ("ours-200k", "qk-norm")
+
+
+@pytest.mark.parametrize("swap", ["swap SOAP for Muon", "replace SOAP with Muon", "Muon instead of SOAP"])
+def test_a_swap_takes_the_old_choice_out(swap):
+    runs = pd.DataFrame(
+        {"change": ["baseline", "SOAP", "QK-norm", swap], "val_loss": [3.3, 3.24, 3.19, 3.13]}
+    )
+    assert losscast.compare(runs, stacked=True).next_recipe == ("QK-norm", swap)

@@ -1881,3 +1881,21 @@ def test_a_banner_alone_is_too_early_but_steps_in_unknown_words_are_not(watch):
     assert watch(banner).status == "too-early"
     with pytest.raises(losscast.InputError, match="pattern"):
         watch(banner, (f"@{step} J=3.{step}\n" for step in range(10, 50)))
+
+
+@pytest.mark.parametrize("label", ["lr-DecoupledAdamW/group0", "lr-AdamW/pg1", "lr/AdamW/0", "lr_muon"])
+def test_a_rate_may_be_named_for_its_optimiser(tmp_path, label):
+    (tmp_path / "job.log").write_text("".join(f"{line[:-1]} | {label}: 3.0e-04\n" for line in lines()))
+    assert losscast.read_runs(tmp_path / "job.log").records[0].series["lr"].values[-1] == 3e-4
+
+
+def test_an_epochs_mean_is_no_spike(watch):
+    rows = [f"epoch 001: loss={2.5 + 8 * at**-0.4:.3f}, num_updates={at}\n" for at in range(10, 4001, 10)]
+    found = watch("max_update: 9000\n", rows, "| train | epoch 001 | loss 3.400 | num_updates 4000\n")
+    assert (found.status, found.events, found.steps) == ("on-track", (), 9000)
+
+
+def test_another_batch_with_no_stated_end_gets_no_forecast(watch):
+    rows = [line.replace("/10000", "") for line in lines()]
+    found = watch("tokens per step: 100000\n", rows, plan=LAUNCH / "run.toml")
+    assert (found.status, found.tokens, found.to_dict()["loss"]) == ("off-plan", None, None)

@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from losscast.cautions import Caution, caution, listing
+from losscast.comparing.labels import label_values
 from losscast.comparing.reading import Entries
 from losscast.comparing.request import CompareRequest
+from losscast.comparing.tokenizers import for_any_tokenizer, tokenizers_of
 from losscast.errors import DataError, InputError
 from losscast.fields import Shares
 from losscast.frozen import Frozen
@@ -16,7 +18,7 @@ from losscast.laws.published import EMBEDDINGS
 from losscast.options import FallbackText
 from losscast.runs import columns, metrics
 from losscast.runs.record import Final, Run
-from losscast.units import fraction, pairs_of, read_number
+from losscast.units import fraction, pairs_of
 
 _MOST_CHECKS = 40
 _LOSSES = 0.01, 0.12  # 1 to 12, once read as percentages
@@ -26,7 +28,6 @@ _COULD_BE_BAD = re.compile(
     r"(?<![a-z])(rate|ratio|gap|asr|bias|refusals?|fail\w*|leak\w*|forget\w*|false|fpr|fnr|latency|dist\w*)(?![a-z])"
 )
 _GUESSING = 0.025  # by hand
-_PADDING = 1.02  # vocabularies this close are one, padded differently
 
 
 @dataclass(frozen=True)
@@ -109,16 +110,6 @@ def _matching(wanted: str, known: list[str], flag: str) -> list[str]:
     return found
 
 
-def _label_values(recipes: Mapping[str, list[Run]], role: str) -> dict[str, frozenset[str]]:
-    found = {
-        name: frozenset(
-            run.labels[each].casefold() for run in runs for each in columns.candidates(run.labels, role)
-        )
-        for name, runs in recipes.items()
-    }
-    return {name: values for name, values in found.items() if values}
-
-
 def _refusal(subject: str, values: Mapping[str, frozenset[str]], remedy: str) -> DataError:
     found = listing(f"{name}: {', '.join(sorted(each))}" for name, each in values.items())
     return DataError(f"These losses cannot be compared: the runs differ in {subject} ({found}). {remedy}")
@@ -126,7 +117,7 @@ def _refusal(subject: str, values: Mapping[str, frozenset[str]], remedy: str) ->
 
 def same_yardstick(entries: Entries) -> bool:
     """Refuse recipes with different evaluations, and say whether they are known to share one."""
-    said = {"validation_set": _label_values(entries.recipes, "evaluation")}
+    said = {"validation_set": label_values(entries.recipes, "evaluation")}
     for table in entries.tables:
         for subject, value in columns.kind_of_loss(table.columns.get("loss", "")).items():
             said.setdefault(f"the loss's {subject}", {})[
@@ -147,57 +138,6 @@ def same_yardstick(entries: Entries) -> bool:
     return entries.one_yardstick or len(said["validation_set"]) == len(entries.recipes)
 
 
-def tokenizers_of(recipes: Mapping[str, list[Run]]) -> dict[str, frozenset[str]]:
-    """What shows that the recipes' tokens are not the same, if anything does."""
-    if len(set((named := _label_values(recipes, "tokenizer")).values())) > 1:
-        return named
-    for role in ("vocab", "bytes_per_token", "fertility"):
-        values = _label_values(recipes, role)
-        sizes = [
-            number
-            for each in values.values()
-            for text in each
-            if (number := read_number(text.replace(",", "")))
-        ]
-        if sizes and max(sizes) > _PADDING * min(sizes):
-            return values
-    return {}
-
-
-def _bytes_per_token(run: Run) -> float | None:
-    """As stated, or from the validation set's bytes and tokens."""
-    if stated := columns.candidates(run.labels, "bytes_per_token"):
-        return read_number(run.labels[stated[0]].replace(",", "."))
-    counts = {
-        unit: read_number(text.replace(",", ""))
-        for header, text in run.labels.items()
-        for unit in ("bytes", "tokens")
-        if re.fullmatch(
-            rf"(n|num)?(val|valid|validation|eval)(set)?(n|num)?{unit}", "".join(columns.words(header))
-        )
-    }
-    size, tokens = counts.get("bytes"), counts.get("tokens")
-    return size / tokens if size and tokens else None
-
-
-def _for_any_tokenizer(run: Run) -> Run:
-    """With each loss that is in nats a token converted, if the run says how long its tokens are."""
-    fertility = (run.labels[each].replace(",", ".") for each in columns.candidates(run.labels, "fertility"))
-    if length := _bytes_per_token(run):
-        scale, unit = 1 / math.log(2) / length, " (bits per byte)"
-    elif tokens := read_number(next(fertility, "")):
-        scale, unit = tokens, " (per word)"
-    else:
-        return run
-    converted = {
-        name + unit: replace(each, value=each.value * scale, error=each.error and each.error * scale)
-        for name, each in run.finals.items()
-        if run.series[name].kind == "loss" and metrics.is_per_token(name)
-    }
-    series = {name: run.series[name.removesuffix(unit)] for name in converted}
-    return replace(run, finals=Frozen({**run.finals, **converted}), series=Frozen({**run.series, **series}))
-
-
 @dataclass(frozen=True)
 class Aims:
     entries: Entries  # with any losses that had to be converted
@@ -212,7 +152,7 @@ class Aims:
         if (tokenizers := tokenizers_of(entries.recipes)) and all(
             map(metrics.is_per_token, _measured(entries)[0])
         ):
-            converted = {name: list(map(_for_any_tokenizer, runs)) for name, runs in entries.recipes.items()}
+            converted = {name: list(map(for_any_tokenizer, runs)) for name, runs in entries.recipes.items()}
             entries = replace(entries, recipes=converted)
         every_loss, scores = _measured(entries)
         # Changes that share the baseline's tokenizer can be judged, though nothing compares the others.

@@ -3,6 +3,7 @@
 import re
 
 from losscast.comparing.names import words_of
+from losscast.comparing.tokenizers import differ, token_length
 from losscast.runs import columns
 from losscast.runs.columns import word_set
 from losscast.runs.record import Run
@@ -49,7 +50,8 @@ _TWEAKS = word_set(
 )
 _FILLERS = word_set(
     "use switch to with opt optimizer optimiser data corpus dataset edu cc v schedule lr decay mlp ffn act "
-    "activation norm attention attn precision training tuned new pos emb embeddings squared baseline zero"
+    "activation norm attention attn precision training tuned new pos emb embeddings squared baseline zero "
+    "swap for replace by instead of from change"
 )
 _DECAYS = word_set("linear constant sqrt rsqrt exponential exp polynomial quadratic multistep")
 _OF_A_DECAY = word_set(
@@ -219,7 +221,8 @@ def are_alternatives(first: str, second: str, by: str | None, runs: tuple[Run, R
         return True
     if runs is None:
         return False
-    if _of_one_category(first, second, runs):
+    retokenized = all(differ(token_length(each), token_length(runs[2])) for each in runs[:2])
+    if retokenized or _of_one_category(first, second, runs):
         return True
     one, other, base = map(_settings, runs)
     if len(set(map(_place, (first, second)))) > 1 or len({each.stated.optimizer for each in runs}) > 1:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from losscast.comparing import names
@@ -64,13 +64,23 @@ def recipe_column(table: Grouped) -> str | None:
         if not _is_aside(each) and any(re.search(r"[A-Za-z]{2}", text) for text in texts[each])
     ]
     settings = [each for each in worded if 2 * len(texts[each]) <= len(runs)]
-    if settings[1:]:
-        return ",".join(settings)
+    if settings and (both := [*settings, *_ablated(runs, settings, table.runs.columns)])[1:]:
+        return ",".join(both)
     if len({run.stated.params for run in runs}) > 1:  # then a run's name is apt to be its size's
         worded = [each for each in worded if each != named]
     if switches := [each for each in settings_in(runs) if texts[each] <= {"0", "1"}]:
         return ",".join([*settings, *switches])
     return worded[0] if len(worded) == 1 else None
+
+
+def label_values(recipes: Mapping[str, list[Run]], role: str) -> dict[str, frozenset[str]]:
+    found = {
+        name: frozenset(
+            run.labels[each].casefold() for run in runs for each in columns.candidates(run.labels, role)
+        )
+        for name, runs in recipes.items()
+    }
+    return {name: values for name, values in found.items() if values}
 
 
 def note_of(run: Run) -> str:
@@ -115,6 +125,34 @@ def settings_in(runs: list[Run]) -> list[str]:
         known = any(columns.fits(header, role) for role in ("setting", "optimizer", "schedule"))
         aside = _is_aside(header) or columns.fits(header, "tag") or metrics.is_error(header)
         if len(values) > 1 and not aside and (known or 2 * len(values) <= len(runs)):
+            found.append(header)
+    return found
+
+
+def _ablated(runs: list[Run], named_by: list[str], headers: Mapping[str, str]) -> list[str]:
+    """Further settings that few recipes vary, from a value that all share.
+
+    Taken for a sweep, their best would stand against the others' untuned runs.
+    """
+    settings: dict[str, list[object]] = {
+        header: [run.labels.get(header) for run in runs]
+        for header in settings_in(runs)
+        if header not in named_by
+    }
+    if named_by[1:] and len({run.stated.params for run in runs}) == 1:  # or these go with a choice or a size
+        roles = (
+            each
+            for each in ("lr", "batch_tokens")
+            if each in headers and not headers[each].startswith("from ")
+        )
+        settings |= {headers[role]: [getattr(run.stated, role) for run in runs] for role in roles}
+    found = []
+    for header, cells in settings.items():
+        values = defaultdict[tuple[str, ...], set[object]](set)
+        for run, cell in zip(runs, cells, strict=True):
+            values[tuple(run.labels.get(each, "").casefold() for each in named_by)].add(cell)
+        varying = sum(len(each - {None}) > 1 for each in values.values())
+        if 0 < 2 * varying < len(values) and set.intersection(*values.values()):
             found.append(header)
     return found
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from losscast.cautions import Caution, caution, listing
-from losscast.comparing.aims import Aim, tokenizers_of
+from losscast.comparing.aims import Aim
 from losscast.comparing.alternatives import is_corpus, is_known_choice
 from losscast.comparing.labels import NEW_YARDSTICK, note_of, settings_in
 from losscast.comparing.layout import cells_of
@@ -17,6 +17,7 @@ from losscast.comparing.names import size_in
 from losscast.comparing.pairs import Pairs
 from losscast.comparing.reading import Entries
 from losscast.comparing.recipes import Recipe
+from losscast.comparing.tokenizers import tokenizers_of
 from losscast.errors import DataError
 from losscast.runs import columns, metrics
 from losscast.runs.record import FROM_NOTHING, Run

@@ -48,6 +48,7 @@ _LEVELS = {"error": "ERROR"} | dict.fromkeys(("fatal", "crash", "crashed", "exce
 _BANNER = 1 << 20  # bytes in which settings are looked for, beside a pattern
 _FEWEST_DEVICES = 8  # a bare batch that is this far under the planned one may be one device's
 _MOST_RESTARTS = 300
+_RARE = 0.2  # of the lines with a loss
 _MOST_LINES = 4  # that one step takes
 _ROUNDED = 0.006  # a count printed to three digits
 _SAME_LOSS = 0.0006  # a loss printed again to three decimals
@@ -244,6 +245,8 @@ def _frame(found: Scan, losses: list[str], settings: dict[str, float], content: 
     if (inner := own_batches(rows, losses)).any():
         found.rows = rows = rows[~inner]
     usual = max(losses, key=lambda name: rows[name].count())
+    if usual.startswith("train") and "epoch" in rows:
+        rows[usual] = rows[usual].mask(_epoch_means(rows, usual))
     main = _under_its_usual_label(found, usual)
     lines = rows[losses].notna().any(axis=1) | (
         column(rows, "lr").notna() & rows.filter(COUNTERS).notna().any(axis=1)
@@ -323,6 +326,17 @@ def _of_one_rank(loss: Any, rank: Any) -> Any:
         return loss
     last = loss.groupby(rank).last()[counts.index[counts > counts.max() / 2]]
     return loss.where(rank.isna() | (rank == np.isinf(last).idxmax()))
+
+
+def _epoch_means(rows: Any, loss: str) -> Any:
+    """Lines of a rare kind that give an epoch, and another loss for the step just logged."""
+    own = rows[rows[loss].notna()]
+    counter = next((each for each in COUNTERS if each in own), "epoch")
+    again = (own[counter].diff() == 0) & (own["shape"].diff() != 0) & own["epoch"].notna()
+    rare = own["shape"].map(own["shape"].value_counts()) < _RARE * len(own)
+    return (again & rare & np.isfinite(own[loss]) & (counter != "epoch")).reindex(
+        rows.index, fill_value=False
+    )
 
 
 def _under_its_usual_label(found: Scan, name: str) -> Any:

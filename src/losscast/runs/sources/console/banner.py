@@ -81,7 +81,7 @@ _WORDINGS = {
     "steps": (
         "total_(optimization_|training_)?steps=N",
         "number of iterations( from .*)?=N",
-        "(?!max_iters['\"])(max|num|train|num_train)_(steps?|iters|iterations)=N",
+        "(?!max_iters['\"])(max|num|train|num_train)_(steps?|iters|iterations|updates?)=N",
         "(?<![,.])N total steps",
         "(^[^a-z]*|param )steps=N[,' ]*$",
         "train(ing)? for N (steps|iter)",

@@ -28,6 +28,7 @@ _LEVEL = "(?:DEBUG|INFO|WARNING)"
 _NOISE = re.compile(
     rf"{COLOUR.pattern}|\b{_LEVEL}:[\w.]+:(?=\S)| - [\w.]+(?= - {_LEVEL})|\(group \d+\)|"
     r"^\d\d/\d\d(?= \d\d:\d\d:\d\d)|"
+    r"(?<=[A-Za-z])/0(?=['\"]?[:=] ?\d)|"  # the first group of parameters
     r"(?<!\S)(?=\S*(?:checkpoints?/|ckpts?/|\.ckpt|\.pth?\b))(?=\S*loss[=_-]\d)\S+"  # a file's name
 )
 _WARNS = re.compile(r"(?i)\b(warn(ing)?|error|watchdog)\b")
@@ -51,7 +52,8 @@ _LABELS = {
         "iter": _NOT_COUNTING + r"(iter|iteration|itr|it|iter num)",
         "batch": _NOT_COUNTING + r"batch( idx)?",
         "epoch": r"(?<!per )(epoch|ep)",
-        "lr": r"(?<!min )(?<!max )(lrm?|learning rate)( group\w*)?",
+        "lr": r"(?<!min )(?<!max )(lrm?|learning rate)"
+        r"([ /](group\w*|pg\w*|main|0|(\w+ ){0,2}(\w*adam\w*|muon|sgd|lion)( w)?))*",
         "tokens": r"(?<!max )(?<!per )(?<!batch )(n?tokens|^token|toks?|time/token)"
         r"( seen| consumed| processed| so far| trained)?",
         "consumed_samples": r"consumed samples",

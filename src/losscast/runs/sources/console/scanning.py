@@ -32,7 +32,7 @@ _ASCII = bytes(range(128)).ljust(256)  # a space for every other byte, so that p
 _ZEROED = bytes.maketrans(b"123456789", b"0" * 9)
 _EVENT = re.compile(rb"(?i)checkpoint|ckpt|witch|tarting|ntering")
 _TELLING = re.compile(
-    rb"(?i)loss|step|iter|batch|param|token|seq|epoch|examples|bpb|ppl|perplex|nll|entropy|lr|rate|size|"
+    rb"(?i)loss|step|iter|update|batch|param|token|seq|epoch|examples|bpb|ppl|perplex|nll|entropy|lr|rate|size|"
     rb"context|ctx|[gm]bs|accum|gpus|[dtpc]p\b|decay|len|norm|total|train|val|tel:|trl:|\W/\W"
 )
 
