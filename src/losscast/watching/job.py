@@ -33,7 +33,6 @@ from losscast.watching.trouble import BEHIND, troubles_of, watched
 OVERRUN = 1.05  # of the plan; a few steps past it are rounding
 SHORT_DECAY = 0.7  # of the planned steps
 _SAME = 0.02
-_OF_A_STEP = ("batch_tokens", "batch")
 _OUT_OF_REACH = ((100, 3.0), (1000, 1.5))  # by hand: steps, and a loss that takes a fresh model longer
 _SHOWN = 0.4  # of the plan; by then a curve alone says about as much as a ladder did
 
@@ -68,8 +67,8 @@ class Job:
         planned = getattr(self.plan, name) if self.plan else None
         if name == "total_params" and not flag(given) and self.params != self.asked.params:
             given = None  # it is another model's
-        if name == "tokens" and any(each.name in _OF_A_STEP for each in self.differences):
-            return flag(given) or stated  # it may have kept the plan's steps, or its tokens
+        if name == "tokens" and self.plan and self.plan.has_other_batch(self.run):
+            return flag(given) or stated
         return flag(given) or (stated if self.differences else None) or planned or stated or given
 
     @property

@@ -1,7 +1,8 @@
 """The runs to watch, as records: from a log, or from inside a training loop."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from losscast.options import Reading
 from losscast.runs.live import IN_EPOCHS
 from losscast.runs.read import EmptyLogError, read_live, read_runs
 from losscast.runs.record import Kind, Run, Series, Stated
+from losscast.runs.rows import ASSUMED
 from losscast.runs.sources import with_curves
 from losscast.runs.table import Runs
 from losscast.watching.stepless import with_stepless
@@ -41,6 +43,18 @@ class Live:
     @property
     def in_epochs(self) -> bool:
         return self.table is not None and self.table._log.derived.get("tokens") == IN_EPOCHS
+
+    def without_assumed_plan(self, unfit: Callable[[Run], bool]) -> "Live":
+        """For the `unfit` runs, if their planned tokens were given to the reader and not logged."""
+        if self.table is None or ASSUMED + "planned_tokens" not in self.table._log.table:
+            return self
+        records = (
+            replace(run, stated=replace(run.stated, tokens=None))
+            if not run.stated.steps and unfit(run)
+            else run
+            for run in self.records
+        )
+        return replace(self, records=tuple(records))
 
     @classmethod
     def read(cls, source: Source, options: Reading, wanted: str | None) -> "Live":

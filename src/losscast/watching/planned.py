@@ -104,6 +104,10 @@ class Planned:
         sizes = [shape.params(each) + idle for each in EMBEDDINGS for idle in (0, shape.idle)]
         return any(_alike(params, each, _SIZES) for each in sizes)
 
+    def has_other_batch(self, run: Run) -> bool:
+        """Such a job may have kept the plan's steps or its tokens, so the plan does not say where it ends."""
+        return any(each.name in ("batch_tokens", "batch") for each in self.differences(run))
+
     def differences(self, run: Run) -> Iterator[Difference]:
         stated, spec = run.stated, self.spec
         if stated.params and not self.has_size(stated.params):

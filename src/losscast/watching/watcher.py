@@ -92,7 +92,10 @@ class Watcher:
             if self._smaller
             else plan and plan.promise and plan.promise.loss_column
         )
-        return self._judge(Live.read(source, filled | options, wanted or None), overrun=overrun)
+        live = Live.read(source, filled | options, wanted or None)
+        if plan and isinstance((filled | options).get("planned_tokens"), Fallback):
+            live = live.without_assumed_plan(plan.has_other_batch)
+        return self._judge(live, overrun=overrun)
 
     def _judge(self, live: Live, *, overrun: bool) -> Watch:
         jobs = [
