@@ -1736,3 +1736,18 @@ def test_a_swap_takes_the_old_choice_out(swap):
         {"change": ["baseline", "SOAP", "QK-norm", swap], "val_loss": [3.3, 3.24, 3.19, 3.13]}
     )
     assert losscast.compare(runs, stacked=True).next_recipe == ("QK-norm", swap)
+
+
+@pytest.mark.parametrize("summary", ["Total,,0.9,24.5", "Average,,,3.07", ",mean,0.11,3.07", "best,,,3.04"])
+def test_a_summary_under_columns_of_settings_is_no_recipe(tmp_path, summary):
+    rows = ["adamw,gelu,0.1,3.101", "adamw,gelu,0.1,3.103", "adamw,gelu,0.2,3.061", "adamw,gelu,0.2,3.063"]
+    rows += ["muon,gelu,0.1,3.041", "soap,gelu,0.1,3.052", "adamw,swiglu,0.1,3.075"]
+    (path := tmp_path / "runs.csv").write_text(
+        "\n".join(["optimizer,activation,weight_decay,val_loss", *rows])
+    )
+    clean = advice(losscast.compare(path))
+    path.write_text(f"{path.read_text()}\n{summary}")
+    found = losscast.compare(path)
+    assert advice(found) == clean
+    assert clean["weight_decay=0.2"] == "adopt"
+    assert "not-runs" in {each.code for each in found.cautions}

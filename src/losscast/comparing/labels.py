@@ -28,15 +28,26 @@ NEW_YARDSTICK = re.compile(
     r"(?:new|switch|mov|chang|clean|dedup|decontam|rebuil|regenerat|refresh|replac|swap)\w* (?:[\w-]+ ){0,3}"
     r"(?:val(?!ue)|eval|test|held.?out)\w*[ _-](?:set|data|split|shard))"
 )
+_WORD = re.compile("[A-Za-z]{2}")
 _MADE_UP = re.compile(r"[a-z]+-[a-z]+-\d+")
 _OF_RECIPES = re.compile(
     r"(recipe|change|variant|ablation|treatment|arm|method|description|intervention)s?( name)?"
 )
 
 
+def summaries_in(runs: Sequence[Run]) -> dict[Run, str]:
+    """Rows that say only `Total` or the like, where most rows have words in several columns."""
+    worded = {run: [text for text in run.labels.values() if _WORD.search(text)] for run in runs}
+    if 2 * sum(len(each) > 1 for each in worded.values()) <= len(runs):
+        return {}
+    return {run: each[0] for run, each in worded.items() if len(each) == 1 and names.is_no_run(each[0], ())}
+
+
 def recipe_column(table: Grouped) -> str | None:
     """The column that names the recipes, if the table plainly has one."""
+    summaries = summaries_in(table.records)
     runs = [run for run in table.records if run.series or run.reason != NOTHING_LOGGED]
+    runs = [run for run in runs if run not in summaries]
     texts = defaultdict[str, set[str]](set)
     for run in runs:
         for header, text in run.labels.items():
@@ -58,11 +69,7 @@ def recipe_column(table: Grouped) -> str | None:
         swept = [table.runs.columns["lr"]] if len({run.stated.lr for run in runs}) > 1 else []
         if swept := swept + settings_in(runs):
             return ",".join(swept)
-    worded = [
-        each
-        for each in varied
-        if not _is_aside(each) and any(re.search(r"[A-Za-z]{2}", text) for text in texts[each])
-    ]
+    worded = [each for each in varied if not _is_aside(each) and any(map(_WORD.search, texts[each]))]
     settings = [each for each in worded if 2 * len(texts[each]) <= len(runs)]
     if settings and (both := [*settings, *_ablated(runs, settings, table.runs.columns)])[1:]:
         return ",".join(both)

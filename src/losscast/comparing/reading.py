@@ -11,7 +11,7 @@ from typing import Any
 
 from losscast.cautions import Caution, caution, listing
 from losscast.comparing import names
-from losscast.comparing.labels import recipe_column, with_news_carried
+from losscast.comparing.labels import recipe_column, summaries_in, with_news_carried
 from losscast.comparing.request import CompareRequest
 from losscast.errors import InputError
 from losscast.frozen import Frozen
@@ -136,8 +136,9 @@ def _one_table(
     labelled, skipped, heading = list[tuple[str, Run]](), [], ""
     every = set(table.labels)
     spelt_out = names.spelt_out(every)
+    summaries = summaries_in(table.records) if "," in by else {}
     for own, run in zip(table.labels, table.records, strict=True):
-        label = spelt_out.get(own, own)
+        label = summaries.get(run) or spelt_out.get(own, own)
         # A name may be written once above its seeds.
         if labelled and (
             label in _DITTO or (not label and run.series and columns.candidates(run.labels, "seed"))

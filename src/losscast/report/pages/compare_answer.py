@@ -108,7 +108,7 @@ def _verdict(result: Comparison) -> str:
         together = " together" if taken[1:] and not set(taken) <= set(adopted) else ""
         subject = "it" if list(taken) == [best.name] else best.name
         return f"Adopt {_and(taken)}{together}. {_odds(result, best, subject)}"
-    if result.stack:
+    if result.stack and result.next_recipe:
         return f"Adopt {_and(result.next_recipe)} together."
     counts = Counter(each.advice for each in ranked)
     if counts["drop"] == len(ranked):
