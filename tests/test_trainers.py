@@ -244,6 +244,17 @@ def test_nothing_is_derived_or_contradicted_silently():
     assert "4 times" in said(losscast.read_runs(stepped), "tokens-disagree")
 
 
+@pytest.mark.parametrize("every", [1, 50, 500])
+def test_a_growing_batch_does_not_contradict_the_tokens(every):
+    step = np.arange(1, 6001)
+    batch = 2.0**17 * (1 + step // 400)
+    tokens = np.cumsum(batch)
+    log = pd.DataFrame({"step": step, "tokens": tokens, "batch_tokens": batch, "params": 1e9})
+    log = log.assign(val_loss=2.1 + 2100 / tokens**0.37)[every - 1 :: every]
+    assert not said(losscast.read_runs(log), "tokens-disagree")
+    assert said(losscast.read_runs(log.eval("tokens = tokens / 8")), "tokens-disagree")
+
+
 @pytest.mark.parametrize("layout", ["{}.csv", "{}.jsonl", "{}.csv.gz", "{}/log.jsonl", "{}/logs/mine.csv"])
 def test_a_folder_of_logs_joined_by_file_or_folder_name(tmp_path, layout):
     for row in RUNS.itertuples():

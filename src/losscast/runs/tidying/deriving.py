@@ -289,8 +289,22 @@ class Derivation:
         """Tokens are given twice. A whole factor between them is the sign of a count for one device."""
         if "tokens" not in self.chosen or (self.chooser.trainer and "tokens" in self.chooser.trainer.keys):
             return
-        other = self._progress * self.values["batch_tokens"]
-        self._compare(other, BY_STEPS)
+        if not self._summed_batches():
+            self._compare(self._progress * self.values["batch_tokens"], BY_STEPS)
+
+    def _summed_batches(self) -> bool:
+        """Under a batch that grows, steps x batch is too many, but each step still adds its own batch."""
+        if "step" not in self.values:
+            return False
+        order = np.argsort(self.run, kind="stable")
+        step, tokens, batch = (self.values[each][order] for each in ("step", "tokens", "batch_tokens"))
+        known = np.isfinite(step + tokens) & (batch > 0)
+        step, tokens, batch, run = step[known], tokens[known], batch[known], self.run[order][known]
+        later = (np.diff(step) > 0) & (np.diff(run) == 0)
+        if later.sum() < _FEWEST_STEPS or not np.diff(batch)[later].any():
+            return False
+        added = np.diff(tokens)[later] / (np.diff(step) * (batch[1:] + batch[:-1]) / 2)[later]
+        return bool(1 / _AGREE < np.median(added) < _AGREE)
 
     def _compare(self, other: Array, what: str) -> None:
         ratios = other / self.values["tokens"]
