@@ -294,7 +294,8 @@ class Derivation:
 
     def _summed_batches(self) -> bool:
         """Under a batch that grows, steps x batch is too many, but each step still adds its own batch."""
-        if "step" not in self.values:
+        batch = self.values["batch_tokens"]
+        if "step" not in self.values or (batch == batch[:1]).all():  # most logs, which need no sorting
             return False
         order = np.argsort(self.run, kind="stable")
         step, tokens, batch = (self.values[each][order] for each in ("step", "tokens", "batch_tokens"))
