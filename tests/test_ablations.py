@@ -1751,3 +1751,23 @@ def test_a_summary_under_columns_of_settings_is_no_recipe(tmp_path, summary):
     assert advice(found) == clean
     assert clean["weight_decay=0.2"] == "adopt"
     assert "not-runs" in {each.code for each in found.cautions}
+
+
+def test_adamw_is_the_baseline_among_optimisers():
+    assert losscast.compare(table("optimizer,loss\nmuon,3.20\nAdamW,3.26\nlion,3.31")).baseline == "AdamW"
+
+
+@pytest.mark.parametrize("length", ["x{ratio}", "{ratio}tpp", "{tokens:g}B"])
+def test_a_length_in_a_name_is_no_recipe(length):
+    rows = [
+        {
+            "name": f"{recipe}-{size}M-" + length.format(ratio=ratio, tokens=size * ratio / 1e3),
+            "params": size * 1e6,
+            "tokens": size * ratio * 1e6,
+            "loss": gain * (1.8 + 4 / size**0.35 + 12 / (size * ratio) ** 0.37),
+        }
+        for recipe, gain in (("base", 1), ("muon", 0.97))
+        for size in (100, 400)
+        for ratio in (20, 60)
+    ]
+    assert advice(losscast.compare(pd.DataFrame(rows), by="name")) == {"muon": "adopt"}

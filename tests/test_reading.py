@@ -107,6 +107,15 @@ def test_seeds_are_kept_and_mixed_corpora_refused():
     assert "maybe-mixed" in {each.code for each in losscast.read_runs(mixed.drop(columns="corpus")).cautions}
 
 
+def test_recipes_that_only_their_names_tell_apart():
+    named = CLEAN.assign(name=[f"base-{row}M" for row in range(len(CLEAN))])
+    other = named[::5].assign(name=lambda rows: "Muon_" + rows["name"].str[5:], loss=named["loss"] * 0.95)
+    both = pd.concat([named, other])
+    (doubt,) = (each for each in losscast.read_runs(both).cautions if each.code == "maybe-mixed")
+    assert "--where 'name=base*'" in doubt.message
+    assert losscast.read_runs(both, where="name=base*").names == tuple(named["name"])
+
+
 def test_conventions_are_recorded_and_never_mixed():
     body = CLEAN.rename(columns={"params": "non_embedding_params"})
     assert losscast.read_runs(body).embeddings == "excluded"

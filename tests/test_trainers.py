@@ -62,7 +62,8 @@ def test_five_runs(source, trainer, options):
     assert (sorted(runs.names), runs.trainer) == (["m0", "m1", "m2", "m3", "m4"], trainer)
     assert numbers(runs)[-1] == pytest.approx([3.2e8, 6.4e9, 2.888], rel=1e-3)
     assert runs.to_dict()["runs"][0].get("batch_tokens", 524288) == 524288
-    assert {each.code for each in runs.cautions} <= {"checkpoints", "flops-mismatch"}
+    codes = {each.code for each in runs.cautions} - {"checkpoints", "flops-mismatch"}
+    assert codes == ({"restarted"} if source == "tensorboard-purged" else set())
 
 
 @pytest.mark.parametrize(
@@ -367,6 +368,15 @@ def test_a_subfolder_for_each_series_is_one_run(tmp_path, folders):
     runs = losscast.read_runs(tmp_path, run_size="1M")
     assert (runs.names, runs.tokens.tolist(), runs.loss.tolist()) == (("a", "b"), [1e7] * 2, [3.5] * 2)
     assert losscast.read_runs(tmp_path / "a", run_size="1M").curves["loss"].tolist() == [4, 3.5]
+
+
+@pytest.mark.parametrize(("resumed", "lost"), [(410, 200), (10, 600)])
+def test_a_restart_in_event_files_is_counted(tmp_path, resumed, lost):
+    for launch, steps in enumerate((range(10, 601, 10), range(resumed, 801, 10))):
+        write_events(tmp_path / "new", [("train/loss", step, 3 + 20 * step**-0.5) for step in steps])
+        next((tmp_path / "new").iterdir()).rename(tmp_path / f"events.out.tfevents.{launch}")
+    watch = losscast.watch(tmp_path)
+    assert (watch.step, [each.steps_lost for each in watch.restarts]) == (800, [lost])
 
 
 @pytest.mark.parametrize("batch", [500, 1e6])

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from losscast.cautions import listing
 from losscast.comparing.aims import Aim
+from losscast.comparing.names import key_of
 from losscast.comparing.parents import stated_parents
 from losscast.comparing.stacking import YES
 from losscast.errors import InputError
@@ -32,7 +33,7 @@ def _is_marked_baseline(header: str, text: str) -> bool:
 
 
 def likely_baseline(recipes: Mapping[str, list[Run]], aim: Aim | None) -> str:
-    """With none named: one that is marked so, or was repeated more than any other, or else the first."""
+    """With none named: one that is marked so, or was repeated more than any other, AdamW, or the first."""
     stated = stated_parents(recipes)
     marked = [
         name
@@ -66,4 +67,4 @@ def likely_baseline(recipes: Mapping[str, list[Run]], aim: Aim | None) -> str:
             f"The rows run from best to worst, so the first may not be the baseline. Name it with "
             f"`--baseline`: {listing(recipes, 20)}."
         )
-    return roots[0]
+    return next((name for name in roots if key_of(name) == "adamw"), roots[0])

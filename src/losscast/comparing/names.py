@@ -23,6 +23,7 @@ _TRIMMINGS = re.compile(
     r"[\u2605\u2705\u2713-\u2718\u274c\u2b50\ufe0f\U0001f300-\U0001faff]"
 )
 _LETTERED = re.compile(r"(?P<key>[A-Za-z]{0,3}\d{0,3})(?: ?[:=.)] (?P<text>.+)| \((?P<aside>.+)\))")
+_RATIO = re.compile(r"(?i)[\s_/-]+(?:(?:x|tpp|ratio)[_=]?(\d+)|(\d+) ?(?:x|tpp))(?![a-z\d.])")
 _AND = re.compile(r"(?i), +| (?:and|with|plus|w/) ")
 _PLUS = re.compile(r"(?<!\+)(?<!\d[eE])\+(?!\+)| & ")  # not that of 1e+3, or of Transformer++
 _SURELY = {"baseline", "baselines", "control"}
@@ -196,6 +197,14 @@ def without_size(name: str, params: float | None) -> str:
         if params and 0.7 < size / params < 1.4:
             return (name[: match.start()] + name[match.end() :]).strip(" _-/") or name
     return name
+
+
+def without_length(name: str, params: float | None, tokens: float) -> str:
+    """`muon-x20` and `muon-4B` are muon, if the run has about that many tokens, or that many a parameter."""
+    for match in _RATIO.finditer(name):
+        if params and 0.9 < float(match[1] or match[2]) * params / tokens < 1.1:
+            return (name[: match.start()] + name[match.end() :]).strip(" _-/") or name
+    return without_size(name, tokens)
 
 
 def is_no_run(name: str, others: Iterable[str]) -> bool:

@@ -111,7 +111,9 @@ def _gathered(labelled: list[tuple[str, Run]]) -> tuple[dict[str, list[Run]], li
 
 def _recipe_name(label: str, run: Run, sized: bool) -> str:
     label = names.without_seed(names.plain(label))
-    return names.without_size(label, run.stated.params) if sized else label
+    if sized:
+        label = names.without_size(label, run.stated.params)
+    return names.without_length(label, run.stated.params, run.tokens) if sized and run.tokens > 0 else label
 
 
 def _one_table(

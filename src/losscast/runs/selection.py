@@ -4,6 +4,7 @@ import operator
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from fnmatch import translate
 from pathlib import PurePath
 from typing import Any
 
@@ -60,6 +61,8 @@ def matching(table: Any, condition: str, aliases: dict[str, str], mark: str | No
         return np.asarray(_ORDER[sign](numbers.parse(column, mark), number))
     texts = text_of(column)
     same = np.array(texts.str.casefold() == value.casefold(), dtype=bool)
+    if "*" in value and not same.any():
+        same = np.array(texts.str.fullmatch(translate(value), case=False), dtype=bool)
     if number is not None:
         same |= np.isclose(numbers.parse(column, mark), number, rtol=1e-9, atol=0)
     if sign != "!=" and not same.any():

@@ -161,7 +161,10 @@ def _cost_ranges(plan: Plan) -> list[Block]:
         days = [figure(float(f"{time:.2g}")) for time in sorted(filter(None, each.days))]
         spans = [
             f"{verb} {ends[0]} to {ends[1]}{unit}"
-            for verb, ends, unit in (("takes", days, " days"), ("costs", costs, ""))
+            for verb, ends, unit in (
+                ("takes", days, " day" if days[-1:] == ["1"] else " days"),
+                ("costs", costs, ""),
+            )
             if len(set(ends)) > 1
         ]
         if spans:

@@ -56,6 +56,12 @@ def refuse_mixed(table: Any, log: Log) -> None:
             )
 
 
+def _families(names: Any) -> Any:
+    """A pattern for each name, without its numbers: `muon-400M` and `muon-1B` are `muon*`."""
+    patterns = names.str.casefold().str.replace(r"[\W_]*\d[\d.]*[kmbt]?(?![a-z])[\W_]*", "*", regex=True)
+    return patterns.str.replace(r"\*+", "*", regex=True)
+
+
 def _labels(used: Any) -> dict[str, Array]:
     """The columns that could name a kind of run: a few values, each used more than once."""
     known = {
@@ -65,9 +71,9 @@ def _labels(used: Any) -> dict[str, Array]:
         *headers_for(used, "status", "setting", "id", "name", "note"),
     } - {"context"}
     found = {}
-    for header, cells in zip(used.columns, used.to_numpy(dtype=object).T, strict=True):
-        if header in known or header.startswith("__"):
-            continue
+    others = zip(used.columns, used.to_numpy(dtype=object).T, strict=True)
+    own = {header: cells for header, cells in others if header not in known and not header.startswith("__")}
+    for header, cells in (own | {"name": _families(used["name"]).to_numpy()}).items():
         labels = pd.factorize(cells)[0] + 1
         counts = np.bincount(labels)
         labels[counts[labels] == 1] = counts.argmax()  # one run is no population, and may have blown up
@@ -135,8 +141,9 @@ def mark_populations(table: Any, log: Log) -> list[Caution]:
     found = _among_equals(used, labels) or _by_offset(used, labels)
     if not found:
         return []
-    table[POPULATION] = group_ids(table, found[:1])
-    values = sorted(text_of(used[found[0]]).unique())
+    cells = _families(table["name"]) if found[0] == "name" else text_of(table[found[0]])
+    table[POPULATION] = pd.factorize(cells)[0]
+    values = sorted(cells[used.index].unique())
     facts = {"headers": list(map(repr, found[:3])), "values": values, "header": found[0], "value": values[0]}
     return (
         []

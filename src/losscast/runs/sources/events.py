@@ -48,34 +48,47 @@ def _read(path: Path) -> tuple[Series, dict[str, str], int | None]:
     return scalars, settings, purge
 
 
-def read_events(paths: list[Path]) -> Any:
-    """None if they hold no scalars."""
-    scalars, settings = Series(), dict[str, str]()
-    for path in sorted(paths):
-        new, said, purge = _read(path)
-        settings |= said
-        for tag in scalars.keys() if purge is not None else scalars.keys() & new.keys():
-            # A file that goes back over earlier steps is a restart, even if it does not say so.
-            start = purge if purge is not None else min(new[tag])
-            if (
-                (purge is not None or len(new[tag]) > 1)
-                and max(scalars[tag], default=-1) >= start
-                and not _OTHER_AXIS.fullmatch(tag)
-            ):
-                scalars[tag] = {step: value for step, value in scalars[tag].items() if step < start}
-        for tag, values in new.items():
-            scalars.setdefault(tag, {}).update(values)
+def _restarts(earlier: Series, new: Series) -> bool:
+    """Whether a file goes back over a loss's steps, and is no copy of the same pass."""
+    return any(
+        len(new[tag]) > 1
+        and min(new[tag]) < max(earlier[tag], default=-1)
+        and (min(new[tag]), max(new[tag])) != (min(earlier[tag]), max(earlier[tag]))
+        for tag in earlier.keys() & new.keys()
+        if columns.fits(tag, "loss") and not _OTHER_AXIS.fullmatch(tag)
+    )
+
+
+def _rows(scalars: Series, name: str) -> Any:
     for match in filter(None, map(_OTHER_AXIS.fullmatch, list(scalars))):
         places, steps = scalars.pop(match[0]), scalars.get(match[1], {})
         if len(places) == len(steps):
             scalars.setdefault(f"{match[2]} vs steps", {}).update(
                 zip(sorted(steps), map(str, sorted(places)), strict=True)
             )
-    if not scalars:
-        return None
-    check_shape(max(map(len, scalars.values())), len(scalars) + len(settings), str(paths[0]))
+    check_shape(max(map(len, scalars.values()), default=0), len(scalars), name)
     frame = pd.DataFrame(scalars, dtype=object).drop(columns="step", errors="ignore").sort_index()
-    frame = frame.rename_axis("step").reset_index()
+    return frame.rename_axis("step").reset_index()
+
+
+def read_events(paths: list[Path]) -> Any:
+    """None if they hold no scalars. What a restart goes back over is left for the timeline to count."""
+    launches, settings = [Series()], dict[str, str]()
+    for path in sorted(paths):
+        new, said, purge = _read(path)
+        settings |= said
+        if _restarts(launches[-1], new):
+            launches.append({})
+        scalars = launches[-1]
+        for tag in scalars:
+            if purge is not None and not _OTHER_AXIS.fullmatch(tag):
+                scalars[tag] = {step: value for step, value in scalars[tag].items() if step < purge}
+        for tag, values in new.items():
+            scalars.setdefault(tag, {}).update(values)
+    if not launches[0]:
+        return None
+    frame = pd.concat([_rows(each, str(paths[0])) for each in launches], ignore_index=True)
+    check_shape(len(frame), frame.shape[1] + len(settings), str(paths[0]))
     return frame.assign(**{key: text for key, text in settings.items() if key not in frame})
 
 
