@@ -1771,3 +1771,17 @@ def test_a_length_in_a_name_is_no_recipe(length):
         for ratio in (20, 60)
     ]
     assert advice(losscast.compare(pd.DataFrame(rows), by="name")) == {"muon": "adopt"}
+
+
+def test_a_second_baseline_is_not_adopted_under_the_changes(tmp_path):
+    rows = "rope,3.07 ; baseline,3.101 ; baseline,3.102 ; baseline v1,3.096 ; wsd,3.075"
+    assert typed(tmp_path, f"run,loss ; {rows}").next_recipe == ("rope", "wsd")
+
+
+def test_a_row_under_the_baseline_is_not_stacked_on_one_above_it(tmp_path):
+    found = typed(tmp_path, "run,loss ; + muon,3.0 ; baseline,3.1 ; baseline,3.101 ; + qk,3.05")
+    assert advice(found) == {"+ muon": "adopt", "+ qk": "adopt"}
+
+
+def test_an_alternative_that_is_left_out_says_so_in_its_row(tmp_path):
+    assert "soap adopt but left out" in said(typed(tmp_path, "run,loss ; baseline,3.1 ; muon,3 ; soap,3.04"))

@@ -44,7 +44,8 @@ def next_recipe(
 
     def earned(rival: Rival) -> dict[str, str]:
         """What an adopted recipe brings: its own change, and those under it that were not found wanting."""
-        if rival.parent not in by_name:
+        # Where it may not have been run on its parent, it holds only its own change.
+        if rival.parent not in by_name or contents[rival.name].keys().isdisjoint(contents[rival.parent]):
             return kept(rival)
         if (
             len(contents[rival.name]) > 1

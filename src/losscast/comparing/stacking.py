@@ -60,9 +60,10 @@ def is_kept(runs: list[Run]) -> bool:
 def rows_above(recipes: Mapping[str, list[Run]], baseline: str) -> dict[str, str]:
     """Nothing is built on a row that was taken back."""
     found, last = {}, baseline
-    for name, runs in ((name, runs) for name, runs in recipes.items() if name != baseline):
-        found[name] = last
-        if not _is_taken_back(runs):
+    for name, runs in recipes.items():
+        if name != baseline:
+            found[name] = last
+        if name == baseline or not _is_taken_back(runs):
             last = name
     return found
 

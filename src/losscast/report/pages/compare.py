@@ -91,7 +91,11 @@ def _table(result: Comparison, most: int) -> list[Block]:
     shown = {each.name for each in sorted(ranked, key=lambda each: each.advice == "unclear")[:most]}
     ranked.sort(key=lambda each: each.name not in shown)
     parents = ["" if each.parent == result.baseline else each.parent for each in ranked]
-    notes = list(map(_note, ranked))
+    spare = {each.name for each in result.left_out} - {*result.next_recipe}
+    notes = [
+        _note(each) or ("but left out" if each.name in spare and each.advice == "adopt" else "")
+        for each in ranked
+    ]
     plain, adjusted = (
         [gain_in_words(getattr(each, at).gain, score) for each in ranked] for at in ("measured", "adjusted")
     )
