@@ -131,3 +131,9 @@ def test_the_dense_alternative_costs_what_cost_says():
     (dense,) = (each for each in plan.alternatives if each.kind == "dense")
     (priced,) = losscast.cost(params=dense.params, tokens=dense.tokens, context=8192).models
     assert dense.training_flops == pytest.approx(priced.training_flops, rel=0.03)
+
+
+@pytest.mark.parametrize("flops", [3e16, 1e18, 2e22])
+def test_a_rounded_run_spends_its_budget(flops):
+    plan = losscast.plan(law="besiroglu", flops=flops, like=config_of("qwen3_moe"))
+    assert 0.97 < plan.recommended.training_flops / flops <= 1

@@ -20,7 +20,7 @@ from losscast.transformer.flops import SIX_ND, FlopCounter
 from losscast.transformer.scaling import trainable
 from losscast.transformer.shape import exact_meter
 
-_MOST_ADDED = 1.5  # times its tokens
+_UNSPENT, _MOST_ADDED = 1.02, 1.5  # times its tokens
 
 
 @dataclass(frozen=True)
@@ -76,8 +76,10 @@ class Template:
     def rounded(self, found: Solution, meter: FlopCounter) -> tuple[Solution, Ladder]:
         """The nearest run that can be launched. It keeps within a budget, or else still reaches the goal."""
         ladder, cautions = self._ladder(found, meter)
-        if longer := _reaching(found, ladder):
+        if longer := _reaching(found, ladder) or _spending(found, ladder, meter):
+            far = [each for each in cautions if each.code == "rounded-size"]
             ladder, cautions = self._ladder(replace(found, model=longer), meter)
+            cautions += far
         (spec,) = ladder.runs
         size, tokens = float(ladder.params(spec)), float(spec.tokens)
         experts = Experts(most_sparsity=1 + ladder.shape(spec).idle / size)
@@ -103,3 +105,15 @@ def _reaching(found: Solution, ladder: Ladder) -> CostBreakdown | None:
         return None
     enough = optimize.brentq(shortfall, tokens, most, rtol=1e-4)
     return problem.priced(size, min(1.001 * enough + spec.batch_tokens, most), None)
+
+
+def _spending(found: Solution, ladder: Ladder, meter: FlopCounter) -> CostBreakdown | None:
+    """A model that was rounded down, on the tokens that its training budget then buys."""
+    problem, (spec,) = found.problem.within(meter=meter), ladder.runs
+    if not problem.spends_training_budget or problem.limits.ratio:
+        return None
+    size = float(ladder.params(spec))
+    tokens = min(float(meter.tokens(found.model.training_flops, size)), problem.limits.max_tokens)
+    if not _UNSPENT * spec.tokens < tokens < _MOST_ADDED * spec.tokens:
+        return None
+    return problem.priced(size, tokens, None)
