@@ -1899,3 +1899,11 @@ def test_another_batch_with_no_stated_end_gets_no_forecast(watch):
     rows = [line.replace("/10000", "") for line in lines()]
     found = watch("tokens per step: 100000\n", rows, plan=LAUNCH / "run.toml")
     assert (found.status, found.tokens, found.to_dict()["loss"]) == ("off-plan", None, None)
+
+
+@pytest.mark.parametrize(("fall", "status"), [(0.02, "on-track"), (0.2, "spiking"), (0.4, "diverged")])
+def test_a_collapse_that_is_under_way(watch, fall, status):
+    found = watch(lines(times=lambda step: 1 - fall * max(step - 3700, 0) / 300))
+    assert found.status == status
+    assert said(found).startswith("Falling too fast") == (status == "spiking")
+    assert status != "diverged" or 3500 < found.last_good_step <= 3700

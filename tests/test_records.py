@@ -776,3 +776,68 @@ def test_a_job_that_has_just_gone_back_to_its_logs_first_step():
     log = evaluations(max_steps=2000)[4:].assign(train_loss=lambda rows: rows["val_loss"] - 0.1)
     found = losscast.watch(pd.concat([log, log[:1].assign(train_loss=3.11)]))
     assert (found.step, found.alarming) == (500, False)
+
+
+def printed(path, last=4000, train=lambda step: 1, held_out=lambda step: 1, every=500):
+    lines = []
+    for step in range(20, last + 1, 20):
+        loss = 2.5 + 8 * step**-0.4
+        lines.append(f"2026-03-01 22:{step // 100:02}:00 step {step}/4000 | loss {loss * train(step):.4f}")
+        lines += [f"step {step} | val loss {loss * held_out(step):.4f}"] * (step % every == 0)
+    path.write_text("\n".join(lines) + "\n")
+
+
+@pytest.mark.parametrize("whole_folder", [True, False])
+def test_a_crash_in_standard_error_is_the_runs(tmp_path, whole_folder):
+    printed(tmp_path / "a.out")
+    printed(tmp_path / "b.out", 1000)
+    for name in "ab":
+        (tmp_path / f"{name}.err").write_text("Traceback (most recent call last):\nOSError: gone\n")
+    runs = losscast.read_runs(tmp_path if whole_folder else sorted(tmp_path.iterdir()))
+    assert [run.state for run in runs.records] == ["finished", "crashed"]
+    assert runs.to_dict()["states"] == {"crashed": ["b"]}
+    assert 1.77e9 < runs.records[0].series["train_loss"].seconds[-1] < 1.78e9
+
+
+@pytest.mark.parametrize(
+    ("every", "held_out", "state"),
+    [(500, 2.3, "diverged"), (1000, 2.3, "diverged"), (4000, 2.3, "diverged"), (500, 1.001, "finished")],
+)
+def test_a_table_and_its_records_agree_on_a_blow_up(tmp_path, every, held_out, state):
+    printed(tmp_path / "a.out")
+    printed(
+        tmp_path / "b.out",
+        train=lambda step: 2.3 if step > 1900 else 1,
+        held_out=lambda step: held_out if step > 1900 else 1,
+        every=every,
+    )
+    runs = losscast.read_runs(tmp_path)
+    assert (runs.records[1].state, "b" in runs.names) == (state, state == "finished")
+
+
+@pytest.mark.parametrize("header", ["train_loss", "lm_loss"])
+def test_a_routers_loss_is_not_the_runs(header):
+    step = np.arange(1, 41) * 100
+    log = pd.DataFrame({"step": step, "max_steps": 4000, header: 3 + 90 / step, "router_loss": step / 1e4})
+    assert losscast.read_runs(log).records[0].state == "finished"
+    assert losscast.read_runs(log).columns["loss"] == losscast.watch(log).loss_column == header
+
+
+def test_jobs_that_share_a_file_keep_their_own_settings(tmp_path):
+    rates = {"a": 1e-3, "b": 2e-3, "c": 4e-3}
+    lines = [{"run": name, "config": {"lr": lr, "max_steps": 500}} for name, lr in rates.items()]
+    lines += [
+        {"run": name, "step": at, "val_loss": 3 + 9 / at} for at in range(50, 501, 50) for name in rates
+    ]
+    (tmp_path / "all.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    assert {run.name: run.stated.lr for run in losscast.read_runs(tmp_path / "all.jsonl").records} == rates
+
+
+def test_lightnings_own_words_for_its_settings(tmp_path):
+    (tmp_path / "metrics.csv").write_text("epoch,step,val_loss\n0,49,4.1\n0,99,3.5\n")
+    (tmp_path / "hparams.yaml").write_text(
+        "block_size: 1024\nmicro_batch_size: 8\naccumulate_grad_batches: 4\ndevices: 4\nnum_nodes: 2\n"
+        "optimizer:\n  class_path: AdamW\n  init_args:\n    weight_decay: 0.1\n"
+    )
+    stated = losscast.read_runs(tmp_path).records[0].stated
+    assert (stated.batch_tokens, stated.optimizer, stated.weight_decay) == (262144, "AdamW", 0.1)

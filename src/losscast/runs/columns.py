@@ -48,6 +48,8 @@ _NOT_LOSS = word_set(
     "scale z aux std sd stderr weight coef fn function type predicted forecast delta unused interval "
     "tensorboard"
 )
+_TRAINED = _LOSS | word_set("train training lm main total")
+_AUXILIARY = word_set("balance balancing lb router moe mtp kl reg sop best min max downstream")
 _VALIDATION = word_set("eval evaluation val valid validation validate test dev heldout")
 # A config's other sections have settings of the same names, such as `eval.seq_len` and `warmup.steps`.
 _OF_TRAINING = word_set("batch_size micro_batch batch_tokens context steps")
@@ -173,7 +175,12 @@ ROLES = {
     "status": Role(
         _phrases("state", "status"), word_set("state status"), word_set("job run slurm training final end")
     ),
-    "optimizer": Role(_OPTIMIZER | _phrases("optimizer name", "optim name", "optimizer type", "optim type")),
+    "optimizer": Role(
+        _OPTIMIZER
+        | _phrases(
+            *(f"{one} {kind}" for one in _OPTIMIZER for kind in ("name", "type", "class path", "target"))
+        )
+    ),
     "schedule": Role(
         _phrases(
             "schedule", "lr schedule", "scheduler", "lr scheduler", "lr scheduler type", "lr decay style"
@@ -237,6 +244,7 @@ ROLES = {
         | _phrases("instance", "instance type", "node type", "machine type", "infra", "cloud")
     ),
     "chips": Role(_phrases("world size", "gpus", "num gpus", "n gpus", "num devices")),
+    "chips_per_node": Role(_phrases("devices", "gpus per node", "nproc per node", "devices per node")),
     "nodes": Role(_phrases("nodes", "num nodes", "n nodes", "nnodes")),
     "bytes_per_token": Role(
         _phrases("bpt", *(f"{unit} {each}" for unit in ("bytes", "chars", "characters") for each in _A_TOKEN))
@@ -353,6 +361,11 @@ def split_of(header: str) -> str | None:
     return "training" if {"train", "training"}.intersection(words(header)) else None
 
 
+def is_auxiliary(header: str) -> bool:
+    """A loss that adds little to the one that is trained, or moves for reasons of its own."""
+    return bool(_AUXILIARY.intersection(words(header)))
+
+
 def is_best_seen(header: str) -> bool:
     return bool({"best", "min"}.intersection(words(header)))
 
@@ -402,6 +415,8 @@ def has_loss(headers: Iterable[str], wanted: Iterable[str]) -> bool:
 def preferred_losses(found: list[str]) -> list[str]:
     """Validation beats test and training, a loss a perplexity, and a plain `loss` its variants."""
     held_out = [header for header in found if is_held_out(header)]
+    if any(set(words(header)) <= _TRAINED for header in found):  # or `moe_loss` may be one model's
+        found = [header for header in found if not is_auxiliary(header) or is_best_seen(header)]
     found = held_out or [header for header in found if "train" not in "".join(words(header))] or found
     found = [header for header in found if "test" not in words(header)] or found
     found = [header for header in found if not is_perplexity(header)] or found

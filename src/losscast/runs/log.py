@@ -57,7 +57,7 @@ class Log:
     cautions: tuple[Caution, ...]
     traps: frozenset[str] = frozenset()  # headers that its trainer uses for something else than they say
     restarts: Mapping[int, tuple[Restart, ...]] = Frozen({})  # by run
-    stepless: tuple[Run, ...] = ()  # a folder's console logs that hold no step
+    stepless: tuple[Run, ...] = ()  # the console logs that hold no step
     unused: frozenset[str] = frozenset()  # the project's defaults that do not fit it
 
     @cached_property
@@ -98,7 +98,8 @@ class Log:
     def training_losses(self) -> list[Array]:
         """The other losses that are logged at every step, and so show trouble first."""
         found = [each for each in columns.candidates(self.headers, "loss") if not columns.is_held_out(each)]
-        return [self.loss_in(self.table, each) for each in found[:_MOST_FOLLOWED] if each != self.loss_name]
+        found = [each for each in found if each != self.loss_name and not columns.is_auxiliary(each)]
+        return [self.loss_in(self.table, each) for each in found[:_MOST_FOLLOWED]]
 
     def with_losses(self, headers: Sequence[str]) -> "Log":
         """The same rows, with the mean of these columns as their loss. A row needs every one of them."""

@@ -4,6 +4,7 @@ import hashlib
 import re
 from dataclasses import dataclass, field, replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from losscast.cautions import Caution
@@ -22,6 +23,8 @@ TITLE = "__title"  # among a frame's attributes
 FRAME = "the table"  # what a DataFrame is called
 AGAIN = "resumed?|restart(ed)?|requeued?|continued|retry"
 _RESUMED = re.compile(rf"(?i)[\W_]*(\d+|{AGAIN}|part)")
+PRINTED = (".log", ".out", ".err")
+WRITTEN_LATE = 300  # seconds by which a job's other files may be written after its last line
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 20_000
 MAX_CELLS = 100_000_000
@@ -125,6 +128,11 @@ def from_records(records: list[dict[Any, Any]], name: str) -> Any:
     rows = list(map(flat, records))
     check_shape(len(rows), len({key for row in rows for key in row}), name)
     return pd.DataFrame(rows, index=range(1, len(rows) + 1), dtype=object)
+
+
+def launch_of(path: str) -> str:
+    """The same for a job's standard output and its standard error."""
+    return str(Path(path).with_suffix("")) if Path(path).suffix in PRINTED else path
 
 
 def family_of(path: str) -> str:

@@ -22,10 +22,21 @@ from losscast.runs.raw import SOURCE
 from losscast.runs.record import FROM_NOTHING, Ending, Final, Kind, Run, Series, Stated
 from losscast.runs.rows import CODE, PLANNED, POSITION, REASON, RUN, numbers_in
 from losscast.runs.selection import text_of
+from losscast.runs.stepless import with_stepless
 from losscast.units import read_number
 
 _OURS = (*columns.TIDY, *columns.COUNTS, *columns.LESSER)
 _SPEEDS = ("throughput", "step_time", "duration")
+_LABELLED = (
+    "status",
+    "chips",
+    "optimizer",
+    "schedule",
+    "decay_steps",
+    "min_lr",
+    "weight_decay",
+    "checkpoint",
+)
 _LONG = 10  # rows a run
 _LOW_SCORE = 15  # a score that can lie under this may also lie under 1
 _MOST_LABELS = 500  # a tracker's export may have thousands of settings
@@ -42,7 +53,8 @@ def one_a_run(log: Log, ends: Any) -> Any:
 def records_of(log: Log, ends: Any, scores: Sequence[str] = ()) -> tuple[Run, ...]:
     """One for each row of `ends`. `scores` are read as such, whatever their names."""
     reader = _Reader(log, ends.reset_index(drop=True), tuple(scores))
-    return tuple(reader.run(row) for row in range(len(reader.ends)))
+    found = [reader.run(row) for row in range(len(reader.ends))]
+    return with_stepless(found, [each for each in log.stepless if each not in log.not_begun], log)
 
 
 def _comes_and_goes(times: Array) -> bool:
@@ -176,6 +188,7 @@ class _Reader:
         table = self.log.table
         spare = [each for each in self.log.headers if each not in (*_OURS, *self._measured)]
         known = columns.candidates(spare, "status") + [each for each in spare if len(columns.words(each)) < 5]
+        known += [each for role in _LABELLED for each in columns.candidates(spare, role)]
         headers = list(dict.fromkeys(known))[:_MOST_LABELS]
         last = table[headers].groupby(table[RUN]).last() if len(table) > len(self.ends) and headers else None
         found = {}
@@ -229,17 +242,7 @@ class _Reader:
 
     @cached_property
     def _by_role(self) -> dict[str, list[str]]:
-        roles = (
-            "status",
-            "chips",
-            "optimizer",
-            "schedule",
-            "decay_steps",
-            "min_lr",
-            "weight_decay",
-            "checkpoint",
-        )
-        return {role: columns.candidates(self._labels, role) for role in roles}
+        return {role: columns.candidates(self._labels, role) for role in _LABELLED}
 
     @cached_property
     def _share_of_peers(self) -> Array:
@@ -356,6 +359,10 @@ class _Reader:
         if stated.steps and step >= 0:
             share = 1.0 if step >= stated.steps - 1 else step / stated.steps
         curves = [each for each in series.values() if each.kind == "loss" and len(each.values) > 1]
+        curves = [each for each in curves if each in main or not columns.is_auxiliary(each.name)]
+        if any(states.ends_at_its_best(each.values, each.name) for each in main):
+            last = min(each.progress[-1] for each in main)
+            curves = [each for each in curves if each.split == "validation" or each.progress[-1] > last]
         cell = "" if any(np.isfinite(each.values[-1]) for each in main[:1]) else self._cells[row]
         marked = states.state_in(self._statuses[row])
         if marked in ("running", "crashed"):  # an export writes NaN for a value that it never had

@@ -21,6 +21,7 @@ COMPLETE = 0.95  # of the plan; before that the learning rate has not finished d
 AT_THE_END = 0.995  # past this, a run that is marked running was only never closed
 _BLOWN, _JUMPED = 1.3, 1.1  # times its best
 UNTRAINED, MEMORISED = 5.0, 0.25  # losses
+_FEW = 12  # evaluations
 _PATIENCE = 2  # evaluations since the best
 EARLY_STOP = "it stopped early, once its validation loss no longer fell"
 LAGGING = "its curve is shorter than most others', and no plan says that it should be"
@@ -232,11 +233,19 @@ def state_in(text: str) -> State | None:
 def blew_up(loss: Array, name: str) -> bool:
     """Whether it ends as no number, or stays far above where it had been: less far, if it was held out."""
     width = max(len(loss) // 50, 3)
-    if np.isinf(loss[-3:]).all() or len(loss) < 2 * width:
+    held_out = columns.is_held_out(name)
+    if np.isinf(loss[-3:]).all() or len(loss) < (width + 1 if held_out else 2 * width):
         return bool(np.isinf(loss[-3:]).all())
     levels = np.median(loss[len(loss) % width :].reshape(-1, width), axis=1)
-    jumped = columns.is_held_out(name) and (levels[1:] > _JUMPED * levels[:-1]).any()
+    if held_out and len(loss) < _FEW:  # a stretch would hide the last sound evaluations
+        levels = loss
+    jumped = held_out and (levels[1:] > _JUMPED * levels[:-1]).any()
     return bool(loss[-width:].min() > (_JUMPED if jumped else _BLOWN) * levels.min())
+
+
+def ends_at_its_best(loss: Array, name: str) -> bool:
+    """Then a training loss that has gone up is of harder data."""
+    return columns.is_held_out(name) and len(loss) > 1 and bool(loss[-1] < loss[:-1].min())
 
 
 def collapsed(loss: Array) -> bool:

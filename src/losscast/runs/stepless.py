@@ -1,18 +1,14 @@
 """A job's files that hold no step: its standard error, and launches that have not got that far."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from losscast.frozen import Frozen
-from losscast.runs.raw import family_of, natural
+from losscast.runs.log import Log
+from losscast.runs.raw import WRITTEN_LATE, family_of, launch_of, natural
 from losscast.runs.record import Restart, Run
-from losscast.runs.sources.formats import PRINTED, WRITTEN_LATE
-from losscast.runs.table import Runs
-
-
-def _launch(source: str) -> str:
-    return str(Path(source).with_suffix("")) if Path(source).suffix in PRINTED else source
 
 
 def _continues(stepless: Run, run: Run) -> bool:
@@ -22,23 +18,22 @@ def _continues(stepless: Run, run: Run) -> bool:
         return False
     if own.stat().st_mtime < its.stat().st_mtime - WRITTEN_LATE:  # the job went on after it
         return False
-    this, last = _launch(stepless.source), _launch(run.source)
+    this, last = launch_of(stepless.source), launch_of(run.source)
     if this == last:
         return bool(stepless.ending.crash)
     dead = run.state == "crashed" or bool(run.ending.crash)
     return dead and family_of(this) == family_of(last) and natural(this) > natural(last)
 
 
-def with_stepless(records: list[Run], given: list[Run], log: Runs) -> tuple[Run, ...]:
-    """A file that was named and is no part of any job is a run of its own."""
-    found, launches = list(records), {_launch(each.name) for each in log.sources}
-    not_begun = log._log.not_begun
-    for other in sorted((*given, *log._log.stepless), key=lambda run: natural(run.source)):
-        own = _launch(other.source)
+def with_stepless(
+    records: Sequence[Run], stepless: Sequence[Run], log: Log, *, named: bool = False
+) -> tuple[Run, ...]:
+    """Each run with the ending that these files give it. A `named` one that is no part of any is a run."""
+    found, launches = list(records), {launch_of(each.name) for each in log.origins}
+    for other in sorted(stepless, key=lambda run: natural(run.source)):
+        own = launch_of(other.source)
         kin = [natural(each) for each in launches if family_of(each) == family_of(own)]
-        if other in not_begun:
-            found.append(other)
-        elif len(rows := [row for row, run in enumerate(found) if _continues(other, run)]) == 1:
+        if len(rows := [row for row, run in enumerate(found) if _continues(other, run)]) == 1:
             saving = other.ending.saving or (found[rows[0]].ending.saving and not other.ending.relaunched)
             old = found[rows[0]].ending
             earlier = other.ending.earlier
@@ -47,16 +42,18 @@ def with_stepless(records: list[Run], given: list[Run], log: Runs) -> tuple[Run,
             ending = replace(
                 other.ending, saving=saving, saved=old.saved, earlier=earlier, source=other.source
             )
-            found[rows[0]] = replace(found[rows[0]], ending=ending, state=other.state, reason=other.reason)
+            found[rows[0]] = replace(found[rows[0]], ending=ending)
+            if found[rows[0]].state in ("running", "crashed"):
+                found[rows[0]] = replace(found[rows[0]], state=other.state, reason=other.reason)
         elif own in launches or (len(records) == 1 and kin and min(kin) < natural(own) < max(kin)):
             continue  # the job has gone on since
-        elif other in given:
+        elif named:
             found.append(other)
         launches.add(own)
-    return tuple(map(_rewound, found))
+    return tuple(found)
 
 
-def _rewound(run: Run) -> Run:
+def rewound(run: Run) -> Run:
     """A launch that has loaded a checkpoint has given up the steps after it, though it has logged none."""
     ending = run.ending
     if (

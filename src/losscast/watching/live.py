@@ -16,8 +16,8 @@ from losscast.runs.read import EmptyLogError, read_live, read_runs
 from losscast.runs.record import Kind, Run, Series, Stated
 from losscast.runs.rows import ASSUMED
 from losscast.runs.sources import with_curves
+from losscast.runs.stepless import rewound, with_stepless
 from losscast.runs.table import Runs
-from losscast.watching.stepless import with_stepless
 
 MOST_RUNS = 200
 _FEWEST_EVALUATIONS = 8  # before which the training loss says more
@@ -85,10 +85,10 @@ class Live:
                 f"`watch` takes 1 to {MOST_RUNS} runs with a logged loss, and there are {count}. Use "
                 f"`--where`."
             )
-        records = list(log.records[: len(log.records) - len(log._log.not_begun)])
-        if not any(run.of_kind("loss") for run in records):
+        if not any(run.of_kind("loss") for run in log.records):
             raise EmptyLogError(f"{log.sources[0].name} has no loss yet. Wait for the job to log one.")
-        return cls(with_stepless(records, waiting, log), log._log.losses, log)
+        records = with_stepless(log.records, waiting, log._log, named=True)
+        return cls(tuple(map(rewound, records)), log._log.losses, log)
 
 
 @dataclass

@@ -41,18 +41,17 @@ _UNIFORM = np.log([9.5, 12.6])  # the loss of a guess among 13,000 to 300,000 to
 _LONG_UNLEARNT = 1000  # steps
 _GRADIENT, _WILD_GRADIENT = np.log(5), np.log(20)  # over its usual size: for three points, and for one
 _SUDDEN = np.log(1.15)  # a fall from one stretch to the next
+_THIRD = np.log(1.5)
 _STEEP = 8  # points in which a loss falls by a quarter
 _SCALE_FALLS = np.log(60)  # from the usual loss scale
 _SKIPPED = 0.2  # of the steps between two lines
 _SOUND_SCALE, _LOST_SCALE = 512, 8
 _FEWEST_FROZEN = 12  # points
-# These add nothing to the loss that is trained, or move for reasons of their own.
-_ASIDE = columns.word_set("balance balancing lb router moe mtp kl reg sop best min max downstream")
 
 
 def watched(run: Run) -> list[Series]:
     """Its losses. A perplexity repeats one of them."""
-    found = [each for each in run.of_kind("loss") if not _ASIDE.intersection(columns.words(each.name))]
+    found = [each for each in run.of_kind("loss") if not columns.is_auxiliary(each.name)]
     return [each for each in found if not columns.is_perplexity(each.name)] or found
 
 
@@ -78,7 +77,7 @@ def _plunged(curve: Curve, changes: list[float]) -> Trouble | None:
         return None
     levels = np.median(curve.logs[count % width :].reshape(-1, width), axis=1)
     settled = levels[len(levels) // 2]
-    if not (levels[-1] < settled - np.log(1.5) and levels[len(levels) // 4] - settled < np.log(1.2)):
+    if not (levels[-1] < settled - _THIRD and levels[len(levels) // 4] - settled < np.log(1.2)):
         return None
     falls = -np.diff(levels, prepend=np.inf) > 0.03
     first = last_stretch(falls[: np.argmax(levels < settled - np.log(1.3)) + 1])
@@ -90,6 +89,26 @@ def _plunged(curve: Curve, changes: list[float]) -> Trouble | None:
     if far - steep < max(_STEEP, width):
         start += max(steep - (far - steep) // 4, 0)  # it began under the noise
     return curve.trouble("collapsed", start, True)
+
+
+def _sinking(curve: Curve, changes: list[float]) -> Trouble | None:
+    """A training loss that has just fallen far faster than its curve does, and than it ever wandered."""
+    logs, count = curve.logs, len(curve.logs)
+    if curve.progress.finished or not (curve.wanders and np.isfinite(logs[count // 2 :]).all()):
+        return None
+    now, scatter = np.median(logs[-3:]), scatter_of(logs[: -count // 5], 0.04)
+    for width in np.unique(np.geomspace(5, count // 5, 8).astype(int))[::-1]:
+        start, half = count - width, max(width // 2, 5)
+        before, earlier = (np.median(logs[end - half : end]) for end in (start, start - width))
+        fall, least = before - now, FAR if width < count / 20 else _SUDDEN  # a cooldown takes its time
+        if fall < max(least, 6 * scatter, 5 * (earlier - before)) or logs[:start].min() < now + fall / 2:
+            continue
+        first = last_stretch(logs < before - 2 * scatter)
+        if first == count or curve.follows_change(first, changes):
+            return None
+        good = max(first - 1 - (count - first) // 4, 0)  # it began under the noise
+        return curve.trouble("collapsed", first, bool(fall > _THIRD), good, gap=float(np.expm1(-fall)))
+    return None
 
 
 def _dropped(curve: Curve, changes: list[float]) -> Trouble | None:
@@ -226,6 +245,7 @@ def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trou
             or blown_up(each, changes)
             or _plunged(each, changes)
             or (_dropped(each, changes) if from_scratch else None)
+            or (_sinking(each, changes) if from_scratch else None)
             or _never_learnt(each)
             or (_frozen(each) if each.wanders else None)
         )

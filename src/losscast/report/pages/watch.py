@@ -71,9 +71,11 @@ def _sweep(watch: Watch, most: int) -> list[Block]:
     stop = listing(stopped, 3) if len(stopped) <= 3 else f"the other {len(stopped)}"
     going = [each.name for each in watch.ranking if each.advice == "keep" and not each.finished]
     down = {each.name for each in bad if each.status == "crashed"}
-    verb = "Restart" if down.issuperset(going) else "Keep"
+    up, again = ([name for name in going if (name in down) == each] for each in (False, True))
+    kept_on = f"Keep {listing(up, 15)}; restart" if up else "Restart"
+    kept_on = f"{kept_on} {listing(again, 15)}" if again else f"Keep {listing(up, 15)}"
     advice = (
-        f"{verb} {listing(going, 15)}" + (f", and stop {stop}" if stopped else "")
+        kept_on + (f", and stop {stop}" if stopped else "")
         if going
         else f"{listing(kept, 15)} finished best" + (f". Stop {stop}" if stopped else "")
         if kept

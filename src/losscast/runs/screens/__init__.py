@@ -90,8 +90,9 @@ def screened(log: Log, screens: Screens) -> Runs:
 
 def _mark_unfit(table: Any, log: Log, screens: Screens) -> list[Caution]:
     """Name the unnamed, and set aside the rows that are no runs."""
-    if (CURVE in table or len(log.table) > 1) and len(table) == 1 and not table["name"].iat[0]:
-        table["name"] = Path(table[SOURCE].iat[0]).stem
+    if (CURVE in table or len(log.table) > len(table)) and table[SOURCE].is_unique:
+        stems = table[SOURCE].map(lambda each: Path(each).stem)
+        table["name"] = table["name"].mask((table["name"] == "") & ~stems.duplicated(keep=False), stems)
     names = [
         name or ((f"{Path(file).name} ") if (len(log.origins) > 1) else "") + f"row {row}"
         for name, file, row in zip(table["name"], table[SOURCE], table[ROW], strict=True)

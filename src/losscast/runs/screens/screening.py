@@ -20,7 +20,7 @@ from losscast.runs.rows import (
 )
 from losscast.runs.screens.populations import cell_keys
 from losscast.runs.selection import text_of
-from losscast.runs.states import COMPLETE, blew_up, state_in, statuses
+from losscast.runs.states import COMPLETE, blew_up, ends_at_its_best, state_in, statuses
 
 DIVERGED = 1.25  # times the loss that other runs show to be within reach
 BLOWN = 1.8  # times any other recipe's; code alone does not do that badly on prose
@@ -99,11 +99,12 @@ def mark_blown(table: Any, log: Log) -> list[Caution]:
     marked = np.array([state_in(each) == "diverged" for each in statuses(table, len(table))])
     blown = np.zeros(len(table), dtype=bool)
     if len(log.table) > len(table):
-        rows, loss = log.table.groupby(RUN).indices, log.table["loss"].to_numpy()
-        curves = (loss[rows[run]] for run in table[RUN])
-        blown = np.array(
-            [len(known := each[~np.isnan(each)]) > 1 and blew_up(known, log.loss_name) for each in curves]
-        )
+        rows, losses = log.table.groupby(RUN).indices, [log.table["loss"].to_numpy(), *log.training_losses()]
+        for row, run in enumerate(table[RUN]):
+            own, *trained = (each[rows[run]][~np.isnan(each[rows[run]])] for each in losses)
+            blown[row] = len(own) > 1 and blew_up(own, log.loss_name)
+            if not ends_at_its_best(own, log.loss_name):
+                blown[row] |= any(len(each) > 1 and blew_up(each, "") for each in trained)
         blown &= ~table[RUN].duplicated(keep=False).to_numpy()
     return excluding(
         table,

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from losscast.errors import InputError
 from losscast.lazy import pd
 from losscast.runs.options import ReadOptions
-from losscast.runs.raw import FRAME, Raw
+from losscast.runs.raw import FRAME, EmptyLogError, Raw, launch_of
 from losscast.runs.sources import exports, folders, formats, mlflow_store, rotation, stores, wandb_store
 
 RUNS_FILE = "runs.csv"  # what `train` writes
@@ -59,11 +60,20 @@ def load_all(inputs: Sequence[Any], options: ReadOptions) -> list[Raw]:
     paths = [Path(each) if isinstance(each, str | PathLike) else None for each in inputs]
     earlier = rotation.earlier_parts(list(filter(None, paths)), options)
     joined, found = {path for parts in earlier.values() for path in parts}, []
+    stepless = []
     for source, path in zip(inputs, paths, strict=True):
-        if path in earlier:
-            found.append(rotation.read_parts(path, earlier[path], options))
-        elif path not in joined:
-            found += load(source, options)
+        try:
+            if path in earlier:
+                found.append(rotation.read_parts(path, earlier[path], options))
+            elif path not in joined:
+                found += load(source, options)
+        except EmptyLogError as error:
+            stepless.append(error)
+    launches = {launch_of(raw.name) for raw in found}
+    for empty in stepless:  # a job's other stream may say how it died
+        if not (empty.run and launch_of(empty.run.source) in launches):
+            raise empty
+        found[0] = replace(found[0], stepless=(*found[0].stepless, empty.run))
     return found
 
 

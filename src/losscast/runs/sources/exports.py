@@ -13,6 +13,7 @@ from losscast.runs import columns, numbers
 from losscast.runs.raw import check_shape, flat
 from losscast.runs.record import Ending
 from losscast.runs.rows import ROW, group_ids
+from losscast.runs.selection import name_column
 from losscast.transformer.config import countable, shape_of
 from losscast.transformer.flops import other_factor
 
@@ -71,6 +72,9 @@ def with_opening_settings(frame: Any) -> Any:
     own = frame.columns[frame.iloc[0].notna() & frame[stepped].isna().all()]
     if own.empty or not stepped.any() or columns.candidates(own, "loss"):
         return frame
+    named = name_column(list(frame.columns.difference(own)), None)
+    if named and frame.loc[frame[own].notna().any(axis=1), named].notna().all():  # jobs may share a file
+        return frame.assign(**frame[own].groupby(frame[named].ffill()).ffill()).iloc[1:]
     return frame.assign(**frame[own].ffill()).iloc[1:]
 
 

@@ -14,12 +14,12 @@ from losscast.errors import InputError
 from losscast.lazy import pd
 from losscast.runs import columns
 from losscast.runs.options import ReadOptions
-from losscast.runs.raw import SOURCE, EmptyLogError, Raw, as_written, check_shape, natural
+from losscast.runs.raw import PRINTED, SOURCE, EmptyLogError, Raw, as_written, check_shape, launch_of, natural
 from losscast.runs.record import Run
 from losscast.runs.sources import harness, last_words, rotation
 from losscast.runs.sources.configs import SETTINGS_FILES, settings_in
 from losscast.runs.sources.events import EVENTS, as_series, read_events
-from losscast.runs.sources.formats import PRINTED, read_file
+from losscast.runs.sources.formats import read_file
 from losscast.runs.sources.histories import SET_FILE, of_split
 from losscast.runs.sources.launches import LAUNCH, Launch, join_launches, with_snapshots
 
@@ -277,7 +277,9 @@ def read_folder(root: Path, options: ReadOptions) -> list[Raw]:
             "runs, or a folder of logs, and if need be the `--loss-column` or a `--pattern`."
         )
     logs += reader.not_begun(logs)
-    skipped = reader.skipped + [raw.name for raw in reader.scored]
+    heard = {launch_of(origin.name) for log in logs for origin in log.raw.origins}
+    skipped = [each for each in reader.skipped if launch_of(each) not in heard]
+    skipped += [raw.name for raw in reader.scored]
     notes = [caution("skipped-files", files=skipped)] if skipped else []
     notes += [caution("shared-config", files=reader.shared)] if reader.shared else []
     first, *rest = _stacked(logs, str(root), *notes)

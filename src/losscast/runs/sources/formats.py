@@ -18,15 +18,13 @@ from losscast.lazy import lazy, pd, require
 from losscast.options import FallbackText
 from losscast.runs import columns
 from losscast.runs.options import ReadOptions
-from losscast.runs.raw import EmptyLogError, Raw, check_shape, from_records
+from losscast.runs.raw import PRINTED, EmptyLogError, Raw, check_shape, from_records
 from losscast.runs.record import Stated
 from losscast.runs.sources import exports, harness, histories, sheets
 
 _console = lazy("losscast.runs.sources.console")  # its patterns are slow to compile, and a table needs none
 JSON = (".json", ".jsonl", ".ndjson")
 SHEETS = (".csv", ".tsv", ".md")
-PRINTED = (".log", ".out", ".err")
-WRITTEN_LATE = 300  # seconds by which a job's other files may be written after its last line
 _HEAD = 1 << 22  # bytes that show what a file is
 _FEWEST_STEPS = 3  # lines that differ only in their digits
 _OPENS_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[][{])')

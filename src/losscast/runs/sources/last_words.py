@@ -8,10 +8,10 @@ from losscast import files
 from losscast.errors import InputError
 from losscast.runs import columns
 from losscast.runs.options import ReadOptions
-from losscast.runs.raw import EmptyLogError, Raw, as_written, family_of
+from losscast.runs.raw import WRITTEN_LATE, EmptyLogError, Raw, as_written, family_of
 from losscast.runs.record import Run
 from losscast.runs.selection import name_column
-from losscast.runs.sources.formats import WRITTEN_LATE, read_content
+from losscast.runs.sources.formats import read_content
 
 _TAIL = 1 << 20  # bytes
 _OF_OTHER_PROGRAMS = re.compile(r"(?i)eval|convert|upload|debug|prep|sync|tokeni")

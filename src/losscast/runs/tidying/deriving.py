@@ -278,9 +278,12 @@ class Derivation:
 
     def _replicas(self) -> Array | None:
         """Where the accumulation is given too, and no model is spread over devices."""
-        chips, sharding = (
-            list(map(self._numbers, self.chooser.candidates(role))) for role in ("chips", "sharding")
+        chips, per_node, nodes, sharding = (
+            list(map(self._numbers, self.chooser.candidates(role)))
+            for role in ("chips", "chips_per_node", "nodes", "sharding")
         )
+        if per_node and nodes:
+            chips.append(per_node[0] * nodes[0])
         if not chips or "accumulation" not in self.values or any((each > 1).any() for each in sharding):
             return None
         return chips[0] if (chips[0] > 0).all() else None

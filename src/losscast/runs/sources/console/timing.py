@@ -14,6 +14,7 @@ from losscast.units import MULTIPLIERS
 _SPREAD, _LATEST = 2000, 500  # steps that are read, over the log and at its end
 _LONGEST_STEP = 1500  # bytes
 _DAY = 86400
+_LEAP_YEAR = 2004  # for stamps with none
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _TIME = r"(?P<h>\d\d?):(?P<min>\d\d):(?P<s>\d\d(?:[.,]\d+)?)"
 _STAMPS = [
@@ -106,7 +107,8 @@ def _day(year: str | None, *month_and_day: str | None) -> float:
             int(each) if each.isdigit() else _MONTHS.index(each.lower()) + 1
             for each in map(str, month_and_day)
         )
-        return date(int(year or 2000) or 2000, month, day).toordinal()
+        known = int(year or 0)
+        return (date(2000 + known % 100 if known else _LEAP_YEAR, month, day) - date(1970, 1, 1)).days
     except ValueError:
         return np.nan
 
