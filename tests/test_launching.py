@@ -3,6 +3,7 @@
 import json
 import tomllib
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from test_counting import config_of
@@ -137,3 +138,15 @@ def test_the_dense_alternative_costs_what_cost_says():
 def test_a_rounded_run_spends_its_budget(flops):
     plan = losscast.plan(law="besiroglu", flops=flops, like=config_of("qwen3_moe"))
     assert 0.97 < plan.recommended.training_flops / flops <= 1
+
+
+@pytest.mark.parametrize("budget", [1e22, 3e22, 5e22, 9e22])
+def test_a_rounded_run_and_its_serving_fit_their_budget(budget):
+    plan = losscast.plan(law="besiroglu", lifetime_flops=budget, inference_tokens="5T", like=LLAMA_3B)
+    assert 0.97 < (plan.recommended.training_flops + plan.recommended.inference_flops) / budget <= 1
+
+
+def test_a_sure_goal_that_is_out_of_reach_says_how_near_it_comes():
+    runs = Path(__file__).parents[1] / "examples" / "runs.csv"
+    with pytest.raises(LosscastError, match=r"floor of about 2\.2"):
+        losscast.plan(runs, goal="loss=2.2", confidence=0.9, max_params="3B")

@@ -108,12 +108,12 @@ def _reaching(found: Solution, ladder: Ladder) -> CostBreakdown | None:
 
 
 def _spending(found: Solution, ladder: Ladder, meter: FlopCounter) -> CostBreakdown | None:
-    """A model that was rounded down, on the tokens that its training budget then buys."""
+    """The rounded model on the tokens that its budget then buys, if that is fewer, or many more."""
     problem, (spec,) = found.problem.within(meter=meter), ladder.runs
-    if not problem.spends_training_budget or problem.limits.ratio:
+    if not problem.budgeted or problem.limits.ratio:
         return None
     size = float(ladder.params(spec))
-    tokens = min(float(meter.tokens(found.model.training_flops, size)), problem.limits.max_tokens)
-    if not _UNSPENT * spec.tokens < tokens < _MOST_ADDED * spec.tokens:
+    tokens = float(problem.limits.tokens(size))
+    if 1 <= tokens / spec.tokens < _UNSPENT or not 1 / _MOST_ADDED < tokens / spec.tokens < _MOST_ADDED:
         return None
     return problem.priced(size, tokens, None)

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import numpy as np
+
 from losscast.cautions import Caution, caution
 from losscast.errors import DataError, InputError
 from losscast.fitting.frontier import FRONTIERS
@@ -183,11 +185,14 @@ def _budget_to_spend(problem: Problem, surface: Surface) -> Limits:
         return limits
     if found := reaching(surface, goal, limits, _USUAL_BUDGET):
         return found
-    least, most = (best_within(surface.loss, replace(limits, lifetime=each)) for each in FLOPS_RANGE)
+    least, *larger = (
+        best_within(surface.loss, replace(limits, lifetime=each)) for each in np.geomspace(*FLOPS_RANGE, 16)
+    )
     if goal.shortfall(surface, *least) <= 0:
         cause = "Any model scores that by chance." if goal.task else "Is it a perplexity?"
         raise DataError(f"A {goal} takes under {human(FLOPS_RANGE[0])} FLOPs. {cause}")
-    best = goal.reached(surface, *most)
+    # Doubt grows with the budget, so a sure goal comes closest at a finite one.
+    best = goal.reached(surface, *min(larger, key=lambda each: goal.shortfall(surface, *each)))
     bound = (
         f"the score has a ceiling of about {best:.0%}"
         if goal.task
