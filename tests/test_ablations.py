@@ -1785,3 +1785,59 @@ def test_a_row_under_the_baseline_is_not_stacked_on_one_above_it(tmp_path):
 
 def test_an_alternative_that_is_left_out_says_so_in_its_row(tmp_path):
     assert "soap adopt but left out" in said(typed(tmp_path, "run,loss ; baseline,3.1 ; muon,3 ; soap,3.04"))
+
+
+@pytest.mark.parametrize(
+    ("rows", "taken"),
+    [
+        ("lr 1e-3,3.07 ; lr=2e-3,3.06 ; LR_4e-3,3.08 ; 2x learning rate,3.065", {"lr=2e-3"}),
+        ("A: swiglu,3.07 ; B: rope,3.06 ; C: dropout,3.14 ; A+B,3.03 ; A+B+C,3.07", {"swiglu", "rope"}),
+        ("8 experts top-2,3.02 ; moe-16e,3.00 ; shared expert,3.06", {"moe-16e", "shared expert"}),
+        ("dpo,3.02 ; kto,3.04", {"dpo"}),
+        ("sp-32k,2.9 ; muon,3.05", {"muon"}),
+        ("lr x2,3.07 ; lr x2,3.068 ; lr x2,nan ; qk,3.099 ; lr x2 + qk,3.066", {"lr x2", "qk"}),
+    ],
+)
+def test_the_next_recipe_of_a_typed_week(tmp_path, rows, taken):
+    seeds = "baseline,3.100 ; baseline,3.103 ; baseline,3.098"
+    assert set(typed(tmp_path, f"run,val_loss ; {seeds} ; {rows}").next_recipe) == taken
+
+
+def test_numbered_rows_under_a_described_baseline(tmp_path):
+    rows = '0,"Baseline (Llama, AdamW)",3.12 ; 0b,"Baseline, seed 1",3.123'
+    rows += " ; 1,qk,3.1 ; 2,muon,3.07 ; 3,1 + 2,3.05"
+    found = typed(tmp_path, f"exp,description,loss ; {rows}")
+    assert (found.repeats, found.next_recipe) == (1, ("muon", "qk"))
+
+
+def test_rates_in_names_are_a_sweep(tmp_path):
+    rows = "base_lr1e-3,3.15 ; base_lr3e-3,3.1 ; base_lr9e-3,3.13"
+    rows += " ; x_lr3e-3,3.1 ; qk_lr3e-3,3.1 ; qk_lr9e-3,3.04"
+    assert advice(typed(tmp_path, f"run,loss ; {rows}")) == {"x": "unclear", "qk": "adopt"}
+
+
+@pytest.mark.parametrize("note", ["bug: eval on train shard", "only 60% trained"])
+def test_a_note_that_spoils_a_win(tmp_path, note):
+    assert typed(tmp_path, f"run,loss,note ; baseline,3.1, ; fp8,3,{note} ; qk,3.02,").next_recipe == ("qk",)
+
+
+@pytest.mark.parametrize(
+    ("header", "verdict"), [("gsm8k_n", "unclear"), ("n_examples", "unclear"), ("n", "adopt")]
+)
+def test_a_score_on_a_few_questions(tmp_path, header, verdict):
+    assert advice(typed(tmp_path, f"run,gsm8k,{header} ; baseline,30,50 ; a,38,50")) == {"a": verdict}
+
+
+def test_a_tag_on_some_rows_does_not_name_the_recipes(tmp_path):
+    found = typed(tmp_path, "Name,Tags,loss ; baseline,baseline,3.1 ; debug,debug,3.1 ; qk,,3.02")
+    assert found.next_recipe == ("qk",)
+
+
+def test_epochs_are_no_seeds(tmp_path):
+    runs = [("baseline", 4, 0), ("qk", 4, -0.08), ("new", 2, 0)]
+    rows = (f"{name},{at},{2 + gap + 1 / at}" for name, last, gap in runs for at in range(1, last + 1))
+    found = typed(tmp_path, "model,epoch,val_loss ; " + " ; ".join(rows))
+    assert {each.name: each.remark or each.advice for each in found.rivals} == {
+        "qk": "adopt",
+        "new": "no-result",
+    }

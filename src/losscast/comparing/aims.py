@@ -18,7 +18,7 @@ from losscast.laws.published import EMBEDDINGS
 from losscast.options import FallbackText
 from losscast.runs import columns, metrics
 from losscast.runs.record import Final, Run
-from losscast.units import fraction, pairs_of
+from losscast.units import fraction, pairs_of, read_number
 
 _MOST_CHECKS = 40
 _LOSSES = 0.01, 0.12  # 1 to 12, once read as percentages
@@ -27,6 +27,8 @@ _COULD_BE_BAD = re.compile(
     r"(?i)^(?!.*(win|pass|solve|success(?<!attack.success)|resolve|accept|hit|correct)).*"
     r"(?<![a-z])(rate|ratio|gap|asr|bias|refusals?|fail\w*|leak\w*|forget\w*|false|fpr|fnr|latency|dist\w*)(?![a-z])"
 )
+_OF_QUESTIONS = re.compile(r"((n|num|eval|test) )+(questions|problems|prompts|samples|examples|eval|test)")
+_FEWEST_QUESTIONS = 10
 _GUESSING = 0.025  # by hand
 
 
@@ -83,9 +85,19 @@ class Aim:
         for weight, column, final in self._finals(run) or []:
             share = min(max(final.value, 0.05), 0.95)
             variance += weight**2 * (
-                final.error**2 if final.error else share * (1 - share) / questions_in(column)
+                final.error**2 if final.error else share * (1 - share) / _questions(column, run)
             )
         return math.sqrt(variance)
+
+
+def _questions(score: str, run: Run) -> float:
+    """As its row says, since a quick evaluation may ask only a few."""
+    for header, text in run.labels.items():
+        spelt = " ".join(word for word in columns.words(header) if word not in columns.words(score))
+        is_count = _OF_QUESTIONS.fullmatch(spelt) or (spelt == "n" and header.lower() != "n")
+        if is_count and _FEWEST_QUESTIONS <= (count := read_number(text) or 0) < questions_in(score):
+            return count
+    return questions_in(score)
 
 
 def aim_weights(aim: Shares | None) -> dict[str, float]:

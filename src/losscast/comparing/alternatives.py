@@ -15,7 +15,7 @@ _PLACES = {
     "muon normuon dion scion mars kron psgd prodigy adagrad adadelta adabelief rmsprop lars novograd "
     "signum kfac splus apollo galore ranger",
     "corpus": "c4 fineweb dclm pile redpajama rpj slimpajama dolma refinedweb nemotron openwebtext owt comma "
-    "climbmix smollm txt360 zyda culturax hplt oscar ultrafineweb",
+    "climbmix smollm txt360 zyda culturax hplt oscar ultrafineweb crawl commoncrawl",
     "schedule": "cosine wsd trapezoid trapezoidal schedulefree onecycle invsqrt lineardecay "
     "linearschedule linearlr lineartozero constantlr warmupstabledecay d2z decaytozero",
     "parametrisation": "mup umup completep",
@@ -28,6 +28,8 @@ _PLACES = {
     "shape": "deep deeper wide wider shallow shallower narrow narrower thin thinner",
     "initialiser": "xavier kaiming glorot lecun orthogonalinit",
     "tokenizer": "bpe unigram sentencepiece tiktoken wordpiece superbpe",
+    "preference loss": "dpo kto orpo simpo ipo cpo ppo grpo rloo dapo gspo",
+    "adapter": "lora qlora dora",
     "mixer": "mamba rwkv xlstm deltanet gla retnet",
 }
 _PLACE_OF = {word: place for place, words in _PLACES.items() for word in words.split()}
@@ -72,6 +74,7 @@ _TREATMENT = re.compile(
     r"perplexity|ppl|doc\w*|new|better|global|strict\w*|strong\w*|aggressive|classifier|toxic|no|w/o)[\W_]*)*"
     r"(de-?dup|filter|scrub|decontam|shuffl|pack)\w*(?:[\W\d_]|v\d|new|strict\w*|minhash|fuzzy|exact|top)*"
 )
+_EXPERTS = re.compile(r"(?i)(?=.*(moe|expert))(?=.*\d)(moe|experts?|top|active|of|[ekx]|[\W\d_])+")
 _WHOLE = word_set("all everything combined combo")  # such a recipe already holds the others
 # A model may mix precisions or kinds of attention, and a name may say `deep` of anything.
 _MIXABLE = ("precision", "attention", "shape")
@@ -153,6 +156,8 @@ def _prefix(name: str) -> str | None:
         return "tokenizer"
     if not match and len(re.findall(r"\d ?%", name)) > 1:  # shares of a mixture
         return "mix"
+    if not match and _EXPERTS.fullmatch(name):
+        return "experts"
     return (match[1] or match[2]).lower() if match else None
 
 

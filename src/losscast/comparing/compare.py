@@ -120,7 +120,8 @@ class _Judge:
             if baseline in options or name in self.lineage.either_way:
                 found[name] = sorted(options, key=lambda parent: abs(self.batch.rough_gain((parent, name))))
             elif options[1:] or self.lineage.parts[options[0]].keys() < self.lineage.parts[name].keys():
-                best = max(options, key=lambda part: (self.batch.rough_gain((baseline, part)), part))
+                steady = [each for each in options if not self.batch.recipes[each].blown] or options
+                best = max(steady, key=lambda part: (self.batch.rough_gain((baseline, part)), part))
                 found[name] = [best if self.batch.recipes[best].seeds else baseline]
             else:
                 found[name] = options

@@ -62,6 +62,9 @@ def recipe_column(table: Grouped) -> str | None:
     plain += [
         header for header in varied if names.named_baseline(sorted(texts[header])) and not _is_aside(header)
     ]
+    plain.sort(
+        key=lambda header: header != named and not all(header in run.labels for run in runs if run.series)
+    )
     if plain or table.losses[1:]:
         return plain[0] if plain else None
     # A tracker makes up its runs' names, and their settings say what they are.

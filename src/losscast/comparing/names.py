@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from losscast.runs.columns import word_set
+from losscast.units import read_number
 
 _SEED = re.compile(
     r"(?i)(?:(?<![ld]ora)[\s_./,(-]+r(?=[ _=#:-]?0?[0-7](?!\d))|"  # any other r is a rank
@@ -24,6 +25,11 @@ _TRIMMINGS = re.compile(
 )
 _LETTERED = re.compile(r"(?P<key>[A-Za-z]{0,3}\d{0,3})(?: ?[:=.)] (?P<text>.+)| \((?P<aside>.+)\))")
 _RATIO = re.compile(r"(?i)[\s_/-]+(?:(?:x|tpp|ratio)[_=]?(\d+)|(\d+) ?(?:x|tpp))(?![a-z\d.])")
+_BETWEEN = re.compile(r"(?:[\s_/]|(?<!\d[eE])-)+")  # not the sign of 3e-4
+_RATE = re.compile(
+    r"(?i)(?<![a-z])(?:lr|learning[ _-]?rate)[ _=:-]*(\d[\d.]*(?:e-?\d+)?)(?![\dx\u00d7])|"
+    r"(?:@ ?|\()(\d[\d.]*e-\d+)\)?$"
+)
 _AND = re.compile(r"(?i), +| (?:and|with|plus|w/) ")
 _PLUS = re.compile(r"(?<!\+)(?<!\d[eE])\+(?!\+)| & ")  # not that of 1e+3, or of Transformer++
 _SURELY = {"baseline", "baselines", "control"}
@@ -93,8 +99,10 @@ def spelt_out(names: set[str]) -> dict[str, str]:
     """`C: B + qk` with what B stands for in its place."""
     found = {name: match for name in names if (match := _LETTERED.fullmatch(name))}
     means = {match["key"]: match["text"] or match["aside"] for match in found.values()}
-    if not any(part in means for text in means.values() for part in parts_of(text)):
+    sums = {name: name for name in names - found.keys() if means.keys() >= set(parts_of(name)) != {name}}
+    if not (sums or any(part in means for text in means.values() for part in parts_of(text))):
         return {}
+    means |= sums
     for _ in range(len(means).bit_length()):  # each pass doubles the depth
         means = {
             key: " + ".join(
@@ -102,7 +110,7 @@ def spelt_out(names: set[str]) -> dict[str, str]:
             )
             for key, text in means.items()
         }
-    return {name: means[match["key"]] for name, match in found.items()}
+    return {name: means[found[name]["key"] if name in found else name] for name in (*found, *sums)}
 
 
 def plain(name: str) -> str:
@@ -182,6 +190,16 @@ def repeats_in(names: set[str]) -> dict[str, str]:
     }
 
 
+def described_once(names: set[str]) -> dict[str, str]:
+    """`Baseline (Llama, AdamW)` is the baseline, if the only others so called are its further seeds."""
+    described = [name for name in names if re.fullmatch(r"(?i)(baseline|control) ?\([^()+]+\)", name)]
+    stem = described[0].partition("(")[0].strip() if len(described) == 1 else ""
+    others = [name for name in names if stem and key_of(without_seed(name)) == key_of(stem)]
+    if not others or not all(seed_in(name) for name in others) or is_another_baseline(described[0]):
+        return {}
+    return {described[0]: stem}
+
+
 def _sizes_in(name: str) -> list[tuple[re.Match[str], float]]:
     found = re.finditer(r"(?i)(?:^|[\s_/(=*#-]+)(\d+(?:\.\d+)?)([mb])\)?(?![a-z0-9])", name)
     return [(match, float(match[1]) * {"m": 1e6, "b": 1e9}[match[2].lower()]) for match in found]
@@ -205,6 +223,13 @@ def without_length(name: str, params: float | None, tokens: float) -> str:
         if params and 0.9 < float(match[1] or match[2]) * params / tokens < 1.1:
             return (name[: match.start()] + name[match.end() :]).strip(" _-/") or name
     return without_size(name, tokens)
+
+
+def rate_in(name: str) -> tuple[str, float | None]:
+    """`lion_lr1e-4` is lion at a rate."""
+    if not (match := _RATE.search(name)):
+        return name, None
+    return re.sub(r"\(\W*\)", "", _RATE.sub("", name)).strip(" _-/,"), read_number(match[1] or match[2])
 
 
 def is_no_run(name: str, others: Iterable[str]) -> bool:
@@ -267,5 +292,5 @@ def is_whole(name: str) -> bool:
 
 def without_shared(name: str, everyone: Iterable[str]) -> str:
     """Without the parts that every recipe's name has, such as a folder."""
-    shared = set.intersection(*(set(re.split(r"[\s_/-]+", each)) for each in everyone))
-    return " ".join(part for part in re.split(r"[\s_/-]+", name) if part not in shared) or name
+    shared = set.intersection(*(set(_BETWEEN.split(each)) for each in everyone))
+    return " ".join(part for part in _BETWEEN.split(name) if part not in shared) or name

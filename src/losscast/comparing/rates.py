@@ -1,25 +1,17 @@
 """What a change may yet gain from a learning rate that was not tried."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping
 
 from losscast.comparing.aims import Aim
-from losscast.comparing.names import key_of
+from losscast.comparing.names import key_of, rate_in
 from losscast.comparing.recipes import Recipe
 from losscast.runs.record import Run
-from losscast.units import read_number
-
-_IN_A_NAME = re.compile(
-    r"(?i)(?<![a-z])(?:lr|learning[ _-]?rate)[ _=:-]*(\d[\d.]*(?:e-?\d+)?)(?![\dx\u00d7])|"
-    r"(?:@ ?|\()(\d[\d.]*e-\d+)\)?$"
-)
 
 
 def _swept(name: str) -> tuple[str, float | None]:
-    """`lion_lr1e-4` is lion at a rate."""
-    match = _IN_A_NAME.search(name)
-    return key_of(_IN_A_NAME.sub("", name)), read_number(match[1] or match[2]) if match else None
+    stem, rate = rate_in(name)
+    return key_of(stem), rate
 
 
 def _trials(change: Recipe, recipes: Mapping[str, Recipe]) -> Iterator[tuple[float, Run]]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from losscast.cautions import Caution, caution, listing
@@ -29,6 +30,7 @@ from losscast.units import read_number
 MAX_RECIPES = 101  # a hundred changes and their baseline
 SECTION = "section"  # the label that holds the heading above a run
 _TOKENS = re.compile(r"(?i)(\d[\d.]* ?[mbt]) ?tok\w*")
+_ID = re.compile(r"[A-Za-z]{0,3}-?\d{1,3}[a-z']?|[A-Z]'?")
 _DITTO = ('"', "\u3003", "\u2033", "ditto")
 
 
@@ -158,8 +160,12 @@ def _one_table(
     if skipped:
         cautions.append(caution("not-runs", sorted(set(skipped))))
     labelled = _sized_by_name(_sized_by_section(_without_own_seeds(with_news_carried(labelled))))
+    described = names.described_once({label for label, _ in labelled})
+    labelled = _with_ids_spelt_out([(described.get(label, label), run) for label, run in labelled])
     sized = _names_hold_sizes(labelled)
-    unsized = [(_recipe_name(label, run, sized), run) for label, run in labelled]
+    unsized = _swept_by_name(
+        [(_recipe_name(label, run, sized), run) for label, run in labelled], table.losses
+    )
     recipes, notes = _gathered(unsized)
     return Entries(
         recipes,
@@ -176,6 +182,22 @@ def _one_table(
 def _has_columns(table: Grouped, by: str) -> bool:
     headers = {*table.runs.columns.values(), *(each for run in table.records for each in run.labels)}
     return all(columns.spelt(headers, each) for each in by.split(","))
+
+
+def _with_ids_spelt_out(labelled: list[tuple[str, Run]]) -> list[tuple[str, Run]]:
+    """`1 + 2` is made of the rows that a column numbers so."""
+    combined = {label: parts for label, _ in labelled if (parts := names.parts_of(label))[1:]}
+    for header in dict.fromkeys(each for _, run in labelled for each in ("", *run.labels) if combined):
+        ids = {run.labels.get(header, run.name).lstrip("#"): label for label, run in labelled}
+        if len(ids) < len(labelled) or not all(map(_ID.fullmatch, ids)):
+            continue
+        spelt = {
+            label: " + ".join(ids[each.lstrip("#")] for each in parts)
+            for label, parts in combined.items()
+            if all(each.lstrip("#") in ids for each in parts)
+        }
+        return [(spelt.get(label, label), run) for label, run in labelled]
+    return labelled
 
 
 def _without_own_seeds(labelled: list[tuple[str, Run]]) -> list[tuple[str, Run]]:
@@ -214,6 +236,38 @@ def _sized_by_name(labelled: list[tuple[str, Run]]) -> list[tuple[str, Run]]:
         for label, run in labelled
     ]
     return sized if _names_hold_sizes(sized) else labelled
+
+
+def _swept_by_name(labelled: list[tuple[str, Run]], losses: tuple[str, ...]) -> list[tuple[str, Run]]:
+    """Where the baseline is named at several learning rates, each recipe stands at its best."""
+    stems, rates = (
+        zip(*(names.rate_in(label) for label, _ in labelled), strict=True) if labelled else ((), ())
+    )
+    if len(set(stems)) < 2 or not (all(stems) and losses):
+        return labelled
+    baseline = names.named_baseline(sorted(set(stems))) or "adamw"
+    own = {
+        rate for stem, rate in zip(stems, rates, strict=True) if names.key_of(stem) == names.key_of(baseline)
+    }
+    if len(own) < 2 or None in own:
+        return labelled
+    trials = defaultdict[object, dict[float | None, list[float]]](dict)
+    cells = [(names.key_of(stem), run.stated.params) for stem, (_, run) in zip(stems, labelled, strict=True)]
+    for cell, rate, (_, run) in zip(cells, rates, labelled, strict=True):
+        if run.finals.keys() >= set(losses):
+            trials[cell].setdefault(rate, []).append(fmean(run.finals[each].value for each in losses))
+    best = {cell: min(ends, key=lambda rate: fmean(ends[rate])) for cell, ends in trials.items()}
+    return [
+        (
+            stem,
+            replace(
+                run,
+                stated=replace(run.stated, lr=rate or run.stated.lr),
+                superseded=run.superseded or (run.state == "finished" and rate != best.get(cell, rate)),
+            ),
+        )
+        for stem, cell, rate, (_, run) in zip(stems, cells, rates, labelled, strict=True)
+    ]
 
 
 def _names_hold_sizes(labelled: list[tuple[str, Run]]) -> bool:

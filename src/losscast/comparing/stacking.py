@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from losscast.comparing.aims import Aim
-from losscast.comparing.alternatives import is_known_choice, same_setting
+from losscast.comparing.alternatives import is_known_choice, is_variant, same_setting
 from losscast.comparing.labels import NEW_YARDSTICK, note_of
 from losscast.runs import columns
 from losscast.runs.record import Run
@@ -112,7 +112,9 @@ def _all_gain(recipes: Mapping[str, list[Run]], aim: Aim) -> bool:
     if aim.is_score or len(gains) < _FEWEST_GAINS or gains.min() < max(_GAIN, 0.6 * gains[0]):
         return False
     rivals = any(same_setting(*each) for each in pairwise(changes) if all(map(is_known_choice, each)))
-    return bool(gains[0] < gains.max() / 1.3) and not rivals
+    rivals |= 2 * sum(same_setting(*each) for each in pairwise(changes)) > len(changes)
+    spelt_out = any(is_variant(later, first) for first, later in pairwise(changes))  # as `muon_qk` is
+    return bool(gains[0] < gains.max() / 1.3) and not (rivals or spelt_out)
 
 
 def stacking_of(recipes: Mapping[str, list[Run]], baseline: str, aim: Aim, title: str) -> Stacking:

@@ -112,7 +112,7 @@ def is_lost_trial(run: Run, done: list[Run], layout: Layout) -> bool:
 
 def cut_short(run: Run, baseline: list[Run]) -> bool:
     """A log with no plan, which stops before the baseline's of its size and before its rate came down."""
-    curve = max((len(each.values) for each in run.of_kind("loss")), default=0) > 2
+    curve = max((len(each.values) for each in run.of_kind("loss")), default=0) > 1
     if not curve or run.stated.steps or run.stated.tokens:
         return False
     if (rates := run.of_kind("lr")) and rates[0].values[-1] < _COOLED * rates[0].values.max():

@@ -27,7 +27,7 @@ _NEAR = math.log(2.5)  # in compute; by hand
 _APART = 0.01  # in log loss, or in a score
 _TOKENIZER = re.compile(
     r"(?i)tokeni[sz]er|vocab|bpe|sentencepiece|unigram|tiktoken|byte.?level|(?<![\d.][mbt] )\btok\b(?!/)|"
-    r"(llama|gpt|gemma|qwen|mistral|neox)\S* ?\d{2,3}k\b|\b[co]l?\d00k"
+    r"(llama|gpt|gemma|qwen|mistral|neox|\bspm?(?![a-z]))\S* ?\d{2,3}k\b|\b[co]l?\d00k"
 )
 _OF_DATA = re.compile(
     r"(?i)(?<![a-z])(data(?!.?(order|load|par|shuf))|corpus|dataset|code|math|mix(?!ed|ture.of)|dedup|filter|synthetic|"
