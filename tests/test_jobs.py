@@ -202,6 +202,10 @@ def watch(tmp_path):
         ),
         ("run.sh: line 4:  812 Killed                  python train.py\n", "Killed"),
         ("[exiting program after 235.1 minutes] datetime: 2026-03-02 00:14:00\n", "exiting program"),
+        ("mpirun noticed that process rank 3 on node n4 exited on signal 9 (Killed).\n", "signal 9"),
+        ("[ERROR] [launch.py:325:sigkill_handler] [train.py] exits with return code = -9\n", "code = -9"),
+        ("[Rank 0] Heartbeat monitor timed out! Process will be terminated.\n", "Heartbeat"),
+        ("ERROR [rank 12] uncorrectable ECC error encountered\n", "ECC"),
         ("Caught signal SIGUSR1, requeueing the job\n", "SIGUSR1"),
         ("ERROR: OSError: [Errno 28] No space left on device\n", "No space left"),
         ("Exception ignored in: <function f>\nTraceback (most recent call last):\nOSError: gone\n", None),
@@ -1907,3 +1911,13 @@ def test_a_collapse_that_is_under_way(watch, fall, status):
     assert found.status == status
     assert said(found).startswith("Falling too fast") == (status == "spiking")
     assert status != "diverged" or 3500 < found.last_good_step <= 3700
+
+
+def test_steps_in_unknown_words_are_no_stall(watch):
+    with pytest.raises(losscast.LosscastError, match="pattern"):
+        watch(f"2026-03-01 0{hour}:00:00 train {hour}.00kit/10.0kit postfix:loss=3.1\n" for hour in range(9))
+
+
+def test_a_loggers_records_hold_the_steps(watch):
+    found = watch(json.dumps({"level": "info", "msg": line.strip()}) + "\n" for line in lines())
+    assert (found.status, found.step, found.steps) == ("on-track", 4000, 10_000)

@@ -841,3 +841,39 @@ def test_lightnings_own_words_for_its_settings(tmp_path):
     )
     stated = losscast.read_runs(tmp_path).records[0].stated
     assert (stated.batch_tokens, stated.optimizer, stated.weight_decay) == (262144, "AdamW", 0.1)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("FAILED", ""), ("status.txt", "killed\n"), ("job.err", "Killed\n")]
+)
+def test_a_file_that_tells_of_a_crash(tmp_path, name, text):
+    for run, last in (("a", 2000), ("b", 900)):
+        (tmp_path / run).mkdir()
+        rows = (f"{step},{3 + 90 / step}" for step in range(100, last + 1, 100))
+        (tmp_path / run / "metrics.csv").write_text("\n".join(["step,val_loss", *rows]) + "\n")
+    (tmp_path / "b" / name).write_text(text)
+    runs = losscast.read_runs(tmp_path)
+    assert (runs.names, runs.to_dict()["states"]) == (("a",), {"crashed": ["b"]})
+
+
+def test_the_settings_in_wandbs_own_folder(tmp_path):
+    (tmp_path / "config.yaml").write_text("wandb_version: 1\nmax_steps:\n  value: 2000\n")
+    (tmp_path / "wandb-summary.json").write_text('{"_step": 900, "val/loss": 3.5}')
+    (tmp_path / "done").mkdir()
+    (tmp_path / "done" / "wandb-summary.json").write_text('{"_step": 2000, "val/loss": 3.1}')
+    assert [run.state for run in losscast.read_runs(tmp_path).records] == ["running", "finished"]
+
+
+@pytest.mark.parametrize(
+    ("ends", "state"),
+    [
+        ([np.inf], "running"),
+        ([7, 6, 5, 4.5], "running"),
+        ([7, 7.1, 7, 7.1], "diverged"),
+        ([np.inf] * 3, "diverged"),
+    ],
+)
+def test_a_spike_under_way_is_no_divergence(ends, state):
+    loss = np.append(3 + 9 / np.arange(1, 101), ends)
+    log = pd.DataFrame({"step": 10 * np.arange(1, len(loss) + 1), "max_steps": 3000, "train_loss": loss})
+    assert losscast.read_runs(log).records[0].state == state

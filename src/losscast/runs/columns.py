@@ -191,7 +191,8 @@ ROLES = {
     "decay_steps": Role(_phrases("lr decay iters")),
     "weight_decay": Role(_phrases("weight decay", "wd")),
     "checkpoint": Role(
-        _phrases("init from", "base model", "resume from", "pretrained", "trunk")
+        _phrases("init from", "base model", "resume from", "pretrained", "trunk", "initial load path")
+        | _phrases("model name or path", "pretrained model name or path")
         | _phrases(
             "resumed from",
             "initialized from",

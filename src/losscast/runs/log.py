@@ -15,7 +15,7 @@ from losscast.frozen import Frozen
 from losscast.lazy import pd
 from losscast.runs import columns, numbers
 from losscast.runs.options import ReadOptions
-from losscast.runs.raw import SOURCE, Origin, family_of
+from losscast.runs.raw import SOURCE, Origin, family_of, launch_of
 from losscast.runs.record import Restart, Run, Stated
 from losscast.runs.rows import RUN
 from losscast.units import LARGEST
@@ -66,6 +66,14 @@ class Log:
         stated = [run for run in self.stepless if run.stated != Stated()]
         sizes = self.table["params"].groupby(self.table[SOURCE]).last() if stated else {}
         return tuple(run for run in stated if not any(_is_launch(run, *each) for each in sizes.items()))
+
+    @property
+    def crashed(self) -> set[str]:
+        """The launches whose logs end in a crash, without saying that training is over."""
+        endings = [(each.name, each.ending) for each in self.origins]
+        endings += [(each.source, each.ending) for each in self.stepless]
+        done = {launch_of(name) for name, ending in endings if ending.completed}
+        return {launch_of(name) for name, ending in endings if ending.crash} - done
 
     @cached_property
     def is_of_results(self) -> bool:

@@ -15,7 +15,14 @@ from losscast.options import Frame, Reading
 from losscast.runs import columns, metrics, numbers, selection, sources
 from losscast.runs.chosen import as_table
 from losscast.runs.grouping import labels_of
-from losscast.runs.live import along_epochs, named_by_file, with_blowups, with_enough_points, with_true_steps
+from losscast.runs.live import (
+    along_epochs,
+    by_epochs,
+    named_by_file,
+    with_blowups,
+    with_enough_points,
+    with_true_steps,
+)
 from losscast.runs.log import Log
 from losscast.runs.options import ANY, ReadOptions, several
 from losscast.runs.raw import EmptyLogError as EmptyLogError
@@ -86,7 +93,7 @@ def read_groups(
         # A log may name its recipe on one of its rows only.
         said = labels.where((labels != "") & (names != "")).groupby(names).transform("first")
         labels = labels.mask((labels == "") & said.notna(), said)
-    runs = screened(by_run(replace(log, table=log.table.assign(**{GROUP: labels}))), _COPIES)
+    runs = screened(by_run(by_epochs(replace(log, table=log.table.assign(**{GROUP: labels})))), _COPIES)
     ends = one_a_run(runs._log, runs._table)
     named = tuple(each for wanted in scores for each in metrics.named_by(wanted, log.headers))
     return Grouped(runs, records_of(runs._log, ends, named), tuple(ends[GROUP]), log.losses)
@@ -111,7 +118,7 @@ def read_live(source: Source, **options: Unpack[Reading]) -> Runs:
 def _read(source: Source, screens: Screens | None, options: Reading) -> Runs:
     source = as_table(source)
     if not isinstance(source, Runs) or options.keys() - {"loss"}:
-        log = with_blowups(by_run(_gather(source, options)), live=False)
+        log = with_blowups(by_run(by_epochs(_gather(source, options))), live=False)
         return screened(log, EVERY if screens is None else screens)
     log, wanted = source._log, several(options.get("loss"))
     if wanted == (ANY,):

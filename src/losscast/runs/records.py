@@ -297,10 +297,8 @@ class _Reader:
         )
         reached = float(np.fmax.reduce(step)), float(np.fmax.reduce(tokens))
         ending = self._endings.get(str(self.ends[SOURCE].iat[row]), Ending())
-        signs = self._signs(row, series, finals, stated, *reached)
-        state, reason = replace(
-            signs, steps_left=states.has_steps_left(step, stated.steps), ending=ending
-        ).state()
+        signs = self._signs(row, series, finals, stated, ending, *reached)
+        state, reason = replace(signs, steps_left=states.has_steps_left(step, stated.steps)).state()
         if self.ends[CODE].iat[row] == "diverged":  # as the other runs show
             state, reason = "diverged", self.ends[REASON].iat[row]
         elif self.ends[CODE].iat[row] == "stopped-early" and state == "finished":
@@ -351,6 +349,7 @@ class _Reader:
         series: dict[str, Series],
         finals: dict[str, Final],
         stated: Stated,
+        ending: Ending,
         step: float,
         tokens: float,
     ) -> states.Signs:
@@ -365,6 +364,9 @@ class _Reader:
             curves = [each for each in curves if each.split == "validation" or each.progress[-1] > last]
         cell = "" if any(np.isfinite(each.values[-1]) for each in main[:1]) else self._cells[row]
         marked = states.state_in(self._statuses[row])
+        if share < states.COMPLETE and marked in (None, "running") and not ending.crash:  # it may come back
+            cell = "" if any(states.is_spiking(each.values) for each in main) else cell
+            curves = [each for each in curves if not states.is_spiking(each.values)]
         if marked in ("running", "crashed"):  # an export writes NaN for a value that it never had
             trained = [each for each in series.values() if each.kind == "loss" and each.split == "training"]
             begun = curves or (trained and (step > 0 or "step" not in self.log.table))
@@ -383,6 +385,7 @@ class _Reader:
             collapsed=any(states.collapsed(each.values) for each in main),
             stopped_improving=any(states.stopped_improving(each.values, each.name) for each in main),
             share=share,
+            ending=ending,
             # A note is about a row whose counts are only its plan.
             share_of_peers=float(self._share_of_peers[row]) if self._label(row, "status") else math.nan,
         )

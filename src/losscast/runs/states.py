@@ -21,7 +21,7 @@ COMPLETE = 0.95  # of the plan; before that the learning rate has not finished d
 AT_THE_END = 0.995  # past this, a run that is marked running was only never closed
 _BLOWN, _JUMPED = 1.3, 1.1  # times its best
 UNTRAINED, MEMORISED = 5.0, 0.25  # losses
-_FEW = 12  # evaluations
+_FEW, _SPIKE = 12, 10  # evaluations; points
 _PATIENCE = 2  # evaluations since the best
 EARLY_STOP = "it stopped early, once its validation loss no longer fell"
 LAGGING = "its curve is shorter than most others', and no plan says that it should be"
@@ -79,7 +79,7 @@ _ENDED = re.compile(
     r"(?! (the|an?|to|idea|experiment|guard|check|test|detect\w*)\b)|^\W*running\b(?! (mean|av|on|with|at))"
 )
 _SHORT = re.compile(
-    r"(?i)\b[1-8]?\d ?% (done|complete|through)|\bonly [1-8]?\d ?% of (the )?(steps|run|training)|"
+    r"(?i)\b[1-8]?\d ?% (done|complete|through|trained)|\bonly [1-8]?\d ?% of (the )?(steps|run|training)|"
     r"\d ?(%|k|steps|tokens) so far|\beta:? (?![\d.]+(?:e-|$))|\b(now|currently) at\b|^\W*at [1-8]?\d ?%\W*$|"
     r"^\W*(partial|mid-run|[1-8]?\d ?%)\W*$|\bnot (yet )?(finished|done)\b|"
     r"(^|\b(eval\w*|only|now|currently) )(at )?(step )?(?P<step>[\d.,]+k?) ?(of|/) ?(?!(?P=step)\b)\d+[k0]"
@@ -108,7 +108,7 @@ _VOID = re.compile(r"(?i)\b(invalid|void|ignored?|disregard|do ?n.?t use)(\W*$|\
 _SPOILT = re.compile(
     r"(?i)\b(superseded|misconfig|not comparable|(eval\w*|data|loader|config|logging) bug|leak(ed|age)\b|"
     r"contaminated|wrong (lr|config|val|eval|data|split|tokeni|batch|learning|checkpoint)|"
-    r"forgot|by mistake|accidentally|botched|"
+    r"(?<![a-z] )bug ?:|eval\w* on (the )?train|forgot|by mistake|accidentally|botched|"
     r"suspicious|too good to|train(ing)? loss,? not|val\w* (data |set )?in (the )?train|"
     r"(old|different|other) (val|eval)\w* ?(set|split|data))"
 )
@@ -243,6 +243,16 @@ def blew_up(loss: Array, name: str) -> bool:
     return bool(loss[-width:].min() > (_JUMPED if jumped else _BLOWN) * levels.min())
 
 
+def is_spiking(loss: Array) -> bool:
+    """Whether a curve is up, or no number, only at its very end, and has not settled there."""
+    recent, earlier = loss[-_SPIKE:], loss[:-_SPIKE]
+    if len(loss) < 5 * _SPIKE or not np.median(earlier[-_SPIKE:]) < _JUMPED * np.quantile(earlier, 0.1):
+        return False
+    if np.isinf(recent[-1]):
+        return bool(np.isfinite(recent[-3:]).any() and blew_up(loss[np.isfinite(loss)], "") is False)
+    return bool(recent[-1] < recent[-2] < recent[-3] and recent[-1] < 0.9 * recent.max())
+
+
 def ends_at_its_best(loss: Array, name: str) -> bool:
     """Then a training loss that has gone up is of harder data."""
     return columns.is_held_out(name) and len(loss) > 1 and bool(loss[-1] < loss[:-1].min())
@@ -292,7 +302,7 @@ class Signs:
         end = AT_THE_END if marked == "running" or self.steps_left else COMPLETE
         if self.has_result and self.share >= end:
             return "finished", ""
-        if self.ending.crash:
+        if self.ending.crash and (self.share < end or not (self.has_result and self.ending.completed)):
             return "crashed", f"its log ends in {self.ending.crash!r}"
         reached = min(self.share, self.share_of_peers) if self.share >= 0 else self.share_of_peers
         if "crashed" in (marked, written):

@@ -17,10 +17,11 @@ from losscast.runs.rows import (
     group_ids,
     headers_for,
     judged,
+    numbers_in,
 )
 from losscast.runs.screens.populations import cell_keys
 from losscast.runs.selection import text_of
-from losscast.runs.states import COMPLETE, blew_up, ends_at_its_best, state_in, statuses
+from losscast.runs.states import COMPLETE, blew_up, ends_at_its_best, is_spiking, state_in, statuses
 
 DIVERGED = 1.25  # times the loss that other runs show to be within reach
 BLOWN = 1.8  # times any other recipe's; code alone does not do that badly on prose
@@ -100,11 +101,16 @@ def mark_blown(table: Any, log: Log) -> list[Caution]:
     blown = np.zeros(len(table), dtype=bool)
     if len(log.table) > len(table):
         rows, losses = log.table.groupby(RUN).indices, [log.table["loss"].to_numpy(), *log.training_losses()]
+        going = numbers_in(table, "step") < COMPLETE * numbers_in(table, "steps")
         for row, run in enumerate(table[RUN]):
             own, *trained = (each[rows[run]][~np.isnan(each[rows[run]])] for each in losses)
-            blown[row] = len(own) > 1 and blew_up(own, log.loss_name)
+            curves = [(own, log.loss_name)]
             if not ends_at_its_best(own, log.loss_name):
-                blown[row] |= any(len(each) > 1 and blew_up(each, "") for each in trained)
+                curves += [(each, "") for each in trained]
+            blown[row] = any(
+                len(loss) > 1 and blew_up(loss, name) and not (going[row] and is_spiking(loss))
+                for loss, name in curves
+            )
         blown &= ~table[RUN].duplicated(keep=False).to_numpy()
     return excluding(
         table,

@@ -13,8 +13,13 @@ from losscast.runs.raw import flat
 from losscast.transformer.config import countable, shape_of
 
 _STATUS = "status.json"
+# Files whose name, or whose one line, says how a job ended.
+_MARKERS = ("RUNNING", "KILLED", "CRASHED", "FAILED", "DONE", "FINISHED", "COMPLETED", "DIVERGED")
+_STATUS_LINES = ("STATUS", "status", "status.txt")
 _NAMES = "hparams hyperparameters training_args run_config training_config train_config args config"
 SETTINGS_FILES = (  # a later one outranks an earlier
+    *_MARKERS,
+    *_STATUS_LINES,
     _STATUS,
     ".hydra/config.yaml",
     *(f"{name}.{kind}" for kind in ("toml", "yml", "yaml", "json") for name in _NAMES.split()),
@@ -24,7 +29,12 @@ SETTINGS_FILES = (  # a later one outranks an earlier
 def settings_in(folder: Path, names: list[str], options: ReadOptions) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for path in (folder / name for name in SETTINGS_FILES if name in names):
-        if path.suffix == ".json":
+        loaded: dict[str, Any]
+        if path.name in _MARKERS:
+            loaded = {"status": path.name.lower()}
+        elif path.name in _STATUS_LINES:
+            loaded = {"status": decode(read_bytes(path), path).strip().partition("\n")[0][:200]}
+        elif path.suffix == ".json":
             loaded = read_json(path)
         elif path.suffix == ".toml":
             loaded = read_toml(path)
@@ -42,6 +52,12 @@ def settings_in(folder: Path, names: list[str], options: ReadOptions) -> dict[st
                 )
             except (yaml.YAMLError, RecursionError) as error:
                 raise InputError(f"{path} is not valid YAML. Mend it or move it away.") from error
+        if {"wandb_version", "_wandb"} & loaded.keys():  # it wraps each setting
+            loaded = {
+                key: item["value"]
+                for key, item in loaded.items()
+                if isinstance(item, dict) and "value" in item and key != "_wandb"
+            }
         if path.name == _STATUS:  # its counts are of one moment
             loaded = {key: loaded[key] for key in columns.candidates(loaded, "status")}
         if countable(loaded):

@@ -27,6 +27,7 @@ JSON = (".json", ".jsonl", ".ndjson")
 SHEETS = (".csv", ".tsv", ".md")
 _HEAD = 1 << 22  # bytes that show what a file is
 _FEWEST_STEPS = 3  # lines that differ only in their digits
+_A_LOSS = re.compile(rb"(?i)loss[\"']?[=: ]+\d+\.\d")
 _OPENS_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[][{])')
 
 
@@ -72,7 +73,9 @@ def _read_text(plain: bytes, content: bytes, path: Path, name: str, options: Rea
             table = (_read_json if is_json else _read_sheet)(
                 files.decode(plain, name), content, path, name, options
             )
-            if is_json or columns.has_loss(table.frame.columns, options.losses):
+            if (is_json and not _is_of_messages(table)) or columns.has_loss(
+                table.frame.columns, options.losses
+            ):
                 return table
         except InputError as error:  # a job may print records or a table among other lines
             failure = error
@@ -98,6 +101,11 @@ def _read_text(plain: bytes, content: bytes, path: Path, name: str, options: Rea
     )
 
 
+def _is_of_messages(table: Raw) -> bool:
+    """A logger's records, whose text is what the job printed."""
+    return not {"msg", "message", "log"}.isdisjoint(table.frame.columns)
+
+
 def _not_begun(message: str, content: bytes, name: str) -> EmptyLogError:
     run = _console.before_its_first_step(content, name)
     error = EmptyLogError(
@@ -105,6 +113,8 @@ def _not_begun(message: str, content: bytes, name: str) -> EmptyLogError:
         if run.ending.crash
         else message
     )
+    if not run.ending.crash and len(_A_LOSS.findall(content[-_HEAD:])) >= _FEWEST_STEPS:
+        return error  # it does take steps, in other words, so nothing says that it hangs
     kinds = Counter(re.sub(rb"[\d\s]+", b"", line) for line in content[:_HEAD].splitlines() if line.strip())
     error.run, error.only_banner = run, run.stated != Stated() and max(kinds.values()) < _FEWEST_STEPS
     return error

@@ -36,7 +36,7 @@ _FATAL = re.compile(
     r"(OutOfMemory|DistBackend|XlaRuntime)Error|CUDA error: |\[CUDA ERROR\]|core dumped|MPI_ABORT|"
     r"Check failed: |panicked at|fallen off the bus|being killed|was evicted|Reason: +Evicted|"
     r"^F\d{4} \d\d:|Check failure stack trace|Terminating process because|User defined signal \d|"
-    r"ray\.exceptions\.\w+Error"
+    r"ray\.exceptions\.\w+Error|Heartbeat monitor timed out"
 )
 _ERRNO = re.compile(r"\[Errno (28|122)\][\w ]+")  # a full disk
 _TIMEOUT = re.compile(r"Watchdog caught collective operation timeout.*")  # says why, if NCCL then aborts
@@ -44,7 +44,7 @@ _TIMEOUT = re.compile(r"Watchdog caught collective operation timeout.*")  # says
 _LAST_WORDS = re.compile(
     r"\b(ERROR|CRITICAL|FATAL)\b.*(Error\b|[Ee]xiting|[Aa]bort|out of memory|\bOOM\b|crash)|\bFATAL\b|"
     r"^(\[[^]]*\]:? ?)*(\w+\.)*(\w*(Error|Exception): |KeyboardInterrupt)|^\^C|"
-    r"\bexit (code|status):? -?[1-9]|closed by remote host|"
+    r"\bexit (code|status):? -?[1-9]|closed by remote host|(?i:uncorrectable (ECC|NVLink)|illegal memory)|"
     r"(?i:(stopping|aborting|halting|terminating) (the )?(training|run|job))|"
     r"(?i:\b(nan|inf|non-finite|diverg\w+)\b.*\b(aborting|exiting|stopping|terminating)\b)"
 )
@@ -60,7 +60,9 @@ _BY_ITSELF = re.compile(
 _FORCED = re.compile(r"(?i)traceback|cancelled|error|killed|\bsig(nal|[a-z]{3,4})\b")
 # A job outlives these.
 _ASIDE = re.compile(r"(?i)upload|wandb|mlflow|tensorboard|telemetry|webhook|\bWARN")
-_READINESS = re.compile(r"(?i)handler|enabled|registered|\b(on|if|when|upon) (preempt|SIG)|retry|skipping")
+_READINESS = re.compile(
+    r"(?i)handler(?!\])|enabled|registered|(?<!exited )\b(on|if|when|upon) (preempt|SIG)|retry|skipping"
+)
 _SURVIVED = re.compile(r"(?i)exception ignored|logging error|exception in thread|retry|continuing|skipping")
 _GOES_ON = re.compile(r"(?i)retrying|retry (loop|in|\d)|will (re)?try|continuing|skipping|ignoring")
 # Megatron-LM gives its size in billions only after a launch's first step.
