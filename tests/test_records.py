@@ -877,3 +877,35 @@ def test_a_spike_under_way_is_no_divergence(ends, state):
     loss = np.append(3 + 9 / np.arange(1, 101), ends)
     log = pd.DataFrame({"step": 10 * np.arange(1, len(loss) + 1), "max_steps": 3000, "train_loss": loss})
     assert losscast.read_runs(log).records[0].state == state
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_jobs_one_after_another_in_one_log(tmp_path, end):
+    lines = []
+    for size, lr, last in ((50, 1e-3, 1000), (50, 3e-3, 400), (50, 2e-3, 1000), (200, 1e-3, 600)):
+        lines += [f"Namespace(lr={lr}, max_steps=1000)", f"number of parameters: {size}M"]
+        lines += [f"step {at}: val loss {3 + 90 / at - lr:.4f}" for at in range(100, last + 1, 100)]
+    (tmp_path / "job.log").write_bytes((end.join(lines) + end).encode())
+    found = losscast.read_runs(tmp_path / "job.log").records
+    assert [(run.name, run.state, run.stated.params) for run in found] == [
+        ("job:1", "finished", 5e7),
+        ("job:13", "finished", 5e7),
+        ("job:31", "running", 2e8),
+    ]
+    assert [run.finals["val_loss"].value for run in found[:2]] == [3.089, 3.088]
+    assert found[0].stated.lr == 1e-3
+    assert losscast.watch(tmp_path / "job.log").step == 600
+
+
+def test_a_job_that_has_logged_only_its_plan(tmp_path):
+    logged(tmp_path, TRAIN, VAL, head=[{"n_params": 1e8, "max_steps": 3000}])
+    (tmp_path / "log.jsonl").rename(tmp_path / "a.jsonl")
+    (tmp_path / "b.jsonl").write_text('{"n_params": 2e8, "max_steps": 6000}\n')
+    assert losscast.read_runs(tmp_path).to_dict()["states"] == {"running": ["b"]}
+
+
+def test_a_row_for_each_validation_set_beside_the_training_log(tmp_path):
+    (tmp_path / "train.csv").write_text("step,loss\n" + "".join(f"{at},{3 + 1 / at}\n" for at in range(1, 9)))
+    (tmp_path / "eval.csv").write_text("step,dataset,loss\n4,c4,3.4\n4,code,2\n8,c4,3.2\n8,code,1.8\n")
+    (run,) = losscast.read_runs(tmp_path, loss="*").records
+    assert [run.finals[f"val_loss/{each}"].value for each in ("c4", "code")] == [3.2, 1.8]

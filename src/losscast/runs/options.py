@@ -30,6 +30,7 @@ class ReadOptions(_Fields):  # type: ignore[misc]
     """The keys of `Reading`, checked. One that was not given is None."""
 
     several_losses: bool = False  # whether the verb can do with more than one
+    live: bool = False  # whether only the latest of a log's jobs matters
     scores: tuple[str, ...] = ()  # columns that it can do with in place of a loss
 
     def __post_init__(self) -> None:

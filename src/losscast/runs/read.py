@@ -111,7 +111,7 @@ def read_live(source: Source, **options: Unpack[Reading]) -> Runs:
             else each
             for number, each in enumerate(source, 1)
         ]
-    log = by_run(along_epochs(named_by_file(_gather(source, options, several_losses=True))))
+    log = by_run(along_epochs(named_by_file(_gather(source, options, several_losses=True, live=True))))
     return screened(with_true_steps(with_blowups(with_enough_points(log))), LIVE)
 
 

@@ -61,6 +61,7 @@ class _Reader:
         self.homes: dict[Path, Path] = {}  # the folder that a series' own belongs to
         self.skipped: list[str] = []
         self.stepless: list[Run] = []
+        self.lossless: list[Launch] = []
         self.shared: list[str] = []  # configs that stand for several runs
         self.scored: list[Raw] = []  # the harness's results
         self.printed = defaultdict[Path, list[Path]](list)  # by run folder, where tables are read
@@ -125,6 +126,8 @@ class _Reader:
                 self.scored.append(raw)
             elif not columns.has_loss(raw.frame.columns, self.options.losses):
                 self.skipped.append(str(path))
+                run = path.stem if folder == self.root else name if is_part else f"{name}/{path.stem}"
+                self.lossless.append(Launch(raw, run, self.settings_at(folder)))
             elif is_part:
                 parts.append(Launch(raw, name, self.settings_at(folder)))
             else:
@@ -197,6 +200,13 @@ class _Reader:
                 blank = pd.DataFrame(None, [1], like.headers, dtype=object)
                 found.append(Launch(Raw(str(path), blank, ()), name, settings))
                 names.add(name)
+        for log in self.lossless:  # its first record, with its plan
+            planned = len(log.raw.frame) == 1 and columns.candidates(log.headers, "steps")
+            like = next((each for each in logs if planned and set(log.headers) < set(each.headers)), None)
+            if like and log.name not in names:
+                found.append(
+                    replace(log, raw=replace(log.raw, frame=log.raw.frame.reindex(columns=like.headers)))
+                )
         return found
 
     def hear(self, runs: dict[Path, list[Launch]], alone: list[Launch]) -> None:

@@ -23,6 +23,7 @@ from losscast.runs.record import Stated
 from losscast.runs.sources import exports, harness, histories, sheets
 
 _console = lazy("losscast.runs.sources.console")  # its patterns are slow to compile, and a table needs none
+_jobs = lazy("losscast.runs.sources.console.jobs")
 JSON = (".json", ".jsonl", ".ndjson")
 SHEETS = (".csv", ".tsv", ".md")
 _HEAD = 1 << 22  # bytes that show what a file is
@@ -79,7 +80,7 @@ def _read_text(plain: bytes, content: bytes, path: Path, name: str, options: Rea
                 return table
         except InputError as error:  # a job may print records or a table among other lines
             failure = error
-    raw: Raw | None = _console.read_console(plain, name, options)
+    raw: Raw | None = _jobs.read_jobs(plain, name, options)
     if raw is not None:
         digest = raw.origins[0].sha256 if plain is content else hashlib.sha256(content).hexdigest()
         return replace(raw, origins=(replace(raw.origins[0], sha256=digest),))

@@ -58,7 +58,15 @@ def with_named_sets(frame: Any) -> Any:
             return frame.assign(**{header: frame[header].mask(held_out, splits + "_" + names)}).drop(
                 columns=sets[0]
             )
-    return frame
+    losses = columns.candidates(frame.columns, "loss")
+    held = list(filter(columns.is_held_out, losses))
+    trained = frame[[each for each in losses if each not in held]].notna().any(axis=1)
+    if len(held) != 1 or not trained.any() or (names[trained] != "").any():
+        return frame
+    if (own := names[frame[held[0]].notna()]).nunique() < 2 or (own == "").any():
+        return frame
+    apart = {f"{held[0]}/{each}": frame[held[0]].where(names == each) for each in own.unique()}
+    return frame.drop(columns=[held[0], sets[0]]).assign(**apart)
 
 
 def by_split(frame: Any, options: ReadOptions) -> tuple[Any, list[Caution]]:

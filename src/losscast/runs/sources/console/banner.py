@@ -69,7 +69,8 @@ _WORDINGS = {
     ),
     "lr": (
         "(^[^a-z]*|param )(peak_|max_)?(lr|learning_rate)=N[,' ]*$",
-        r"((peak|max)_(lr|learning_rate)|(?<=--)(lr|learning_rate)|(amespace|config|args)\W.*[ ('\"]lr)=N",
+        r"((peak|max)_(lr|learning_rate)|(?<=--)(lr|learning_rate)|"
+        r"(namespace|config|args)\W(.*[ ('\"])?lr)=N",
     ),
     "weight_decay": ("(^[^a-z]*|param )weight_decay=N[,' ]*$", "weight_decay=N"),
     "context": (
