@@ -1841,3 +1841,21 @@ def test_epochs_are_no_seeds(tmp_path):
         "qk": "adopt",
         "new": "no-result",
     }
+
+
+@pytest.mark.parametrize(("both", "taken"), [(3.057, ("muon", "swiglu")), (3.075, ("muon",))])
+def test_a_gain_that_shows_again_on_top_of_another_stays(tmp_path, both, taken):
+    rows = "baseline,3.1257 ; baseline,3.1252 ; baseline,3.1185 ; swiglu,3.0954 ; muon,3.0783"
+    rows += f" ; muon+swiglu,{both} ; wsd,3.113 ; lion,3.14"
+    assert typed(tmp_path, f"run,loss ; {rows}").next_recipe == taken
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "run,loss seed 1,loss seed 2 ; Optimisers,, ; baseline,3.1,3.101 ; muon,3,3 ; soap,pending,",
+        "run,mmlu,piqa ; Optimisers,, ; baseline,40,70 ; muon,46,75 ; soap,pending,pending",
+    ],
+)
+def test_a_heading_is_no_run_and_a_pending_run_no_heading(tmp_path, text):
+    assert advice(typed(tmp_path, text)) == {"muon": "adopt", "soap": "unclear"}

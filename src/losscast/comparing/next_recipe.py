@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from losscast.comparing.alternatives import same_setting
 from losscast.comparing.result import UNTRIED, LeftOut, Rival
 
-_LEANS = 0.5
+_LEANS, _KEPT = 0.5, 0.6  # a chance; and by hand, a share of a gain
 
 
 @dataclass(frozen=True)
@@ -57,11 +57,19 @@ def next_recipe(
             return {}
         return earned(by_name[rival.parent]) | kept(rival)
 
+    def bears_out(together: Rival, name: str) -> bool:
+        """A change that was adopted alone needs only to keep most of its gain on top of the others."""
+        alone = by_name.get(name)
+        if not alone or alone.advice != "adopt" or together.advice != "unclear" or together.remark:
+            return False
+        return name in own(together).values() and together.lead.gain > _KEPT * alone.lead.gain
+
     def objection(key: str, name: str, brought: dict[str, str]) -> LeftOut | None:
         for other in tried:
             beside = [each for each in contents[other.name] if each != key]
             together = key in contents[other.name] and beside and set(beside) <= taken.keys()
-            if together and other.advice != "adopt" and not contents[other.name].keys() <= brought.keys():
+            doubted = together and other.advice != "adopt" and not bears_out(other, name)
+            if doubted and not contents[other.name].keys() <= brought.keys():
                 names = tuple(taken[each] for each in beside)
                 if other.advice == "drop":
                     return LeftOut(name, "hurts", names)

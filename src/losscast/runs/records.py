@@ -222,7 +222,7 @@ class _Reader:
     @cached_property
     def _cells(self) -> Array:
         """What each run has in place of a loss."""
-        header = stored_as(self.log.losses[0]) if self.log.losses else ""
+        header = stored_as(next(iter(self.log.losses or filter(metrics.is_score, self.log.headers)), ""))
         if header not in self.log.table:
             return np.full(len(self.ends), "", dtype=object)
         return np.asarray(text_of(self.log.table[header].iloc[self.ends[POSITION]]))
@@ -363,6 +363,8 @@ class _Reader:
             last = min(each.progress[-1] for each in main)
             curves = [each for each in curves if each.split == "validation" or each.progress[-1] > last]
         cell = "" if any(np.isfinite(each.values[-1]) for each in main[:1]) else self._cells[row]
+        if not self.log.losses and (finals or states.state_in(cell) != "running"):
+            cell = ""  # a score that is missing says nothing of the training
         marked = states.state_in(self._statuses[row])
         if share < states.COMPLETE and marked in (None, "running") and not ending.crash:  # it may come back
             cell = "" if any(states.is_spiking(each.values) for each in main) else cell

@@ -322,5 +322,5 @@ class Signs:
             return "running", f"it is marked {self.status[:80]!r}"
         if self.has_result:
             return "finished", ""
-        given = re.search(r"\d|^\W$|^#", self.cell)
-        return "running", f"its loss is given as {self.cell[:40]!r}" if given else NOTHING_LOGGED
+        given = written == "running" or re.search(r"\d|^\W$|^#", self.cell)
+        return "running", f"its result is given as {self.cell[:40]!r}" if given else NOTHING_LOGGED

@@ -127,7 +127,10 @@ def _runs_across(frame: Any, patterns: tuple[str, ...]) -> Any:
     for value, own in runs.items():
         run = frame[list(own)].notna().any(axis=1) | (not parts and frame[spread].isna().all(axis=1))
         part = pd.concat([shared, frame[list(own)].rename(columns=own)], axis=1)
-        parts.append(part.assign(**dict(zip(roles, value, strict=True)))[run])
+        part = part.assign(**dict(zip(roles, value, strict=True)))
+        if roles == ["seed"]:  # a heading has none
+            part["seed"] = part["seed"].where(frame[spread].notna().any(axis=1))
+        parts.append(part[run])
     return pd.concat(parts).sort_index(kind="stable")
 
 
