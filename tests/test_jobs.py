@@ -1921,3 +1921,66 @@ def test_steps_in_unknown_words_are_no_stall(watch):
 def test_a_loggers_records_hold_the_steps(watch):
     found = watch(json.dumps({"level": "info", "msg": line.strip()}) + "\n" for line in lines())
     assert (found.status, found.step, found.steps) == ("on-track", 4000, 10_000)
+
+
+@pytest.mark.cautions("missing-steps")
+@pytest.mark.parametrize("first", range(2040, 2100, 10))
+def test_a_hole_in_the_log_is_named_and_no_alarm(watch, first):
+    found = watch(lines([*range(10, first, 10), *range(4200, 8001, 10)]))
+    assert (found.status, "to step 4,200" in said(found)) == ("on-track", True)
+
+
+def test_standard_error_is_heard_without_being_named(watch, tmp_path):
+    (tmp_path / "job.err").write_text("Traceback (most recent call last):\nOSError: gone\n")
+    assert watch(lines()).status == "crashed"
+    os.utime(tmp_path / "job.err", (0, time.time() - 3600))
+    assert watch(lines()).status == "on-track"
+
+
+def test_a_stall_quotes_its_cause(watch):
+    found = watch(lines(), (f"2026-03-02 0{hour}:20:00 WARNING read timed out, retry\n" for hour in range(3)))
+    assert (found.status, "read timed out" in found.reason) == ("stalled", True)
+
+
+def test_an_early_curve_that_points_higher_does_not_confirm_a_promise(tmp_path):
+    alone = losscast.watch(LAUNCH / "right-run.log")
+    ladder, _ = load_ladder(LAUNCH / "run.toml")
+    hoped = {name: alone.loss * share for name, share in (("low", 0.95), ("loss", 0.97), ("high", 0.99))}
+    save_ladder(replace(ladder, forecast=replace(ladder.forecast, **hoped)), tmp_path / "run.toml")
+    found = losscast.watch(LAUNCH / "right-run.log", plan=tmp_path / "run.toml")
+    assert found.own_loss > hoped["high"] > found.loss
+    assert "too early to confirm" in said(found)
+
+
+@pytest.mark.parametrize("first", [10, 2010])
+@pytest.mark.parametrize("length", [200, 1500])
+def test_a_collapse_at_any_pace_in_any_part_of_a_log(watch, first, length):
+    found = watch(
+        lines(range(first, 5001, 10), times=lambda step: 1 - 0.9 * np.clip((step - 3500) / length, 0, 1))
+    )
+    assert (found.status, 3200 < found.last_good_step <= 3500) == ("diverged", True)
+
+
+def seldom_evaluated(times, held_out, last, every):
+    step = np.arange(10, last + 1, 10)
+    loss, noise = 2.5 + 8 * step**-0.4, np.random.default_rng(0).normal(1, 0.003, len(step))
+    checks = np.where(step % every, np.nan, loss * held_out(step))
+    table = {"step": step, "max_steps": 10_000, "train_loss": loss * times(step) * noise, "val_loss": checks}
+    return losscast.watch(pd.DataFrame(table))
+
+
+@pytest.mark.parametrize("borne_out", [True, False])
+def test_a_step_between_few_evaluations(borne_out):
+    found = seldom_evaluated(
+        lambda at: 1 + 0.04 * (at > 2300), lambda at: 1 + 0.04 * borne_out * (at > 2300), 4900, 1000
+    )
+    assert (found.status == "behind") == borne_out
+    assert not borne_out or 2000 <= found.last_good_step <= 2300
+
+
+@pytest.mark.parametrize("last", [5700, 6200, 7000])
+def test_the_tail_of_a_tall_spike_is_no_step(last):
+    def spike(step):
+        return 1 + 0.6 * (step > 5350) * np.exp(-np.abs(step - 5350) / 100)
+
+    assert not seldom_evaluated(spike, spike, last, 500).alarming

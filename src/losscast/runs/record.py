@@ -99,6 +99,7 @@ class Ending:
     resumed: float = nan  # the step of the checkpoint that it then loaded
     source: str = ""  # the file of those lines, if it is not that of the steps
     warnings: Warnings | None = None
+    complaint: str = ""  # its last line, if that tells of trouble
     failed_save: str = ""  # the line, if none has succeeded since
     saved: tuple[int, ...] = ()  # the steps of the checkpoints that it leaves
     deleted: tuple[int, ...] = ()  # and of those that it removed

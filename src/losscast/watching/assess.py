@@ -131,6 +131,8 @@ class Assessment:
             before, after = (shares >= since / times) & (shares <= since), shares >= since
             if before.sum() < 3 or after.sum() < 5:
                 continue
+            if min(np.ptp(np.log(shares[each])) for each in (before, after)) < np.log(times) / 3:
+                continue  # the log has a hole there
             then = np.polyfit(np.log(shares[before]), values[before], 1)[0]
             (now, _), doubt = np.polyfit(np.log(shares[after]), values[after], 1, cov=True)
             slack = 3 * np.sqrt(doubt[0, 0]) + trace.wander / np.log(times) / 3

@@ -34,6 +34,8 @@ def cautions_of(job: Job) -> list[Caution]:
         found.append(caution("announced-change", places=list(map(progress.words, job.changes))))
     if job.run.reason == EARLY_STOP:
         found.append(caution("early-stop"))
+    if hole := progress.hole:
+        found.append(caution("missing-steps", first=progress.words(hole[0]), last=progress.words(hole[1])))
     if job.rebatched:
         found.append(caution("batch-changed", since=progress.words(progress.batch_since)))
     if job.pace and (spell := job.pace.slow_spell) and not progress.finished:

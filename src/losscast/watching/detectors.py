@@ -222,6 +222,8 @@ def _stalled(job: Job) -> Finding | None:
         return None  # no other line may be due
     entry = "silent" if len(progress.places) else "silent/no-step"
     said = reason(entry, time=duration(silence), since=progress.words(progress.now))
+    if ending.complaint:
+        said += " " + reason("last-line", line=ending.complaint.rstrip("."))
     return Finding("stalled", _and_checkpoint(job, said), progress.now or None, None, _last_good(job))
 
 
@@ -330,6 +332,19 @@ def _stepped(job: Job) -> Finding | None:
     return Finding("behind", said, since, gap, _before(job, start))
 
 
+def _stepped_in_training(job: Job) -> Finding | None:
+    if (step := job.training_step) is None:
+        return None
+    progress, gap = job.progress, float(np.expm1(step.size))
+    since = step.start * progress.length
+    good = progress.places[progress.places < since - step.width * progress.length / 2].max(initial=0)
+    said = reason("stepped", since=progress.words(since), gap=gap)
+    # With no evaluation since, it may be only of harder data.
+    if job.trace.now <= step.start:
+        return None
+    return Finding("behind", said, since, gap, float(good) or None)
+
+
 def _raised(job: Job) -> Finding | None:
     run = job.assessment
     if run.too_early or (since := run.trace.raised_since) is None:
@@ -364,7 +379,7 @@ def _off_track(job: Job) -> Finding | None:
 
 def _behind(job: Job) -> Finding | None:
     """Of several sets, the one that rises says more than their mean does."""
-    found, rising = _off_track(job), _rising(job)
+    found, rising = _off_track(job), _rising(job) or _stepped_in_training(job)
     return found if found and found.status == "behind" and not (rising and job.losses[1:]) else rising
 
 
@@ -442,4 +457,6 @@ def finding_of(job: Job) -> Finding:
         return Finding("on-track", reason("own-curve"))
     _, low, high = job.expected.ends or (0, 0, np.inf)
     entry = "as-forecast" if low <= job.ends[0] <= high else "past-forecast"
+    if entry == "as-forecast" and job.assessment.own_middle > high:
+        return Finding("on-track", reason("leans-on-forecast", loss=job.assessment.own_middle), None, gap)
     return Finding("on-track", reason(entry, side="above" if job.ends[0] > high else "below"), None, gap)

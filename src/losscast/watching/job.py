@@ -18,7 +18,7 @@ from losscast.runs.record import Run
 from losscast.runs.states import MARKED_DIVERGED
 from losscast.units import human
 from losscast.watching.assess import Assessment
-from losscast.watching.curve import Trouble
+from losscast.watching.curve import NEAR, Trouble
 from losscast.watching.ladder import Expectation, ReferenceRuns
 from losscast.watching.pace import Pace
 from losscast.watching.planned import Planned
@@ -27,12 +27,14 @@ from losscast.watching.request import WatchRequest
 from losscast.watching.result import Difference, Promised
 from losscast.watching.schedule import SHARES, Possible, Schedule, follows, kind_in, possible, read_schedule
 from losscast.watching.silence import written_at
+from losscast.watching.steps import Step
 from losscast.watching.trace import Spike, Trace
 from losscast.watching.trouble import BEHIND, troubles_of, watched
 
 OVERRUN = 1.05  # of the plan; a few steps past it are rounding
 SHORT_DECAY = 0.7  # of the planned steps
 _SAME = 0.02
+_FEW, _SUDDEN = 12, 0.05  # by hand: evaluations, and a share of the run so far
 _OUT_OF_REACH = ((100, 3.0), (1000, 1.5))  # by hand: steps, and a loss that takes a fresh model longer
 _SHOWN = 0.4  # of the plan; by then a curve alone says about as much as a ladder did
 
@@ -352,6 +354,22 @@ class Job:
             changes,
             self.is_fine_tune,
         )
+
+    @cached_property
+    def training_step(self) -> Step | None:
+        """A sudden rise, where evaluations are too few to show it but do not deny it."""
+        trained, run = self.training_trace, self.assessment
+        if trained is None or len(self.trace) >= _FEW or len(trained) < 3 * _FEW or self.first_sign:
+            return None
+        step = replace(run, trace=trained.spliced(run.changes), smaller=None, expected=Expectation()).step
+        if not (step and step.size > NEAR and step.width < _SUDDEN * trained.now):
+            return None
+        apart, later = (
+            self.trace.log_loss - trained.level_at(self.trace.shares),
+            self.trace.shares > step.start,
+        )
+        denied = 0 < later.sum() < len(later) and np.median(apart[later]) < apart[~later][-1] - step.size / 2
+        return None if denied else step
 
     @cached_property
     def ends(self) -> tuple[float, float, float]:

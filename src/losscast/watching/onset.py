@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from losscast.arrays import Array
 from losscast.runs.record import Run, Series
 from losscast.watching.curve import FAR, Curve, Trouble, last_stretch, scatter_of
 from losscast.watching.progress import Progress
@@ -54,7 +55,6 @@ def before_it_grew(norms: Series, progress: Progress) -> float | None:
 
 
 def _before_it_climbed(loss: Series, progress: Progress, since: float) -> float | None:
-    """The earliest start of a ramp that fits about as well as any, on top of the curve's own fall."""
     curve = _levels(loss, progress)
     excess, first = (
         curve.excess(0.0, []) if len(curve.logs) else curve.logs,
@@ -67,12 +67,16 @@ def _before_it_climbed(loss: Series, progress: Progress, since: float) -> float 
     ):
         return None  # it jumped
     rows = np.arange(np.searchsorted(curve.places, since / 3), min(int(last) + 1, len(excess)))
-    places, values = curve.places[rows], np.exp(curve.logs[rows])
-    if not len(starts := places[5:][places[5:] <= since]):
+    found = ramp_start(curve.places[rows], np.exp(curve.logs[rows]), since)
+    return found if found and found > since - 5 * (curve.places[rows[-1]] - since) else None
+
+
+def ramp_start(places: Array, values: Array, since: float) -> float | None:
+    """The earliest start of a ramp that fits about as well as any, on top of the curve's own fall."""
+    if not len(starts := places[5:-1][places[5:-1] <= since]):
         return None
     basis = np.linalg.qr(np.vander(np.log(places), 3))[0]
     ramps = np.maximum(places / starts[:, None] - 1, 0)[:, None] ** np.array([1, 1.5, 2, 3])[:, None]
     ramps, values = (each - each @ basis @ basis.T for each in (ramps, values))
     left = (values @ values - (ramps @ values) ** 2 / (ramps**2).sum(axis=2)).min(axis=1)
-    found = starts[np.argmax(left <= left.min() * (1 + 4 / len(places)))]
-    return float(found) if found > since - 2 * (places[-1] - since) else None
+    return float(starts[np.argmax(left <= left.min() * (1 + 4 / len(places)))])

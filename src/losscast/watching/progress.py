@@ -12,6 +12,7 @@ from losscast.runs.states import EARLY_STOP
 from losscast.units import human
 
 Unit = Literal["tokens", "steps", "epochs"]
+_HOLE = 20  # lines
 FINISHED = 0.999  # of the planned tokens
 
 
@@ -70,6 +71,17 @@ class Progress:
     def interval(self) -> float:
         """Between two lines, of late."""
         return float(np.median(np.diff(self.places[-20:]))) if len(self.places) > 1 else 0.0
+
+    @property
+    def hole(self) -> tuple[float, float] | None:
+        """The ends of a long stretch with no lines, between two with many."""
+        if len(self.places) < 2 * _HOLE:
+            return None
+        gaps = np.diff(self.places)
+        row = int(gaps[1:-1].argmax()) + 1
+        if gaps[row] < max(_HOLE * max(gaps[row - 1], gaps[row + 1], np.median(gaps)), self.now / _HOLE):
+            return None
+        return float(self.places[row]), float(self.places[row + 1])
 
     @property
     def batch_since(self) -> float:

@@ -181,6 +181,7 @@ class Watch(Result):
     schedule: str
     schedule_given: bool = field(metadata=UNLISTED)  # and not inferred
     expected: tuple[float, ...] | None
+    own_loss: float | None  # at the planned end, by its curve alone, where that is set against `expected`
     promise: Promised | None
     promised: tuple[float, ...] | None  # the plan's loss, with its interval if it has one
     promised_on: str | None

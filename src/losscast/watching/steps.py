@@ -83,7 +83,7 @@ def sharpened(step: Step, trace: Trace) -> Step:
     near = (trace.shares > step.start - 0.15 * trace.now) & (
         trace.shares < step.start + step.width + 0.1 * trace.now
     )
-    shares, values = (each[near & np.isfinite(trace.log_loss)] for each in (trace.shares, trace.log_loss))
+    shares, values = (each[near & trace.steady] for each in (trace.shares, trace.log_loss))
     if len(shares) < _DENSE:
         return step
     basis = np.linalg.qr(np.vander(shares - shares.mean(), 3))[0]

@@ -81,6 +81,7 @@ def watch_of(jobs: list[Job], table: Runs | None) -> Watch:
         schedule=job.schedules.words,
         schedule_given=job.schedules.given,
         expected=job.expected.ends,
+        own_loss=(run.own_middle or None) if job.expected.ends and forecast else None,
         promise=job.promise,
         promised=tuple(filter(None, (promise.loss, promise.low, promise.high))) if promise else None,
         promised_on=promise.date if promise else None,

@@ -12,6 +12,7 @@ _BINS = 32
 _EARLIEST = 1 / 16  # of the tokens so far; what came before says little of what is ahead
 _MOST_POINTS = 2000
 _SPIKE = 0.015  # in log loss
+_TALL, _TAIL = np.log(1.2), 0.5  # by hand: a spike, and the share of its length that its tail adds
 _LASTING = 0.03  # of the plan
 FEWEST_NANS = 3  # in a row; one or two may be an overflow that the trainer skipped
 _HIGH, _FLAT = (
@@ -145,8 +146,10 @@ class Trace:
     def outside(self, spikes: tuple[Spike, ...]) -> "Trace":
         """Without the evaluations that fell in another series' brief spikes. Its last point always stays."""
         kept, places = np.ones(len(self), dtype=bool), self.shares[:-1] * self.planned * (1 + 1e-9)
-        for each in (each for each in spikes if each.end and each.end - each.start < _LASTING * self.planned):
-            kept[:-1] &= (places < each.start) | (places >= (each.end or 0))
+        for each in spikes:
+            length, tall = (each.end or np.inf) - each.start, _TALL < np.log1p(each.rise) < np.inf
+            if length < _LASTING * self.planned * (3 if tall else 1):
+                kept[:-1] &= (places < each.start) | (places >= each.start + length * (1 + _TAIL * tall))
         return replace(self, shares=self.shares[kept], log_loss=self.log_loss[kept], rates=self.rates[kept])
 
     @cached_property
@@ -240,7 +243,11 @@ class Trace:
         """The points to fit: no spikes, but a rise that has lasted is the run's new level."""
         kept = np.isfinite(self.log_loss)
         for start, end in self._spans:
-            sudden = self.excess[start:end].argmax() < 3
+            excess = self.excess[start:end]
+            sudden = excess.argmax() < 3
+            if sudden and _TALL < excess.max() < np.inf and excess[-1] < np.median(excess) / 2:
+                # It is on its way back, and stays above the curve for a while after it is under its best.
+                kept[start : max(end, min(end + int(_TAIL * len(excess)), len(self) - 1))] = False
             kept[start:end] &= (
                 not (sudden and (end < len(self) or end - start <= 2))
                 and self.shares[end - 1] - self.shares[start] > _LASTING

@@ -6,7 +6,7 @@ import numpy as np
 
 from losscast.runs import columns
 from losscast.runs.record import Run, Series
-from losscast.runs.states import MEMORISED, UNTRAINED
+from losscast.runs.states import UNTRAINED
 from losscast.watching.curve import (
     FAR,
     NEAR,
@@ -17,6 +17,7 @@ from losscast.watching.curve import (
     last_stretch,
     scatter_of,
 )
+from losscast.watching.falls import collapsed, fallen
 from losscast.watching.memorising import overfitting, replaying
 from losscast.watching.progress import Progress
 from losscast.watching.rates import rate_troubles, rewarmed
@@ -36,13 +37,9 @@ MISCONFIGURED = (
     "replaying",
 )
 BEHIND = (*MISCONFIGURED, "rising", "risen")  # the others are blow-ups
-_NOTHING = 0.01  # a loss
 _UNIFORM = np.log([9.5, 12.6])  # the loss of a guess among 13,000 to 300,000 tokens
 _LONG_UNLEARNT = 1000  # steps
 _GRADIENT, _WILD_GRADIENT = np.log(5), np.log(20)  # over its usual size: for three points, and for one
-_SUDDEN = np.log(1.15)  # a fall from one stretch to the next
-_THIRD = np.log(1.5)
-_STEEP = 8  # points in which a loss falls by a quarter
 _SCALE_FALLS = np.log(60)  # from the usual loss scale
 _SKIPPED = 0.2  # of the steps between two lines
 _SOUND_SCALE, _LOST_SCALE = 512, 8
@@ -53,80 +50,6 @@ def watched(run: Run) -> list[Series]:
     """Its losses. A perplexity repeats one of them."""
     found = [each for each in run.of_kind("loss") if not columns.is_auxiliary(each.name)]
     return [each for each in found if not columns.is_perplexity(each.name)] or found
-
-
-def _collapsed(curve: Curve) -> Trouble | None:
-    """No model predicts fresh text that well: it is shown its answers, or the loss is not the text's."""
-    loss = np.exp(curve.logs)
-    from_scratch = loss[0] > UNTRAINED
-    start = last_stretch(loss < (MEMORISED if from_scratch else _NOTHING))
-    if len(loss) - start < 2 or (start == 0 and curve.steps_since(0) == 0):
-        return None
-    usual = np.median(loss[max(start - 20, 0) : start]) if start else 0.0
-    sudden = start > 3 and usual > 4 * loss[start]
-    if not (sudden or from_scratch or start <= 3):
-        return None  # fine-tuning may learn its examples by heart
-    first = last_stretch(loss < usual / 1.3) if sudden else start
-    return curve.trouble("collapsed", first, True, first - 1 if sudden else -1)
-
-
-def _plunged(curve: Curve, changes: list[float]) -> Trouble | None:
-    """Once it has settled, a loss falls by a third only if data comes again and again, or leaks."""
-    count, width = len(curve.logs), max(len(curve.logs) // 50, 3)
-    if count < 50 or any(each <= curve.places[-1] for each in changes) or curve.logs[0] < np.log(UNTRAINED):
-        return None
-    levels = np.median(curve.logs[count % width :].reshape(-1, width), axis=1)
-    settled = levels[len(levels) // 2]
-    if not (levels[-1] < settled - _THIRD and levels[len(levels) // 4] - settled < np.log(1.2)):
-        return None
-    falls = -np.diff(levels, prepend=np.inf) > 0.03
-    first = last_stretch(falls[: np.argmax(levels < settled - np.log(1.3)) + 1])
-    start = count % width + max(first - 1, 1) * width
-    # A steep fall is dated by its own points, since a window would throw good steps away.
-    under = curve.logs[start:] - np.median(curve.logs[start - width : start])
-    far = int(np.argmax(under < -np.log(1.3)))
-    steep = last_stretch(under[: far + 1] < -scatter_of(curve.logs))
-    if far - steep < max(_STEEP, width):
-        start += max(steep - (far - steep) // 4, 0)  # it began under the noise
-    return curve.trouble("collapsed", start, True)
-
-
-def _sinking(curve: Curve, changes: list[float]) -> Trouble | None:
-    """A training loss that has just fallen far faster than its curve does, and than it ever wandered."""
-    logs, count = curve.logs, len(curve.logs)
-    if curve.progress.finished or not (curve.wanders and np.isfinite(logs[count // 2 :]).all()):
-        return None
-    now, scatter = np.median(logs[-3:]), scatter_of(logs[: -count // 5], 0.04)
-    for width in np.unique(np.geomspace(5, count // 5, 8).astype(int))[::-1]:
-        start, half = count - width, max(width // 2, 5)
-        before, earlier = (np.median(logs[end - half : end]) for end in (start, start - width))
-        fall, least = before - now, FAR if width < count / 20 else _SUDDEN  # a cooldown takes its time
-        if fall < max(least, 6 * scatter, 5 * (earlier - before)) or logs[:start].min() < now + fall / 2:
-            continue
-        first = last_stretch(logs < before - 2 * scatter)
-        if first == count or curve.follows_change(first, changes):
-            return None
-        good = max(first - 1 - (count - first) // 4, 0)  # it began under the noise
-        return curve.trouble("collapsed", first, bool(fall > _THIRD), good, gap=float(np.expm1(-fall)))
-    return None
-
-
-def _dropped(curve: Curve, changes: list[float]) -> Trouble | None:
-    """A settled loss that falls at once, by far more than it did over as many points again before."""
-    curve = curve.coarse() if curve.wanders else curve
-    logs, rows = curve.logs, np.arange(max(len(curve.logs) // 4, 5), len(curve.logs) - 1)
-    if not len(rows) or not np.isfinite(logs).all():
-        return None
-    best = np.minimum.accumulate(logs)
-    falls = best[rows - 2] - np.maximum.accumulate(logs[::-1])[::-1][rows]
-    sudden = falls > np.maximum(
-        _SUDDEN, 5 * np.maximum(best[rows - 5] - best[rows - 2], 2 * scatter_of(logs))
-    )
-    if not sudden.any():
-        return None
-    if curve.follows_change(row := int(rows[sudden.argmax()]), changes):
-        return None
-    return curve.trouble("collapsed", row - int(logs[row - 1] < best[row - 2] - _SUDDEN / 3), True)
 
 
 def _rising(curve: Curve, changes: list[float], *, alone: bool) -> Trouble | None:
@@ -224,6 +147,11 @@ def _skipping(skips: Curve) -> Trouble | None:
     return skips.trouble("skipping", start, True, gap=float(np.exp(skips.logs[-1]) / between))
 
 
+def _worse(*found: Trouble | None) -> Trouble | None:
+    """A loss that has collapsed is so small that its noise looks like spikes."""
+    return max(filter(None, found), key=lambda each: each.lasting, default=None)
+
+
 def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trouble]:
     """The lasting ones first, and of those the earliest."""
 
@@ -240,12 +168,9 @@ def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trou
         each.name: trouble
         for each in curves
         if (
-            trouble := _collapsed(each)
+            trouble := collapsed(each)
             or reset(each, run)
-            or blown_up(each, changes)
-            or _plunged(each, changes)
-            or (_dropped(each, changes) if from_scratch else None)
-            or (_sinking(each, changes) if from_scratch else None)
+            or _worse(blown_up(each, changes), fallen(each, changes, from_scratch=from_scratch))
             or _never_learnt(each)
             or (_frozen(each) if each.wanders else None)
         )

@@ -103,6 +103,8 @@ def _promise(watch: Watch) -> list[Block]:
     said = f"The plan of {watch.promised_on} promised {loss}, and that {_PROMISES[watch.promise]}."
     if watch.promise == "holds" and watch.status == "too-early":
         said = f"The plan of {watch.promised_on} promised {loss}, and nothing so far speaks against that."
+    if watch.promise == "holds" and not watch.finished and (watch.own_loss or 0) > max(watch.promised):
+        said = f"The plan of {watch.promised_on} promised {loss}, and it is too early to confirm that."
     if watch.promise == "at-risk" and watch.low > max(watch.promised):
         said += " The whole forecast lies above it."
     elif watch.promise == "at-risk" and watch.loss < max(watch.promised) and watch.status != "diverged":

@@ -11,7 +11,16 @@ from losscast.errors import InputError
 from losscast.lazy import pd
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import FRAME, EmptyLogError, Raw, launch_of
-from losscast.runs.sources import exports, folders, formats, mlflow_store, rotation, stores, wandb_store
+from losscast.runs.sources import (
+    exports,
+    folders,
+    formats,
+    last_words,
+    mlflow_store,
+    rotation,
+    stores,
+    wandb_store,
+)
 
 RUNS_FILE = "runs.csv"  # what `train` writes
 CURVE_FILE = "curve.csv"  # and for each run
@@ -69,6 +78,15 @@ def load_all(inputs: Sequence[Any], options: ReadOptions) -> list[Raw]:
                 found += load(source, options)
         except EmptyLogError as error:
             stepless.append(error)
+    for row, raw in enumerate(found):  # a job's standard error need not be named
+        errors = Path(launch_of(raw.name) + ".err")
+        if (
+            Path(raw.name) in paths
+            and errors not in paths
+            and errors.is_file()
+            and not raw.origins[0].ending.crash
+        ):
+            found[row] = last_words.with_crash(raw, [errors], options)
     launches = {launch_of(raw.name) for raw in found}
     for empty in stepless:  # a job's other stream may say how it died
         if not (empty.run and launch_of(empty.run.source) in launches):

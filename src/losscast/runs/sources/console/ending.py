@@ -260,5 +260,6 @@ def ending_of(content: bytes, offsets: Array = _NONE, places: Array = _NONE) -> 
         loading=bool(crash) and _died_loading(lines, begun=bool(len(offsets))),
         relaunched=relaunched,
         resumed=loaded_step([line for line in lines if _is_start(line)]) if relaunched else np.nan,
+        complaint=excerpt(lines[-1], _LONGEST) if lines[1:] and _TROUBLED.search(lines[-1]) else "",
         warnings=None if relaunched or busy else _warnings(content, offsets, lines),
     )

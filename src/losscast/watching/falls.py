@@ -1,0 +1,92 @@
+"""A loss that has fallen further than learning can. The thresholds are set by hand."""
+
+import numpy as np
+
+from losscast.runs.states import MEMORISED, UNTRAINED
+from losscast.watching.curve import FAR, Curve, Trouble, last_stretch, scatter_of
+from losscast.watching.onset import ramp_start
+
+_NOTHING = 0.01  # a loss
+_SUDDEN, _THIRD = np.log(1.15), np.log(1.5)
+_LATE, _OF_RAW_TEXT = 1000, (3.0, 1.8)  # steps; the least first loss, before those and after
+_FEWEST, _STEEP = 12, 4  # points
+_BACK = 1.5  # its slope is taken from this many times fewer tokens
+_SLACK = 1.5  # times that slope
+
+
+def fallen(curve: Curve, changes: list[float], *, from_scratch: bool) -> Trouble | None:
+    """Not of a fine-tune, whose loss drops at each epoch. A log may also begin in the middle of a run."""
+    if from_scratch:
+        found = _sinking(curve, changes)
+        return found if found and found.lasting else _dropped(curve, changes) or found
+    late = (curve.progress.step_at(curve.places[0]) or 0) > _LATE
+    return _sinking(curve, changes) if curve.logs[0] > np.log(_OF_RAW_TEXT[late]) else None
+
+
+def collapsed(curve: Curve) -> Trouble | None:
+    """No model predicts fresh text that well: it is shown its answers, or the loss is not the text's."""
+    loss = np.exp(curve.logs)
+    from_scratch = loss[0] > UNTRAINED
+    start = last_stretch(loss < (MEMORISED if from_scratch else _NOTHING))
+    if len(loss) - start < 2 or (start == 0 and curve.steps_since(0) == 0):
+        return None
+    usual = np.median(loss[max(start - 20, 0) : start]) if start else 0.0
+    sudden = start > 3 and usual > 4 * loss[start]
+    if not (sudden or from_scratch or start <= 3):
+        return None  # fine-tuning may learn its examples by heart
+    first = last_stretch(loss < usual / 1.3) if sudden else start
+    return curve.trouble("collapsed", first, True, first - 1 if sudden else -1)
+
+
+def _dropped(curve: Curve, changes: list[float]) -> Trouble | None:
+    """A settled loss that falls at once, by far more than it did over as many points again before."""
+    curve = curve.coarse() if curve.wanders else curve
+    logs, rows = curve.logs, np.arange(max(len(curve.logs) // 4, 5), len(curve.logs) - 1)
+    if not len(rows) or not np.isfinite(logs).all():
+        return None
+    best = np.minimum.accumulate(logs)
+    falls = best[rows - 2] - np.maximum.accumulate(logs[::-1])[::-1][rows]
+    sudden = falls > np.maximum(
+        _SUDDEN, 5 * np.maximum(best[rows - 5] - best[rows - 2], 2 * scatter_of(logs))
+    )
+    if not sudden.any():
+        return None
+    if curve.follows_change(row := int(rows[sudden.argmax()]), changes):
+        return None
+    return curve.trouble("collapsed", row - int(logs[row - 1] < best[row - 2] - _SUDDEN / 3), True)
+
+
+def _sinking(curve: Curve, changes: list[float]) -> Trouble | None:
+    """Past its first plunge, a loss falls ever more slowly in log tokens, but for a cooldown."""
+    sound = (curve.places > 0) & np.isfinite(curve.logs)
+    places, logs = curve.places[sound], curve.logs[sound]
+    if len(logs) < _FEWEST or not sound[-1]:
+        return None
+    width = max(len(logs) // 200, 3 if curve.wanders else 1)
+    levels, at = (np.median(each[len(each) % width :].reshape(-1, width), axis=1) for each in (logs, places))
+    level, span = np.minimum.accumulate(levels), np.log(at)  # a spike that comes down is no fall
+    slope = (np.interp(span - np.log(_BACK), span, level) - level) / np.log(_BACK)
+    beyond = level - levels[-1] - _SLACK * slope * (span[-1] - span)
+    beyond[(at < _BACK * at[0]) | (at < at[-1] / 3) | (level > np.log(UNTRAINED))] = 0
+    start = int(beyond.argmax())
+    brief = at[start] > 0.9 * at[-1]  # a cooldown takes its time
+    scatter = scatter_of(levels[: start + 1], 0.04)
+    lasting = bool(beyond[start] > _THIRD and (curve.wanders or levels[-2] < level[start] - _SUDDEN))
+    if beyond[start] < max(FAR if brief else _SUDDEN, 6 * scatter):
+        return None
+    if not (lasting or (curve.wanders and not curve.progress.finished)):
+        return None
+    below = logs < level[start] - min(beyond[start] / 2, _SUDDEN)
+    seen = min(last_stretch(below), len(logs) - 1)
+    noise = scatter_of(logs[:seen])
+    rows = slice(int(np.searchsorted(places, at[start] / 2)), min(seen + 1, len(logs)))
+    began = ramp_start(places[rows], np.exp(logs[rows]), places[seen]) or at[start]
+    steep = min(last_stretch(logs[: seen + 1] < level[start] - 3 * noise), seen)
+    if seen - steep < _STEEP and logs[steep - 1] - logs[steep] > 6 * noise:
+        began = places[steep - 1]
+    else:  # it began under the noise
+        began = min(began - (places[seen] - began) / 4, at[start])
+    good = max(int(np.searchsorted(curve.places, began, "right")) - 1, 0)
+    if any(curve.follows_change(good + 1, changes) or began < each < at[-1] for each in changes):
+        return None
+    return curve.trouble("collapsed", good + 1, lasting, gap=float(np.expm1(levels[-1] - level[start])))
