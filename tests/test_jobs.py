@@ -1984,3 +1984,10 @@ def test_the_tail_of_a_tall_spike_is_no_step(last):
         return 1 + 0.6 * (step > 5350) * np.exp(-np.abs(step - 5350) / 100)
 
     assert not seldom_evaluated(spike, spike, last, 500).alarming
+
+
+def test_a_deep_cooldown_is_no_collapse(watch):
+    assert (
+        watch(lines(range(10, 9801, 10), times=lambda at: 1 - 0.17 * max(at - 8000, 0) / 1800)).status
+        != "spiking"
+    )

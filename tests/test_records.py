@@ -909,3 +909,11 @@ def test_a_row_for_each_validation_set_beside_the_training_log(tmp_path):
     (tmp_path / "eval.csv").write_text("step,dataset,loss\n4,c4,3.4\n4,code,2\n8,c4,3.2\n8,code,1.8\n")
     (run,) = losscast.read_runs(tmp_path, loss="*").records
     assert [run.finals[f"val_loss/{each}"].value for each in ("c4", "code")] == [3.2, 1.8]
+
+
+def test_an_ablation_at_one_size_is_listed():
+    table = pd.DataFrame(
+        {"optimizer": ["adamw", "muon", "soap"], "step": [900, 900, 300], "loss": [3.1, 3, 3.6]}
+    )
+    runs = losscast.read_runs(table.assign(params=1e8, max_steps=900, batch_tokens=2**19))
+    assert [run.state for run in runs.records] == ["finished", "finished", "running"]

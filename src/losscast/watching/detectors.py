@@ -339,9 +339,6 @@ def _stepped_in_training(job: Job) -> Finding | None:
     since = step.start * progress.length
     good = progress.places[progress.places < since - step.width * progress.length / 2].max(initial=0)
     said = reason("stepped", since=progress.words(since), gap=gap)
-    # With no evaluation since, it may be only of harder data.
-    if job.trace.now <= step.start:
-        return None
     return Finding("behind", said, since, gap, float(good) or None)
 
 

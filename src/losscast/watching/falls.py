@@ -10,6 +10,7 @@ _NOTHING = 0.01  # a loss
 _SUDDEN, _THIRD = np.log(1.15), np.log(1.5)
 _LATE, _OF_RAW_TEXT = 1000, (3.0, 1.8)  # steps; the least first loss, before those and after
 _FEWEST, _STEEP = 12, 4  # points
+_AS_FAR, _COOLING = 0.005, 0.8  # in log loss; of the plan
 _BACK = 1.5  # its slope is taken from this many times fewer tokens
 _SLACK = 1.5  # times that slope
 
@@ -17,10 +18,10 @@ _SLACK = 1.5  # times that slope
 def fallen(curve: Curve, changes: list[float], *, from_scratch: bool) -> Trouble | None:
     """Not of a fine-tune, whose loss drops at each epoch. A log may also begin in the middle of a run."""
     if from_scratch:
-        found = _sinking(curve, changes)
+        found = _sinking(curve, changes, MEMORISED)
         return found if found and found.lasting else _dropped(curve, changes) or found
     late = (curve.progress.step_at(curve.places[0]) or 0) > _LATE
-    return _sinking(curve, changes) if curve.logs[0] > np.log(_OF_RAW_TEXT[late]) else None
+    return _sinking(curve, changes, min(_OF_RAW_TEXT)) if curve.logs[0] > np.log(_OF_RAW_TEXT[late]) else None
 
 
 def collapsed(curve: Curve) -> Trouble | None:
@@ -56,8 +57,11 @@ def _dropped(curve: Curve, changes: list[float]) -> Trouble | None:
     return curve.trouble("collapsed", row - int(logs[row - 1] < best[row - 2] - _SUDDEN / 3), True)
 
 
-def _sinking(curve: Curve, changes: list[float]) -> Trouble | None:
-    """Past its first plunge, a loss falls ever more slowly in log tokens, but for a cooldown."""
+def _sinking(curve: Curve, changes: list[float], lowest: float) -> Trouble | None:
+    """Past its first plunge, a loss falls ever more slowly in log tokens, but for a cooldown.
+
+    A fall from under the `lowest` loss does not count.
+    """
     sound = (curve.places > 0) & np.isfinite(curve.logs)
     places, logs = curve.places[sound], curve.logs[sound]
     if len(logs) < _FEWEST or not sound[-1]:
@@ -67,14 +71,19 @@ def _sinking(curve: Curve, changes: list[float]) -> Trouble | None:
     level, span = np.minimum.accumulate(levels), np.log(at)  # a spike that comes down is no fall
     slope = (np.interp(span - np.log(_BACK), span, level) - level) / np.log(_BACK)
     beyond = level - levels[-1] - _SLACK * slope * (span[-1] - span)
-    beyond[(at < _BACK * at[0]) | (at < at[-1] / 3) | (level > np.log(UNTRAINED))] = 0
-    start = int(beyond.argmax())
-    brief = at[start] > 0.9 * at[-1]  # a cooldown takes its time
+    beyond[
+        (at < _BACK * at[0]) | (at < at[-1] / 3) | (level > np.log(UNTRAINED)) | (level < np.log(lowest))
+    ] = 0
+    start = int(np.flatnonzero(beyond >= beyond.max() - _AS_FAR)[-1])
+    progress, brief = curve.progress, at[start] > 0.9 * at[-1]
     scatter = scatter_of(levels[: start + 1], 0.04)
     lasting = bool(beyond[start] > _THIRD and (curve.wanders or levels[-2] < level[start] - _SUDDEN))
     if beyond[start] < max(FAR if brief else _SUDDEN, 6 * scatter):
         return None
-    if not (lasting or (curve.wanders and not curve.progress.finished)):
+    # A loss may speed up as the first circuits form, and as its rate comes down.
+    early = at[start] < progress.length / 4 and (progress.step_at(at[start]) or 0) < 2 * _LATE
+    cooling = at[-1] > _COOLING * progress.length and at[start] < 0.97 * at[-1]
+    if not lasting and (early or cooling or progress.finished or not curve.wanders):
         return None
     below = logs < level[start] - min(beyond[start] / 2, _SUDDEN)
     seen = min(last_stretch(below), len(logs) - 1)

@@ -15,7 +15,7 @@ from losscast.options import Fallback, FallbackText
 from losscast.priors import priors_of
 from losscast.runs import columns, metrics
 from losscast.runs.record import Run
-from losscast.runs.states import MARKED_DIVERGED
+from losscast.runs.states import MARKED_DIVERGED, UNTRAINED
 from losscast.units import human
 from losscast.watching.assess import Assessment
 from losscast.watching.curve import NEAR, Trouble
@@ -315,7 +315,7 @@ class Job:
     def is_fine_tune(self) -> bool:
         """By a loss that is low before a fresh model could have learnt so much."""
         return any(
-            each.step[0] <= steps and each.values[0] < loss
+            each.values[0] < UNTRAINED and (each.values[each.step <= steps] < loss).any()
             for each in watched(self.run)
             for steps, loss in _OUT_OF_REACH
             if metrics.is_per_token(each.name)
@@ -357,19 +357,18 @@ class Job:
 
     @cached_property
     def training_step(self) -> Step | None:
-        """A sudden rise, where evaluations are too few to show it but do not deny it."""
+        """A sudden rise, where evaluations are too few to show it but bear it out."""
         trained, run = self.training_trace, self.assessment
         if trained is None or len(self.trace) >= _FEW or len(trained) < 3 * _FEW or self.first_sign:
             return None
         step = replace(run, trace=trained.spliced(run.changes), smaller=None, expected=Expectation()).step
         if not (step and step.size > NEAR and step.width < _SUDDEN * trained.now):
             return None
-        apart, later = (
-            self.trace.log_loss - trained.level_at(self.trace.shares),
-            self.trace.shares > step.start,
-        )
-        denied = 0 < later.sum() < len(later) and np.median(apart[later]) < apart[~later][-1] - step.size / 2
-        return None if denied else step
+        apart = self.trace.log_loss - trained.level_at(self.trace.shares)
+        later = self.trace.shares > step.start
+        if not 0 < later.sum() < len(later):  # it may be only of harder data
+            return None
+        return step if np.median(apart[later]) > apart[~later][-1] - step.size / 2 else None
 
     @cached_property
     def ends(self) -> tuple[float, float, float]:

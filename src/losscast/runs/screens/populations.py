@@ -10,6 +10,7 @@ from losscast.errors import InputError
 from losscast.lazy import pd
 from losscast.runs import columns, numbers
 from losscast.runs.columns import COUNTS, LESSER
+from losscast.runs.curves import places_of
 from losscast.runs.log import Log
 from losscast.runs.rows import GROUP, POPULATION, group_ids, headers_for, judged
 from losscast.runs.selection import text_of
@@ -40,7 +41,10 @@ def _values(used: Any, header: str, role: str) -> list[str]:
 
 def refuse_mixed(table: Any, log: Log) -> None:
     used, roles = table[judged(table)], list(columns.RECIPE)
-    if used[list(columns.VARIABLES)].isna().all(axis=None):
+    lengths = pd.Series(places_of(used)[1]).fillna(used["tokens"].reset_index(drop=True))
+    if max(used["params"].nunique(), lengths.nunique()) < 2 and (
+        lengths.count() or used["flops"].nunique() < 2
+    ):
         return  # no law can be fitted to them
     if columns.kind_of_loss(log.loss_name)["unit"] == "nats a token":
         roles.append("vocab")
