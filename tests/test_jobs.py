@@ -1991,3 +1991,29 @@ def test_a_deep_cooldown_is_no_collapse(watch):
         watch(lines(range(10, 9801, 10), times=lambda at: 1 - 0.17 * max(at - 8000, 0) / 1800)).status
         != "spiking"
     )
+
+
+@pytest.mark.parametrize("names", [("rank0.log", "rank3.log"), ("stdout.log", "stderr.log")])
+@pytest.mark.parametrize("whole_folder", [True, False])
+def test_a_crash_on_another_rank(tmp_path, names, whole_folder):
+    (tmp_path / names[0]).write_text("".join(lines()))
+    (tmp_path / names[1]).write_text("Traceback (most recent call last):\nOSError: gone\n")
+    found = losscast.watch(tmp_path if whole_folder else [tmp_path / each for each in names])
+    assert (found.status, found.step, found.ranking) == ("crashed", 4000, ())
+
+
+def test_a_folder_of_logs_rotated_by_date(tmp_path):
+    whole = list(lines())
+    for name, part in (("job.log.2026-03-01", whole[:-3]), ("job.log", whole[-3:])):
+        (tmp_path / name).write_text("".join(part))
+    assert losscast.watch(tmp_path).status == "on-track"
+
+
+def test_a_batch_shows_in_the_samples_of_a_log_with_no_banner(watch):
+    spec = load_ladder(LAUNCH / "run.toml")[0].runs[0]
+    for batch, status in ((spec.batch, "too-early"), (spec.batch // 2, "off-plan")):
+        said = (
+            f"iteration {at} | consumed samples: {at * batch} | lm loss: {9 - at / 50}\n"
+            for at in range(10, 99, 10)
+        )
+        assert watch(said, plan=LAUNCH / "run.toml").status == status

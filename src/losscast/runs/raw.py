@@ -25,6 +25,7 @@ AGAIN = "resumed?|restart(ed)?|requeued?|continued|retry"
 _RESUMED = re.compile(rf"(?i)[\W_]*(\d+|{AGAIN}|part)")
 PRINTED = (".log", ".out", ".err")
 WRITTEN_LATE = 300  # seconds by which a job's other files may be written after its last line
+_STREAM = re.compile(r"(?i)(?<![a-z])((rank|worker|node)[_-]?\d+|std(out|err))$")
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 20_000
 MAX_CELLS = 100_000_000
@@ -131,8 +132,10 @@ def from_records(records: list[dict[Any, Any]], name: str) -> Any:
 
 
 def launch_of(path: str) -> str:
-    """The same for a job's standard output and its standard error."""
-    return str(Path(path).with_suffix("")) if Path(path).suffix in PRINTED else path
+    """The same for a job's standard output, its standard error, and those of its other ranks."""
+    if Path(path).suffix not in PRINTED:
+        return path
+    return str(Path(path).with_name(_STREAM.sub("job", Path(path).stem)))
 
 
 def family_of(path: str) -> str:

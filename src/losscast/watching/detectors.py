@@ -327,7 +327,11 @@ def _stepped(job: Job) -> Finding | None:
     if gap <= 0:
         return Finding("ahead", said, since, gap)
     start = since
-    if step.sharp or step.width > _GRADUAL * run.trace.now:  # a climb begins under the noise
+    if step.sharp and step.width * run.trace.planned < job.progress.interval / 2:
+        # At once, so an evaluation at that very point is still good if it is the best so far.
+        if run.trace.until(step.start).excess[-1:].sum() == 0 and since == step.start * run.trace.planned:
+            start = since + job.progress.interval / 2
+    elif step.sharp or step.width > _GRADUAL * run.trace.now:  # a climb begins under the noise
         start = min(since, (step.start - step.width / 2) * run.trace.planned)
     return Finding("behind", said, since, gap, _before(job, start))
 

@@ -79,7 +79,7 @@ def load_all(inputs: Sequence[Any], options: ReadOptions) -> list[Raw]:
         except EmptyLogError as error:
             stepless.append(error)
     for row, raw in enumerate(found):  # a job's standard error need not be named
-        errors = Path(launch_of(raw.name) + ".err")
+        errors = Path(raw.name.rpartition(".")[0] + ".err")
         if (
             Path(raw.name) in paths
             and errors not in paths

@@ -26,7 +26,7 @@ from losscast.runs.sources.launches import LAUNCH, Launch, join_launches, with_s
 MAX_FOLDERS = 50_000
 STATE = "trainer_state.json"
 _TABLE = re.compile(r"(?i)(?!\.).*\.(csv|tsv|json|jsonl|ndjson|parquet)(\.gz)?")
-_TEXT = re.compile(r"(?i)(?!\.)(.*\.(log|out|err|txt|[oe]\d+)(\.\d+)?|[^.]+)(\.gz)?")
+_TEXT = re.compile(r"(?i)(?!\.)(.*\.(log|out|err|txt|[oe]\d+)([.-]\d[\d_-]*)?|[^.]+)(\.gz)?")
 # A file or folder with such a name is part of the run that holds it, and names no run of its own.
 _PART_FILE = re.compile(
     r"(?i)(wandb-|(train(ing)?|eval|val|all|final)[_-])?(metrics?|logs?|history|summary|results?|progress|"

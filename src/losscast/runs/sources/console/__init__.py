@@ -96,6 +96,9 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
     losses = list(filter(is_loss, frame))
     if options.run_size is not None and not isinstance(options.run_size, Fallback):
         settings = {key: value for key, value in settings.items() if not key.endswith("params")}
+    if {"step", "consumed_samples"} <= set(frame) and not settings.keys() & {"batch_tokens", "sequences"}:
+        last = frame[["step", "consumed_samples"]].iloc[-20:].dropna().diff()
+        settings["sequences"] = (last["consumed_samples"] / last["step"]).median()
     unused = {"epochs" if "epoch_progress" not in frame else "steps"}
     said = {key: settings[key] for key in _SETTINGS if key not in unused and settings.get(key, 0) > 0}
     headers = {

@@ -105,7 +105,9 @@ _MOST_GAPS = 300
 
 
 def _is_start(line: str) -> bool:
-    return bool(_STARTING.search(line)) and not (re.match("  (?!Continuing)", line) or _HINT.search(line))
+    return bool(_STARTING.search(line)) and not (
+        re.match("  (?!Continuing|successfully loaded)", line) or _HINT.search(line)
+    )
 
 
 def _crashes(lines: list[str], survived: Callable[[str], bool]) -> list[str]:
