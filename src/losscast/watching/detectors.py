@@ -341,7 +341,8 @@ def _stepped_in_training(job: Job) -> Finding | None:
         return None
     progress, gap = job.progress, float(np.expm1(step.size))
     since = step.start * progress.length
-    good = progress.places[progress.places < since - step.width * progress.length / 2].max(initial=0)
+    doubt = step.width * progress.length / 2 if step.sharp else _GRADUAL * progress.now
+    good = progress.places[progress.places < since - doubt].max(initial=0)
     said = reason("stepped", since=progress.words(since), gap=gap)
     return Finding("behind", said, since, gap, float(good) or None)
 
