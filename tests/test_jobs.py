@@ -2017,3 +2017,29 @@ def test_a_batch_shows_in_the_samples_of_a_log_with_no_banner(watch):
             for at in range(10, 99, 10)
         )
         assert watch(said, plan=LAUNCH / "run.toml").status == status
+
+
+@pytest.mark.parametrize("named", [["out"], ["err", "out"]])
+def test_the_real_trainer_with_its_streams_apart(named):
+    apart = losscast.watch([PRINTED / f"trainer-apart.{each}" for each in named])
+    assert (apart.status, apart.step, apart.steps) == ("diverged", 200, 200)
+    assert apart.last_good_step == 120
+
+
+@pytest.mark.parametrize("with_bars", [True, False])
+def test_a_save_that_fails_on_the_trainers_standard_error(tmp_path, with_bars):
+    logged = (f"{{'loss': {2 + 9 / at:.4f}, 'epoch': {at / 900:.2f}}}\n" for at in range(10, 501, 10))
+    bars = (f"\r 9%|| {at}/1800 [{at // 30}:{2 * at % 60:02}<10:00, 2s/it]" for at in range(501 * with_bars))
+    died = "\nSaving model checkpoint to out/checkpoint-500\nTraceback (most recent call last):\n"
+    (tmp_path / "job.out").write_text("".join(logged))
+    (tmp_path / "job.err").write_text("".join(bars) + died + "SafetensorError: Error while serializing\n")
+    found = losscast.watch(tmp_path / "job.out")
+    assert (found.status, "was saving" in found.reason) == ("crashed", True)
+    assert (found.step, found.steps) == ((500, 1800) if with_bars else (None, None))
+
+
+@pytest.mark.parametrize(("errors", "status"), [(lines, "on-track"), (lambda: ["Killed\n"], "crashed")])
+def test_a_job_that_prints_only_to_standard_error(tmp_path, errors, status):
+    (tmp_path / "job.out").write_text("starting\n")
+    (tmp_path / "job.err").write_text("".join(errors()))
+    assert losscast.watch(tmp_path / "job.out", stale="20m").status == status

@@ -104,6 +104,16 @@ def poison(optimizer, *_):
         optimizer.param_groups[0]["params"][0].data.fill_(torch.nan)
 
 
+def launch(name, kind, errors):
+    command = [sys.executable, "-u", __file__, name, kind]
+    return subprocess.run(command, stdout=subprocess.PIPE, stderr=errors, check=False)
+
+
+def keep(name, printed):
+    folders = (re.escape(each + os.sep) for each in (sys.prefix, str(Path.cwd()), str(Path(__file__).parent)))
+    Path("printed", name).write_bytes(re.sub("|".join(folders).encode(), b"", printed))
+
+
 TRAINERS = {each.__name__: each for each in (trainer, lightning, litgpt)}
 if sys.argv[1:]:
     torch.manual_seed(0)
@@ -113,13 +123,7 @@ if sys.argv[1:]:
 else:
     Path("printed").mkdir(exist_ok=True)
     for name, kind in ((name, kind) for name in TRAINERS for kind in ("healthy", "nan")):
-        done = subprocess.run(
-            [sys.executable, "-u", __file__, name, kind],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            check=False,
-        )
-        folders = "|".join(
-            re.escape(each + os.sep) for each in (sys.prefix, str(Path.cwd()), str(Path(__file__).parent))
-        )
-        Path(f"printed/{name}-{kind}.log").write_bytes(re.sub(folders.encode(), b"", done.stdout))
+        keep(f"{name}-{kind}.log", launch(name, kind, subprocess.STDOUT).stdout)
+    apart = launch("trainer", "nan", subprocess.PIPE)
+    keep("trainer-apart.out", apart.stdout)
+    keep("trainer-apart.err", apart.stderr)

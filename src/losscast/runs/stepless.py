@@ -30,7 +30,10 @@ def with_stepless(
 ) -> tuple[Run, ...]:
     """Each run with the ending that these files give it. A `named` one that is no part of any is a run."""
     found, launches = list(records), {launch_of(each.name) for each in log.origins}
-    for other in sorted(stepless, key=lambda run: natural(run.source)):
+    read = {each.name for each in log.origins}  # as part of its job's output
+    for other in sorted(
+        (run for run in stepless if run.source not in read), key=lambda run: natural(run.source)
+    ):
         own = launch_of(other.source)
         kin = [natural(each) for each in launches if family_of(each) == family_of(own)]
         if len(rows := [row for row, run in enumerate(found) if _continues(other, run)]) == 1:

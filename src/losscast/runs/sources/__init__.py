@@ -65,6 +65,20 @@ def load(source: Any, options: ReadOptions) -> list[Raw]:
         raise InputError(f"Cannot read {source}: {error.strerror}. Check the path.") from error
 
 
+def _either_stream(output: Path, errors: Path, options: ReadOptions) -> Raw:
+    """A job may log its steps, or die before its first, on standard error alone."""
+    try:
+        return formats.read_file(output, options)
+    except EmptyLogError as empty:
+        try:
+            return formats.read_file(errors, options)
+        except EmptyLogError as other:
+            if not (empty.run and other.run and other.run.ending.crash):
+                raise empty from None
+            other.run = replace(other.run, source=str(output), stated=empty.run.stated)
+            raise
+
+
 def load_all(inputs: Sequence[Any], options: ReadOptions) -> list[Raw]:
     paths = [Path(each) if isinstance(each, str | PathLike) else None for each in inputs]
     earlier = rotation.earlier_parts(list(filter(None, paths)), options)
@@ -74,18 +88,17 @@ def load_all(inputs: Sequence[Any], options: ReadOptions) -> list[Raw]:
         try:
             if path in earlier:
                 found.append(rotation.read_parts(path, earlier[path], options))
+            elif (
+                path and path.suffix == ".out" and (errors := formats.errors_of(path)) and errors not in paths
+            ):
+                found.append(_either_stream(path, errors, options))
             elif path not in joined:
                 found += load(source, options)
         except EmptyLogError as error:
             stepless.append(error)
-    for row, raw in enumerate(found):  # a job's standard error need not be named
-        errors = Path(raw.name.rpartition(".")[0] + ".err")
-        if (
-            Path(raw.name) in paths
-            and errors not in paths
-            and errors.is_file()
-            and not raw.origins[0].ending.crash
-        ):
+    for row, raw in enumerate(found):
+        errors = formats.errors_of(Path(raw.name)) if Path(raw.name) in paths else None
+        if errors and errors not in paths and not raw.origins[0].ending.crash:
             found[row] = last_words.with_crash(raw, [errors], options)
     launches = {launch_of(raw.name) for raw in found}
     for empty in stepless:  # a job's other stream may say how it died

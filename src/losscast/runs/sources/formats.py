@@ -18,12 +18,13 @@ from losscast.lazy import lazy, pd, require
 from losscast.options import FallbackText
 from losscast.runs import columns
 from losscast.runs.options import ReadOptions
-from losscast.runs.raw import PRINTED, EmptyLogError, Raw, check_shape, from_records
+from losscast.runs.raw import PRINTED, EmptyLogError, Origin, Raw, check_shape, from_records
 from losscast.runs.record import Stated
 from losscast.runs.sources import exports, harness, histories, sheets
 
 _console = lazy("losscast.runs.sources.console")  # its patterns are slow to compile, and a table needs none
 _jobs = lazy("losscast.runs.sources.console.jobs")
+_streams = lazy("losscast.runs.sources.console.streams")
 JSON = (".json", ".jsonl", ".ndjson")
 SHEETS = (".csv", ".tsv", ".md")
 _HEAD = 1 << 22  # bytes that show what a file is
@@ -33,7 +34,23 @@ _OPENS_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[][{])')
 
 
 def read_file(path: Path, options: ReadOptions) -> Raw:
-    return read_content(files.read_bytes(path), path, options)
+    content, errors = files.read_bytes(path), errors_of(path)
+    raw = read_content(content, path, options)
+    if errors is None or "epoch_progress" not in raw.frame:
+        return raw
+    said = files.read_bytes(errors)
+    if (whole := _streams.interleaved(content, said, str(errors))) is None:
+        return raw
+    both = read_content(whole, path, options)
+    newest = max(path, errors, key=lambda each: each.stat().st_mtime)
+    own = replace(raw.origins[0], ending=replace(both.origins[0].ending, source=str(newest)))
+    return replace(both, origins=(own, Origin(str(errors), hashlib.sha256(said).hexdigest())))
+
+
+def errors_of(path: Path) -> Path | None:
+    """A job's standard error, which need not be named."""
+    found = Path(str(path).rpartition(".")[0] + ".err")
+    return found if found != path and found.is_file() else None
 
 
 def read_content(content: bytes, path: Path, options: ReadOptions) -> Raw:

@@ -8,7 +8,7 @@ from losscast import files
 from losscast.errors import InputError
 from losscast.runs import columns
 from losscast.runs.options import ReadOptions
-from losscast.runs.raw import WRITTEN_LATE, EmptyLogError, Raw, as_written, family_of
+from losscast.runs.raw import CURVE, WRITTEN_LATE, EmptyLogError, Raw, as_written, family_of
 from losscast.runs.record import Run
 from losscast.runs.selection import name_column
 from losscast.runs.sources.formats import read_content
@@ -39,7 +39,8 @@ def _latest(printed: list[Path]) -> list[Path]:
 def _is_one_curve(raw: Raw) -> bool:
     frame = raw.frame
     name = name_column(list(frame), None)
-    return bool(columns.candidates(frame.columns, "step")) and not (name and frame[name].nunique() > 1)
+    is_log = CURVE in frame or bool(columns.candidates(frame.columns, "step"))
+    return is_log and not (name and frame[name].nunique() > 1)
 
 
 def with_crash(raw: Raw, printed: list[Path], options: ReadOptions) -> Raw:

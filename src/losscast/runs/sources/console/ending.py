@@ -91,7 +91,8 @@ _SAVING = re.compile(
 _OF_STORAGE = re.compile(r"(?i)sav(e|ing)|checkpoint(?!_activ)|serializ|disk|quota|space left|OSError")
 _OF_ANOTHER_RANK = re.compile(r"ChildFailed|SignalException|DistBackend|NCCL|CalledProcess|Connection")
 _OF_LOADING = re.compile(
-    r"(?i)unpickl|StreamReader|SafetensorError|BadZip|, in _?load(_\w*(checkpoint|state\w*))?$|"
+    r"(?i)unpickl|StreamReader|SafetensorError(?!.*while serializing)|BadZip|"
+    r", in _?load(_\w*(checkpoint|state\w*))?$|"
     r"(error|fail\w*) (while |to )?(load|read|restor)\w* (the )?(checkpoint|ckpt)|"
     r"corrupt\w* (checkpoint|ckpt)"
 )

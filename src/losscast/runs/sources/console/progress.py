@@ -14,7 +14,7 @@ _TO_GO = re.compile(  # under 90% done, or an hour or more left
     r"(?i)(\[|step \d+ \() *[1-8]?\d(\.\d+)?%[\])]|"
     r"\beta[ :=]+0?[1-9]\d*(:\d\d:\d\d|(\.\d+)? ?(h|d|days?|hours?)(?![a-z]))"
 )
-_EPOCH_ROUNDING = 0.0051  # Hugging Face Trainer printed epochs to two decimals before version 5
+EPOCH_ROUNDING = 0.0051  # Hugging Face Trainer printed epochs to two decimals before version 5
 
 
 def column(rows: Any, name: str) -> Any:
@@ -59,7 +59,7 @@ def _evened(epoch: Any, main: Any) -> Any:
     even = np.polyval(np.polyfit(count[main][own.notna()], own.dropna(), 1), count)
     return (
         pd.Series(even.clip(0), epoch.index)
-        if np.abs(even - epoch)[main].max() < 2 * _EPOCH_ROUNDING
+        if np.abs(even - epoch)[main].max() < 2 * EPOCH_ROUNDING
         else epoch
     )
 
