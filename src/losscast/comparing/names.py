@@ -20,6 +20,7 @@ _SERIALS = (
     re.compile(r"(?P<rest>.+)(?P<word>[_.-])(?P<number>\d{5,}|(?=[a-z]*\d)[a-z\d]{7,8})"),
 )
 _TRIMMINGS = re.compile(
+    r"\x1b\[[\d;]*m|"
     r"[_-]?(?<!\d)20\d\d-?[01]\d-?[0-3]\d(?:[_T-]\d\d[:-]?\d\d(?:[:-]?\d\d)?)?(?!\d)[_-]?|"
     r"[\u2605\u2705\u2713-\u2718\u274c\u2b50\ufe0f\U0001f300-\U0001faff]"
 )
@@ -99,7 +100,8 @@ def spelt_out(names: set[str]) -> dict[str, str]:
     """`C: B + qk` with what B stands for in its place."""
     found = {name: match for name in names if (match := _LETTERED.fullmatch(name))}
     means = {match["key"]: match["text"] or match["aside"] for match in found.values()}
-    sums = {name: name for name in names - found.keys() if means.keys() >= set(parts_of(name)) != {name}}
+    others = (name for name in names - found.keys() if parts_of(name)[1:])
+    sums = {name: name for name in others if means.keys() >= set(parts_of(name))}  # such as `A+B`
     if not (sums or any(part in means for text in means.values() for part in parts_of(text))):
         return {}
     means |= sums
@@ -114,7 +116,7 @@ def spelt_out(names: set[str]) -> dict[str, str]:
 
 
 def plain(name: str) -> str:
-    """Without its link, its date or a mark of approval."""
+    """Without its link, its colour, its date or a mark of approval."""
     return " ".join(_TRIMMINGS.sub(" ", re.sub(r"\[([^\]]+)\]\(\S+\)", r"\1", name)).split()) or name
 
 

@@ -113,9 +113,10 @@ def _gathered(labelled: list[tuple[str, Run]]) -> tuple[dict[str, list[Run]], li
 
 def _recipe_name(label: str, run: Run, sized: bool) -> str:
     label = names.without_seed(names.plain(label))
-    if sized:
-        label = names.without_size(label, run.stated.params)
-    return names.without_length(label, run.stated.params, run.tokens) if sized and run.tokens > 0 else label
+    if not sized:
+        return label
+    label = names.without_size(label, run.stated.params)
+    return names.without_length(label, run.stated.params, run.tokens) if run.tokens > 0 else label
 
 
 def _one_table(
@@ -240,9 +241,8 @@ def _sized_by_name(labelled: list[tuple[str, Run]]) -> list[tuple[str, Run]]:
 
 def _swept_by_name(labelled: list[tuple[str, Run]], losses: tuple[str, ...]) -> list[tuple[str, Run]]:
     """Where the baseline is named at several learning rates, each recipe stands at its best."""
-    stems, rates = (
-        zip(*(names.rate_in(label) for label, _ in labelled), strict=True) if labelled else ((), ())
-    )
+    named = [names.rate_in(label) for label, _ in labelled]
+    stems, rates = [stem for stem, _ in named], [rate for _, rate in named]
     if len(set(stems)) < 2 or not (all(stems) and losses):
         return labelled
     baseline = names.named_baseline(sorted(set(stems))) or "adamw"
@@ -252,7 +252,10 @@ def _swept_by_name(labelled: list[tuple[str, Run]], losses: tuple[str, ...]) -> 
     if len(own) < 2 or None in own:
         return labelled
     trials = defaultdict[object, dict[float | None, list[float]]](dict)
-    cells = [(names.key_of(stem), run.stated.params) for stem, (_, run) in zip(stems, labelled, strict=True)]
+    cells = [
+        (names.key_of(stem), run.stated.params, f"{run.tokens:.2g}")
+        for stem, (_, run) in zip(stems, labelled, strict=True)
+    ]
     for cell, rate, (_, run) in zip(cells, rates, labelled, strict=True):
         if run.finals.keys() >= set(losses):
             trials[cell].setdefault(rate, []).append(fmean(run.finals[each].value for each in losses))

@@ -69,11 +69,12 @@ class Log:
 
     @property
     def crashed(self) -> set[str]:
-        """The launches whose logs end in a crash, without saying that training is over."""
+        """The files of launches that end in a crash, without saying that training is over."""
         endings = [(each.name, each.ending) for each in self.origins]
         endings += [(each.source, each.ending) for each in self.stepless]
         done = {launch_of(name) for name, ending in endings if ending.completed}
-        return {launch_of(name) for name, ending in endings if ending.crash} - done
+        dead = {launch_of(name) for name, ending in endings if ending.crash} - done
+        return {name for name, _ in endings if launch_of(name) in dead}
 
     @cached_property
     def is_of_results(self) -> bool:

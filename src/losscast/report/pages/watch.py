@@ -72,8 +72,9 @@ def _sweep(watch: Watch, most: int) -> list[Block]:
     going = [each.name for each in watch.ranking if each.advice == "keep" and not each.finished]
     down = {each.name for each in bad if each.status == "crashed"}
     up, again = ([name for name in going if (name in down) == each] for each in (False, True))
-    kept_on = f"Keep {listing(up, 15)}; restart" if up else "Restart"
-    kept_on = f"{kept_on} {listing(again, 15)}" if again else f"Keep {listing(up, 15)}"
+    kept_on = f"Keep {listing(up, 15)}"
+    if again:
+        kept_on = f"{kept_on}; restart {listing(again, 15)}" if up else f"Restart {listing(again, 15)}"
     advice = (
         kept_on + (f", and stop {stop}" if stopped else "")
         if going

@@ -11,7 +11,7 @@ from losscast.lazy import pd
 from losscast.runs import columns
 from losscast.runs.ends import end_of
 from losscast.runs.log import Log
-from losscast.runs.raw import CURVE, SOURCE, launch_of
+from losscast.runs.raw import CURVE, SOURCE
 from losscast.runs.rows import (
     PLANNED,
     POSITION,
@@ -132,7 +132,7 @@ def mark_stopped(table: Any, log: Log) -> list[Caution]:
         for row in np.flatnonzero(late):
             short[row] = has_steps_left(step[rows[table[RUN].iat[row]]], planned[row])
     said = np.array(statuses(table, len(table)), dtype=object)
-    said[(said == "") & table[SOURCE].map(launch_of).isin(log.crashed).to_numpy()] = "crashed"
+    said[(said == "") & table[SOURCE].isin(log.crashed).to_numpy()] = "crashed"
     doubted, void = _marked_unfinished(table, said), np.array(list(map(is_void, said)), dtype=bool)
     # With no plan, a tracker's word stands, unless it says that of every run.
     going = np.array([state_in(each) == "running" for each in said], dtype=bool)
