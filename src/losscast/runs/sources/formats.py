@@ -4,6 +4,7 @@ import codecs
 import gzip
 import hashlib
 import io
+import os
 import re
 import zlib
 from collections import Counter
@@ -34,9 +35,9 @@ _OPENS_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[][{])')
 
 
 def read_file(path: Path, options: ReadOptions) -> Raw:
-    content, errors = files.read_bytes(path), errors_of(path)
+    content = files.read_bytes(path)
     raw = read_content(content, path, options)
-    if errors is None or "epoch_progress" not in raw.frame:
+    if "epoch_progress" not in raw.frame or not (errors := errors_of(path)):
         return raw
     said = files.read_bytes(errors)
     if (whole := _streams.interleaved(content, said, str(errors))) is None:
@@ -49,8 +50,9 @@ def read_file(path: Path, options: ReadOptions) -> Raw:
 
 def errors_of(path: Path) -> Path | None:
     """A job's standard error, which need not be named."""
-    found = Path(str(path).rpartition(".")[0] + ".err")
-    return found if found != path and found.is_file() else None
+    if not path.is_file() or (found := path.with_suffix(".err")) == path:
+        return None
+    return found if found.is_file() and os.access(found, os.R_OK) else None
 
 
 def read_content(content: bytes, path: Path, options: ReadOptions) -> Raw:
