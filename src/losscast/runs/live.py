@@ -13,16 +13,7 @@ from losscast.runs import columns, numbers
 from losscast.runs.epochs import STREAMED
 from losscast.runs.log import CONVERTED, Log, stored_as
 from losscast.runs.raw import CURVE, FRAME, SOURCE
-from losscast.runs.rows import (
-    GROUP,
-    RUN,
-    factorized,
-    group_ids,
-    headers_for,
-    numbers_in,
-    progress_of,
-    unnamed,
-)
+from losscast.runs.rows import RUN, factorized, numbers_in, progress_of, unnamed
 
 IN_EPOCHS = "nothing, so places are epochs"
 FEWEST_BLANK = 3  # steps without a number; one or two may be an overflow that the trainer skipped
@@ -67,18 +58,6 @@ def along_epochs(log: Log) -> Log:
         derived=log.derived | {"tokens": IN_EPOCHS},
         stated_units=log.stated_units | {"tokens"},
     )
-
-
-def by_epochs(log: Log) -> Log:
-    """With neither steps nor tokens, rows of one name at epoch after epoch are a curve, and no seeds."""
-    table, headers = log.table, columns.spelt(log.table.columns, "epoch")
-    if not headers or progress_of(table).notna().any() or not numbers.holds_numbers(table[headers[0]]):
-        return log
-    epoch = pd.Series(numbers.parse(table[headers[0]], log.decimal or "."), table.index)
-    keys = [SOURCE, "name", *headers_for(table, "seed"), *table.columns.intersection([GROUP])]
-    if CURVE in table or "steps" in table or (epoch.groupby(group_ids(table, keys)).diff() > 0).mean() < 0.5:
-        return log
-    return replace(log, table=table.assign(step=epoch), chosen=log.chosen | {"step": headers[0]})
 
 
 def with_true_steps(log: Log) -> Log:

@@ -15,14 +15,7 @@ from losscast.options import Frame, Reading
 from losscast.runs import columns, metrics, numbers, selection, sources
 from losscast.runs.chosen import as_table
 from losscast.runs.grouping import labels_of
-from losscast.runs.live import (
-    along_epochs,
-    by_epochs,
-    named_by_file,
-    with_blowups,
-    with_enough_points,
-    with_true_steps,
-)
+from losscast.runs.live import along_epochs, named_by_file, with_blowups, with_enough_points, with_true_steps
 from losscast.runs.log import Log
 from losscast.runs.options import ANY, ReadOptions, several
 from losscast.runs.raw import EmptyLogError as EmptyLogError
@@ -34,7 +27,7 @@ from losscast.runs.table import Runs
 from losscast.runs.tidying import gather
 from losscast.runs.tidying.choosing import no_loss
 from losscast.runs.tidying.deriving import UNSIZED
-from losscast.runs.tidying.timeline import by_run
+from losscast.runs.tidying.timeline import by_epochs, by_run
 
 _COPIES = frozenset({"duplicates", "sweep"})
 

@@ -236,9 +236,10 @@ def blew_up(loss: Array, name: str) -> bool:
     held_out = columns.is_held_out(name)
     if np.isinf(loss[-3:]).all() or len(loss) < (width + 1 if held_out else 2 * width):
         return bool(np.isinf(loss[-3:]).all())
-    levels = np.median(loss[len(loss) % width :].reshape(-1, width), axis=1)
     if held_out and len(loss) < _FEW:  # a stretch would hide the last sound evaluations
         levels = loss
+    else:
+        levels = np.median(loss[len(loss) % width :].reshape(-1, width), axis=1)
     jumped = held_out and (levels[1:] > _JUMPED * levels[:-1]).any()
     return bool(loss[-width:].min() > (_JUMPED if jumped else _BLOWN) * levels.min())
 
@@ -249,7 +250,7 @@ def is_spiking(loss: Array) -> bool:
     if len(loss) < 5 * _SPIKE or not np.median(earlier[-_SPIKE:]) < _JUMPED * np.quantile(earlier, 0.1):
         return False
     if np.isinf(recent[-1]):
-        return bool(np.isfinite(recent[-3:]).any() and blew_up(loss[np.isfinite(loss)], "") is False)
+        return bool(np.isfinite(recent[-3:]).any()) and not blew_up(loss[np.isfinite(loss)], "")
     return bool(recent[-1] < recent[-2] < recent[-3] and recent[-1] < 0.9 * recent.max())
 
 

@@ -25,6 +25,17 @@ def _continues(stepless: Run, run: Run) -> bool:
     return dead and family_of(this) == family_of(last) and natural(this) > natural(last)
 
 
+def _ended_by(stepless: Run, run: Run, *, launched_again: bool) -> Run:
+    old, new = run.ending, stepless.ending
+    saving, earlier = new.saving or (old.saving and not new.relaunched), new.earlier
+    if launched_again:
+        earlier = (*old.earlier, *filter(None, [old.crash]), *earlier)
+    ending = replace(new, saving=saving, saved=old.saved, earlier=earlier, source=stepless.source)
+    if run.state in ("running", "crashed"):
+        return replace(run, ending=ending, state=stepless.state, reason=stepless.reason)
+    return replace(run, ending=ending)
+
+
 def with_stepless(
     records: Sequence[Run], stepless: Sequence[Run], log: Log, *, named: bool = False
 ) -> tuple[Run, ...]:
@@ -37,17 +48,7 @@ def with_stepless(
         own = launch_of(other.source)
         kin = [natural(each) for each in launches if family_of(each) == family_of(own)]
         if len(rows := [row for row, run in enumerate(found) if _continues(other, run)]) == 1:
-            saving = other.ending.saving or (found[rows[0]].ending.saving and not other.ending.relaunched)
-            old = found[rows[0]].ending
-            earlier = other.ending.earlier
-            if own not in launches:
-                earlier = (*old.earlier, *filter(None, [old.crash]), *earlier)
-            ending = replace(
-                other.ending, saving=saving, saved=old.saved, earlier=earlier, source=other.source
-            )
-            found[rows[0]] = replace(found[rows[0]], ending=ending)
-            if found[rows[0]].state in ("running", "crashed"):
-                found[rows[0]] = replace(found[rows[0]], state=other.state, reason=other.reason)
+            found[rows[0]] = _ended_by(other, found[rows[0]], launched_again=own not in launches)
         elif own in launches or (len(records) == 1 and kin and min(kin) < natural(own) < max(kin)):
             continue  # the job has gone on since
         elif named:

@@ -2,13 +2,15 @@
 
 import numpy as np
 
+from losscast.arrays import Array
 from losscast.runs.states import MEMORISED, UNTRAINED
 from losscast.watching.curve import FAR, Curve, Trouble, last_stretch, scatter_of
 from losscast.watching.onset import ramp_start
 
 _NOTHING = 0.01  # a loss
 _SUDDEN, _THIRD = np.log(1.15), np.log(1.5)
-_LATE, _OF_RAW_TEXT = 1000, (3.0, 1.8)  # steps; the least first loss, before those and after
+_LATE = 1000  # steps
+_RAW_TEXT, _LATE_RAW_TEXT = 3.0, 1.8  # the least first loss, before those steps and after
 _FEWEST, _STEEP = 12, 4  # points
 _AS_FAR, _COOLING = 0.005, 0.8  # in log loss; of the plan
 _BACK = 1.5  # its slope is taken from this many times fewer tokens
@@ -21,7 +23,9 @@ def fallen(curve: Curve, changes: list[float], *, from_scratch: bool) -> Trouble
         found = _sinking(curve, changes, MEMORISED)
         return found if found and found.lasting else _dropped(curve, changes) or found
     late = (curve.progress.step_at(curve.places[0]) or 0) > _LATE
-    return _sinking(curve, changes, min(_OF_RAW_TEXT)) if curve.logs[0] > np.log(_OF_RAW_TEXT[late]) else None
+    if not curve.logs[0] > np.log(_LATE_RAW_TEXT if late else _RAW_TEXT):
+        return None
+    return _sinking(curve, changes, _LATE_RAW_TEXT)
 
 
 def collapsed(curve: Curve) -> Trouble | None:
@@ -85,17 +89,20 @@ def _sinking(curve: Curve, changes: list[float], lowest: float) -> Trouble | Non
     cooling = at[-1] > _COOLING * progress.length and at[start] < 0.97 * at[-1]
     if not lasting and (early or cooling or progress.finished or not curve.wanders):
         return None
-    below = logs < level[start] - min(beyond[start] / 2, _SUDDEN)
-    seen = min(last_stretch(below), len(logs) - 1)
-    noise = scatter_of(logs[:seen])
-    rows = slice(int(np.searchsorted(places, at[start] / 2)), min(seen + 1, len(logs)))
-    began = ramp_start(places[rows], np.exp(logs[rows]), places[seen]) or at[start]
-    steep = min(last_stretch(logs[: seen + 1] < level[start] - 3 * noise), seen)
-    if seen - steep < _STEEP and logs[steep - 1] - logs[steep] > 6 * noise:
-        began = places[steep - 1]
-    else:  # it began under the noise
-        began = min(began - (places[seen] - began) / 4, at[start])
+    began = _start_of_fall(places, logs, at[start], level[start], beyond[start])
     good = max(int(np.searchsorted(curve.places, began, "right")) - 1, 0)
     if any(curve.follows_change(good + 1, changes) or began < each < at[-1] for each in changes):
         return None
     return curve.trouble("collapsed", good + 1, lasting, gap=float(np.expm1(levels[-1] - level[start])))
+
+
+def _start_of_fall(places: Array, logs: Array, place: float, level: float, fall: float) -> float:
+    """The last good place, of a loss that has fallen this far from its `level` at about this `place`."""
+    seen = min(last_stretch(logs < level - min(fall / 2, _SUDDEN)), len(logs) - 1)
+    noise = scatter_of(logs[:seen])
+    steep = min(last_stretch(logs[: seen + 1] < level - 3 * noise), seen)
+    if seen - steep < _STEEP and logs[steep - 1] - logs[steep] > 6 * noise:
+        return float(places[steep - 1])
+    rows = slice(int(np.searchsorted(places, place / 2)), seen + 1)
+    began = ramp_start(places[rows], np.exp(logs[rows]), places[seen]) or place
+    return float(min(began - (places[seen] - began) / 4, place))  # it began under the noise

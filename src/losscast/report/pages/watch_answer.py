@@ -73,9 +73,8 @@ def _status(watch: Watch) -> list[Block]:
         going = watch.status not in HALTED
         return [Text(alarm(watch, named=False), "alarm"), *([Text(end)] if end and going else [])]
     if watch.status == "spiking":
-        return [
-            Text(f"{'Falling too fast' if (watch.gap or 0) < 0 else 'Spiking'}. {watch.reason}", "answer")
-        ]
+        what = "Falling too fast" if (watch.gap or 0) < 0 else "Spiking"
+        return [Text(f"{what}. {watch.reason}", "answer")]
     if watch.status == "too-early":
         return [Text(f"Too early to tell. {watch.reason}", "answer")]
     if watch.finished:

@@ -109,6 +109,7 @@ class _Reader:
                 self.options.join and os.path.realpath(path) == os.path.realpath(self.options.join)
             ):
                 continue
+            run = path.stem if folder == self.root else name if is_part else f"{name}/{path.stem}"
             try:
                 raw = rotation.read_parts(path, earlier.get(path, []), self.options)
             except InputError as error:
@@ -119,14 +120,12 @@ class _Reader:
                     raise
                 self.skipped.append(str(path))  # such as a tokenizer
                 if isinstance(error, EmptyLogError) and error.run and path.suffix in PRINTED:
-                    run = path.stem if folder == self.root else name if is_part else f"{name}/{path.stem}"
                     self.stepless.append(replace(error.run, name=run))
                 continue
             if harness.NAME in raw.trainers:
                 self.scored.append(raw)
             elif not columns.has_loss(raw.frame.columns, self.options.losses):
                 self.skipped.append(str(path))
-                run = path.stem if folder == self.root else name if is_part else f"{name}/{path.stem}"
                 self.lossless.append(Launch(raw, run, self.settings_at(folder)))
             elif is_part:
                 parts.append(Launch(raw, name, self.settings_at(folder)))

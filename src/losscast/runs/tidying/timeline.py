@@ -10,7 +10,7 @@ from losscast.arrays import Array
 from losscast.cautions import caution
 from losscast.frozen import Frozen
 from losscast.lazy import pd
-from losscast.runs import columns
+from losscast.runs import columns, numbers
 from losscast.runs.clock import UNIX_TIME, clock_of
 from losscast.runs.log import Log
 from losscast.runs.raw import CURVE, RELAUNCHED, SOURCE, WAITED
@@ -35,6 +35,18 @@ _FEW_TURNS, _SHUFFLED = 2, 0.1  # a log goes back a few times, or on under this 
 _FEWEST_LOGGED = 8
 _MOST_RESETS = 100
 _SOUND = 1.15  # times its best level
+
+
+def by_epochs(log: Log) -> Log:
+    """With neither steps nor tokens, rows of one name at epoch after epoch are a curve, and no seeds."""
+    table, headers = log.table, columns.spelt(log.table.columns, "epoch")
+    if not headers or progress_of(table).notna().any() or not numbers.holds_numbers(table[headers[0]]):
+        return log
+    epoch = pd.Series(numbers.parse(table[headers[0]], log.decimal or "."), table.index)
+    keys = [SOURCE, "name", *headers_for(table, "seed"), *table.columns.intersection([GROUP])]
+    if CURVE in table or "steps" in table or (epoch.groupby(group_ids(table, keys)).diff() > 0).mean() < 0.5:
+        return log
+    return replace(log, table=table.assign(step=epoch), chosen=log.chosen | {"step": headers[0]})
 
 
 def by_run(log: Log) -> Log:

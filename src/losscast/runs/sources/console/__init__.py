@@ -19,7 +19,13 @@ from losscast.runs.options import ReadOptions
 from losscast.runs.raw import CURVE, RELAUNCHED, WAITED, Raw, check_shape, flat
 from losscast.runs.record import Ending, Run, Stated
 from losscast.runs.sources.console import progress
-from losscast.runs.sources.console.banner import Banner, names_in, without_other_settings
+from losscast.runs.sources.console.banner import (
+    OPENING,
+    Banner,
+    names_in,
+    opening_settings,
+    without_other_settings,
+)
 from losscast.runs.sources.console.checkpoints import batches_a_step, deletions, failed_save, saved_steps
 from losscast.runs.sources.console.ending import ending_of, relaunches, span_of, with_handover
 from losscast.runs.sources.console.evaluations import by_set, own_batches
@@ -45,7 +51,6 @@ _SETTINGS = {
     "epochs": "epochs",
 }
 _LEVELS = {"error": "ERROR"} | dict.fromkeys(("fatal", "crash", "crashed", "exception"), "FATAL")
-_BANNER = 1 << 20  # bytes in which settings are looked for, beside a pattern
 _FEWEST_DEVICES = 8  # a bare batch that is this far under the planned one may be one device's
 _MOST_RESTARTS = 300
 _RARE = 0.2  # of the lines with a loss
@@ -67,7 +72,7 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
     mark_lost_losses(found.rows)
     if not (losses := _losses(found.rows, options)):
         return None
-    banner = Banner.of(scan(whole[:_BANNER], name) if options.pattern else found)
+    banner = Banner.of(scan(whole[:OPENING], name) if options.pattern else found)
     settings = banner.settings(guess=True)
     if (given := options.batch_tokens) is not None and not (
         isinstance(given, Fallback) and settings.get("batch_tokens", 0) * _FEWEST_DEVICES > given
@@ -162,12 +167,7 @@ def printed_after(records: list[Any], rest: str) -> Ending:
 
 
 def before_its_first_step(content: bytes, name: str) -> Run:
-    said, ending = (
-        Banner.of(scan(without_other_settings(content[:_BANNER]), name)).settings(guess=False)
-        if content.strip()
-        else {},
-        ending_of(content),
-    )
+    said, ending = opening_settings(content, name), ending_of(content)
     stated = {
         key: said.get(key)
         for key in ("params", "batch_tokens", "context", "steps", "decay_steps", "lr", "min_lr")

@@ -11,7 +11,7 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.runs.columns import MOST_ON_A_DEVICE
 from losscast.runs.sources.console.lines import is_loss, plain_text
-from losscast.runs.sources.console.scanning import Scan
+from losscast.runs.sources.console.scanning import Scan, scan
 from losscast.units import read_number
 
 _VALUE = (
@@ -20,6 +20,7 @@ _VALUE = (
 )
 _FEWEST_TOKENS = 16_384  # a batch this large is in tokens: hardly any run takes so many sequences at once
 _HEAD = 1 << 16  # bytes
+OPENING = 1 << 20  # bytes in which settings are looked for, where the whole log is not scanned
 _FEWEST = {"params": 1e4, "active_params": 1e4, "context": 8}  # less is a count of something else
 # For each setting the best wording first. `_` is a space or an underscore, `=` whatever leads to the value,
 # and N the value.
@@ -223,6 +224,13 @@ class Banner:
             return None
         launch = np.searchsorted(list(since), np.arange(len(lines)), "right") - 1
         return np.asarray(np.take(list(since.values()), launch.clip(0)))
+
+
+def opening_settings(content: bytes, name: str) -> dict[str, float]:
+    """What a log with no losses states as it starts."""
+    if not content.strip():
+        return {}
+    return Banner.of(scan(without_other_settings(content[:OPENING]), name)).settings(guess=False)
 
 
 def _override(best: dict[str, tuple[int, float]], statements: Iterable[_Statement]) -> None:

@@ -15,7 +15,7 @@ from losscast.runs.sources.console.ending import ending_of
 from losscast.runs.states import COMPLETE
 
 _MOST_JOBS = 200
-_TAIL = 1 << 14  # bytes
+_HEAD = 1 << 14  # bytes
 _SAME_SIZE = 0.02
 
 
@@ -60,5 +60,5 @@ def _is_over(job: Raw, later: Raw, between: bytes) -> bool:
         return False
     if "max_steps" in last:
         return bool(last["step"] >= COMPLETE * last["max_steps"])
-    banner = b"".join(between[:_TAIL].splitlines(keepends=True)[: later.frame.index[0] - 1])
+    banner = b"".join(between[:_HEAD].splitlines(keepends=True)[: later.frame.index[0] - 1])
     return ending_of(banner).completed

@@ -4,14 +4,12 @@ import re
 
 import numpy as np
 
-from losscast.runs.sources.console.banner import Banner
+from losscast.runs.sources.console.banner import opening_settings
 from losscast.runs.sources.console.progress import EPOCH_ROUNDING
-from losscast.runs.sources.console.scanning import scan
 
 _BAR = re.compile(rb"(\d{1,9})/(\d{1,9}) \[[^]\r\n]{0,60}(?:it/s|s/it)[^]\r\n]{0,200}\]")
 _LOGGED = re.compile(rb"\{'loss': [^\n]{0,2000}'epoch': '?(\d+\.?\d*(?:e-\d+)?)")
 _FEWEST = 3  # lines
-_BANNER = 1 << 20  # bytes
 
 
 def interleaved(output: bytes, errors: bytes, name: str) -> bytes | None:
@@ -20,7 +18,7 @@ def interleaved(output: bytes, errors: bytes, name: str) -> bytes | None:
     bars = np.array([(int(each[1]), int(each[2]), each.end()) for each in _BAR.finditer(errors)])
     if len(logged) < _FEWEST or not len(bars):
         return None
-    said = Banner.of(scan(errors[:_BANNER], name)).settings(guess=False)
+    said = opening_settings(errors, name)
     plan = said["steps"] if said.get("steps") in bars[:, 1] else bars[:, 1].max()  # the others evaluate
     steps, _, ends = bars[bars[:, 1] == plan].T
     epochs, count = np.array([float(each[1]) for each in logged]), np.arange(len(logged))
