@@ -27,6 +27,7 @@ _UNITS = {
     "hours": 3600,
     "days": 86400,
 }
+TIME_LEFT = "seconds_to_go"  # the column of a job's own estimate
 UNIX_TIME = 1e9  # a clock past this does not start again with the job
 _EPOCH_IN_MS = 1e11  # in seconds, that is the year 5138
 

@@ -33,6 +33,7 @@ _PART_FILE = re.compile(
     r"loss(es)?|stats|train|eval|val|"
     r"main|out(put)?|std(out|err)|console|rank[_-]?\d+)([_-]rank[_-]?\d+)?(\..*)?"
 )
+_RANK = re.compile(r"(?i)rank[_-]?(\d{1,9})")
 _PART_FOLDER = re.compile(
     r"(lightning_|tensorboard_|tb_)?logs?|tb|tensorboard|csv|runs|files|train|eval|val(idation)?|"
     r"checkpoint-\d+|(rank|replica)_\d+"
@@ -43,6 +44,12 @@ def _run_folder(folder: Path, root: Path) -> Path:
     while folder != root and (_PART_FOLDER.fullmatch(folder.name) or LAUNCH.fullmatch(folder.name)):
         folder = folder.parent
     return folder
+
+
+def _of_adapters(names: list[str]) -> list[str]:
+    """Files such as `rank8.log` and `rank16.log` are a sweep of LoRA's rank. Processes count from 0 or 1."""
+    ranks = {name: int(found[1]) for name in names if (found := _RANK.search(name))}
+    return list(ranks) if len(set(ranks.values())) > 1 and min(ranks.values()) > 1 else []
 
 
 def _name_of(folder: Path, root: Path) -> str:
@@ -98,11 +105,12 @@ class _Reader:
         trained = any(
             _PART_FILE.fullmatch(each) and columns.split_of(each) == "training" for each in names_read
         )
+        swept = _of_adapters(names_read)
         for each in names_read:
             if each.startswith(harness.SAMPLES) or each in joined:
                 continue
             path = folder / each
-            is_part = (
+            is_part = each not in swept and (
                 each == STATE or _PART_FILE.fullmatch(each) or (trained and SET_FILE.fullmatch(path.stem))
             )
             if not path.is_file() or (

@@ -78,7 +78,9 @@ def read_content(content: bytes, path: Path, options: ReadOptions) -> Raw:
     if suffix in JSON[1:] and b"\n" not in plain and plain.count(b"{") > plain.count(b"}"):
         raise EmptyLogError(f"{name} has no whole record yet. Wait for the job to write one.")
     if suffix in JSON and not options.pattern:
-        return _read_json(files.decode(plain, name), content, path, name, options)
+        table = _read_json(files.decode(plain, name), content, path, name, options)
+        if not _is_of_messages(table) or columns.has_loss(table.frame.columns, options.losses):
+            return table
     if suffix in SHEETS and not options.pattern:
         return _read_sheet(files.decode(plain, name), content, path, name, options)
     return _read_text(plain, content, path, name, options)

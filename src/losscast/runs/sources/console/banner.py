@@ -87,6 +87,7 @@ _WORDINGS = {
         "(?<![,.])N total steps",
         "(^[^a-z]*|param )steps=N[,' ]*$",
         "train(ing)? for N (steps|iter)",
+        r"starting training\W+iters=N",  # MLX
     ),
     "min_lr": ("min_lr=N",),
     "decay_steps": ("lr_decay_iters=N",),

@@ -31,6 +31,7 @@ _NOISE = re.compile(
     r"(?<=[A-Za-z])/0(?=['\"]?[:=] ?\d)|"  # the first group of parameters
     r"(?<!\S)(?=\S*(?:checkpoints?/|ckpts?/|\.ckpt|\.pth?\b))(?=\S*loss[=_-]\d)\S+"  # a file's name
 )
+_LEVANTER = re.compile(r"(Progress on:train )([\d.]+[kM]?)it/([\d.]+[kM]?)it")  # by tqdm-loggable
 _WARNS = re.compile(r"(?i)\b(warn(ing)?|error|watchdog)\b")
 _SET = re.compile(r"(?i)\b(?:(?:data_?)?set|domain|corpus)['\"]? ?[=:] ?['\"]?([a-z][a-z_-]*)")
 _SMOOTHED = re.compile(r"\b(avg|average|mean|running|smooth|smoothed|ema)\b")
@@ -111,6 +112,7 @@ class Field(NamedTuple):
 
 def plain_text(line: str) -> str:
     """Without colours, a logger's name or a script's comment, and with everything else in its place."""
+    line = _LEVANTER.sub(lambda said: f"{'step ':>{len(said[1])}}{said[2]}  /{said[3]}  ", line)
     return _COMMENT.sub("", _NOISE.sub(lambda code: " " * len(code[0]), line))
 
 

@@ -86,7 +86,8 @@ def steps_of(rows: Any, main: Any, lines: Any, settings: dict[str, float]) -> tu
         count = column(rows, "epoch_of").max()
         # Until an epoch ends, "epoch 1/3, step 5/80" is taken to count that epoch's steps.
         within = np.ptp(epoch) == 0 and count > 1 and plan > 0 and "global_step" not in rows
-        if resets(step.to_numpy()[known], epoch) or (within and plan != settings.get("steps")):
+        whole = np.ptp(epoch) > 0 and (step[known] == plan).all()  # as in Keras, a line for each epoch's end
+        if whole or resets(step.to_numpy()[known], epoch) or (within and plan != settings.get("steps")):
             step = step.copy()
             step[known] = unrolled(step.to_numpy()[known], epoch, plan)
             return step, plan * (count if count > 0 else settings.get("epochs", np.nan))

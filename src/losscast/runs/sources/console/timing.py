@@ -7,7 +7,7 @@ from datetime import date
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.runs.clock import duration_in
+from losscast.runs.clock import TIME_LEFT, duration_in
 from losscast.runs.sources.console.lines import COLOUR
 from losscast.units import MULTIPLIERS
 
@@ -33,7 +33,7 @@ _STAMPS = [
 _ELAPSED = re.compile(
     r"(?i)(?:\[(?=[\d:]+<)|elapsed(?: time)?[ :=]+)(?:(\d+)[:h] ?)?(\d+)[:m] ?(\d\d?)(?!\d)"
 )
-_UNIX = re.compile(r"(?:^\W?|\b(?:ts|time|timestamp)['\"]?[=:] ?)(1\d{9}(?:\.\d+)?)\b")
+_UNIX = re.compile(r"(?:^\W?|\b(?:ts|time|timestamp)['\"]?[=: ] ?)(1\d{9}(?:\.\d+)?)\b")
 _VALUE = r"(?P<value>\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?)"
 _LEADS = r"[ _(]*(?P<stated>ms|s|sec)?[)'\" :=]+"
 _TAKES = rf"{_LEADS}{_VALUE}(?P<scale>k)? ?(?P<unit>ms|s|sec|m|min|h)?\b"
@@ -62,7 +62,11 @@ _WORDINGS = {
             rf"{_VALUE}(?P<scale>[km])? {_TOKENS_A_SECOND}",
             rf"\b(?P<chip>tps|tgs)['\" :=]+{_VALUE}(?P<scale>[km])?",
         ),
-        "steps_per_sec": (rf"{_VALUE} ?(?:it|iters?|steps?)/s(?:ec)?\b",),
+        "steps_per_sec": (
+            rf"\b(?:it|iters?|steps?)(?:/|_per_)s(?:ec(?:ond)?)?['\"]?[:=] ?'?{_VALUE}",
+            rf"{_VALUE} ?(?:it|iters?|steps?)/s(?:ec)?\b",
+            rf"\b(?:it|iters?|steps?)(?:/|_per_)s(?:ec(?:ond)?)? +{_VALUE}",
+        ),
         # These show only a change of speed, and are read if nothing else does.
         "samples_per_sec": (rf"{_SAMPLES}{_LEADS}{_VALUE}", rf"{_VALUE} {_SAMPLES}"),
         "throughput": (rf"\b(?:throughput|speed){_LEADS}{_VALUE}(?P<scale>[km])?",),
@@ -76,7 +80,10 @@ _WORDINGS = {
 _RELATIVE = ("samples_per_sec", "throughput", "tflops", "mfu", "time")
 _SECONDS = {"ms": 1e-3, "m": 60, "min": 60, "h": 3600}
 _EVALUATING = re.compile(r"(?i)\b(val(id\w*)?|eval\w*)[ _]")
-_REMAINING = re.compile(rf"remaining time: ((?:\d+ days?, )?{_TIME})")
+_REMAINING = re.compile(
+    r"(?i)\b(?:eta|remaining(?:[ _]time)?|time[ _]left)['\" :=]+"
+    r"((?:\d+ ?d(?:ays?)?,? ?)?\d+:\d\d:\d\d|(?:[\d.]+ ?(?:d|days?|h|hours?|m|min|s)(?![a-z]) ?)+)"
+)
 _MICRO_STEPS = re.compile(r"iter (\d+) step (\d+).*iter time")
 
 
@@ -183,4 +190,7 @@ def timings(content: bytes, starts: Array, ends: Array, left: float) -> dict[str
             found["time_per_step" if averaged else name] = values
         elif name != "elapsed":
             found[f"{name}_per_device" if first.groupdict().get("chip") else name] = values
+    if np.isnan(left) and _REMAINING.search(training[-1]) and "epoch" not in training[-1].lower():
+        said = map(_REMAINING.search, training)
+        found[TIME_LEFT] = np.array([duration_in(each[1], 1) if each else np.nan for each in said])
     return {name: values for name, values in found.items() if np.isfinite(values).any()}
