@@ -2043,3 +2043,109 @@ def test_a_job_that_prints_only_to_standard_error(tmp_path, errors, status):
     (tmp_path / "job.out").write_text("starting\n")
     (tmp_path / "job.err").write_text("".join(errors()))
     assert losscast.watch(tmp_path / "job.out", stale="20m").status == status
+
+
+def falling(step):
+    return 2.3 + 8.6 / (1 + step / 60) ** 0.55
+
+
+def dense(moved, seed, noise=0.008, evaluated=None):
+    """40% of a plan, in a loss that falls fast enough to hide a modest step soon."""
+    random, step = np.random.default_rng(seed), np.arange(5, 1201, 5)
+    loss = falling(step) * moved(step) * random.normal(1, noise, len(step))
+    held_out = np.where(step % 300, np.nan, falling(step) * (evaluated or moved)(step))
+    return pd.DataFrame({"step": step, "train_loss": loss, "val_loss": held_out, "max_steps": 3000})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_step_that_the_fall_soon_hides_is_found_and_dated(seed):
+    log = dense(lambda step: 1 + 0.06 * (step > 700), seed)
+    for found in map(losscast.watch, (log, log.drop(columns="val_loss"))):
+        assert (found.status, found.since_step) == ("behind", 705)
+        assert 650 <= found.last_good_step <= 700 and found.gap == pytest.approx(0.06, abs=0.01)
+    assert losscast.watch(log, changes=[700]).status == "on-track"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_neither_a_spike_nor_harder_data_is_such_a_step(seed):
+    spike = dense(lambda step: 1 + 0.1 * (step > 700) * np.exp(-np.abs(step - 700) / 60), seed)
+    harder = dense(lambda step: 1 + 0.06 * (step > 700), seed, evaluated=np.ones_like)
+    assert [losscast.watch(each).status for each in (spike, harder)] == ["on-track"] * 2
+
+
+@pytest.mark.parametrize(("later", "status"), [(8000, "on-track"), (4000, "slow")])
+def test_one_chips_speed_in_a_log_that_is_sampled(watch, later, status):
+    found = watch(
+        f"Step {at} | loss:{falling(at):.4f} tokens_per_second_per_gpu:{8000 if at <= 4000 else later}\n"
+        for at in range(1, 5001)
+    )
+    assert found.status == status
+    assert status != "slow" or (found.since_step == pytest.approx(4000, abs=9) and "2 times" in found.reason)
+
+
+def test_a_slow_spell_long_ago_does_not_move_the_finish(watch):
+    found = watch(lines(range(10, 8001, 10), pace=lambda step: 5.5 if 3000 < step < 3800 else 2))
+    assert (found.status, found.seconds_left) == ("on-track", pytest.approx(4000, rel=0.02))
+
+
+def _clock(seconds):
+    return f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "step {at} loss {loss} eta {left}",
+        "step {at}/10000 | loss {loss} | timestamp {unix}",
+        "max_steps: 10000\n{{'step': {at}, 'loss': {loss}, 'steps_per_sec': 0.5}}",
+        "Progress on:train {thousands}kit/10.0kit rate:2.0s/it elapsed:{spent} postfix:loss={loss}",
+    ],
+)
+def test_more_ways_of_printing_the_clock(watch, line):
+    found = watch(
+        line.format(
+            at=at,
+            loss=round(falling(at), 4),
+            left=_clock(20_000 - 2 * at),
+            spent=_clock(2 * at),
+            unix=1_790_000_000 + 2 * at,
+            thousands=at / 1000,
+        )
+        + "\n"
+        for at in range(20, 4001, 20)
+    )
+    assert (found.step, found.seconds_left) == (4000, pytest.approx(12_000, rel=0.01))
+
+
+@pytest.mark.parametrize("said", [lambda at: 16 * 3600 + at % 7, lambda at: 2000 - 2 * (at % 1000)])
+def test_an_eta_that_does_not_count_down_to_the_end_is_no_time_left(watch, said):
+    found = watch(f"step {at} loss {falling(at):.4f} eta {_clock(said(at))}\n" for at in range(20, 3901, 20))
+    assert found.seconds_left is None
+
+
+def test_a_line_for_each_whole_epoch_is_not_a_finished_job(watch):
+    found = watch(
+        f"Epoch {at}/40\n500/500 [======] - 1000s 2s/step - loss: 3.5 - val_loss: {falling(500 * at):.4f}\n"
+        for at in range(1, 17)
+    )
+    assert (found.finished, found.step, found.steps) == (False, 8000, 20_000)
+
+
+def test_a_containers_records_are_read_as_what_the_job_printed(tmp_path):
+    said = (json.dumps({"log": line, "stream": "stdout"}) + "\n" for line in lines())
+    (tmp_path / "pod.jsonl").write_text("".join(said))
+    assert losscast.watch(tmp_path / "pod.jsonl").seconds_left == pytest.approx(12_000, rel=0.01)
+
+
+@pytest.mark.parametrize(("ranks", "runs"), [((0, 1), 0), ((8, 16), 2)])
+def test_files_named_by_an_adapters_rank_are_a_sweep(tmp_path, ranks, runs):
+    for rank in ranks:
+        (tmp_path / f"rank{rank}.log").write_text("".join(lines()))
+    assert len(losscast.watch(tmp_path).ranking) == runs
+
+
+@pytest.mark.parametrize(("start", "named"), [(9000, True), (0, False)])
+def test_a_new_job_that_may_have_lost_its_checkpoint_is_named(tmp_path, start, named):
+    (tmp_path / "slurm-101.out").write_text("".join(lines()) + "Killed\n")
+    (tmp_path / "slurm-102.out").write_text("".join(lines(range(10, 901, 10), start)))
+    assert ("maybe-relaunched" in {each.code for each in losscast.watch(tmp_path).cautions}) == named

@@ -1,8 +1,16 @@
 """What a job's answer assumes, and what may yet become an alarm."""
 
 import math
+from collections.abc import Iterator
+from dataclasses import replace
 
+import numpy as np
+
+from losscast.arrays import Array
 from losscast.cautions import Caution, caution
+from losscast.runs.clock import UNIX_TIME
+from losscast.runs.raw import family_of
+from losscast.runs.record import Run
 from losscast.runs.states import EARLY_STOP
 from losscast.units import duration, human
 from losscast.watching.job import OVERRUN, SHORT_DECAY, Job
@@ -55,3 +63,18 @@ def cautions_of(job: Job) -> list[Caution]:
     if asked.extend and not (ahead and job.assessment.has_curve):
         found.append(caution("no-what-if"))
     return [*found, *([caution("tiny-runs")] if job.too_small else [])]
+
+
+def _stamps(run: Run) -> Array:
+    stamps = np.concatenate([[], *(each.seconds for each in run.of_kind("loss"))])
+    return np.asarray(stamps[stamps > UNIX_TIME])
+
+
+def relaunches_among(runs: list[Run]) -> Iterator[Caution]:
+    """A job that lost its checkpoint in a new file looks just like the next run of a sweep."""
+    for dead in (each for each in runs if each.state == "crashed" and len(_stamps(each))):
+        for later in (each for each in runs if family_of(each.source) == family_of(dead.source)):
+            alike = replace(later.stated, lr=None) == replace(dead.stated, lr=None)
+            after = len(_stamps(later)) and _stamps(later).min() > _stamps(dead).max()
+            if alike and after and later.step < dead.step:
+                yield caution("maybe-relaunched", later=later.name, earlier=dead.name, steps=dead.step)

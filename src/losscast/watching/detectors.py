@@ -336,15 +336,12 @@ def _stepped(job: Job) -> Finding | None:
     return Finding("behind", said, since, gap, _before(job, start))
 
 
-def _stepped_in_training(job: Job) -> Finding | None:
-    if (step := job.training_step) is None:
+def _jumped(job: Job) -> Finding | None:
+    if (jump := job.jump) is None:
         return None
-    progress, gap = job.progress, float(np.expm1(step.size))
-    since = step.start * progress.length
-    doubt = step.width * progress.length / 2 if step.sharp else _GRADUAL * progress.now
-    good = progress.places[progress.places < since - doubt].max(initial=0)
-    said = reason("stepped", since=progress.words(since), gap=gap)
-    return Finding("behind", said, since, gap, float(good) or None)
+    since, good = (each * job.progress.length for each in (jump.since, jump.good))
+    gap = float(np.expm1(jump.size))
+    return Finding("behind", reason("stepped", since=job.progress.words(since), gap=gap), since, gap, good)
 
 
 def _raised(job: Job) -> Finding | None:
@@ -381,7 +378,7 @@ def _off_track(job: Job) -> Finding | None:
 
 def _behind(job: Job) -> Finding | None:
     """Of several sets, the one that rises says more than their mean does."""
-    found, rising = _off_track(job), _rising(job) or _stepped_in_training(job)
+    found, rising = _jumped(job) or _off_track(job), _rising(job)
     return found if found and found.status == "behind" and not (rising and job.losses[1:]) else rising
 
 

@@ -18,23 +18,23 @@ from losscast.runs.record import Run
 from losscast.runs.states import MARKED_DIVERGED, UNTRAINED
 from losscast.units import human
 from losscast.watching.assess import Assessment
-from losscast.watching.curve import NEAR, Trouble
+from losscast.watching.curve import Curve, Trouble
+from losscast.watching.jumps import Jump, jump_in
 from losscast.watching.ladder import Expectation, ReferenceRuns
-from losscast.watching.pace import Pace
+from losscast.watching.pace import Pace, own_estimate
 from losscast.watching.planned import Planned
 from losscast.watching.progress import Progress
+from losscast.watching.rates import rewarmed
 from losscast.watching.request import WatchRequest
 from losscast.watching.result import Difference, Promised
 from losscast.watching.schedule import SHARES, Possible, Schedule, follows, kind_in, possible, read_schedule
 from losscast.watching.silence import written_at
-from losscast.watching.steps import Step
 from losscast.watching.trace import Spike, Trace
 from losscast.watching.trouble import BEHIND, troubles_of, watched
 
 OVERRUN = 1.05  # of the plan; a few steps past it are rounding
 SHORT_DECAY = 0.7  # of the planned steps
 _SAME = 0.02
-_FEW, _SUDDEN = 12, 0.05  # by hand: evaluations, and a share of the run so far
 _OUT_OF_REACH = ((100, 3.0), (1000, 1.5))  # by hand: steps, and a loss that takes a fresh model longer
 _SHOWN = 0.4  # of the plan; by then a curve alone says about as much as a ladder did
 
@@ -356,19 +356,18 @@ class Job:
         )
 
     @cached_property
-    def training_step(self) -> Step | None:
-        """A sudden rise, where evaluations are too few to show it but bear it out."""
-        trained, run = self.training_trace, self.assessment
-        if trained is None or len(self.trace) >= _FEW or len(trained) < 3 * _FEW or self.first_sign:
+    def jump(self) -> Jump | None:
+        """In its densest loss, unless a higher rate explains it or the smaller runs had it too."""
+        trained = self.training_trace
+        dense = (trained or self.trace).spliced(self.assessment.changes)
+        if self.first_sign or dense.warming_up or not (found := jump_in(dense)):
             return None
-        step = replace(run, trace=trained.spliced(run.changes), smaller=None, expected=Expectation()).step
-        if not (step and step.size > NEAR and step.width < _SUDDEN * trained.now):
+        rates = (Curve.of(each, self.progress) for each in self.run.of_kind("lr"))
+        if any(rewarmed(each, found.since * self.progress.length) for each in rates if len(each.logs)):
             return None
-        apart = self.trace.log_loss - trained.level_at(self.trace.shares)
-        later = self.trace.shares > step.start
-        if not 0 < later.sum() < len(later):  # it may be only of harder data
+        if self.smaller and any(found.is_in(each) for each, _ in self.smaller.curves):
             return None
-        return step if np.median(apart[later]) > apart[~later][-1] - step.size / 2 else None
+        return found if trained is None or found.shows_in(self.trace, trained) else None
 
     @cached_property
     def ends(self) -> tuple[float, float, float]:
@@ -386,6 +385,8 @@ class Job:
         if rise and not (self.diverged or self.progress.finished or self.assessment.step):
             # The curve's model has yet to see it, and it may stay.
             return middle * (1 + rise.gap / 2 if rise.lasting else 1), low, high * (1 + rise.gap)
+        if self.jump and not (self.progress.finished or self.assessment.step):
+            return middle, low, high * math.exp(self.jump.size / 2)
         rising = next(
             (
                 each
@@ -425,7 +426,8 @@ class Job:
 
     def seconds_from(self, place: float) -> float | None:
         """To its planned end, at its present speed."""
-        left = self.progress.planned - place
-        return (
-            max(left, 0) * self.pace.cost if self.pace and self.pace.cost and not math.isnan(left) else None
-        )
+        left, pace = self.progress.planned - place, self.pace
+        if math.isnan(left):  # a job's own estimate may rest on its mean speed
+            steady = place == self.progress.now and not (pace and pace.slowdown)
+            return own_estimate(self.run) if steady else None
+        return max(left, 0) * pace.cost if pace and pace.cost else None

@@ -8,7 +8,7 @@ import numpy as np
 
 from losscast.arrays import Array
 from losscast.runs import columns, metrics
-from losscast.runs.clock import seconds_in
+from losscast.runs.clock import TIME_LEFT, seconds_in
 from losscast.runs.record import Restart, Run, Series
 from losscast.watching.progress import Progress
 
@@ -94,8 +94,8 @@ class Pace:
         edges = [min(1, len(self._costs) - 1)]
         for _ in range(_MOST_CHANGES):
             # A slow spell that has passed makes no one change in the whole, but does in its later part.
-            left = len(self._costs) - edges[-1]
-            for start in (len(self._costs) - left // part for part in (1, 2, 4)):
+            left, spell = len(self._costs) - edges[-1], edges[-1] + _slowest_spell(self._costs[edges[-1] :])
+            for start in (*(len(self._costs) - left // part for part in (1, 2, 4)), spell):
                 if first := _change_in(self._costs[start:]):
                     edges.append(start + first)
                     break
@@ -195,6 +195,12 @@ def _level(costs: Array) -> float:
     return float(np.sort(costs)[len(costs) // 4 : len(costs) - len(costs) // 4].mean())
 
 
+def _slowest_spell(costs: Array) -> int:
+    """The block at which it begins."""
+    lost = np.cumsum(np.minimum(costs - _level(costs), 2 * _SLOWER) - _SLOWER)  # one pause is no spell
+    return int(lost[: np.argmax(lost - np.minimum.accumulate(lost)) + 1].argmin())
+
+
 def _change_in(costs: Array) -> int:
     """The block at which the speed most plainly changed, or 0."""
     if (count := len(costs)) < 2 * _FEWEST:
@@ -262,8 +268,10 @@ def _seconds_by(series: Series, run: Run, progress: Progress) -> tuple[Array, Ar
             counts if known and not words & _OF_ONE_CHIP else np.full(len(values), np.nan),
             1 / values,
         )
-    timed = bool(np.isfinite(work).all())
-    return places, seconds * (work if timed else np.diff(places)), timed
+    if np.isfinite(work).all():
+        return places, seconds * work, True
+    seconds = seconds * np.diff(places)
+    return places, seconds / (np.median(seconds) or 1), False  # so that no unit is too small to count
 
 
 def _with_evaluations_once(run: Run, step: Array, seconds: Array) -> Array:
@@ -289,3 +297,12 @@ def losses_to(restart: Restart, progress: Progress, pace: Pace | None) -> tuple[
         cost = pace.slowdown.before
     seconds = (restart.reached - restart.resumed) * unit * cost + max(np.nan_to_num(restart.pause), 0)
     return again, max(float(seconds), 0)
+
+
+def own_estimate(run: Run) -> float | None:
+    """The time left that the job prints, if that counts down. It may be one epoch's, or a time of day."""
+    said = run.series[TIME_LEFT].values if TIME_LEFT in run.series else np.zeros(0)
+    if len(said := said[len(said) // 10 :]) < 2 * _FEWEST or not said[-1] > 0:
+        return None
+    levels = [np.median(each) for each in np.array_split(said, _FEWEST)]
+    return float(said[-1]) if (np.diff(levels) < 0).all() and (said[1:] < 2 * said[:-1]).all() else None

@@ -9,7 +9,7 @@ from losscast.cautions import caution
 from losscast.hardware.machine import hardware_of
 from losscast.runs.states import EARLY_STOP
 from losscast.runs.table import Runs
-from losscast.watching.cautions import cautions_of
+from losscast.watching.cautions import cautions_of, relaunches_among
 from losscast.watching.detectors import finding_of
 from losscast.watching.endings import endings_of
 from losscast.watching.job import Job, flag
@@ -30,7 +30,7 @@ def watch_of(jobs: list[Job], table: Runs | None) -> Watch:
     machine, left = hardware_of(job.asked), found.seconds_left(job)
     slowdown, promise = job.pace and job.pace.slowdown, job.plan and job.plan.promise
     inputs = tuple(each for each in (table, job.smaller and job.smaller.as_read) if isinstance(each, Runs))
-    cautions = cautions_of(job)
+    cautions = [*relaunches_among([each.run for each in jobs]), *cautions_of(job)]
     if promise and job.other_run:
         cautions.append(caution("promise-void", differences="; ".join(map(str, job.other_run))))
     if (

@@ -13,7 +13,7 @@ _EARLIEST = 1 / 16  # of the tokens so far; what came before says little of what
 _MOST_POINTS = 2000
 _SPIKE = 0.015  # in log loss
 _TALL, _TAIL = np.log(1.2), 0.5  # by hand: a spike, and the share of its length that its tail adds
-_LASTING = 0.03  # of the plan
+LASTING = 0.03  # of the plan
 FEWEST_NANS = 3  # in a row; one or two may be an overflow that the trainer skipped
 _HIGH, _FLAT = (
     np.log(5),
@@ -148,7 +148,7 @@ class Trace:
         kept, places = np.ones(len(self), dtype=bool), self.shares[:-1] * self.planned * (1 + 1e-9)
         for each in spikes:
             length, tall = (each.end or np.inf) - each.start, _TALL < np.log1p(each.rise) < np.inf
-            if length < _LASTING * self.planned * (3 if tall else 1):
+            if length < LASTING * self.planned * (3 if tall else 1):
                 kept[:-1] &= (places < each.start) | (places >= each.start + length * (1 + _TAIL * tall))
         return replace(self, shares=self.shares[kept], log_loss=self.log_loss[kept], rates=self.rates[kept])
 
@@ -233,7 +233,7 @@ class Trace:
         if not self._spans or self._spans[-1][1] < len(self):
             return None
         start = self._spans[-1][0]
-        excess, lasted = self.excess[start:], self.now - self.shares[start] > _LASTING
+        excess, lasted = self.excess[start:], self.now - self.shares[start] > LASTING
         high = excess[-1] > max(_SPIKE, 6 * self.wander, np.median(excess) / 2)
         rewarmed = self.rates[-1] > 1.1 * self.rates[max(start - 1, 0)]
         return float(self.shares[start] * self.planned) if lasted and high and not rewarmed else None
@@ -250,7 +250,7 @@ class Trace:
                 kept[start : max(end, min(end + int(_TAIL * len(excess)), len(self) - 1))] = False
             kept[start:end] &= (
                 not (sudden and (end < len(self) or end - start <= 2))
-                and self.shares[end - 1] - self.shares[start] > _LASTING
+                and self.shares[end - 1] - self.shares[start] > LASTING
             )
         return np.asarray(kept)
 
