@@ -2131,10 +2131,32 @@ def test_a_line_for_each_whole_epoch_is_not_a_finished_job(watch):
     assert (found.finished, found.step, found.steps) == (False, 8000, 20_000)
 
 
-def test_a_containers_records_are_read_as_what_the_job_printed(tmp_path):
-    said = (json.dumps({"log": line, "stream": "stdout"}) + "\n" for line in lines())
-    (tmp_path / "pod.jsonl").write_text("".join(said))
-    assert losscast.watch(tmp_path / "pod.jsonl").seconds_left == pytest.approx(12_000, rel=0.01)
+@pytest.mark.parametrize("name", ["pod.jsonl", "pod.log"])
+@pytest.mark.parametrize(("minutes", "status"), [(10, "on-track"), (52, "stalled")])
+@pytest.mark.parametrize("stamp", [pd.Timestamp.isoformat, pd.Timestamp.timestamp])
+def test_a_containers_records_keep_their_clock(tmp_path, name, minutes, status, stamp):
+    said = [(line[20:], pd.Timestamp(line[:19])) for line in lines()]
+    last = said[-1][1]
+    said += [("[heartbeat] pod alive\n", last + pd.Timedelta(minutes=at)) for at in range(1, minutes)]
+    records = ({"log": line, "stream": "stdout" * 20, "time": stamp(at)} for line, at in said)
+    (tmp_path / name).write_text("".join(json.dumps(each) + "\n" for each in records))
+    for options in ({}, {"stale": "20m"}):
+        found = losscast.watch(tmp_path / name, **options)
+        assert (found.status, found.seconds_left) == (status, pytest.approx(12_000, rel=0.01))
+
+
+def test_a_logs_own_count_of_tokens_outranks_one_devices_batch(tmp_path):
+    (tmp_path / "config.yaml").write_text("steps: 3000\ndata:\n  batch_size: 8\n  seq_len: 4096\n")
+    said = ({"step": at, "loss": falling(at), "optim/total_tokens": at << 20} for at in range(10, 1001, 10))
+    (tmp_path / "metrics.jsonl").write_text("".join(json.dumps(each) + "\n" for each in said))
+    found = losscast.watch(tmp_path)
+    assert (found.tokens_seen, found.tokens) == (1000 << 20, pytest.approx(3000 << 20))
+
+
+def test_deepspeed_says_that_a_checkpoint_is_ready(watch):
+    saved = ["[INFO] [Torch] Checkpoint global_step3000 is ready now!\n"]
+    found = watch(lines(range(10, 3001, 10)), saved, lines(range(3010, 3501, 10), 6000), ["Killed\n"])
+    assert found.checkpoint_step == 3000
 
 
 @pytest.mark.parametrize(("ranks", "runs"), [((0, 1), 0), ((8, 16), 2)])

@@ -29,7 +29,7 @@ _UNITS = {
 }
 TIME_LEFT = "seconds_to_go"  # the column of a job's own estimate
 UNIX_TIME = 1e9  # a clock past this does not start again with the job
-_EPOCH_IN_MS = 1e11  # in seconds, that is the year 5138
+EPOCH_IN_MS = 1e11  # in seconds, that is the year 5138
 
 
 def seconds_in(header: str) -> float:
@@ -78,7 +78,7 @@ def clock_of(table: Any) -> Array:
     for header in (*stamps, *elapsed):
         if header in elapsed or numbers.holds_numbers(table[header]):
             values = times_in(table[header], ".")
-            values = values * (1e-3 if (values > _EPOCH_IN_MS).any() else seconds_in(header))
+            values = values * (1e-3 if (values > EPOCH_IN_MS).any() else seconds_in(header))
         else:
             dates = pd.to_datetime(table[header], errors="coerce", utc=True, format="ISO8601")
             values = (

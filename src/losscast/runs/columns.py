@@ -15,6 +15,7 @@ TIDY = ("name", "params", "tokens", "flops", "loss")
 VARIABLES = ("params", "tokens", "flops")
 COUNTS = ("total_params", "planned_tokens", "unique_tokens", "batch_tokens")
 LESSER = ("step", "steps", "samples", "batch_size", "context", "lr", "rate", "epochs", "accumulation")
+MESSAGES = ("message", "msg", "log", "textPayload")  # a logger's keys for what a job printed
 MOST_ON_A_DEVICE = 32  # sequences; a larger bare batch_size may be the whole batch
 SETTINGS = ("lr", "batch_tokens", "batch_size", "setting")
 RECIPE = ("recipe", "evaluation", "tokenizer")  # runs that differ in these belong to different laws

@@ -153,6 +153,7 @@ def summary(watch: Watch) -> list[Block]:
         _where(each, watch.unit)
         for each in watch.events
         if each.end and each.start < (since_of(watch) or math.inf)
+        if (each.step or 0) <= (watch.last_good_step or math.inf)
     ]
     what = "spikes" if passed[1:] else "a spike"
     spikes = [Text(f"It recovered from {what} at {listing(passed, 3)}.")] if passed else []

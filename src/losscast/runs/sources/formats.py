@@ -25,12 +25,14 @@ from losscast.runs.sources import exports, harness, histories, sheets
 
 _console = lazy("losscast.runs.sources.console")  # its patterns are slow to compile, and a table needs none
 _jobs = lazy("losscast.runs.sources.console.jobs")
+_messages = lazy("losscast.runs.sources.console.messages")
 _streams = lazy("losscast.runs.sources.console.streams")
 JSON = (".json", ".jsonl", ".ndjson")
 SHEETS = (".csv", ".tsv", ".md")
 _HEAD = 1 << 22  # bytes that show what a file is
 _FEWEST_STEPS = 3  # lines that differ only in their digits
 _A_LOSS = re.compile(rb"(?i)loss[\"']?[=: ]+\d+\.\d")
+_MESSAGE = re.compile(rf'(?m)^\{{.{{0,500}}?"({"|".join(columns.MESSAGES)})": ?"')
 _OPENS_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[][{])')
 
 
@@ -101,6 +103,8 @@ def _read_text(plain: bytes, content: bytes, path: Path, name: str, options: Rea
                 return table
         except InputError as error:  # a job may print records or a table among other lines
             failure = error
+    if not options.pattern and _MESSAGE.search(head):
+        plain = _messages.unwrapped(plain)
     raw: Raw | None = _jobs.read_jobs(plain, name, options)
     if raw is not None:
         digest = raw.origins[0].sha256 if plain is content else hashlib.sha256(content).hexdigest()
@@ -125,7 +129,7 @@ def _read_text(plain: bytes, content: bytes, path: Path, name: str, options: Rea
 
 def _is_of_messages(table: Raw) -> bool:
     """A logger's records, whose text is what the job printed."""
-    return not {"msg", "message", "log"}.isdisjoint(table.frame.columns)
+    return bool(table.frame.columns.isin(columns.MESSAGES).any())
 
 
 def _not_begun(message: str, content: bytes, name: str) -> EmptyLogError:

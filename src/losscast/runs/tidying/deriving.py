@@ -197,13 +197,13 @@ class Derivation:
         found = [
             each for each in self._mentioning("tokens") if columns.fits(re.split("[./]", each)[-1], "tokens")
         ]
-        if (
-            len(found) != 1
-            or (self.chooser.trainer and self.chooser.trainer.keys.get("tokens"))
-            or {"batch_size", "context"} <= self.values.keys()
-        ):
+        if len(found) != 1 or (self.chooser.trainer and self.chooser.trainer.keys.get("tokens")):
             return
         tokens = self._numbers(found[0])
+        if {"batch_size", "context"} <= self.values.keys():  # the smaller of the two is one device's
+            batches = self.values["batch_size"] * self.values["context"] * self.values.get("step", np.nan)
+            if not (tokens > _AGREE * batches).sum() > np.isfinite(tokens).sum() / 2:
+                return
         order = np.lexsort((self.values.get("step", tokens), self.run))
         order = order[np.isfinite(tokens[order])]
         growth = np.diff(tokens[order])[np.diff(self.run[order]) == 0]

@@ -26,7 +26,7 @@ _PATH = re.compile(
     r"(\S+\.(?:pth?|ckpt|bin|safetensors)|\S*/(?:latest|last)/?|(?<=^saving checkpoint to )\S+)\s*$"
 )
 _FILE = re.compile(r"(?<!\S)\S*/\S*")
-_ENDED = (b"aved", b"inalized", b"omplete", b"ritten")
+_ENDED = (b"aved", b"inalized", b"omplete", b"ritten", b"ready now")
 _GLOBAL_STEP = re.compile(r"global step (\d+):|epoch=\d+-step=(\d+)")
 _NO_WHOLE_SAVE = re.compile(
     r"(?i)fail|error|skip|incomplete|partial|overwrit|eval\w* compl|remov|delet|load|resum|"
