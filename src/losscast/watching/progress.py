@@ -104,7 +104,7 @@ class Progress:
         if self.completed and left <= max(self.interval, 0.02 * self.planned):
             return True
         if one_step:
-            return left <= 1.01 * one_step and (left < 0.01 * self.planned or left < one_step / 2)
+            return bool(left <= 1.01 * one_step and (left < 0.01 * self.planned or left < one_step / 2))
         return self.now >= FINISHED * self.planned
 
     def places_of_restarts(self, run: Run) -> Array:

@@ -79,13 +79,29 @@ def read_content(content: bytes, path: Path, options: ReadOptions) -> Raw:
             options = options._but(pattern=None)
     if suffix in JSON[1:] and b"\n" not in plain and plain.count(b"{") > plain.count(b"}"):
         raise EmptyLogError(f"{name} has no whole record yet. Wait for the job to write one.")
-    if suffix in JSON and not options.pattern:
-        table = _read_json(files.decode(plain, name), content, path, name, options)
-        if not _is_of_messages(table) or columns.has_loss(table.frame.columns, options.losses):
-            return table
-    if suffix in SHEETS and not options.pattern:
-        return _read_sheet(files.decode(plain, name), content, path, name, options)
-    return _read_text(plain, content, path, name, options)
+    if options.pattern or suffix not in (*JSON, *SHEETS):
+        return _read_text(plain, content, path, name, options)
+    read = _read_json if suffix in JSON else _read_sheet
+    table = read(files.decode(plain, name), content, path, name, options)
+    if not _is_of_messages(table) or columns.has_loss(table.frame.columns, options.losses):
+        return table
+    printed = _messages.printed_in(table.frame.to_dict("records"))
+    if raw := _read_printed(printed, content, name, options):
+        return raw
+    empty = _not_begun(
+        f"{name} has no line with a step and a loss. Wait for the job to print.", printed, name
+    )
+    if empty.run and (empty.run.ending.crash or empty.only_banner):
+        raise empty
+    return table
+
+
+def _read_printed(printed: bytes, content: bytes, name: str, options: ReadOptions) -> Raw | None:
+    """`content` is the file as it is stored."""
+    raw: Raw | None = _jobs.read_jobs(printed, name, options)
+    if raw is None or printed is content:
+        return raw
+    return replace(raw, origins=(replace(raw.origins[0], sha256=hashlib.sha256(content).hexdigest()),))
 
 
 def _read_text(plain: bytes, content: bytes, path: Path, name: str, options: ReadOptions) -> Raw:
@@ -105,10 +121,8 @@ def _read_text(plain: bytes, content: bytes, path: Path, name: str, options: Rea
             failure = error
     if not options.pattern and _MESSAGE.search(head):
         plain = _messages.unwrapped(plain)
-    raw: Raw | None = _jobs.read_jobs(plain, name, options)
-    if raw is not None:
-        digest = raw.origins[0].sha256 if plain is content else hashlib.sha256(content).hexdigest()
-        return replace(raw, origins=(replace(raw.origins[0], sha256=digest),))
+    if raw := _read_printed(plain, content, name, options):
+        return raw
     if table is not None and path.suffix not in PRINTED:
         return table
     if options.pattern:

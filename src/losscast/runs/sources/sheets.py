@@ -14,6 +14,7 @@ from losscast.errors import InputError
 from losscast.files import check_size
 from losscast.lazy import pd, require
 from losscast.runs import columns
+from losscast.runs.clock import is_stamp
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import MAX_COLUMNS, TITLE, check_shape, with_distinct_headers
 from losscast.runs.sources import headers
@@ -93,6 +94,8 @@ def _find_header(lines: list[str], name: str, options: ReadOptions) -> tuple[int
             continue
         for mark in marks:
             cells = next(csv.reader([line], delimiter=mark, skipinitialspace=True), [])
+            if not index and mark != " " and set(cells) & set(columns.MESSAGES) and any(map(is_stamp, cells)):
+                return index, mark  # a logger's records, whose words are no headers
             score = _header_score(cells, options)
             # A title's words can look like headers, so a space separates only when nothing else does.
             rank = (score > 0 and mark != " ", score, -index if score else sum(map(bool, cells)))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from losscast.redaction import excerpt, redacted
 from losscast.runs.record import Ending, Warnings
 from losscast.runs.sources.console.checkpoints import loaded_step, reports_ends
 from losscast.runs.sources.console.lines import COLOUR
-from losscast.runs.sources.console.timing import stamps_of
+from losscast.runs.sources.console.timing import is_stamped, stamps_of
 
 _MOST = 1 << 18  # bytes, from each end of it
 _LONGEST = 200
@@ -25,7 +25,7 @@ _EXCEPTION = re.compile(
 )
 _FATAL = re.compile(
     r"CANCELLED AT|srun: (error: .*(task|Node failure)|Job step aborted|Force Terminated)|oom[-_ ]kill|"
-    r"(^|\d +|[]:] )(Killed|Terminated|Aborted|Segmentation fault|Bus error)(\s*$| +\(core| {3,}|: \d)|"
+    r"(^|\d +|[]:] )(Killed|Terminated|Aborted|Segmentation fault|Bus error)(\"?\s*$| +\(core| {3,}|: \d)|"
     r"terminate called|Fatal Python error|job killed|TERM_[A-Z]+|OOMKilled|ChildFailedError|"
     r"failed \(exitcode|[Ee]xited with (exit |return )?(code|status) ?=? ?-?[1-9]|"
     r"exits with return code = -?[1-9]|"
@@ -100,6 +100,8 @@ _SAVED = re.compile(r"(?i)\b(saved|wrote|finished saving)\b|checkpoint\w* (is )?
 _TROUBLED = re.compile(
     r"(?i)warn|error|time[d ]*out|waiting|retry|unreachable|refused|stale|stuck|hang|heartbeat|idle|monitor"
 )
+_OWN_WORDS = re.compile(r"(?i)\b(step|iter|epoch|loss|saving|number)|\{")
+_ZEROED = str.maketrans("123456789", "0" * 9)
 _FEWEST_WARNINGS = 3
 _ZONE = 3500  # seconds
 _MOST_GAPS = 300
@@ -176,8 +178,19 @@ def _lines(text: bytes) -> list[str]:
     return [line[:1000] for line in COLOUR.sub("", text.decode(errors="replace")).splitlines()]
 
 
+def _unprefixed(lines: list[str]) -> list[str]:
+    """Without a launcher's or a logger's prefix: what each shares with the first, but for digits."""
+    lead = _OWN_WORDS.split(lines[0].translate(_ZEROED), 1)[0] if lines else ""
+    found = lines[:1]
+    for line in lines[1:]:
+        alike = takewhile(lambda pair: pair[0] == pair[1], zip(lead, line.translate(_ZEROED), strict=False))
+        shared = "".join(each for each, _ in alike)
+        found.append(line[len(re.sub(r"[^ \t:\"]*$", "", shared)) :] if shared.strip() else line)
+    return found
+
+
 def _stamps(lines: list[str]) -> Array:
-    stamps = stamps_of([line for line in lines if re.search(r"\d:\d\d:\d\d", line[:100])] or [""])
+    stamps = stamps_of(list(filter(is_stamped, lines)) or [""])
     return np.asarray(stamps[np.isfinite(stamps)])
 
 
@@ -240,8 +253,8 @@ def with_handover(ending: Ending, rest: bytes, step: float) -> Ending:
 
 def ending_of(content: bytes, offsets: Array = _NONE, places: Array = _NONE) -> Ending:
     """From the line of the last step on, or all of a log that has none. `offsets` are its steps' lines."""
-    lines = _lines(content[offsets[-1] if len(offsets) else 0 :])
-    stamps = _stamps(lines)
+    whole = _lines(content[offsets[-1] if len(offsets) else 0 :])
+    lines, stamps = _unprefixed(whole), _stamps(whole)
     # The step's own stamp counts, unless the next is so far from it that its time zone may be another.
     first = int(len(stamps) > 1 and not 0 <= stamps[1] - stamps[0] < _ZONE)
     *earlier, crash = _crashes(lines, partial(_survived, content, offsets, places))
@@ -251,7 +264,7 @@ def ending_of(content: bytes, offsets: Array = _NONE, places: Array = _NONE) -> 
     busy = bool(lines and _EVALUATING.search(lines[-1])) and (len(counts) < 3 or len(set(counts)) > 1)
     idle, waits = stamps, stamps[first:]
     if relaunched:  # a wait in the queue is no hang
-        idle = waits = _stamps(lines[max(at for at, line in enumerate(lines) if _is_start(line)) :])
+        idle = waits = _stamps(whole[max(at for at, line in enumerate(lines) if _is_start(line)) :])
     said = (line for line in lines if not line.startswith("    ") and not _OF_A_PART.search(line))
     return Ending(
         crash=crash,
@@ -264,5 +277,5 @@ def ending_of(content: bytes, offsets: Array = _NONE, places: Array = _NONE) -> 
         relaunched=relaunched,
         resumed=loaded_step([line for line in lines if _is_start(line)]) if relaunched else np.nan,
         complaint=excerpt(lines[-1], _LONGEST) if lines[1:] and _TROUBLED.search(lines[-1]) else "",
-        warnings=None if relaunched or busy else _warnings(content, offsets, lines),
+        warnings=None if relaunched or busy else _warnings(content, offsets, whole),
     )

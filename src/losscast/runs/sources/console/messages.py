@@ -1,38 +1,58 @@
-"""A container's or a logger's JSON records, as the lines that the job printed."""
+"""A container's or a logger's records, as the lines that the job printed."""
 
 import json
+import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from losscast.runs.clock import EPOCH_IN_MS, UNIX_TIME, is_stamp
 from losscast.runs.columns import MESSAGES
+from losscast.units import read_number
 
+_DATED = re.compile(r"\d{4}-\d\d-\d\d.\d\d:\d\d.*")
 _LEVELS = ("level", "levelname", "severity")
 
 
-def _stamp(said: Any) -> str:
-    if isinstance(said, int | float) and UNIX_TIME < said < 1e3 * EPOCH_IN_MS:
-        seconds = said / 1e3 if said > EPOCH_IN_MS else said
-        return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S.%f}"
-    return str(said)[:10] + " " + str(said)[11:].rstrip("Z") if str(said)[10:11] == "T" else str(said)
+def _stamp(record: dict[str, Any]) -> str:
+    said = str(next((item for key, item in record.items() if is_stamp(key)), ""))
+    if not UNIX_TIME < (count := read_number(said) or 0) < 1e3 * EPOCH_IN_MS:
+        return said
+    return datetime.fromtimestamp(count / 1e3 if count > EPOCH_IN_MS else count, UTC).isoformat(" ")
 
 
-def _printed(line: bytes) -> bytes:
+def _level(record: dict[str, Any]) -> str:
+    return next((str(record[key]).upper() for key in _LEVELS if key in record), "")
+
+
+def _printed(record: dict[str, Any], usual: str) -> str:
+    """Some clouds mark all of standard error as ERROR, so the `usual` level is left out."""
+    text = next((record[key] for key in MESSAGES if isinstance(record.get(key), str)), "").rstrip("\n")
+    start = "".join(f"{each} " for each in (_stamp(record), _level(record).replace(usual, "")) if each)
+    counts = (key for key, item in record.items() if isinstance(item, int) and not is_stamp(key))
+    text += "".join(f" | {key}={record[key]}" for key in counts if "step" in key or "iter" in key)
+    return "".join(f"{start}{each}\n" for each in text.splitlines() or [""])
+
+
+def printed_in(records: Sequence[dict[str, Any]]) -> bytes:
+    """With each one's stamp before its text, the oldest first."""
+    first, last = (_DATED.match(_stamp(records[each])) for each in (0, -1))
+    if first and last and first[0] > last[0]:
+        records = records[::-1]
+    usual = _level(records[len(records) // 2])
+    return "".join(_printed(each, usual) for each in records).encode(errors="replace")
+
+
+def _record(line: bytes) -> dict[str, Any]:
     try:
         record = json.loads(line) if line.startswith(b"{") else {}
     except (ValueError, RecursionError):
-        return line
-    text = next((record[key] for key in MESSAGES if isinstance(record.get(key), str)), None)
-    if text is None:
-        return line
-    stamps = [key for key in record if is_stamp(key)]
-    start = "".join(f"{_stamp(record[key])} " for key in stamps[:1])
-    start += "".join(f"{str(record[key]).upper()} " for key in _LEVELS if key in record)
-    counts = (key for key, item in record.items() if isinstance(item, int | float) and key not in stamps)
-    lines = (text.rstrip("\n") + "".join(f" | {key}={record[key]}" for key in counts)).splitlines()
-    return "".join(f"{start}{each}\n" for each in lines or [""]).encode(errors="replace")
+        record = {}
+    is_message = any(isinstance(record.get(key), str) for key in MESSAGES)
+    return record if is_message else {MESSAGES[0]: line.decode(errors="replace")}
 
 
 def unwrapped(content: bytes) -> bytes:
-    """With each record's stamp before its text. Other lines stay as they are."""
-    return b"".join(map(_printed, content.splitlines(keepends=True)))
+    """Of records among other lines."""
+    text = printed_in(list(map(_record, content.splitlines())))
+    return text if content.endswith((b"\n", b"}")) else text[:-1]

@@ -7,12 +7,13 @@ from datetime import date
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.runs.clock import TIME_LEFT, duration_in
+from losscast.runs.clock import EPOCH_IN_MS, TIME_LEFT, duration_in
 from losscast.runs.sources.console.lines import COLOUR
 from losscast.units import MULTIPLIERS
 
 _SPREAD, _LATEST = 2000, 500  # steps that are read, over the log and at its end
 _LONGEST_STEP = 1500  # bytes
+_STAMPED = 140  # characters at the start of a line
 _DAY = 86400
 _LEAP_YEAR = 2004  # for stamps with none
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
@@ -33,7 +34,9 @@ _STAMPS = [
 _ELAPSED = re.compile(
     r"(?i)(?:\[(?=[\d:]+<)|elapsed(?: time)?[ :=]+)(?:(\d+)[:h] ?)?(\d+)[:m] ?(\d\d?)(?!\d)"
 )
-_UNIX = re.compile(r"(?:^\W?|\b(?:ts|time|timestamp)['\"]?[=: ] ?)(1\d{9}(?:\.\d+)?)\b")
+_COUNTED = re.compile(
+    r"(?:^\W?|\b(?:ts|time|timestamp)['\"]?[=: ] ?)(1\d{12}|1\d{9}(?:\.\d+)?)\b|^\[ *(\d+\.\d+)s?\]"
+)
 _VALUE = r"(?P<value>\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?)"
 _LEADS = r"[ _(]*(?P<stated>ms|s|sec)?[)'\" :=]+"
 _TAKES = rf"{_LEADS}{_VALUE}(?P<scale>k)? ?(?P<unit>ms|s|sec|m|min|h)?\b"
@@ -47,7 +50,6 @@ _WORDINGS = {
         "elapsed": (
             rf"(?:(?:train|total|wall|elapsed)[ _]?(?:run)?time|elapsed){_TAKES}",
             rf"\b(?:wall(?:[ _]?clock)?|uptime|runtime|t){_TAKES}",
-            r"^\[ *(?P<value>\d+\.\d+)s?\]",
         ),
         "step_time": (
             rf"(?:time[ _]per[ _](?:iteration|iter|step)|(?:step|iter|batch)[ _]tim(?:e|ing in)|"
@@ -89,9 +91,11 @@ _MICRO_STEPS = re.compile(r"iter (\d+) step (\d+).*iter time")
 
 def stamps_of(lines: Sequence[str]) -> Array:
     """In seconds from any origin, by the kind of stamp that most lines have."""
-    sample = [line[:100] for line in lines[:: len(lines) // 20 + 1]]
+    sample = [line[:_STAMPED] for line in lines[:: len(lines) // 20 + 1]]
     pattern = max(_STAMPS, key=lambda each: sum(map(bool, map(each.search, sample))))
-    matches = [pattern.search(line[:100]) for line in lines] if any(map(pattern.search, sample)) else []
+    if not any(map(pattern.search, sample)):
+        return np.array(list(map(_counted_seconds, lines)))
+    matches = [pattern.search(line[:_STAMPED]) for line in lines]
     found, rows = np.full(len(lines), np.nan), [at for at, each in enumerate(matches) if each]
     parts = [each.groupdict() for each in matches if each]
     times = np.array(
@@ -128,10 +132,20 @@ def _value(match: re.Match[str] | None) -> float:
     return float(said["value"].replace(",", "")) * MULTIPLIERS.get(said.get("scale", ""), 1) * unit
 
 
-def _seconds(line: str) -> float:
-    """By a Unix stamp, a progress bar or the time elapsed."""
-    if match := _UNIX.search(line):
-        return float(match[1])
+def is_stamped(line: str) -> bool:
+    return bool(re.search(r"\d:\d\d:\d\d", line[:_STAMPED]) or _COUNTED.search(line))
+
+
+def _counted_seconds(line: str) -> float:
+    """Since 1970, or since the job began."""
+    if (match := _COUNTED.search(line)) is None:
+        return np.nan
+    count = float(match[1] or match[2])
+    return count / 1e3 if count > EPOCH_IN_MS else count
+
+
+def _elapsed(line: str) -> float:
+    """By a progress bar or the time elapsed."""
     match = _ELAPSED.search(line)
     return 3600 * int(match[1] or 0) + 60 * int(match[2]) + int(match[3]) if match else np.nan
 
@@ -164,7 +178,7 @@ def timings(content: bytes, starts: Array, ends: Array, left: float) -> dict[str
     steps = [COLOUR.sub("", each.decode(errors="replace")).splitlines() or [""] for each in texts]
     found = {"timestamp": stamps_of([lines[0] for lines in steps])}
     if np.isnan(found["timestamp"]).all():
-        found["timestamp"] = np.array([_seconds(lines[0]) for lines in steps])
+        found["timestamp"] = np.array([_elapsed(lines[0]) for lines in steps])
     training = ["\n".join(line for line in lines if not _EVALUATING.search(line)) for lines in steps]
     if sum(map(bool, training)) < len(steps) / 2:  # its steps' own lines repeat the last evaluation
         training = [lines[0] for lines in steps]
