@@ -2166,8 +2166,41 @@ def test_files_named_by_an_adapters_rank_are_a_sweep(tmp_path, ranks, runs):
     assert len(losscast.watch(tmp_path).ranking) == runs
 
 
-@pytest.mark.parametrize(("start", "named"), [(9000, True), (0, False)])
-def test_a_new_job_that_may_have_lost_its_checkpoint_is_named(tmp_path, start, named):
+@pytest.mark.cautions("maybe-relaunched")
+def test_a_new_job_that_may_have_lost_its_checkpoint_is_named(tmp_path):
     (tmp_path / "slurm-101.out").write_text("".join(lines()) + "Killed\n")
-    (tmp_path / "slurm-102.out").write_text("".join(lines(range(10, 901, 10), start)))
-    assert ("maybe-relaunched" in {each.code for each in losscast.watch(tmp_path).cautions}) == named
+    for start, named in ((9000, True), (0, False)):
+        (tmp_path / "slurm-102.out").write_text("".join(lines(range(10, 901, 10), start)))
+        assert ("maybe-relaunched" in {each.code for each in losscast.watch(tmp_path).cautions}) == named
+
+
+@pytest.mark.parametrize("axis", ["step", "tokens"])
+def test_a_schedule_under_a_batch_ramp_is_read_along_its_own_axis(axis):
+    step = np.arange(1, 40_001)
+    whole = pd.DataFrame({"step": step, "tokens": np.cumsum(np.minimum(1 + step // 1000, 4) * 1e6)})
+    done = whole[axis] / whole[axis].max()
+    whole = whole.assign(
+        loss=falling(step), lr=3e-5 + 2.7e-4 * (1 + np.cos(np.pi * done)) / 2, max_steps=40_000
+    )
+    found = losscast.watch(whole[99:18_000:100], tokens=whole["tokens"].max())
+    assert found.schedule == "cosine to 10%, from the logged rates"
+
+
+def test_flat_noise_has_no_spikes_but_a_planted_one():
+    step, counts = np.arange(50, 9001, 50), []
+    for seed in range(20):
+        loss = np.random.default_rng(seed).normal(7.45, 0.03, len(step)) + 3 * np.exp(-step / 80)
+        loss[120] *= 1.06
+        counts.append(len(losscast.watch(pd.DataFrame({"step": step, "train_loss": loss})).events))
+    assert counts == [1] * 20
+
+
+def test_batches_a_second_give_the_time_left(watch):
+    step, speeds = np.arange(10, 4001, 10), {"throughput/device/batches_per_sec": 1 / 32}
+    speeds["throughput/batches_per_sec"] = 0.25
+    logged = "".join(f"\t Train {name}: {value}\n" for name, value in speeds.items())
+    printed = watch(
+        f"[batch={at}/10000]:\n\t Train loss/train/total: {falling(at):.4f}\n{logged}" for at in step
+    )
+    table = losscast.watch(pd.DataFrame({"step": step, "loss": falling(step), "max_steps": 10_000, **speeds}))
+    assert printed.seconds_left == table.seconds_left == pytest.approx(24_000)

@@ -38,7 +38,7 @@ _FAULTS = columns.word_set(
 )
 _OF_A_FAULT = columns.word_set("eval val test rate pct percent score mean avg")
 _ERROR_RATE = re.compile(r".+ (wer|cer|ece|brier)|.*top ?\d error")
-_WORK = "(tokens?|toks?|words|samples|examples|seqs?|steps|its?|iters?)"
+_WORK = "(tokens?|toks?|words|samples|examples|seqs?|steps|batches|its?|iters?)"
 _PER_SECOND = rf"{_WORK} (per )?(gpu )?(per )?(s|sec|second)\b.*"
 _TIME_UNIT = r"( (in )?(ms|s|sec|secs|seconds|min|mins|minutes|h|hr|hrs|hours|d|days))?"
 # A group's name, a machine's or a yardstick's.

@@ -132,7 +132,8 @@ def _diverged(job: Job) -> Finding | None:
         said += " " + reason("crashed", line=job.run.ending.crash.rstrip("."))
     elif job.run.ending.relaunched:
         said += " " + reason("relaunched")
-    return Finding("diverged", said, job.first_sign, worst.gap, _last_good(job))
+    of_loss = worst.kind not in ("loss-scale", "skipping") and "grad" not in worst.series.lower()
+    return Finding("diverged", said, job.first_sign, worst.gap if of_loss else None, _last_good(job))
 
 
 def _crashed(job: Job) -> Finding | None:

@@ -27,7 +27,16 @@ from losscast.watching.progress import Progress
 from losscast.watching.rates import rewarmed
 from losscast.watching.request import WatchRequest
 from losscast.watching.result import Difference, Promised
-from losscast.watching.schedule import SHARES, Possible, Schedule, follows, kind_in, possible, read_schedule
+from losscast.watching.schedule import (
+    SHARES,
+    Possible,
+    Schedule,
+    follows,
+    kind_in,
+    misfit,
+    possible,
+    read_schedule,
+)
 from losscast.watching.silence import written_at
 from losscast.watching.trace import Spike, Trace
 from losscast.watching.trouble import BEHIND, troubles_of, watched
@@ -264,7 +273,7 @@ class Job:
                 notes.append(caution("schedule-differs/planned", name=given.name))
             given = None  # the logged rates are what the job does
         bent = np.abs(in_steps - trace.shares).max(initial=0) > _SAME
-        if bent and not follows(given, trace.shares, trace.rates) and follows(given, in_steps, trace.rates):
+        if bent and misfit(given, in_steps, trace.rates) < misfit(given, trace.shares, trace.rates):
             found = possible(given, in_steps, trace.rates, theirs, self.run.stated)
             along = progress.share_of_steps(SHARES, self.run.stated.steps)
             found = replace(found, options=[replace(each, rates=each.at(along)) for each in found.options])

@@ -22,6 +22,7 @@ _SETTLED, _MOVED = 0.15, np.log(1.13)  # a share of the way so far; real jobs co
 _PAUSE = 3.0  # times a block's usual time
 _MOST_CHANGES = 4
 _AVERAGED = columns.word_set("avg mean per")  # over the steps since the last line
+_OF_STEPS = {"steps", "batches", "it", "its", "iters"}
 _OF_ONE_CHIP = columns.word_set("gpu device chip tps tgs")
 
 
@@ -236,7 +237,11 @@ def _by_clock(run: Run, progress: Progress) -> tuple[Array, Array, float] | None
 def _by_speed(run: Run, progress: Progress) -> tuple[Array, Array, bool] | None:
     """The same, and whether the seconds are real: a speed may be one chip's."""
     times, speeds = (
-        next(filter(None, (_seconds_by(each, run, progress) for each in run.of_kind(kind))), None)
+        max(
+            filter(None, (_seconds_by(each, run, progress) for each in run.of_kind(kind))),
+            key=lambda each: each[2],
+            default=None,
+        )
         for kind in ("step_time", "throughput")
     )
     if not (times and speeds and speeds[2]):
@@ -262,8 +267,8 @@ def _seconds_by(series: Series, run: Run, progress: Progress) -> tuple[Array, Ar
         if not words & _AVERAGED:
             seconds = _with_evaluations_once(run, series.step[rows], seconds)
     else:
-        counts = steps if words & {"steps", "it", "its", "iters"} else tokens
-        known = words & {"steps", "it", "its", "iters", "tokens", "token", "tok", "toks"}
+        counts = steps if words & _OF_STEPS else tokens
+        known = words & {*_OF_STEPS, "tokens", "token", "tok", "toks"}
         work, seconds = (
             counts if known and not words & _OF_ONE_CHIP else np.full(len(values), np.nan),
             1 / values,

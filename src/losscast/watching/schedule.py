@@ -176,6 +176,17 @@ def follows(given: Schedule | None, shares: Array, rates: Array) -> bool:
     return bool(_usual(shares[known], rates[known]))
 
 
+def misfit(given: Schedule | None, shares: Array, rates: Array) -> float:
+    """Of logged rates from a schedule, or from the nearest usual one. It is infinite if they disagree."""
+    if not follows(given, shares, rates):
+        return np.inf
+    known = np.isfinite(rates) & (rates > 0)
+    if not known.any():
+        return 0.0
+    shares, rates = shares[known], rates[known]
+    return min(each.mismatch(shares, rates) for each in ([given] if given else _usual(shares, rates)))
+
+
 def decays_fully(shares: Array, rates: Array) -> bool:
     """Whether logged rates agree with a usual schedule that ends near zero."""
     return any(each.rates[-1] < _LOW_FLOOR for each in _usual(shares, rates))

@@ -11,6 +11,7 @@ from losscast.arrays import Array
 _BINS = 32
 _EARLIEST = 1 / 16  # of the tokens so far; what came before says little of what is ahead
 _MOST_POINTS = 2000
+_USUAL = 30  # points that show the level before a spike
 _SPIKE = 0.015  # in log loss
 _TALL, _TAIL = np.log(1.2), 0.5  # by hand: a spike, and the share of its length that its tail adds
 LASTING = 0.03  # of the plan
@@ -197,6 +198,11 @@ class Trace:
             if self.excess[start:end].max() > high
         ]
 
+    def _stands_out(self, start: int, end: int) -> bool:
+        """In a flat and noisy log, most points lie above the best level."""
+        usual = np.median(self.excess[start - _USUAL : start]) if start > _USUAL else 0.0
+        return bool(self.excess[start:end].max() - min(usual, 3 * self.scatter) > 6 * self.scatter)
+
     @property
     def spikes(self) -> tuple[Spike, ...]:
         tokens = (self.shares * self.planned).tolist()
@@ -207,6 +213,7 @@ class Trace:
                 float(np.expm1(self.excess[start:end].max())),
             )
             for start, end in self._spans
+            if self._stands_out(start, end)
         )
         return tuple(sorted((*rises, *self.skipped), key=lambda each: each.start))
 

@@ -66,6 +66,7 @@ _WORDINGS = {
         ),
         "steps_per_sec": (
             rf"\b(?:it|iters?|steps?)(?:/|_per_)s(?:ec(?:ond)?)?['\"]?[:=] ?'?{_VALUE}",
+            rf"(?<!device/)\bbatches(?:/|_per_)sec['\" :=]+{_VALUE}",
             rf"{_VALUE} ?(?:it|iters?|steps?)/s(?:ec)?\b",
             rf"\b(?:it|iters?|steps?)(?:/|_per_)s(?:ec(?:ond)?)? +{_VALUE}",
         ),
