@@ -2204,3 +2204,9 @@ def test_batches_a_second_give_the_time_left(watch):
     )
     table = losscast.watch(pd.DataFrame({"step": step, "loss": falling(step), "max_steps": 10_000, **speeds}))
     assert printed.seconds_left == table.seconds_left == pytest.approx(24_000)
+
+
+def test_a_blow_up_since_the_last_evaluation_shows_in_every_field():
+    found = losscast.watch(dense(lambda step: 1 + 1.5 * (step > 1000), 0)[:-10])
+    assert (found.status, found.since_step, found.events[-1].step) == ("diverged", 1005, 1005)
+    assert found.low < found.loss_now < found.loss == pytest.approx(2.5 * falling(1150), rel=0.03)

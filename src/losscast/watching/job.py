@@ -229,6 +229,9 @@ class Job:
             )
         )
         found = sorted((*trained, *others), key=lambda each: each.start)
+        if found and found[-1].end is None and (since := self.first_sign):  # which is dated line by line
+            earliest = max((each.end or 0 for each in found[:-1]), default=0)
+            found[-1] = replace(found[-1], start=since) if since >= earliest else found[-1]
         return tuple(replace(each, step=self.progress.step_at(each.start)) for each in found)
 
     def _states_another_schedule(self, default: str) -> bool:
@@ -415,7 +418,9 @@ class Job:
         finite = np.exp(self.trace.log_loss[np.isfinite(self.trace.log_loss)])
         if not self.assessment.trace.steady.any() or math.isnan(middle):
             return (math.nan,) * 3
-        now = max(finite[-1], middle)
+        troubled = {each.series for each in self.troubles if each.lasting}
+        since_evaluated = (each.values[-1] for each in watched(self.run) if each.name in troubled)
+        now = max(finite[-1], middle, *filter(np.isfinite, since_evaluated))
         return float(now), low, float(max(now, high))
 
     @property
