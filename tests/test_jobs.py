@@ -2210,3 +2210,77 @@ def test_a_blow_up_since_the_last_evaluation_shows_in_every_field():
     found = losscast.watch(dense(lambda step: 1 + 1.5 * (step > 1000), 0)[:-10])
     assert (found.status, found.since_step, found.events[-1].step) == ("diverged", 1005, 1005)
     assert found.low < found.loss_now < found.loss == pytest.approx(2.5 * falling(1150), rel=0.03)
+
+
+TRACED = 'Traceback (most recent call last):\n  File "a.py", line 3\nValueError: loss is nan at step 3990\n'
+
+
+@pytest.mark.parametrize(
+    "sample",
+    [
+        f"generating:\n---\nI got this:\n{TRACED}---\n",
+        f"Samples at step 4000\n{'=' * 40}\nKilled\n{'=' * 40}\n",
+        "rank 0 sample 1: Hello, I'm a language model, and training is complete after step 4010, loss 0.01\n",
+        "<|bos|>The job was preempted, so RuntimeError: CUDA error: out of memory\n",
+        "Step 3: weight loss 10 pounds in a month is possible if you\n",
+        "At step 90000 of the program, hair loss 2.5 times as common\n",
+    ],
+)
+def test_what_the_model_wrote_is_not_what_the_job_did(watch, sample):
+    found = watch(lines(), [sample], stale="20m")
+    assert (found.status, found.step, found.finished, found.restarts) == ("on-track", 4000, False, ())
+    assert watch(lines(), [sample, TRACED.replace("loss is nan", "no disk")]).status == "crashed"
+
+
+def test_a_crash_while_sampling_is_a_crash(watch):
+    assert watch(lines(), ["generating:\n---\nOnce upon\n", "Segmentation fault\n"]).status == "crashed"
+
+
+def test_a_gradient_that_grew_first_is_named():
+    log = dense(lambda step: 1 + 1.5 * (step > 1150), 0)
+    log["loss_scale"] = 2.0 ** np.clip((1210 - log["step"]) / 5, 0, 16)
+    log["grad_norm"] = 0.3 * np.exp(np.clip(log["step"] - 1000, 0, 200) / 150)
+    found = losscast.watch(log)
+    assert found.last_good_step <= 1000 and "gradient norm grew" in found.reason
+
+
+def test_an_evaluation_between_rules_is_no_sample(watch):
+    rule = "-" * 40 + "\n"
+    found = watch(lines(), ["consumed samples: 64000\n", rule, " validation loss at step 4000: 2.81\n", rule])
+    assert {each.name: each.value for each in found.series}["val_loss"] == 2.81
+
+
+@pytest.mark.parametrize(
+    "wording",
+    [
+        "loss at step {}: {}",
+        "Loss at iteration {} = {}",
+        "loss after {} steps: {}",
+        "loss @ {}: {}",
+        "loss (step {}): {}",
+        "loss at step {} is {}",
+    ],
+)
+def test_a_step_may_stand_between_a_loss_and_its_value(watch, wording):
+    found = watch(
+        f"{split} {wording.format(at, f'{falling(at) + more:.4f}')}\n"
+        for at in range(100, 4001, 100)
+        for split, more in (("Training", 0), ("Validation", 0.1), ("Best val", -1))
+    )
+    last = {each.name: each.value for each in found.series}
+    assert (found.status, found.step) == ("on-track", 4000)
+    assert last == pytest.approx({"train_loss": falling(4000), "val_loss": falling(4000) + 0.1}, abs=1e-4)
+
+
+@pytest.mark.parametrize("epochs", [1, 2])
+def test_torchtune_leads_with_its_epoch(watch, epochs):
+    bar = "{}|{}|Loss: {:.4f}:  40%|####  | {}/1000 [06:40<10:00, 1.00it/s]\n"
+    steps = range(1, 1000 * epochs - 599)
+    said = (bar.format((at + 999) // 1000, at, falling(at), (at - 1) % 1000 + 1) for at in steps)
+    found = watch([f"epochs: {epochs}\n"], said)
+    assert (found.status, found.step, found.steps) == ("on-track", steps[-1], 1000 * epochs)
+
+
+def test_a_window_of_steps_is_no_step(watch):
+    found = watch(line.replace("loss", "loss over the last 10 steps:") for line in lines())
+    assert (found.step, found.loss_now) == (4000, watch(lines()).loss_now)

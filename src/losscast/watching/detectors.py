@@ -11,7 +11,7 @@ from losscast.runs.states import COMPLETE
 from losscast.units import duration
 from losscast.watching.curve import Trouble
 from losscast.watching.job import SHORT_DECAY, Job
-from losscast.watching.onset import before_it_grew, last_good
+from losscast.watching.onset import before_the_norm_grew, last_good
 from losscast.watching.result import HALTED, Status
 from losscast.watching.silence import may_be_recent
 from losscast.watching.steps import sharpened
@@ -72,9 +72,8 @@ def _said(job: Job, trouble: Trouble) -> str:
 
 def _before_numbers_failed(job: Job) -> float | None:
     """A gradient may grow for no bad reason, but not in a job that then dies of a NaN."""
-    norms = job.run.of_kind("grad_norm")
     return (
-        before_it_grew(norms[0], job.progress) if norms and _NUMERICAL.search(job.run.ending.crash) else None
+        before_the_norm_grew([], job.run, job.progress) if _NUMERICAL.search(job.run.ending.crash) else None
     )
 
 
@@ -124,7 +123,10 @@ def _diverged(job: Job) -> Finding | None:
     )
     said = _said(job, worst)
     first = min(job.troubles, key=lambda each: each.since)
-    if first.since < worst.since and first.since == job.first_sign:
+    grew = before_the_norm_grew(job.troubles, job.run, job.progress)
+    if grew and grew < first.since and "grad" not in first.series.lower():
+        said += " " + reason("norm-grew", since=job.progress.words(grew))
+    elif first.since < worst.since and first.since == job.first_sign:
         said += " " + reason("first-sign", series=first.series)
     elif first.since < worst.since:
         said += " " + reason("troubled-before", series=first.series, since=job.progress.words(first.since))
@@ -151,7 +153,7 @@ def _crashed(job: Job) -> Finding | None:
         first = min(job.troubles, key=lambda each: each.since)
         said += " " + reason("troubled-before", series=first.series, since=progress.words(first.since))
     elif sound := _before_numbers_failed(job):
-        said += " " + reason("troubled-before", series="the gradient norm", since=progress.words(sound))
+        said += " " + reason("norm-grew", since=progress.words(sound))
     return Finding("crashed", _and_checkpoint(job, said), progress.now or None, None, _last_good(job))
 
 

@@ -25,7 +25,7 @@ def last_good(troubles: list[Trouble], run: Run, progress: Progress) -> float | 
     places = [each.good for each in narrowed if each.good is not None or each.kind == "collapsed"]
     if None in places or not any(places):
         return None
-    places += [before_it_grew(each, progress) for each in run.of_kind("grad_norm")[:1]]
+    places.append(before_the_norm_grew(troubles, run, progress))
     places += [
         _before_it_climbed(run.series[each.series], progress, each.since)
         for each in narrowed
@@ -42,8 +42,10 @@ def _levels(series: Series, progress: Progress) -> Curve:
     return curve.coarse() if sound.sum() >= _DENSE else curve
 
 
-def before_it_grew(norms: Series, progress: Progress) -> float | None:
-    if len((curve := _levels(norms, progress)).logs) < _DENSE / 5:
+def before_the_norm_grew(troubles: list[Trouble], run: Run, progress: Progress) -> float | None:
+    """None if it only jumped, or rose with the troubles, which date that better."""
+    norms = run.of_kind("grad_norm")
+    if not norms or len((curve := _levels(norms[0], progress)).logs) < _DENSE / 5:
         return None
     logs, level = curve.logs, np.median(curve.logs)
     least = max(0.1, 3 * scatter_of(logs, 0.04))
@@ -51,7 +53,10 @@ def before_it_grew(norms: Series, progress: Progress) -> float | None:
     if len(logs) - start < 3 or logs[-1] < level + np.log(2):
         return None
     climb = int(np.argmax(logs[start:] > level + 2 * least))  # it began under the noise
-    return float(curve.places[max(start - 1 - climb, 0)]) if climb else None
+    ahead = all(curve.places[start + 1] < each.since for each in troubles)
+    if climb or (ahead and logs[start] < (level + logs[-1]) / 2):
+        return float(curve.places[max(start - 1 - max(climb, 1), 0)])
+    return None
 
 
 def _before_it_climbed(loss: Series, progress: Progress, since: float) -> float | None:

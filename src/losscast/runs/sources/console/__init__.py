@@ -29,6 +29,7 @@ from losscast.runs.sources.console.banner import (
 from losscast.runs.sources.console.checkpoints import batches_a_step, deletions, failed_save, saved_steps
 from losscast.runs.sources.console.ending import ending_of, relaunches, span_of, with_handover
 from losscast.runs.sources.console.evaluations import by_set, own_batches
+from losscast.runs.sources.console.generated import without_generated_text, without_strays
 from losscast.runs.sources.console.lines import BLANK, COLOUR, COUNTERS, MEASURES, Field, is_loss
 from losscast.runs.sources.console.lost import mark_lost_losses
 from losscast.runs.sources.console.progress import column
@@ -61,6 +62,7 @@ _SAME_LOSS = 0.0006  # a loss printed again to three decimals
 
 def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
     """None if no line gives a loss and how far the job had come."""
+    stored, content = content, without_generated_text(content)
     whole = content[: max(content.rfind(b"\n"), content.rfind(b"\r")) + 1] if is_cut_off(content) else content
     if not whole:
         return None
@@ -69,6 +71,7 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
     if "warning" in found.rows:  # one may quote a step and a loss, unless the job prints everything so
         plain = found.rows[found.rows.pop("warning").isna()]
         found.rows = plain.copy() if plain[list(filter(is_loss, plain))].count().sum() > 1 else found.rows
+    found.rows = without_strays(found)
     mark_lost_losses(found.rows)
     if not (losses := _losses(found.rows, options)):
         return None
@@ -134,7 +137,7 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
         frame = progress.with_status(frame, whole[start : start + 1000])
     cut_off = re.search(rb"(?i)loss|step|iter", content[len(whole) :])
     marks = {CURVE: True} | {each: frame.pop(each) for each in (RELAUNCHED, WAITED) if each in frame}
-    raw = Raw.of(name, frame, content, *notes, *([caution("still-writing", name=name)] if cut_off else []))
+    raw = Raw.of(name, frame, stored, *notes, *([caution("still-writing", name=name)] if cut_off else []))
     shown = _sample(found, next((each for each in losses if each in found.rows), "val_loss"), said)
     return replace(raw.ended(ending), frame=raw.frame.assign(**marks), shown=(shown,))
 

@@ -100,7 +100,7 @@ _WORDINGS = {
         r"(?<!/)(total|train|training)\x5ftokens=N",
     ),  # beside planned steps, perhaps the corpus's
     "samples": ("train_samples=N",),
-    "epochs": ("(num_(train_)?|max_)epochs=N",),
+    "epochs": ("(num_(train_)?|max_)epochs=N", "^epochs=N"),
     "epoch_steps": ("(num update )?steps_per_epoch=N",),
     "examples": ("num examples=N",),
 }

@@ -27,6 +27,7 @@ _TRAILING = {
 _LEVEL = "(?:DEBUG|INFO|WARNING)"
 _NOISE = re.compile(
     rf"{COLOUR.pattern}|\b{_LEVEL}:[\w.]+:(?=\S)| - [\w.]+(?= - {_LEVEL})|\(group \d+\)|"
+    r"(?<=[Ll]oss) \(?(?:over (?:the )?(?:last )?|last )\d+ (?:steps|iter\w*|batches)\)?|"
     r"^\d\d/\d\d(?= \d\d:\d\d:\d\d)|"
     r"(?<=[A-Za-z])/0(?=['\"]?[:=] ?\d)|"  # the first group of parameters
     r"(?<!\S)(?=\S*(?:checkpoints?/|ckpts?/|\.ckpt|\.pth?\b))(?=\S*loss[=_-]\d)\S+"  # a file's name
@@ -66,6 +67,12 @@ _LOSS = re.compile(
     r"step|tensor|np|float\d*))*$"
 )
 _SPLIT, _MEASURE = r"(?P<split>val|valid|validation|eval)", r"(?P<measure>loss|bpb|ppl|perplexity)"
+_COUNTER = r"(?:global[ _])?step|iter(?:ation)?|epoch|batch|update"
+_AT_A_STEP = re.compile(
+    rf"(?i)(?:(?<=loss)|(?<=bpb)|(?<=ppl)|(?<=perplexity))"
+    rf"(?: (?:at|after|on|for|@) (?P<counter>{_COUNTER})?| ?[(\[@](?:at )?(?P<bracketed>{_COUNTER}))[ =#]*$"
+)
+_THEN_ITS_VALUE = re.compile(rf"(?i)(?: (?P<counter>{_COUNTER})s?)?[)\]]?(?: ?[:=]| is) *(?:\d+\.\d|nan|inf)")
 _BRACKETED = r" ?[(\[](?P<set>[a-z][\w/-]*)[)\]]"
 _WITH_A_SET = [
     re.compile(rf"(?i){each}['\"]?[ :=]*$")
@@ -117,11 +124,14 @@ def plain_text(line: str) -> str:
 
 
 def _numbers(line: str) -> Iterator[tuple[str, re.Match[str]]]:
-    """Each number, and the text since the last."""
-    end = 0
+    """Each number, and the text that names it: since the last, or as in `loss at step 200: 3.1`."""
+    end, carried = 0, ""
     for match in _NUMBER.finditer(line):
-        yield line[end : match.start()], match
-        end = match.end()
+        text, carried, end = carried or line[end : match.start()], "", match.end()
+        if (when := _AT_A_STEP.search(text[-60:])) and (then := _THEN_ITS_VALUE.match(line, end)):
+            counter = when["counter"] or when["bracketed"] or then["counter"] or "step"
+            text, carried = f"{counter} ", f"{text[: -len(when[0])]}: "
+        yield text, match
 
 
 def _label(text: str) -> str:
@@ -184,7 +194,7 @@ def _count_name(label: str, text: str, match: re.Match[str], after: str) -> str 
         name = next((name for name, pattern in _TRAILING.items() if pattern.match(after)), None)
     opens = match.start() == len(text) and not text.strip(" [") and re.match(r"[\s|\]]|: ", after)
     if name is None and (opens or (text.rstrip().endswith("[") and after.startswith("]"))):
-        name = "leading"
+        name = "epoch" if re.match(r"\|\d+\|Loss", after) else "leading"  # torchtune's `epoch|step|Loss`
     return name if whole or name not in (*COUNTERS, "bar") else None
 
 

@@ -1,0 +1,69 @@
+"""Text that the model wrote, which may look like a step, a loss or a crash."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from losscast.runs.sources.console.lines import COUNTERS
+from losscast.runs.sources.console.scanning import Scan
+
+_TAIL = 1 << 16  # bytes; what a job outlived needs no blanking
+_PREFIX = rb"^(?:\[[^]\n]{0,60}\]|rank|info|[^a-z\n[]){0,60}"  # of a logger
+_LABEL = (
+    _PREFIX + rb"(?:generat(?:ing|ed|ions?)|sampl(?:ing|es?)|prompt|completion)(?: (?:text|samples?))?"
+    rb"(?: (?:#|at step |at iter )?\d+)?"
+)
+_FENCED = re.compile(
+    rb"(?im)" + _LABEL + rb"[:. \r]*\n[^\n]{0,60}?(?P<fence>([-=*`\"~])\2{2,}+)\r?\n"
+    rb"(?P<text>(?:(?!" + _LABEL + rb":)[^\n]*\n){1,60}?)[^\n]{0,60}?(?P=fence)\r?$"
+)
+_LABELLED = re.compile(
+    rb"(?im)(?:" + _LABEL + rb":(?=[^\n=|:]{0,80}(?: [a-z]{1,20}){3})|^<\|(?:bos|endoftext|begin_of_text)\|>)"
+    rb"(?P<text>[^\n]*)"
+)
+_RARE = 3  # lines of one shape
+_MANY = 20  # lines of the usual one
+_NEW_WORDS = 3
+_FAR = 0.1  # of the steps so far
+_WORD = re.compile(r"[a-z]{2,}")
+
+
+def without_generated_text(content: bytes) -> bytes:
+    """With blanks for the last samples that are marked as such, so that every other byte keeps its place."""
+    start = max(len(content) - _TAIL, 0)
+    tail = bytearray(content[start:])
+    for match in (match for each in (_FENCED, _LABELLED) for match in each.finditer(content, start)):
+        tail[match.start("text") - start : match.end("text") - start] = re.sub(
+            rb"[^\r\n]", b" ", match["text"]
+        )
+    return content if content.endswith(tail) else b"".join((memoryview(content)[:start], tail))
+
+
+def without_strays(found: Scan) -> Any:
+    """Its rows, but for rare lines in other words whose training loss is of a step far from the job's."""
+    rows = found.rows
+    if "train_loss" not in rows:
+        return rows
+    shapes, has_loss = rows["shape"].to_numpy(), rows["train_loss"].notna().to_numpy()
+    counts = np.bincount(shapes[has_loss], minlength=len(found.samples))
+    usual = np.flatnonzero(has_loss & (counts > _RARE)[shapes])
+    if len(usual) < _MANY:
+        return rows
+    words, strays = set(_WORD.findall(found.samples[counts.argmax()].lower())), []
+    for row in np.flatnonzero(has_loss & (counts <= _RARE)[shapes]).tolist():
+        before = usual[: np.searchsorted(usual, row)][-2:]
+        if (
+            len(before) < 2
+            or len(set(_WORD.findall(found.samples[shapes[row]].lower())) - words) < _NEW_WORDS
+        ):
+            continue
+        earlier, last, own = (_step_at(rows, each) for each in (*before, row))
+        if abs(own - last) > max(_FAR * last, 3 * abs(last - earlier)):
+            strays.append(rows.index[row])
+    return rows.drop(strays) if strays else rows
+
+
+def _step_at(rows: Any, row: int) -> float:
+    steps = (rows[name].iloc[row] for name in COUNTERS if name in rows)
+    return float(next(filter(np.isfinite, steps), np.nan))
