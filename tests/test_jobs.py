@@ -2284,3 +2284,30 @@ def test_torchtune_leads_with_its_epoch(watch, epochs):
 def test_a_window_of_steps_is_no_step(watch):
     found = watch(line.replace("loss", "loss over the last 10 steps:") for line in lines())
     assert (found.step, found.loss_now) == (4000, watch(lines()).loss_now)
+
+
+@pytest.mark.parametrize(("share", "differences"), [(1, []), (0.1, [pytest.approx(9.63e-5)])])
+def test_logged_rates_outrank_a_banner_that_states_the_plans(watch, share, differences):
+    said = with_rates(lambda _: 1, 12_000)
+    said = (re.sub(r"(?<=  lr: )\S+", lambda rate: f"{float(rate[0]) * share:.4e}", each) for each in said)
+    found = watch(["peak_lr: 9.63e-4\n"], said, plan=LAUNCH / "run.toml")
+    assert [each.stated for each in found.differences] == differences
+
+
+@pytest.mark.cautions("rounded-rates")
+@pytest.mark.parametrize("now", [900, 4000, 8900])
+def test_a_rate_that_is_printed_to_four_decimals_is_no_alarm(watch, now):
+    step = np.arange(2, now + 1, 2)
+    for peak in (1.5e-4, 3e-4, 6e-4, 3e-3):
+        rates = (peak * np.minimum(step / 1000, (1 + np.cos(np.pi * step / 1e4)) / 2)).round(4)
+        printed = watch(
+            f"{line[:-1]} | lr {rate:.4f}\n" for line, rate in zip(lines(step), rates, strict=True)
+        )
+        table = pd.DataFrame({"step": step, "loss": falling(step), "lr": rates, "max_steps": 10_000})
+        assert not printed.alarming and not losscast.watch(table).alarming
+
+
+def test_round_rates_are_not_rounded_ones(watch):
+    rates = (1e-4 * min(at, 3) * (1 + (at > 300)) for at in range(1, 401))
+    found = watch(f"{line[:-1]} | lr {rate:.4f}\n" for line, rate in zip(lines(), rates, strict=True))
+    assert (found.status, found.since_step) == ("behind", 3010)

@@ -15,7 +15,7 @@ from losscast.ladder.storage import load_ladder
 from losscast.laws.published import EMBEDDINGS
 from losscast.lazy import special
 from losscast.runs.curves import present_batch
-from losscast.runs.record import Run
+from losscast.runs.record import Run, Series
 from losscast.watching.ladder import Expectation, other_loss
 from losscast.watching.result import Difference
 from losscast.watching.schedule import Schedule, decays_fully
@@ -23,6 +23,7 @@ from losscast.watching.schedule import Schedule, decays_fully
 _SIZES, _COUNTS, _RATES = 0.02, 0.01, 0.1  # shares by which they may differ
 _EARLY, _LATE = np.log(1.3), 0.8  # how far from the planned rate, before this share of the plan
 _LONG_WARMUP = 3  # times the planned one
+_SHORT = 1.5  # times under the stated peak
 _MOST_RATES = 500
 _NOT_ADAM = re.compile(r"(?i)muon|sgd|lion|adafactor|shampoo|soap|sophia|lamb\b")
 _MULTIPLIER = 0.3  # a logged rate above this is a share of the peak
@@ -188,11 +189,26 @@ class Planned:
         good = int(step[np.flatnonzero(ratios > ratios[0] - _EARLY / 10)[-1]]) if off < 0 else None
         return Difference("lr_now", float(rates[-1]), float(rates[-1] / np.exp(off))), good
 
+    def _stops_short(self, rates: Series, stated: float) -> bool:
+        """Whether its warm-up ended far under the planned rate that its banner states."""
+        top, spec = int(rates.values.argmax()), self.spec
+        return bool(
+            _alike(stated, spec.lr, _RATES)
+            and top < len(rates.values) - 3
+            and rates.step[top] <= _LONG_WARMUP * spec.warmup_steps
+            and 0
+            < _SHORT * rates.values[top]
+            < stated * spec.rate(int(max(rates.step[top], spec.warmup_steps)))
+            and (rates.values[-1] < rates.values[top] or rates.step[-1] > _LONG_WARMUP * spec.warmup_steps)
+        )
+
     def _peak(self, run: Run) -> float | None:
         """Logged rates show it once they have stopped rising, or have passed the planned one."""
         peak, logged = run.stated.lr, run.of_kind("lr")
         if not peak or peak > _MULTIPLIER:
             return None
+        if logged and self._stops_short(logged[0], peak):
+            return float(logged[0].values.max())
         if not logged or peak > logged[0].values.max() or peak > max(self.spec.lr, self.spec.adam_lr):
             return peak
         rates, step = logged[0].values, logged[0].step[logged[0].values.argmax()]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from losscast.runs.record import Run
+from losscast.runs.rounding import is_too_coarse, rounding_of
 from losscast.watching.curve import STAYED, Curve, Trouble, last_stretch
 
 _RATE_FALLS = np.log(25)  # at once
@@ -59,7 +60,8 @@ def _rate_jumped(rates: Curve, changes: list[float]) -> Trouble | None:
     """Once a warm-up is over, no schedule leaps to twice its peak."""
     peaks, level = np.maximum.accumulate(rates.logs), np.diff(rates.logs) <= 0
     leaps = (rates.logs[1:] > peaks[:-1] + np.log(1.9)) & (np.cumsum(level) >= _FEWEST_LEVEL)
-    leaps &= rates.logs[:-1] > np.log(1e-9)  # one that is logged as zero has yet to begin
+    # One that is logged as zero has yet to begin, and a rounded one doubles in its second stair.
+    leaps &= rates.logs[:-1] > np.log(max(1e-9, 1.5 * rounding_of(np.exp(rates.logs))))
     if not leaps.any() or rates.follows_change(row := int(leaps.argmax()) + 1, changes):
         return None
     settled = rates.logs[row - 1] <= rates.logs[row // 2]
@@ -72,5 +74,7 @@ def rewarmed(rates: Curve, since: float) -> bool:
 
 
 def rate_troubles(rates: Curve, run: Run, changes: list[float]) -> list[Trouble]:
+    if is_too_coarse(np.exp(rates.logs).round(20)):
+        return []
     fallen = _no_rate(rates) or _rate_floored(rates) or _rate_dropped(rates, changes)
     return list(filter(None, (fallen or _rate_reset(rates, run, changes), _rate_jumped(rates, changes))))

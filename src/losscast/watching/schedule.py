@@ -29,7 +29,12 @@ _MOST_STEPS = 1e6  # a longer warm-up or decay can only be in tokens
 _LONGEST_WARMUP = 0.1  # a later peak is part of the schedule
 _LOW_FLOOR = 0.35  # of the peak
 _USUAL_FLOOR = {"cosine": 0.1}
-_OTHER_NAMES = {"warmup-stable-decay": "wsd", "trapezoid": "wsd", "flat": "constant"}
+_OTHER_NAMES = {
+    "warmup-stable-decay": "wsd",
+    "constant-with-linear-decay": "wsd",
+    "trapezoid": "wsd",
+    "flat": "constant",
+}
 
 
 @dataclass(frozen=True)

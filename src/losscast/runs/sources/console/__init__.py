@@ -18,6 +18,7 @@ from losscast.runs import numbers
 from losscast.runs.options import ReadOptions
 from losscast.runs.raw import CURVE, RELAUNCHED, WAITED, Raw, check_shape, flat
 from losscast.runs.record import Ending, Run, Stated
+from losscast.runs.rounding import is_too_coarse
 from losscast.runs.sources.console import progress
 from losscast.runs.sources.console.banner import (
     OPENING,
@@ -84,6 +85,8 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
     if (frame := _frame(found, losses, settings, whole)).empty:
         return None
     frame, notes = of_one_job(frame)
+    if "lr" in frame and is_too_coarse(frame["lr"].to_numpy()):
+        frame, notes = frame.drop(columns="lr"), [*notes, caution("rounded-rates", name=name)]
     if (batches_each := batches_a_step(whole, partial(_starts, found.rows, frame), frame)) > 1:
         frame = frame.assign(step=frame["step"] // batches_each)
         frame = _a_row_a_step(frame.drop(columns="step"), frame["step"], "step")
