@@ -8,7 +8,7 @@ import pytest
 
 import losscast
 
-START = pd.Timestamp("2026-03-02 08:00:00")
+START = pd.Timestamp("2026-03-02 11:30:00")
 
 
 def steps(last=3000, slow_from=None):
@@ -57,9 +57,13 @@ WRAPPERS = {
     "compose.log": prefixed(lambda at: f"trainer-1  | {at} "),
     "ray.log": prefixed(lambda at: f"(RayTrainWorker pid=4121) {at} "),
     "srun.log": prefixed(lambda at: f"  0: [{at}] "),
+    "windows.log": prefixed(lambda at: f"{at.month}/{at.day}/{at:%Y %I:%M:%S %p} "),
     "milliseconds.log": prefixed(lambda at: f"{int(1e3 * at.timestamp())} "),
     "uptime.log": prefixed(lambda at: f"[{(at - START).total_seconds():9.1f}] "),
     "cloudwatch.csv": lambda said: table(said).to_csv(index=False),
+    "insights.csv": lambda said: (
+        "Exported logs\n" + table(said)[::-1].to_csv(index=False, header=["@timestamp", "Message"])
+    ),
     "cloudwatch.jsonl": lambda said: table(said).to_json(orient="records", lines=True),
     "gcloud.json": newest_first,
 }

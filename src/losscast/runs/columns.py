@@ -15,7 +15,7 @@ TIDY = ("name", "params", "tokens", "flops", "loss")
 VARIABLES = ("params", "tokens", "flops")
 COUNTS = ("total_params", "planned_tokens", "unique_tokens", "batch_tokens")
 LESSER = ("step", "steps", "samples", "batch_size", "context", "lr", "rate", "epochs", "accumulation")
-MESSAGES = ("message", "msg", "log", "textPayload")  # a logger's keys for what a job printed
+MESSAGES = ("message", "msg", "log", "textpayload")  # a logger's keys for what a job printed
 MOST_ON_A_DEVICE = 32  # sequences; a larger bare batch_size may be the whole batch
 SETTINGS = ("lr", "batch_tokens", "batch_size", "setting")
 RECIPE = ("recipe", "evaluation", "tokenizer")  # runs that differ in these belong to different laws
@@ -404,6 +404,10 @@ def find(headers: Iterable[str], wanted: str, flag: str) -> str:
     if len(alike := spelt(headers, wanted)) != 1:
         raise InputError(f"`{flag}`: there is no column {wanted!r}. The columns are: {listing(headers, 40)}.")
     return alike[0]
+
+
+def is_message(header: object) -> bool:
+    return str(header).strip(" @").lower() in MESSAGES
 
 
 def has_loss(headers: Iterable[str], wanted: Iterable[str]) -> bool:

@@ -32,7 +32,7 @@ SHEETS = (".csv", ".tsv", ".md")
 _HEAD = 1 << 22  # bytes that show what a file is
 _FEWEST_STEPS = 3  # lines that differ only in their digits
 _A_LOSS = re.compile(rb"(?i)loss[\"']?[=: ]+\d+\.\d")
-_MESSAGE = re.compile(rf'(?m)^\{{.{{0,500}}?"({"|".join(columns.MESSAGES)})": ?"')
+_MESSAGE = re.compile(rf'(?im)^\{{.{{0,500}}?"({"|".join(columns.MESSAGES)})": ?"')
 _OPENS_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[][{])')
 
 
@@ -143,7 +143,7 @@ def _read_text(plain: bytes, content: bytes, path: Path, name: str, options: Rea
 
 def _is_of_messages(table: Raw) -> bool:
     """A logger's records, whose text is what the job printed."""
-    return bool(table.frame.columns.isin(columns.MESSAGES).any())
+    return any(map(columns.is_message, table.frame.columns))
 
 
 def _not_begun(message: str, content: bytes, name: str) -> EmptyLogError:

@@ -94,7 +94,7 @@ def _find_header(lines: list[str], name: str, options: ReadOptions) -> tuple[int
             continue
         for mark in marks:
             cells = next(csv.reader([line], delimiter=mark, skipinitialspace=True), [])
-            if not index and mark != " " and set(cells) & set(columns.MESSAGES) and any(map(is_stamp, cells)):
+            if mark != " " and any(map(columns.is_message, cells)) and any(map(is_stamp, cells)):
                 return index, mark  # a logger's records, whose words are no headers
             score = _header_score(cells, options)
             # A title's words can look like headers, so a space separates only when nothing else does.

@@ -17,12 +17,13 @@ _STAMPED = 140  # characters at the start of a line
 _DAY = 86400
 _LEAP_YEAR = 2004  # for stamps with none
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-_TIME = r"(?P<h>\d\d?):(?P<min>\d\d):(?P<s>\d\d(?:[.,]\d+)?)"
+_TIME = r"(?P<h>\d\d?):(?P<min>\d\d):(?P<s>\d\d(?:[.,]\d+)?)(?: ?(?P<half>[ap])m\b)?"
 _STAMPS = [
     re.compile(each, re.IGNORECASE)
     for each in (
         rf"(?P<y>\d{{4}})[-/.](?P<m>\d\d)[-/.](?P<d>\d\d)[ T_]+{_TIME}",
         rf"(?P<m>\d\d)[-/.](?P<d>\d\d)(?:[-/.](?P<y>\d{{4}}|\d\d))? +{_TIME}",
+        rf"\b(?P<m>\d\d?)[/.](?P<d>\d\d?)[/.](?P<y>\d{{4}}),? +{_TIME}",
         rf"\b[DIWE](?P<m>\d\d)(?P<d>\d\d) {_TIME}",  # Google's glog
         rf"\b(?P<m>{'|'.join(_MONTHS)})\w* +(?P<d>\d\d?),? (?:(?P<y>\d{{4}}) )?{_TIME}",
         rf"\b(?P<d>\d\d?)[/ -](?P<m>{'|'.join(_MONTHS)})[/ -](?P<y>\d{{4}})[: ]{_TIME}",
@@ -100,7 +101,12 @@ def stamps_of(lines: Sequence[str]) -> Array:
     found, rows = np.full(len(lines), np.nan), [at for at, each in enumerate(matches) if each]
     parts = [each.groupdict() for each in matches if each]
     times = np.array(
-        [3600 * int(at["h"]) + 60 * int(at["min"]) + float(at["s"].replace(",", ".") or 0) for at in parts]
+        [
+            3600 * _hour(at["h"], at.get("half"))
+            + 60 * int(at["min"])
+            + float(at["s"].replace(",", ".") or 0)
+            for at in parts
+        ]
     )
     if parts and "d" in parts[0]:  # of the two orders of day and month, the one with the smaller jumps
         orders = (np.array([_day(at.get("y"), *map(at.get, keys)) for at in parts]) for keys in ("md", "dm"))
@@ -111,6 +117,10 @@ def stamps_of(lines: Sequence[str]) -> Array:
         times += _DAY * np.cumsum(np.diff(times, prepend=0) < -3600)
     found[rows] = times
     return found
+
+
+def _hour(hour: str, half: str | None) -> int:
+    return int(hour) % 12 + 12 * (half.lower() == "p") if half else int(hour)
 
 
 def _day(year: str | None, *month_and_day: str | None) -> float:
