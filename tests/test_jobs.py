@@ -2311,3 +2311,13 @@ def test_round_rates_are_not_rounded_ones(watch):
     rates = (1e-4 * min(at, 3) * (1 + (at > 300)) for at in range(1, 401))
     found = watch(f"{line[:-1]} | lr {rate:.4f}\n" for line, rate in zip(lines(), rates, strict=True))
     assert (found.status, found.since_step) == ("behind", 3010)
+
+
+@pytest.mark.parametrize("word", ["Cost", "L"])
+def test_steps_in_unknown_words_are_no_hang(watch, word):
+    with pytest.raises(losscast.InputError, match="describe its lines"):
+        watch(line.replace("loss", word).replace("step", "Up.") for line in lines())
+
+
+def test_a_step_out_of_its_plan(watch):
+    assert watch(line.replace("/", " out of ") for line in lines()).steps == 10_000

@@ -31,7 +31,7 @@ JSON = (".json", ".jsonl", ".ndjson")
 SHEETS = (".csv", ".tsv", ".md")
 _HEAD = 1 << 22  # bytes that show what a file is
 _FEWEST_STEPS = 3  # lines that differ only in their digits
-_A_LOSS = re.compile(rb"(?i)loss[\"']?[=: ]+\d+\.\d")
+_A_LOSS = re.compile(rb"(?i)(?:loss|\b(?:cost|nll|xent|ppl|obj\w*|l))[\"']?[-=:> ]+\d+\.\d")
 _MESSAGE = re.compile(rf'(?im)^\{{.{{0,500}}?"({"|".join(columns.MESSAGES)})": ?"')
 _OPENS_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[][{])')
 

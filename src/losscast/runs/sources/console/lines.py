@@ -245,7 +245,7 @@ def fields_in(line: str, *, evaluating: bool = False) -> dict[str, Field]:
         before = (f"{before} " if name and is_loss(name) else f"{before}{text} ")[-200:]
         name = (
             f"{last}_of"
-            if last and text.strip() in ("/", "of")
+            if last and text.strip() in ("/", "of", "out of")
             else name or _count_name(label, text, match, after)
         )
         last = name if name and name not in found and not is_loss(name) else ""
