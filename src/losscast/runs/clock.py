@@ -32,6 +32,10 @@ UNIX_TIME = 1e9  # a clock past this does not start again with the job
 EPOCH_IN_MS = 1e11  # in seconds, that is the year 5138
 
 
+def unix_seconds(count: float) -> float:
+    return count / 1e3 if count > EPOCH_IN_MS else count
+
+
 def seconds_in(header: str) -> float:
     """The seconds in one unit of a column of times."""
     return next((_UNITS[word] for word in columns.words(header) if word in _UNITS), 1.0)

@@ -72,9 +72,10 @@ def _stamps(run: Run) -> Array:
 
 def relaunches_among(runs: list[Run]) -> Iterator[Caution]:
     """A job that lost its checkpoint in a new file looks just like the next run of a sweep."""
-    for dead in (each for each in runs if each.state == "crashed" and len(_stamps(each))):
+    for dead in (each for each in runs if each.state == "crashed"):
+        if not len(stamps := _stamps(dead)):
+            continue
         for later in (each for each in runs if family_of(each.source) == family_of(dead.source)):
             alike = replace(later.stated, lr=None) == replace(dead.stated, lr=None)
-            after = len(_stamps(later)) and _stamps(later).min() > _stamps(dead).max()
-            if alike and after and later.step < dead.step:
+            if alike and later.step < dead.step and len(own := _stamps(later)) and own.min() > stamps.max():
                 yield caution("maybe-relaunched", later=later.name, earlier=dead.name, steps=dead.step)

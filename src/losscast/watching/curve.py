@@ -49,6 +49,10 @@ class Trouble:
     falling: bool = False
     sudden: bool = False  # whether the point before `since` was good
 
+    @property
+    def of_gradient(self) -> bool:
+        return "grad" in self.series.lower()
+
 
 def scatter_of(values: Array, apart: float = 0.01) -> float:
     """Points in a row share their noise, so those this share of the log apart are compared."""

@@ -119,12 +119,12 @@ def _diverged(job: Job) -> Finding | None:
         return Finding("diverged", said, job.first_sign, None, good)
     worst = min(
         lasting,
-        key=lambda each: (each.series not in job.losses, "grad" in each.series.lower()),
+        key=lambda each: (each.series not in job.losses, each.of_gradient),
     )
     said = _said(job, worst)
     first = min(job.troubles, key=lambda each: each.since)
     grew = before_the_norm_grew(job.troubles, job.run, job.progress)
-    if grew and grew < first.since and "grad" not in first.series.lower():
+    if grew and grew < first.since and not first.of_gradient:
         said += " " + reason("norm-grew", since=job.progress.words(grew))
     elif first.since < worst.since and first.since == job.first_sign:
         said += " " + reason("first-sign", series=first.series)
@@ -134,7 +134,7 @@ def _diverged(job: Job) -> Finding | None:
         said += " " + reason("crashed", line=job.run.ending.crash.rstrip("."))
     elif job.run.ending.relaunched:
         said += " " + reason("relaunched")
-    of_loss = worst.kind not in ("loss-scale", "skipping") and "grad" not in worst.series.lower()
+    of_loss = worst.kind not in ("loss-scale", "skipping") and not worst.of_gradient
     return Finding("diverged", said, job.first_sign, worst.gap if of_loss else None, _last_good(job))
 
 
@@ -405,7 +405,7 @@ def _slow(job: Job) -> Finding | None:
 def _spiking(job: Job) -> Finding | None:
     if not (spikes := [each for each in job.troubles if not each.lasting]):
         return None
-    first = min(spikes, key=lambda each: "grad" in each.series.lower())
+    first = min(spikes, key=lambda each: each.of_gradient)
     return Finding("spiking", _said(job, first), job.first_sign or first.since, first.gap)
 
 

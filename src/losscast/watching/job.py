@@ -370,9 +370,11 @@ class Job:
     @cached_property
     def jump(self) -> Jump | None:
         """In its densest loss, unless a higher rate explains it or the smaller runs had it too."""
+        if self.first_sign:
+            return None
         trained = self.training_trace
         dense = (trained or self.trace).spliced(self.assessment.changes)
-        if self.first_sign or dense.warming_up or not (found := jump_in(dense)):
+        if dense.warming_up or not (found := jump_in(dense)):
             return None
         rates = (Curve.of(each, self.progress) for each in self.run.of_kind("lr"))
         if any(rewarmed(each, found.since * self.progress.length) for each in rates if len(each.logs)):

@@ -192,15 +192,12 @@ class Planned:
     def _stops_short(self, rates: Series, stated: float) -> bool:
         """Whether its warm-up ended far under the planned rate that its banner states."""
         top, spec = int(rates.values.argmax()), self.spec
-        return bool(
-            _alike(stated, spec.lr, _RATES)
-            and top < len(rates.values) - 3
-            and rates.step[top] <= _LONG_WARMUP * spec.warmup_steps
-            and 0
-            < _SHORT * rates.values[top]
-            < stated * spec.rate(int(max(rates.step[top], spec.warmup_steps)))
-            and (rates.values[-1] < rates.values[top] or rates.step[-1] > _LONG_WARMUP * spec.warmup_steps)
-        )
+        peak, step, latest = rates.values[top], rates.step[top], _LONG_WARMUP * spec.warmup_steps
+        if not (_alike(stated, spec.lr, _RATES) and top < len(rates.values) - 3 and step <= latest):
+            return False
+        has_turned = rates.values[-1] < peak or rates.step[-1] > latest
+        due = stated * spec.rate(int(max(step, spec.warmup_steps)))
+        return bool(has_turned and 0 < _SHORT * peak < due)
 
     def _peak(self, run: Run) -> float | None:
         """Logged rates show it once they have stopped rising, or have passed the planned one."""

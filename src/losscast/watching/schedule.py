@@ -173,23 +173,20 @@ def _usual(shares: Array, rates: Array) -> list[Schedule]:
     return []
 
 
-def follows(given: Schedule | None, shares: Array, rates: Array) -> bool:
-    """Whether logged rates agree with a schedule, or with any usual one."""
-    known = np.isfinite(rates) & (rates > 0)
-    if given and known.any():
-        return given.mismatch(shares[known], rates[known]) < 3 * _MATCH
-    return bool(_usual(shares[known], rates[known]))
-
-
 def misfit(given: Schedule | None, shares: Array, rates: Array) -> float:
     """Of logged rates from a schedule, or from the nearest usual one. It is infinite if they disagree."""
-    if not follows(given, shares, rates):
-        return np.inf
     known = np.isfinite(rates) & (rates > 0)
     if not known.any():
         return 0.0
     shares, rates = shares[known], rates[known]
-    return min(each.mismatch(shares, rates) for each in ([given] if given else _usual(shares, rates)))
+    if not given:
+        return min((each.mismatch(shares, rates) for each in _usual(shares, rates)), default=np.inf)
+    miss = given.mismatch(shares, rates)
+    return miss if miss < 3 * _MATCH else np.inf
+
+
+def follows(given: Schedule | None, shares: Array, rates: Array) -> bool:
+    return misfit(given, shares, rates) < np.inf
 
 
 def decays_fully(shares: Array, rates: Array) -> bool:

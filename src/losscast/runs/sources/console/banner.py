@@ -11,7 +11,7 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.runs.columns import MOST_ON_A_DEVICE
 from losscast.runs.sources.console.lines import is_loss, plain_text
-from losscast.runs.sources.console.scanning import Scan, scan
+from losscast.runs.sources.console.scanning import Scan, blanked, scan
 from losscast.units import read_number
 
 _VALUE = (
@@ -159,7 +159,7 @@ def without_other_settings(content: bytes) -> bytes:
     """With blanks for a config's sections on evaluation, so that every other byte stays in its place."""
     for block in {each[0] for each in _BLOCK.finditer(content, 0, _HEAD)}:
         if not re.search(rb"(?i)loss|ppl|perplex|entropy|bpb", block):
-            content = content.replace(block, re.sub(rb"[^\r\n]", b" ", block))
+            content = content.replace(block, blanked(block))
     return content
 
 

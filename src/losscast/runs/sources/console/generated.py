@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from losscast.runs.sources.console.lines import COUNTERS
-from losscast.runs.sources.console.scanning import Scan
+from losscast.runs.sources.console.scanning import Scan, blanked
 
 _TAIL = 1 << 16  # bytes; what a job outlived needs no blanking
 _PREFIX = rb"^(?:\[[^]\n]{0,60}\]|rank|info|[^a-z\n[]){0,60}"  # of a logger
@@ -34,9 +34,7 @@ def without_generated_text(content: bytes) -> bytes:
     start = max(len(content) - _TAIL, 0)
     tail = bytearray(content[start:])
     for match in (match for each in (_FENCED, _LABELLED) for match in each.finditer(content, start)):
-        tail[match.start("text") - start : match.end("text") - start] = re.sub(
-            rb"[^\r\n]", b" ", match["text"]
-        )
+        tail[match.start("text") - start : match.end("text") - start] = blanked(match["text"])
     return content if content.endswith(tail) else b"".join((memoryview(content)[:start], tail))
 
 

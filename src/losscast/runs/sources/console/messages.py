@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from losscast.runs.clock import EPOCH_IN_MS, UNIX_TIME, is_stamp
+from losscast.runs.clock import EPOCH_IN_MS, UNIX_TIME, is_stamp, unix_seconds
 from losscast.runs.columns import MESSAGES, is_message
 from losscast.runs.sources.console.timing import stamps_of
 from losscast.units import read_number
@@ -20,7 +20,7 @@ def _stamp(record: dict[str, Any]) -> str:
     said = str(next((item for key, item in record.items() if is_stamp(key)), ""))
     if not UNIX_TIME < (count := read_number(said) or 0) < 1e3 * EPOCH_IN_MS:
         return said
-    return datetime.fromtimestamp(count / 1e3 if count > EPOCH_IN_MS else count, UTC).isoformat(" ")
+    return datetime.fromtimestamp(unix_seconds(count), UTC).isoformat(" ")
 
 
 def _text(record: dict[str, Any]) -> str | None:

@@ -202,6 +202,11 @@ def scan(content: bytes, name: str) -> Scan:
     return found
 
 
+def blanked(text: bytes) -> bytes:
+    """With its lines, so that every byte after it stays in its place."""
+    return re.sub(rb"[^\r\n]", b" ", text)
+
+
 def is_cut_off(content: bytes) -> bool:
     """Whether the last line has no end, and is not as long as the last one of its kind."""
     *above, last = re.split(rb"[\r\n]", content[-_CHUNK:])

@@ -7,7 +7,7 @@ from datetime import date
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.runs.clock import EPOCH_IN_MS, TIME_LEFT, duration_in
+from losscast.runs.clock import TIME_LEFT, duration_in, unix_seconds
 from losscast.runs.sources.console.lines import COLOUR
 from losscast.units import MULTIPLIERS
 
@@ -151,8 +151,7 @@ def _counted_seconds(line: str) -> float:
     """Since 1970, or since the job began."""
     if (match := _COUNTED.search(line)) is None:
         return np.nan
-    count = float(match[1] or match[2])
-    return count / 1e3 if count > EPOCH_IN_MS else count
+    return unix_seconds(float(match[1] or match[2]))
 
 
 def _elapsed(line: str) -> float:
