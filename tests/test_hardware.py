@@ -40,6 +40,8 @@ def limited(self, at, rows):
 loop.TrainingLoop.step = limited
 worker.main(loop.Path(sys.argv[-1]))
 """
+# Gloo's threads abort only now and then as Python shuts down. This always does.
+ABORTS_AT_SHUTDOWN = "import atexit, os; atexit.register(os.abort)"
 
 
 def trainer_of(kind, **changes):
@@ -115,7 +117,7 @@ def test_the_memory_of_a_sequence_is_what_the_allocator_sees(kind):
 
 
 @pytest.mark.processes
-def test_a_run_that_runs_out_of_memory_goes_on_in_smaller_pieces(corpus, tmp_path, monkeypatch):
+def test_a_run_outlives_running_out_of_memory_and_an_abort_at_shutdown(corpus, tmp_path, monkeypatch):
     from losscast.training.data import batches
     from losscast.training.folder import load_job
     from losscast.training.loop import TrainingLoop
@@ -124,7 +126,9 @@ def test_a_run_that_runs_out_of_memory_goes_on_in_smaller_pieces(corpus, tmp_pat
     monkeypatch.setattr(
         subprocess,
         "Popen",
-        lambda words, **options: popen([sys.executable, "-c", SMALL_DEVICE, words[-1]], **options),
+        lambda words, **options: popen(
+            [sys.executable, "-c", ABORTS_AT_SHUTDOWN + SMALL_DEVICE, words[-1]], **options
+        ),
     )
     result = losscast.train(ladder_file(tmp_path, SPEC), corpus, tmp_path / "out", checkpoint_seconds=1e-9)
     folder = Path(result.runs[0].folder)

@@ -1,7 +1,6 @@
 """Train one run, alone or as one rank of several, resuming from its checkpoint."""
 
 import math
-import sys
 import threading
 import time
 import zipfile
@@ -19,7 +18,6 @@ from losscast.files import atomic, write_text
 from losscast.ladder.spec import Spec
 from losscast.training.data import batches
 from losscast.training.devices import state_bytes
-from losscast.training.execute import OUT_OF_MEMORY
 from losscast.training.folder import (
     CHECKPOINT,
     MICRO_BATCH,
@@ -39,6 +37,12 @@ _WORTH_COMPILING = 1e16  # FLOPs; compiling takes about a minute, and slows a CP
 _SYNC_STEPS = 10
 _CURVE_POINTS = 25
 _CURVE_COST = 0.1  # of the training, at most
+
+
+class OutOfRoomError(Exception):
+    def __init__(self, message: str, *, may_retry: bool) -> None:
+        super().__init__(message)
+        self.may_retry = may_retry
 
 
 class TrainingLoop:
@@ -158,13 +162,14 @@ def train_run(
         trainer.micro_batch = min(trainer.micro_batch, int((folder / MICRO_BATCH).read_text()))
     try:
         return _train(trainer, job, shape, folder, stop)
-    except torch.OutOfMemoryError:
+    except torch.OutOfMemoryError as error:
         # The ranks are now out of step, so all start again from the checkpoint.
         if not (fewer := min(trainer.micro_batch, math.ceil(job.spec.batch / trainer.world)) // 2):
-            sys.exit("Even one sequence does not fit in memory. Shorten `context`, or use a larger GPU.")
-        print(f"Out of memory: starting again with {fewer} sequences at a time.", flush=True)
+            said = "Even one sequence does not fit in memory. Shorten `context`, or use a larger GPU."
+            raise OutOfRoomError(said, may_retry=False) from error
         write_text(folder / MICRO_BATCH, str(fewer))
-        sys.exit(OUT_OF_MEMORY)
+        said = f"Out of memory: starting again with {fewer} sequences at a time."
+        raise OutOfRoomError(said, may_retry=True) from error
 
 
 def _train(
