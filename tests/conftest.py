@@ -4,6 +4,7 @@ import os
 import random
 import sys
 import threading
+import time
 from contextlib import redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,6 +16,7 @@ gc.set_threshold(500_000)  # as the command line does
 import pytest
 from hypothesis import settings
 
+import losscast
 from losscast.cli import main
 from losscast.ladder.spec import Ladder
 from losscast.training import execute
@@ -84,6 +86,18 @@ def cli(monkeypatch, capsys, tmp_path):
         )
 
     return run
+
+
+@pytest.fixture
+def watch(tmp_path):
+    """Watch a log of these lines, last written `age` seconds ago."""
+
+    def written(*parts, age=0, **options):
+        (tmp_path / "job.log").write_text("".join(line for part in parts for line in part))
+        os.utime(tmp_path / "job.log", (0, time.time() - age))
+        return losscast.watch(tmp_path / "job.log", **options)
+
+    return written
 
 
 @pytest.fixture(scope="session")

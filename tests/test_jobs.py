@@ -173,16 +173,6 @@ def lines(steps=range(10, 4001, 10), start=0, pace=lambda step: 2.0, times=lambd
         yield f"{clock:%Y-%m-%d %H:%M:%S} step {step}/10000 | loss {loss:.4f}\n"
 
 
-@pytest.fixture
-def watch(tmp_path):
-    def written(*parts, age=0, **options):
-        (tmp_path / "job.log").write_text("".join(line for part in parts for line in part))
-        os.utime(tmp_path / "job.log", (0, time.time() - age))
-        return losscast.watch(tmp_path / "job.log", **options)
-
-    return written
-
-
 @pytest.mark.parametrize(
     ("ending", "words"),
     [

@@ -9,13 +9,14 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.cautions import Caution, caution
 from losscast.runs.clock import UNIX_TIME
-from losscast.runs.raw import family_of
+from losscast.runs.raw import PRINTED, family_of
 from losscast.runs.record import Run
 from losscast.runs.states import EARLY_STOP
 from losscast.units import duration, human
 from losscast.watching.job import OVERRUN, SHORT_DECAY, Job
 
 _OLD = 1800  # seconds
+_FEWEST_TIMED = 10  # lines; fewer would show no slowdown even with a clock
 
 
 def cautions_of(job: Job) -> list[Caution]:
@@ -48,14 +49,15 @@ def cautions_of(job: Job) -> list[Caution]:
         found.append(caution("batch-changed", since=progress.words(progress.batch_since)))
     if job.pace and (spell := job.pace.slow_spell) and not progress.finished:
         found.insert(0, caution("slow-spell", times=spell.times, since=progress.words(spell.since)))
+    is_printed = job.run.source.endswith(PRINTED)  # a table shows its columns at a glance
+    if is_printed and job.pace is None and len(progress.places) > _FEWEST_TIMED and not job.has_stopped:
+        found.append(caution("no-clock"))
     if progress.finished and job.run.ending.crash and not job.run.ending.saving:
         found.append(caution("crashed-at-end", line=job.run.ending.crash.rstrip(".")))
     if job.run.ending.failed_save and not (job.run.ending.saving or progress.finished):
         found.insert(0, caution("save-failed", line=job.run.ending.failed_save.rstrip(".")))
     age, wait = job.age, job.pace.usual_wait if job.pace else 0
-    if age > max(_OLD, 3 * wait) and not (
-        asked.stale or job.between_jobs or progress.finished or job.diverged or job.run.state == "crashed"
-    ):
+    if age > max(_OLD, 3 * wait) and not (asked.stale or job.between_jobs or job.has_stopped):
         found.insert(0, caution("old-log", time=duration(age)))
     priced = ahead and (asked.gpu or asked.peak_tflops) and job.params and progress.in_tokens
     if priced and job.pace and job.pace.cost and not (asked.gpus or job.run.stated.chips):

@@ -142,6 +142,10 @@ class Job:
         )
 
     @property
+    def has_stopped(self) -> bool:
+        return self.progress.finished or self.diverged or self.run.state == "crashed"
+
+    @property
     def is_one_row(self) -> bool:
         """Of a table of results, with no curve and no step."""
         return len(self.progress.places) < 2 and math.isnan(self.run.step) and not self.run.ending.crash
@@ -392,7 +396,7 @@ class Job:
                 if self.progress.finished and not self.diverged
                 else (math.nan,) * 3
             )
-        if self._learns_nothing:
+        if self._learns_nothing or any(each.kind == "collapsed" and each.lasting for each in self.troubles):
             return (math.nan,) * 3
         middle, low, high = self.assessment.ends.tolist()
         rise = next((each for each in self.troubles if each.kind == "risen"), None)

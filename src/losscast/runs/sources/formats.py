@@ -27,6 +27,7 @@ _console = lazy("losscast.runs.sources.console")  # its patterns are slow to com
 _jobs = lazy("losscast.runs.sources.console.jobs")
 _messages = lazy("losscast.runs.sources.console.messages")
 _streams = lazy("losscast.runs.sources.console.streams")
+_printed_tables = lazy("losscast.runs.sources.console.tables")
 JSON = (".json", ".jsonl", ".ndjson")
 SHEETS = (".csv", ".tsv", ".md")
 _HEAD = 1 << 22  # bytes that show what a file is
@@ -104,10 +105,22 @@ def _read_printed(printed: bytes, content: bytes, name: str, options: ReadOption
     return replace(raw, origins=(replace(raw.origins[0], sha256=hashlib.sha256(content).hexdigest()),))
 
 
+def _read_printed_table(
+    plain: bytes, content: bytes, path: Path, name: str, options: ReadOptions
+) -> Raw | None:
+    """Under another name than a log's, the lines below a table may be a person's notes."""
+    if (printed := _printed_tables.labelled(plain)) is None:
+        return None
+    raw = _read_printed(printed, content, name, options)
+    return raw if raw and (path.suffix in PRINTED or raw.origins[0].ending.crash) else None
+
+
 def _read_text(plain: bytes, content: bytes, path: Path, name: str, options: ReadOptions) -> Raw:
     """A file whose name does not say what it is: JSON, a table, or what a job printed."""
     head, failure, table = plain[:_HEAD].decode("utf-8-sig", errors="replace"), None, None
     is_json = _OPENS_JSON.match(head)
+    if not (options.pattern or is_json) and (raw := _read_printed_table(plain, content, path, name, options)):
+        return raw
     if not options.pattern and (is_json or sheets.is_table(head, options, doubted=path.suffix in PRINTED)):
         try:
             table = (_read_json if is_json else _read_sheet)(

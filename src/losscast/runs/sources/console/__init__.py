@@ -30,7 +30,7 @@ from losscast.runs.sources.console.banner import (
 from losscast.runs.sources.console.checkpoints import batches_a_step, deletions, failed_save, saved_steps
 from losscast.runs.sources.console.ending import ending_of, relaunches, span_of, with_handover
 from losscast.runs.sources.console.evaluations import by_set, own_batches
-from losscast.runs.sources.console.generated import without_generated_text, without_strays
+from losscast.runs.sources.console.generated import without_generated_text, without_strays, without_tracebacks
 from losscast.runs.sources.console.lines import BLANK, COLOUR, COUNTERS, MEASURES, Field, is_loss
 from losscast.runs.sources.console.lost import mark_lost_losses
 from losscast.runs.sources.console.progress import column
@@ -73,6 +73,8 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
         plain = found.rows[found.rows.pop("warning").isna()]
         found.rows = plain.copy() if plain[list(filter(is_loss, plain))].count().sum() > 1 else found.rows
     found.rows = without_strays(found)
+    if not options.pattern:
+        found.rows = without_tracebacks(found.rows, whole)
     mark_lost_losses(found.rows)
     if not (losses := _losses(found.rows, options)):
         return None
@@ -253,10 +255,13 @@ def _frame(found: Scan, losses: list[str], settings: dict[str, float], content: 
         rows[name] = _of_one_rank(rows[name], column(rows, "rank"))
     if (inner := own_batches(rows, losses)).any():
         found.rows = rows = rows[~inner]
+    progress.count_within_epochs(rows)
     usual = max(losses, key=lambda name: rows[name].count())
     if usual.startswith("train") and "epoch" in rows:
         rows[usual] = rows[usual].mask(_epoch_means(rows, usual))
     main = _under_its_usual_label(found, usual)
+    if usual.startswith("train"):
+        rows[usual] = rows[usual].mask(_other_losses(rows, usual, main))
     lines = rows[losses].notna().any(axis=1) | (
         column(rows, "lr").notna() & rows.filter(COUNTERS).notna().any(axis=1)
     )
@@ -346,6 +351,12 @@ def _epoch_means(rows: Any, loss: str) -> Any:
     return (again & rare & np.isfinite(own[loss]) & (counter != "epoch")).reindex(
         rows.index, fill_value=False
     )
+
+
+def _other_losses(rows: Any, loss: str, main: Any) -> Any:
+    """Lines that give the step just logged another loss, under another label, such as a benchmark's."""
+    step = next((rows[each] for each in COUNTERS if each in rows), column(rows, ""))
+    return ~main & np.isfinite(rows[loss]) & (step == step.where(main).ffill())
 
 
 def _under_its_usual_label(found: Scan, name: str) -> Any:

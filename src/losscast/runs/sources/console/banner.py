@@ -83,9 +83,9 @@ _WORDINGS = {
     "steps": (
         "total_(optimization_|training_)?steps=N",
         "number of iterations( from .*)?=N",
-        "(?!max_iters['\"])(max|num|train|num_train)_(steps?|iters|iterations|updates?)=N",
+        "(?!max_iters['\"])(max|num|train|num_train(ing)?)_(steps?|iters|iterations|updates?)=N",
         "(?<![,.])N total steps",
-        "(^[^a-z]*|param )steps=N[,' ]*$",
+        "(^[^a-z]*|param )(steps|iterations)=N[,' ]*$",
         "train(ing)? for N (steps|iter)",
         r"starting training\W+iters=N",  # MLX
     ),

@@ -25,7 +25,8 @@ _EXCEPTION = re.compile(
 )
 _FATAL = re.compile(
     r"CANCELLED AT|srun: (error: .*(task|Node failure)|Job step aborted|Force Terminated)|oom[-_ ]kill|"
-    r"(^|\d +|[]:] )(Killed|Terminated|Aborted|Segmentation fault|Bus error)(\"?\s*$| +\(core| {3,}|: \d)|"
+    r"(^|\d +|[]:] )(Killed|Terminated|Aborted|Segmentation fault|Bus error|Illegal instruction|Hangup)"
+    r"(\"?\s*$| +\(core| {3,}|: \d| (python|torchrun|accelerate|deepspeed))|"
     r"terminate called|Fatal Python error|job killed|TERM_[A-Z]+|OOMKilled|ChildFailedError|"
     r"failed \(exitcode|[Ee]xited with (exit |return )?(code|status) ?=? ?-?[1-9]|"
     r"exits with return code = -?[1-9]|"
@@ -46,11 +47,15 @@ _LAST_WORDS = re.compile(
     r"^(\[[^]]*\]:? ?)*(\w+\.)*(\w*(Error|Exception): |KeyboardInterrupt)|^\^C|"
     r"\bexit (code|status):? -?[1-9]|closed by remote host|(?i:uncorrectable (ECC|NVLink)|illegal memory)|"
     r"(?i:(stopping|aborting|halting|terminating) (the )?(training|run|job))|"
-    r"(?i:\b(nan|inf|non-finite|diverg\w+)\b.*\b(aborting|exiting|stopping|terminating)\b)"
+    r"(?i:\b(training|run|job|process|rank|worker|pod|container)( \d+)? (has |was )?"
+    r"(failed(?! to)|crashed|died|aborted|interrupted|killed|evicted)\b|(unhandled|uncaught) exception)|"
+    r"(?i:CUDA out of memory|disk quota exceeded|no space left)|\bmake: \*\*\*|Assertion .* failed|"
+    r"(?i:\b(nan|inf|non-finite|diverg\w+)\b.*\b(aborting|exiting|stopping|terminating|giving up)\b)"
 )
 # So are these, even as warnings.
 _GIVES_UP = re.compile(
-    r"(?i)(time.?limit|wall.?(time|clock)|deadline|exhausted|ran out of|no more (data|batch|sample)|signal)"
+    r"(?i)(time.?limit|wall.?(time|clock)|deadline|exhausted|ran out of|no more (data|batch|sample)|signal|"
+    r"interruption)"
     r".*\b(exiting|stopping|shutting down|terminating)\b|\b(exiting|stopping) (for|due to|because)|"
     r"Watchdog caught collective operation timeout"
 )
@@ -64,7 +69,7 @@ _READINESS = re.compile(
     r"(?i)handler(?!\])|enabled|registered|(?<!exited )\b(on|if|when|upon) (preempt|SIG)|retry|skipping"
 )
 _SURVIVED = re.compile(r"(?i)exception ignored|logging error|exception in thread|retry|continuing|skipping")
-_GOES_ON = re.compile(r"(?i)retrying|retry (loop|in|\d)|will (re)?try|continuing|skipping|ignoring")
+_GOES_ON = re.compile(r"(?i)retrying|retry (loop|in|\d)|will (re)?try|continuing|skipping|ignoring|respawn")
 # Megatron-LM gives its size in billions only after a launch's first step.
 _STARTING = re.compile(
     r"(?i)\b(resum(ing|ed)|restarting|load(ing|ed) (\w+ ){0,3}checkpoint|"
@@ -79,7 +84,7 @@ _COMPLETED = re.compile(
     r"train_samples_per_second|Trainer.fit. stopped|\bfinal (evaluation|checkpoint)|"
     r"early stopping( triggered|[.!:]| at)"
 )
-_OF_A_PART = re.compile(r"(?i)\b(epoch|stage|phase)\b(?!['\"=s])(?!.*reached)")
+_OF_A_PART = re.compile(r"(?i)\b(epoch|stage|phase|shard|chunk)\b(?!['\"=s])(?!.*reached)")
 _RELAUNCH = re.compile(
     rb"(?i)\b(resum\w+ (\w+ )?(from|at)|load(ing|ed) (\w+ ){0,3}checkpoint|"
     rb"number of parameters(?!.*in billions)|restored all states)"

@@ -1,4 +1,4 @@
-"""Text that the model wrote, which may look like a step, a loss or a crash."""
+"""Text that the model wrote or an error quotes, which may look like a step, a loss or a crash."""
 
 import re
 from typing import Any
@@ -24,8 +24,10 @@ _LABELLED = re.compile(
 )
 _RARE = 3  # lines of one shape
 _MANY = 20  # lines of the usual one
-_NEW_WORDS = 3
-_FAR = 0.1  # of the steps so far
+_FAR = 3  # times the steps between two lines
+_OF_ANY_STEP = ("nan", "inf", "train", "val", "valid", "validation", "eval")
+_FRAME = re.compile(rb'File "[^"\n]+", line \d+.*\n(?:.*    .*\n){0,3}\Z')  # with its source
+_LAST_ROWS, _LONGEST_FRAME = 300, 1000  # the second in bytes
 _WORD = re.compile(r"[a-z]{2,}")
 
 
@@ -38,6 +40,13 @@ def without_generated_text(content: bytes) -> bytes:
     return content if content.endswith(tail) else b"".join((memoryview(content)[:start], tail))
 
 
+def without_tracebacks(rows: Any, content: bytes) -> Any:
+    """An exception that quotes a step and a loss would hide the crash that it reports."""
+    last = rows["offset"].iloc[-_LAST_ROWS:]
+    quoted = [line for line, at in last.items() if _FRAME.search(content, max(at - _LONGEST_FRAME, 0), at)]
+    return rows.drop(quoted) if quoted else rows
+
+
 def without_strays(found: Scan) -> Any:
     """Its rows, but for rare lines in other words whose training loss is of a step far from the job's."""
     rows = found.rows
@@ -48,16 +57,13 @@ def without_strays(found: Scan) -> Any:
     usual = np.flatnonzero(has_loss & (counts > _RARE)[shapes])
     if len(usual) < _MANY:
         return rows
-    words, strays = set(_WORD.findall(found.samples[counts.argmax()].lower())), []
+    words, strays = {*_WORD.findall(found.samples[counts.argmax()].lower()), *_OF_ANY_STEP}, []
     for row in np.flatnonzero(has_loss & (counts <= _RARE)[shapes]).tolist():
         before = usual[: np.searchsorted(usual, row)][-2:]
-        if (
-            len(before) < 2
-            or len(set(_WORD.findall(found.samples[shapes[row]].lower())) - words) < _NEW_WORDS
-        ):
+        if len(before) < 2 or words.issuperset(_WORD.findall(found.samples[shapes[row]].lower())):
             continue
         earlier, last, own = (_step_at(rows, each) for each in (*before, row))
-        if abs(own - last) > max(_FAR * last, 3 * abs(last - earlier)):
+        if abs(own - last) > _FAR * abs(last - earlier):
             strays.append(rows.index[row])
     return rows.drop(strays) if strays else rows
 

@@ -11,7 +11,7 @@ COUNTERS = ("global_step", "step", "iter", "batch", "leading")  # of progress, t
 MEASURES = ("loss", "bpb", "ppl")
 COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _NUMBER = re.compile(
-    r"(?<![\w.])(?:(?P<sign>-?)(?P<digits>(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:e[-+]?\d+)?)"
+    r"(?<![\w.])(?:(?P<sign>-?)(?P<digits>(?:\d{1,3}(?:[,_']\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:e[-+]?\d+)?)"
     r"(?P<unit>[a-z%]*(?:/[a-z]+)?)|[-+]?(?:nan(?:e[-+]0+)?|inf(?:inity)?)\b)",
     re.IGNORECASE | re.ASCII,
 )
@@ -32,11 +32,19 @@ _NOISE = re.compile(
     r"(?<=[A-Za-z])/0(?=['\"]?[:=] ?\d)|"  # the first group of parameters
     r"(?<!\S)(?=\S*(?:checkpoints?/|ckpts?/|\.ckpt|\.pth?\b))(?=\S*loss[=_-]\d)\S+"  # a file's name
 )
+# As PyTorch's examples, OpenCLIP and OpenLM print it, N/M counts an epoch's samples or tokens.
+_WITHIN_AN_EPOCH = re.compile(r"Train Epoch: \d+ \[ *$")
 _LEVANTER = re.compile(r"(Progress on:train )([\d.]+[kM]?)it/([\d.]+[kM]?)it")  # by tqdm-loggable
-_WARNS = re.compile(r"(?i)\b(warn(ing)?|error|watchdog)\b")
+_WARNS = re.compile(
+    r"(?i:\b(warn(ing)?|error|watchdog|fatal|critical|abort(ing)?|exiting|halting|terminating)\b|"
+    r"\bstopping (the )?(training|run|job))|(Error|Exception): "
+)
 _SET = re.compile(r"(?i)\b(?:(?:data_?)?set|domain|corpus)['\"]? ?[=:] ?['\"]?([a-z][a-z_-]*)")
 _SMOOTHED = re.compile(r"\b(avg|average|mean|running|smooth|smoothed|ema)\b")
-_GRADIENT = re.compile(r"(?<!max )(?<!clip )\b(grad(ient)?s? ?norm|gnorm)( total)?$|^(norm|grad)$")
+_GRADIENT = re.compile(
+    r"(?<!max )(?<!clip )\b(grad(ient)?s? ?(norm|l ?2)|gnorm)( total| array| tensor)?$|"
+    r"^((global )?norm|grad|gn)$"
+)
 _COMMENT = re.compile(r"(?:^|\s)# [^|]*$")
 _RANK = re.compile(r"\b(?:rank|default)[ =:_]?(\d+)\b", re.IGNORECASE)
 _SEPARATOR = re.compile(r"[|,;{]| - ")
@@ -64,7 +72,7 @@ _LABELS = {
 _LOSS = re.compile(
     r"\b(?:(?P<loss>loss|nll|ce|xent|crossentropy)|(?P<bpb>bpb)|(?P<ppl>ppl|perplexity))"
     r"(?:[ /](?:train|training|val|valid|validation|eval|test|value|avg|mean|total|is|of|reached|"
-    r"step|tensor|np|float\d*))*$"
+    r"step|tensor|array|np|float\d*))*$"
 )
 _SPLIT, _MEASURE = r"(?P<split>val|valid|validation|eval)", r"(?P<measure>loss|bpb|ppl|perplexity)"
 _COUNTER = r"(?:global[ _])?step|iter(?:ation)?|epoch|batch|update"
@@ -243,6 +251,8 @@ def fields_in(line: str, *, evaluating: bool = False) -> dict[str, Field]:
         if name is None and _GRADIENT.search(label) and not match["unit"]:
             name = "grad_norm"
         before = (f"{before} " if name and is_loss(name) else f"{before}{text} ")[-200:]
+        if name is None and _WITHIN_AN_EPOCH.search(line, 0, match.start()):
+            name = "seen"
         name = (
             f"{last}_of"
             if last and text.strip() in ("/", "of", "out of")

@@ -94,6 +94,12 @@ def steps_of(rows: Any, main: Any, lines: Any, settings: dict[str, float]) -> tu
     return step, plan if plan > 0 else settings.get("steps", np.nan)
 
 
+def count_within_epochs(rows: Any) -> None:
+    """Where lines give the share of an epoch that has been seen, and no step. Epochs may count from 1."""
+    if "seen_of" in rows:
+        rows["epoch"] += rows["seen"] / rows["seen_of"] - min(rows["epoch"].min(), 1)
+
+
 def epochs_of(rows: Any, main: Any) -> Any:
     """For a log with no steps. Whole epochs that are numbered from 0 are counted from 1."""
     epoch = column(rows, "epoch")

@@ -137,7 +137,9 @@ def _floats(data: Array, starts: Array, ends: Array) -> Array:
     if layouts == layouts[:width] * len(cells) and (found := _aligned(cells, layouts[:width])) is not None:
         return found
     texts = cells.view(f"S{width}")[:, 0]
-    texts = np.char.replace(texts, b",", b"") if (cells == ord(",")).any() else texts
+    for mark in b",_'":
+        if (cells == mark).any():
+            texts = np.char.replace(texts, bytes([mark]), b"")
     try:
         return np.asarray(texts.astype(float))
     except ValueError:  # two lines ran into each other

@@ -39,7 +39,7 @@ _COUNTED = re.compile(
     r"(?:^\W?|\b(?:ts|time|timestamp)['\"]?[=: ] ?)(1\d{12}|1\d{9}(?:\.\d+)?)\b|^\[ *(\d+\.\d+)s?\]"
 )
 _VALUE = r"(?P<value>\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?)"
-_LEADS = r"[ _(]*(?P<stated>ms|s|sec)?[)'\" :=]+"
+_LEADS = r"[ _(]*(?:(?P<stated>ms|s|sec)|t(?=\)))?[)'\" :=]+"
 _TAKES = rf"{_LEADS}{_VALUE}(?P<scale>k)? ?(?P<unit>ms|s|sec|m|min|h)?\b"
 _PER_CHIP = r"(?P<chip>[ _/]+(?:per[ _])?(?:gpu|device|chip))?"
 _TOKENS_A_SECOND = rf"(?:tok(?:en)?s?(?:/|[ _]per[ _])s(?:ec(?:ond)?)?|wps){_PER_CHIP}"
@@ -54,7 +54,7 @@ _WORDINGS = {
         ),
         "step_time": (
             rf"(?:time[ _]per[ _](?:iteration|iter|step)|(?:step|iter|batch)[ _]tim(?:e|ing in)|"
-            rf"\bdt){_TAKES}",
+            rf"\b(?:(?:iter|step)_)?dt|\bbatch (?=\(t\))){_TAKES}",
             rf"\b(?P<unit>ms|s|sec)/(?:batch|step|iter|it)[ :=]+{_VALUE}",
             rf"{_VALUE} ?(?P<unit>ms|s|secs?)(?:/| per )(?:batch|step|it)",
             rf"(?:^|[,|] *|\d +)(?:time|seconds){_TAKES}",
@@ -76,7 +76,10 @@ _WORDINGS = {
         "throughput": (rf"\b(?:throughput|speed){_LEADS}{_VALUE}(?P<scale>[km])?",),
         "tflops": (rf"\btflops?(?:/s)?(?:/gpu)?{_LEADS}{_VALUE}", rf"{_VALUE} tflop"),
         "mfu": (rf"\bmfu{_LEADS}{_VALUE}", rf"{_VALUE}% (?:\w+ )?mfu"),
-        "time": (rf"\btook{_TAKES}", rf"[,|(] *{_VALUE} ?(?P<unit>s)\b"),
+        "time": (
+            rf"\b(?:took|(?<![a-z] )(?:time|duration)){_TAKES}(?![:/-]\d)",
+            rf"[,|(] *{_VALUE} ?(?P<unit>s)\b",
+        ),
         "loss_scale": (rf"\b(?:loss|grad)[ _]scale['\" :=]+{_VALUE}",),
         "skipped": (rf"number of skipped iterations: +{_VALUE}",),  # Megatron-LM's, since the last line
     }.items()

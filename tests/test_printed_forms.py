@@ -1,0 +1,171 @@
+"""One job, printed in other forms than `step 10 | loss 3.2`."""
+
+import numpy as np
+import pytest
+from test_jobs import TRACED, falling, lines, said
+
+import losscast
+
+STEPS = range(10, 4001, 10)
+BANNER = "number of parameters: 124M\ntokens per step: 524,288\nmax_steps: 10000\n"
+LAYOUTS = {
+    "bars": lambda *cells: " | ".join(f"{each:>10}" for each in cells),
+    "box": lambda *cells: "| " + " | ".join(cells) + " |",
+    "spaces": lambda *cells: "  ".join(f"{each:>10}" for each in cells),
+    "tabs": lambda *cells: "\t".join(cells),
+    "commas": lambda *cells: ",".join(cells),
+    "logger": lambda *cells: "2026-03-01 22:00:00,123 - INFO - " + " | ".join(cells),
+}
+
+
+def table(layout, steps=STEPS):
+    header = LAYOUTS[layout]("Step", "Train loss", "Val loss", "dt (ms)") + "\n"
+    yield header
+    for at in steps:
+        held_out = "-" if at % 500 else f"{falling(at) + 0.03:.4f}"
+        yield LAYOUTS[layout](str(at), f"{falling(at):.4f}", held_out, "2000") + "\n"
+        if at % 1500 == 0:
+            yield f"Saved checkpoint to ckpt/step_{at}.pt\n{header}"
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_job_that_prints_a_table_has_a_banner_saves_and_last_words(watch, layout):
+    healthy, dead = watch([BANNER], table(layout)), watch([BANNER], table(layout), [TRACED])
+    assert (healthy.status, healthy.step, healthy.tokens) == ("on-track", 4000, 10_000 * 524_288)
+    assert healthy.loss_now == pytest.approx(falling(4000) + 0.03, abs=1e-4)
+    assert (dead.status, dead.step, dead.checkpoint_step) == ("crashed", 4000, 3000)
+    if layout != "logger":  # whose stamps stand still here
+        assert healthy.seconds_left == pytest.approx(12_000)
+
+
+def test_a_printed_table_goes_on_after_a_restart(watch):
+    found = watch(
+        table("spaces"), [TRACED, "Resuming from step 3000\n"], table("spaces", range(3010, 5001, 10))
+    )
+    assert (found.status, found.step, [each.steps_lost for each in found.restarts]) == (
+        "on-track",
+        5000,
+        [1000],
+    )
+
+
+def test_a_text_file_with_notes_under_it_is_still_a_table(tmp_path):
+    rows = "".join(f"{at},{falling(at):.4f}\n" for at in STEPS)
+    for below, status, column in (
+        ("ask Kim\nabout these\n", "on-track", "loss"),
+        (TRACED, "crashed", "train_loss"),
+    ):
+        (tmp_path / "job.txt").write_text(f"step,loss\n{rows}{below}")
+        found = losscast.watch(tmp_path / "job.txt")
+        assert (found.status, found.loss_column) == (status, column)
+
+
+@pytest.mark.parametrize("mark", "_'")
+def test_digits_may_be_grouped_by_other_marks(watch, mark):
+    found = watch(f"step {at:,}/10,000 loss {falling(at):.4f}\n".replace(",", mark) for at in STEPS)
+    assert (found.step, found.steps) == (4000, 10_000)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_samples_seen_in_an_epoch_are_no_steps(watch, first):
+    found = watch(
+        f"Train Epoch: {first + at // 3000} [{at % 3000 * 256:>6}/768000 ({at % 3000 / 30:.0f}%)]\t"
+        f"Loss: {falling(at) if at <= 3600 else np.nan:.4f}\n"
+        for at in STEPS
+    )
+    assert (found.status, found.step, found.last_good_step) == ("diverged", None, None)
+    assert found.last_good_epoch == pytest.approx(1.2)
+
+
+@pytest.mark.parametrize(
+    "words", ["train/time(s):{}", "iter_dt={}s", "Data (t): 0.1 Batch (t): {}", "Time: {}s"]
+)
+def test_a_slowdown_shows_in_a_step_time_by_any_name(watch, words):
+    seconds = (np.random.default_rng(0).normal(2, 0.02, len(STEPS)) + (np.array(STEPS) > 3000)).round(3)
+    found = watch(
+        f"step {at} loss {falling(at):.4f} {words.format(each)}\n"
+        for at, each in zip(STEPS, seconds, strict=True)
+    )
+    assert (found.status, found.since_step) == ("slow", 3010)
+
+
+@pytest.mark.cautions("no-clock")
+def test_a_job_with_no_clock_says_that_its_speed_is_unchecked(watch):
+    found = watch(f"step {at}/10000 loss {falling(at):.4f} data time {0.1 + (at > 3000)}\n" for at in STEPS)
+    assert (found.status, "slowdown would not show" in said(found)) == ("on-track", True)
+    assert "no-clock" not in [each.code for each in watch(lines()).cautions]
+
+
+@pytest.mark.parametrize(
+    "last_words",
+    [
+        TRACED,
+        TRACED.replace("ValueError", "train.LossSpike").replace("nan", "9.1"),
+        TRACED.replace("line 3\n", "line 3\n    log(step=0, loss=1.0)\n"),
+        "".join(f"[rank{rank}]: {line}\n" for rank in range(8) for line in TRACED.splitlines()),
+        "RuntimeError: step 4003: loss=nan\n",
+        "step 4003: loss is nan, aborting\n",
+        "FATAL: loss 11.2 at step 4003\n",
+        "Stopping training: loss=inf at step 4003\n",
+    ],
+)
+def test_last_words_that_quote_a_loss_are_no_step(watch, last_words):
+    found = watch(lines(), [last_words])
+    assert (found.status, found.step, found.last_good_step) == ("crashed", 4000, 4000)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "bash: line 1: 123 Killed python train.py",
+        "Too many consecutive NaN losses (10), giving up",
+        "Pod evicted: The node was low on resource: ephemeral-storage",
+        "Spot instance interruption notice received. Shutting down.",
+        "Training interrupted by user",
+        "Training failed: CUDA out of memory",
+        "Unhandled exception in training loop",
+        "make: *** [Makefile:3: train] Error 1",
+        "Illegal instruction",
+        "Worker 3 died unexpectedly",
+        "Disk quota exceeded",
+    ],
+)
+def test_a_job_may_die_in_its_own_words(watch, line):
+    found = watch(lines(), [f"{line}\n"])
+    assert (found.status, line.rstrip(".") in found.reason) == ("crashed", True)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Top-3 checkpoints: [(step 3700, loss 3.05), (step 3800, loss 3.01)]",
+        "Baseline run had loss 3.31 at step 3900",
+        "Reference loss at step 10000: 2.85",
+        "Will stop if loss > 10 at step 4200",
+        "step 4000 | hellaswag acc 0.31 | hellaswag loss 4.21",
+        "Finished training shard 17",
+        "Worker 3 died; respawning it",
+        "Rank 2 failed to reach the cache, and reads from disk",
+    ],
+)
+def test_a_remark_after_the_last_step_changes_nothing(watch, line):
+    found, plain = watch(lines(), [f"{line}\n"]), watch(lines())
+    assert (found.status, found.step, found.loss_now, found.restarts) == (
+        "on-track",
+        4000,
+        plain.loss_now,
+        (),
+    )
+
+
+def test_jax_prints_arrays(watch):
+    found = watch(
+        f"{{'step': {at}, 'loss': Array({falling(at):.4f}, dtype=float32), 'grad_norm': Array(0.4)}}\n"
+        for at in STEPS
+    )
+    assert [each.value for each in found.series] == pytest.approx([falling(4000), 0.4], abs=1e-4)
+
+
+def test_a_collapsed_loss_has_no_forecast(watch):
+    found = watch(lines(times=lambda step: 0.05 if step > 3000 else 1)).to_dict()
+    assert (found["status"], found["loss"], found["low"], found["high"]) == ("diverged", None, None, None)
