@@ -2311,3 +2311,36 @@ def test_steps_in_unknown_words_are_no_hang(watch, word):
 
 def test_a_step_out_of_its_plan(watch):
     assert watch(line.replace("/", " out of ") for line in lines()).steps == 10_000
+
+
+def four_epochs(now, rise):
+    """Its training loss drops at each epoch of 1,150 steps. Validation improves until the third."""
+    step = np.arange(10, now + 1, 10)
+    trained = (1.0 + 0.3 / (1 + step / 100)) * 0.75 ** (step // 1150)
+    held_out = (0.97 + 0.2 / (1 + step / 300)) * np.where(step > 2300, rise + (step - 2300) * 2e-5, 1)
+    return pd.DataFrame(
+        {
+            "step": step,
+            "train_loss": trained * np.random.default_rng(0).normal(1, 0.02, len(step)),
+            "eval_loss": np.where(step % 200, np.nan, held_out),
+            "max_steps": 4600,
+        }
+    )
+
+
+@pytest.mark.parametrize("rise", [1.05, 1.3])
+@pytest.mark.parametrize("now", [3000, 3800])
+def test_a_fine_tune_overfits_from_its_best_evaluation_however_far_it_rises(now, rise):
+    found = losscast.watch(four_epochs(now, rise))
+    assert (found.status, found.last_good_step, "overfitting" in found.reason) == ("behind", 2200, True)
+
+
+def test_one_evaluation_that_has_risen_is_a_spike():
+    found = losscast.watch(four_epochs(2400, 1.07))
+    assert (found.status, found.since_step, found.alarming) == ("spiking", 2400, False)
+    assert losscast.watch(four_epochs(2400, 1)).status == "on-track"
+
+
+def test_an_evaluation_from_before_a_blow_up_is_dated():
+    log = dense(lambda step: 1 + (step > 1000), 0)
+    assert f"val_loss is {falling(900):.4g}, at step 900." in said(losscast.watch(log[log["step"] < 1200]))

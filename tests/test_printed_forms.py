@@ -1,5 +1,7 @@
 """One job, printed in other forms than `step 10 | loss 3.2`."""
 
+import json
+
 import numpy as np
 import pytest
 from test_jobs import TRACED, falling, lines, said
@@ -58,6 +60,26 @@ def test_a_text_file_with_notes_under_it_is_still_a_table(tmp_path):
         (tmp_path / "job.txt").write_text(f"step,loss\n{rows}{below}")
         found = losscast.watch(tmp_path / "job.txt")
         assert (found.status, found.loss_column) == (status, column)
+
+
+def test_lines_between_a_tables_rows_show_a_log_under_any_name(tmp_path):
+    (tmp_path / "job.txt").write_text("".join(["run: small  params=124M  steps=10000\n", *table("bars")]))
+    found = losscast.watch(tmp_path / "job.txt")
+    assert (found.step, found.steps, found.seconds_left) == (4000, 10_000, pytest.approx(12_000))
+
+
+def test_a_pattern_may_name_the_gradient(watch):
+    printed = (f"{at}: {falling(at):.4f} g={'inf' if at > 3900 else 0.4}\n" for at in STEPS)
+    found = watch(printed, reading={"pattern": r"^(?P<step>\d+): (?P<loss>\S+) g=(?P<grad_norm>\S+)"})
+    assert (found.status, found.last_good_step) == ("diverged", 3900)
+
+
+def test_a_record_of_a_checkpoint_with_its_path_is_a_save(tmp_path):
+    records = [{"event": "train", "step": at, "loss": falling(at) + 4 * (at > 3500)} for at in STEPS]
+    records.insert(200, {"event": "checkpoint", "step": 2000, "path": "ckpt/2000.pt"})
+    records.insert(301, {"event": "checkpoint", "step": 3000, "path": "ckpt/3000.pt", "result": "failed"})
+    (tmp_path / "log.jsonl").write_text("".join(f"{json.dumps(each)}\n" for each in records))
+    assert losscast.watch(tmp_path / "log.jsonl").checkpoint_step == 2000
 
 
 @pytest.mark.parametrize("mark", "_'")

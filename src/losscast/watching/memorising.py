@@ -31,16 +31,17 @@ def overfitting(trained: Curve, held_out: Curve, changes: list[float]) -> Troubl
     if not np.isfinite(levels).all():
         return None
     # A fine-tune's training loss drops at each new epoch, which is no harm until validation rises.
-    least = OVERFITTED if trained.logs[0] < np.log(UNTRAINED) else -np.inf
-    if logs[-1] - logs.min() < least:
+    fine_tune, best = trained.logs[0] < np.log(UNTRAINED), int(logs.argmin())
+    if fine_tune and logs[-1] - logs[best] < OVERFITTED:
         return None
     apart = (logs - levels)[2:]
     parted = 1 + last_stretch(apart > np.median(apart[: len(apart) // 2]) + NEAR / 2)
-    for start in (parted, int(logs.argmin())):
+    gained_since = logs[parted] - logs[best] > (0 if fine_tune else OVERFITTED) and parted < best
+    for start in (best,) if gained_since else (parted, best):
         fall = levels[start] - levels[-2:].max()
         plain = fall > max(_APART, 4 * scatter_of(trained.logs)) and logs[start] - logs[-2:].min() < fall / 50
         if plain and 1 < start < len(logs) - _FEWEST:
-            start = min(start, int(logs.argmin()))
+            start = min(start, best)
             return held_out.trouble(
                 "overfitting", start + 1, True, gap=float(-np.expm1(levels[-1] - levels[start]))
             )

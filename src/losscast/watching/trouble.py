@@ -44,6 +44,7 @@ _SCALE_FALLS = np.log(60)  # from the usual loss scale
 _SKIPPED = 0.2  # of the steps between two lines
 _SOUND_SCALE, _LOST_SCALE = 512, 8
 _FEWEST_FROZEN = 12  # points
+_FEWEST_EVALUATIONS = 9  # that show their noise
 
 
 def watched(run: Run) -> list[Series]:
@@ -68,6 +69,26 @@ def _rising(curve: Curve, changes: list[float], *, alone: bool) -> Trouble | Non
         return curve.trouble("rising", start, True, gap=gap)
     stayed = not alone and count > 2 and excess[-1] > peak / 2 and start > 1
     return curve.trouble("risen", start, True, gap=gap) if stayed else None
+
+
+def _just_rose(curve: Curve, changes: list[float]) -> Trouble | None:
+    """The newest evaluation alone, by too little for a blow-up."""
+    if len(curve.logs) < _FEWEST_EVALUATIONS or curve.progress.finished:
+        return None
+    scatter = scatter_of(curve.logs[:-1])
+    before, now = curve.excess(scatter, changes)[-2:]
+    if before > max(2 * scatter, 0.002) or not max(NEAR, 8 * scatter) < now < np.inf:
+        return None
+    return curve.trouble("risen", len(curve.logs) - 1, False, gap=float(np.expm1(now)))
+
+
+def _is_old_news(curve: Curve, sound: list[Curve], changes: list[float], least: float) -> bool:
+    """One high evaluation is, if training was high then too, and has come down since."""
+    for other in (each for each in sound if (each.places > curve.places[-1]).sum() > 2):
+        then = np.abs(other.places - curve.places[-1]) <= 2 * curve.progress.interval
+        if (other.excess(scatter_of(other.logs), changes)[then] > least).any():
+            return True
+    return False
 
 
 def _never_learnt(curve: Curve) -> Trouble | None:
@@ -147,6 +168,13 @@ def _skipping(skips: Curve) -> Trouble | None:
     return skips.trouble("skipping", start, True, gap=float(np.exp(skips.logs[-1]) / between))
 
 
+def _memorised(curves: list[Curve], held_out: Curve | None, run: Run, changes: list[float]) -> Trouble | None:
+    if (trained := next((each for each in curves if each.wanders), None)) is None:
+        return None
+    found = replaying(trained, held_out, run, changes)
+    return found or (overfitting(trained, held_out, changes) if held_out else None)
+
+
 def _worse(*found: Trouble | None) -> Trouble | None:
     """A loss that has collapsed is so small that its noise looks like spikes."""
     return max(filter(None, found), key=lambda each: each.lasting, default=None)
@@ -175,25 +203,26 @@ def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trou
             or (_frozen(each) if each.wanders else None)
         )
     }
+    sound = [each for each in curves if each.name not in found]
     for curve in (each for each in curves if each.name in found and not found[each.name].lasting):
-        # One high evaluation is old news if training was as high then, and has come down since.
-        for other in (
-            each for each in curves if each.name not in found and (each.places > curve.places[-1]).sum() > 2
-        ):
-            then = np.abs(other.places - curve.places[-1]) <= 2 * progress.interval
-            if (other.excess(scatter_of(other.logs), changes)[then] > FAR).any():
-                found.pop(curve.name, None)
+        if _is_old_news(curve, sound, changes, FAR):
+            del found[curve.name]
     held_out = [each for each in curves if columns.split_of(each.name) == "validation"]
     steps = (risen(each, held_out, changes) for each in curves if each.wanders and each.name not in found)
     # With several sets, one may be forgotten while the others are learnt.
     only = held_out[0] if len(held_out) == 1 else None
-    memorised = (
-        replaying(each, only, run, changes) or (overfitting(each, only, changes) if only else None)
-        for each in [curve for curve in curves if curve.wanders][:1]
+    memorised = _memorised(curves, only, run, changes)
+    if only and memorised and memorised.kind == "overfitting" and list(found) == [only.name]:
+        # However far it has risen, a restart would only do the same again.
+        found = {name: each for name, each in found.items() if each.value > UNTRAINED}
+    leaps = (
+        _just_rose(each, changes)
+        for each in held_out
+        if each.name not in found and not _is_old_news(each, sound, changes, NEAR)
     )
     troubles = [
         *found.values(),
-        *filter(None, memorised),
+        *filter(None, [memorised, *leaps]),
         *filter(
             None,
             (_rising(each, changes, alone=each is only) for each in held_out if each.name not in found),

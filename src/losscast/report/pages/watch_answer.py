@@ -167,11 +167,19 @@ def progress(watch: Watch) -> Text:
     ]
     if watch.loss_now and math.isfinite(watch.loss_now):
         column = watch.loss_column or "ppl"
+        step = max((each.step or 0 for each in losses), default=0)
+        when = (
+            f", at step {step:,}"
+            if watch.status in ("diverged", "spiking") and 0 < step < (watch.step or 0)
+            else ""
+        )
         if column.startswith("the mean"):
             parts = ", ".join(f"{each.name} {each.value:.4g}" for each in losses[:4])
-            said.append(f"{column.capitalize()} is {watch.loss_now:.4g} ({parts}).")
+            said.append(f"{column.capitalize()} is {watch.loss_now:.4g} ({parts}){when}.")
         else:
-            said.append(f"The last {'loss' if is_perplexity(column) else column} is {watch.loss_now:.4g}.")
+            said.append(
+                f"The last {'loss' if is_perplexity(column) else column} is {watch.loss_now:.4g}{when}."
+            )
     trained = [
         each for each in watch.series if split_of(each.name) == "training" and "grad" not in each.name.lower()
     ]

@@ -10,6 +10,7 @@ from losscast.errors import InputError
 from losscast.files import read_json
 from losscast.lazy import pd
 from losscast.runs import columns, numbers
+from losscast.runs.clock import is_stamp
 from losscast.runs.raw import check_shape, flat
 from losscast.runs.record import Ending
 from losscast.runs.rows import ROW, group_ids
@@ -78,14 +79,17 @@ def with_opening_settings(frame: Any) -> Any:
     return frame.assign(**frame[own].ffill()).iloc[1:]
 
 
+def _tells_of_a_save(record: dict[str, Any]) -> bool:
+    """A bare `checkpoint` may be a load or a failure, unless a path is all that it adds."""
+    texts = [each for key, each in record.items() if isinstance(each, str) and not is_stamp(key)]
+    if "path" in record and len(texts) == 2 and not {"checkpoint", "save"}.isdisjoint(texts):
+        return True
+    return any(map(_SAVED.fullmatch, texts))
+
+
 def saves_in(records: list[dict[str, Any]]) -> tuple[int, ...]:
     """The steps of the records that say that a checkpoint was saved."""
-    steps = (
-        record.get("step")
-        for record in records
-        if "loss" not in record
-        and any(_SAVED.fullmatch(each) for each in record.values() if isinstance(each, str))
-    )
+    steps = (record.get("step") for record in records if "loss" not in record and _tells_of_a_save(record))
     return tuple(sorted({each for each in steps if isinstance(each, int)}))
 
 

@@ -105,22 +105,14 @@ def _read_printed(printed: bytes, content: bytes, name: str, options: ReadOption
     return replace(raw, origins=(replace(raw.origins[0], sha256=hashlib.sha256(content).hexdigest()),))
 
 
-def _read_printed_table(
-    plain: bytes, content: bytes, path: Path, name: str, options: ReadOptions
-) -> Raw | None:
-    """Under another name than a log's, the lines below a table may be a person's notes."""
-    if (printed := _printed_tables.labelled(plain)) is None:
-        return None
-    raw = _read_printed(printed, content, name, options)
-    return raw if raw and (path.suffix in PRINTED or raw.origins[0].ending.crash) else None
-
-
 def _read_text(plain: bytes, content: bytes, path: Path, name: str, options: ReadOptions) -> Raw:
     """A file whose name does not say what it is: JSON, a table, or what a job printed."""
     head, failure, table = plain[:_HEAD].decode("utf-8-sig", errors="replace"), None, None
     is_json = _OPENS_JSON.match(head)
-    if not (options.pattern or is_json) and (raw := _read_printed_table(plain, content, path, name, options)):
-        return raw
+    if not (options.pattern or is_json):
+        printed = _printed_tables.labelled(plain, named_a_log=path.suffix in PRINTED)
+        if printed and (raw := _read_printed(printed, content, name, options)):
+            return raw
     if not options.pattern and (is_json or sheets.is_table(head, options, doubted=path.suffix in PRINTED)):
         try:
             table = (_read_json if is_json else _read_sheet)(

@@ -91,7 +91,9 @@ def by_split(frame: Any, options: ReadOptions) -> tuple[Any, list[Caution]]:
                 measured = frame[list(dict.fromkeys(pooled + asked))].notna().any(axis=1)
                 apart = _on_one_row(apart, frame.drop(columns=header), (splits == best) & measured)
             note = caution("split", header=header, split=best, other=min(set(found) - {best}))
-            return frame.drop(columns=[header, *{*pooled, *asked}]).assign(**apart), [note]
+            # Of several sets, such as val_c4 and val_code, all count.
+            alone = sum(columns.words(each)[:1] == columns.words(best)[:1] for each in found) == 1
+            return frame.drop(columns=[header, *{*pooled, *asked}]).assign(**apart), [note] if alone else []
         if header.lower() in _OF_LINES:  # the losses have a column each already
             return frame.drop(columns=header), []
     return frame, []

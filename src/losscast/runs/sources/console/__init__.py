@@ -40,7 +40,14 @@ from losscast.runs.sources.console.timing import sampled, timings
 from losscast.runs.sources.console.writers import of_one_job
 from losscast.units import human
 
-GROUPS = {"step": "step", "tokens": "tokens", "loss": "train_loss", "val_loss": "val_loss", "lr": "lr"}
+GROUPS = {
+    "step": "step",
+    "tokens": "tokens",
+    "loss": "train_loss",
+    "val_loss": "val_loss",
+    "lr": "lr",
+    "grad_norm": "grad_norm",
+}
 _BESIDE = ("tokens", "consumed_samples", "lr", "grad_norm")
 _SETTINGS = {
     "params": "parameters",
@@ -218,7 +225,8 @@ def _matched(content: bytes, name: str, pattern: str) -> Scan:
     groups = set(compiled.groupindex)
     if groups - set(GROUPS) or not groups & {"step", "tokens"} or not groups & {"loss", "val_loss"}:
         raise InputError(
-            "`--pattern` needs a group named step or tokens and one named loss or val_loss, and may have lr: "
+            "`--pattern` needs a group named step or tokens and one named loss or val_loss, and may have lr "
+            "and grad_norm: "
             r"'at (?P<step>\d+): (?P<loss>\S+)'."
         )
     text = COLOUR.sub("", content.decode(errors="replace")).replace("\r\n", "\n").replace("\r", "\n")
@@ -228,9 +236,8 @@ def _matched(content: bytes, name: str, pattern: str) -> Scan:
     rows = pd.DataFrame({"shape": 0}, cells.index)
     for group, place in compiled.groupindex.items():
         values = numbers.parse(cells[place].mask(cells[place] == ""), ".")
-        rows[GROUPS[group]] = np.where(
-            np.isnan(values) & (cells[place] != "") & is_loss(group), np.inf, values
-        )
+        may_blow_up = is_loss(group) or group == "grad_norm"
+        rows[GROUPS[group]] = np.where(np.isnan(values) & (cells[place] != "") & may_blow_up, np.inf, values)
     first = compiled.search(text)
     if matches:  # for the last line alone, which is where the ending starts
         last = deque(compiled.finditer(text), 1)[0]

@@ -92,6 +92,7 @@ _WORDINGS = {
     "min_lr": ("min_lr=N",),
     "decay_steps": ("lr_decay_iters=N",),
     "iters": ("max_iters=N",),  # in a nested config, perhaps an evaluation's
+    "bare_steps": (r"\w+[=]\S+ +steps=N",),  # among other settings
     "planned_tokens": (
         "(max_tokens|total number of training tokens|token_budget|(planned|target)_tokens)=N",
         "train(ing)? (for|on) N tokens",
@@ -194,7 +195,7 @@ class Banner:
             (found.first_lines[at] for at in set(range(len(found.fields))) - set(plain)), default=np.inf
         )
         for number in (each for each in said if each > begun):  # among the steps, that counts progress
-            said[number] = [each for each in said[number] if each[0] != "tokens_in_all"]
+            said[number] = [each for each in said[number] if each[0] not in ("tokens_in_all", "bare_steps")]
         counts = Counter(shape for _, shape, _ in found.repeats)
         most = max(len(found.rows) / 10, 2)  # a line that comes more often counts progress
         for number, shape, line in found.repeats:
@@ -269,6 +270,8 @@ def _settled(best: dict[str, tuple[int, float]], *, guess: bool) -> dict[str, fl
         found.setdefault("batch_tokens", tokens)
     if {"samples", "context"} <= found.keys():
         found.setdefault("planned_tokens", found["samples"] * found["context"])
+    if "bare_steps" in found:
+        found.setdefault("steps", found["bare_steps"])
     if "tokens_in_all" in found and not {"steps", "iters", "epochs"} & found.keys():
         found.setdefault("planned_tokens", found["tokens_in_all"])
     if found.get("planned_tokens", 0) < min(

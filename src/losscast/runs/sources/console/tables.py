@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from losscast.runs import columns
+from losscast.runs.sources.console.ending import ending_of
 
 _HEAD = 1 << 18  # bytes in which the header is looked for
 _HEADER = re.compile(r"(?i)(?=.*(step|iter))(?=.*(loss|ppl|bpb))")
@@ -48,20 +49,35 @@ def _table_under(line: str, below: list[str]) -> _Table | None:
     return None
 
 
-def labelled(content: bytes) -> bytes | None:
-    """With each cell after its header, line for line. None with no such table, or with nothing below it."""
+def _first_table(content: bytes) -> tuple[int, _Table] | None:
+    """With the line of its header."""
     head = content[:_HEAD].decode(errors="replace").split("\n")
-    for first, line in enumerate(head):
-        if _HEADER.match(line[:1000]) and (table := _table_under(line, head[first + 1 : first + 6])):
-            break
-    else:
+    for at, line in enumerate(head):
+        if _HEADER.match(line[:1000]) and (table := _table_under(line, head[at + 1 : at + 6])):
+            return at, table
+    return None
+
+
+def labelled(content: bytes, *, named_a_log: bool) -> bytes | None:
+    """With each cell after its header, line for line. None with no such table, or with only that.
+
+    A file with another name may be a person's, with notes below its table, or with a table for each run.
+    """
+    if (found := _first_table(content)) is None:
         return None
+    (first, table), lines = found, content.decode(errors="replace").split("\n")
     units = [said.groups() if (said := _UNIT.fullmatch(each)) else (each, "") for each in table.header]
-    lines, has_others = content.decode(errors="replace").split("\n"), False
+    steps, others, last = list[str](), list[int](), first
     for at, line in enumerate(lines[first:], first):
         if cells := table.row(line):
             pairs = (f"{name} {cell}{unit}" for (name, unit), cell in zip(units, cells, strict=True) if cell)
-            lines[at] = line[: table.indent] + " | ".join(pairs)
+            lines[at], last = line[: table.indent] + " | ".join(pairs), at
+            steps.append(cells[table.step])
         elif _WORDS.match(line) and table.cells(line) != table.header:
-            has_others = True
-    return "\n".join(lines).encode() if has_others or table.indent else None
+            others.append(at)
+    if not (others or table.indent):
+        return None
+    interleaved = bool(table.indent or others[0] < last) and steps.count(steps[0]) == 1
+    if named_a_log or interleaved or ending_of("\n".join(lines[last:]).encode()).crash:
+        return "\n".join(lines).encode()
+    return None
