@@ -2344,3 +2344,37 @@ def test_one_evaluation_that_has_risen_is_a_spike():
 def test_an_evaluation_from_before_a_blow_up_is_dated():
     log = dense(lambda step: 1 + (step > 1000), 0)
     assert f"val_loss is {falling(900):.4g}, at step 900." in said(losscast.watch(log[log["step"] < 1200]))
+
+
+def climbing(level, noise, seed, now):
+    """It begins to climb at step 7,000, and is 50% up 2,400 steps later."""
+    step = np.arange(10, now + 1, 10)
+    loss = level(step) * (1 + 0.5 * (np.maximum(step - 7000, 0) / 2400) ** 2)
+    trained = loss * np.random.default_rng(seed).lognormal(0, noise, len(step))
+    return pd.DataFrame(
+        {
+            "step": step,
+            "train_loss": trained,
+            "val_loss": np.where(step % 1000, np.nan, loss),
+            "max_steps": 40_000,
+        }
+    )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_slow_climb_is_dated_from_its_foot(seed):
+    found = losscast.watch(climbing(falling, 0.024, seed, 10_450))
+    assert (found.status, 6000 < found.last_good_step < 7400) == ("diverged", True)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_noise_between_batches_hides_no_blow_up(seed):
+    log = climbing(lambda step: 1 + 5 / step**0.6, 0.09, seed, 9900).drop(columns="val_loss")
+    assert losscast.watch(log).status == "diverged"
+
+
+def test_a_fine_tune_that_steps_back_to_its_first_loss_was_not_flat():
+    step = np.arange(500, 15_001, 500)
+    loss = (0.95 + 0.08 * (500 / step) ** 1.5) * np.where(step > 11_000, 1.09, 1)
+    found = losscast.watch(pd.DataFrame({"step": step, "val_loss": loss, "max_steps": 40_000}))
+    assert (found.status, found.last_good_step) == ("behind", 11_000)

@@ -40,6 +40,12 @@ def test_a_job_that_prints_a_table_has_a_banner_saves_and_last_words(watch, layo
         assert healthy.seconds_left == pytest.approx(12_000)
 
 
+@pytest.mark.parametrize(("old", "new"), [("\n", "\r"), ("\n", "\r\n"), (": ", ":\N{NO-BREAK SPACE}")])
+def test_a_crash_keeps_its_cause_as_other_programs_save_it(watch, old, new):
+    found = watch(line.replace(old, new) for line in [*table("bars"), TRACED])
+    assert (found.status, found.step, "ValueError: loss is nan" in found.reason) == ("crashed", 4000, True)
+
+
 def test_a_printed_table_goes_on_after_a_restart(watch):
     found = watch(
         table("spaces"), [TRACED, "Resuming from step 3000\n"], table("spaces", range(3010, 5001, 10))

@@ -6,7 +6,7 @@ import numpy as np
 
 from losscast.arrays import Array
 from losscast.runs.record import Run, Series
-from losscast.watching.curve import FAR, Curve, Trouble, last_stretch, scatter_of
+from losscast.watching.curve import FAR, NEAR, Curve, Trouble, last_stretch, scatter_of
 from losscast.watching.progress import Progress
 
 _DENSE = 100  # points
@@ -61,10 +61,12 @@ def before_the_norm_grew(troubles: list[Trouble], run: Run, progress: Progress) 
 
 def _before_it_climbed(loss: Series, progress: Progress, since: float) -> float | None:
     curve = _levels(loss, progress)
-    excess, first = (
-        curve.excess(0.0, []) if len(curve.logs) else curve.logs,
-        np.searchsorted(curve.places, since),
-    )
+    excess = curve.excess(0.0, []) if len(curve.logs) else curve.logs
+    first = int(np.searchsorted(curve.places, since))
+    # Line by line a climb shows late, since noise hides it and an old best is slowly forgotten.
+    least = max(NEAR, 4 * scatter_of(curve.logs[:first]))
+    if (shown := last_stretch(np.append(excess[:first] > least, True))) < first:
+        first, since = shown, float(curve.places[shown])
     last = first + np.argmax(np.append(excess[first:] > 2 * FAR, True))
     if (
         last - first < 2

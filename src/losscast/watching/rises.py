@@ -56,14 +56,17 @@ def _raised(curve: Curve, changes: list[float]) -> Trouble | None:
 
 
 def blown_up(curve: Curve, changes: list[float]) -> Trouble | None:
-    """A loss that swings wildly comes back to its old level now and then."""
+    """A loss that swings wildly comes back to its old level now and then, and noise can hide a large rise."""
     found = _raised(curve, changes)
     if (found and found.lasting) or not (curve.wanders and np.isfinite(curve.logs[-12:]).all()):
         return found
-    if np.median(np.abs(np.diff(curve.logs[-12:]))) < 4 * scatter_of(curve.logs[: len(curve.logs) // 2]):
+    scatter = scatter_of(curve.logs[: len(curve.logs) // 2])
+    swings = np.median(np.abs(np.diff(curve.logs[-12:]))) >= 4 * scatter
+    level = _raised(curve.coarse(), changes) if swings or 6 * scatter > FAR else None
+    if level is None or level.kind != "blown-up":
         return found
-    swings = _raised(curve.coarse(), changes)
-    return swings if swings and swings.lasting and swings.kind == "blown-up" else found
+    is_far = level.gap > np.expm1(EXCUSED)  # less is a modest step
+    return level if (level.lasting and (swings or is_far)) or (is_far and not found) else found
 
 
 def risen(curve: Curve, held_out: list[Curve], changes: list[float]) -> Trouble | None:

@@ -223,7 +223,7 @@ class Trace:
         shares, values = self.shares[self.steady], self.log_loss[self.steady]
         ends = max(len(values) // 20, 1)
         now, half = values[-ends:].mean(), np.searchsorted(shares, self.now / 2)
-        if self.now > 4 * shares[0] and values[:ends].mean() - now < _SPIKE / 10:
+        if self.now > 4 * shares[0] and values[:ends].mean() - min(now, np.median(values)) < _SPIKE / 10:
             return float(shares[0] * self.planned)
         if (
             now < _HIGH

@@ -86,7 +86,8 @@ def _is_old_news(curve: Curve, sound: list[Curve], changes: list[float], least: 
     """One high evaluation is, if training was high then too, and has come down since."""
     for other in (each for each in sound if (each.places > curve.places[-1]).sum() > 2):
         then = np.abs(other.places - curve.places[-1]) <= 2 * curve.progress.interval
-        if (other.excess(scatter_of(other.logs), changes)[then] > least).any():
+        excess = other.excess(scatter_of(other.logs), changes)
+        if (excess[then] > least).any() and np.median(excess[-3:]) < excess[then].max() / 2:
             return True
     return False
 

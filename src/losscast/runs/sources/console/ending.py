@@ -180,7 +180,8 @@ def _died_loading(lines: list[str], *, begun: bool) -> bool:
 def _lines(text: bytes) -> list[str]:
     if len(text) > 2 * _MOST:
         text = text[:_MOST] + b"\n" + text[-_MOST:]
-    return [line[:1000] for line in COLOUR.sub("", text.decode(errors="replace")).splitlines()]
+    plain = COLOUR.sub("", text.decode(errors="replace")).replace("\N{NO-BREAK SPACE}", " ")
+    return [line[:1000] for line in plain.splitlines()]
 
 
 def _unprefixed(lines: list[str]) -> list[str]:

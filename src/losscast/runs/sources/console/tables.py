@@ -23,11 +23,15 @@ class _Table:
     step: int  # its column
 
     def cells(self, line: str) -> list[str]:
-        return self.separator.split(line[self.indent :].strip(" \r").strip("|").strip(" "))
+        return self.separator.split(line[self.indent :].strip(" ").strip("|").strip(" "))
 
     def row(self, line: str) -> list[str] | None:
         cells = self.cells(line)
         return cells if len(cells) == len(self.header) and _STEP.fullmatch(cells[self.step]) else None
+
+
+def _lines(content: bytes) -> list[str]:
+    return re.split(r"\r\n?|\n", content.decode(errors="replace"))
 
 
 def _table_under(line: str, below: list[str]) -> _Table | None:
@@ -51,7 +55,7 @@ def _table_under(line: str, below: list[str]) -> _Table | None:
 
 def _first_table(content: bytes) -> tuple[int, _Table] | None:
     """With the line of its header."""
-    head = content[:_HEAD].decode(errors="replace").split("\n")
+    head = _lines(content[:_HEAD])
     for at, line in enumerate(head):
         if _HEADER.match(line[:1000]) and (table := _table_under(line, head[at + 1 : at + 6])):
             return at, table
@@ -65,7 +69,7 @@ def labelled(content: bytes, *, named_a_log: bool) -> bytes | None:
     """
     if (found := _first_table(content)) is None:
         return None
-    (first, table), lines = found, content.decode(errors="replace").split("\n")
+    (first, table), lines = found, _lines(content)
     units = [said.groups() if (said := _UNIT.fullmatch(each)) else (each, "") for each in table.header]
     steps, others, last = list[str](), list[int](), first
     for at, line in enumerate(lines[first:], first):
