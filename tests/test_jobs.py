@@ -2378,3 +2378,40 @@ def test_a_fine_tune_that_steps_back_to_its_first_loss_was_not_flat():
     loss = (0.95 + 0.08 * (500 / step) ** 1.5) * np.where(step > 11_000, 1.09, 1)
     found = losscast.watch(pd.DataFrame({"step": step, "val_loss": loss, "max_steps": 40_000}))
     assert (found.status, found.last_good_step) == ("behind", 11_000)
+
+
+@pytest.mark.parametrize("rise", [1.04, 1.07])
+def test_a_rise_at_a_restart_spares_the_checkpoint_that_it_loaded(watch, rise):
+    saved = ["Saved checkpoint ckpt/step_3000.pt\n"]
+    found = watch(
+        lines(range(10, 3001, 10)),
+        saved,
+        lines(range(3010, 3401, 10), start=6000),
+        ["Resuming from ckpt/step_3000.pt\n"],
+        lines(range(3010, 4201, 10), start=8000, times=lambda _: rise),
+    )
+    assert (found.status, found.since_step, found.checkpoint_step) == ("behind", 3010, 3000)
+    assert "at the restart from step 3,000" in found.reason
+
+
+def test_a_rise_long_after_a_restart_is_not_laid_to_it(watch):
+    later = lines(range(3010, 5001, 10), start=8000, times=lambda step: 1.06 if step > 4000 else 1)
+    found = watch(lines(range(10, 3401, 10)), later)
+    assert (found.status, "restart" in found.reason, found.last_good_step > 3900) == ("behind", False, True)
+
+
+@pytest.mark.cautions("norm-growing")
+def test_a_gradient_that_has_lately_tripled_is_mentioned():
+    step = np.arange(10, 4001, 10)
+    noise = np.random.default_rng(0).normal(0.3, 0.01, len(step))
+    for since, warned in ((3700, True), (1000, False)):
+        norm = 3 ** np.clip((step - since) / (4000 - since), 0, 1) * noise
+        found = losscast.watch(pd.DataFrame({"step": step, "loss": falling(step), "grad_norm": norm}))
+        assert (found.status, "norm has at least doubled" in said(found)) == ("on-track", warned)
+
+
+def test_fairseq_names_its_checkpoints_by_updates(watch):
+    saved = "Saved checkpoint checkpoints/checkpoint_1_3000.pt (epoch 1 @ 3000 updates, score 4.9)\n"
+    error = TRACED.replace("ValueError", "[rank13]: ValueError")
+    found = watch(lines(range(10, 3001, 10)), [saved], lines(range(3010, 4001, 10), start=6000), [error])
+    assert (found.checkpoint_step, "[rank13]: ValueError" in found.reason) == (3000, True)

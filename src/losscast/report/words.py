@@ -14,6 +14,7 @@ _GRAVEST = (
     "different-evaluations",
     "two-jobs",
     "slow-spell",
+    "norm-growing",
     "ignored-target",
     "looks-like-perplexity",
     "looks-like-sum",

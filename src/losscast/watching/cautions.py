@@ -14,8 +14,10 @@ from losscast.runs.record import Run
 from losscast.runs.states import EARLY_STOP
 from losscast.units import duration, human
 from losscast.watching.job import OVERRUN, SHORT_DECAY, Job
+from losscast.watching.onset import before_the_norm_grew
 
 _OLD = 1800  # seconds
+_LATELY = 0.85  # of the way so far; a healthy norm may double over a longer stretch
 _FEWEST_TIMED = 10  # lines; fewer would show no slowdown even with a clock
 
 
@@ -49,6 +51,10 @@ def cautions_of(job: Job) -> list[Caution]:
         found.append(caution("batch-changed", since=progress.words(progress.batch_since)))
     if job.pace and (spell := job.pace.slow_spell) and not progress.finished:
         found.insert(0, caution("slow-spell", times=spell.times, since=progress.words(spell.since)))
+    if not (job.has_stopped or job.troubles):
+        grew = before_the_norm_grew([], job.run, progress)
+        if grew and grew > _LATELY * progress.now:
+            found.insert(0, caution("norm-growing", since=progress.words(grew)))
     is_printed = job.run.source.endswith(PRINTED)  # a table shows its columns at a glance
     if is_printed and job.pace is None and len(progress.places) > _FEWEST_TIMED and not job.has_stopped:
         found.append(caution("no-clock"))

@@ -11,11 +11,11 @@ from losscast.runs.states import COMPLETE
 from losscast.units import duration
 from losscast.watching.curve import Trouble
 from losscast.watching.job import SHORT_DECAY, Job
-from losscast.watching.onset import before_the_norm_grew, last_good
+from losscast.watching.onset import before_the_norm_grew, last_good, rise_at_a_restart
 from losscast.watching.result import HALTED, Status
 from losscast.watching.silence import may_be_recent
 from losscast.watching.steps import sharpened
-from losscast.watching.trouble import BEHIND, MISCONFIGURED
+from losscast.watching.trouble import BEHIND, MISCONFIGURED, watched
 
 _HUNG = 1800  # seconds; collectives time out by then
 _STARTING = 3600  # to compile, and to find its place in the data
@@ -327,8 +327,8 @@ def _stepped(job: Job) -> Finding | None:
         since=job.progress.words(since),
         gap=gap,
     )
-    if gap <= 0:
-        return Finding("ahead", said, since, gap)
+    if gap <= 0:  # at its very start, that is only the first plunge
+        return Finding("ahead", said, since, gap) if since > _GRADUAL * job.progress.now else None
     start = since
     if step.sharp and step.width * run.trace.planned < job.progress.interval / 2:
         # At once, so an evaluation at that very point is still good if it is the best so far.
@@ -383,6 +383,21 @@ def _behind(job: Job) -> Finding | None:
     """Of several sets, the one that rises says more than their mean does."""
     found, rising = _jumped(job) or _off_track(job), _rising(job)
     return found if found and found.status == "behind" and not (rising and job.losses[1:]) else rising
+
+
+def _since_a_restart(job: Job, found: Finding) -> Finding:
+    """Its checkpoint is sound, so an earlier one would meet the same fault."""
+    losses = watched(job.run)
+    if not (losses and found.since and found.last_good and (found.gap or 0) > 0):
+        return found
+    densest = max(losses, key=lambda each: len(each.values))
+    places = rise_at_a_restart(densest, job.run, job.progress, found.last_good, found.since)
+    grew = before_the_norm_grew(job.troubles, job.run, job.progress)
+    if places is None or (grew and grew < places[0] - _SUDDEN * job.progress.now):
+        return found
+    good, since = places
+    said = reason("rose-at-restart", place=job.progress.words(good), gap=found.gap)
+    return replace(found, reason=said, since=since, last_good=good)
 
 
 def _rising(job: Job) -> Finding | None:
@@ -445,6 +460,8 @@ DETECTORS: tuple[Callable[[Job], Finding | None], ...] = (
 
 def finding_of(job: Job) -> Finding:
     if found := next(filter(None, (detector(job) for detector in DETECTORS)), None):
+        if found.status == "behind":
+            found = _since_a_restart(job, found)
         if job.has_none_by(found.last_good):
             lost = reason("no-checkpoint", step=job.progress.step_at(found.last_good))
             return replace(found, reason=f"{found.reason} {lost}")

@@ -9,7 +9,7 @@ from losscast.runs.record import Run, Series
 from losscast.watching.curve import FAR, NEAR, Curve, Trouble, last_stretch, scatter_of
 from losscast.watching.progress import Progress
 
-_DENSE = 100  # points
+_DENSE, _BESIDE = 100, 15  # points: in all, and on each side of a restart
 
 
 def last_good(troubles: list[Trouble], run: Run, progress: Progress) -> float | None:
@@ -33,6 +33,23 @@ def last_good(troubles: list[Trouble], run: Run, progress: Progress) -> float | 
         and run.series[each.series].kind == "loss"
     ]
     return min(filter(None, places))
+
+
+def rise_at_a_restart(
+    loss: Series, run: Run, progress: Progress, good: float, since: float
+) -> tuple[float, float] | None:
+    """The places on each side of a restart at which the loss stepped up, if a trouble is dated near it."""
+    curve = Curve.of(loss, progress)
+    scatter = scatter_of(curve.logs)
+    for row in curve.rows_of_restarts(run):
+        width = min(_BESIDE, row // 3, len(curve.logs) - row)
+        if width < 3 or not (good < curve.places[row + width - 1] and curve.places[row - width] <= since):
+            continue
+        earlier, before, after = np.median(curve.logs[row - 2 * width : row + width].reshape(3, -1), axis=1)
+        noise = 4 * scatter / width**0.5
+        if after - before > max(NEAR / 2, noise) and before - earlier < noise:
+            return float(curve.places[row - 1]), float(curve.places[row])
+    return None
 
 
 def _levels(series: Series, progress: Progress) -> Curve:

@@ -18,7 +18,8 @@ _OF_CHECKPOINT = re.compile(r"(?i)checkpoint|ckpt")
 _IN_SOURCE = re.compile(r"(?<=[_.]checkpoint):\d+")  # a logger's line number, as in `model_checkpoint:522`
 _FAILED = re.compile(r"(?i)failed to (save|write)|(save|saving|write|checkpoint\w*)( \S+){0,4} failed")
 _STEP = re.compile(
-    r"(?i)(?:step|iter(?:ation)?s?|checkpoint|ckpt|(?:checkpoint|ckpt)(?:s/|/(?=\d+/?(?!\S))))[ _=:-]*"
+    r"(?i)(?:step|iter(?:ation)?s?|checkpoint|ckpt|@(?= \d+ updates)|"
+    r"(?:checkpoint|ckpt)(?:s/|/(?=\d+/?(?!\S))))[ _=:-]*"
     r"(\d+(?:,\d{3})*)(?![\w:-]|\.\d|,\d)"
 )
 # One file, or nanoGPT's folder, which holds one. Any other folder may get a new file each time.

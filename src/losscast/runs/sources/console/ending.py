@@ -39,6 +39,7 @@ _FATAL = re.compile(
     r"^F\d{4} \d\d:|Check failure stack trace|Terminating process because|User defined signal \d|"
     r"ray\.exceptions\.\w+Error|Heartbeat monitor timed out"
 )
+_OTHER_RANK = re.compile(r"\[rank[1-9]\d*\]: ?")  # which says what machine to look at
 _ERRNO = re.compile(r"\[Errno (28|122)\][\w ]+")  # a full disk
 _TIMEOUT = re.compile(r"Watchdog caught collective operation timeout.*")  # says why, if NCCL then aborts
 # Fatal only if nothing follows.
@@ -135,7 +136,7 @@ def _crashes(lines: list[str], survived: Callable[[str], bool]) -> list[str]:
         ):
             tracing = False
             if not (cause or _GOES_ON.search(" ".join(lines[at + 1 : at + 3])) or survived(raised[1])):
-                cause = raised[1]
+                cause = "".join(_OTHER_RANK.findall(line)[:1]) + raised[1]
         elif not tracing and _FATAL.search(line) and not _READINESS.search(line):
             cause = cause or timeout or re.sub(r"^.*\d/\d+ \[.*?\]", "", line).strip()  # it may follow a bar
         elif _is_start(line) and not (tracing and 'File "' in "".join(lines[max(at - 1, 0) : at + 1])):
