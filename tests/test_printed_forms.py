@@ -131,6 +131,9 @@ def test_a_job_with_no_clock_says_that_its_speed_is_unchecked(watch):
         TRACED.replace("ValueError", "train.LossSpike").replace("nan", "9.1"),
         TRACED.replace("line 3\n", "line 3\n    log(step=0, loss=1.0)\n"),
         "".join(f"[rank{rank}]: {line}\n" for rank in range(8) for line in TRACED.splitlines()),
+        TRACED
+        + "wandb: Run summary:\nwandb:   global_step 4000\nwandb:   train/loss 2.79\nwandb:   val_loss 2.8\n",
+        TRACED + "emergency checkpoint at step 4003, last loss 2.79\n",
         "RuntimeError: step 4003: loss=nan\n",
         "step 4003: loss is nan, aborting\n",
         "FATAL: loss 11.2 at step 4003\n",
@@ -184,6 +187,40 @@ def test_a_remark_after_the_last_step_changes_nothing(watch, line):
         plain.loss_now,
         (),
     )
+
+
+def test_a_few_steps_may_follow_a_cancellation_but_not_a_wait_in_the_queue(watch):
+    cancelled = [
+        "slurmstepd: error: *** JOB 1 ON n1 CANCELLED AT 2026-03-02T00:13:20 DUE TO TIME LIMIT ***\n"
+    ]
+    dead, requeued = (watch(lines(), cancelled, lines([4010, 4020], start=each)) for each in (8000, 9000))
+    assert (dead.status, dead.step, "TIME LIMIT" in dead.reason) == ("crashed", 4020, True)
+    assert requeued.status == "on-track"
+
+
+def test_an_evaluation_that_opens_a_launch_is_no_second_restart(watch):
+    opening = ["Resuming from step 3000\n", "initial val_loss 2.83\n"]
+    found = watch(lines(), opening, lines(range(3010, 5001, 10), start=9000))
+    assert [each.steps_lost for each in found.restarts] == [1000]
+
+
+@pytest.mark.parametrize(
+    ("tasks", "status"), [("arc piqa mmlu boolq", "on-track"), ("arc arc arc arc", "stalled")]
+)
+def test_a_long_round_of_benchmarks_is_no_hang(watch, tasks, status):
+    rest = (f"2026-03-02 0{hour}:00:00 task {each}\n" for hour, each in enumerate(tasks.split(), 1))
+    assert watch(lines(), ["2026-03-02 00:14:00 running downstream evals\n"], rest).status == status
+
+
+@pytest.mark.parametrize(
+    "last_words", [TRACED, "\nDetected KeyboardInterrupt, attempting graceful shutdown ...\n"]
+)
+def test_a_bar_that_is_drawn_again_on_leaving_hides_no_crash(watch, last_words):
+    bars = [
+        f"\rEpoch 0:  40%|####  | {at}/10000 [06:40<10:00, 1.00it/s, loss={falling(at):.3f}]" for at in STEPS
+    ]
+    found = watch(bars, [last_words, "wandb: global_step 4000\nwandb: train/loss 2.79\n", bars[-1], "\n"])
+    assert (found.status, found.step) == ("crashed", 4000)
 
 
 def test_jax_prints_arrays(watch):

@@ -46,8 +46,8 @@ def rise_at_a_restart(
         if width < 3 or not (good < curve.places[row + width - 1] and curve.places[row - width] <= since):
             continue
         earlier, before, after = np.median(curve.logs[row - 2 * width : row + width].reshape(3, -1), axis=1)
-        noise = 4 * scatter / width**0.5
-        if after - before > max(NEAR / 2, noise) and before - earlier < noise:
+        noise, trend = 4 * scatter / width**0.5, before - earlier
+        if after - before - min(trend, 0) > max(NEAR / 2, noise) and trend < noise:
             return float(curve.places[row - 1]), float(curve.places[row])
     return None
 

@@ -30,7 +30,7 @@ from losscast.runs.sources.console.banner import (
 from losscast.runs.sources.console.checkpoints import batches_a_step, deletions, failed_save, saved_steps
 from losscast.runs.sources.console.ending import ending_of, relaunches, span_of, with_handover
 from losscast.runs.sources.console.evaluations import by_set, own_batches
-from losscast.runs.sources.console.generated import without_generated_text, without_strays, without_tracebacks
+from losscast.runs.sources.console.generated import without_generated_text, without_last_words, without_strays
 from losscast.runs.sources.console.lines import BLANK, COLOUR, COUNTERS, MEASURES, Field, is_loss
 from losscast.runs.sources.console.lost import mark_lost_losses
 from losscast.runs.sources.console.progress import column
@@ -81,7 +81,7 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
         found.rows = plain.copy() if plain[list(filter(is_loss, plain))].count().sum() > 1 else found.rows
     found.rows = without_strays(found)
     if not options.pattern:
-        found.rows = without_tracebacks(found.rows, whole)
+        found.rows = without_last_words(found, whole)
     mark_lost_losses(found.rows)
     if not (losses := _losses(found.rows, options)):
         return None

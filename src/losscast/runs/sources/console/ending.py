@@ -37,7 +37,7 @@ _FATAL = re.compile(
     r"(OutOfMemory|DistBackend|XlaRuntime)Error|CUDA error: |\[CUDA ERROR\]|core dumped|MPI_ABORT|"
     r"Check failed: |panicked at|fallen off the bus|being killed|was evicted|Reason: +Evicted|"
     r"^F\d{4} \d\d:|Check failure stack trace|Terminating process because|User defined signal \d|"
-    r"ray\.exceptions\.\w+Error|Heartbeat monitor timed out"
+    r"ray\.exceptions\.\w+Error|Heartbeat monitor timed out|Detected KeyboardInterrupt"
 )
 _OTHER_RANK = re.compile(r"\[rank[1-9]\d*\]: ?")  # which says what machine to look at
 _ERRNO = re.compile(r"\[Errno (28|122)\][\w ]+")  # a full disk
@@ -91,6 +91,7 @@ _RELAUNCH = re.compile(
     rb"number of parameters(?!.*in billions)|restored all states)"
 )
 _EVALUATING = re.compile(r"(?i)\b(eval|valid)\w*\b.*\d ?[/%]")
+_BEGINS_EVALUATING = re.compile(r"(?i)\b(evaluating|(running|starting) (\w+ ){0,2}(eval|benchmark))")
 _SAVING = re.compile(
     r"(?i)\b(saving|writing)\b.*(checkpoint|ckpt)|File .*, in \w*save\w*$|checkpoint\W.*fail"
 )
@@ -111,6 +112,7 @@ _ZEROED = str.maketrans("123456789", "0" * 9)
 _FEWEST_WARNINGS = 3
 _ZONE = 3500  # seconds
 _MOST_GAPS = 300
+_GRACE, _GRACE_SECONDS = 1 << 12, 300  # the first in bytes
 
 
 def _is_start(line: str) -> bool:
@@ -171,6 +173,15 @@ def _is_saving(lines: list[str], content: bytes) -> bool:
     if not errors or _OF_STORAGE.search(errors[0]) or _OF_ANOTHER_RANK.search(errors[0]):
         return True
     return 'File "' in lines[begun] or reports_ends(content)
+
+
+def _is_evaluating(lines: list[str]) -> bool:
+    """An evaluation that counts on, or goes from task to task, is no hang."""
+    if lines and _EVALUATING.search(lines[-1]):
+        counts = [found[0] for line in lines[-3:] if (found := _EVALUATING.search(line))]
+        return len(counts) < 3 or len(set(counts)) > 1
+    tasks = {re.sub(r"[\d\W]", "", line) for line in lines[1:][-3:] if not _TROUBLED.search(line)}
+    return len(tasks) == 3 and any(map(_BEGINS_EVALUATING.search, lines[1:-3]))
 
 
 def _died_loading(lines: list[str], *, begun: bool) -> bool:
@@ -234,6 +245,35 @@ def _warnings(content: bytes, offsets: Array, lines: list[str]) -> Warnings | No
     return Warnings(len(said), line, float(stamps[-1] % 86400) if len(stamps) else np.nan)
 
 
+def death_after(content: bytes, start: int) -> int | None:
+    """The offset of the first line from here on that may tell of the job's death."""
+    for line in content[start : start + _MOST].splitlines(keepends=True):
+        said = line[:1000].decode(errors="replace")
+        if _TRACEBACK in said:  # it may follow a progress bar on its line
+            return start + line.index(_TRACEBACK.encode())
+        if _FATAL.search(said) and not _READINESS.search(said):
+            return start
+        start += len(line)
+    return None
+
+
+def _cancelled_before(content: bytes, offsets: Array, places: Array) -> str:
+    """Slurm lets a job live for a little after it has cancelled it, so a few steps may follow its line."""
+    if (
+        not len(offsets)
+        or (at := content.rfind(b"CANCELLED AT", max(offsets[-1] - _GRACE, 0), offsets[-1])) < 0
+    ):
+        return ""
+    row = int(np.searchsorted(offsets, at)) - 1
+    if row < 0 or (np.diff(places[row:]) <= 0).any():
+        return ""
+    lines = _lines(content[offsets[row] : offsets[-1] + _LONGEST])
+    stamps = _stamps([line for line in lines if "CANCELLED AT" not in line])
+    if any(map(_is_start, _lines(content[at:]))) or (len(stamps) and np.ptp(stamps) > _GRACE_SECONDS):
+        return ""  # it has been launched again
+    return excerpt(next(line for line in lines if "CANCELLED AT" in line), _LONGEST)
+
+
 def relaunches(content: bytes, offsets: Array) -> Array:
     """Which of the steps at these offsets follow a new start. That prints more than a step does."""
     starts = np.append(0, offsets[:-1])
@@ -265,10 +305,9 @@ def ending_of(content: bytes, offsets: Array = _NONE, places: Array = _NONE) -> 
     # The step's own stamp counts, unless the next is so far from it that its time zone may be another.
     first = int(len(stamps) > 1 and not 0 <= stamps[1] - stamps[0] < _ZONE)
     *earlier, crash = _crashes(lines, partial(_survived, content, offsets, places))
+    crash = _cancelled_before(content, offsets, places) or crash
     relaunched = not crash and any(map(_is_start, lines))
-    # An evaluation that counts on is no hang.
-    counts = [found[0] for line in lines[-3:] if (found := _EVALUATING.search(line))]
-    busy = bool(lines and _EVALUATING.search(lines[-1])) and (len(counts) < 3 or len(set(counts)) > 1)
+    busy = _is_evaluating(lines)
     idle, waits = stamps, stamps[first:]
     if relaunched:  # a wait in the queue is no hang
         idle = waits = _stamps(whole[max(at for at, line in enumerate(lines) if _is_start(line)) :])

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from losscast.runs.sources.console.lines import COUNTERS
+from losscast.arrays import Array
+from losscast.runs.sources.console.ending import death_after
+from losscast.runs.sources.console.lines import COUNTERS, is_loss
 from losscast.runs.sources.console.scanning import Scan, blanked
 
 _TAIL = 1 << 16  # bytes; what a job outlived needs no blanking
@@ -26,8 +28,7 @@ _RARE = 3  # lines of one shape
 _MANY = 20  # lines of the usual one
 _FAR = 3  # times the steps between two lines
 _OF_ANY_STEP = ("nan", "inf", "train", "val", "valid", "validation", "eval")
-_FRAME = re.compile(rb'File "[^"\n]+", line \d+.*\n(?:.*    .*\n){0,3}\Z')  # with its source
-_LAST_ROWS, _LONGEST_FRAME = 300, 1000  # the second in bytes
+_LAST_ROWS = 1000
 _WORD = re.compile(r"[a-z]{2,}")
 
 
@@ -40,11 +41,36 @@ def without_generated_text(content: bytes) -> bytes:
     return content if content.endswith(tail) else b"".join((memoryview(content)[:start], tail))
 
 
-def without_tracebacks(rows: Any, content: bytes) -> Any:
-    """An exception that quotes a step and a loss would hide the crash that it reports."""
-    last = rows["offset"].iloc[-_LAST_ROWS:]
-    quoted = [line for line, at in last.items() if _FRAME.search(content, max(at - _LONGEST_FRAME, 0), at)]
-    return rows.drop(quoted) if quoted else rows
+def _usual_words(found: Scan, counts: Array) -> set[str]:
+    return {*_WORD.findall(found.samples[counts.argmax()].lower()), *_OF_ANY_STEP}
+
+
+def _last_step(found: Scan) -> tuple[Array, int]:
+    """The rows that give the last loss in the job's usual words, and the last row with any loss."""
+    rows, shapes = found.rows, found.rows["shape"].to_numpy()
+    logged = np.flatnonzero(rows[list(filter(is_loss, rows))].notna().any(axis=1))
+    if not len(logged):
+        return logged, -1
+    words, logged = _usual_words(found, np.bincount(shapes[logged])), logged[-_LAST_ROWS:]
+    kinds = [
+        each for each in set(shapes[logged]) if words.issuperset(_WORD.findall(found.samples[each].lower()))
+    ]
+    if not (usual := np.isin(shapes[logged], kinds)).any():
+        return logged[:0], -1
+    values = rows.iloc[logged].drop(columns=["offset", "shape"]).fillna(0).to_numpy()
+    same = (values == values[usual][-1]).all(axis=1)
+    return logged[same & (logged > logged[usual & ~same].max(initial=-1))], int(logged[-1])
+
+
+def without_last_words(found: Scan, content: bytes) -> Any:
+    """Its rows, but for losses after it died: in an error, a tracker's summary, or a bar drawn once more."""
+    rows, (step, last) = found.rows, _last_step(found)
+    offsets, shapes = rows["offset"].to_numpy(), rows["shape"].to_numpy()
+    if not len(step) or step[0] == last or (died := death_after(content, offsets[step[0]])) is None:
+        return rows
+    known = np.isin(shapes, shapes[offsets < died])  # such as an evaluation, which shows that it lived on
+    known[step] = False
+    return rows[known | (offsets < died)]
 
 
 def without_strays(found: Scan) -> Any:
@@ -57,7 +83,7 @@ def without_strays(found: Scan) -> Any:
     usual = np.flatnonzero(has_loss & (counts > _RARE)[shapes])
     if len(usual) < _MANY:
         return rows
-    words, strays = {*_WORD.findall(found.samples[counts.argmax()].lower()), *_OF_ANY_STEP}, []
+    words, strays = _usual_words(found, counts), []
     for row in np.flatnonzero(has_loss & (counts <= _RARE)[shapes]).tolist():
         before = usual[: np.searchsorted(usual, row)][-2:]
         if len(before) < 2 or words.issuperset(_WORD.findall(found.samples[shapes[row]].lower())):
