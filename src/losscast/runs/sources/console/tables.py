@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from losscast.runs import columns
 from losscast.runs.sources.console.ending import ending_of
 
-_HEAD = 1 << 18  # bytes in which the header is looked for
+_HEAD, _LONGEST = 1 << 18, 1000  # bytes: in which the header is looked for, and of its line
 _HEADER = re.compile(r"(?i)(?=.*(step|iter))(?=.*(loss|ppl|bpb))")
+_VALUE = re.compile(r"\d\.\d|=|[ :]\d+\b")  # a line that states one is no header
 _LOGGERS = re.compile(r".*\d\d:\d\d:\d\d\S*(.*\bINFO\b\S*)?( [:|-])? ")  # what it puts before each line
 _SEPARATORS = [re.compile(each) for each in (r" *\| *", r" *\t *", " *, *", " {2,}", " +")]
 _STEP = re.compile(r"\d[\d,_]*k?( ?/ ?\d[\d,_]*k?)?")
@@ -38,18 +39,15 @@ def _table_under(line: str, below: list[str]) -> _Table | None:
     """Of one job: a table that names its runs is a table of results."""
     prefix = _LOGGERS.match(line)
     indent = prefix.end() if prefix else 0
+    if _VALUE.search(line, indent):
+        return None
     for separator in _SEPARATORS:
         header = _Table(indent, separator, [], 0).cells(line)
-        steps = columns.candidates(header, "step")
-        if not (steps and columns.has_loss(header, ())) or any(
-            re.search(r"\d\.\d|=", each) for each in header
-        ):
-            continue
-        table = _Table(indent, separator, header, header.index(steps[0]))
-        if any(map(table.row, below)) and not any(
-            columns.candidates(header, each) for each in ("name", "params")
-        ):
-            return table
+        steps, named = columns.candidates(header, "step"), columns.candidates(header, "name")
+        if steps and columns.has_loss(header, ()) and not (named or columns.candidates(header, "params")):
+            table = _Table(indent, separator, header, header.index(steps[0]))
+            if any(map(table.row, below)):
+                return table
     return None
 
 
@@ -57,7 +55,11 @@ def _first_table(content: bytes) -> tuple[int, _Table] | None:
     """With the line of its header."""
     head = _lines(content[:_HEAD])
     for at, line in enumerate(head):
-        if _HEADER.match(line[:1000]) and (table := _table_under(line, head[at + 1 : at + 6])):
+        if (
+            len(line) < _LONGEST
+            and _HEADER.match(line)
+            and (table := _table_under(line, head[at + 1 : at + 6]))
+        ):
             return at, table
     return None
 
