@@ -223,6 +223,22 @@ def test_a_bar_that_is_drawn_again_on_leaving_hides_no_crash(watch, last_words):
     assert (found.status, found.step) == ("crashed", 4000)
 
 
+@pytest.mark.parametrize(
+    ("last", "status"),
+    [
+        ({"event": "exit", "code": 137}, "crashed"),
+        ({"event": "preempted", "step": 4003}, "crashed"),
+        ({"event": "train_end", "reason": "nan_loss"}, "crashed"),
+        ({"event": "exit", "code": 0}, "on-track"),
+        ({"event": "sample", "text": "The process was killed."}, "on-track"),
+    ],
+)
+def test_a_last_record_may_say_how_a_job_ended(tmp_path, last, status):
+    records = [{"step": at, "loss": falling(at), "max_steps": 10_000} for at in STEPS]
+    (tmp_path / "log.jsonl").write_text("".join(f"{json.dumps(each)}\n" for each in [*records, last]))
+    assert losscast.watch(tmp_path / "log.jsonl").status == status
+
+
 def test_jax_prints_arrays(watch):
     found = watch(
         f"{{'step': {at}, 'loss': Array({falling(at):.4f}, dtype=float32), 'grad_norm': Array(0.4)}}\n"

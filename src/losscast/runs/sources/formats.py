@@ -192,7 +192,7 @@ def _read_json(text: str, content: bytes, path: Path, name: str, options: ReadOp
     logged = raw.frame[columns.candidates(raw.frame.columns, "loss")].notna().any(axis=1)
     after = value[logged[logged].index[-1] - 1 :] if logged.any() else []
     if after and (after[1:] or printed) and not ending.completed:
-        ending = _console.printed_after(after, printed)
+        ending = _messages.printed_after(after, printed)
     return raw.ended(replace(ending, saved=exports.saves_in(value)))
 
 
@@ -201,7 +201,7 @@ def _before_any_traceback(text: str) -> tuple[str, str]:
     records, mark, rest = text.rpartition("}\n")
     if rest.lstrip()[:1] in ("", "{", "]", "}", ",") or not text.startswith("{") or "}\n{" not in records:
         return text, ""
-    return (records + mark, rest) if _console.printed_after([{}], rest).crash else (text, "")
+    return (records + mark, rest) if _messages.printed_after([{}], rest).crash else (text, "")
 
 
 def unpacked(content: bytes, name: str) -> bytes:

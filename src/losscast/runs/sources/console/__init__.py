@@ -16,8 +16,8 @@ from losscast.lazy import pd
 from losscast.options import Fallback
 from losscast.runs import numbers
 from losscast.runs.options import ReadOptions
-from losscast.runs.raw import CURVE, RELAUNCHED, WAITED, Raw, check_shape, flat
-from losscast.runs.record import Ending, Run, Stated
+from losscast.runs.raw import CURVE, RELAUNCHED, WAITED, Raw, check_shape
+from losscast.runs.record import Run, Stated
 from losscast.runs.rounding import is_too_coarse
 from losscast.runs.sources.console import progress
 from losscast.runs.sources.console.banner import (
@@ -59,7 +59,6 @@ _SETTINGS = {
     "steps": "planned steps",
     "epochs": "epochs",
 }
-_LEVELS = {"error": "ERROR"} | dict.fromkeys(("fatal", "crash", "crashed", "exception"), "FATAL")
 _FEWEST_DEVICES = 8  # a bare batch that is this far under the planned one may be one device's
 _MOST_RESTARTS = 300
 _RARE = 0.2  # of the lines with a loss
@@ -170,15 +169,6 @@ def _starts(rows: Any, frame: Any) -> Array:
     lasts = rows.index.searchsorted(frame.index)
     firsts = np.append(counted, len(rows))[np.searchsorted(counted, lasts[:-1], "right")]
     return np.asarray(rows["offset"].to_numpy()[np.minimum(np.append(lasts[0], firsts), lasts)])
-
-
-def printed_after(records: list[Any], rest: str) -> Ending:
-    """From the records that follow a log's last loss, and the lines that are no records."""
-    said = (
-        " ".join(_LEVELS.get(text.lower(), text) for text in map(str, flat(each).values()))
-        for each in records
-    )
-    return ending_of("\n".join([*said, rest]).encode())
 
 
 def before_its_first_step(content: bytes, name: str) -> Run:

@@ -9,11 +9,22 @@ import numpy as np
 
 from losscast.runs.clock import EPOCH_IN_MS, UNIX_TIME, is_stamp, unix_seconds
 from losscast.runs.columns import MESSAGES, is_message
+from losscast.runs.raw import flat
+from losscast.runs.record import Ending
+from losscast.runs.sources.console.ending import ending_of
 from losscast.runs.sources.console.timing import stamps_of
 from losscast.units import read_number
 
 _SAMPLED = 200  # records that show their order
 _LEVELS = ("level", "levelname", "severity")
+# An event's name, in the words in which a job would print it.
+_EVENTS = {
+    "error": "ERROR",
+    **dict.fromkeys(("fatal", "crash", "crashed", "exception"), "FATAL"),
+    **{each: f"job {each}" for each in ("preempted", "aborted", "interrupted")},
+    **dict.fromkeys(("train_end", "training_end"), "training is done"),
+}
+_GENERATED = ("sample", "samples", "generation")
 
 
 def _stamp(record: dict[str, Any]) -> str:
@@ -61,3 +72,19 @@ def unwrapped(content: bytes) -> bytes:
     """Of records among other lines."""
     text = printed_in(list(map(_record, content.splitlines())))
     return text if content.endswith((b"\n", b"}")) else text[:-1]
+
+
+def _event(record: Any) -> str:
+    fields = flat(record)
+    texts = list(map(str, fields.values()))
+    if any(each.lower() in _GENERATED for each in texts):
+        return ""
+    code = fields.get("exit_code") or ("exit" in texts and fields.get("code"))
+    return " ".join(
+        [*(_EVENTS.get(each.lower(), each) for each in texts), *([f"exit code {code}"] if code else [])]
+    )
+
+
+def printed_after(records: list[Any], rest: str) -> Ending:
+    """From the records that follow a log's last loss, and the lines that are no records."""
+    return ending_of("\n".join([*map(_event, records), rest]).encode())
