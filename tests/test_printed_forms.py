@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from test_jobs import TRACED, falling, lines, said
 
@@ -237,6 +238,49 @@ def test_a_last_record_may_say_how_a_job_ended(tmp_path, last, status):
     records = [{"step": at, "loss": falling(at), "max_steps": 10_000} for at in STEPS]
     (tmp_path / "log.jsonl").write_text("".join(f"{json.dumps(each)}\n" for each in [*records, last]))
     assert losscast.watch(tmp_path / "log.jsonl").status == status
+
+
+@pytest.mark.parametrize(
+    "banner",
+    [
+        "=== small | 350M params | 524288 tokens/step | 24000 steps | WSD ===",
+        "350M params|524,288 tokens per step|24,000 steps",
+        "run: 350M parameters   524288 tokens/step   24000 steps",
+        "params | 350M\ntokens/step | 524288\nmax_steps | 24000",
+        "8 gpus; model has 350M parameters; global batch 256 x 2048 tokens; max_steps=24000",
+    ],
+)
+def test_a_banner_may_put_each_value_before_its_name(watch, banner):
+    found = watch([f"{banner}\n"], (f"step {at} loss {falling(at):.4f}\n" for at in STEPS))
+    assert (found.params, found.tokens_seen, found.steps) == (350e6, 4000 * 524_288, 24_000)
+
+
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [
+        (">> entering decay phase, loading anneal mixture (web 0.4)", "on-track"),
+        ("loading data mix", "behind"),
+    ],
+)
+def test_loading_new_data_is_a_planned_change(watch, line, status):
+    later = lines(range(3010, 4001, 10), start=6000, times=lambda _: 1.06)
+    assert watch(lines(range(10, 3001, 10)), [f"{line}\n"], later).status == status
+
+
+@pytest.mark.parametrize(
+    ("header", "status"),
+    [
+        ("grad_2.0_norm_total", "diverged"),
+        ("l2_norm/grad/global", "diverged"),
+        ("train/grad_norm_pre_clip", "diverged"),
+        ("gradient_l2_norm", "diverged"),
+        ("grad_2.0_norm/blocks.3.bias", "on-track"),
+    ],
+)
+def test_the_whole_gradients_norm_by_its_other_names(header, status):
+    step = np.array(STEPS)
+    log = pd.DataFrame({"step": step, "loss": falling(step), header: np.where(step > 3500, 16, 0.4)})
+    assert losscast.watch(log).status == status
 
 
 def test_jax_prints_arrays(watch):

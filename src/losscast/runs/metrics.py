@@ -47,7 +47,11 @@ _GROUP = re.compile(
     r"[ _(]vs\.?[ _]\w+\)?$"
 )
 _BY_WORDS: dict[Kind, re.Pattern[str]] = {
-    "grad_norm": re.compile(r"(\w+ )?((total|global) )?(grad(ient)?s? ?norm|gnorm)( total)?"),
+    "grad_norm": re.compile(
+        r"(\w+ )?((total|global) )?(grad(ient)?s? ?((l ?2|2 0|global|total) )?norm|gnorm|"
+        r"grad l ?2|l ?2 norm grad)"
+        r"( (total|global|l ?2|step|(pre|before) ?clip\w*|unclipped))*"
+    ),
     "throughput": re.compile(
         rf"((train|training|perf|avg|mean|device|throughput|speed|relative|rel|delta|\u03b4|[km]) )*"
         rf"(throughput|speed|speedup|tps|wps|tgs|"

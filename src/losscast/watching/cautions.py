@@ -51,7 +51,7 @@ def cautions_of(job: Job) -> list[Caution]:
         found.append(caution("batch-changed", since=progress.words(progress.batch_since)))
     if job.pace and (spell := job.pace.slow_spell) and not progress.finished:
         found.insert(0, caution("slow-spell", times=spell.times, since=progress.words(spell.since)))
-    if not (job.has_stopped or job.troubles):
+    if not job.has_stopped:
         grew = before_the_norm_grew([], job.run, progress)
         if grew and grew > _LATELY * progress.now:
             found.insert(0, caution("norm-growing", since=progress.words(grew)))

@@ -92,7 +92,7 @@ _WORDINGS = {
     "min_lr": ("min_lr=N",),
     "decay_steps": ("lr_decay_iters=N",),
     "iters": ("max_iters=N",),  # in a nested config, perhaps an evaluation's
-    "bare_steps": (r"\w+[=]\S+ +steps=N",),  # among other settings
+    "bare_steps": (r"\w+[=]\S+ +steps=N", "(?<=[|,;] )N steps( *[|,;]|$)"),  # among other settings
     "planned_tokens": (
         "(max_tokens|total number of training tokens|token_budget|(planned|target)_tokens)=N",
         "train(ing)? (for|on) N tokens",
@@ -120,7 +120,12 @@ _PATTERNS = [
 
 
 _PRODUCT = re.compile(
-    r"(?i)(?<!micro.)(?<!device.)\bbatch(?:[ _]size)?[ :=]+(\d+) ?(?:[x*]|sequences of|seqs x) ?(\d{3,})"
+    r"(?i)(?P<whole>global.)?(?<!micro.)(?<!device.)\bbatch(?:[ _]size)?[ :=]+"
+    r"(?P<rows>\d+) ?(?:[x*]|sequences of|seqs x) ?(?P<context>\d{3,})"
+)
+# In `350M params | 24000 steps`, the bar does not lead from a name to its value.
+_VALUE_FIRST = re.compile(
+    r"(?i)((?:^|(?<=[|,;:] )|(?<=\|)|(?<=  ))\d[\w.,]* [a-z/]+(?: [a-z/]+){0,3})(?: *\| *| {2,})(?=\d)"
 )
 _ELSE = r"(?:eval|val|test|generat|infer|profil)\w*"  # their settings are not training's
 _OF_ELSE = re.compile(rf"(?i)\b{_ELSE}(?:[./ ][a-z_ ]+[=:] ?\S+|['\"]?[=:] ?\w*[{{(][^)}}]*[)}}])")
@@ -138,9 +143,10 @@ _Statement = tuple[str, int, float]  # a setting, the rank of its wording, and i
 
 
 def _statements(line: str) -> list[_Statement]:
-    found, line = [], _OF_ELSE.sub(" ", plain_text(line))
+    found, line = [], _VALUE_FIRST.sub(r"\1, ", _OF_ELSE.sub(" ", plain_text(line)))
     if product := _PRODUCT.search(line):
-        found += [("bare_batch", 0, float(product[1])), ("context", 9, float(product[2]))]
+        batch = "batch" if product["whole"] else "bare_batch"
+        found += [(batch, 3, float(product["rows"])), ("context", 9, float(product["context"]))]
     for name, rank, pattern in _PATTERNS:
         for match in islice(pattern.finditer(line), None if name == "sharded" else 1):
             value = read_number(match["value"].replace(",", ""))

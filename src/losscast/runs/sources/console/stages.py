@@ -7,10 +7,11 @@ import numpy as np
 from losscast.arrays import Array
 
 _MOST, _REACH = 20, 150  # lines for each word, and bytes after it
-_WORDS = (b"witch", b"tarting ", b"ntering ")
+_WORDS = (b"witch", b"tarting ", b"ntering ", b"oading ")
 _MOVES_ON = re.compile(
     rb"(?i)(witch(ing|ed)|tarting|ntering) (to |the |over )*([\w-]+ ){0,2}"
-    rb"(data ?mix|mixture|curriculum|anneal\w* (data|mix|stage|phase)|(stage|phase) ?[2-9]|long.context)"
+    rb"(data ?mix|mixture|curriculum|anneal\w* (data|mix|stage|phase)|(stage|phase) ?[2-9]|long.context)|"
+    rb"oading (the )?(anneal\w*|new|next|cooldown|decay) (data|mix)"  # any launch loads its usual one
 )
 
 
