@@ -1,6 +1,8 @@
 """A job that prints its steps as a table's rows, among its other lines."""
 
+import io
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from losscast.runs import columns
@@ -10,29 +12,40 @@ _HEAD, _LONGEST = 1 << 18, 1000  # bytes: in which the header is looked for, and
 _HEADER = re.compile(r"(?i)(?=.*(step|iter))(?=.*(loss|ppl|bpb))")
 _VALUE = re.compile(r"\d\.\d|=|[ :]\d+\b")  # a line that states one is no header
 _LOGGERS = re.compile(r".*\d\d:\d\d:\d\d\S*(.*\bINFO\b\S*)?( [:|-])? ")  # what it puts before each line
-_SEPARATORS = [re.compile(each) for each in (r" *\| *", r" *\t *", " *, *", " {2,}", " +")]
-_STEP = re.compile(r"\d[\d,_]*k?( ?/ ?\d[\d,_]*k?)?")
+_SEPARATORS = ("|", "\t", ",", "  ", " ")
+_STEP = re.compile(r" *\d[\d,_]*k?( ?/ ?\d[\d,_]*k?)? *")
 _UNIT = re.compile(r"(.*?) ?[(\[](ms|s|[KMBT])[)\]]")
 _WORDS = re.compile(r"(?i)(?!#).*[a-z]{4}")
+
+
+def _lines(content: bytes) -> Iterator[str]:
+    return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", "replace")
+
+
+def _cells(text: str, separator: str) -> list[str]:
+    cells = text.strip(" \n").strip("|").split(separator)
+    return list(filter(None, cells)) if separator[0] == " " else cells
 
 
 @dataclass(frozen=True)
 class _Table:
     indent: int
-    separator: re.Pattern[str]
+    separator: str
     header: list[str]
     step: int  # its column
 
-    def cells(self, line: str) -> list[str]:
-        return self.separator.split(line[self.indent :].strip(" ").strip("|").strip(" "))
-
     def row(self, line: str) -> list[str] | None:
-        cells = self.cells(line)
+        cells = _cells(line[self.indent :], self.separator)
         return cells if len(cells) == len(self.header) and _STEP.fullmatch(cells[self.step]) else None
 
+    def is_header(self, line: str) -> bool:
+        return list(map(str.strip, _cells(line[self.indent :], self.separator))) == self.header
 
-def _lines(content: bytes) -> list[str]:
-    return re.split(r"\r\n?|\n", content.decode(errors="replace"))
+    @property
+    def template(self) -> str:
+        """Of a row, with each cell after its header and before its unit."""
+        named = (said.groups() if (said := _UNIT.fullmatch(each)) else (each, "") for each in self.header)
+        return " | ".join(f"{name.replace('%', '%%')} %s{unit}" for name, unit in named) + "\n"
 
 
 def _table_under(line: str, below: list[str]) -> _Table | None:
@@ -42,7 +55,7 @@ def _table_under(line: str, below: list[str]) -> _Table | None:
     if _VALUE.search(line, indent):
         return None
     for separator in _SEPARATORS:
-        header = _Table(indent, separator, [], 0).cells(line)
+        header = list(map(str.strip, _cells(line[indent:], separator)))
         steps, named = columns.candidates(header, "step"), columns.candidates(header, "name")
         if steps and columns.has_loss(header, ()) and not (named or columns.candidates(header, "params")):
             table = _Table(indent, separator, header, header.index(steps[0]))
@@ -53,7 +66,7 @@ def _table_under(line: str, below: list[str]) -> _Table | None:
 
 def _first_table(content: bytes) -> tuple[int, _Table] | None:
     """With the line of its header."""
-    head = _lines(content[:_HEAD])
+    head = list(_lines(content[:_HEAD]))
     for at, line in enumerate(head):
         if (
             len(line) < _LONGEST
@@ -71,19 +84,22 @@ def labelled(content: bytes, *, named_a_log: bool) -> bytes | None:
     """
     if (found := _first_table(content)) is None:
         return None
-    (first, table), lines = found, _lines(content)
-    units = [said.groups() if (said := _UNIT.fullmatch(each)) else (each, "") for each in table.header]
-    steps, others, last = list[str](), list[int](), first
-    for at, line in enumerate(lines[first:], first):
-        if cells := table.row(line):
-            pairs = (f"{name} {cell}{unit}" for (name, unit), cell in zip(units, cells, strict=True) if cell)
-            lines[at], last = line[: table.indent] + " | ".join(pairs), at
-            steps.append(cells[table.step])
-        elif _WORDS.match(line) and table.cells(line) != table.header:
-            others.append(at)
-    if not (others or table.indent):
+    header_at, table = found
+    template, printed = table.template, io.BytesIO()
+    first_step, starts, last_row, first_other = "", 0, 0, 0  # the last two are offsets
+    for at, line in enumerate(_lines(content)):
+        cells = table.row(line) if at > header_at else None
+        if cells:
+            first_step = first_step or cells[table.step]
+            starts += cells[table.step] == first_step
+            last_row = printed.tell()
+            said = line[: table.indent] + template % tuple(map(str.strip, cells))
+            printed.write((said if line.endswith("\n") else said[:-1]).encode())  # it may be cut off
+            continue
+        if not first_other and at > header_at and _WORDS.match(line) and not table.is_header(line):
+            first_other = printed.tell()
+        printed.write(line.encode())
+    if not (first_other or table.indent):
         return None
-    interleaved = bool(table.indent or others[0] < last) and steps.count(steps[0]) == 1
-    if named_a_log or interleaved or ending_of("\n".join(lines[last:]).encode()).crash:
-        return "\n".join(lines).encode()
-    return None
+    text, interleaved = printed.getvalue(), first_other < last_row and starts == 1
+    return text if named_a_log or interleaved or ending_of(text[last_row:]).crash else None
