@@ -388,7 +388,7 @@ def _behind(job: Job) -> Finding | None:
 def _since_a_restart(job: Job, found: Finding) -> Finding:
     """Its checkpoint is sound, so an earlier one would meet the same fault."""
     losses = watched(job.run)
-    if not (losses and found.since and found.last_good and (found.gap or 0) > 0):
+    if not (job.run.restarts and losses and found.since and found.last_good and (found.gap or 0) > 0):
         return found
     densest = max(losses, key=lambda each: len(each.values))
     places = rise_at_a_restart(densest, job.run, job.progress, found.last_good, found.since)

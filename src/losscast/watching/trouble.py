@@ -217,9 +217,10 @@ def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trou
         # However far it has risen, a restart would only do the same again.
         found = {name: each for name, each in found.items() if each.value > UNTRAINED}
     leaps = (
-        _just_rose(each, changes)
+        leap
         for each in held_out
-        if each.name not in found and not _is_old_news(each, sound, changes, NEAR)
+        if each.name not in found and (leap := _just_rose(each, changes))
+        if not _is_old_news(each, sound, changes, NEAR)
     )
     troubles = [
         *found.values(),

@@ -81,10 +81,11 @@ def with_opening_settings(frame: Any) -> Any:
 
 def _tells_of_a_save(record: dict[str, Any]) -> bool:
     """A bare `checkpoint` may be a load or a failure, unless a path is all that it adds."""
-    texts = [each for key, each in record.items() if isinstance(each, str) and not is_stamp(key)]
-    if "path" in record and len(texts) == 2 and not {"checkpoint", "save"}.isdisjoint(texts):
-        return True
-    return any(map(_SAVED.fullmatch, texts))
+    if "path" in record:
+        texts = [each for key, each in record.items() if isinstance(each, str) and not is_stamp(key)]
+        if len(texts) == 2 and not {"checkpoint", "save"}.isdisjoint(texts):
+            return True
+    return any(_SAVED.fullmatch(each) for each in record.values() if isinstance(each, str))
 
 
 def saves_in(records: list[dict[str, Any]]) -> tuple[int, ...]:

@@ -187,9 +187,8 @@ def _restarts(log: Log, table: Any, abandoned: Array) -> Frozen[int, tuple[Resta
     again = (np.diff(at) < 0) & abandoned[order][:-1]
     if RELAUNCHED in table:  # one that lost no step still lost time
         marked = table[RELAUNCHED].eq(True).to_numpy()[order][1:] & (np.diff(at) > 0) & (at[:-1] > 0)
-        again |= marked & ~np.append(
-            again[1:], False
-        )  # an opening evaluation joins the old launch's last step
+        # An opening evaluation joins the old launch's last step, and is no restart of its own.
+        again |= marked & ~np.append(again[1:], False)
     pauses = np.where(np.isnan(np.diff(clock)), numbers_in(table, WAITED)[order][1:], np.diff(clock))
     for row in np.flatnonzero(again & (np.diff(run) == 0)):
         first, end = np.searchsorted(run, run[row] + np.array([0, 1]))

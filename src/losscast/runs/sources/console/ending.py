@@ -121,6 +121,10 @@ def _is_start(line: str) -> bool:
     )
 
 
+def _is_fatal(line: str) -> bool:
+    return bool(_FATAL.search(line)) and not _READINESS.search(line)
+
+
 def _crashes(lines: list[str], survived: Callable[[str], bool]) -> list[str]:
     """Each launch's first cause, since launchers print their own errors after the job's.
 
@@ -139,7 +143,7 @@ def _crashes(lines: list[str], survived: Callable[[str], bool]) -> list[str]:
             tracing = False
             if not (cause or _GOES_ON.search(" ".join(lines[at + 1 : at + 3])) or survived(raised[1])):
                 cause = "".join(_OTHER_RANK.findall(line)[:1]) + raised[1]
-        elif not tracing and _FATAL.search(line) and not _READINESS.search(line):
+        elif not tracing and _is_fatal(line):
             cause = cause or timeout or re.sub(r"^.*\d/\d+ \[.*?\]", "", line).strip()  # it may follow a bar
         elif _is_start(line) and not (tracing and 'File "' in "".join(lines[max(at - 1, 0) : at + 1])):
             if cause or tracing:
@@ -251,7 +255,7 @@ def death_after(content: bytes, start: int) -> int | None:
         said = line[:1000].decode(errors="replace")
         if _TRACEBACK in said:  # it may follow a progress bar on its line
             return start + line.index(_TRACEBACK.encode())
-        if _FATAL.search(said) and not _READINESS.search(said):
+        if _is_fatal(said):
             return start
         start += len(line)
     return None

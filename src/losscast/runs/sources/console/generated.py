@@ -41,8 +41,9 @@ def without_generated_text(content: bytes) -> bytes:
     return content if content.endswith(tail) else b"".join((memoryview(content)[:start], tail))
 
 
-def _usual_words(found: Scan, counts: Array) -> set[str]:
-    return {*_WORD.findall(found.samples[counts.argmax()].lower()), *_OF_ANY_STEP}
+def _is_worded_as(found: Scan, shape: int, usual: int) -> bool:
+    own, its = (set(_WORD.findall(found.samples[each].lower())) for each in (shape, usual))
+    return own <= its.union(_OF_ANY_STEP)
 
 
 def _last_step(found: Scan) -> tuple[Array, int]:
@@ -51,10 +52,8 @@ def _last_step(found: Scan) -> tuple[Array, int]:
     logged = np.flatnonzero(rows[list(filter(is_loss, rows))].notna().any(axis=1))
     if not len(logged):
         return logged, -1
-    words, logged = _usual_words(found, np.bincount(shapes[logged])), logged[-_LAST_ROWS:]
-    kinds = [
-        each for each in set(shapes[logged]) if words.issuperset(_WORD.findall(found.samples[each].lower()))
-    ]
+    commonest, logged = int(np.bincount(shapes[logged]).argmax()), logged[-_LAST_ROWS:]
+    kinds = [each for each in set(shapes[logged]) if _is_worded_as(found, each, commonest)]
     if not (usual := np.isin(shapes[logged], kinds)).any():
         return logged[:0], -1
     values = rows.iloc[logged].drop(columns=["offset", "shape"]).fillna(0).to_numpy()
@@ -83,10 +82,10 @@ def without_strays(found: Scan) -> Any:
     usual = np.flatnonzero(has_loss & (counts > _RARE)[shapes])
     if len(usual) < _MANY:
         return rows
-    words, strays = _usual_words(found, counts), []
+    commonest, strays = int(counts.argmax()), []
     for row in np.flatnonzero(has_loss & (counts <= _RARE)[shapes]).tolist():
         before = usual[: np.searchsorted(usual, row)][-2:]
-        if len(before) < 2 or words.issuperset(_WORD.findall(found.samples[shapes[row]].lower())):
+        if len(before) < 2 or _is_worded_as(found, shapes[row], commonest):
             continue
         earlier, last, own = (_step_at(rows, each) for each in (*before, row))
         if abs(own - last) > _FAR * abs(last - earlier):

@@ -79,10 +79,10 @@ def _event(record: Any) -> str:
     texts = list(map(str, fields.values()))
     if any(each.lower() in _GENERATED for each in texts):
         return ""
-    code = fields.get("exit_code") or ("exit" in texts and fields.get("code"))
-    return " ".join(
-        [*(_EVENTS.get(each.lower(), each) for each in texts), *([f"exit code {code}"] if code else [])]
-    )
+    said = " ".join(_EVENTS.get(each.lower(), each) for each in texts)
+    if code := fields.get("exit_code") or ("exit" in texts and fields.get("code")):
+        return f"{said} exit code {code}"
+    return said
 
 
 def printed_after(records: list[Any], rest: str) -> Ending:
