@@ -283,6 +283,19 @@ def test_the_whole_gradients_norm_by_its_other_names(header, status):
     assert losscast.watch(log).status == status
 
 
+def test_a_cancellation_may_end_a_long_line(watch):
+    cancelled = "." * 1200 + "slurmstepd: error: *** JOB 1 ON n1 CANCELLED AT 2026-03-02T00:13:20 ***\n"
+    found = watch(lines(), [cancelled], lines([4010, 4020], start=8000))
+    assert (found.status, "CANCELLED AT" in found.reason) == ("crashed", True)
+
+
+def test_a_gradient_called_gnorm_is_no_loss():
+    step = np.array(STEPS)
+    norm = np.where(step > 3500, 16, 0.4)
+    found = losscast.watch(pd.DataFrame({"step": step, "loss": falling(step), "gnorm": norm}))
+    assert (found.status, found.gap) == ("diverged", None)
+
+
 def test_jax_prints_arrays(watch):
     found = watch(
         f"{{'step': {at}, 'loss': Array({falling(at):.4f}, dtype=float32), 'grad_norm': Array(0.4)}}\n"

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from losscast.arrays import Array
+from losscast.runs.metrics import kind_of
 from losscast.runs.record import Run, Series
 from losscast.watching.progress import Progress
 from losscast.watching.trace import SETTLING
@@ -51,7 +52,7 @@ class Trouble:
 
     @property
     def of_gradient(self) -> bool:
-        return "grad" in self.series.lower()
+        return kind_of(self.series) == "grad_norm"
 
 
 def scatter_of(values: Array, apart: float = 0.01) -> float:

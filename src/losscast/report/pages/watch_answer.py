@@ -6,6 +6,7 @@ from datetime import datetime
 from losscast.report.page import Block, Text
 from losscast.report.words import percent, ranged, with_interval
 from losscast.runs.columns import is_perplexity, split_of
+from losscast.runs.metrics import kind_of
 from losscast.units import duration, human
 from losscast.watching.result import ALARMS, HALTED, Standing, Watch
 
@@ -162,9 +163,8 @@ def progress(watch: Watch) -> Text:
         said.append(f"{1 if watch.finished else min(watch.done, 0.99):.0%} of {plan} done.")
     elif place := _place(watch.step, watch.tokens_seen):
         said.append(f"It is at {place}.")
-    losses = [
-        each for each in watch.series if split_of(each.name) != "training" and "grad" not in each.name.lower()
-    ]
+    logged = [each for each in watch.series if kind_of(each.name) != "grad_norm"]
+    losses = [each for each in logged if split_of(each.name) != "training"]
     if watch.loss_now and math.isfinite(watch.loss_now):
         column = watch.loss_column or "ppl"
         step = max((each.step or 0 for each in losses), default=0)
@@ -180,9 +180,7 @@ def progress(watch: Watch) -> Text:
             said.append(
                 f"The last {'loss' if is_perplexity(column) else column} is {watch.loss_now:.4g}{when}."
             )
-    trained = [
-        each for each in watch.series if split_of(each.name) == "training" and "grad" not in each.name.lower()
-    ]
+    trained = [each for each in logged if split_of(each.name) == "training"]
     if (
         watch.status in ("diverged", "spiking")
         and trained

@@ -275,7 +275,10 @@ def _cancelled_before(content: bytes, offsets: Array, places: Array) -> str:
     stamps = _stamps([line for line in lines if "CANCELLED AT" not in line])
     if any(map(_is_start, _lines(content[at:]))) or (len(stamps) and np.ptp(stamps) > _GRACE_SECONDS):
         return ""  # it has been launched again
-    return excerpt(next(line for line in lines if "CANCELLED AT" in line), _LONGEST)
+    # It may end a long line of dots, which is masked before it is cut.
+    head, rest = content[offsets[row] : at + 1].splitlines()[-1], content[at + 1 : at + _LONGEST]
+    said = redacted(COLOUR.sub("", (head + rest.splitlines()[0]).decode(errors="replace")))
+    return excerpt(said[max(said.rfind("CANCELLED AT") - _LONGEST // 2, 0) :], _LONGEST)
 
 
 def relaunches(content: bytes, offsets: Array) -> Array:
