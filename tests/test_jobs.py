@@ -522,6 +522,7 @@ def test_a_smaller_batch_after_a_restart_promises_no_better_loss(watch):
     )
     assert (halved.loss > whole.loss, halved.restarts[0].steps_lost, halved.seconds_late) == (True, 100, None)
     assert halved.schedule == whole.schedule
+    assert "from 524k to 262k tokens" in halved.reason
 
 
 def test_a_step_time_on_a_line_that_repeats_the_last_evaluation(watch):
@@ -1318,7 +1319,19 @@ def test_a_rate_that_leaps_past_its_peak():
     log["lr"] = 3e-4 * np.minimum(step / 300, 1) * np.where(step > 3500, 10, 1)
     found = losscast.watch(log)
     assert (found.status, found.last_good_step, np.isnan(found.loss)) == ("behind", 3500, True)
-    assert not losscast.watch(log, changes=[3500]).alarming
+    assert ("leapt 10 times" in found.reason, losscast.watch(log, changes=[3500]).alarming) == (True, False)
+
+
+def test_a_run_whose_rate_is_zero_stays_where_it_is():
+    step = np.arange(10, 4001, 10)
+    loss = (2.5 + 8 * np.minimum(step, 3500) ** -0.4) * np.random.default_rng(0).normal(1, 0.002, len(step))
+    log = pd.DataFrame({"step": step, "train_loss": loss, "max_steps": 10_000})
+    found = losscast.watch(log.assign(lr=3e-4 * np.maximum(1 - step / 3500, 0)))
+    assert (found.status, found.low < 2.806 < found.high, found.high < 1.02 * found.low) == (
+        "behind",
+        True,
+        True,
+    )
 
 
 @pytest.mark.parametrize("blown", [False, True])

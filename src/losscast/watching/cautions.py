@@ -21,6 +21,14 @@ _LATELY = 0.85  # of the way so far; a healthy norm may double over a longer str
 _FEWEST_TIMED = 10  # lines; fewer would show no slowdown even with a clock
 
 
+def batch_changed(job: Job) -> Caution | None:
+    if not job.rebatched:
+        return None
+    before, after = job.rebatched
+    since = job.progress.words(job.progress.batch_since)
+    return caution("batch-changed", since=since, before=before, after=after)
+
+
 def cautions_of(job: Job) -> list[Caution]:
     progress, asked = job.progress, job.asked
     ahead = not (job.diverged or progress.finished or math.isnan(job.ends[0]))
@@ -47,8 +55,8 @@ def cautions_of(job: Job) -> list[Caution]:
         found.append(caution("early-stop"))
     if hole := progress.hole:
         found.append(caution("missing-steps", first=progress.words(hole[0]), last=progress.words(hole[1])))
-    if job.rebatched:
-        found.append(caution("batch-changed", since=progress.words(progress.batch_since)))
+    if changed := batch_changed(job):
+        found.insert(0, changed)
     if job.pace and (spell := job.pace.slow_spell) and not progress.finished:
         found.insert(0, caution("slow-spell", times=spell.times, since=progress.words(spell.since)))
     if not job.has_stopped:

@@ -9,6 +9,7 @@ import numpy as np
 from losscast.cautions import reason
 from losscast.runs.states import COMPLETE
 from losscast.units import duration
+from losscast.watching.cautions import batch_changed
 from losscast.watching.curve import FAR, Trouble
 from losscast.watching.job import SHORT_DECAY, Job
 from losscast.watching.onset import before_the_norm_grew, last_good, rise_at_a_restart
@@ -449,6 +450,7 @@ def _slow(job: Job) -> Finding | None:
     if job.progress.finished or not (job.pace and (found := job.pace.slowdown)):
         return None
     said = [reason("slow", times=found.times, since=job.progress.words(found.since))]
+    said += [changed.message] if (changed := batch_changed(job)) else []
     said += [spike.reason] if (spike := _spiking(job)) else []
     return Finding("slow", " ".join(said), found.since)
 

@@ -44,6 +44,7 @@ from losscast.watching.trouble import BEHIND, troubles_of, watched
 OVERRUN = 1.05  # of the plan; a few steps past it are rounding
 SHORT_DECAY = 0.7  # of the planned steps
 _SAME = 0.02
+_LAST_SAVE = 600  # seconds of silence
 _OUT_OF_REACH = ((100, 3.0), (1000, 1.5))  # by hand: steps, and a loss that takes a fresh model longer
 _SHOWN = 0.4  # of the plan; by then a curve alone says about as much as a ladder did
 
@@ -107,15 +108,17 @@ class Job:
         return found or sorted(map(self.progress.place_at, set(self.run.ending.stages)))
 
     @cached_property
-    def rebatched(self) -> bool:
-        """Whether a restart changed its batch."""
+    def rebatched(self) -> tuple[float, float] | None:
+        """The tokens in a step before and after a restart that changed them."""
         progress = self.progress
         step, last = progress.step_at(progress.batch_since), progress.step_at(progress.now)
         if not (step and last and last > step):
-            return False
-        before, after = progress.batch_since / step, (progress.now - progress.batch_since) / (last - step)
+            return None
+        earlier = progress.place_at(0.9 * step)
+        before = (progress.batch_since - earlier) / (0.1 * step)
+        after = (progress.now - progress.batch_since) / (last - step)
         restarted = any(abs(each.resumed / step - 1) < 0.05 for each in self.run.restarts)
-        return restarted and not math.isclose(before, after, rel_tol=0.1)
+        return (before, after) if restarted and not math.isclose(before, after, rel_tol=0.1) else None
 
     @cached_property
     def troubles(self) -> list[Trouble]:
@@ -165,6 +168,12 @@ class Job:
         kinds = ("never-learnt",) if self.progress.finished else ("never-learnt", "frozen", "rate-jumped")
         return any(each.kind in kinds for each in self.troubles)
 
+    @property
+    def _has_no_rate(self) -> bool:
+        """So it stays where it is."""
+        stopped = any(each.kind == "no-rate" for each in self.troubles)
+        return stopped and not self.progress.finished and bool(self.trace.steady.any())
+
     def checkpoint_by(self, place: float | None) -> int | None:
         """The step of the last one that its log shows saved."""
         step, saved = self.progress.step_at(place) or 0, self.run.ending.saved
@@ -182,6 +191,13 @@ class Job:
         if not (place and ending.saved) or self.checkpoint_by(place) or self._is_ahead(place):
             return False
         return bool(ending.deleted) or bool(places[0] <= 2 * self.progress.interval)
+
+    @property
+    def owes_a_checkpoint(self) -> bool:
+        """A job that reports its saves has only just taken its last step, and has not reported that one."""
+        ending, last = self.run.ending, self.progress.step_at(self.progress.now) or 0
+        due = ending.saving or (bool(ending.saved) and ending.saved[-1] < last and not ending.completed)
+        return self.progress.finished and due and 0 <= self.age < (self.asked.stale or _LAST_SAVE)
 
     @property
     def between_jobs(self) -> bool:
@@ -406,6 +422,9 @@ class Job:
         if self._is_past_the_law or any(each.kind == "collapsed" and each.lasting for each in self.troubles):
             return (math.nan,) * 3
         middle, low, high = self.assessment.ends.tolist()
+        if self._has_no_rate and not self.diverged:
+            level = float(self.trace.level_at(np.array([self.trace.now]))[0])
+            middle, low, high = np.exp(level + np.array([0, -2, 2]) * self.trace.wander).tolist()
         rise = next((each for each in self.troubles if each.kind == "risen"), None)
         if rise and not (self.diverged or self.progress.finished or self.assessment.step):
             # The curve's model has yet to see it, and it may stay.

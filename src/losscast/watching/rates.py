@@ -66,7 +66,8 @@ def _rate_jumped(rates: Curve, changes: list[float]) -> Trouble | None:
         return None
     settled = rates.logs[row - 1] <= rates.logs[row // 2]
     stays = settled and rates.logs[-1] > peaks[row - 1] and rates.stayed(row)
-    return rates.trouble("rate-jumped", row, True) if stays else None
+    gap = float(np.expm1(rates.logs[row] - rates.logs[row - 1]))
+    return rates.trouble("rate-jumped", row, True, gap=gap) if stays else None
 
 
 def rewarmed(rates: Curve, since: float) -> bool:

@@ -49,7 +49,8 @@ def _raised(curve: Curve, changes: list[float]) -> Trouble | None:
     falling = bool(
         min(middle, high) - now > max(0.1 * middle, 2 * scatter / width**0.5) and now < 0.85 * high
     )
-    patient = falling and curve.share_since(onset) < (4 if now < above.max() / 3 else 1) * _PATIENCE
+    longer = 4 if now < above.max() / 3 else above.max() / now  # the further it has come down
+    patient = falling and curve.share_since(onset) < longer * _PATIENCE
     brief = np.clip((curve.progress.step_at(curve.progress.length) or 0) / 5, *_BRIEF)
     counted = np.isfinite(curve.progress.steps[-1]) and not curve.progress.finished
     lasting = curve.stayed(onset) and not patient and not (counted and curve.steps_since(onset) < brief)
