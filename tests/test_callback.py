@@ -102,6 +102,14 @@ def test_the_batch_comes_from_the_trainer_or_from_the_tokens(trainer, options, t
     assert (callback.latest.tokens_seen, callback.latest.status) == (tokens, "on-track")
 
 
+def test_each_validation_set_counts(trainer):
+    made = trainer(HEALTHY[:40], callback := WatchCallback(), eval_strategy="steps", eval_steps=4)
+    made.eval_dataset = dict.fromkeys(["web", "code"], made.eval_dataset)
+    made.train()
+    assert {"val_web_loss", "val_code_loss"} < {each.name for each in callback.latest.series}
+    assert callback.latest.loss == pytest.approx(HEALTHY[39], rel=1e-3)
+
+
 def test_a_plan_is_checked_against_the_trainer(trainer):
     trained(trainer(HEALTHY[:10], callback := WatchCallback(plan=STORED)))
     assert (callback.latest.status, callback.latest.tokens_seen) == ("off-plan", 1280)

@@ -170,6 +170,32 @@ def test_a_watcher_that_is_started_again_sends_only_what_is_unsent(watching):
     assert told[-1] == "recovered"
 
 
+def test_a_watcher_that_is_started_again_does_not_repeat_a_crash_on_standard_error(watching):
+    Path("job.log").rename("job.out")
+    Path("job.err").write_text(CRASH)
+    watcher = watching("job.out")
+    watcher.told(1)
+    add("job.out", later(3510, 3700))
+    assert watcher.told(2) == [("job", "crashed"), ("job", "recovered")]
+    soon(lambda: "recovered" in Path("err").read_text())
+    watcher.stop(signal.SIGTERM)
+    watcher = watching("job.out")
+    add("job.out", later(3710, 10_000))
+    assert (watcher.process.wait(60), len(watcher.told(2))) == (0, 2)
+
+
+@pytest.mark.parametrize(("last", "status"), [("saved checkpoint at step 10000\n", 0), (CRASH, None)])
+def test_it_waits_for_the_last_checkpoint(watching, last, status):
+    add("job.log", "saved checkpoint at step 4000\n" + later(4010, 10_000))
+    watcher = watching("job.log")
+    soon(lambda: "Waiting for its log" in Path("err").read_text())
+    add("job.log", "saving checkpoint at step 10000\n" + last)
+    if status is None:
+        assert watcher.told(1) == [("job", "crashed")]
+    else:
+        assert (watcher.process.wait(60), Path("told").exists()) == (status, False)
+
+
 def test_a_stall_needs_no_flag(watching):
     os.utime("job.log", (0, time.time() - 500))
     watcher = watching("job.log")

@@ -30,6 +30,16 @@ def _is_sound(row: dict[str, Any]) -> bool:
     return math.isfinite(row["loss"]) and (row["loss"] > 0 if norm is None else math.isfinite(norm))
 
 
+def _evaluated(row: dict[str, Any]) -> list[tuple[str, str]]:
+    """Each loss with its set's name. A set has a runtime, which a further metric of one has not."""
+    names = [each for each in row if each.startswith("eval_") and each.endswith("_loss")]
+    return [
+        (each, each.removeprefix("eval_").removesuffix("loss").rstrip("_"))
+        for each in names
+        if each == "eval_loss" or each.removesuffix("loss") + "runtime" in row
+    ]
+
+
 class WatchCallback(_Base):  # type: ignore[misc]
     """Logs the final loss to expect beside the loss. It looks in a thread, and a fault in it only warns.
 
@@ -133,8 +143,10 @@ class WatchCallback(_Base):  # type: ignore[misc]
             if self._learning and "loss" in row and not (row["loss"] == 0 and _is_sound(row)):
                 rate, norm = row.get("learning_rate"), row.get("grad_norm")
                 watcher.log(tokens, row["loss"], rate, step=step, grad_norm=norm, seconds=seconds)
-            if "eval_loss" in row:
-                watcher.log(tokens, row["eval_loss"], kind="validation", step=step, seconds=math.nan)
+            for name, dataset in _evaluated(row):
+                watcher.log(
+                    tokens, row[name], None, "validation", step=step, seconds=math.nan, dataset=dataset
+                )
         self._recorded = len(state.log_history)
 
     def _look(self, watcher: Watcher) -> None:

@@ -22,6 +22,7 @@ from losscast.units import seconds
 from losscast.watching.request import WatchRequest
 
 if TYPE_CHECKING:
+    from losscast.watching.job import Job
     from losscast.watching.result import Watch
 
 _judge, _follow = lazy("losscast.watching.judge"), lazy("losscast.watching.follow")
@@ -56,6 +57,7 @@ class _View:
     may_refuse: bool
     shown: "Watch | None" = None
     _failure: str = field(default="", init=False)
+    _awaited: set[str] = field(default_factory=set, init=False)
 
     def draw(self, result: "Watch") -> None:
         changed, self.shown = self.shown is None or result.to_dict() != self.shown.to_dict(), result
@@ -66,6 +68,14 @@ class _View:
                 print("\x1b[2J\x1b[H", end="")
             if changed:
                 show(result, self.call)
+
+    def awaits(self, jobs: "list[Job]") -> bool:
+        """A job's last checkpoint may yet fail."""
+        names = [job.run.name for job in jobs if job.owes_a_checkpoint]
+        for name in sorted(set(names) - self._awaited):
+            _tell(f"{name} has taken its last step. Waiting for its log to show that it was saved.")
+        self._awaited.update(names)
+        return bool(names)
 
     def write(self, result: "Watch", reload: float | None) -> None:
         failure = ""
@@ -123,7 +133,7 @@ def _following(asked: WatchRequest, call: Call, routes: list[Any]) -> int:
             pager.consider(result, jobs)
             pager.send()
             view.draw(result)
-            if _has_ended(result, on_call=bool(routes)):
+            if _has_ended(result, on_call=bool(routes)) and not view.awaits(jobs if routes else []):
                 finished = all(job.progress.finished for job in jobs)
                 pager.flush(math.inf)
                 break

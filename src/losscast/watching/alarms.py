@@ -13,6 +13,7 @@ from losscast.runs.record import Run
 from losscast.watching.job import Job
 from losscast.watching.result import ALARMS, HALTED, Standing, Watch
 from losscast.watching.routes import Message, inert
+from losscast.watching.silence import written_at
 from losscast.watching.words import alarm, recovery
 
 Key = tuple[str, str]  # a run's file and its name
@@ -59,11 +60,12 @@ class Told:
     name: str
     opening: list[float]  # its first place and loss, by which another run in the same file is known
     raised: dict[str, Raised] = field(default_factory=dict)  # by status
+    died: float | None = None  # the date of the file that last showed a crash
 
     @classmethod
     def of(cls, stored: dict[str, Any]) -> "Told":
         raised = {status: Raised(**each) for status, each in stored["raised"].items()}
-        return cls(stored["source"], stored["name"], stored["opening"], raised)
+        return cls(stored["source"], stored["name"], stored["opening"], raised, stored.get("died"))
 
 
 def _now(job: Job) -> float:
@@ -168,6 +170,10 @@ class Alarms:
         told.opening = opening or old
         if _is_its_aftermath(told, job, found.status) and not another_run:
             return []
+        if found.status == "crashed" and job.run.ending.crash:
+            died, told.died = told.died, written_at(job.run)
+            if died and died == told.died and "crashed" not in told.raised:
+                return []  # a watcher that was started again has met an old crash on standard error
         over = list(_over(told, job, found.status))
         for each in over:
             del told.raised[each]

@@ -36,7 +36,6 @@ _log = logging.getLogger(__name__)
 _SERIES = {"training": "train_loss", "validation": "val_loss"}
 _KINDS: dict[str, tuple[Kind, str | None]] = {
     "train_loss": ("loss", "training"),
-    "val_loss": ("loss", "validation"),
     "lr": ("lr", None),
     "grad_norm": ("grad_norm", None),
 }
@@ -86,7 +85,7 @@ class Watcher:
         self._begin(Stated())
 
     def _begin(self, stated: Stated) -> None:
-        self._points = {name: array("d") for name in _KINDS}  # place, tokens, step, value and seconds
+        self._points: dict[str, array[float]] = {}  # place, tokens, step, value and seconds
         self._stated, self._ending, self._restarts = stated, Ending(), list[Restart]()
         self._called, self._looked, self._closed = 0.0, time.time(), False
         if self._pager:
@@ -104,14 +103,21 @@ class Watcher:
         step: int | None = None,
         grad_norm: float | None = None,
         seconds: float | None = None,
+        dataset: str | None = None,
     ) -> None:
-        """Record one point, at `seconds` on any clock or else now. Nothing is fitted until `look`."""
+        """Record one point, at `seconds` on any clock or else now. Nothing is fitted until `look`.
+
+        `dataset` names one of several validation sets.
+        """
+        if dataset and kind != "validation":
+            raise InputError('`dataset` names a validation set. Give kind="validation" with it.')
         if (place := step if tokens is None else tokens) is None:
             raise InputError("A point needs its tokens or its step. Give one.")
         now = time.time()
         if seconds is None:  # in whole seconds, as a log's are, so that a moment's delay is no slowdown
             seconds = now // 1 if now - self._called > _AT_ONCE else math.nan
         self._called, series = now, _SERIES.get(kind) or _SERIES[one_of(kind, _SERIES, "kind")]
+        series = f"val_{dataset}_loss" if dataset else series
         where = (
             float(place),
             math.nan if tokens is None else float(tokens),
@@ -120,7 +126,7 @@ class Watcher:
         with self._logging:
             for name, value in ((series, loss), ("lr", lr), ("grad_norm", grad_norm)):
                 if value is not None:
-                    if (points := self._points[name]) and points[-5] >= place:
+                    if (points := self._points.setdefault(name, array("d"))) and points[-5] >= place:
                         self._go_back(points, where, seconds)
                     points.extend((*where, float(value), seconds))
 
@@ -141,12 +147,8 @@ class Watcher:
         found = {}
         for name, (_, tokens, step, values, seconds) in logged.items():
             sound = values > 0 if name.endswith("loss") else ~np.isnan(values)
-            found[name] = Series(name, *_KINDS[name], np.where(sound, values, np.inf), step, tokens, seconds)
-        counts = [len(found[each].values) if each in found else 0 for each in ("train_loss", "val_loss")]
-        wanted = _SERIES.get(split_of(self._judge.wanted or "") or "", "")
-        main = "val_loss" if counts[1] >= min(_FEWEST_EVALUATIONS, max(counts[0], 1)) else "train_loss"
-        if wanted in found:
-            main = wanted
+            kind = _KINDS.get(name, ("loss", "validation"))
+            found[name] = Series(name, *kind, np.where(sound, values, np.inf), step, tokens, seconds)
         step, tokens = (
             max((float(getattr(each, axis)[-1]) for each in found.values()), default=math.nan)
             for axis in ("step", "tokens")
@@ -165,7 +167,19 @@ class Watcher:
             restarts=tuple(self._restarts),
             ending=self._ending,
         )
-        return Live((run,), (main,), main) if found else Live((run,), ())
+        losses = self._forecast_of(found)
+        header = f"the mean of {len(losses)} validation losses" if losses[1:] else next(iter(losses), None)
+        return Live((run,), losses, header)
+
+    def _forecast_of(self, found: dict[str, Series]) -> tuple[str, ...]:
+        trained = ("train_loss",) if "train_loss" in found else ()
+        held_out = ("val_loss",) if "val_loss" in found else tuple(sorted(found.keys() - _KINDS.keys()))
+        if not (trained and held_out):
+            return trained or held_out
+        if wanted := split_of(self._judge.wanted or ""):
+            return trained if wanted == "training" else held_out
+        fewest = min(_FEWEST_EVALUATIONS, len(found["train_loss"].values))
+        return held_out if all(len(found[each].values) >= fewest for each in held_out) else trained
 
     def _look(self) -> tuple[Watch, Job]:
         with self._looking:
