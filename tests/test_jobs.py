@@ -578,8 +578,20 @@ def test_the_standard_error_of_earlier_launches_is_no_alarm(tmp_path):
         (tmp_path / f"job-{job}.out").write_text("".join(rounded))
         (tmp_path / f"job-{job}.err").write_text("a warning\n" if job == "1000" else "Killed\n")
     found = losscast.watch(sorted(tmp_path.iterdir()))
-    assert (found.alarming, found.ranking, len(found.restarts)) == (False, (), 1)
+    assert (found.alarming, found.ranking, len(found.restarts)) == (False, (), 2)
     assert "batch-changed" not in [each.code for each in found.cautions]
+
+
+def test_a_launch_that_died_before_a_step_is_a_restart(watch):
+    start, death = (
+        "Loading the checkpoint from step-3500\n",
+        "run.sh: line 4:  812 Killed   python train.py\n",
+    )
+    found = watch(lines(), [death, start, death, start], lines(range(3510, 5000, 10), 9000))
+    assert (found.status, "2 restarts, with 33 minutes and 500 steps lost" in said(found)) == (
+        "on-track",
+        True,
+    )
 
 
 def evaluated(steps, times=lambda step: 1):

@@ -87,6 +87,7 @@ class Ending:
 
     crash: str = ""  # the line that says why it died
     earlier: tuple[str, ...] = ()  # the same, for each death since its last step that a new launch followed
+    false_starts: int = 0  # the launches that died before a step, and that a later one has got past
     died_before: str = ""  # the same, for the last launch before this one that took steps
     handover: str = ""  # the line with which it stopped by itself, having saved its last step
     completed: bool = False  # whether it says that training is over

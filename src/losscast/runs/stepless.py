@@ -34,9 +34,8 @@ def _ended_by(stepless: Run, run: Run, *, launched_again: bool) -> Run:
     saving, earlier = new.saving or (old.saving and not new.relaunched), new.earlier
     if launched_again:
         earlier = (*old.earlier, *filter(None, [old.crash]), *earlier)
-    ending = replace(
-        new, saving=saving, saved=old.saved, abandoned=old.abandoned, earlier=earlier, source=stepless.source
-    )
+    ending = replace(new, saving=saving, earlier=earlier, source=stepless.source)
+    ending = replace(ending, saved=old.saved, abandoned=old.abandoned, false_starts=old.false_starts)
     if run.state in ("running", "crashed"):
         return replace(run, ending=ending, state=stepless.state, reason=stepless.reason)
     return replace(run, ending=ending)
@@ -55,8 +54,11 @@ def with_stepless(
         kin = [natural(each) for each in launches if family_of(each) == family_of(own)]
         if len(rows := [row for row, run in enumerate(found) if _continues(other, run)]) == 1:
             found[rows[0]] = _ended_by(other, found[rows[0]], launched_again=own not in launches)
-        elif own in launches or (len(records) == 1 and kin and min(kin) < natural(own) < max(kin)):
+        elif own in launches:
             continue  # the job has gone on since
+        elif len(records) == 1 and kin and min(kin) < natural(own) < max(kin):
+            count = found[0].ending.false_starts + 1 + len(other.ending.earlier)
+            found[0] = replace(found[0], ending=replace(found[0].ending, false_starts=count))
         elif named:
             found.append(other)
         launches.add(own)

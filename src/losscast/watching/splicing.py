@@ -100,6 +100,7 @@ class Splice:
             abandoned=tuple(sorted(behind - {*ending.deleted})),
             deleted=tuple(sorted({*before.deleted, *ending.deleted})),
             stages=tuple(sorted({*before.stages, *ending.stages})),
+            false_starts=before.false_starts + ending.false_starts - self.then.ending.false_starts,
             died_before=ending.died_before or before.died_before,
         )
         if ending.saved == before.saved:

@@ -134,6 +134,7 @@ def _restarts(job: Job) -> tuple[Restarted, ...]:
                 each.pause >= 0,
             )
         )
+    found += [Restarted(None, None, None, True)] * job.run.ending.false_starts  # their time is in those
     # What these lost is not known until one of them takes a step.
     found += [Restarted(job.progress.step_at(job.progress.now), None, None, False)] * len(
         job.run.ending.earlier

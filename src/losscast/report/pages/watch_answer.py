@@ -85,7 +85,7 @@ def _clock(watch: Watch) -> list[Block]:
             if watch.seconds_left < _TIMED:
                 when += f" at {time:%H:%M %Z}"
         if watch.status in HALTED or watch.between_jobs:
-            when = " once it is restarted"
+            when = " if it starts again from nothing" if watch.checkpoints_spoilt else " once it is restarted"
         late = f", {duration(watch.seconds_late)} late" if watch.seconds_late else ""
         said.append(f"About {duration(watch.seconds_left)} to go{when}{late}.")
     if count := len(watch.restarts):

@@ -124,6 +124,7 @@ def _with_checkpoints(origins: tuple[Origin, ...], chains: list[list[_File]]) ->
                 saved=tuple(sorted(kept.union(own.saved))),
                 abandoned=tuple(sorted({*its.saved, *its.abandoned, *own.abandoned} - {*kept, *own.deleted})),
                 stages=its.stages + own.stages,
+                false_starts=its.false_starts + own.false_starts,
                 died_before=own.died_before or its.crash,
             )
     return tuple(replace(each, ending=endings[each.name]) for each in origins)

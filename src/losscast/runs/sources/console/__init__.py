@@ -28,7 +28,7 @@ from losscast.runs.sources.console.banner import (
     without_other_settings,
 )
 from losscast.runs.sources.console.checkpoints import batches_a_step, deletions, failed_save, saved_steps
-from losscast.runs.sources.console.ending import ending_of, relaunches, span_of, with_handover
+from losscast.runs.sources.console.ending import ending_of, false_starts, relaunches, span_of, with_handover
 from losscast.runs.sources.console.evaluations import by_set, own_batches
 from losscast.runs.sources.console.generated import without_generated_text, without_last_words, without_strays
 from losscast.runs.sources.console.lines import BLANK, COLOUR, COUNTERS, MEASURES, Field, is_loss
@@ -147,6 +147,10 @@ def read_console(content: bytes, name: str, options: ReadOptions) -> Raw | None:
     if not (ending.completed or said.keys() & {"steps", "planned_tokens", "epochs"}):
         start = _starts(found.rows.loc[frame.index[-2:][0] :], frame.iloc[-2:])[-1]
         frame = progress.with_status(frame, whole[start : start + 1000])
+    if RELAUNCHED in frame:
+        ending = replace(
+            ending, false_starts=false_starts(whole, offsets, np.flatnonzero(frame[RELAUNCHED].eq(True)))
+        )
     cut_off = re.search(rb"(?i)loss|step|iter", content[len(whole) :])
     marks = {CURVE: True} | {each: frame.pop(each) for each in (RELAUNCHED, WAITED) if each in frame}
     raw = Raw.of(name, frame, stored, *notes, *([caution("still-writing", name=name)] if cut_off else []))

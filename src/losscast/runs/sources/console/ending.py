@@ -296,6 +296,16 @@ def relaunches(content: bytes, offsets: Array) -> Array:
     return found if found.sum() < _MOST_GAPS / 2 else found & False  # or it is said at every evaluation
 
 
+def false_starts(content: bytes, offsets: Array, rows: Array) -> int:
+    """The launches that began and died between these steps and the ones before them."""
+    count = 0
+    for row in rows:
+        lines = _lines(content[offsets[row - 1] if row else 0 : offsets[row]])
+        first = next((at for at, line in enumerate(lines) if _is_start(line)), len(lines))
+        count += len(_crashes(lines[first:], lambda _: False)) - 1
+    return count
+
+
 def with_handover(ending: Ending, rest: bytes, step: float) -> Ending:
     """A job that saves and leaves before its time limit has not crashed. `rest` is from its last step on."""
     if requeued := re.search(rb"Requeued SLURM job: \d+", rest):  # Lightning says so once it has saved
