@@ -292,3 +292,26 @@ def test_beside_muons_rate_a_plain_one_is_for_the_other_weights(swept):
     runs = RUNS if swept else RUNS.assign(muon_lr=0.02, lr=0.003)
     run = losscast.plan(runs, flops=1e21, like=CONFIG, settings=sweep).run
     assert (run.optimizer, run.lr, run.adam_lr) == ("muon", pytest.approx(0.02, rel=0.2), 0.003)
+
+
+@pytest.mark.parametrize(
+    ("columns", "why"), [({"lr": 0.02}, "Add an optimizer column"), ({"notes": "with Muon"}, "rates of muon")]
+)
+def test_what_may_be_muons_is_not_launched_as_adamw(columns, why, tmp_path):
+    with pytest.raises(LosscastError, match=why):
+        losscast.plan(RUNS.assign(**columns), flops=1e22, like=CONFIG).save(tmp_path / "run.toml")
+
+
+def test_a_recipe_as_people_write_it():
+    plan = losscast.plan(
+        RUNS.assign(seq_len="8k", betas="(0.9, 0.99)"), flops=1e22, like=CONFIG, context="8k"
+    )
+    assert (plan.run.context, plan.run.beta2, plan.loss > 0) == (8192, 0.99, True)
+    assert losscast.plan(RUNS.assign(vocab_size=1000), flops=1e22, like=CONFIG).loss is None
+
+
+@pytest.mark.cautions("other-schedule")
+def test_a_rate_that_was_swept_with_another_schedule_is_doubted():
+    sweep = pd.read_csv(CASES / "decay-sweep.csv").assign(schedule="cosine")
+    plan = losscast.plan(RUNS.assign(schedule="wsd"), flops=1e22, like=CONFIG, settings=sweep)
+    assert (plan.run.schedule, "other-schedule" in codes(plan)) == ("wsd", True)

@@ -271,3 +271,61 @@ def test_a_setting_that_may_be_off_is_a_choice():
         pd.DataFrame(rows, columns=["LR", "\N{GREEK SMALL LETTER BETA}2", "Grad clip", "loss"])
     )
     assert (found.choices["clip"], found.beta2 >= 0.99) == ("1.0", True)
+
+
+POWERS = np.arange(-12, -5)
+LOSSES = 3 + np.log(2.0**POWERS / 2e-3) ** 2 / 50
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        {"log2_lr": POWERS, "loss": LOSSES},
+        {"lr": [f"2^{each}" for each in POWERS], "loss": LOSSES},
+        {"LR (x1e-4)": 2.0**POWERS * 1e4, "loss": LOSSES},
+        {"number": range(7), "value": LOSSES, "params_lr": 2.0**POWERS},
+        {"size": ["100M"]} | {str(2.0**power): [loss] for power, loss in zip(POWERS, LOSSES, strict=True)},
+        {"lr": 2.0**POWERS, "AdamW": LOSSES, "Lion": LOSSES[::-1] + 0.1},
+    ],
+)
+def test_other_ways_to_write_a_sweep(table, tmp_path):
+    pd.DataFrame(table).to_csv(tmp_path / "sweep.csv", index=False)
+    plain = losscast.tune(pd.DataFrame({"lr": 2.0**POWERS, "loss": LOSSES}))
+    assert losscast.tune(tmp_path / "sweep.csv").lr == pytest.approx(plain.lr)
+
+
+@pytest.mark.parametrize("stopped", [1, 3])
+def test_runs_that_were_stopped_as_they_blew_up_are_no_shorter_sweep(stopped):
+    table = pd.DataFrame({"params": 1e8, "tokens": 2e9, "lr": 2.0**POWERS, "loss": LOSSES})[: 4 + stopped]
+    table.loc[4:, ["tokens", "loss"]] = 6e8, 6.9
+    found = losscast.tune(table)
+    assert (found.lr < 2e-3, found.settings["lr"].next) == (True, None)
+
+
+@pytest.mark.cautions("not-compared", "sweep-unsized")
+def test_losses_that_do_not_compare_choose_nothing():
+    one = pd.DataFrame({"lr": 2.0**POWERS, "loss": LOSSES})
+    found = losscast.tune(pd.concat([one.assign(dataset="web"), one.assign(dataset="code", loss=LOSSES / 2)]))
+    assert (dict(found.choices), found.lr) == ({}, pytest.approx(2e-3, rel=0.25))
+    longer = pd.concat([one.assign(batch_size=64), one.assign(batch_size=128, loss=LOSSES - 0.1)])
+    assert list(losscast.tune(longer.assign(steps=4000)).settings) == ["lr"]
+
+
+def test_a_sweep_with_no_loss_worth_lowering_is_refused():
+    with pytest.raises(LosscastError, match="is a score"):
+        losscast.tune(pd.DataFrame({"lr": 2.0**POWERS, "acc": 1 / LOSSES}), reading={"loss": "acc"})
+    blown = pd.DataFrame({"params": 1e8, "tokens": 2e9, "lr": [0.01, 0.02, 0.04], "loss": [6.9, 7.3, 7.4]})
+    with pytest.raises(LosscastError, match="No run has trained"):
+        losscast.tune(blown)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_random_search_finds_no_edge_in_a_setting_that_does_nothing(seed):
+    random = np.random.default_rng(seed)
+    lr, decay = 10 ** random.uniform(-3.5, -2, 25), 10 ** random.uniform(-2, -0.5, 25)
+    loss = 3 + np.log(lr / 2e-3) ** 2 / 30 + random.normal(0, 0.01, 25)
+    found = losscast.tune(pd.DataFrame({"lr": lr, "wd": decay, "loss": loss}))
+    assert (found.settings["weight_decay"].next, found.weight_decay_high > 5 * found.weight_decay_low) == (
+        None,
+        True,
+    )

@@ -16,6 +16,7 @@ from losscast.units import (
     money_of,
     one_of,
     positive,
+    sequence_length,
     whole,
 )
 
@@ -131,8 +132,8 @@ def total_params() -> Any:
     return number("Its parameters with every expert counted.", "N")
 
 
-def context() -> Any:
-    return count("The sequence length, to count attention's FLOPs.", "S")
+def context(help: str = "The sequence length, to count attention's FLOPs.") -> Any:
+    return option(help, sequence_length, "S")
 
 
 def vocab() -> Any:

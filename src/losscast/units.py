@@ -11,6 +11,7 @@ from losscast.options import Quantity as Quantity
 
 PF_DAY = 8.64e19
 GIB = 2.0**30
+ROUND_LENGTHS = tuple(1000 * 2**each for each in range(10))  # of a context, whose k is then 1,024
 LARGEST = 1e40  # far past any budget, and small enough that products stay finite
 
 Quantities = Quantity | Iterable[Quantity]
@@ -93,6 +94,16 @@ def whole(value: Quantity, name: str) -> int:
     if not number.is_integer():
         raise InputError(f"`--{name}` must be a whole number, not {value}.")
     return cast(int, number) if isinstance(number, Fallback) else int(number)
+
+
+def sequence_length(value: Quantity, name: str) -> int:
+    """`8k` is 8,192."""
+    length = whole(value, name)
+    return (
+        length * 1024 // 1000
+        if str(value).strip().lower().endswith("k") and length in ROUND_LENGTHS
+        else length
+    )
 
 
 def interval_level(value: Quantity, name: str = "level") -> float:

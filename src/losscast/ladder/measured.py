@@ -21,6 +21,7 @@ from losscast.runs.table import Runs, column_of, has_column
 from losscast.tuning.sweep import in_words, name_of
 from losscast.tuning.trials import Trials, trials_of
 from losscast.tuning.tune import Tune, no_rate, settings_of, tune, tuned_from
+from losscast.units import read_number
 
 _RATES = (1e-5, 0.5)  # under this a logged rate is a schedule's last, and over it a multiplier
 _SHORT_DECAY = 0.85  # of the steps; a longer one is all but the warm-up
@@ -30,6 +31,7 @@ _FLOOR = re.compile(
 )
 _SHARE = re.compile(r"(?P<number>\d+(?= ?%)|0\.\d+)(?P<percent> ?%)?(?! ?%? ?warm)")
 _UNLIKE = 3.0  # times the published law's rate
+_HOT, _MUONS = 5.0, 0.008  # the same, and a rate, over both of which an unnamed optimiser may not be AdamW
 _WARMUPS = ("warmup_steps", "warmup", "warmup_ratio")
 _LAUNCHED = (
     *("lr", "adam_lr", "batch_tokens", "batch_size", "weight_decay", "beta1", "beta2", "decay_frac"),
@@ -71,6 +73,7 @@ class Measured:
     optimizer: str | None = None
     schedule: str | None = None  # as the runs name it
     context: int | None = None
+    vocab: float | None = None
     weights: Mapping[str, float] = field(default_factory=dict)
     trials: Trials | None = None
     tuned: Tune | None = None
@@ -90,6 +93,7 @@ class Measured:
                 optimizer,
                 _of_the_largest(runs, "schedule"),
                 int(context) if context > 0 else None,
+                read_number(_of_the_largest(runs, "vocab") or ""),
                 {name: each[0] for name, each in shares.items() if not np.ptp(each)},
                 trials_of(runs, optimizer),
             )
@@ -157,8 +161,9 @@ class Measured:
             cautions.append(caution("ladder-rate/unlike" if unlike else "ladder-rate", lr=lr, usual=usual))
         elif lr is None and optimizer == "adamw":
             lr, cautions = usual, [*cautions, *law.cautions]
-        if tuned and tuned.mup:
-            lr = None
+        unnamed = not self.optimizer and (lr or 0) > max(_HOT * usual, _MUONS)
+        if unnamed or (tuned and tuned.mup):
+            lr, cautions = None, [each for each in cautions if each.code != "ladder-rate"]
         if lr is None:
             cautions.append(caution("no-rate", why=self.why_no_rate))
         if batch is None and (batch := own("batch_tokens")) is None and not set(law.cautions) & set(cautions):
@@ -195,7 +200,9 @@ class Measured:
     def why_no_rate(self) -> str:
         if self.tuned and self.tuned.mup:
             return "The sweep gives muP's base rate, and a config has no muP. Set it in your own trainer."
-        return no_rate(self.optimizer or "")
+        if self.optimizer:
+            return no_rate(self.optimizer)
+        return "The rate is far above AdamW's usual one, as Muon's would be. Add an optimizer column."
 
     def _apart(self, tuned: Tune | None, held: Mapping[str, float | None]) -> Iterator[Caution]:
         values = {
@@ -212,6 +219,9 @@ class Measured:
         )
         if others:
             yield caution("set-by-hand", settings=", ".join(others))
+        theirs = tuned and tuned.runs and kind_in(_of_the_largest(tuned.runs, "schedule") or "")
+        if tuned and theirs and self.kind not in (None, theirs) and "schedule" not in tuned.choices:
+            yield caution("other-schedule", swept=theirs, own=self.kind)
         decay, best = held.get("weight_decay"), tuned.weight_decay if tuned else None
         if decay is not None and best is not None and not decay / 2 <= best <= 2 * decay:
             yield caution("other-decay", best=best, own=decay)

@@ -59,7 +59,7 @@ class DesignRequest(ChipOptions):
     total_params: Number = fields.total_params()
     allocation: Switch = fields.switch("Add the runs that `plan` needs to find the best size.")
     tokenizer: File = fields.text("A Hugging Face tokenizer, by name or path.", "NAME")
-    context: Whole = fields.count("The sequence length.", "S")
+    context: Whole = fields.context("The sequence length.")
     chip_hours: Number = fields.number("The budget in chip-hours.", heading=MORE)
     money: Amount = fields.option("The budget in money.", money_of, heading=MORE)
     sizes: Whole = fields.count("How many sizes (7).", heading=MORE)

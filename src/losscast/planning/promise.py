@@ -13,6 +13,7 @@ from losscast.transformer.config import read_config
 from losscast.version import __version__
 
 _SAME_SHARE = 0.01
+_PADDING = 0.05  # of a vocabulary
 
 
 def unlike_the_runs(found: Solution, ladder: Ladder) -> str:
@@ -27,7 +28,10 @@ def unlike_the_runs(found: Solution, ladder: Ladder) -> str:
     if measured.context not in (None, spec.context):
         unlike.append(f"a context of {spec.context:,}, not {measured.context:,}")
     if measured.schedule and not measured.kind:
-        unlike.append(f"a linear schedule, since it cannot have {measured.schedule[:40]}")
+        unlike.append(f"a linear schedule in place of {measured.schedule[:40]}")
+    vocab = ladder.shape(spec).vocab
+    if measured.vocab and abs(vocab / measured.vocab - 1) > _PADDING:
+        unlike.append(f"a vocabulary of {vocab:,}, not {measured.vocab:,.0f}")
     return " and ".join(unlike)
 
 

@@ -27,6 +27,10 @@ def optimizer_named(text: str) -> str:
     return re.sub(r"[^\w.+]+", "-", spelt).strip("-")[:40]
 
 
+def names_an_optimizer(text: str) -> bool:
+    return bool(_IN_A_NAME.fullmatch(text.strip()))
+
+
 def matrix_rates_in(runs: Runs) -> list[str]:
     """The columns that give Muon's own rate."""
     return [each for each in runs._used if _MATRIX_RATE.search("_".join(columns.words(each)))]
@@ -43,7 +47,9 @@ def optimizers_of(runs: Runs) -> list[str]:
         return ["muon"] * len(runs)
     used, titles = runs._used, {each.name: each.title for each in runs.sources}
     places = [
-        text_of(used[each]) for each in ("name", "table", *headers_for(used, *columns.RECIPE)) if each in used
+        text_of(used[each])
+        for each in ("name", "table", *headers_for(used, *columns.RECIPE, "note", "tag", "label"))
+        if each in used
     ]
     places += [[Path(each).stem for each in used[SOURCE]], [titles.get(each, "") for each in used[SOURCE]]]
     for texts in places:

@@ -47,6 +47,7 @@ class Scale:
         if self.from_one:
             return max(float(1 - np.exp(-log)), 0.0)
         value = float(np.exp(np.clip(log, -300, 300))) - self.shift
+        value = float(f"{value:.12g}")  # so that one which was tried comes back as it was
         return value if value > 2 * self.zero + self.shift / 2 else 0.0
 
 
@@ -101,7 +102,11 @@ def _best(places: Array, weights: Array, profile: Array, scale: Scale, doubt: fl
     around = values[max(at - 1, 0) : at + 2]
     step, tried = float(np.ptp(around) / (len(around) - 1)), scale.value(values[at])
     order = slice(None, None, -1 if at else 1)
-    if 0 < at < len(values) - 1 or not tried or excess[order][1] < _FLAT:
+    # A loss that falls again on its way from the edge shows how much of the rest is noise.
+    inward = np.minimum(excess[order], RUINED)
+    noise = min(float((np.maximum.accumulate(inward) - inward).max()), NEAR)
+    is_flat = inward[1] < _FLAT or (len(values) > 2 and np.ptp(inward) < NEAR + 2 * noise)
+    if 0 < at < len(values) - 1 or not tried or is_flat:
         return Best(centre, max(width * doubt, step / 6, _LEAST_ERROR), width, profile, tried, None)
     step = min(step, _LONGEST_STEP)
     step, past = step if at else -step, _past_the_edge(values[order], excess[order])

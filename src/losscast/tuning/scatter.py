@@ -9,7 +9,13 @@ from losscast.arrays import Array
 from losscast.lazy import pd
 
 _USABLE, _FADING = 0.15, 0.1  # the excess loss past which a run is left out, and over which its weight fades
+_SHOWN = 6.0  # variances that a parabola must explain, which noise does about one time in twenty
 _POINTS = 7  # along a setting's range
+
+
+def _misfit(design: Array, excess: Array, weights: Array) -> float:
+    design, excess = design * weights[:, None], excess * weights
+    return float(np.sum((excess - design @ np.linalg.lstsq(design, excess, rcond=None)[0]) ** 2))
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,11 @@ class Scatter:
         centred, weights = logs[sound] - logs[sound].mean(axis=0), np.exp(-excess[sound] / _FADING)
         design = np.column_stack([centred, centred**2, np.ones(len(centred)), *levels.values()])
         fitted = np.linalg.lstsq(design * weights[:, None], excess[sound] * weights, rcond=None)[0]
+        left = _misfit(design, excess[sound], weights)
+        for both in (slice(at, 2 * logs.shape[1], logs.shape[1]) for at in range(logs.shape[1])):
+            gained = _misfit(np.delete(design, both, axis=1), excess[sound], weights) - left
+            if gained < _SHOWN * left / (len(design) - np.linalg.matrix_rank(design)):
+                fitted[both] = 0
         effects, best = fitted[2 * logs.shape[1] + 1 :], {}
         for name, each in levels.items():
             best[name], effects = (

@@ -33,6 +33,9 @@ _INCIDENTAL = columns.word_set(
 )
 _OFF = r"(?i)none|off|no|false|disabled"
 _NO_SETTING = ("name", "id", "label", "seed", "status", "note", "tag", "optimizer", "step", "steps")
+_OF_DATA = columns.word_set("data dataset corpus mix mixture")
+_RATE = re.compile(r"\b(lr|learning rate)\b")
+_POWER = r"^(2|10) ?(?:\^|\*\*) ?[({]?(-\d+(?:\.\d+)?)[)}]?$"
 _RATE_IN_A_NAME = re.compile(r"(?i)(?<![a-z])lr[ _=:-]?(\d+(?:\.\d+)?e-\d+|0?\.\d+)")
 
 
@@ -42,6 +45,34 @@ def key_of(header: str) -> str:
     spelt = "weight_decay" if columns.fits(header, "weight_decay") else spelt.removeprefix("params_")
     spelt = "beta" + header[1:].strip("_ ") if header.startswith("\N{GREEK SMALL LETTER BETA}") else spelt
     return next((key for key, pattern in _KEYS.items() if re.fullmatch(pattern, spelt)), spelt)
+
+
+def changes_the_measure(header: str) -> bool:
+    """Other data, or more of it in view, gives another loss with no better model."""
+    roles = ("evaluation", "tokenizer", "vocab", "context")
+    return any(columns.fits(header, each) for each in roles) or bool(_OF_DATA & set(columns.words(header)))
+
+
+def _rates_in_other_forms(used: Any) -> tuple[str, Array] | None:
+    """As `2^-9`, under `log2_lr`, or under `lr (x1e-4)`."""
+    for header in (each for each in used if _RATE.search(" ".join(columns.words(each)))):
+        powers = text_of(used[header]).str.replace("\N{MINUS SIGN}", "-").str.extract(_POWER).astype(float)
+        values = numbers.parse(used[header], None)
+        if powers.notna().all(axis=None):
+            return header, (powers[0] ** powers[1]).to_numpy()
+        if (base := re.search(r"(?i)log_?(2|10)", header)) and (values < 0).all():
+            return header, float(base[1]) ** values
+        if (power := re.search(r"(?i)(?:1e|10\^)-?0?(\d)\b", header)) and np.nanmax(values) > 0.5:
+            return header, values / 10 ** int(power[1])
+    return None
+
+
+def _betas_in(used: Any) -> dict[str, Array]:
+    """From a column of pairs, such as `(0.9, 0.95)`."""
+    for header in (each for each in used if key_of(each).endswith("betas")):
+        pairs = text_of(used[header]).str.extract(r"(0?\.\d+)\D+(0?\.\d+)").astype(float)
+        return {f"beta{at + 1}": pairs[at].to_numpy() for at in pairs if pairs[at].notna().any()}
+    return {}
 
 
 def _batch_of(runs: Runs) -> Array | None:
@@ -61,7 +92,11 @@ def settings_in(runs: Runs, cell: Array, optimizer: str | None) -> tuple[dict[st
     """The numbers by their keys, and the headers of the other columns that a cell's runs differ in."""
     used = runs._used
     knobs = {name: column_of(runs, name) for name in ("lr", "batch_tokens") if has_column(runs, name)}
-    matrix_rates = matrix_rates_in(runs)
+    matrix_rates, read = matrix_rates_in(runs), []
+    if not np.isfinite(knobs.get("lr", np.nan)).any() and (rates := _rates_in_other_forms(used)):
+        read, knobs["lr"] = [rates[0]], rates[1]
+    if betas := _betas_in(used):
+        read, knobs = [*read, *(each for each in used if key_of(each).endswith("betas"))], knobs | betas
     for header in (each for each in matrix_rates[:1] if optimizer == "muon" and has_column(runs, each)):
         # Beside Muon's own rate, a plain one is that of the other weights.
         if "lr" in knobs and not any(key_of(each) == "adam_lr" for each in used):
@@ -72,7 +107,7 @@ def settings_in(runs: Runs, cell: Array, optimizer: str | None) -> tuple[dict[st
     if "batch_tokens" not in knobs and has_column(runs, "batch_size"):
         knobs["batch_size"] = column_of(runs, "batch_size")
     taken = {*columns.TIDY, *columns.COUNTS, *columns.LESSER, *runs._log.chosen.values()}
-    taken = (taken | {*headers_for(used, *_NO_SETTING), *matrix_rates}) - {"epochs", "context"}
+    taken = (taken | {*headers_for(used, *_NO_SETTING), *matrix_rates, *read}) - {"epochs", "context"}
     choices, most = {}, np.unique(cell, return_counts=True)[1].max() / 2
     for header in (each for each in used if each not in taken and not each.startswith("__")):
         key = "lr" if "lr" not in knobs and key_of(header) == "base_lr" else key_of(header)

@@ -28,6 +28,7 @@ _NAMES = {
 }
 _FAR = 30.0
 _MOST_CELLS = 200
+_UNTRAINED, _ENOUGH = (6.5, 12.0), 5e8  # losses that word counts alone give, and the tokens to do better
 # Set by hand. Li et al. 2025 find the batch to follow about the root of the tokens, and not the size.
 _OF_BATCHES: Exponents = ((0.0, 0.1), (0.5, 0.2))
 _OF_OTHERS: Exponents = ((0.0, 0.2), (0.0, 0.2))
@@ -70,6 +71,12 @@ class Sweep:
             if "lr" not in scales:
                 remedy = "The table has no lr column: add one, or name it with `--lr-column`."
             raise DataError(f"Tuning needs runs of one size and length that differ in a setting. {remedy}")
+        last = best[-1]
+        if _UNTRAINED[0] < last.loss < _UNTRAINED[1] and last.tokens > _ENOUGH and "lr" in last.on_edge:
+            raise DataError(
+                f"No run has trained: the best, at a rate of {last.tried['lr']:.2g}, ended at "
+                f"{last.loss:.3g}. Check the set-up, or sweep rates ten times further out."
+            )
         return cls(trials, scales, tuple(best[-_MOST_CELLS:]), prior, mup)
 
     @property
@@ -211,6 +218,8 @@ class Sweep:
 def in_words(name: str, value: float) -> str:
     if name == "batch_tokens":
         return f"{human(value)} tokens"
+    if value == round(value) and 10 <= value < 1e4:
+        return f"{value:,.0f}"
     if name.startswith(("beta", "momentum")):
         return f"{value:.3g}"
     return f"{float(f'{value:.2g}'):,.0f}" if value >= 10 else f"{value:.2g}"

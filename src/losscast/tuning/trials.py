@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,8 @@ from losscast.errors import DataError, InputError
 from losscast.fields import Source
 from losscast.lazy import pd
 from losscast.options import Reading
-from losscast.runs import columns, sources
+from losscast.runs import metrics
 from losscast.runs.log import stored_as
-from losscast.runs.options import ReadOptions
 from losscast.runs.read import finished_runs
 from losscast.runs.recipe import optimizers_of
 from losscast.runs.rows import POSITION, group_ids, headers_for
@@ -24,8 +22,9 @@ from losscast.runs.screens import EVERY
 from losscast.runs.screens.populations import refuse_mixed
 from losscast.runs.selection import text_of
 from losscast.runs.states import state_in, statuses
-from losscast.runs.table import Runs, has_column, subset
-from losscast.tuning.settings import follows, key_of, settings_in
+from losscast.runs.table import Runs, column_of, has_column, subset
+from losscast.tuning.layouts import as_rows
+from losscast.tuning.settings import changes_the_measure, follows, key_of, settings_in
 
 # A diverged run says that its setting is too high, so it belongs to the grid even with no loss.
 _SCREENS = EVERY - {"sweep", "diverged", "no-loss", "mixed", "maybe-mixed"}
@@ -34,11 +33,12 @@ _SCALED = {"lr": (0.001, 0.1), "adam_lr": (0.001, 0.1), "batch_tokens": (0.1, 0.
 _OF_SIZE = re.compile(
     r"(model_)?(width|size)|d_?model|hidden(_size|_dim)?|n_?embd|dim|depth|(n_?|num_(hidden_)?)?layers?|model"
 )
-_IN_A_HEADER = re.compile(r"([A-Za-z][\w ]*?) ?[=: ] ?(\d[\d.]*(?:e-?\d+)?)")
 _BY_CHANCE = re.compile(
     r"(?i)\boom\b|out.of.memory|pre-?empt|cancel|time[d_ -]*(out|limit)|node|not run|\btbd\b"
 )
+_SHORTER = (1.1, 0.1)  # the most that a shorter run's loss is higher: a factor, and an exponent of its length
 _UNTRAINED = 12.0  # no loss of a run that trained is above this
+_SAME_LENGTH = 1.05
 _TOO_GOOD = 0.5  # of the cell's usual loss, as a zero that marks a failure is
 
 
@@ -85,6 +85,22 @@ def _cells(runs: Runs, loss: Array) -> Array:
     return np.asarray(np.where(later // len(runs) == size, later, cell))
 
 
+def _cut_short(runs: Runs, loss: Array) -> Array:
+    """Runs that were stopped with a loss far too high, at a rate above all those that went the whole way."""
+    found = np.zeros(len(runs), dtype=bool)
+    if not has_column(runs, "lr"):
+        return found
+    rates, cell = column_of(runs, "lr"), _cells(runs, loss)
+    for rows in pd.Series(cell).groupby(cell // len(runs)).indices.values():
+        whole = rows[(cell[rows] == cell[rows].max()) & np.isfinite(loss[rows])]
+        if len(set(rates[whole])) > 1:
+            shorter = runs.tokens[whole].min() / runs.tokens[rows]
+            ruined = loss[rows] > _SHORTER[0] * shorter ** _SHORTER[1] * loss[whole].min()
+            higher = pd.Series(ruined & (rates[rows] > rates[whole].max())).groupby(cell[rows])
+            found[rows] = higher.transform("all")
+    return found
+
+
 def _outcomes(runs: Runs) -> tuple[Array, list[Caution]]:
     """Which runs say something of their settings. One with no loss blew up, unless something else is said."""
     used, names = runs._used, np.array(runs.names)
@@ -114,10 +130,12 @@ def _largest(runs: Runs, loss: Array) -> tuple[Array, list[Caution]]:
     headers = (
         [each for each in used if _OF_SIZE.fullmatch(key_of(each))] if np.isnan(runs.params).all() else []
     )
-    if np.isnan(runs.tokens).all() and not (
-        has_column(runs, "batch_size") and used["batch_size"].nunique() > 1
-    ):
-        headers += [each for each in ("steps",) if each in used]
+    if np.isnan(runs.tokens).all() and has_column(runs, "steps"):
+        work = [each for each in ("steps", "batch_size") if has_column(runs, each)]
+        lengths = np.prod([column_of(runs, each) for each in work], axis=0)
+        if np.nanmax(lengths) > _SAME_LENGTH * np.nanmin(lengths):
+            used = used.assign(**{" x ".join(work): [float(f"{each:.2g}") for each in lengths]})
+            headers.append(" x ".join(work))
     headers = [each for each in headers if 1 < used[each].nunique() <= len(used) / 2]
     if not headers:
         return np.ones(len(runs), dtype=bool), []
@@ -128,11 +146,17 @@ def _largest(runs: Runs, loss: Array) -> tuple[Array, list[Caution]]:
 
 def trials_of(runs: Runs, optimizer: str | None) -> Trials:
     loss = np.where(runs.loss > 0, runs.loss, np.inf)
+    loss[_cut_short(runs, loss)] = np.inf
     (judged, notes), (largest, more) = _outcomes(runs), _largest(runs, loss)
     cell = np.where(largest, _cells(runs, loss), -1 - np.arange(len(runs)))
     usual = pd.Series(loss).where(np.isfinite(loss)).groupby(cell).transform("quantile", 0.25, "higher")
     loss = np.where((loss < _TOO_GOOD * usual) & (usual < _UNTRAINED), np.inf, loss)
     knobs, choices = settings_in(runs, cell, optimizer)
+    for key, header in [each for each in choices.items() if changes_the_measure(each[1])]:
+        losses, kinds = pd.Series(loss), text_of(runs._used[header]).to_numpy()
+        level = losses.groupby([cell, kinds]).transform("min") / losses.groupby(cell).transform("min")
+        loss = np.where(np.isfinite(loss), loss / level, np.inf)
+        notes.append(caution("not-compared/measure", header=choices.pop(key)))
     texts = {key: text_of(runs._used[header]).to_numpy() for key, header in choices.items()}
     table = pd.DataFrame(
         {"cell": cell, "params": runs.params, "tokens": runs.tokens, "loss": loss} | knobs | texts
@@ -149,27 +173,18 @@ def trials_of(runs: Runs, optimizer: str | None) -> Trials:
     return Trials(runs, optimizer, table[whole & judged & largest], tuple(knobs), choices, (*notes, *more))
 
 
-def _as_rows(source: Source, reading: Reading) -> Any:
-    """A grid of losses, with one setting in its headers, as in `wd=0.1`. None if it is not one."""
-    path, *more = source if isinstance(source, list | tuple) else [source]
-    if more or not (isinstance(path, str | Path) and Path(path).is_file()):
-        return None
-    frame = sources.load(path, ReadOptions(sheet=reading.get("sheet")))[0].frame
-    said = {each: match for each in frame if (match := _IN_A_HEADER.fullmatch(each))}
-    names = {each[1] for each in said.values()}
-    if len(said) < 2 or len(names) > 1 or columns.has_loss(frame.columns, ()):
-        return None
-    rows = frame.rename(columns={header: each[2] for header, each in said.items()})
-    return rows.melt([each for each in frame if each not in said], var_name=names.pop(), value_name="loss")
-
-
 def read_trials(source: Source, reading: Reading) -> list[Trials]:
     try:
         runs = finished_runs(source, screens=_SCREENS, sized=False, **reading)
     except InputError:
-        if (rows := _as_rows(source, reading)) is None:
+        if (rows := as_rows(source, reading)) is None:
             raise
         runs = finished_runs(rows, screens=_SCREENS, sized=False, **reading)
+    if metrics.is_score(header := runs.columns["loss"]) and not metrics.is_lower_better(header):
+        raise InputError(
+            f"{header!r} is a score, and `tune` looks for the least loss. Give the runs' validation loss, "
+            "which is far less noisy, or set them side by side with `losscast compare`."
+        )
     if np.isnan(runs.params).all() and np.isnan(runs.tokens).all() and np.isfinite(runs.flops).any():
         raise DataError(
             "A sweep needs each run's size and tokens, not its FLOPs. Name them with `--params-column` and "

@@ -34,7 +34,7 @@ from losscast.runs.tidying.choosing import Chooser
 from losscast.runs.tidying.deriving import Derivation
 from losscast.runs.tidying.placeholders import without_placeholders
 from losscast.transformer.flops import training_flops
-from losscast.units import LARGEST, read_number
+from losscast.units import LARGEST, ROUND_LENGTHS, read_number
 
 _MOST_PARAMS, _MOST_TOKENS = 5e12, 1e14
 _PLAIN_COUNT = {"params": 1e6, "tokens": 1e7, "flops": 1e12}  # a number this large needs no unit
@@ -65,6 +65,9 @@ def tidy(raw: Raw, options: ReadOptions) -> Log:
         if role in read and (unit := _unit(role, chosen[role], values[role], units)):
             values[role] = values[role] * np.where(numbers.has_suffix(read[role]), 1.0, unit)
             stated.add(role)
+    if "context" in read:
+        binary = numbers.has_suffix(read["context"]) & np.isin(values["context"], ROUND_LENGTHS)
+        values["context"] = np.where(binary, values["context"] * 1024 / 1000, values["context"])
     for role in (role for role in ("steps", "batch_size", "context", *COUNTS) if role in values):
         is_set = (values[role] > 0) & (values[role] < LARGEST)  # configs say -1 or inf for "not set"
         values[role] = np.where(is_set, values[role], np.nan)
