@@ -110,6 +110,16 @@ def test_each_validation_set_counts(trainer):
     assert callback.latest.loss == pytest.approx(HEALTHY[39], rel=1e-3)
 
 
+def test_a_crash_that_the_script_catches_is_paged_with_its_checkpoint(trainer, tmp_path):
+    callback = WatchCallback(on_alarm=shlex.join(["sh", "-c", f"cat > {tmp_path}/told"]))
+    made = trainer([*HEALTHY[:25], None], callback, max_steps=100, save_strategy="steps", save_steps=10)
+    with pytest.raises(TypeError):
+        made.train()
+    callback._watcher._at_exit()
+    told = json.loads((tmp_path / "told").read_text())
+    assert (told["alarm"]["status"], told["checkpoint_step"]) == ("crashed", 20)
+
+
 def test_a_plan_is_checked_against_the_trainer(trainer):
     trained(trainer(HEALTHY[:10], callback := WatchCallback(plan=STORED)))
     assert (callback.latest.status, callback.latest.tokens_seen) == ("off-plan", 1280)

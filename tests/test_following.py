@@ -186,7 +186,7 @@ def test_a_watcher_that_is_started_again_does_not_repeat_a_crash_on_standard_err
 
 @pytest.mark.parametrize(("last", "status"), [("saved checkpoint at step 10000\n", 0), (CRASH, None)])
 def test_it_waits_for_the_last_checkpoint(watching, last, status):
-    add("job.log", "saved checkpoint at step 4000\n" + later(4010, 10_000))
+    add("job.log", "saved checkpoint at step 4000\n" + later(4010, 10_000) + "Training is done\n")
     watcher = watching("job.log")
     soon(lambda: "Waiting for its log" in Path("err").read_text())
     add("job.log", "saving checkpoint at step 10000\n" + last)

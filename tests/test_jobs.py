@@ -2451,3 +2451,21 @@ def test_fairseq_names_its_checkpoints_by_updates(watch):
     error = TRACED.replace("ValueError", "[rank13]: ValueError")
     found = watch(lines(range(10, 3001, 10)), [saved], lines(range(3010, 4001, 10), start=6000), [error])
     assert (found.checkpoint_step, "[rank13]: ValueError" in found.reason) == (3000, True)
+
+
+@pytest.mark.parametrize(
+    ("curve", "noise", "every"),
+    [
+        (lambda step: 2.1 + 0.4 * np.exp(-step / 800), 0.3, 2),
+        (lambda step: 1.2 + 0.3 * np.exp(-step / 200), 0.08, 10),
+        (lambda step: 3.3 + 7 * np.exp(-step / 60) + 1.5 * (1 + step / 100) ** -0.6, 0.015, 10),
+    ],
+)
+def test_noise_and_the_end_of_a_plunge_raise_no_alarm_at_any_look(curve, noise, every):
+    step = np.arange(every, 2001, every)
+    for seed in range(8, 11):
+        loss = curve(step) * np.exp(np.random.default_rng(seed).normal(0, noise, len(step)))
+        log = pd.DataFrame(
+            {"step": step, "loss": loss, "lr": 1e-3 * (1.001 - step / 2000), "max_steps": 2000}
+        )
+        assert not [count for count in (14, 17, 30, 45, 70, 120) if losscast.watch(log[:count]).alarming]

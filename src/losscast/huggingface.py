@@ -3,6 +3,7 @@
 import logging
 import math
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -89,9 +90,10 @@ class WatchCallback(_Base):  # type: ignore[misc]
             if self._watcher:
                 self._watcher._begin(Stated())
             else:
-                self._watcher = Watcher(
-                    **{"name": args.run_name or Path(args.output_dir).name or "the run"} | self._options
-                )
+                name = args.run_name or Path(args.output_dir).name or "the run"
+                self._watcher = Watcher(**{"name": name} | self._options)
+            # A script may catch what `train` raised, and leave.
+            self._watcher._if_left_open = RuntimeError("the program ended, and train() had not returned")
             if not args.torch_compile:
                 self._hook = model.register_forward_pre_hook(self._measure, with_kwargs=True)
         except Exception as error:
@@ -200,6 +202,13 @@ class WatchCallback(_Base):  # type: ignore[misc]
             if stop[0] and self.latest and not control.should_training_stop:
                 _log.warning("losscast is stopping the run. %s", alarm(self.latest, named=False))
             control.should_training_stop |= stop[0]
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        """By the folders that are left, since the Trainer deletes old ones."""
+        if self._watcher:
+            named = (each.name.partition("-")[2] for each in Path(args.output_dir).glob("checkpoint-*"))
+            saved = sorted(int(each) for each in named if each.isdecimal() and int(each) <= state.global_step)
+            self._watcher._ending = replace(self._watcher._ending, saved=tuple(saved))
 
     def on_train_end(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
         if self._watcher and not self._watcher._closed:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from losscast.watching.words import alarm, recovery
 
 Key = tuple[str, str]  # a run's file and its name
 _SETTLED = 0.02  # of the way so far, for which a run that never halted must be clear, so that none flickers
+_WARIER = 5  # times that, after each recovery of a run whose loss may be on the edge of an alarm
 _SLOWEST = 0.1  # the most of it, after a divergence
 _MOST_REPEATS = 2  # with no gain between them. After that it is one alarm: that it keeps dying
 
@@ -60,12 +61,13 @@ class Told:
     name: str
     opening: list[float]  # its first place and loss, by which another run in the same file is known
     raised: dict[str, Raised] = field(default_factory=dict)  # by status
+    recoveries: int = 0  # from being behind
     died: float | None = None  # the date of the file that last showed a crash
 
     @classmethod
     def of(cls, stored: dict[str, Any]) -> "Told":
         raised = {status: Raised(**each) for status, each in stored["raised"].items()}
-        return cls(stored["source"], stored["name"], stored["opening"], raised, stored.get("died"))
+        return replace(cls(**stored), raised=raised)
 
 
 def _now(job: Job) -> float:
@@ -121,11 +123,13 @@ def _raise(told: Told, job: Job, found: Watch | Standing, *, another_run: bool) 
     return True
 
 
-def _settling(old: Raised, job: Job, status: str) -> float:
+def _settling(told: Told, job: Job, status: str) -> float:
     """How far a run must go with no alarm. A loss that comes down by itself takes as long as it was up."""
+    old = told.raised[status]
     if status == "diverged" and not _restarted(old, job):
         return min(old.seen - old.since, _SLOWEST * old.seen)
-    return 0.0 if status in HALTED else _SETTLED * old.seen
+    warier = _WARIER ** min(told.recoveries, 2) if status == "behind" else 1
+    return 0.0 if status in HALTED else _SETTLED * warier * old.seen
 
 
 def _over(told: Told, job: Job, status: str) -> Iterator[str]:
@@ -136,7 +140,7 @@ def _over(told: Told, job: Job, status: str) -> Iterator[str]:
     for each in ALARMS[: ALARMS.index(status)] if status in ALARMS else ALARMS:
         if (old := told.raised.get(each)) is None or (status == "spiking" and each in ("diverged", "behind")):
             continue
-        if not old.seen <= now <= old.seen + _settling(old, job, each) or job.progress.finished:
+        if not old.seen <= now <= old.seen + _settling(told, job, each) or job.progress.finished:
             yield each
 
 
@@ -175,6 +179,7 @@ class Alarms:
             if died and died == told.died and "crashed" not in told.raised:
                 return []  # a watcher that was started again has met an old crash on standard error
         over = list(_over(told, job, found.status))
+        told.recoveries += "behind" in over
         for each in over:
             del told.raised[each]
         if found.status in ALARMS and _raise(told, job, found, another_run=another_run):

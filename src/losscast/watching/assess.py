@@ -26,6 +26,7 @@ _LOOKS = 0.05  # of the plan, between the earlier looks that a lasting alarm is 
 _ALWAYS_A_STEP, _CLEAR_OF_NOISE = 0.028, 1.5  # in log loss, and in the run's wander; both set by hand
 _BESIDE_OTHERS, _WANDERS_BESIDE_OTHERS = 0.005, 3.0  # the same, beside smaller runs
 _LOW_RATE, _LATE = 0.25, 0.6  # of the peak, and of the plan
+_NOISY, _SURE = 0.02, 4.5  # in log loss, and in standard errors
 _BRISK = 0.04  # of log loss in an e-fold of tokens
 _ABSURD = 1.6  # an early interval whose ends are further apart than this factor says nothing
 
@@ -108,15 +109,22 @@ class Assessment:
             step and step.log_evidence > -np.log(self.prior.fault_odds) and abs(step.size) > self.least_step
         )
 
+    def _may_be_noise(self, step: Step) -> bool:
+        """A few noisy points seem to the curve's model to scatter less than they do."""
+        noise, after = max(self.trace.wander, self.trace.scatter), int((self.trace.shares > step.start).sum())
+        doubt = noise * np.sqrt(1 / max(after, 1) + 1 / max(len(self.trace) - after, 1))
+        return bool(noise > _NOISY and abs(step.size) < _SURE * doubt)
+
     def _only_flattens(self, step: Step) -> bool:
-        """A run may have had all its gain at its lowest rates, and a fine-tune at any. Only a rise counts."""
+        """A run may level off at its lowest rates or after its first plunge, and a fine-tune at any time.
+
+        Then only a rise counts.
+        """
         trace, middle = self.trace, step.start + step.width / 2
         cooled = middle >= _LATE and min(each.at(middle) for each in self.schedules) <= _LOW_RATE
-        if step.size < 0 or not (cooled or self.fine_tune):
+        if step.size < 0 or not (cooled or self.fine_tune or trace.plunged_to(step.start)):
             return False
-        levels = trace.level_at(np.linspace(step.start, trace.now, 12))
-        least = max(step.size / 4, 2 * trace.wander, OVERFITTED if self.fine_tune else 0)
-        return bool((levels - np.minimum.accumulate(levels)).max() < least)
+        return not trace.has_risen(step.start, max(step.size / 4, OVERFITTED if self.fine_tune else 0))
 
     @property
     def stopped_falling(self) -> float | None:
@@ -143,7 +151,7 @@ class Assessment:
     @cached_property
     def step(self) -> Step | None:
         found = self.candidate
-        if found and self._only_flattens(found):
+        if found and (self._only_flattens(found) or self._may_be_noise(found)):
             return None
         if found and not self._counts(found):
             # A rise that counted when fresh still does while half of it remains, so no alarm flickers.

@@ -44,7 +44,7 @@ from losscast.watching.trouble import BEHIND, troubles_of, watched
 OVERRUN = 1.05  # of the plan; a few steps past it are rounding
 SHORT_DECAY = 0.7  # of the planned steps
 _SAME = 0.02
-_LAST_SAVE = 600  # seconds of silence
+_LAST_SAVE, _LAST_WORD = 600, 60  # seconds of silence, and those after it says that training is over
 _OUT_OF_REACH = ((100, 3.0), (1000, 1.5))  # by hand: steps, and a loss that takes a fresh model longer
 _SHOWN = 0.4  # of the plan; by then a curve alone says about as much as a ladder did
 
@@ -196,8 +196,9 @@ class Job:
     def owes_a_checkpoint(self) -> bool:
         """A job that reports its saves has only just taken its last step, and has not reported that one."""
         ending, last = self.run.ending, self.progress.step_at(self.progress.now) or 0
-        due = ending.saving or (bool(ending.saved) and ending.saved[-1] < last and not ending.completed)
-        return self.progress.finished and due and 0 <= self.age < (self.asked.stale or _LAST_SAVE)
+        due = ending.saving or (bool(ending.saved) and ending.saved[-1] < last)
+        patience = _LAST_WORD if ending.completed and not ending.saving else _LAST_SAVE
+        return self.progress.finished and due and 0 <= self.age < (self.asked.stale or patience)
 
     @property
     def between_jobs(self) -> bool:

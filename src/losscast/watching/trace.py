@@ -20,6 +20,7 @@ _HIGH, _FLAT = (
     np.log(5),
     0.005,
 )  # a language model that stays above this loss has learnt little but word counts
+_HIDDEN, _SURE = 0.02, 2.0  # a fall in log loss that must show, and by how many standard errors
 _PLUNGE, _LATEST_PLUNGE = 0.1, 0.2  # of log loss in the last doubling of tokens, up to this share of the plan
 SETTLING, _SPLICE = 0.06, 8  # the share of the plan that a planned change takes, and the points on each side
 
@@ -113,10 +114,22 @@ class Trace:
     @property
     def plunging(self) -> bool:
         """Whether the loss still falls far faster than any law has it, as before the first circuits form."""
-        if self.now > _LATEST_PLUNGE or not self.steady.any():
-            return False
-        earlier, now = self.level_at(self.now * np.array([0.5, 1]))
-        return bool(earlier - now > _PLUNGE)
+        return bool(self.steady.any()) and self.plunged_to(self.now)
+
+    def plunged_to(self, share: float) -> bool:
+        earlier, then = self.level_at(share * np.array([0.5, 1]))
+        return bool(share <= _LATEST_PLUNGE and earlier - then > _PLUNGE)
+
+    def has_risen(self, share: float, least: float) -> bool:
+        """Whether its level has since gone up by so much, and by more than the noise of that level."""
+        values = self.log_loss[self.steady & (self.shares >= share)]
+        if (width := min(len(values) // 3, int(self.scatter / (_SPIKE / 5)) ** 2)) < 2:
+            levels, noise = self.level_at(np.linspace(share, self.now, 12)), 2 * self.wander
+        else:
+            values = np.append(self.log_loss[self.steady & (self.shares < share)][-width:], values)
+            levels = values[len(values) % width :].reshape(-1, width).mean(axis=1)
+            noise = 5 * self.wander / width**0.5
+        return bool((levels - np.minimum.accumulate(levels)).max() >= max(least, noise))
 
     @cached_property
     def wander(self) -> float:
@@ -221,10 +234,13 @@ class Trace:
     def flat_since(self) -> float | None:
         """The tokens since which it has learnt nothing: ever, or for half the run at a high loss."""
         shares, values = self.shares[self.steady], self.log_loss[self.steady]
-        ends = max(len(values) // 20, 1)
+        ends = max(len(values) // 20, int(np.ceil(2 * (_SURE * self.scatter / _HIDDEN) ** 2)), 1)
+        if ends > max(len(values) // 3, 1):
+            return None  # its noise could hide a fall
         now, half = values[-ends:].mean(), np.searchsorted(shares, self.now / 2)
         if self.now > 4 * shares[0] and values[:ends].mean() - min(now, np.median(values)) < _SPIKE / 10:
-            return float(shares[0] * self.planned)
+            doubt = self.scatter * np.sqrt(2 / ends)
+            return float(shares[0] * self.planned) if doubt < _FLAT / _SURE or now > _HIGH else None
         if (
             now < _HIGH
             or len(values) - half < 2 * ends + 2

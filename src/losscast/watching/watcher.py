@@ -82,6 +82,7 @@ class Watcher:
         self._name, self._wake = name, threading.Event()
         self._logging, self._looking = threading.Lock(), threading.Lock()
         self._sentry: threading.Thread | None = None
+        self._if_left_open: Exception | None = None  # what the program's end then means
         self._begin(Stated())
 
     def _begin(self, stated: Stated) -> None:
@@ -215,9 +216,9 @@ class Watcher:
         if self._closed:
             return
         self._closed = True
-        if isinstance(error, Exception):
+        if isinstance(error, Exception) or (isinstance(error, SystemExit) and error.code):
             line = traceback.format_exception_only(error)[0].strip()
-            self._ending = Ending(crash=excerpt(line.splitlines()[0], 300))
+            self._ending = replace(self._ending, crash=excerpt(line.splitlines()[0], 300))
         if self._pager and self._sentry:
             atexit.unregister(self._at_exit)
             self._wake.set()
@@ -228,7 +229,7 @@ class Watcher:
                 self._pager.flush()
 
     def _at_exit(self) -> None:
-        self.close(getattr(sys, "last_value", None))  # an exception that nothing caught
+        self.close(getattr(sys, "last_value", self._if_left_open))  # an exception that nothing caught
 
     def __enter__(self) -> Self:
         return self
