@@ -315,3 +315,21 @@ def test_a_rate_that_was_swept_with_another_schedule_is_doubted():
     sweep = pd.read_csv(CASES / "decay-sweep.csv").assign(schedule="cosine")
     plan = losscast.plan(RUNS.assign(schedule="wsd"), flops=1e22, like=CONFIG, settings=sweep)
     assert (plan.run.schedule, "other-schedule" in codes(plan)) == ("wsd", True)
+
+
+@pytest.mark.cautions("better-in-sweep", "other-rate")
+def test_the_ladders_schedule_is_launched_at_its_own_best_rate():
+    rates = 2.0 ** np.arange(-12, -5)
+    one = pd.DataFrame({"params": 1e9, "tokens": 2e10, "lr": rates, "optimizer": "adamw"})
+    cosine = one.assign(schedule="cosine", loss=3 + np.log(rates / 4e-3) ** 2 / 50)
+    wsd = one.assign(schedule="wsd", loss=2.9 + np.log(rates / 1e-3) ** 2 / 50)
+    sweep = pd.concat([cosine, wsd, cosine.assign(optimizer="muon", loss=cosine["loss"] - 0.2)])
+    runs = RUNS.assign(optimizer="adamw", lr_scheduler_type="cosine", lr=1e-3)
+    plan = losscast.plan(runs, params=1e9, tokens=2e10, like=CONFIG, settings=sweep)
+    assert (plan.run.schedule, plan.run.floor, plan.run.lr) == ("cosine", 0, pytest.approx(4e-3, rel=0.25))
+    said = " ".join(each.message for each in plan.cautions)
+    assert ("wsd did better" in said, "muon did better" in said, "set-by-hand" in codes(plan)) == (
+        True,
+        True,
+        False,
+    )

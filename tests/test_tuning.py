@@ -329,3 +329,32 @@ def test_a_random_search_finds_no_edge_in_a_setting_that_does_nothing(seed):
         None,
         True,
     )
+
+
+@pytest.mark.cautions("stopped-early")
+def test_a_run_that_crashed_as_it_blew_up_counts_and_one_that_was_killed_does_not():
+    table = pd.DataFrame(
+        {"params": 1e8, "tokens": 2e9, "lr": 2.0**POWERS, "loss": LOSSES, "state": "finished"}
+    )
+    table.loc[4, ["tokens", "loss", "state"]] = 4e8, 7.5, "crashed"
+    table.loc[5, ["tokens", "loss", "state"]] = 4e8, 3.9, "killed"
+    found = losscast.tune(table[:6])
+    assert ([each.runs for each in found.cautions], found.lr < 2e-3) == ([("row 6",)], True)
+
+
+@pytest.mark.cautions("as-baseline", "no-difference")
+def test_a_sheet_that_fills_in_only_what_changed():
+    rows = [
+        (1e-3, 1000, 1.0, 3.30),
+        (5e-4, None, None, 3.34),
+        (2e-3, None, None, 3.28),
+        (4e-3, None, None, 3.30),
+    ]
+    rows += [(None, 100, None, 3.34), (None, 4000, None, 3.32), (None, None, 0.5, 3.299)]
+    found = losscast.tune(pd.DataFrame(rows, columns=["lr", "warmup_steps", "grad_clip", "loss"]))
+    assert (found.lr, found.warmup_steps) == pytest.approx((2e-3, 1000), rel=0.35)
+    assert (found.clip_low <= 0.5, found.clip_high >= 0.95, "grid-edge" in codes(found)) == (
+        True,
+        True,
+        False,
+    )

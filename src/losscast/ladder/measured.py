@@ -20,7 +20,7 @@ from losscast.runs.selection import text_of
 from losscast.runs.table import Runs, column_of, has_column
 from losscast.tuning.sweep import in_words, name_of
 from losscast.tuning.trials import Trials, trials_of
-from losscast.tuning.tune import Tune, no_rate, settings_of, tune, tuned_from
+from losscast.tuning.tune import Tune, no_rate, schedule_key, settings_of, tune, tuned_from, with_schedule
 from losscast.units import read_number
 
 _RATES = (1e-5, 0.5)  # under this a logged rate is a schedule's last, and over it a multiplier
@@ -32,6 +32,7 @@ _FLOOR = re.compile(
 _SHARE = re.compile(r"(?P<number>\d+(?= ?%)|0\.\d+)(?P<percent> ?%)?(?! ?%? ?warm)")
 _UNLIKE = 3.0  # times the published law's rate
 _HOT, _MUONS = 5.0, 0.008  # the same, and a rate, over both of which an unnamed optimiser may not be AdamW
+_APART = 1.5  # times the ladder's own
 _WARMUPS = ("warmup_steps", "warmup", "warmup_ratio")
 _LAUNCHED = (
     *("lr", "adam_lr", "batch_tokens", "batch_size", "weight_decay", "beta1", "beta2", "decay_frac"),
@@ -64,7 +65,9 @@ def _of_the_largest(runs: Runs, role: str) -> str | None:
     for header in headers_for(runs._used, role):
         cells = text_of(runs._used[header]).to_numpy()[np.argsort(runs.flops)]
         if said := [each for each in cells if each]:
-            return str(said[-1])
+            # The Trainer has another name for a cosine with a floor.
+            to_zero = columns.words(header)[-3:] == ("lr", "scheduler", "type") and said[-1] == "cosine"
+            return "cosine to zero" if to_zero else str(said[-1])
     return None
 
 
@@ -77,6 +80,7 @@ class Measured:
     weights: Mapping[str, float] = field(default_factory=dict)
     trials: Trials | None = None
     tuned: Tune | None = None
+    notes: tuple[Caution, ...] = ()
 
     @classmethod
     def of(cls, runs: Runs | None, settings: SettingsSource | None) -> "Measured":
@@ -103,7 +107,10 @@ class Measured:
         if settings is None:
             return found
         tuned = tuned_from(settings, found.optimizer)
-        best = next((each for key, each in tuned.choices.items() if columns.fits(key, "schedule")), None)
+        best = tuned.choices.get(schedule_key(tuned) or "")
+        if best and found.kind and kind_in(best) != found.kind:
+            tuned = with_schedule(tuned, found.kind)
+            found = replace(found, notes=(caution("better-in-sweep", best=best, own=found.kind),))
         schedule = found.schedule or best or (tuned.runs and _of_the_largest(tuned.runs, "schedule"))
         return replace(
             found, optimizer=found.optimizer or tuned.optimizer, schedule=schedule or None, tuned=tuned
@@ -193,7 +200,7 @@ class Measured:
             first("decay_frac") or self._cooldown,
             floor,
             (first("beta1"), first("beta2")),
-            (*cautions, *self._apart(tuned, held)),
+            (*cautions, *self.notes, *self._apart(tuned, held)),
         )
 
     @property
@@ -215,13 +222,18 @@ class Measured:
             f"{name_of(key)} {in_words(key, each)}" for key, each in values.items() if key not in _LAUNCHED
         ]
         others += (
-            [f"{key} {each}" for key, each in tuned.choices.items() if each != self.schedule] if tuned else []
+            [f"{key} {each}" for key, each in tuned.choices.items() if key != schedule_key(tuned)]
+            if tuned
+            else []
         )
         if others:
             yield caution("set-by-hand", settings=", ".join(others))
         theirs = tuned and tuned.runs and kind_in(_of_the_largest(tuned.runs, "schedule") or "")
-        if tuned and theirs and self.kind not in (None, theirs) and "schedule" not in tuned.choices:
+        if tuned and theirs and self.kind not in (None, theirs) and not (self.notes or schedule_key(tuned)):
             yield caution("other-schedule", swept=theirs, own=self.kind)
+        own, best = held.get("lr"), tuned.lr if tuned and not tuned.mup else None
+        if own and best and _RATES[0] < own < _RATES[1] and abs(math.log(best / own)) > math.log(_APART):
+            yield caution("other-rate", best=best, own=own)
         decay, best = held.get("weight_decay"), tuned.weight_decay if tuned else None
         if decay is not None and best is not None and not decay / 2 <= best <= 2 * decay:
             yield caution("other-decay", best=best, own=decay)

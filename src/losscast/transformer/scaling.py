@@ -157,11 +157,11 @@ class Architecture:
 
         def miss(config: Config, mlp: float) -> tuple[float, float]:
             size = (own := shape_of(config)).params(self.embeddings)
-            strain = (abs(math.log(own.layers / self._usual_layers(own.width))) + abs(math.log(mlp))) * (
-                step > 1
-            )
+            depth = abs(math.log(own.layers / self._usual_layers(own.width)))
+            strain = depth + 4 * depth**2 + abs(math.log(mlp)) if step > 1 else 0
             over = max(size / most, (size + own.idle) / most_total, 1)
-            return over, abs(math.log(size / params)) + strain / _STRAIN
+            off = abs(math.log(size / params))
+            return over, off + _STRAIN * off**2 + strain / _STRAIN
 
         options = (
             (self._scaled(shape.heads, shape.head_size, shape.width, layers, mlp), mlp)

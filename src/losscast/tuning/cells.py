@@ -53,7 +53,7 @@ class Scale:
 
 @dataclass(frozen=True)
 class Best:
-    """One setting in one cell. All but the last two are logarithms."""
+    """One setting in one cell. Its centre, error, width and places are logarithms."""
 
     centre: float
     error: float
@@ -61,6 +61,7 @@ class Best:
     profile: Array  # rows of the values tried, and of the least excess loss at each
     tried: float  # the best of those
     beyond: float | None  # the next to try, if that one is at the edge
+    is_flat: bool = False  # whether all did as well, within noise
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ def _past_the_edge(places: Array, excess: Array) -> float:
     return float(np.clip(-slope / bend / 2, -0.5, 1.0)) if bend > 0 else 1.0
 
 
-def _best(places: Array, weights: Array, profile: Array, scale: Scale, doubt: float) -> Best:
+def _best(places: Array, weights: Array, profile: Array, scale: Scale, doubt: float, noise: float) -> Best:
     """`doubt` is the error of the centre, as a share of the region's width."""
     known, (values, excess) = np.isfinite(places), profile
     centre = float(np.average(places[known], weights=weights[known] + 1e-300))
@@ -104,9 +105,10 @@ def _best(places: Array, weights: Array, profile: Array, scale: Scale, doubt: fl
     order = slice(None, None, -1 if at else 1)
     # A loss that falls again on its way from the edge shows how much of the rest is noise.
     inward = np.minimum(excess[order], RUINED)
-    noise = min(float((np.maximum.accumulate(inward) - inward).max()), NEAR)
-    is_flat = inward[1] < _FLAT or (len(values) > 2 and np.ptp(inward) < NEAR + 2 * noise)
-    if 0 < at < len(values) - 1 or not tried or is_flat:
+    bump = 0.0 if 0 < at < len(values) - 1 else min((np.maximum.accumulate(inward) - inward).max(), NEAR)
+    if np.ptp(inward) < max(3 * noise, NEAR + 2 * bump if len(values) > 2 else NEAR / 2):
+        return Best(centre, max(np.ptp(values) / 3, _LEAST_ERROR), width, profile, tried, None, True)
+    if 0 < at < len(values) - 1 or not tried or inward[1] < _FLAT:
         return Best(centre, max(width * doubt, step / 6, _LEAST_ERROR), width, profile, tried, None)
     step = min(step, _LONGEST_STEP)
     step, past = step if at else -step, _past_the_edge(values[order], excess[order])
@@ -140,7 +142,7 @@ def _knob(
     )
     if at_random:  # a few runs decide
         doubt = max(doubt, np.linalg.norm(weights) / weights.sum())
-    return _best(places, weights, _profile(places, excess), scale, float(doubt))
+    return _best(places, weights, _profile(places, excess), scale, float(doubt), noise)
 
 
 def best_in(rows: Any, scales: Mapping[str, Scale], choices: Sequence[str]) -> BestSetting | None:

@@ -1,7 +1,7 @@
 """One optimiser's sweep, and what it says of a run at any scale."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -78,6 +78,12 @@ class Sweep:
                 f"{last.loss:.3g}. Check the set-up, or sweep rates ten times further out."
             )
         return cls(trials, scales, tuple(best[-_MOST_CELLS:]), prior, mup)
+
+    def only(self, name: str, rows: Array) -> "Sweep":
+        """At one value of a choice."""
+        choices = {key: each for key, each in self.trials.choices.items() if key != name}
+        trials = replace(self.trials, table=self.trials.table[rows], choices=choices)
+        return replace(Sweep.of(trials, self.prior, mup=self.mup), notes=self.notes)
 
     @property
     def knobs(self) -> list[str]:
@@ -156,6 +162,10 @@ class Sweep:
     def cautions(self, params: float, tokens: float) -> Iterator[Caution]:
         for name in self.knobs:
             cells = self._cells(name)
+            if all(each._knobs[name].is_flat for each in cells):
+                ends = sorted(map(self.scales[name].value, cells[-1]._knobs[name].profile[0, [0, -1]]))
+                low, high = (in_words(name, each) for each in ends)
+                yield caution("no-difference", name=name_of(name), low=low, high=high)
             if edges := [each for each in cells if name in each.on_edge]:
                 last = edges[-1]._knobs[name]
                 yield caution(

@@ -23,11 +23,12 @@ from losscast.runs.screens.populations import refuse_mixed
 from losscast.runs.selection import text_of
 from losscast.runs.states import state_in, statuses
 from losscast.runs.table import Runs, column_of, has_column, subset
+from losscast.tuning.blow_ups import with_blow_ups
 from losscast.tuning.layouts import as_rows
 from losscast.tuning.settings import changes_the_measure, follows, key_of, settings_in
 
 # A diverged run says that its setting is too high, so it belongs to the grid even with no loss.
-_SCREENS = EVERY - {"sweep", "diverged", "no-loss", "mixed", "maybe-mixed"}
+_SCREENS = EVERY - {"sweep", "diverged", "no-loss", "mixed", "maybe-mixed", "duplicates"}
 # Ridges on the exponents of size and tokens. Along a line, a rate follows size and a batch tokens.
 _SCALED = {"lr": (0.001, 0.1), "adam_lr": (0.001, 0.1), "batch_tokens": (0.1, 0.001)}
 _OF_SIZE = re.compile(
@@ -36,7 +37,6 @@ _OF_SIZE = re.compile(
 _BY_CHANCE = re.compile(
     r"(?i)\boom\b|out.of.memory|pre-?empt|cancel|time[d_ -]*(out|limit)|node|not run|\btbd\b"
 )
-_SHORTER = (1.1, 0.1)  # the most that a shorter run's loss is higher: a factor, and an exponent of its length
 _UNTRAINED = 12.0  # no loss of a run that trained is above this
 _SAME_LENGTH = 1.05
 _TOO_GOOD = 0.5  # of the cell's usual loss, as a zero that marks a failure is
@@ -85,22 +85,6 @@ def _cells(runs: Runs, loss: Array) -> Array:
     return np.asarray(np.where(later // len(runs) == size, later, cell))
 
 
-def _cut_short(runs: Runs, loss: Array) -> Array:
-    """Runs that were stopped with a loss far too high, at a rate above all those that went the whole way."""
-    found = np.zeros(len(runs), dtype=bool)
-    if not has_column(runs, "lr"):
-        return found
-    rates, cell = column_of(runs, "lr"), _cells(runs, loss)
-    for rows in pd.Series(cell).groupby(cell // len(runs)).indices.values():
-        whole = rows[(cell[rows] == cell[rows].max()) & np.isfinite(loss[rows])]
-        if len(set(rates[whole])) > 1:
-            shorter = runs.tokens[whole].min() / runs.tokens[rows]
-            ruined = loss[rows] > _SHORTER[0] * shorter ** _SHORTER[1] * loss[whole].min()
-            higher = pd.Series(ruined & (rates[rows] > rates[whole].max())).groupby(cell[rows])
-            found[rows] = higher.transform("all")
-    return found
-
-
 def _outcomes(runs: Runs) -> tuple[Array, list[Caution]]:
     """Which runs say something of their settings. One with no loss blew up, unless something else is said."""
     used, names = runs._used, np.array(runs.names)
@@ -144,9 +128,17 @@ def _largest(runs: Runs, loss: Array) -> tuple[Array, list[Caution]]:
     return group == group[best], [caution("sweep-unsized", where=where)]
 
 
+def _as_the_baseline(table: Any, names: list[str]) -> tuple[Any, bool]:
+    """Under a first row that gives every setting, a sheet may fill in only what each run changes."""
+    given = table[names].mask(table[names] == "")
+    stated = given.notna()
+    if not (len(table) > 2 and stated.iloc[0].all() and stated.iloc[1:].mean().lt(0.6).sum() > 1):
+        return table, False
+    return table.assign(**given.fillna(given.iloc[0])), True
+
+
 def trials_of(runs: Runs, optimizer: str | None) -> Trials:
     loss = np.where(runs.loss > 0, runs.loss, np.inf)
-    loss[_cut_short(runs, loss)] = np.inf
     (judged, notes), (largest, more) = _outcomes(runs), _largest(runs, loss)
     cell = np.where(largest, _cells(runs, loss), -1 - np.arange(len(runs)))
     usual = pd.Series(loss).where(np.isfinite(loss)).groupby(cell).transform("quantile", 0.25, "higher")
@@ -161,13 +153,13 @@ def trials_of(runs: Runs, optimizer: str | None) -> Trials:
     table = pd.DataFrame(
         {"cell": cell, "params": runs.params, "tokens": runs.tokens, "loss": loss} | knobs | texts
     )
+    table, filled = _as_the_baseline(table, [*knobs, *choices])
+    notes += [caution("as-baseline", name=runs.names[0])] if filled else []
     for name in [name for name in (*knobs, *choices) if name != "lr" and follows(table, name, list(knobs))]:
         knobs.pop(name, None)
         choices.pop(name, None)
     # A setting that only some runs state was left at its default in the others.
-    needed = [
-        name for name in ("lr", "batch_tokens") if name in knobs and np.isfinite(knobs[name]).mean() > 0.5
-    ]
+    needed = [name for name in ("lr", "batch_tokens") if name in knobs and table[name].notna().mean() > 0.5]
     if not (whole := (table[needed] > 0).all(axis=1).to_numpy()).all():
         notes.append(caution("no-setting", tuple(np.array(runs.names)[~whole].tolist())))
     return Trials(runs, optimizer, table[whole & judged & largest], tuple(knobs), choices, (*notes, *more))
@@ -190,6 +182,7 @@ def read_trials(source: Source, reading: Reading) -> list[Trials]:
             "A sweep needs each run's size and tokens, not its FLOPs. Name them with `--params-column` and "
             "`--tokens-column`."
         )
+    runs = with_blow_ups(runs)
     names, found = optimizers_of(runs), []
     for name in dict.fromkeys(names):
         own = runs if len(set(names)) == 1 else subset(runs, np.array(names) == name)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,9 +12,11 @@ from losscast.errors import DataError, InputError
 from losscast.fields import SettingsSource
 from losscast.frozen import Frozen
 from losscast.laws.published import PUBLISHED_SETTINGS, Monomial
+from losscast.laws.schedules import kind_in
 from losscast.priors import priors_of
 from losscast.requests import verb
 from losscast.results import UNLISTED, Result, frame_of
+from losscast.runs import columns
 from losscast.runs.table import Runs
 from losscast.transformer.flops import training_flops
 from losscast.tuning.cells import BestSetting
@@ -167,6 +170,19 @@ def _from_sweep(sweep: Sweep, params: float | None, tokens: float | None, level:
     )
 
 
+def schedule_key(tuned: Tune) -> str | None:
+    return next((key for key in tuned.choices if columns.fits(key, "schedule")), None)
+
+
+def with_schedule(tuned: Tune, kind: str) -> Tune:
+    """From the runs of that kind of schedule alone, if the sweep tried several and those are enough."""
+    if tuned._sweep and (name := schedule_key(tuned)):
+        rows = tuned._sweep.trials.table[name].map(kind_in).eq(kind).to_numpy()
+        with suppress(DataError):
+            return _from_sweep(tuned._sweep.only(name, rows), tuned.params, tuned.tokens, tuned.level or 0.9)
+    return tuned
+
+
 def tuned_from(source: SettingsSource, optimizer: str | None = None) -> Tune:
     """From an earlier `Tune`, a sweep, or a published law's name. Never another optimiser's than this one."""
     if isinstance(source, str) and not Path(source).suffix and not Path(source).exists():
@@ -175,7 +191,12 @@ def tuned_from(source: SettingsSource, optimizer: str | None = None) -> Tune:
         source = tune(source)
     offered = (source, *source.others)
     if found := [each for each in offered if optimizer is None or each.optimizer == optimizer]:
-        return found[0]
+        if found[0] is source:
+            return source
+        better = caution("better-in-sweep", best=source.optimizer, own=optimizer)
+        assert found[0]._sweep
+        sweep = replace(found[0]._sweep, notes=(*found[0]._sweep.notes, better))
+        return replace(found[0], _sweep=sweep)
     if source.optimizer is None:
         if optimizer == "adamw":
             return source

@@ -1,3 +1,5 @@
+import math
+
 from losscast.laws.published import Monomial
 from losscast.report.page import Block, Section, Text
 from losscast.report.pages import plot, runs
@@ -31,7 +33,9 @@ def _settings(tune: Tune) -> str:
 
 def _tried(value: float | str) -> str:
     if isinstance(value, str):
-        return value
+        return value or "left blank"
+    if math.isnan(value):
+        return "left blank"
     return f"{value:.4g}" if value < 1e4 else human(value)
 
 
