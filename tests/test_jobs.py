@@ -2469,3 +2469,10 @@ def test_noise_and_the_end_of_a_plunge_raise_no_alarm_at_any_look(curve, noise, 
             {"step": step, "loss": loss, "lr": 1e-3 * (1.001 - step / 2000), "max_steps": 2000}
         )
         assert not [count for count in (14, 17, 30, 45, 70, 120) if losscast.watch(log[:count]).alarming]
+
+
+def test_a_clock_that_jitters_is_slow_at_no_look(watch):
+    for seed in range(12):
+        random = np.random.default_rng(seed)
+        rows = list(lines(pace=lambda _, random=random: 2 * np.exp(random.normal(0, 0.2))))
+        assert "slow" not in [watch(rows[:count]).status for count in (14, 20, 40)]

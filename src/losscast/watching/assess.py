@@ -26,7 +26,7 @@ _LOOKS = 0.05  # of the plan, between the earlier looks that a lasting alarm is 
 _ALWAYS_A_STEP, _CLEAR_OF_NOISE = 0.028, 1.5  # in log loss, and in the run's wander; both set by hand
 _BESIDE_OTHERS, _WANDERS_BESIDE_OTHERS = 0.005, 3.0  # the same, beside smaller runs
 _LOW_RATE, _LATE = 0.25, 0.6  # of the peak, and of the plan
-_NOISY, _SURE = 0.02, 4.5  # in log loss, and in standard errors
+_NOISY, _SURE = 0.005, 4.5  # in log loss, and in standard errors
 _BRISK = 0.04  # of log loss in an e-fold of tokens
 _ABSURD = 1.6  # an early interval whose ends are further apart than this factor says nothing
 
@@ -111,7 +111,7 @@ class Assessment:
 
     def _may_be_noise(self, step: Step) -> bool:
         """A few noisy points seem to the curve's model to scatter less than they do."""
-        noise, after = max(self.trace.wander, self.trace.scatter), int((self.trace.shares > step.start).sum())
+        noise, after = self.trace.noise, int((self.trace.shares > step.start).sum())
         doubt = noise * np.sqrt(1 / max(after, 1) + 1 / max(len(self.trace) - after, 1))
         return bool(noise > _NOISY and abs(step.size) < _SURE * doubt)
 

@@ -19,6 +19,7 @@ _FEWEST = 5  # blocks at each speed
 _SLOWER = np.log(1.2)
 _LASTED, _LASTED_SECONDS = 0.01, 1800  # a share of the way so far, or a time
 _SETTLED, _MOVED = 0.15, np.log(1.13)  # a share of the way so far; real jobs come back from a smaller change
+_SURE = 6.0  # standard errors, since the stretches were chosen to differ
 _PAUSE = 3.0  # times a block's usual time
 _MOST_CHANGES = 4
 _AVERAGED = columns.word_set("avg mean per")  # over the steps since the last line
@@ -119,13 +120,18 @@ class Pace:
             if found and change < np.log(found.times) + _SLOWER / 4:  # until then, it crept up
                 break
             if (
-                change >= _SLOWER
+                change >= max(_SLOWER, self._by_chance(stretch, now))
                 and self._lasted(since)
                 and (self._costs[now][-3:] > level - change / 2).sum() >= 2
             ):
                 first = float(self.starts[stretch.stop] + self.lengths[stretch.stop])
                 found = Slowdown(first, float(np.exp(change)), self._cost(stretch))
         return found
+
+    def _by_chance(self, *stretches: slice) -> float:
+        """The most that the levels of two stretches differ through the jitter within them."""
+        jitter = np.median(np.abs(np.diff(self._costs))) / 0.6745 / 2**0.5
+        return float(_SURE * jitter * np.sqrt(sum(1 / len(self._costs[each]) for each in stretches)))
 
     def _lasted(self, blocks: slice) -> bool:
         long = self.timed and self.seconds[blocks].sum() >= _LASTED_SECONDS

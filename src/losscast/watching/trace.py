@@ -114,11 +114,11 @@ class Trace:
     @property
     def plunging(self) -> bool:
         """Whether the loss still falls far faster than any law has it, as before the first circuits form."""
-        return bool(self.steady.any()) and self.plunged_to(self.now)
+        return self.now <= _LATEST_PLUNGE and bool(self.steady.any()) and self.plunged_to(self.now)
 
     def plunged_to(self, share: float) -> bool:
         earlier, then = self.level_at(share * np.array([0.5, 1]))
-        return bool(share <= _LATEST_PLUNGE and earlier - then > _PLUNGE)
+        return bool(earlier - then > _PLUNGE)
 
     def has_risen(self, share: float, least: float) -> bool:
         """Whether its level has since gone up by so much, and by more than the noise of that level."""
@@ -143,6 +143,13 @@ class Trace:
             (float(np.median(np.abs(each - np.median(each))) / 0.6745 / 6**0.5) for each in bends),
             default=0.0,
         )
+
+    @property
+    def noise(self) -> float:
+        """In a log too short to show its wander, by how far it goes up from one point to the next."""
+        moves = np.diff(self.log_loss[np.isfinite(self.log_loss)])
+        ups = np.sort(moves[moves > 0])[:-1] if len(moves) < _USUAL else moves[:0]
+        return max(self.wander, self.scatter, float(ups.mean()) if len(ups) else 0.0)
 
     def __len__(self) -> int:
         return len(self.shares)
@@ -257,7 +264,7 @@ class Trace:
             return None
         start = self._spans[-1][0]
         excess, lasted = self.excess[start:], self.now - self.shares[start] > LASTING
-        high = excess[-1] > max(_SPIKE, 6 * self.wander, np.median(excess) / 2)
+        high = excess[-1] > max(_SPIKE, 6 * self.wander, 4 * self.noise, np.median(excess) / 2)
         rewarmed = self.rates[-1] > 1.1 * self.rates[max(start - 1, 0)]
         return float(self.shares[start] * self.planned) if lasted and high and not rewarmed else None
 
