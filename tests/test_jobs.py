@@ -2476,3 +2476,12 @@ def test_a_clock_that_jitters_is_slow_at_no_look(watch):
         random = np.random.default_rng(seed)
         rows = list(lines(pace=lambda _, random=random: 2 * np.exp(random.normal(0, 0.2))))
         assert "slow" not in [watch(rows[:count]).status for count in (14, 20, 40)]
+
+
+@pytest.mark.parametrize(("times", "good"), [(0.15, 500), (0.5, None)])
+def test_a_fine_tune_collapses_only_by_more_than_an_epoch_gives(times, good):
+    step = np.arange(10, 801, 10)
+    loss = (1.1 + 0.5 * step**-0.3) * np.random.default_rng(0).normal(1, 0.03, len(step))
+    log = pd.DataFrame({"step": step, "loss": loss * np.where(step > 500, times, 1), "max_steps": 1500})
+    found = losscast.watch(log)
+    assert (found.alarming, found.last_good_step) == (bool(good), good and pytest.approx(good - 25, abs=25))

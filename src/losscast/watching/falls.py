@@ -9,6 +9,7 @@ from losscast.watching.onset import ramp_start
 
 _NOTHING = 0.01  # a loss
 _SUDDEN, _THIRD = np.log(1.15), np.log(1.5)
+_PAST_AN_EPOCH, _BY_HEART = np.log(4), 0.4  # a fall, and a loss under which a fine-tune may fall so far
 _LATE = 1000  # steps
 _RAW_TEXT, _LATE_RAW_TEXT = 3.0, 1.8  # the least first loss, before those steps and after
 _FEWEST, _STEEP = 12, 4  # points
@@ -18,13 +19,13 @@ _SLACK = 1.5  # times that slope
 
 
 def fallen(curve: Curve, changes: list[float], *, from_scratch: bool) -> Trouble | None:
-    """Not of a fine-tune, whose loss drops at each epoch. A log may also begin in the middle of a run."""
+    """A fine-tune's loss drops at each epoch, so it must fall further. A log may also begin in the middle of a run."""
     if from_scratch:
         found = _sinking(curve, changes, MEMORISED)
-        return found if found and found.lasting else _dropped(curve, changes) or found
+        return found if found and found.lasting else _dropped(curve, changes, _SUDDEN) or found
     late = (curve.progress.step_at(curve.places[0]) or 0) > _LATE
     if not curve.logs[0] > np.log(_LATE_RAW_TEXT if late else _RAW_TEXT):
-        return None
+        return _dropped(curve, changes, _PAST_AN_EPOCH, _BY_HEART)
     return _sinking(curve, changes, _LATE_RAW_TEXT)
 
 
@@ -43,7 +44,7 @@ def collapsed(curve: Curve) -> Trouble | None:
     return curve.trouble("collapsed", first, True, first - 1 if sudden else -1)
 
 
-def _dropped(curve: Curve, changes: list[float]) -> Trouble | None:
+def _dropped(curve: Curve, changes: list[float], least: float, lowest: float = 0.0) -> Trouble | None:
     """A settled loss that falls at once, by far more than it did over as many points again before."""
     curve = curve.coarse() if curve.wanders else curve
     logs, rows = curve.logs, np.arange(max(len(curve.logs) // 4, 5), len(curve.logs) - 1)
@@ -51,9 +52,8 @@ def _dropped(curve: Curve, changes: list[float]) -> Trouble | None:
         return None
     best = np.minimum.accumulate(logs)
     falls = best[rows - 2] - np.maximum.accumulate(logs[::-1])[::-1][rows]
-    sudden = falls > np.maximum(
-        _SUDDEN, 5 * np.maximum(best[rows - 5] - best[rows - 2], 2 * scatter_of(logs))
-    )
+    usual = np.maximum(best[rows - 5] - best[rows - 2], 2 * scatter_of(logs))
+    sudden = (falls > np.maximum(least, 5 * usual)) & (np.exp(best[rows - 2]) > lowest)
     if not sudden.any():
         return None
     if curve.follows_change(row := int(rows[sudden.argmax()]), changes):
