@@ -333,3 +333,31 @@ def test_the_ladders_schedule_is_launched_at_its_own_best_rate():
         True,
         False,
     )
+
+
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [
+        ({"Batch size": "1M tokens", "ctx": 4000, "Warmup": "1B tokens"}, {"batch": 250, "warmup": 1000}),
+        (
+            {"sched": "cosine", "lr": 1e-3, "final_lr": 1e-5, "max_length": 1024},
+            {"floor": 0.01, "context": 1024},
+        ),
+        (
+            {"scheduler.name": "cosine", "scheduler.alpha_f": 0.02, "t_warmup": 700},
+            {"floor": 0.02, "warmup": 700},
+        ),
+        ({"schedule": "cosine_with_min_lr", "lr_scheduler_kwargs": '{"min_lr_rate": 0.05}'}, {"floor": 0.05}),
+        ({"schedule": "1-sqrt cooldown"}, {"schedule": "wsd"}),
+    ],
+)
+def test_a_recipe_under_other_names(columns, expected):
+    plan = losscast.plan(RUNS.assign(**columns), flops=1e22, like=CONFIG)
+    assert {key: getattr(plan.run, key) for key in expected} == expected
+    assert ("cooldown is sqrt" in repr(plan)) == ("schedule" in expected)
+
+
+def test_a_ladders_base_rate_is_not_launched_without_mup():
+    assert (
+        losscast.plan(RUNS.assign(optimizer="adamw", lr=0.01, mup=True), flops=1e22, like=CONFIG).lr is None
+    )

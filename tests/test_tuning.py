@@ -358,3 +358,21 @@ def test_a_sheet_that_fills_in_only_what_changed():
         True,
         False,
     )
+
+
+@pytest.mark.cautions("batch-not-in-tokens")
+def test_settings_that_only_the_names_hold():
+    rows = [
+        (f"gpt_lr{2.0**power:.1e}_wd{decay}_bs{batch}", loss + np.log(decay * batch / 25.6) ** 2 / 50)
+        for power, loss in zip(POWERS, LOSSES, strict=True)
+        for decay, batch in ((0.05, 256), (0.1, 256), (0.2, 256), (0.1, 128), (0.1, 512))
+    ]
+    found = losscast.tune(pd.DataFrame(rows, columns=["run", "val_loss"]))
+    assert (found.lr, found.weight_decay, found.batch_size) == pytest.approx((2e-3, 0.1, 256), rel=0.2)
+
+
+@pytest.mark.cautions("not-compared")
+def test_optimisers_that_never_met_are_not_ranked():
+    one = pd.DataFrame({"params": 1e8, "tokens": 2e9, "lr": 2.0**POWERS, "loss": LOSSES, "optimizer": "muon"})
+    found = losscast.tune(pd.concat([one, one.assign(params=4e8, loss=LOSSES - 0.3, optimizer="adamw")]))
+    assert ("did worse" in repr(found), found.others[0].params) == (False, found.params)

@@ -23,7 +23,7 @@ from losscast.ladder.recipe import (
 from losscast.ladder.spec import Ladder, Spec
 from losscast.ladder.storage import save_run
 from losscast.ladder.target import blank_ladder
-from losscast.laws.schedules import USUAL_FLOOR, kind_in
+from losscast.laws.schedules import USUAL_FLOOR
 from losscast.lazy import lazy
 from losscast.transformer.config import Config, shape_of
 from losscast.transformer.flops import SIX_ND, FlopCounter
@@ -123,8 +123,8 @@ def launchable(
         cautions.append(caution("batch-raised", batch=spec.batch_tokens, wanted=settings.batch_tokens))
     if measured.kind == "cosine" and settings.floor is None:
         cautions.append(caution("assumed-schedule", what="ends at a tenth of its peak"))
-    if measured.kind == "wsd" and kind_in(measured.schedule or "") == "cosine":
-        cautions.append(caution("assumed-schedule/shape"))
+    if measured.kind == "wsd" and (shape_of_decay := measured.cooldown_shape):
+        cautions.append(caution("assumed-schedule/shape", shape=shape_of_decay))
     if measured.kind == "wsd" and settings.decay is None:
         cautions.append(caution("assumed-schedule", what=f"cools down over its last {COOLDOWN:.0%}"))
     return ladder, cautions

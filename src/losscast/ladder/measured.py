@@ -30,9 +30,11 @@ _FLOOR = re.compile(
     r"(?i)(?:(?<![a-z])to|floor|->)[ _=-]*(?:zero|(?P<number>\d+(?:\.\d+)?)(?![\d.e])(?P<percent> ?%)?)"
 )
 _SHARE = re.compile(r"(?P<number>\d+(?= ?%)|0\.\d+)(?P<percent> ?%)?(?! ?%? ?warm)")
+_SHAPE = re.compile(r"(?i)cosine|sqrt|exponential")
 _UNLIKE = 3.0  # times the published law's rate
 _HOT, _MUONS = 5.0, 0.008  # the same, and a rate, over both of which an unnamed optimiser may not be AdamW
 _APART = 1.5  # times the ladder's own
+_MOST_STEPS = 1e6  # a longer warm-up is in tokens
 _WARMUPS = ("warmup_steps", "warmup", "warmup_ratio")
 _LAUNCHED = (
     *("lr", "adam_lr", "batch_tokens", "batch_size", "weight_decay", "beta1", "beta2", "decay_frac"),
@@ -169,7 +171,7 @@ class Measured:
         elif lr is None and optimizer == "adamw":
             lr, cautions = usual, [*cautions, *law.cautions]
         unnamed = not self.optimizer and (lr or 0) > max(_HOT * usual, _MUONS)
-        if unnamed or (tuned and tuned.mup):
+        if unnamed or self._is_mup:
             lr, cautions = None, [each for each in cautions if each.code != "ladder-rate"]
         if lr is None:
             cautions.append(caution("no-rate", why=self.why_no_rate))
@@ -189,6 +191,8 @@ class Measured:
             floor = _as_share(said)
         if warmup is None and (in_tokens := first("warmup_tokens")):
             warmup = max(in_tokens / batch, 1)
+        elif warmup and warmup >= _MOST_STEPS:
+            warmup = max(warmup / batch, 1)
         held = {name: own(name) for name in self.trials.knobs} if self.trials else {}
         return Settings(
             optimizer,
@@ -204,9 +208,21 @@ class Measured:
         )
 
     @property
+    def _is_mup(self) -> bool:
+        return self.tuned.mup if self.tuned else bool(self.trials and self.trials.says_mup)
+
+    @property
+    def cooldown_shape(self) -> str | None:
+        """If the runs name one that is no line."""
+        used = self.trials.runs._used if self.trials else {}
+        others = (each for each in used if {"style", "type", "shape", "kwargs"} & set(columns.words(each)))
+        said = " ".join([self.schedule or "", *(text_of(used[each]).iloc[-1] for each in others)])
+        return found[0].lower() if (found := _SHAPE.search(said)) else None
+
+    @property
     def why_no_rate(self) -> str:
-        if self.tuned and self.tuned.mup:
-            return "The sweep gives muP's base rate, and a config has no muP. Set it in your own trainer."
+        if self._is_mup:
+            return "The runs give muP's base rate, and a config has no muP. Set it in your own trainer."
         if self.optimizer:
             return no_rate(self.optimizer)
         return "The rate is far above AdamW's usual one, as Muon's would be. Add an optimizer column."

@@ -5,6 +5,7 @@ OTHER_NAMES = {
     "warmup-stable-decay": "wsd",
     "constant-with-linear-decay": "wsd",
     "trapezoid": "wsd",
+    "cooldown": "wsd",
     "flat": "constant",
 }
 
@@ -12,5 +13,7 @@ OTHER_NAMES = {
 def kind_in(name: str) -> str | None:
     """Of a schedule as a trainer names it, such as `cosine_with_min_lr`."""
     spelt = name.lower().replace("_", "-")
+    if "restart" in spelt:
+        return None
     names = OTHER_NAMES | {each: each for each in ("wsd", "cosine", "constant", "linear")}
     return next((kind for each, kind in names.items() if each in spelt), None)

@@ -125,7 +125,7 @@ ROLES = {
     ),
     "batch_size": Role(
         _phrases("batch size", "batch", "bs", "global batch size", "train batch size")
-        | _phrases("global batch", "global train batch size")
+        | _phrases("global batch", "global train batch size", "gbs")
     ),
     "micro_batch": Role(
         _phrases("micro batch size", "micro batch", "mbs", "local batch size", "device batch size")
@@ -152,6 +152,7 @@ ROLES = {
             "block size",
         )
         | _phrases("max seq length", "max sequence length", "context len", "ctx len", "n ctx")
+        | _phrases("ctx", "seqlen", "context window", "context size", "max length")
     ),
     "accumulation": Role(
         _phrases("gradient accumulation steps", "grad accum", "accumulate grad batches")
@@ -188,7 +189,7 @@ ROLES = {
             "schedule", "lr schedule", "scheduler", "lr scheduler", "lr scheduler type", "lr decay style"
         )
         | _phrases("scheduler name", "scheduler type", "schedule name", "schedule type", "lr scheduler name")
-        | _phrases("decay type", "lr decay type", "decay style")
+        | _phrases("decay type", "lr decay type", "decay style", "sched", "lr sched")
     ),
     "min_lr": Role(_phrases("min lr")),
     "decay_steps": Role(_phrases("lr decay iters")),

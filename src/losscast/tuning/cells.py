@@ -17,7 +17,7 @@ RUINED = 0.05  # a loss this far above the best is as bad as any
 _GRID = 0.8  # the share of trials that lie on a setting's lines
 _LITTLE_DROPOUT = 0.04
 _LONGEST_STEP = np.log(4)  # past the edge
-_FLAT = 0.0002
+_FLAT, _NEVER_FLAT = 0.0002, 0.01
 _LEAST_ERROR = 0.03
 
 
@@ -106,7 +106,7 @@ def _best(places: Array, weights: Array, profile: Array, scale: Scale, doubt: fl
     # A loss that falls again on its way from the edge shows how much of the rest is noise.
     inward = np.minimum(excess[order], RUINED)
     bump = 0.0 if 0 < at < len(values) - 1 else min((np.maximum.accumulate(inward) - inward).max(), NEAR)
-    if np.ptp(inward) < max(3 * noise, NEAR + 2 * bump if len(values) > 2 else NEAR / 2):
+    if np.ptp(inward) < max(min(3 * noise, _NEVER_FLAT), NEAR + 2 * bump if len(values) > 2 else NEAR / 2):
         return Best(centre, max(np.ptp(values) / 3, _LEAST_ERROR), width, profile, tried, None, True)
     if 0 < at < len(values) - 1 or not tried or inward[1] < _FLAT:
         return Best(centre, max(width * doubt, step / 6, _LEAST_ERROR), width, profile, tried, None)

@@ -17,7 +17,7 @@ _SETTING = re.compile(
 )
 _KEYS = {
     "warmup_ratio": r"(lr_)?warmup_(ratio|frac|fraction|share|portion)",
-    "warmup_steps": r"(lr_|num_)?warmup_(steps|iters|iterations|updates)",
+    "warmup_steps": r"(lr_|num_)?warmup_(steps|iters|iterations|updates)|t_warmup",
     "warmup_tokens": r"(lr_)?warmup_tokens",
     "adam_lr": r"(aux_)?(adamw?|aux)_(lr|learning_rate)|lr_adamw?",
     "beta1": r"(adamw?_)?beta1",
@@ -25,7 +25,8 @@ _KEYS = {
     "decay_frac": r"(lr_)?(decay|cooldown|warmdown)_(frac|fraction|ratio)|cooldown",
     "decay_steps": r"(lr_)?(wsd_decay|cooldown|warmdown)_(steps|iters)|(num_)?decay_steps",
     "clip": r"max_(grad_)?norm|clip_grad(_norm)?|grad(ient)?_clip(ping)?(_val|_norm)?",
-    "min_lr_ratio": r"(min|final)_lr_(ratio|rate|frac|factor)",
+    "min_lr_ratio": r"(min|final|end)_lr_(ratio|rate|frac|fraction|factor)|alpha_f",
+    "min_lr": r"(min|final|end)_(lr|learning_rate)|lr_(min|final|end)|eta_min",
     "base_lr": r"(mup_)?base_(lr|learning_rate)|mup_lr",
 }
 _INCIDENTAL = columns.word_set(
@@ -36,7 +37,29 @@ _NO_SETTING = ("name", "id", "label", "seed", "status", "note", "tag", "optimize
 _OF_DATA = columns.word_set("data dataset corpus mix mixture")
 _RATE = re.compile(r"\b(lr|learning rate)\b")
 _POWER = r"^(2|10) ?(?:\^|\*\*) ?[({]?(-\d+(?:\.\d+)?)[)}]?$"
-_RATE_IN_A_NAME = re.compile(r"(?i)(?<![a-z])lr[ _=:-]?(\d+(?:\.\d+)?e-\d+|0?\.\d+)")
+_SMALL, _ANY = r"\d+(?:\.\d+)?e-\d+|0?\.\d+", r"\d+(?:\.\d+)?(?:e-\d+)?"
+_PACKED = {
+    "betas": {"beta1": r"(0?\.\d+)", "beta2": r"\.\d+[^\d.]+(0?\.\d+)"},
+    "kwargs": {
+        key: rf"{name}\W+?({_ANY})"
+        for key, name in (
+            ("min_lr_ratio", "min_lr_rat(?:e|io)"),
+            ("min_lr", "min_lr"),
+            ("decay_steps", "num_decay_steps"),
+        )
+    },
+}
+_IN_A_NAME = {
+    key: re.compile(rf"(?i)(?<![a-z])(?:{word})[ _=:-]?({number})(?![\da-z])")
+    for key, word, number in (
+        ("lr", "lr", _SMALL),
+        ("weight_decay", "wd", _ANY),
+        ("batch_size", "g?bsz?|batch", _ANY),
+        ("warmup", "warmup|wu", _ANY),
+        ("beta2", "beta2|b2", _SMALL),
+        ("dropout", "dropout|drop", _ANY),
+    )
+}
 
 
 def key_of(header: str) -> str:
@@ -48,9 +71,10 @@ def key_of(header: str) -> str:
 
 
 def changes_the_measure(header: str) -> bool:
-    """Other data, or more of it in view, gives another loss with no better model."""
-    roles = ("evaluation", "tokenizer", "vocab", "context")
-    return any(columns.fits(header, each) for each in roles) or bool(_OF_DATA & set(columns.words(header)))
+    """Other data, more of it in view, or more experts give another loss with no better setting."""
+    roles = ("evaluation", "tokenizer", "vocab", "context", "experts")
+    named = header == "total_params" or bool(_OF_DATA & set(columns.words(header)))
+    return named or any(columns.fits(header, each) for each in roles)
 
 
 def _rates_in_other_forms(used: Any) -> tuple[str, Array] | None:
@@ -67,12 +91,15 @@ def _rates_in_other_forms(used: Any) -> tuple[str, Array] | None:
     return None
 
 
-def _betas_in(used: Any) -> dict[str, Array]:
-    """From a column of pairs, such as `(0.9, 0.95)`."""
-    for header in (each for each in used if key_of(each).endswith("betas")):
-        pairs = text_of(used[header]).str.extract(r"(0?\.\d+)\D+(0?\.\d+)").astype(float)
-        return {f"beta{at + 1}": pairs[at].to_numpy() for at in pairs if pairs[at].notna().any()}
-    return {}
+def _packed_in(used: Any) -> dict[str, dict[str, Array]]:
+    """By each column that holds several, as `(0.9, 0.95)` and `{"min_lr_rate": 0.1}` do."""
+    found = {}
+    for header in used:
+        if patterns := _PACKED.get(key_of(header).rpartition("_")[2]):
+            cells = text_of(used[header])
+            values = {key: cells.str.extract(each)[0].astype(float) for key, each in patterns.items()}
+            found[header] = {key: each.to_numpy() for key, each in values.items() if each.notna().any()}
+    return found
 
 
 def _batch_of(runs: Runs) -> Array | None:
@@ -95,8 +122,8 @@ def settings_in(runs: Runs, cell: Array, optimizer: str | None) -> tuple[dict[st
     matrix_rates, read = matrix_rates_in(runs), []
     if not np.isfinite(knobs.get("lr", np.nan)).any() and (rates := _rates_in_other_forms(used)):
         read, knobs["lr"] = [rates[0]], rates[1]
-    if betas := _betas_in(used):
-        read, knobs = [*read, *(each for each in used if key_of(each).endswith("betas"))], knobs | betas
+    for header, packed in _packed_in(used).items():
+        read, knobs = [*read, header] if packed else read, knobs | packed
     for header in (each for each in matrix_rates[:1] if optimizer == "muon" and has_column(runs, each)):
         # Beside Muon's own rate, a plain one is that of the other weights.
         if "lr" in knobs and not any(key_of(each) == "adam_lr" for each in used):
@@ -107,10 +134,14 @@ def settings_in(runs: Runs, cell: Array, optimizer: str | None) -> tuple[dict[st
     if "batch_tokens" not in knobs and has_column(runs, "batch_size"):
         knobs["batch_size"] = column_of(runs, "batch_size")
     taken = {*columns.TIDY, *columns.COUNTS, *columns.LESSER, *runs._log.chosen.values()}
-    taken = (taken | {*headers_for(used, *_NO_SETTING), *matrix_rates, *read}) - {"epochs", "context"}
+    taken = (taken | {*headers_for(used, *_NO_SETTING), *matrix_rates, *read}) - {
+        "epochs",
+        "context",
+        "total_params",
+    }
     choices, most = {}, np.unique(cell, return_counts=True)[1].max() / 2
     for header in (each for each in used if each not in taken and not each.startswith("__")):
-        key = "lr" if "lr" not in knobs and key_of(header) == "base_lr" else key_of(header)
+        key = "lr" if "lr" not in knobs and key_of(header) in ("base_lr", "hidden_lr") else key_of(header)
         is_outcome = key not in _KEYS and (columns.is_metric(header) or metrics.kind_of(header))
         if key in knobs or is_outcome or _INCIDENTAL.intersection(key.split("_")):
             continue
@@ -119,8 +150,12 @@ def settings_in(runs: Runs, cell: Array, optimizer: str | None) -> tuple[dict[st
             knobs[key] = column_of(runs, header)
         elif 1 < cells.groupby(cell).nunique().max() <= most:
             choices[key] = header
-    if "lr" not in knobs and all(named := list(map(_RATE_IN_A_NAME.search, runs.names))):
-        knobs = {"lr": np.array([float(each[1]) for each in named if each]), **knobs}
+    if "lr" not in knobs:  # then the names hold the settings
+        named = {key: list(map(pattern.search, runs.names)) for key, pattern in _IN_A_NAME.items()}
+        if "batch_tokens" in knobs:
+            del named["batch_size"]
+        values = {key: [float(each[1]) for each in found if each] for key, found in named.items()}
+        knobs = {key: np.array(each) for key, each in values.items() if len(each) == len(runs)} | knobs
     return knobs, choices
 
 

@@ -72,6 +72,11 @@ class Tune(Result):
         scale = self.params or math.nan, self.tokens or math.nan
         return self._sweep.trials.carried(name, *scale) if self._sweep else None
 
+    @property
+    def is_ranked(self) -> bool:
+        """Whether its optimisers met at some scale."""
+        return caution("not-compared/optimizers") not in self.cautions
+
     def to_dict(self) -> dict[str, Any]:
         return self._flat() | super().to_dict()
 
@@ -85,7 +90,12 @@ class Tune(Result):
 def tune(request: TuneRequest) -> Tune:
     size, data = request.params, request.tokens
     if request.sweep is not None:
-        first, *rest = (_from_sweep(each, size, data, request.level) for each in _sweeps(request))
+        best, *others = _sweeps(request)
+        first = _from_sweep(best, size, data, request.level)
+        rest = [
+            _from_sweep(each, first.params if each.best[-1].params > 0 else size, first.tokens, request.level)
+            for each in others
+        ]
         edges = (
             replace(each, message=f"For {other.optimizer}: {each.message}")
             for other in rest
@@ -127,6 +137,8 @@ def _sweeps(request: TuneRequest) -> list[Sweep]:
     shared = [cell for cell in losses[0] if all(cell in each for each in losses)]
     scores = [each[shared[-1]] if shared else min(each.values()) for each in losses]
     notes = tuple(caution("not-swept", why=each.message) for each in errors)
+    if not shared:
+        notes += (caution("not-compared/optimizers"),)
     return [replace(found[at], notes=notes) for at in sorted(range(len(found)), key=scores.__getitem__)]
 
 
@@ -191,12 +203,10 @@ def tuned_from(source: SettingsSource, optimizer: str | None = None) -> Tune:
         source = tune(source)
     offered = (source, *source.others)
     if found := [each for each in offered if optimizer is None or each.optimizer == optimizer]:
-        if found[0] is source:
-            return source
+        if found[0] is source or not (source.is_ranked and (sweep := found[0]._sweep)):
+            return found[0]
         better = caution("better-in-sweep", best=source.optimizer, own=optimizer)
-        assert found[0]._sweep
-        sweep = replace(found[0]._sweep, notes=(*found[0]._sweep.notes, better))
-        return replace(found[0], _sweep=sweep)
+        return replace(found[0], _sweep=replace(sweep, notes=(*sweep.notes, better)))
     if source.optimizer is None:
         if optimizer == "adamw":
             return source

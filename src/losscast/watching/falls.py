@@ -19,7 +19,7 @@ _SLACK = 1.5  # times that slope
 
 
 def fallen(curve: Curve, changes: list[float], *, from_scratch: bool) -> Trouble | None:
-    """A fine-tune's loss drops at each epoch, so it must fall further. A log may also begin in the middle of a run."""
+    """A fine-tune must fall further than an epoch takes it. A log may also begin in the middle of a run."""
     if from_scratch:
         found = _sinking(curve, changes, MEMORISED)
         return found if found and found.lasting else _dropped(curve, changes, _SUDDEN) or found

@@ -65,8 +65,8 @@ def _answer(tune: Tune) -> list[Block]:
         where = f" At the largest of {len(tune.best)} scales, the" if tune.best[1:] else " The"
         safe = " Too high a rate costs more than too low a one, so the advice leans low." if tune.lr else ""
         found.append(Text(f"{where} best tried: {_listed(tried)}.{safe}".strip()))
-    for other in tune.others:
-        found.append(Text(f"With {other.optimizer}, whose best run did worse, use {_settings(other)}."))
+    worse = ", whose best run did worse" if tune.is_ranked else ""
+    found += [Text(f"With {other.optimizer}{worse}, use {_settings(other)}.") for other in tune.others]
     return found
 
 

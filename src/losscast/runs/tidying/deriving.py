@@ -23,6 +23,7 @@ _AGREE = 1.05
 _MOST_PARTS = 10
 _HEAD, _FEWEST_STEPS = 5000, 6  # rows
 _SMALLEST_BATCH = 4096  # tokens
+_MOST_SEQUENCES = 100_000  # a larger batch is counted in tokens
 _SEQUENCE = 128  # sequence lengths are multiples of this, and a logged speed is rounded
 UNSIZED = "unsized"  # among the derivations: the trainer whose FLOPs could not give a size
 _EPOCH_SLACK = 0.02  # a last batch may run a little into the next epoch
@@ -245,6 +246,8 @@ class Derivation:
             logged = pd.Series(np.prod(list(map(self._numbers, trainer.speed)), axis=0))
             batch = logged.groupby(self.run).transform("median").to_numpy()
             self._fill("batch_tokens", np.round(batch / _SEQUENCE) * _SEQUENCE, "speed x step time")
+        elif "batch_tokens" not in values and np.nanmax(values.get("batch_size", 0)) >= _MOST_SEQUENCES:
+            self._fill("batch_tokens", values["batch_size"], "batch size, in tokens")
         if "batch_tokens" in values or "context" not in values:
             return
         if "batch_size" not in values:
