@@ -2485,3 +2485,12 @@ def test_a_fine_tune_collapses_only_by_more_than_an_epoch_gives(times, good):
     log = pd.DataFrame({"step": step, "loss": loss * np.where(step > 500, times, 1), "max_steps": 1500})
     found = losscast.watch(log)
     assert (found.alarming, found.last_good_step) == (bool(good), good and pytest.approx(good - 25, abs=25))
+
+
+def test_a_rise_in_validation_is_not_dated_by_the_fall_in_training():
+    step = np.arange(25, 36_001, 25)
+    loss, past = 2.25 + 12 * step**-0.42, np.maximum(step - 29_000, 0)
+    trained = loss - 6e-5 * past + np.random.default_rng(0).normal(0, 0.015, len(step))
+    held_out = np.where(step % 1000, np.nan, loss + 0.02 + 1.8e-5 * past)
+    found = losscast.watch(pd.DataFrame({"step": step, "train_loss": trained, "val_loss": held_out}))
+    assert (found.status, [each.step for each in found.events]) == ("behind", [30_000])

@@ -257,7 +257,8 @@ class Job:
             )
         )
         found = sorted((*trained, *others), key=lambda each: each.start)
-        if found and found[-1].end is None and (since := self.first_sign):  # which is dated line by line
+        rises = [each.since for each in self.troubles if each.kind not in (*BEHIND, "collapsed")]
+        if found and found[-1].end is None and (since := min(rises, default=0)):  # dated line by line
             earliest = max((each.end or 0 for each in found[:-1]), default=0)
             found[-1] = replace(found[-1], start=since) if since >= earliest else found[-1]
         return tuple(replace(each, step=self.progress.step_at(each.start)) for each in found)
