@@ -120,6 +120,20 @@ def test_a_crash_that_the_script_catches_is_paged_with_its_checkpoint(trainer, t
     assert (told["alarm"]["status"], told["checkpoint_step"]) == ("crashed", 20)
 
 
+@pytest.mark.parametrize(("every", "good"), [(500, None), (20, 40)])
+def test_weights_that_are_no_number_are_seen_between_two_lines(trainer, every, good):
+    class Spoil(transformers.TrainerCallback):
+        def on_step_begin(self, args, state, control, model, **_):
+            if state.global_step == 47:
+                model.weight.data.fill_(math.nan)
+
+    made = trainer(HEALTHY, callback := WatchCallback(stop_on_divergence=True), logging_steps=every)
+    made.model.bias = None
+    made.add_callback(Spoil())
+    assert (trained(made).global_step <= 90, callback.latest.status) == (True, "diverged")
+    assert callback.latest.last_good_step == good
+
+
 def test_a_plan_is_checked_against_the_trainer(trainer):
     trained(trainer(HEALTHY[:10], callback := WatchCallback(plan=STORED)))
     assert (callback.latest.status, callback.latest.tokens_seen) == ("off-plan", 1280)

@@ -306,6 +306,14 @@ def test_a_watcher_sees_a_slowdown_but_none_in_a_replay():
     assert (replayed.look().status, replayed.look().seconds_left) == ("on-track", None)
 
 
+def test_a_message_that_was_held_up_says_so(tmp_path):
+    stored = json.loads((Path(__file__).parent / "stored" / "alarms-1.json").read_text())
+    stored["unsent"][0][0]["raised_at"] = time.time() - 3 * 3600
+    (tmp_path / "alarms.json").write_text(json.dumps(stored))
+    Pager([Hook.of(f"sh -c 'cat > {tmp_path}/told'")], print, tmp_path / "alarms.json").flush()
+    assert json.loads((tmp_path / "told").read_text())["text"].startswith("Delayed by 3 hours: job crashed")
+
+
 def test_a_stored_record_of_alarms_opens(tmp_path):
     shutil.copy(Path(__file__).parent / "stored" / "alarms-1.json", tmp_path)
     notes, hook = [], Hook.of(shlex.join(["sh", "-c", f"cat > {tmp_path}/told"]))

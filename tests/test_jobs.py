@@ -2494,3 +2494,9 @@ def test_a_rise_in_validation_is_not_dated_by_the_fall_in_training():
     held_out = np.where(step % 1000, np.nan, loss + 0.02 + 1.8e-5 * past)
     found = losscast.watch(pd.DataFrame({"step": step, "train_loss": trained, "val_loss": held_out}))
     assert (found.status, [each.step for each in found.events]) == ("behind", [30_000])
+
+
+def test_a_mean_that_hid_nans_is_no_good_step():
+    log = pd.DataFrame({"step": [500, 1000, 1500, 2000], "loss": [2.4, 0, 0, 0], "grad_norm": "nan"})
+    found = losscast.watch(log.assign(max_steps=3000))
+    assert (found.status, found.last_good_step) == ("diverged", None)

@@ -21,6 +21,7 @@ __all__ = ["WatchCallback"]
 _log = logging.getLogger(__name__)
 _LOOKS, _MOST_BETWEEN = 200, 200  # over a run, and the steps between two
 _OVERFLOWS = 50  # first steps that mixed precision may skip while it finds its scale
+_CHECKED = 10  # steps between checks of the weights
 _FEWEST_BATCHES = 4  # whose shapes show the batch
 _Base: Any = object if TYPE_CHECKING else require("transformers", "like").TrainerCallback
 
@@ -29,6 +30,14 @@ def _is_sound(row: dict[str, Any]) -> bool:
     """The Trainer logs a loss that is no number as 0, or hides it in a mean, so the gradient says more."""
     norm = row.get("grad_norm")
     return math.isfinite(row["loss"]) and (row["loss"] > 0 if norm is None else math.isfinite(norm))
+
+
+def _is_spoilt(optimizer: Any) -> bool:
+    """By this rank's part of the smallest weight that was just updated. A NaN reaches all within a step."""
+    weights = (each for group in optimizer.param_groups for each in group["params"])
+    parts = (each.to_local() if hasattr(each, "to_local") else each for each in weights)
+    part = min((each for each in parts if each.numel()), key=lambda each: each.numel(), default=None)
+    return part is not None and not part.detach().isfinite().all()
 
 
 def _evaluated(row: dict[str, Any]) -> list[tuple[str, str]]:
@@ -81,6 +90,7 @@ class WatchCallback(_Base):  # type: ignore[misc]
         self.latest, self._hopeless, self._warned = None, False, False
         self._recorded, self._due, self._first, self._learning = 0, 0, state.global_step, False
         self._batch: float | None = None
+        self._spoilt = False
         groups = getattr(optimizer, "param_groups", ())
         self._peak = max((float(each.get("initial_lr", 0)) for each in groups), default=0) or None
         self._widths, self._settled = list[int](), False
@@ -144,7 +154,8 @@ class WatchCallback(_Base):  # type: ignore[misc]
             # A batch with no labels has no loss.
             if self._learning and "loss" in row and not (row["loss"] == 0 and _is_sound(row)):
                 rate, norm = row.get("learning_rate"), row.get("grad_norm")
-                watcher.log(tokens, row["loss"], rate, step=step, grad_norm=norm, seconds=seconds)
+                loss = math.nan if self._spoilt else row["loss"]
+                watcher.log(tokens, loss, rate, step=step, grad_norm=norm, seconds=seconds)
             for name, dataset in _evaluated(row):
                 watcher.log(
                     tokens, row[name], None, "validation", step=step, seconds=math.nan, dataset=dataset
@@ -164,6 +175,9 @@ class WatchCallback(_Base):  # type: ignore[misc]
                 return
             self._settle(watcher, args, state, model)
         self._record(watcher, state)
+        self._look_if_due(watcher, state)
+
+    def _look_if_due(self, watcher: Watcher, state: Any) -> None:
         if state.global_step >= self._due:
             if self._looking and self._stop:
                 self._looking.result()  # so that a stop is never more than one look late
@@ -195,7 +209,31 @@ class WatchCallback(_Base):  # type: ignore[misc]
                 state.log_history[-1].update(added)
             except Exception as error:
                 self._warn(error)
-        if self._stop and logs and "loss" in logs:
+        if logs and "loss" in logs:
+            self._stop_if_hopeless(args, control)
+
+    def on_step_end(
+        self, args: Any, state: Any, control: Any, model: Any = None, optimizer: Any = None, **_: Any
+    ) -> None:
+        """The Trainer logs only every 500 steps, unless told otherwise, and hides a NaN even then."""
+        if state.global_step % _CHECKED:
+            return
+        if (watcher := self._watcher) and not watcher._closed:
+            try:
+                if self._spoilt or _is_spoilt(optimizer):
+                    if not self._settled:
+                        self._settle(watcher, args, state, model)
+                    self._record(watcher, state)
+                    self._spoilt, step = True, state.global_step
+                    tokens = state.num_input_tokens_seen or (self._batch and step * self._batch)
+                    watcher.log(tokens, math.nan, step=step)
+                    self._look_if_due(watcher, state)
+            except Exception as error:
+                self._warn(error)
+        self._stop_if_hopeless(args, control)
+
+    def _stop_if_hopeless(self, args: Any, control: Any) -> None:
+        if self._stop:
             stop = [self._hopeless]
             if args.world_size > 1:  # one rank stopping alone would hang the rest
                 require("accelerate.utils", "like").broadcast_object_list(stop)

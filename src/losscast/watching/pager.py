@@ -12,6 +12,7 @@ from pathlib import Path
 from losscast import files
 from losscast.errors import InputError, LosscastError
 from losscast.runs.raw import rotation_of
+from losscast.units import duration
 from losscast.watching.alarms import Alarms, Told
 from losscast.watching.job import Job
 from losscast.watching.result import Watch
@@ -28,6 +29,16 @@ class _Queue:
     unsent: list[Message] = field(default_factory=list)
     due: float = 0.0
     pause: float = 0.0
+
+
+def _dated(message: Message) -> Message:
+    """One that was held up may no longer be so."""
+    age = time.time() - message.get("raised_at", math.inf)
+    return (
+        message | {"text": f"Delayed by {duration(age)}: {message['text']}"}
+        if age > _LONGEST_PAUSE
+        else message
+    )
 
 
 def record_for(logs: Sequence[str], where: object, routes: Sequence[Route]) -> Path:
@@ -84,7 +95,7 @@ class Pager:
         """A message is on disk before it is tried."""
         messages = self._alarms.news(result, jobs)
         for queue in self._queues:
-            queue.unsent += messages
+            queue.unsent += [each | {"raised_at": time.time()} for each in messages]
         if messages or not (self.resumed and self._kept):
             self._save()
         self.resumed = True
@@ -99,7 +110,7 @@ class Pager:
     def _try(self, queue: _Queue) -> None:
         alarm, route = queue.unsent[0]["alarm"], queue.route
         what = f"{alarm['name']}: {alarm['status']}"
-        if why := route.send(queue.unsent[0]):
+        if why := route.send(_dated(queue.unsent[0])):
             if queue.pause < _LONGEST_PAUSE:
                 self._note(f"Could not tell {route.name} ({what}), since {why}. It will be tried again.")
             queue.pause = min(max(2 * queue.pause, 1.0), _LONGEST_PAUSE)

@@ -241,13 +241,13 @@ class Trace:
     def flat_since(self) -> float | None:
         """The tokens since which it has learnt nothing: ever, or for half the run at a high loss."""
         shares, values = self.shares[self.steady], self.log_loss[self.steady]
-        ends = max(len(values) // 20, int(np.ceil(2 * (_SURE * self.scatter / _HIDDEN) ** 2)), 1)
+        ends = max(len(values) // 20, int(np.ceil(2 * (_SURE * self.noise / _HIDDEN) ** 2)), 1)
         if ends > max(len(values) // 3, 1):
             return None  # its noise could hide a fall
         now, half = values[-ends:].mean(), np.searchsorted(shares, self.now / 2)
         if self.now > 4 * shares[0] and values[:ends].mean() - min(now, np.median(values)) < _SPIKE / 10:
-            doubt = self.scatter * np.sqrt(2 / ends)
-            return float(shares[0] * self.planned) if doubt < _FLAT / _SURE or now > _HIGH else None
+            is_sure = self.noise * np.sqrt(2 / ends) < _FLAT / _SURE and self.now > _LATEST_PLUNGE
+            return float(shares[0] * self.planned) if is_sure or now > _HIGH else None
         if (
             now < _HIGH
             or len(values) - half < 2 * ends + 2

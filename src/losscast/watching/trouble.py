@@ -1,6 +1,7 @@
 """What the newest lines of each series show, with no model of the curve. The thresholds are set by hand."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -142,6 +143,13 @@ def _gradient(curve: Curve) -> Trouble | None:
     )
 
 
+def _from_the_start(curve: Curve, trouble: Trouble) -> Trouble:
+    """With no gradient that was ever a number, a first loss or two may be only a mean that left NaNs out."""
+    if trouble.kind != "no-number" or np.isfinite(curve.logs).sum() > 2:
+        return trouble
+    return replace(trouble, since=float(curve.places[0]), good=None)
+
+
 def _scale_collapsed(curve: Curve) -> Trouble | None:
     """Mixed precision halves its scale at each overflow, and usually wins that back."""
     usual = np.quantile(curve.logs[len(curve.logs) // 10 :], 0.75, method="lower")
@@ -204,6 +212,8 @@ def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trou
             or (_frozen(each) if each.wanders else None)
         )
     }
+    if norms and not any(np.isfinite(each.logs).any() for each in norms):
+        found |= {each.name: _from_the_start(each, found[each.name]) for each in curves if each.name in found}
     sound = [each for each in curves if each.name not in found]
     for curve in (each for each in curves if each.name in found and not found[each.name].lasting):
         if _is_old_news(curve, sound, changes, FAR):

@@ -170,7 +170,8 @@ def _crashes(lines: list[str], survived: Callable[[str], bool]) -> list[str]:
 
 def _is_saving(lines: list[str], content: bytes) -> bool:
     """By its last word on a checkpoint. If it never reports their ends, an unrelated error shows one."""
-    done = max((at + 1 for at, line in enumerate(lines) if _SAVED.search(line)), default=0)
+    over = (_SAVED.search(line) or (_COMPLETED.search(line) and not _SAVING.search(line)) for line in lines)
+    done = max((at + 1 for at, each in enumerate(over) if each), default=0)
     begun = next((at for at in range(done, len(lines)) if _SAVING.search(lines[at])), None)
     if begun is None:
         return False
