@@ -34,7 +34,7 @@ def stored(plan, folder):
 @pytest.mark.cautions("borrowed-adam-rate", "borrowed-batch", "assumed-schedule")
 def test_a_muon_ladder_launches_muon(tmp_path):
     (run,) = stored(losscast.plan(LADDER, flops=1e22, like=CONFIG, settings=SWEEP), tmp_path)["run"]
-    assert (run.get("optimizer", "muon"), run["schedule"], run["weight_decay"]) == ("muon", "wsd", 0.01)
+    assert (run["optimizer"], run["schedule"], run["weight_decay"]) == ("muon", "wsd", 0.01)
     assert (0.012 < run["lr"] < 0.025, run["adam_lr"] < run["lr"] / 10, run["layers"] % 4) == (True, True, 0)
 
 
@@ -349,12 +349,37 @@ def test_the_ladders_schedule_is_launched_at_its_own_best_rate():
         ),
         ({"schedule": "cosine_with_min_lr", "lr_scheduler_kwargs": '{"min_lr_rate": 0.05}'}, {"floor": 0.05}),
         ({"schedule": "1-sqrt cooldown"}, {"schedule": "wsd"}),
+        ({"lr_scheduler.decay_type": "sqrt", "lr_scheduler.decay_ratio": 0.2}, {"schedule": "wsd"}),
+        ({"lr_warmup_samples": 250_000, "batch_tokens": 1e6, "ctx": 4000}, {"warmup": 1000}),
+        ({"schedule": "cos (5% floor)", "adam_b2": 0.99}, {"floor": 0.05, "beta2": 0.99}),
+        ({"warmup_steps": 0, "warmup_tokens": 1e9, "batch_tokens": 1e6, "ctx": 4000}, {"warmup": 1000}),
     ],
 )
 def test_a_recipe_under_other_names(columns, expected):
     plan = losscast.plan(RUNS.assign(**columns), flops=1e22, like=CONFIG)
     assert {key: getattr(plan.run, key) for key in expected} == expected
-    assert ("cooldown is sqrt" in repr(plan)) == ("schedule" in expected)
+    assert ("sqrt, and the plan" in " ".join(repr(plan).split())) == ("schedule" in expected)
+
+
+def test_no_warm_up_steps_beside_a_ratio_leave_it_to_the_ratio():
+    run = losscast.plan(RUNS.assign(warmup_steps=0, warmup_ratio=0.02), flops=1e22, like=CONFIG).run
+    assert run.warmup == round(0.02 * run.steps)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"decay_pct": 10},
+        {"stable_frac": 0.9},
+        {"decay_tokens": RUNS["tokens"] / 10},
+        {"decay_start_step": 0.9 * RUNS["tokens"] / 1e6},
+        {"schedule": "linear warmup, constant, 10% linear decay"},
+    ],
+)
+def test_a_cooldown_and_a_warm_up_keep_their_shares(columns):
+    runs = RUNS.assign(schedule="wsd", batch_tokens=1e6, warmup_steps=RUNS["tokens"] / 5e7).assign(**columns)
+    run = losscast.plan(runs, flops=1e22, like=CONFIG).run
+    assert (run.decay / run.steps, run.warmup / run.steps) == pytest.approx((0.1, 0.02), rel=0.01)
 
 
 def test_a_ladders_base_rate_is_not_launched_without_mup():

@@ -376,3 +376,38 @@ def test_optimisers_that_never_met_are_not_ranked():
     one = pd.DataFrame({"params": 1e8, "tokens": 2e9, "lr": 2.0**POWERS, "loss": LOSSES, "optimizer": "muon"})
     found = losscast.tune(pd.concat([one, one.assign(params=4e8, loss=LOSSES - 0.3, optimizer="adamw")]))
     assert ("did worse" in repr(found), found.others[0].params) == (False, found.params)
+
+
+@pytest.mark.cautions("one-parametrization")
+def test_of_two_parametrizations_the_best_keeps_its_kind_of_rate():
+    one = pd.DataFrame({"params": 1e8, "tokens": 2e9, "lr": 2.0**POWERS, "loss": LOSSES})
+    table = pd.concat(
+        [one.assign(parametrization="muP"), one.assign(parametrization="sp", loss=LOSSES + 0.1)]
+    )
+    found = losscast.tune(table, "7B", "2B")
+    assert (found.mup, found.lr) == (True, pytest.approx(2e-3, rel=0.4))
+
+
+def test_a_momentum_stays_under_one_and_within_what_was_tried():
+    table = pd.DataFrame({"lr": 0.02, "muon_momentum": [0.9, 0.95, 0.98], "loss": [3.31, 3.29, 3.28]})
+    found = losscast.tune(table)
+    assert found.muon_momentum <= 0.98 < found.muon_momentum_high < 1
+
+
+@pytest.mark.cautions("batch-not-in-tokens")
+def test_a_batch_by_its_accumulation_and_a_column_that_was_not_swept():
+    rows = [
+        (2.0**power, 8, times, 16_000 // times, "ab"[(power + at) % 2], loss + np.log(times / 4) ** 2 / 50)
+        for power, loss in zip(POWERS, LOSSES, strict=True)
+        for at, times in enumerate((2, 4, 8))
+    ]
+    names = ["lr", "per_device_train_batch_size", "gradient_accumulation_steps", "max_steps", "rack", "loss"]
+    found = losscast.tune(pd.DataFrame(rows, columns=names))
+    assert (found.batch_size, dict(found.choices)) == (pytest.approx(32, rel=0.1), {})
+
+
+def test_the_trend_is_that_of_the_choice_that_wins_at_scale():
+    table = sweep(batches=[18]).dropna()
+    other = table.assign(lr=table["lr"] / 4, loss=table["loss"] * np.where(table["params"] < 2e8, 0.99, 1.01))
+    both = pd.concat([table.assign(qk_norm="on"), other.assign(qk_norm="off")])
+    assert losscast.tune(both, "7B", "2T").lr == pytest.approx(losscast.tune(table, "7B", "2T").lr, rel=0.05)

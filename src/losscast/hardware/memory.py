@@ -14,6 +14,7 @@ _MOST_NODES = 512
 _USABLE = 0.9  # the rest goes to buffers and fragments
 _STATES = 16  # bytes a parameter: its weight and gradient, and in fp32 its copy and two moments
 _UNSHARDED = 6  # of those, what a distributed optimiser leaves on each replica, with gradients in fp32
+_COPIES = 6  # what plain data parallelism adds: its buckets of gradients, and the weights in bf16
 _KEPT, _INPUT, _LOGIT = 34, 2, 8  # bytes a token: for each unit of a layer's width, and for each word
 _MOST_TOKENS = 1 << 15  # in a micro-batch; more gain no speed
 
@@ -61,11 +62,13 @@ def layout_of(shape: Shape, context: int, devices: int, memory: float, total: fl
     fewest = math.ceil(states / spare * (1 - 1e-9)) if states + least > room else 1
     fewest = max(fewest, round(_activations(shape, context, recompute=True) / least))
     fewest = NODE * math.ceil(fewest / NODE) if fewest > NODE else 1 << (fewest - 1).bit_length()
-    sharded = devices > 1 and states + whole > room
-    left = room - (states / devices if sharded else states)
+    replica = states * (1 + _COPIES / _STATES) if devices > 1 else states
+    sharded = devices > 1 and replica + whole > room
+    left = room - (states / devices if sharded else replica)
     recompute = whole > left or not _split(shape, devices, room, whole)[0]
     each = least if recompute else whole
     tensor, pipeline = _split(shape, devices, room, each)
+    left = min(left, room - states * _UNSHARDED / _STATES)  # a trainer that does not shard has less
     micro = 1 if tensor * pipeline != 1 else max(min(int(left / each / 2), _MOST_TOKENS // context), 1)
     more = (
         range(NODE * (max(devices, fewest - 1) // NODE + 1), NODE * _MOST_NODES, NODE) if not tensor else ()

@@ -123,7 +123,7 @@ def launchable(
         cautions.append(caution("batch-raised", batch=spec.batch_tokens, wanted=settings.batch_tokens))
     if measured.kind == "cosine" and settings.floor is None:
         cautions.append(caution("assumed-schedule", what="ends at a tenth of its peak"))
-    if measured.kind == "wsd" and (shape_of_decay := measured.cooldown_shape):
+    if measured.kind == "wsd" and (shape_of_decay := measured.course.cooldown_shape):
         cautions.append(caution("assumed-schedule/shape", shape=shape_of_decay))
     if measured.kind == "wsd" and settings.decay is None:
         cautions.append(caution("assumed-schedule", what=f"cools down over its last {COOLDOWN:.0%}"))

@@ -11,6 +11,7 @@ import numpy as np
 from losscast.cautions import Caution, caution
 from losscast.errors import DataError
 from losscast.fields import SettingsSource
+from losscast.ladder.measured_schedule import READ, MeasuredSchedule
 from losscast.ladder.recipe import USUAL_LAW
 from losscast.laws.schedules import kind_in
 from losscast.runs import columns
@@ -24,22 +25,13 @@ from losscast.tuning.tune import Tune, no_rate, schedule_key, settings_of, tune,
 from losscast.units import read_number
 
 _RATES = (1e-5, 0.5)  # under this a logged rate is a schedule's last, and over it a multiplier
-_SHORT_DECAY = 0.85  # of the steps; a longer one is all but the warm-up
-# In a schedule's own name, as in `cosine to 10%` and `WSD (20% decay)`.
-_FLOOR = re.compile(
-    r"(?i)(?:(?<![a-z])to|floor|->)[ _=-]*(?:zero|(?P<number>\d+(?:\.\d+)?)(?![\d.e])(?P<percent> ?%)?)"
-)
-_SHARE = re.compile(r"(?P<number>\d+(?= ?%)|0\.\d+)(?P<percent> ?%)?(?! ?%? ?warm)")
-_SHAPE = re.compile(r"(?i)cosine|sqrt|exponential")
 _UNLIKE = 3.0  # times the published law's rate
 _HOT, _MUONS = 5.0, 0.008  # the same, and a rate, over both of which an unnamed optimiser may not be AdamW
 _APART = 1.5  # times the ladder's own
 _MOST_STEPS = 1e6  # a longer warm-up is in tokens
 _WARMUPS = ("warmup_steps", "warmup", "warmup_ratio")
-_LAUNCHED = (
-    *("lr", "adam_lr", "batch_tokens", "batch_size", "weight_decay", "beta1", "beta2", "decay_frac"),
-    *(*_WARMUPS, "warmup_tokens", "decay_steps", "min_lr", "min_lr_ratio"),
-)
+_LAUNCHED = ("lr", "adam_lr", "batch_tokens", "batch_size", "weight_decay", "beta1", "beta2", *READ)
+_OF_THE_RECIPE = re.compile(r"warm|cooldown|beta|init_|(embed\w*|head|scalar)_lr")
 _USUAL = {"clip": 1.0, "eps": 1e-8, "dropout": 0.0}  # as the launch files have them, by a word in their names
 
 
@@ -59,8 +51,19 @@ class Settings:
     cautions: tuple[Caution, ...]
 
 
-def _as_share(said: re.Match[str]) -> float:
-    return float(said["number"] or 0) / (100 if said["percent"] else 1)
+def _warmup(first: Callable[..., float | None], batch: float, context: int | None) -> float | None:
+    """`first` gives the value of the first of some settings that has one."""
+    given = first(*_WARMUPS)
+    # Beside a ratio, no steps means that the ratio counts.
+    if warmup := given or next(filter(None, map(first, _WARMUPS)), None):
+        return warmup if warmup < _MOST_STEPS else max(warmup / batch, 1)
+    tokens = first("warmup_tokens") or (first("warmup_samples") or 0) * (context or 0)
+    return max(tokens / batch, 1) if tokens else given
+
+
+def _is_unusual(name: str, value: float) -> bool:
+    usual = [each for word, each in _USUAL.items() if word in name]
+    return value not in usual if usual else bool(_OF_THE_RECIPE.search(name))
 
 
 def _of_the_largest(runs: Runs, role: str) -> str | None:
@@ -119,30 +122,12 @@ class Measured:
         )
 
     @property
-    def kind(self) -> str | None:
-        """A decay over only the last steps is wsd, whatever its shape is called."""
-        kind = kind_in(self.schedule or "")
-        if kind != "constant" and 0 < (self._cooldown or 0) < _SHORT_DECAY and (kind or not self.schedule):
-            return "wsd"
-        return kind
+    def course(self) -> MeasuredSchedule:
+        return MeasuredSchedule(self.schedule or "", self.trials)
 
     @property
-    def _cooldown(self) -> float | None:
-        """As a share of the runs' steps. A bare count of steps may be a whole decay's, so it needs wsd."""
-        knobs, is_wsd = self.trials.knobs if self.trials else (), kind_in(self.schedule or "") == "wsd"
-        if is_wsd and (said := _SHARE.search(_FLOOR.sub("", self.schedule or ""))):
-            return _as_share(said)
-        if self.trials is None or not (
-            "decay_frac" in knobs or (is_wsd and {"decay_steps", "batch_tokens"} <= {*knobs})
-        ):
-            return None
-        table = self.trials.table
-        shares = (
-            table["decay_frac"]
-            if "decay_frac" in knobs
-            else table["decay_steps"] * table["batch_tokens"] / table["tokens"]
-        )
-        return round(float(shares.median()), 3) if shares.median() > 0 else None
+    def kind(self) -> str | None:
+        return self.course.kind
 
     def settings(
         self, params: float, tokens: float, counted: Callable[[str], float], fastest: float = math.inf
@@ -182,17 +167,9 @@ class Measured:
         adam_lr = first("adam_lr") if optimizer == "muon" else lr
         if lr and not adam_lr:
             cautions.append(caution("borrowed-adam-rate", lr=usual))
-        floor, batch, warmup = first("min_lr_ratio"), batch or law.batch_tokens or 1, first(*_WARMUPS)
-        if floor is None and self.trials and {"lr", "min_lr"} <= set(self.trials.knobs):
-            floor = float((self.trials.table["min_lr"] / self.trials.table["lr"]).median())
-        elif floor is None and (least := own("min_lr")) is not None and lr:
-            floor = least / lr
-        elif floor is None and (said := _FLOOR.search(self.schedule or "")):
-            floor = _as_share(said)
-        if warmup is None and (in_tokens := first("warmup_tokens")):
-            warmup = max(in_tokens / batch, 1)
-        elif warmup and warmup >= _MOST_STEPS:
-            warmup = max(warmup / batch, 1)
+        floor, batch = first("min_lr_ratio"), batch or law.batch_tokens or 1
+        swept = bool(tuned and tuned.settings.keys() & set(_WARMUPS))
+        warmup = (not swept and self.course.warmup_share) or _warmup(first, batch, self.context)
         held = {name: own(name) for name in self.trials.knobs} if self.trials else {}
         return Settings(
             optimizer,
@@ -201,8 +178,8 @@ class Measured:
             batch,
             first("weight_decay"),
             warmup,
-            first("decay_frac") or self._cooldown,
-            floor,
+            first("decay_frac") or self.course.cooldown,
+            self.course.floor(lr) if floor is None else floor,
             (first("beta1"), first("beta2")),
             (*cautions, *self.notes, *self._apart(tuned, held)),
         )
@@ -210,14 +187,6 @@ class Measured:
     @property
     def _is_mup(self) -> bool:
         return self.tuned.mup if self.tuned else bool(self.trials and self.trials.says_mup)
-
-    @property
-    def cooldown_shape(self) -> str | None:
-        """If the runs name one that is no line."""
-        used = self.trials.runs._used if self.trials else {}
-        others = (each for each in used if {"style", "type", "shape", "kwargs"} & set(columns.words(each)))
-        said = " ".join([self.schedule or "", *(text_of(used[each]).iloc[-1] for each in others)])
-        return found[0].lower() if (found := _SHAPE.search(said)) else None
 
     @property
     def why_no_rate(self) -> str:
@@ -229,9 +198,7 @@ class Measured:
 
     def _apart(self, tuned: Tune | None, held: Mapping[str, float | None]) -> Iterator[Caution]:
         values = {
-            name: value
-            for name, value in held.items()
-            if value is not None and any(word in name and value != usual for word, usual in _USUAL.items())
+            name: value for name, value in held.items() if value is not None and _is_unusual(name, value)
         }
         values |= {name: each.value for name, each in tuned.settings.items()} if tuned else {}
         others = [

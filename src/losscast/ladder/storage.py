@@ -28,6 +28,7 @@ LADDER_VERSION = 4
 _HEADER = f"""\
 # Edit freely. `batch` is in sequences of `context` tokens. Give `steps` or `tokens`; if both, they
 # must agree. `params` and `flops` are for reading, and are recomputed from the shape.
+# A run that names no `optimizer` has Muon, and one that names no `schedule` has a linear fall.
 # Once this file is edited, losscast will not write over it: {SEAL}
 """
 

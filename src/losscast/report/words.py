@@ -46,7 +46,7 @@ _ALWAYS = """
     sizes-filled-down total-unused units tokens-from-batch-size tokens-disagree tokens-guessed
     tokens-unknown epochs-assumed steps-by-epoch loss-from-summary assumed-ratio assumed-sparsity no-promise
     no-rate set-by-hand batch-raised ladder-rate grid-edge other-schedule
-    other-rate better-in-sweep as-baseline no-difference not-mup maybe-mup one-at-a-time
+    other-rate better-in-sweep as-baseline one-parametrization no-difference not-mup maybe-mup one-at-a-time
     trial-unfinished trial-blank sweep-unsized not-compared not-swept borrowed-exponents budget-unspent
     assumed-schedule goal-before-serving sparsity-fixed no-plan log-unread size-unchecked promise-void
     no-what-if crashed-at-end batch-changed assumed-loss shared-config placeholders ignored-target defaults

@@ -1,5 +1,6 @@
 """The best settings at one size and token count: the centre of its near-optimal region."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,6 +22,10 @@ _FLAT, _NEVER_FLAT = 0.0002, 0.01
 _LEAST_ERROR = 0.03
 
 
+def is_a_momentum(name: str) -> bool:
+    return bool(re.search(r"(^|_)(beta|momentum)", name))
+
+
 @dataclass(frozen=True)
 class Scale:
     """A setting's values as logarithms. Zero stands two doublings under the least that was tried."""
@@ -33,7 +38,7 @@ class Scale:
     def of(cls, name: str, values: Array) -> "Scale":
         if "dropout" in name:
             return cls(0.0, False, _LITTLE_DROPOUT)
-        from_one = (name.startswith(("beta", "momentum")) or "_beta" in name) and bool(np.nanmax(values) < 1)
+        from_one = is_a_momentum(name) and bool(np.nanmax(values) < 1)
         least = float(np.min(values[values > 0], initial=np.inf))
         return cls(least / 4 if (values == 0).any() else 0.0, from_one, 0.0)
 

@@ -13,24 +13,29 @@ from losscast.runs.selection import text_of
 from losscast.runs.table import Runs, column_of, has_column
 
 _SETTING = re.compile(
-    r"(?i)(^|_)(lr|warm_?up|beta_?\d?|eps(ilon)?|momentum|clip|dropout|init|decay|cooldown)(_|$)"
+    r"(?i)(^|_)(lr|warm_?up|beta_?\d?|eps(ilon)?|momentum|clip|dropout|init|decay|cooldown|stable)(_|$)"
 )
 _KEYS = {
-    "warmup_ratio": r"(lr_)?warmup_(ratio|frac|fraction|share|portion)",
+    "warmup_ratio": r"(lr_)?warmup_(ratio|frac|fraction|share|portion|pct|percent)",
     "warmup_steps": r"(lr_|num_)?warmup_(steps|iters|iterations|updates)|t_warmup",
     "warmup_tokens": r"(lr_)?warmup_tokens",
+    "warmup_samples": r"(lr_)?warmup_samples",
+    "decay_tokens": r"(lr_)?(decay|cooldown|warmdown|anneal)_tokens",
+    "decay_start": r"(lr_)?(decay|cooldown)_start(ing)?(_step|_iter|_frac)?",
+    "stable_frac": r"stable_(frac|fraction|ratio|pct|percent)",
     "adam_lr": r"(aux_)?(adamw?|aux)_(lr|learning_rate)|lr_adamw?",
-    "beta1": r"(adamw?_)?beta1",
-    "beta2": r"(adamw?_)?beta2",
-    "decay_frac": r"(lr_)?(decay|cooldown|warmdown)_(frac|fraction|ratio)|cooldown",
+    "beta1": r"(adamw?_)?b(eta)?1",
+    "beta2": r"(adamw?_)?b(eta)?2",
+    "decay_frac": r"(lr_)?(wsd_)?(decay|cooldown|warmdown|anneal)_(frac|fraction|ratio|pct|percent)|cooldown",
     "decay_steps": r"(lr_)?(wsd_decay|cooldown|warmdown)_(steps|iters)|(num_)?decay_steps",
     "clip": r"max_(grad_)?norm|clip_grad(_norm)?|grad(ient)?_clip(ping)?(_val|_norm)?",
-    "min_lr_ratio": r"(min|final|end)_lr_(ratio|rate|frac|fraction|factor)|alpha_f",
+    "min_lr_ratio": r"(min|final|end)_lr_(ratio|rate|frac|fraction|factor)|alpha_f|cos_min_ratio",
     "min_lr": r"(min|final|end)_(lr|learning_rate)|lr_(min|final|end)|eta_min",
     "base_lr": r"(mup_)?base_(lr|learning_rate)|mup_lr",
 }
 _INCIDENTAL = columns.word_set(
-    "date day time created started host hostname node machine user owner commit sweep"
+    "date datetime timestamp duration day time created started host hostname node machine user owner "
+    "commit sweep pid ip gpu cluster partition git job slurm logdir path url project worker"
 )
 _OFF = r"(?i)none|off|no|false|disabled"
 _NO_SETTING = ("name", "id", "label", "seed", "status", "note", "tag", "optimizer", "step", "steps")
@@ -102,6 +107,21 @@ def _packed_in(used: Any) -> dict[str, dict[str, Array]]:
     return found
 
 
+def sequences_of(runs: Runs) -> Array | None:
+    """The batch in the table's own unit, from as many of its parts as are given."""
+    used = runs._used
+    whole = runs._log.chosen.get("batch_size", "") if has_column(runs, "batch_size") else ""
+    if {"global", "gbs"} & set(columns.words(whole)):
+        return column_of(runs, "batch_size")
+    parts = (
+        ["batch_size"] if whole else [*headers_for(used, "micro_batch")[:1], *headers_for(used, "chips")[:1]]
+    )
+    parts += ["accumulation"] if has_column(runs, "accumulation") else []
+    if not (whole or set(parts) - set(headers_for(used, "chips"))):
+        return None
+    return np.asarray(np.prod([column_of(runs, each) for each in parts], axis=0))
+
+
 def _batch_of(runs: Runs) -> Array | None:
     """From its parts, or from the tokens in each step."""
     used = runs._used
@@ -131,8 +151,10 @@ def settings_in(runs: Runs, cell: Array, optimizer: str | None) -> tuple[dict[st
         knobs["lr"] = column_of(runs, header)
     if "batch_tokens" not in knobs and (batch := _batch_of(runs)) is not None:
         knobs["batch_tokens"] = batch
-    if "batch_tokens" not in knobs and has_column(runs, "batch_size"):
-        knobs["batch_size"] = column_of(runs, "batch_size")
+    if "batch_tokens" not in knobs and (sequences := sequences_of(runs)) is not None:
+        knobs["batch_size"] = sequences
+    if knobs.keys() & {"batch_tokens", "batch_size"}:
+        read += headers_for(used, "micro_batch", "chips")
     taken = {*columns.TIDY, *columns.COUNTS, *columns.LESSER, *runs._log.chosen.values()}
     taken = (taken | {*headers_for(used, *_NO_SETTING), *matrix_rates, *read}) - {
         "epochs",
@@ -148,6 +170,8 @@ def settings_in(runs: Runs, cell: Array, optimizer: str | None) -> tuple[dict[st
         cells, is_known = text_of(used[header]), key == "weight_decay" or _SETTING.search(key)
         if is_known and numbers.holds_numbers(used[header]) and not cells.str.fullmatch(_OFF).any():
             knobs[key] = column_of(runs, header)
+            if re.search(r"(?i)pct|percent|%", header) and np.nanmax(knobs[key]) >= 1:
+                knobs[key] = knobs[key] / 100
         elif 1 < cells.groupby(cell).nunique().max() <= most:
             choices[key] = header
     if "lr" not in knobs:  # then the names hold the settings
@@ -159,8 +183,17 @@ def settings_in(runs: Runs, cell: Array, optimizer: str | None) -> tuple[dict[st
     return knobs, choices
 
 
+def _is_a_whole_grid(table: Any, knobs: list[str]) -> bool:
+    """With each point once, so that nothing else was swept."""
+    counts = table.groupby("cell")[knobs].nunique().clip(lower=1)
+    crossed = (counts > 1).sum(axis=1).min() > 1 and not table.duplicated(["cell", *knobs]).any()
+    return bool(crossed and (counts.prod(axis=1) == table.groupby("cell").size()).all())
+
+
 def follows(table: Any, name: str, knobs: list[str]) -> bool:
     """Whether it only goes with the rate or the batch, as a final rate of a tenth of the peak does."""
+    if name not in knobs and knobs[1:] and _is_a_whole_grid(table, knobs):
+        return True
     if (
         name in ("batch_tokens", "batch_size", "weight_decay")
         or table.groupby("cell")[name].nunique().max() < 2

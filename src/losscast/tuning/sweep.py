@@ -14,9 +14,9 @@ from losscast.forecasting.mixture import tails
 from losscast.laws.published import TOKENS_PER_PARAM, Monomial
 from losscast.lazy import special
 from losscast.priors import RatePrior
-from losscast.tuning.cells import BestSetting, Scale, best_in
+from losscast.tuning.cells import BestSetting, Scale, best_in, is_a_momentum
 from losscast.tuning.trend import Exponents, Trend, step_back
-from losscast.tuning.trials import Trials
+from losscast.tuning.trials import IS_MUP, MUP_COLUMNS, Trials
 from losscast.units import human
 
 _NAMES = {
@@ -64,8 +64,18 @@ class Sweep:
         scales = {
             name: Scale.of(name, table[name].to_numpy()) for name in trials.knobs if table[name].max() > 0
         }
-        found = (best_in(rows, scales, list(trials.choices)) for _, rows in table.groupby("cell"))
-        best = sorted(filter(None, found), key=lambda each: np.nanprod([each.params, each.tokens]))
+        cells = [rows for _, rows in table.groupby("cell")]
+        cells.sort(key=lambda rows: np.nanprod([rows["params"].median(), rows["tokens"].median()]))
+        best, won = list[BestSetting](), dict[str, float | str]()
+        for rows in reversed(cells):
+            # Another choice than the costliest cell's has other best settings, which would bend the trend.
+            alike = rows[(rows[list(won)] == list(won.values())).all(axis=1)] if won else rows
+            tries = (
+                best_in(each, scales, list(trials.choices)) for each in ([alike, rows] if won else [rows])
+            )
+            if found := next(filter(None, tries), None):
+                won = won or {name: each for name, each in found.tried.items() if name in trials.choices}
+                best.insert(0, found)
         if not best:
             remedy = "Try 4 rates a factor of 2 apart at one size."
             if "lr" not in scales:
@@ -78,6 +88,15 @@ class Sweep:
                 f"{last.loss:.3g}. Check the set-up, or sweep rates ten times further out."
             )
         return cls(trials, scales, tuple(best[-_MOST_CELLS:]), prior, mup)
+
+    def of_one_parametrization(self) -> "Sweep":
+        """The best, if it tried several. Their rates are of different kinds."""
+        for name in (each for each in MUP_COLUMNS if each in self.best[-1].tried):
+            best = str(self.best[-1].tried[name])
+            found = self.only(name, (self.trials.table[name] == best).to_numpy())
+            note = caution("one-parametrization", name=name, best=best)
+            return replace(found, mup=bool(IS_MUP.fullmatch(best)), notes=(note,))
+        return self
 
     def only(self, name: str, rows: Array) -> "Sweep":
         """At one value of a choice."""
@@ -141,7 +160,11 @@ class Sweep:
             half = max(reach * spread - as_good, reach * spread / 2)
         else:  # one that hardly matters may lie anywhere in the grid
             back, half = 0.0, reach * np.hypot(spread, cells[-1].width / 2)
+        if name not in ("lr", "adam_lr") and not name.startswith("batch"):  # no law carries it past the grid
+            tried = np.concatenate([each.profile[0] for each in cells])
+            mean = float(np.clip(mean, tried.min(), tried.max()))
         value, low, high = map(self.scales[name].value, (mean + back, mean + min(-half, back), mean + half))
+        high = min(high, 1.0) if name.endswith(("_frac", "_ratio")) and value <= 1 else high
         return Setting(value, low, high, cells[-1].beyond)
 
     def _unearned(self, mean: float, params: float, tokens: float) -> float:
@@ -230,6 +253,6 @@ def in_words(name: str, value: float) -> str:
         return f"{human(value)} tokens"
     if value == round(value) and 10 <= value < 1e4:
         return f"{value:,.0f}"
-    if name.startswith(("beta", "momentum")):
+    if is_a_momentum(name):
         return f"{value:.3g}"
     return f"{float(f'{value:.2g}'):,.0f}" if value >= 10 else f"{value:.2g}"

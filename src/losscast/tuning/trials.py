@@ -25,7 +25,7 @@ from losscast.runs.states import state_in, statuses
 from losscast.runs.table import Runs, column_of, has_column, subset
 from losscast.tuning.blow_ups import with_blow_ups
 from losscast.tuning.layouts import as_rows
-from losscast.tuning.settings import changes_the_measure, follows, key_of, settings_in
+from losscast.tuning.settings import changes_the_measure, follows, key_of, sequences_of, settings_in
 
 # A diverged run says that its setting is too high, so it belongs to the grid even with no loss.
 _SCREENS = EVERY - {"sweep", "diverged", "no-loss", "mixed", "maybe-mixed", "duplicates"}
@@ -38,6 +38,8 @@ _BY_CHANCE = re.compile(
     r"(?i)\boom\b|out.of.memory|pre-?empt|cancel|time[d_ -]*(out|limit)|node|not run|\btbd\b"
 )
 _UNTRAINED = 12.0  # no loss of a run that trained is above this
+MUP_COLUMNS = ("mup", "use_mup", "parametrization", "parameterization", "parametrisation")
+IS_MUP = re.compile(r"(?i)true|yes|1|(u-?)?(mu|[\u03bc\u00b5])-?p")
 _SAME_LENGTH = 1.05
 _TOO_GOOD = 0.5  # of the cell's usual loss, as a zero that marks a failure is
 
@@ -55,10 +57,8 @@ class Trials:
     def says_mup(self) -> bool:
         """By a column for that, or by the rate's own name."""
         used = self.runs._used
-        marks = [
-            each for each in used if key_of(each) in ("mup", "use_mup", "parametrization", "parameterization")
-        ]
-        marked = any(text_of(used[each]).str.fullmatch(r"(?i)true|yes|1|mup|\u03bcp").all() for each in marks)
+        marks = [each for each in used if key_of(each) in MUP_COLUMNS]
+        marked = any(text_of(used[each]).str.fullmatch(IS_MUP).all() for each in marks)
         return marked or any(key_of(each) == "base_lr" and "mup" in each.lower() for each in used)
 
     def carried(self, name: str, params: float, tokens: float) -> float | None:
@@ -115,11 +115,11 @@ def _largest(runs: Runs, loss: Array) -> tuple[Array, list[Caution]]:
         [each for each in used if _OF_SIZE.fullmatch(key_of(each))] if np.isnan(runs.params).all() else []
     )
     if np.isnan(runs.tokens).all() and has_column(runs, "steps"):
-        work = [each for each in ("steps", "batch_size") if has_column(runs, each)]
-        lengths = np.prod([column_of(runs, each) for each in work], axis=0)
+        batch = column_of(runs, "batch_tokens") if has_column(runs, "batch_tokens") else sequences_of(runs)
+        lengths = column_of(runs, "steps") * (1 if batch is None else batch)
         if np.nanmax(lengths) > _SAME_LENGTH * np.nanmin(lengths):
-            used = used.assign(**{" x ".join(work): [float(f"{each:.2g}") for each in lengths]})
-            headers.append(" x ".join(work))
+            headers.append("steps" if batch is None else "steps x batch")
+            used = used.assign(**{headers[-1]: [f"{each:.2g}" for each in lengths]})
     headers = [each for each in headers if 1 < used[each].nunique() <= len(used) / 2]
     if not headers:
         return np.ones(len(runs), dtype=bool), []

@@ -128,7 +128,8 @@ def _sweeps(request: TuneRequest) -> list[Sweep]:
     found, errors = list[Sweep](), list[DataError]()
     for trials in read_trials(request.sweep, request.reading):
         try:
-            found.append(Sweep.of(trials, priors_of(request.prior).rate, mup=request.mup or trials.says_mup))
+            sweep = Sweep.of(trials, priors_of(request.prior).rate, mup=request.mup or trials.says_mup)
+            found.append(sweep.of_one_parametrization())
         except DataError as error:
             errors.append(error.about(trials.optimizer) if trials.optimizer else error)
     if not found:
@@ -139,7 +140,8 @@ def _sweeps(request: TuneRequest) -> list[Sweep]:
     notes = tuple(caution("not-swept", why=each.message) for each in errors)
     if not shared:
         notes += (caution("not-compared/optimizers"),)
-    return [replace(found[at], notes=notes) for at in sorted(range(len(found)), key=scores.__getitem__)]
+    ranked = (found[at] for at in sorted(range(len(found)), key=scores.__getitem__))
+    return [replace(each, notes=(*each.notes, *notes)) for each in ranked]
 
 
 def _from_sweep(sweep: Sweep, params: float | None, tokens: float | None, level: float) -> Tune:
@@ -215,7 +217,10 @@ def tuned_from(source: SettingsSource, optimizer: str | None = None) -> Tune:
             "optimizer column to the sweep."
         )
     known, what = listing(str(each.optimizer) for each in offered), source.law or "`--settings`"
-    raise DataError(f"The runs use {optimizer}, and {what} is for {known}. {no_rate(str(optimizer))}")
+    raise DataError(
+        f"The runs use {optimizer}, and {what} is for {known}. {no_rate(str(optimizer))} If the runs state "
+        "their own rates, leave it out to go on with those."
+    )
 
 
 def no_rate(optimizer: str) -> str:
