@@ -118,10 +118,10 @@ class Pager:
             # One message that is always refused must not hold up the rest.
             queue.unsent.sort(key=lambda each: each["alarm"]["name"] == alarm["name"])
             return
-        self._note(f"Told {route.name} ({what}).")
         del queue.unsent[0]
         queue.pause = 0.0
         self._save()
+        self._note(f"Told {route.name} ({what}).")
 
     def flush(self, patience: float = _LAST_TRIES) -> None:
         end = time.time() + patience
