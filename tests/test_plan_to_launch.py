@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import tomllib
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
@@ -50,7 +51,7 @@ def test_no_optimiser_gets_anothers_rate(tmp_path):
             losscast.plan(runs, flops=1e22, settings=settings)
 
 
-@pytest.mark.cautions("ladder-rate")
+@pytest.mark.cautions("ladder-rate", "assumed-recipe")
 def test_with_no_sweep_the_ladders_own_recipe_goes_on():
     runs = RUNS.eval("lr = 0.002 * (params / 1e8) ** -0.3").eval("min_lr = lr / 20")
     runs = runs.assign(context=2048, batch_tokens=2**20, lr_scheduler_type="cosine_with_min_lr", wd=0.05)
@@ -64,14 +65,14 @@ def test_with_no_sweep_the_ladders_own_recipe_goes_on():
     )
     as_megatron = runs.assign(lr_warmup_iters=750, adam_beta2=0.99, clip_grad=0.5)
     plan = losscast.plan(as_megatron, flops=1e22, like=CONFIG)
-    assert (plan.run.warmup, plan.run.beta2, "clip 0.5" in repr(plan)) == (750, 0.99, True)
+    assert (plan.run.warmup, plan.run.beta2, plan.run.clip) == (750, 0.99, 0.5)
     assert run.lr == pytest.approx(0.002 * (run.params / 1e8) ** -0.3, rel=0.03)
 
 
 @pytest.mark.cautions("batch-not-swept", "batch-raised", "other-decay", "set-by-hand")
 def test_a_sweeps_batch_and_decay_are_launched():
     sweep = pd.concat(pd.read_csv(CASES / "decay-sweep.csv").assign(dropout=each) for each in (0, 0.1))
-    sweep["val_loss"] *= 1 + sweep["dropout"] / 10
+    sweep["val_loss"] *= 1 - sweep["dropout"] / 10
     few, many = (
         losscast.plan(RUNS.assign(wd=0.1), flops=1e21, like=CONFIG, settings=sweep, gpus=each)
         for each in (8, 512)
@@ -380,6 +381,16 @@ def test_a_cooldown_and_a_warm_up_keep_their_shares(columns):
     runs = RUNS.assign(schedule="wsd", batch_tokens=1e6, warmup_steps=RUNS["tokens"] / 5e7).assign(**columns)
     run = losscast.plan(runs, flops=1e22, like=CONFIG).run
     assert (run.decay / run.steps, run.warmup / run.steps) == pytest.approx((0.1, 0.02), rel=0.01)
+
+
+@pytest.mark.parametrize("trainer", ["transformers", "megatron", "torchtitan"])
+def test_the_runs_clip_and_epsilon_reach_the_launch_file(trainer, tmp_path):
+    plan = losscast.plan(RUNS.assign(clip_grad=0.37, adam_eps=1e-6), flops=1e21, like=CONFIG, gpus=8)
+    plan.save(tmp_path / "run.toml", trainer)
+    text = next(tmp_path.glob(f"run.{trainer}.*")).read_text()
+    assert re.search(r"(norm|grad)\W+0\.37\b", text) and re.search(
+        r"(adam.eps\w*|\), eps)\W+0\.000001\b", text
+    )
 
 
 def test_a_ladders_base_rate_is_not_launched_without_mup():

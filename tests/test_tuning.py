@@ -294,6 +294,28 @@ def test_other_ways_to_write_a_sweep(table, tmp_path):
     assert losscast.tune(tmp_path / "sweep.csv").lr == pytest.approx(plain.lr)
 
 
+@pytest.mark.parametrize("corner", ["lr \\ wd", "LR / weight decay", "wd \\ lr", "lr", "rows"])
+def test_a_grids_corner_names_its_settings_or_it_is_refused(corner, tmp_path):
+    grid = {str(each): LOSSES + abs(each - 0.1) / 5 for each in (0, 0.03, 0.1, 0.3, 1.0)}
+    pd.DataFrame({corner: 2.0**POWERS} | grid).to_csv(tmp_path / "grid.csv", index=False)
+    if corner in ("lr", "rows"):
+        with pytest.raises(LosscastError, match="as in wd=1"):
+            losscast.tune(tmp_path / "grid.csv")
+    else:
+        found = losscast.tune(tmp_path / "grid.csv")
+        assert (found.lr, found.weight_decay) == pytest.approx((2e-3, 0.1), rel=0.4)
+
+
+@pytest.mark.cautions("scale-from-title")
+def test_a_title_gives_the_size_and_tokens(tmp_path):
+    table = pd.DataFrame({"lr": 2.0**POWERS, "loss": LOSSES})
+    (tmp_path / "sweep.csv").write_text(
+        f"LR sweep: 350M on 7B tokens with a 1M batch\n{table.to_csv(index=False)}"
+    )
+    stated = losscast.tune(table.assign(params=3.5e8, tokens=7e9), "1B", "20B")
+    assert losscast.tune(tmp_path / "sweep.csv", "1B", "20B").lr == pytest.approx(stated.lr)
+
+
 @pytest.mark.parametrize("stopped", [1, 3])
 def test_runs_that_were_stopped_as_they_blew_up_are_no_shorter_sweep(stopped):
     table = pd.DataFrame({"params": 1e8, "tokens": 2e9, "lr": 2.0**POWERS, "loss": LOSSES})[: 4 + stopped]

@@ -74,6 +74,8 @@ def _with_recipe(spec: Spec, settings: Settings, kind: str, tokens: float, devic
         weight_decay=float(f"{decays:.3g}"),
         beta1=round(settings.betas[0] or spec.beta1, 4),
         beta2=round(settings.betas[1] or spec.beta2, 4),
+        eps=float(f"{settings.eps or spec.eps:.2g}"),
+        clip=float(f"{settings.clip or spec.clip:.2g}"),
         schedule=kind,
         floor=0.0 if kind == "constant" else float(f"{floor:.3g}"),
         warmup=warmup,
@@ -121,6 +123,14 @@ def launchable(
         cautions.append(caution("few-steps", steps=FEWEST_STEPS))
     if spec.batch_tokens > _BATCH_MOVED * settings.batch_tokens:
         cautions.append(caution("batch-raised", batch=spec.batch_tokens, wanted=settings.batch_tokens))
+    assumed = {
+        "weight decay": settings.weight_decay,
+        "warm-up": settings.warmup,
+        "betas": settings.betas[1],
+        "schedule": measured.schedule,
+    }
+    if measured.trials and (names := [name for name, each in assumed.items() if each is None]):
+        cautions.append(caution("assumed-recipe", names=names))
     if measured.kind == "cosine" and settings.floor is None:
         cautions.append(caution("assumed-schedule", what="ends at a tenth of its peak"))
     if measured.kind == "wsd" and (shape_of_decay := measured.course.cooldown_shape):

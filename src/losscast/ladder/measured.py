@@ -30,9 +30,8 @@ _HOT, _MUONS = 5.0, 0.008  # the same, and a rate, over both of which an unnamed
 _APART = 1.5  # times the ladder's own
 _MOST_STEPS = 1e6  # a longer warm-up is in tokens
 _WARMUPS = ("warmup_steps", "warmup", "warmup_ratio")
-_LAUNCHED = ("lr", "adam_lr", "batch_tokens", "batch_size", "weight_decay", "beta1", "beta2", *READ)
-_OF_THE_RECIPE = re.compile(r"warm|cooldown|beta|init_|(embed\w*|head|scalar)_lr")
-_USUAL = {"clip": 1.0, "eps": 1e-8, "dropout": 0.0}  # as the launch files have them, by a word in their names
+_LAUNCHED = ("lr", "adam_lr", "batch_tokens", "batch_size", "weight_decay", "beta1", "beta2", "eps", *READ)
+_OF_THE_RECIPE = re.compile(r"warm|cooldown|beta|init_|clip|dropout|(embed\w*|head|scalar)_lr")
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,8 @@ class Settings:
     decay: float | None  # a share
     floor: float | None
     betas: tuple[float | None, float | None]
+    eps: float | None
+    clip: float | None
     cautions: tuple[Caution, ...]
 
 
@@ -61,9 +62,11 @@ def _warmup(first: Callable[..., float | None], batch: float, context: int | Non
     return max(tokens / batch, 1) if tokens else given
 
 
-def _is_unusual(name: str, value: float) -> bool:
-    usual = [each for word, each in _USUAL.items() if word in name]
-    return value not in usual if usual else bool(_OF_THE_RECIPE.search(name))
+def _by_hand(name: str, value: float) -> bool:
+    """A plan always clips, and has no dropout."""
+    if name == "clip":
+        return not value
+    return bool(value) if "dropout" in name else name not in _LAUNCHED
 
 
 def _of_the_largest(runs: Runs, role: str) -> str | None:
@@ -181,6 +184,8 @@ class Measured:
             first("decay_frac") or self.course.cooldown,
             self.course.floor(lr) if floor is None else floor,
             (first("beta1"), first("beta2")),
+            first("eps"),
+            first("clip"),
             (*cautions, *self.notes, *self._apart(tuned, held)),
         )
 
@@ -197,12 +202,10 @@ class Measured:
         return "The rate is far above AdamW's usual one, as Muon's would be. Add an optimizer column."
 
     def _apart(self, tuned: Tune | None, held: Mapping[str, float | None]) -> Iterator[Caution]:
-        values = {
-            name: value for name, value in held.items() if value is not None and _is_unusual(name, value)
-        }
+        values = {key: each for key, each in held.items() if each is not None and _OF_THE_RECIPE.search(key)}
         values |= {name: each.value for name, each in tuned.settings.items()} if tuned else {}
         others = [
-            f"{name_of(key)} {in_words(key, each)}" for key, each in values.items() if key not in _LAUNCHED
+            f"{name_of(key)} {in_words(key, each)}" for key, each in values.items() if _by_hand(key, each)
         ]
         others += (
             [f"{key} {each}" for key, each in tuned.choices.items() if key != schedule_key(tuned)]

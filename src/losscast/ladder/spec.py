@@ -28,6 +28,8 @@ class Spec:
     weight_decay: float = 0.0
     beta1: float = 0.9  # AdamW's
     beta2: float = 0.95
+    eps: float = 1e-8
+    clip: float = 1.0  # the gradient's largest norm
     seed: int = 0
     optimizer: str = "muon"  # for the matrices. Our own trainer has only this and adamw
     schedule: str = "linear"  # or wsd, cosine or constant
@@ -135,6 +137,8 @@ _UNUSED: dict[str, Any] = {
     "floor": 0.0,
     "beta1": 0.9,
     "beta2": 0.95,
+    "eps": 1e-8,
+    "clip": 1.0,
     "warmup": 0,
     "decay": 0,
     "trunk": "",

@@ -129,7 +129,7 @@ def _variables(ladder: Ladder, layout: Layout) -> dict[str, Any]:
 
 
 def _refuse(trainer: PathLike, what: str, remedy: str = "") -> NoReturn:
-    own = "ive `--for` a template of your own, or a trainer that can: see docs/launch-files.md."
+    own = "ive `--for` a template of your own. docs/launch-files.md lists what each trainer can express."
     raise InputError(
         f"The launch file for {trainer} cannot express {what}. "
         + (f"{remedy}, or g{own}" if remedy else f"G{own}")

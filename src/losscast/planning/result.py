@@ -97,6 +97,8 @@ class PlannedRun:
     floor: float
     beta1: float
     beta2: float
+    eps: float
+    clip: float
     decay: int
     width: int
     layers: int

@@ -45,15 +45,15 @@ _ALWAYS = """
     best-per-budget restarted still-writing skipped-files several-tables split joined derived size-summed
     sizes-filled-down total-unused units tokens-from-batch-size tokens-disagree tokens-guessed
     tokens-unknown epochs-assumed steps-by-epoch loss-from-summary assumed-ratio assumed-sparsity no-promise
-    no-rate set-by-hand batch-raised ladder-rate grid-edge other-schedule
-    other-rate better-in-sweep as-baseline one-parametrization no-difference not-mup maybe-mup one-at-a-time
+    no-rate set-by-hand batch-raised ladder-rate grid-edge other-schedule other-rate better-in-sweep
+    as-baseline one-parametrization assumed-recipe no-difference not-mup maybe-mup one-at-a-time
     trial-unfinished trial-blank sweep-unsized not-compared not-swept borrowed-exponents budget-unspent
     assumed-schedule goal-before-serving sparsity-fixed no-plan log-unread size-unchecked promise-void
     no-what-if crashed-at-end batch-changed assumed-loss shared-config placeholders ignored-target defaults
     assumed-equal assumed-score crashed-run no-result taken-as-finished unread-results training-loss
     assumed-baseline lone-baseline recipes-from unlike-seeds unequal-steps other-contexts not-runs spellings
     speed-unknown stacked tokenizers unknown-parents blocks reseeded confounded noted paired-gap one-recipe
-    other-cost
+    other-cost scale-from-title
 """.split()  # noqa: SIM905
 _MOST_SHOWN = 2
 _MEANINGS = {

@@ -26,6 +26,7 @@ _KEYS = {
     "adam_lr": r"(aux_)?(adamw?|aux)_(lr|learning_rate)|lr_adamw?",
     "beta1": r"(adamw?_)?b(eta)?1",
     "beta2": r"(adamw?_)?b(eta)?2",
+    "eps": r"(adamw?_)?eps(ilon)?",
     "decay_frac": r"(lr_)?(wsd_)?(decay|cooldown|warmdown|anneal)_(frac|fraction|ratio|pct|percent)|cooldown",
     "decay_steps": r"(lr_)?(wsd_decay|cooldown|warmdown)_(steps|iters)|(num_)?decay_steps",
     "clip": r"max_(grad_)?norm|clip_grad(_norm)?|grad(ient)?_clip(ping)?(_val|_norm)?",

@@ -24,7 +24,7 @@ from losscast.runs.selection import text_of
 from losscast.runs.states import state_in, statuses
 from losscast.runs.table import Runs, column_of, has_column, subset
 from losscast.tuning.blow_ups import with_blow_ups
-from losscast.tuning.layouts import as_rows
+from losscast.tuning.layouts import as_rows, with_titled_scale
 from losscast.tuning.settings import changes_the_measure, follows, key_of, sequences_of, settings_in
 
 # A diverged run says that its setting is too high, so it belongs to the grid even with no loss.
@@ -168,10 +168,11 @@ def trials_of(runs: Runs, optimizer: str | None) -> Trials:
 def read_trials(source: Source, reading: Reading) -> list[Trials]:
     try:
         runs = finished_runs(source, screens=_SCREENS, sized=False, **reading)
+        title = runs.sources[0].title if len(runs.sources) == 1 else ""
     except InputError:
-        if (rows := as_rows(source, reading)) is None:
+        if (grid := as_rows(source, reading)) is None:
             raise
-        runs = finished_runs(rows, screens=_SCREENS, sized=False, **reading)
+        runs, title = finished_runs(grid[0], screens=_SCREENS, sized=False, **reading), grid[1]
     if metrics.is_score(header := runs.columns["loss"]) and not metrics.is_lower_better(header):
         raise InputError(
             f"{header!r} is a score, and `tune` looks for the least loss. Give the runs' validation loss, "
@@ -182,7 +183,7 @@ def read_trials(source: Source, reading: Reading) -> list[Trials]:
             "A sweep needs each run's size and tokens, not its FLOPs. Name them with `--params-column` and "
             "`--tokens-column`."
         )
-    runs = with_blow_ups(runs)
+    runs = with_blow_ups(with_titled_scale(runs, title))
     names, found = optimizers_of(runs), []
     for name in dict.fromkeys(names):
         own = runs if len(set(names)) == 1 else subset(runs, np.array(names) == name)
