@@ -121,16 +121,18 @@ def test_a_crash_that_the_script_catches_is_paged_with_its_checkpoint(trainer, t
 
 
 @pytest.mark.parametrize(("every", "good"), [(500, None), (20, 40)])
-def test_weights_that_are_no_number_are_seen_between_two_lines(trainer, every, good):
+def test_weights_that_are_no_number_are_seen_between_two_lines(trainer, tmp_path, every, good):
     class Spoil(transformers.TrainerCallback):
         def on_step_begin(self, args, state, control, model, **_):
             if state.global_step == 47:
                 model.weight.data.fill_(math.nan)
 
-    made = trainer(HEALTHY, callback := WatchCallback(stop_on_divergence=True), logging_steps=every)
+    saves = {"save_strategy": "steps", "save_steps": 12, "save_total_limit": 1}
+    made = trainer(HEALTHY, callback := WatchCallback(stop_on_divergence=True), logging_steps=every, **saves)
     made.model.bias = None
     made.add_callback(Spoil())
-    assert (trained(made).global_step <= 90, callback.latest.status) == (True, "diverged")
+    assert (trained(made).global_step, callback.latest.status) == (50, "diverged")
+    assert [each.name for each in tmp_path.glob("checkpoint-*")] == ["checkpoint-36"]
     assert callback.latest.last_good_step == good
 
 

@@ -196,6 +196,16 @@ def test_it_waits_for_the_last_checkpoint(watching, last, status):
         assert (watcher.process.wait(60), Path("told").exists()) == (status, False)
 
 
+def test_only_a_new_route_hears_of_an_alarm_that_stands(watching, service):
+    add("job.log", CRASH)
+    watcher = watching("job.log")
+    soon(lambda: "Told" in Path("err").read_text())
+    watcher.stop()
+    watcher = watching("job.log", "--notify", service.address)
+    soon(lambda: "Told JSON" in Path("err").read_text())
+    assert (watcher.told(1), len(service.posted)) == ([("job", "crashed")], 1)
+
+
 def test_a_stall_needs_no_flag(watching):
     os.utime("job.log", (0, time.time() - 500))
     watcher = watching("job.log")
@@ -308,15 +318,15 @@ def test_a_watcher_sees_a_slowdown_but_none_in_a_replay():
 
 def test_a_message_that_was_held_up_says_so(tmp_path):
     stored = json.loads((Path(__file__).parent / "stored" / "alarms-1.json").read_text())
-    stored["unsent"][0][0]["raised_at"] = time.time() - 3 * 3600
+    stored["unsent"][0]["raised_at"] = time.time() - 3 * 3600
     (tmp_path / "alarms.json").write_text(json.dumps(stored))
-    Pager([Hook.of(f"sh -c 'cat > {tmp_path}/told'")], print, tmp_path / "alarms.json").flush()
+    Pager([Hook.of(f"sh -c 'cat > {tmp_path}/told'")], print, lambda _: tmp_path / "alarms.json").flush()
     assert json.loads((tmp_path / "told").read_text())["text"].startswith("Delayed by 3 hours: job crashed")
 
 
 def test_a_stored_record_of_alarms_opens(tmp_path):
     shutil.copy(Path(__file__).parent / "stored" / "alarms-1.json", tmp_path)
     notes, hook = [], Hook.of(shlex.join(["sh", "-c", f"cat > {tmp_path}/told"]))
-    Pager([hook], notes.append, tmp_path / "alarms-1.json").flush()
+    Pager([hook], notes.append, lambda _: tmp_path / "alarms-1.json").flush()
     assert notes == ["Told the command sh (job: crashed)."]
     assert json.loads((tmp_path / "alarms-1.json").read_text())["runs"][0]["raised"]["crashed"]["at"] == 4000

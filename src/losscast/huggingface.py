@@ -14,6 +14,7 @@ from losscast.watching.job import flag
 from losscast.watching.result import Watch
 from losscast.watching.routes import routes_of
 from losscast.watching.stopping import is_hopeless
+from losscast.watching.trace import FEWEST_NANS
 from losscast.watching.watcher import Watcher
 from losscast.watching.words import alarm
 
@@ -73,8 +74,8 @@ class WatchCallback(_Base):  # type: ignore[misc]
         self._warned = self._hopeless = False
 
     def attach(self, trainer: Any) -> "WatchCallback":
-        """Put it before the Trainer's own callbacks, so that trackers get its figures too."""
-        trainer.callback_handler.callbacks.insert(0, self)
+        """Put it after the one that says when to save, and before trackers, which then get its figures."""
+        trainer.callback_handler.callbacks.insert(1, self)
         return self
 
     def _warn(self, error: Exception) -> None:
@@ -90,7 +91,7 @@ class WatchCallback(_Base):  # type: ignore[misc]
         self.latest, self._hopeless, self._warned = None, False, False
         self._recorded, self._due, self._first, self._learning = 0, 0, state.global_step, False
         self._batch: float | None = None
-        self._spoilt = False
+        self._spoilt = 0  # the steps at which its weights were no number
         groups = getattr(optimizer, "param_groups", ())
         self._peak = max((float(each.get("initial_lr", 0)) for each in groups), default=0) or None
         self._widths, self._settled = list[int](), False
@@ -175,9 +176,6 @@ class WatchCallback(_Base):  # type: ignore[misc]
                 return
             self._settle(watcher, args, state, model)
         self._record(watcher, state)
-        self._look_if_due(watcher, state)
-
-    def _look_if_due(self, watcher: Watcher, state: Any) -> None:
         if state.global_step >= self._due:
             if self._looking and self._stop:
                 self._looking.result()  # so that a stop is never more than one look late
@@ -216,30 +214,40 @@ class WatchCallback(_Base):  # type: ignore[misc]
         self, args: Any, state: Any, control: Any, model: Any = None, optimizer: Any = None, **_: Any
     ) -> None:
         """The Trainer logs only every 500 steps, unless told otherwise, and hides a NaN even then."""
-        if state.global_step % _CHECKED:
+        if state.global_step % _CHECKED and not (self._spoilt or control.should_save):
             return
         if (watcher := self._watcher) and not watcher._closed:
             try:
                 if self._spoilt or _is_spoilt(optimizer):
-                    if not self._settled:
-                        self._settle(watcher, args, state, model)
-                    self._record(watcher, state)
-                    self._spoilt, step = True, state.global_step
-                    tokens = state.num_input_tokens_seen or (self._batch and step * self._batch)
-                    watcher.log(tokens, math.nan, step=step)
-                    self._look_if_due(watcher, state)
+                    self._record_spoilt(watcher, args, state, model)
             except Exception as error:
                 self._warn(error)
         self._stop_if_hopeless(args, control)
 
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._stop_if_hopeless(args, control)
+
+    def _record_spoilt(self, watcher: Watcher, args: Any, state: Any, model: Any) -> None:
+        if not self._settled:
+            self._settle(watcher, args, state, model)
+        self._record(watcher, state)
+        self._spoilt, step = self._spoilt + 1, state.global_step
+        watcher.log(state.num_input_tokens_seen or (self._batch and step * self._batch), math.nan, step=step)
+        if self._spoilt == FEWEST_NANS:
+            self._pool.submit(self._look, watcher).result()
+
     def _stop_if_hopeless(self, args: Any, control: Any) -> None:
-        if self._stop:
-            stop = [self._hopeless]
-            if args.world_size > 1:  # one rank stopping alone would hang the rest
-                require("accelerate.utils", "like").broadcast_object_list(stop)
-            if stop[0] and self.latest and not control.should_training_stop:
-                _log.warning("losscast is stopping the run. %s", alarm(self.latest, named=False))
-            control.should_training_stop |= stop[0]
+        """A checkpoint of such a run could only push out a sound one."""
+        if not self._stop:
+            return
+        verdict = [self._hopeless or self._spoilt >= FEWEST_NANS, self._spoilt]
+        if args.world_size > 1:  # one rank stopping alone would hang the rest
+            require("accelerate.utils", "like").broadcast_object_list(verdict)
+        stop, self._spoilt = verdict
+        if stop and self.latest and not control.should_training_stop:
+            _log.warning("losscast is stopping the run. %s", alarm(self.latest, named=False))
+        control.should_training_stop |= bool(stop)
+        control.should_save &= not (stop or self._spoilt)
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         """By the folders that are left, since the Trainer deletes old ones."""

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import losscast
@@ -123,8 +124,7 @@ def _interrupts() -> Iterator[list[int]]:
 def _following(asked: WatchRequest, call: Call, routes: list[Any]) -> int:
     pause = seconds(call.values.get("every", 30), "every")
     logs: Any = asked.live
-    record = _pager.record_for(logs, asked.reading.get("where"), routes) if routes else None
-    pager = _pager.Pager(routes, _tell, record)
+    pager = _pager.Pager(routes, _tell, partial(_pager.record_for, logs, asked.reading.get("where")))
     follower = _follow.Follower(logs, _judge.Judge(asked, on_call=True), _tell, resumed=pager.resumed)
     view, looks, finished = _View(call, pause, may_refuse=not routes), 0, False
     with suppress(KeyboardInterrupt), closing(follower), _interrupts() as stopped:

@@ -6,7 +6,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from pathlib import Path
 
 from losscast import files
@@ -20,42 +20,32 @@ from losscast.watching.routes import Message, Route
 
 VERSION = 1
 _LONGEST_PAUSE = 120.0  # seconds
+_DELAYED = 60.0
 _LAST_TRIES = 20.0  # seconds, for a process that has nothing else to wait for
-
-
-@dataclass
-class _Queue:
-    route: Route
-    unsent: list[Message] = field(default_factory=list)
-    due: float = 0.0
-    pause: float = 0.0
 
 
 def _dated(message: Message) -> Message:
     """One that was held up may no longer be so."""
     age = time.time() - message.get("raised_at", math.inf)
-    return (
-        message | {"text": f"Delayed by {duration(age)}: {message['text']}"}
-        if age > _LONGEST_PAUSE
-        else message
-    )
+    return message | {"text": f"Delayed by {duration(age)}: {message['text']}"} if age > _DELAYED else message
 
 
-def record_for(logs: Sequence[str], where: object, routes: Sequence[Route]) -> Path:
-    """One for each set of logs and routes, so that a new route hears of the alarms that stand."""
+def record_for(logs: Sequence[str], where: object, route: Route) -> Path:
+    """One for each route, so that only a new one hears of the alarms that stand."""
     paths = sorted({rotation_of(Path(each).absolute())[0] for each in logs})
-    name = hashlib.sha256(repr([paths, where, [each.address for each in routes]]).encode()).hexdigest()[:24]
+    name = hashlib.sha256(repr([paths, where, route.address]).encode()).hexdigest()[:24]
     home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111
     return Path(home, "losscast", f"alarms-{name}.json")
 
 
-class Pager:
-    def __init__(
-        self, routes: Sequence[Route], note: Callable[[str], None], record: Path | None = None
-    ) -> None:
-        self._queues, self._note, self._record = [_Queue(each) for each in routes], note, record
-        self._alarms, self._kept = Alarms(), True
-        self.resumed = bool(record and os.path.isfile(record))  # noqa: PTH113
+class _Queue:
+    """What one route has been told, and what it has yet to be."""
+
+    def __init__(self, route: Route, note: Callable[[str], None], record: Path | None) -> None:
+        self.route, self._note, self._record = route, note, record
+        self.unsent, self._alarms = list[Message](), Alarms()
+        self.due = self._pause = 0.0
+        self._kept, self.resumed = True, bool(record and os.path.isfile(record))  # noqa: PTH113
         if record and self.resumed:
             self._load(record)
 
@@ -64,8 +54,7 @@ class Pager:
             stored = json.loads(record.read_bytes())
             files.check_format(stored, "alarms", VERSION, record)
             self._alarms = Alarms([Told.of(each) for each in stored["runs"]])
-            for queue, unsent in zip(self._queues, stored["unsent"], strict=True):
-                queue.unsent = unsent
+            self.unsent = list(map(dict, stored["unsent"]))
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             self._note(f"Cannot read {record}, so an alarm that was sent before may be sent again.")
 
@@ -76,7 +65,7 @@ class Pager:
             "format": "losscast-alarms",
             "version": VERSION,
             "runs": list(map(asdict, self._alarms.told)),
-            "unsent": [each.unsent for each in self._queues],
+            "unsent": self.unsent,
         }
         try:
             self._record.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -94,34 +83,48 @@ class Pager:
     def consider(self, result: Watch, jobs: Sequence[Job]) -> None:
         """A message is on disk before it is tried."""
         messages = self._alarms.news(result, jobs)
-        for queue in self._queues:
-            queue.unsent += [each | {"raised_at": time.time()} for each in messages]
+        self.unsent += [each | {"raised_at": time.time()} for each in messages]
         if messages or not (self.resumed and self._kept):
             self._save()
         self.resumed = True
+
+    def try_the_first(self) -> None:
+        alarm = self.unsent[0]["alarm"]
+        what = f"{self.route.name} ({alarm['name']}: {alarm['status']})"
+        if why := self.route.send(_dated(self.unsent[0])):
+            if self._pause < _LONGEST_PAUSE:
+                self._note(f"Could not tell {what}, since {why}. It will be tried again.")
+            self._pause = min(max(2 * self._pause, 1.0), _LONGEST_PAUSE)
+            self.due = time.time() + self._pause
+            # One message that is always refused must not hold up the rest.
+            self.unsent.sort(key=lambda each: each["alarm"]["name"] == alarm["name"])
+            return
+        del self.unsent[0]
+        self._pause = 0.0
+        self._save()
+        self._note(f"Told {what}.")
+
+
+class Pager:
+    def __init__(
+        self,
+        routes: Sequence[Route],
+        note: Callable[[str], None],
+        record_of: Callable[[Route], Path] | None = None,
+    ) -> None:
+        self._queues = [_Queue(each, note, record_of(each) if record_of else None) for each in routes]
+        self._note, self.resumed = note, any(each.resumed for each in self._queues)
+
+    def consider(self, result: Watch, jobs: Sequence[Job]) -> None:
+        for queue in self._queues:
+            queue.consider(result, jobs)
 
     def send(self) -> float:
         """Try what is due. Gives the seconds until the next try, which are infinite if all got through."""
         for queue in self._queues:
             while queue.unsent and queue.due <= time.time():
-                self._try(queue)
+                queue.try_the_first()
         return max(min((each.due for each in self._queues if each.unsent), default=math.inf) - time.time(), 0)
-
-    def _try(self, queue: _Queue) -> None:
-        alarm, route = queue.unsent[0]["alarm"], queue.route
-        what = f"{alarm['name']}: {alarm['status']}"
-        if why := route.send(_dated(queue.unsent[0])):
-            if queue.pause < _LONGEST_PAUSE:
-                self._note(f"Could not tell {route.name} ({what}), since {why}. It will be tried again.")
-            queue.pause = min(max(2 * queue.pause, 1.0), _LONGEST_PAUSE)
-            queue.due = time.time() + queue.pause
-            # One message that is always refused must not hold up the rest.
-            queue.unsent.sort(key=lambda each: each["alarm"]["name"] == alarm["name"])
-            return
-        del queue.unsent[0]
-        queue.pause = 0.0
-        self._save()
-        self._note(f"Told {route.name} ({what}).")
 
     def flush(self, patience: float = _LAST_TRIES) -> None:
         end = time.time() + patience
