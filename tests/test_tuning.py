@@ -375,6 +375,7 @@ def test_a_sheet_that_fills_in_only_what_changed():
     rows += [(None, 100, None, 3.34), (None, 4000, None, 3.32), (None, None, 0.5, 3.299)]
     found = losscast.tune(pd.DataFrame(rows, columns=["lr", "warmup_steps", "grad_clip", "loss"]))
     assert (found.lr, found.warmup_steps) == pytest.approx((2e-3, 1000), rel=0.35)
+    assert found.clip in (0.5, 1)
     assert (found.clip_low <= 0.5, found.clip_high >= 0.95, "grid-edge" in codes(found)) == (
         True,
         True,

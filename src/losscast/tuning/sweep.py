@@ -164,6 +164,8 @@ class Sweep:
             tried = np.concatenate([each.profile[0] for each in cells])
             mean = float(np.clip(mean, tried.min(), tried.max()))
         value, low, high = map(self.scales[name].value, (mean + back, mean + min(-half, back), mean + half))
+        if name != "lr" and not name.startswith("batch") and all(each.is_flat for each in cells):
+            value = cells[-1].tried  # nothing speaks for an untried one
         high = min(high, 1.0) if name.endswith(("_frac", "_ratio")) and value <= 1 else high
         return Setting(value, low, high, cells[-1].beyond)
 
