@@ -304,6 +304,9 @@ def test_a_grids_corner_names_its_settings_or_it_is_refused(corner, tmp_path):
     else:
         found = losscast.tune(tmp_path / "grid.csv")
         assert (found.lr, found.weight_decay) == pytest.approx((2e-3, 0.1), rel=0.4)
+        path = tmp_path / "grid.csv"
+        path.write_text(path.read_text().replace(",", ";").replace(".", ","))
+        assert losscast.tune(path).weight_decay == pytest.approx(found.weight_decay)
 
 
 @pytest.mark.cautions("scale-from-title")

@@ -18,6 +18,7 @@ from losscast.runs.table import Runs
 from losscast.units import human, read_number
 
 _IN_A_HEADER = re.compile(r"([A-Za-z][\w ]*?) ?[=: ] ?(\d[\d.]*(?:e-?\d+)?)")
+_DECIMAL_COMMA = re.compile(r"(?<=(?<!\d)0),|(?<=\d),(?=\d{1,2}(?!\d))")
 _OBJECTIVES = {("value",), ("objective",)}  # as Optuna and Ax call it
 _LOSSES = (1.0, 12.0)  # an objective outside these may be a score
 _COUNT = re.compile(r"(?<![\w.])(\d+(?:\.\d+)? ?[MBT])\b(?! ?(?:batch|tokens? (?:batch|per|a )))( ?tok)?")
@@ -27,6 +28,7 @@ _SLOW_RATE, _FASTEST_RATE = 0.01, 0.5  # a sweep of rates reaches under the firs
 
 def _in_header(header: str) -> tuple[str, str] | None:
     """The setting and its value, as in `wd=0.1` or `muon`. A bare number has no name."""
+    header = _DECIMAL_COMMA.sub(".", header)
     if said := _IN_A_HEADER.fullmatch(header):
         return said[1], said[2]
     if names_an_optimizer(header):
@@ -38,10 +40,10 @@ def _may_be_rates(values: Any) -> bool:
     return bool(0 < np.nanmin(values) < _SLOW_RATE and np.nanmax(values) < _FASTEST_RATE)
 
 
-def _axes(frame: Any, values: list[str]) -> tuple[str, str]:
+def _axes(frame: Any, values: dict[str, str]) -> tuple[str, str]:
     """The names of the rows' setting and of the headers' one, from a corner such as `lr \\ wd`."""
-    corner, across = frame.columns[0], np.array(list(map(read_number, values)), dtype=float)
-    if len(names := _CORNER.split(corner)) == 2:
+    corner, across = frame.columns[0], np.array(list(map(read_number, values.values())), dtype=float)
+    if len(names := _CORNER.split(corner)) == 2 and len(values) == frame.shape[1] - 1:
         down = numbers.parse(frame[corner], None)
         rates = [columns.fits(each, "lr") for each in names]
         if any(rates) and _may_be_rates((down, across)[rates[1]]):
@@ -54,7 +56,7 @@ def _axes(frame: Any, values: list[str]) -> tuple[str, str]:
         return corner, "lr"
     raise InputError(
         f"The headers ({listing(values)}) seem to be the values of a setting, but it is not clear which. "
-        f"Write each with its name, as in wd={values[-1]}."
+        f"Write each with its name, as in wd={[*values][-1]}."
     )
 
 
@@ -82,15 +84,16 @@ def as_rows(source: Source, reading: Reading) -> tuple[Any, str] | None:
     if columns.has_loss(frame.columns, ()):
         return None
     for header in (each for each in frame if columns.words(each) in _OBJECTIVES):
-        values = numbers.parse(frame[header], None)
-        if _LOSSES[0] < values[values > 0].min(initial=_LOSSES[1]) < _LOSSES[1]:
+        losses = numbers.parse(frame[header], None)
+        if _LOSSES[0] < losses[losses > 0].min(initial=_LOSSES[1]) < _LOSSES[1]:
             return frame.rename(columns={header: "loss"}), title
     said = {each: found for each in frame if (found := _in_header(each))}
     names = {name for name, _ in said.values()}
     if len(said) < 2 or len(names) > 1:
         return None
+    values = {header: value for header, (_, value) in said.items()}
     if not (name := names.pop()):
-        down, name = _axes(frame, list(said))
+        down, name = _axes(frame, values)
         frame = frame.rename(columns={frame.columns[0]: down})
-    rows = frame.rename(columns={header: value for header, (_, value) in said.items()})
+    rows = frame.rename(columns=values)
     return rows.melt([each for each in frame if each not in said], var_name=name, value_name="loss"), title

@@ -129,12 +129,12 @@ def _largest(runs: Runs, loss: Array) -> tuple[Array, list[Caution]]:
 
 
 def _as_the_baseline(table: Any, names: list[str]) -> tuple[Any, bool]:
-    """Under a first row that gives every setting, a sheet may fill in only what each run changes."""
+    """Under a first row that gives the settings, a sheet may fill in only what each run changes."""
     given = table[names].mask(table[names] == "")
     stated = given.notna()
-    if not (len(table) > 2 and stated.iloc[0].all() and stated.iloc[1:].mean().lt(0.6).sum() > 1):
+    if not (len(table) > 2 and (stated.iloc[0] & stated.iloc[1:].mean().lt(0.6)).sum() > 1):
         return table, False
-    return table.assign(**given.fillna(given.iloc[0])), True
+    return table.assign(**given.fillna(given.iloc[0].dropna())), True
 
 
 def trials_of(runs: Runs, optimizer: str | None) -> Trials:
