@@ -200,14 +200,15 @@ def scored(seed, incidents, paged):
     heard, killed_with = Counter(), None
     for when, message, killed in paged:
         number, status = int(np.searchsorted(starts, when)) - 1, message["alarm"]["status"]
-        if message == killed_with:
+        which = message["alarm"], message["raised_at"]  # its text may now say that it is late
+        if which == killed_with:
             counts["repeated after a kill"] += 1
         elif number < 0 or status not in ("recovered", PAGES[incidents[number][1]]):
             counts["false"] += 1
             print(f"seed {seed}, hour {(when - BEGUN) / HOUR:.0f}: false: {message['text']}")
         else:
             heard[number, status == "recovered"] += 1
-        killed_with = message if killed else None
+        killed_with = which if killed else None
     for number, (at, kind) in enumerate(incidents):
         pages, recoveries = heard[number, False], heard[number, True]
         counts.update(missed=pages == 0, twice=max(pages, recoveries) > 1, recovered=recoveries > 0)
