@@ -144,7 +144,9 @@ def settings_in(runs: Runs, cell: Array, optimizer: str | None) -> tuple[dict[st
     if not np.isfinite(knobs.get("lr", np.nan)).any() and (rates := _rates_in_other_forms(used)):
         read, knobs["lr"] = [rates[0]], rates[1]
     for header, packed in _packed_in(used).items():
-        read, knobs = [*read, header] if packed else read, knobs | packed
+        if packed:
+            read.append(header)
+            knobs |= packed
     for header in (each for each in matrix_rates[:1] if optimizer == "muon" and has_column(runs, each)):
         # Beside Muon's own rate, a plain one is that of the other weights.
         if "lr" in knobs and not any(key_of(each) == "adam_lr" for each in used):

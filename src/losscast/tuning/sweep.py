@@ -41,6 +41,21 @@ def name_of(key: str) -> str:
     return _NAMES.get(key, key.replace("warmup", "warm-up").replace("_", " "))
 
 
+def _best_of_each(trials: Trials, scales: Mapping[str, Scale]) -> list[BestSetting]:
+    """The costliest cell last. The rest keep to its choices if they can, or they would bend the trend."""
+    cells, choices = [rows for _, rows in trials.table.groupby("cell")], list(trials.choices)
+    cells.sort(key=lambda rows: np.nanprod([rows["params"].median(), rows["tokens"].median()]))
+    best, won = list[BestSetting](), dict[str, float | str]()
+    for rows in reversed(cells):
+        found = None
+        if won:
+            found = best_in(rows[(rows[list(won)] == list(won.values())).all(axis=1)], scales, choices)
+        if found := found or best_in(rows, scales, choices):
+            won = won or {name: each for name, each in found.tried.items() if name in choices}
+            best.insert(0, found)
+    return best
+
+
 @dataclass(frozen=True)
 class Setting:
     value: float
@@ -64,18 +79,7 @@ class Sweep:
         scales = {
             name: Scale.of(name, table[name].to_numpy()) for name in trials.knobs if table[name].max() > 0
         }
-        cells = [rows for _, rows in table.groupby("cell")]
-        cells.sort(key=lambda rows: np.nanprod([rows["params"].median(), rows["tokens"].median()]))
-        best, won = list[BestSetting](), dict[str, float | str]()
-        for rows in reversed(cells):
-            # Another choice than the costliest cell's has other best settings, which would bend the trend.
-            alike = rows[(rows[list(won)] == list(won.values())).all(axis=1)] if won else rows
-            tries = (
-                best_in(each, scales, list(trials.choices)) for each in ([alike, rows] if won else [rows])
-            )
-            if found := next(filter(None, tries), None):
-                won = won or {name: each for name, each in found.tried.items() if name in trials.choices}
-                best.insert(0, found)
+        best = _best_of_each(trials, scales)
         if not best:
             remedy = "Try 4 rates a factor of 2 apart at one size."
             if "lr" not in scales:

@@ -144,7 +144,7 @@ class Trace:
             default=0.0,
         )
 
-    @property
+    @cached_property
     def noise(self) -> float:
         """In a log too short to show its wander, by how far it goes up from one point to the next."""
         moves = np.diff(self.log_loss[np.isfinite(self.log_loss)])
