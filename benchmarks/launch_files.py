@@ -113,7 +113,8 @@ def cases() -> Iterator[tuple[str, Spec, Layout]]:
     yield "two rates", replace(SPEC, adam_lr=1e-3), LAYOUT
     yield "muon", replace(SPEC, optimizer="muon"), LAYOUT
     yield "replicated", SPEC, replace(LAYOUT, devices=8)
-    split = replace(LAYOUT, devices=8, micro_batch=1, sharded=True, recompute=True, tensor=2, pipeline=2)
+    split = replace(LAYOUT, devices=8, micro_batch=1, sharded=True, recompute=True)
+    split = replace(split, tensor=2, pipeline=2, split_recompute=True)
     yield "split", SPEC, split
     yield "split experts", replace(SPEC, config=SIZES | MODELS["mixtral"]), split
 

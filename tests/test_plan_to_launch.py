@@ -16,6 +16,8 @@ from simulated import Planted, grid
 import losscast
 from losscast import LosscastError
 from losscast.hardware.machine import CALENDAR
+from losscast.hardware.memory import layout_of
+from losscast.transformer.config import shape_of
 
 CASES = Path(__file__).parent / "cases" / "launch"
 LADDER, SWEEP, CONFIG = (CASES / each for each in ("muon-ladder.csv", "muon-sweep.csv", "config.json"))
@@ -174,6 +176,18 @@ def test_whether_training_fits(params, gpus, fewest):
     plan = losscast.plan(params=params, tokens="1T", gpu="h100", gpus=gpus)
     assert fewest[0] <= plan.fewest_gpus <= fewest[1]
     assert (plan.fits, "does not fit" in repr(plan)) == (params == "1B", params != "1B")
+
+
+@pytest.mark.parametrize(
+    ("model", "context", "micro_batch", "recompute"),
+    [(2, 32768, 1, True), (7, 2048, 1, True), (9, 4096, 8, False), (11, 4096, 1, False)],
+)
+def test_no_layout_is_one_that_ran_out_of_an_h100s_memory(model, context, micro_batch, recompute):
+    pytest.importorskip("transformers")
+    from on_gpu import MODELS
+
+    layout = layout_of(shape_of(MODELS[model][0]), context, 1, 80 * 2**30)
+    assert not layout.fits or (not layout.recompute, layout.micro_batch) < (not recompute, micro_batch)
 
 
 def test_the_days_hold_published_runs():
