@@ -298,3 +298,9 @@ def test_a_row_of_units_a_fence_and_wide_letters_change_nothing(tmp_path, text):
     (path := tmp_path / "runs.csv").write_text(text)
     runs = losscast.read_runs(path)
     assert (list(runs.params), list(runs.tokens), runs.to_dict()["states"]) == ([5e7, 1e8], [1e9, 2e9], {})
+
+
+def test_one_cell_typed_with_the_other_decimal_mark_is_not_read_as_thousands(tmp_path):
+    (path := tmp_path / "runs.csv").write_text("params;tokens;loss\n10M;1B;3,21\n20M;1B;3.112\n40M;1B;3,05\n")
+    with pytest.raises(losscast.LosscastError, match=r"'loss': '3\.112' could be 3112"):
+        losscast.read_runs(path)

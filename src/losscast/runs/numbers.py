@@ -101,6 +101,20 @@ def _number(cell: object, mark: str | None, header: str) -> float:
     return np.nan if number is None else number
 
 
+def _refuse_stray_mark(read: dict[Any, float], header: str) -> None:
+    """Among 3,21 and 3,15, a 3.205 is more likely typed with the other mark than a thousand times as much."""
+    grouped = {cell: each for cell, each in read.items() if each >= 1000 and _EITHER.fullmatch(str(cell))}
+    rest = [each for cell, each in read.items() if cell not in grouped and np.isfinite(each)]
+    if not rest or max(rest) >= 100 or all(each.is_integer() for each in rest):
+        return
+    for cell, each in grouped.items():
+        if min(rest) / 1.5 <= each / 1000 <= 1.5 * max(rest):
+            raise InputError(
+                f"Column {header!r}: {cell!r} could be {each:g} or, like the cells around it, {each / 1000:g}. "
+                "Write the column with one decimal mark, or say which it is: `--decimal .` or `--decimal ,`"
+            )
+
+
 def parse(column: Any, table_mark: str | None, *, stated: bool = False) -> Array:
     """A column as floats, NaN where a cell is no number. Its own cells outrank the table's mark."""
     if pd.api.types.is_numeric_dtype(column):
@@ -110,7 +124,10 @@ def parse(column: Any, table_mark: str | None, *, stated: bool = False) -> Array
         with contextlib.suppress(ValueError, TypeError, OverflowError):
             return np.asarray(column.to_numpy(dtype=object).astype(float))  # the usual case, at C speed
     position, cells = pd.factorize(column)
-    values = [_number(cell, mark, str(column.name)) for cell in cells]
+    header = str(column.name).removesuffix(" (unused)")
+    values = [_number(cell, mark, header) for cell in cells]
+    if mark and not stated:
+        _refuse_stray_mark(dict(zip(cells[:2000], values, strict=False)), header)
     return np.asarray(np.array([*values, np.nan], dtype=float)[position])
 
 
