@@ -276,3 +276,14 @@ def test_numbers_are_read_to_the_last_bit(value, shape):
     assume(max(map(len, cells)) < 24)
     rows = scanning.scan("".join(f"step 1 loss {cell}\n" for cell in cells).encode(), "log").rows
     assert rows["train_loss"].tolist() == [float(cell.replace(",", "")) for cell in cells]
+
+
+def test_a_short_log_whose_loss_goes_nan_is_no_table(tmp_path):
+    lines = ["Initializing a new model from scratch", "step 0: train loss 10.68, val loss 10.69"]
+    losses = [*(f"{10.7 / (1 + at) ** 0.3:.4f}" for at in range(19)), *["nan"] * 3]
+    lines += [f"iter {50 * at}: loss {loss}, time 413.23ms, mfu 38.20%" for at, loss in enumerate(losses)]
+    (path := tmp_path / "job.out").write_text(
+        "\n".join([*lines, "step 1050: train loss nan, val loss nan\n"])
+    )
+    found = losscast.watch(path)
+    assert (found.status, found.last_good_step, found.ranking) == ("diverged", 900, ())

@@ -437,3 +437,22 @@ def test_the_trend_is_that_of_the_choice_that_wins_at_scale():
     other = table.assign(lr=table["lr"] / 4, loss=table["loss"] * np.where(table["params"] < 2e8, 0.99, 1.01))
     both = pd.concat([table.assign(qk_norm="on"), other.assign(qk_norm="off")])
     assert losscast.tune(both, "7B", "2T").lr == pytest.approx(losscast.tune(table, "7B", "2T").lr, rel=0.05)
+
+
+def test_a_titled_grid_of_perplexities_is_as_its_losses(tmp_path):
+    rates, sizes = 2.5e-4 * 2.0 ** np.arange(6), {"70M / 1.4B tok": 3.7, "280M / 5.6B tok": 3.0}
+    losses = {size: level + 0.02 * np.log(rates * level**2 / 0.02) ** 2 for size, level in sizes.items()}
+    grid = pd.DataFrame(losses, pd.Index(rates, name="LR"))
+    grid.to_csv(plain := tmp_path / "plain.csv")
+    (titled := tmp_path / "titled.csv").write_text(
+        "Validation perplexity\n" + np.exp(grid).to_csv(sep=";", decimal=",")
+    )
+    assert losscast.tune(titled, "1B", "20B").lr == pytest.approx(losscast.tune(plain, "1B", "20B").lr)
+
+
+def test_a_trials_progress_is_no_setting():
+    rates = 2.5e-4 * 2.0 ** np.arange(8)
+    done = np.where(np.abs(np.log(rates / 2e-3)) < 1.5, 16, 4)
+    loss = 3.3 + 0.02 * np.log(rates / 2e-3) ** 2 + 0.5 * (done < 16)
+    tuned = losscast.tune(pd.DataFrame({"config/lr": rates, "val_loss": loss, "training_iteration": done}))
+    assert (list(tuned.settings), dict(tuned.choices), 1e-3 < tuned.lr < 3e-3) == (["lr"], {}, True)

@@ -33,7 +33,7 @@ _LLAMA_LIKE: dict[str, dict[str, Any]] = {
     "mixtral": _LLAMA | {"rope_theta": 1e6, "rms_norm_eps": 1e-5},
 }
 _LLAMA3_ROPE = ("factor", "low_freq_factor", "high_freq_factor", "original_max_position_embeddings")
-_LOG_EVERY, _FEWEST_LINES, _SAVE_EVERY = 10, 100, 1000
+_LOG_EVERY, _FEWEST_LINES, _SAVE_EVERY, _MOST_SAVES = 10, 100, 1000, 300
 
 
 def _quoted(text: object) -> str:
@@ -123,7 +123,7 @@ def _variables(ladder: Ladder, layout: Layout) -> dict[str, Any]:
         "accumulation": each_device // micro,
         "weights": {domain: each / total for domain, each in spec.weights.items() if each},
         "log_every": min(max(spec.steps // _FEWEST_LINES, 1), _LOG_EVERY),
-        "save_every": min(spec.steps, _SAVE_EVERY),
+        "save_every": min(spec.steps, _SAVE_EVERY * math.ceil(spec.steps / _SAVE_EVERY / _MOST_SAVES)),
         "checksum": SEAL,
     }
 

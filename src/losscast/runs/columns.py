@@ -117,6 +117,7 @@ ROLES = {
         _phrases("steps done", "steps completed", "completed steps", "steps run", "steps reached")
         | _phrases("last step", "final step", "actual steps", "eval step", "checkpoint step")
         | _phrases("steps to target", "step at eval", "steps at eval", "at step", "steps so far")
+        | _phrases("training iteration", "iterations since restore")
     ),
     "batch_tokens": Role(
         _phrases(

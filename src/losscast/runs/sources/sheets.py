@@ -30,7 +30,7 @@ _LETTERS = re.compile(r"[^\W\d]+")
 _RULER = re.compile(r"^(?=[^|\n]*\|)(?=[^-\n]*-)[ \t|:-]+\r?$", re.MULTILINE)
 _NUMERIC = re.compile(r"\W*\d\S*\s?\w{0,8}\s*$")
 _LABELLED = re.compile(
-    r"(?i)(?:^|[\s:])(?:\d[\d.,e+/-]*|-?nan|-?inf)\s*$|="
+    r"(?i)(?:^|[\s:])(?:\d[\d.,e+/-]*|-?nan|-?inf)[,;:]?\s*$|="
 )  # a cell that states a value is no header
 _CORNER = re.compile(r"(?i)[a-z_ ]{1,20} [\\/] [a-z_ ]{1,20}")  # of a grid, as in `lr \ wd`
 _LOG_ROWS = 8  # with so many rows in rising order, a table is a program's log and not typed by hand
@@ -54,7 +54,7 @@ def _header_score(cells: Sequence[Any], options: ReadOptions) -> int:
         return 1
     if len(texts) < 2 or 2 * figures >= len(texts):  # a title, or one metric's row
         return 0
-    return len(named | _roles_among(texts))
+    return len(named | _roles_among(texts)) or int(len(texts) > 2 and columns.fits(texts[0], "lr"))
 
 
 def _padded(rows: Sequence[Sequence[Any]]) -> Any:
@@ -95,7 +95,7 @@ def _find_header(lines: list[str], name: str, options: ReadOptions) -> tuple[int
     for index, line in enumerate(lines):
         marks = [mark for mark in _SEPARATORS[:-1] if mark in line] or (([" "]) if (" " in line) else [])
         # Once a header is in hand, a line that is mostly digits cannot beat it.
-        if best and best[0][1] and 2 * len(_LETTERS.sub("", line)) > len(line):
+        if best and best[0][0] and 2 * len(_LETTERS.sub("", line)) > len(line):
             continue
         for mark in marks:
             cells = next(csv.reader([line], delimiter=mark, skipinitialspace=True), [])

@@ -40,7 +40,9 @@ def as_runs(raw: Raw, options: ReadOptions) -> Raw:
     free = [each for each in frame if not any(columns.spelt([each], name) for name in named)]
     if not columns.candidates(frame.columns, "step"):
         if len(free) == len(frame.columns) and not set(options.scores) & set(frame):
-            frame = _runs_across(_upright(frame), options.losses)
+            titled = any(columns.is_perplexity(each.title) for each in raw.origins)
+            unit = "ppl" if options.perplexity or (titled and options.perplexity is None) else ""
+            frame = _runs_across(_upright(frame), options.losses, unit)
         frame = _with_step_times(_seeds_in_cells(_with_spreads(frame)))
     frame, notes = _a_row_a_set(frame, free), []
     if not (options.losses or any(metrics.kind_of(each) == "loss" for each in frame)):
@@ -97,15 +99,15 @@ def _place_in(header: str) -> tuple[dict[str, str], str]:
     return place, " ".join(rest.split()).strip(" _-/:,x()\u00d7\u2193")
 
 
-def _runs_across(frame: Any, patterns: tuple[str, ...]) -> Any:
-    """A column for each seed, size or checkpoint. They go under the user's pattern for them, if any."""
+def _runs_across(frame: Any, patterns: tuple[str, ...], unit: str) -> Any:
+    """A column for each seed, size or checkpoint. They go under the user's pattern for them, or `unit`."""
     runs, kinds = defaultdict[tuple[str, ...], dict[str, str]](dict), set()
     for header in frame:
         place, rest = _place_in(header)
         if place and numbers.holds_numbers(frame[header]):
             asked = [each for each in patterns if each != ANY and fnmatchcase(header.lower(), each.lower())]
-            if _is_measure(rest) or (not rest and (asked or _could_be_losses(frame[header]))):
-                runs[*place.values()][header] = rest or (asked or ["loss"])[0]
+            if _is_measure(rest) or (not rest and (asked or unit or _could_be_losses(frame[header]))):
+                runs[*place.values()][header] = rest or (asked or [unit or "loss"])[0]
                 kinds.add(tuple(place))
     if len(runs) < 2 or len(kinds) > 1:
         return frame
