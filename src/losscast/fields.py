@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Union
 
 from losscast.errors import InputError
-from losscast.options import FallbackText, Flag, Frame, PathLike, Reading
+from losscast.options import CONTINUED, FallbackText, Flag, Frame, PathLike, Reading
 from losscast.requests import REQUIRED, Exclusive, Needs, Option, Request, Rule, Unless
 from losscast.units import (
     Money,
@@ -41,6 +41,7 @@ Text = Option[str | None, str | None]
 Texts = Option[str | Sequence[str] | None, tuple[str, ...] | None]
 Choice = Option[str, str]
 Switch = Option[bool, bool]
+Toggle = Option[bool | None, bool | None]
 File = Option[PathLike | None, PathLike | None]
 Table = Option[Source, Source]
 ConfigFile = Option[PathLike | Mapping[str, Any] | None, PathLike | Mapping[str, Any] | None]
@@ -168,6 +169,10 @@ def level() -> Any:
 
 def prior() -> Any:
     return text("pooled, or none to borrow no shape from studies.", "NAME", default="pooled", heading=MORE)
+
+
+def continued() -> Any:
+    return Option(CONTINUED)
 
 
 def reading() -> Any:

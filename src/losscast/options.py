@@ -45,6 +45,9 @@ class FallbackText(str):
     __slots__ = ()
 
 
+CONTINUED = Flag("The runs start from checkpoints, and tokens count from there.", kind="toggle")
+
+
 class Reading(TypedDict, total=False):
     """The options of `read_runs`, as other verbs take them in `reading`."""
 
@@ -87,6 +90,7 @@ class Reading(TypedDict, total=False):
     join: Annotated[PathLike | None, Flag("A table of sizes, matched by run name.", "FILE")]
     sheet: Annotated[str | None, Flag("The sheet or table, in a file that has several.", "NAME")]
     perplexity: Annotated[bool | None, Flag("Whether the loss column is a perplexity.", kind="toggle")]
+    continued: Annotated[bool | None, CONTINUED]
     keep: Annotated[
         str | Sequence[str],
         Flag(
@@ -113,6 +117,8 @@ def argument_for(flag: str) -> str:
     bare = name.removeprefix("no-")
     argument = _READING.get(bare) or _RENAMED.get(bare) or bare.replace("-", "_")
     given = "False" if bare != name else value and repr(value.strip("'"))
+    if bare == "continued":
+        return f"continued={bare == name}"
     if bare in _READING:
         return f"read_runs({argument}={given or '...'})"
     return f"{argument}={given}" if given else argument

@@ -39,9 +39,7 @@ def with_runs(call: Call, field: str = "runs", *, needed: bool = False) -> dict[
         return arguments | {field: losscast.read_runs(arguments.get(field, EXAMPLE), **call.reading)}
     if needed:
         raise InputError("Name a FILE of runs, or try `--example`.")
-    if call.reading.keys() - {"embeddings"} or (
-        "embeddings" in call.reading and "embeddings" not in arguments
-    ):
+    if call.reading.keys() - (arguments.keys() & {"embeddings", "continued"}):
         raise InputError("Flags for reading runs were given, but no FILE.")
     return arguments
 

@@ -17,6 +17,7 @@ from losscast.fields import (
     Source,
     Text,
     Texts,
+    Toggle,
 )
 from losscast.options import Equal
 from losscast.requests import Needs, Option
@@ -55,9 +56,10 @@ class CompareRequest(ChipOptions):
         "The cost to hold equal: time, compute or tokens. By default time, where speeds are logged.",
         get_args(Equal),
     )
-    stacked: Option[bool | None, bool | None] = fields.option(
+    stacked: Toggle = fields.option(
         "Judge each row against the row above, or against the baseline.", kind="toggle"
     )
+    continued: Toggle = fields.continued()
     flops: Number = fields.number("The target's training FLOPs.", "C")
     params: Number = fields.params()
     tokens: Number = fields.tokens()

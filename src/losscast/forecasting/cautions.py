@@ -12,6 +12,7 @@ from losscast.forecasting.study import Study
 from losscast.units import human
 
 TESTED_REACH = 300.0  # the backtests go this far
+_CONTINUED_REACH = 10.0  # in tokens; published runs from checkpoints check less than this
 _ODD = 0.2  # of log slope; under this the interval hardly widens
 FAR_RATIO = 2.0
 _FAR_SPARSITY = 1.5
@@ -37,9 +38,13 @@ def about_fit(study: Study, targets: Where, level: float, as_run: Where | None =
         found.append(caution("best-per-budget", runs.names, used=len(runs), count=len(study.given)))
     if (epochs := study.evidence.epochs.max()) > _FRESH_EPOCHS and not limited:
         found.append(caution("repeated-data" if study.space.plane else "repeated-data/as-run", epochs=epochs))
-    found += _far_in_compute(study, as_run)
+    found += _about_continuing(study, as_run) if study.space.continued else _far_in_compute(study, as_run)
     # With one token count throughout, size is the only question, and the runs answer it.
-    if model.space.plane and count_distinct(np.append(runs.tokens, targets["tokens"]), 0.1) > 1:
+    if (
+        study.space.plane
+        and not study.space.continued
+        and count_distinct(np.append(runs.tokens, targets["tokens"]), 0.1) > 1
+    ):
         found += _far_in_ratio(study, as_run["tokens"] / as_run["params"])
     if model.posterior.drift.decades_too_small:
         found.append(caution("tiny-runs"))
@@ -52,7 +57,19 @@ def about_fit(study: Study, targets: Where, level: float, as_run: Where | None =
         found.append(
             caution("one-run-decides", name=runs.names[study.suspect.row], loss=loss, low=low, high=high)
         )
-    return found + _leaning(study, targets) if study.priors.pooled else found
+    return found + _leaning(study, targets) if study.evidence.pooled else found
+
+
+def _about_continuing(study: Study, targets: Where) -> list[Caution]:
+    runs, found = study.runs, []
+    if len(runs) > len(study.given):
+        found.append(caution("evaluations-as-runs"))
+    if (reach := study.reach(targets).max()) > _CONTINUED_REACH:
+        found.append(caution("far-reach/continued", reach=reach, tokens=targets["tokens"].max() / 4))
+    sizes = targets["params"][np.isfinite(targets["params"])]
+    if len(untried := sizes[np.abs(np.log(sizes[:, None] / runs.params)).min(axis=1) > 0.1]):
+        found.append(caution("untried-base", params=untried[0]))
+    return found
 
 
 def _far_in_compute(study: Study, targets: Where) -> list[Caution]:

@@ -113,7 +113,7 @@ class Trial:
 def _judged(points: Points, space: Space) -> Array:
     ratio = np.exp(points.ratio)
     usual = (ratio >= 0.99 * _JUDGED_RATIOS[0]) & (ratio <= _JUDGED_RATIOS[1])
-    return np.asarray(usual if space.plane and usual.any() else np.ones_like(usual))
+    return np.asarray(usual if space.plane and not space.continued and usual.any() else np.ones_like(usual))
 
 
 def unexplained_drift(without: Posterior, evidence: Evidence, hidden: Array) -> float:
@@ -178,7 +178,8 @@ def above(miss: float) -> str:
 def judge(
     given: Runs, evidence: Evidence, trials: dict[str, Trial], suspect: Suspect | None, level: float
 ) -> Check:
-    names, rungs, falls = evidence.runs.names, evidence.space.rungs, _falls(evidence)
+    names, space = evidence.runs.names, evidence.space
+    rungs, falls = "tokens" if space.continued else space.rungs, space.continued or _falls(evidence)
     held = [pair for kind, each in trials.items() for pair in _held_out(evidence, kind, each, level)]
     # Each run is named once, with one miss: the held-out one, which the tables show, if it has that.
     misses = ({suspect.row: suspect.miss} if suspect else {}) | {row: run.miss for row, run in held}

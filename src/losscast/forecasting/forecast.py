@@ -20,6 +20,7 @@ from losscast.options import Fallback
 from losscast.priors import PriorSource
 from losscast.requests import verb
 from losscast.results import UNLISTED, Result, frame_of, plain
+from losscast.runs.bases import one_family
 from losscast.runs.columns import VARIABLES
 from losscast.runs.read import finished_runs
 from losscast.runs.table import Runs
@@ -58,6 +59,8 @@ class Forecast(Result):
     tasks: Mapping[str, Scores]
     mean_task: Scores | None
     unique_tokens: float | None
+    continued: bool
+    base_loss: Array = field(metadata=UNLISTED)  # of a continued run's base, before any training
     params: Array = field(metadata=UNLISTED)
     total_params: Array = field(metadata=UNLISTED)
     tokens: Array = field(metadata=UNLISTED)
@@ -108,7 +111,7 @@ class Forecast(Result):
         return study.draws(study.as_fresh(where, self._fitted.supply), count, seed)
 
     def to_dict(self) -> dict[str, Any]:
-        names = [*_PLACE, "loss", "low", "high", "reach"]
+        names = [*_PLACE, "loss", "low", "high", "reach", *["base_loss"] * self.continued]
         forecasts = [{name: getattr(self, name)[index] for name in names} for index in range(len(self.loss))]
         if self.without_suspect is not None:
             for each, answer in zip(forecasts, self.without_suspect.T, strict=True):
@@ -142,7 +145,7 @@ class Fitted:
         unique: float | None = None,
     ) -> "Fitted":
         study, supply = Study.of(runs, prior), None
-        if unique and study.space.plane:
+        if unique and (study.space.plane or study.space.continued):
             supply = study.supply(unique)
         elif unique and not isinstance(unique, Fallback):
             raise DataError("`--unique-tokens` needs runs that vary in both size and tokens. Add such runs.")
@@ -161,7 +164,7 @@ class Fitted:
         targets, notes = study.resolve(given)
         loss, low, high = map(frozen, study.predict(targets, level, self.supply))
         fresh = study.as_fresh(targets, self.supply)
-        if self.supply:
+        if self.supply and study.adaptation <= 0:
             notes += [about_repeats(self.supply), *many_epochs(targets["tokens"].max() / self.supply.tokens)]
         scores = {}
         for task in self.tasks:
@@ -180,6 +183,8 @@ class Fitted:
             tasks=Frozen(scores),
             mean_task=mean,
             unique_tokens=self.supply.tokens if self.supply else None,
+            continued=study.space.continued,
+            base_loss=frozen(study.loss_before(targets["params"])),
             params=frozen(targets["params"]),
             total_params=frozen(targets["total_params"]),
             tokens=frozen(targets["tokens"]),
@@ -213,10 +218,11 @@ def for_each_loss(runs: Runs, work: Callable[[Runs], Each]) -> dict[str, Each]:
 @verb(ForecastRequest)
 def forecast(request: ForecastRequest) -> Forecast:
     given = read_targets(**{name: getattr(request, name) for name in _PLACE})
-    runs = finished_runs(request.runs)
+    runs = one_family(finished_runs(request.runs, continued=request.continued), given.get("params"))
     return Fitted.of(runs, request.level, request.prior, request.accuracy, request.unique_tokens).at(given)
 
 
 @verb(CheckRequest)
 def check(request: CheckRequest) -> Check:
-    return Fitted.of(finished_runs(request.runs), request.level, request.prior, request.accuracy).check
+    runs = one_family(finished_runs(request.runs, continued=request.continued), None)
+    return Fitted.of(runs, request.level, request.prior, request.accuracy).check

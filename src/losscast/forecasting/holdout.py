@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from losscast.arrays import Array, cluster
+from losscast.arrays import Array, cluster, count_distinct
 from losscast.fitting.identify import BUDGET_TOLERANCE, MIN_POINTS
 from losscast.forecasting.space import Space
 from losscast.runs.table import Runs, budgets_of
@@ -15,7 +15,7 @@ _MANY_SIZES = 12
 
 def _groups(runs: Runs, space: Space) -> tuple[Array, Array]:
     """A label for each run, and each run's scale, as a number that grows like compute."""
-    if not space.plane:
+    if not space.plane or (space.continued and count_distinct(runs.tokens) > MIN_POINTS):
         values = getattr(runs, space.axis)
         return cluster(values, 0.02), values if space.axis == "flops" else values**2
     sizes, budgets = cluster(runs.params, 0.02), cluster(budgets_of(runs), BUDGET_TOLERANCE)

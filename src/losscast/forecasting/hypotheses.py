@@ -14,6 +14,7 @@ BORROWING = ("typical", "atypical", "rescaled")
 REFERENCE = Points.of(1e9, 2e10)
 _FIXED = 1e-4
 _FORMULA_ODDS = 0.05  # that runs follow the law exactly, as simulated ones do
+_UNLIKE_ODDS, _FAR_MOVED = 0.2, 0.3  # of a continued run; past that log loss, the rest was its first plunge
 # Wide enough for any curve that falls and flattens. Nothing here is learnt.
 VAGUE = {
     "slope": NormalPrior(-2, 1),
@@ -75,9 +76,34 @@ def _errors(prior: Prior, odds: float, exact: bool = False) -> Array:
     return np.stack(np.broadcast_arrays(noises[:, None], prior.misfit * times, log_odds), -1).reshape(-1, 3)
 
 
+def _from_a_checkpoint(prior: Prior, since_base: float | None) -> list[Hypothesis]:
+    """Wide, and set by hand, since few such runs are published. A loss mostly goes on as it has gone."""
+    moved = float(np.clip(since_base or 0, -_FAR_MOVED, _FAR_MOVED))
+    change = (
+        NormalPrior(-0.02, 0.04) if since_base is None else NormalPrior(moved / 5, abs(moved) / 6 + 0.005)
+    )
+    free = {
+        "slope": NormalPrior(-2.5, 0.6),
+        "exponent": NormalPrior(0.25, 0.15),
+        "adaptation": change,
+        "adaptation_growth": NormalPrior(-0.1, 0.13),
+        "adaptation_by_size": NormalPrior(0, 0.15),
+    }
+    fixed = {name: NormalPrior(0, _FIXED) for name in ("skew", "outer", "embeddings", "warmup")}
+    fixed |= {"balance": NormalPrior(10, _FIXED)}  # all the slope is then the size's
+    wide = {name: replace(each, sd=prior.tail * each.sd) for name, each in free.items()}
+    return [
+        Hypothesis("continued", VAGUE | fixed | free, _errors(prior, 1)),
+        Hypothesis("unusual", VAGUE | fixed | wide, _errors(prior, _UNLIKE_ODDS)),
+    ]
+
+
 def lay_out(law: CoupledLaw, level: float, space: Space, pooled: bool) -> list[Hypothesis]:
-    prior, known = law.prior, usual(law)
     anywhere = {"intercept": NormalPrior(level, 10)}
+    if space.continued:
+        options = _from_a_checkpoint(law.prior, space.since_base)
+        return [replace(each, beliefs={**each.beliefs, **anywhere}) for each in options]
+    prior, known = law.prior, usual(law)
     if space.on_line:  # size and data cannot be told apart
         anywhere |= {name: replace(known[name], sd=_FIXED) for name in ("balance", "skew")}
     vague = VAGUE | {"balance": replace(VAGUE["balance"], mean=known["balance"].mean)}

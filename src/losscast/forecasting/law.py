@@ -4,6 +4,8 @@ At a centre point the curve has a level, a slope, and a balance between size and
 runs measure well. The exponent, skew and outer power say how it bends, which is what they measure badly.
 N and D are the parameters and tokens that do work, which the remaining coordinates get from the counts.
 `fit` has the same curve in its textbook coefficients, which have no such centre. A test holds the two equal.
+
+From a checkpoint, tokens may lower a loss or raise it, so their part is a term of either sign.
 """
 
 from collections.abc import Mapping
@@ -29,6 +31,11 @@ _COORDINATES = {
     "expert_gain": Bounds(-1, 2, 0.5),
     "expert_bend": Bounds(-6, 2, 0.7),  # log
     "expert_fade": Bounds(-1, 1, 0.2),
+}
+_CONTINUED = {
+    "adaptation": Bounds(-1, 1, 0.1),  # the change in log loss for each e-fold of tokens
+    "adaptation_growth": Bounds(-1.5, 1, 0.2),  # in that change's logarithm, for each e-fold of tokens
+    "adaptation_by_size": Bounds(-1, 1, 0.2),  # and of size
 }
 _SLOPE, _EXPONENT = map(list(_COORDINATES).index, ("slope", "exponent"))
 _EMBEDDING_POWER = 2 / 3  # embeddings grow as the cube root of the rest (Pearce and Song 2024)
@@ -78,14 +85,28 @@ def expert_size(at: Named, points: Points) -> tuple[Array, dict[str, Array]]:
     return added, {"expert_gain": counted, "expert_bend": by_bend, "expert_fade": added * scale}
 
 
+def adaptation(at: Named, size: Array, data: Array) -> tuple[Array, dict[str, Array]]:
+    """What the tokens since a checkpoint add to log loss, with its derivatives."""
+    bend = np.clip(at["adaptation_growth"] * data, -30, 30)
+    scale = np.exp(np.clip(at["adaptation_by_size"] * size, -10, 10))
+    added = at["adaptation"] * (shape := scale * data * special.exprel(bend))
+    by_bend = (special.exprel(bend + 1e-4) - special.exprel(bend - 1e-4)) / 2e-4
+    return added, {
+        "adaptation": shape,
+        "adaptation_growth": at["adaptation"] * scale * data**2 * by_bend,
+        "adaptation_by_size": added * size,
+    }
+
+
 @dataclass(frozen=True)
 class CoupledLaw:
     centre: Points
     prior: Prior
+    continued: bool = False
 
     @property
     def coordinates(self) -> Mapping[str, Bounds]:
-        return _COORDINATES
+        return _COORDINATES | _CONTINUED if self.continued else _COORDINATES
 
     def log_loss(self, at: Named, points: Points) -> tuple[Array, Named]:
         """Log loss (hypothesis, point), and its derivative in each coordinate that moves it."""
@@ -100,7 +121,11 @@ class CoupledLaw:
         warmup = from_centre(_idle(np.log(self.prior.warmup_below) - both.log_tokens))
         added, by_experts = expert_size(at, both) if both.sparsity.any() else (both.sparsity, {})
         size = from_centre(both.log_params + added) - at["embeddings"] * embeddings
-        log_loss, slopes = coupled(at, size, from_centre(both.log_tokens) - at["warmup"] * warmup)
+        data = from_centre(both.log_tokens)
+        log_loss, slopes = coupled(at, size, (0 if self.continued else data) - at["warmup"] * warmup)
+        if self.continued:
+            change, by_tokens = adaptation(at, from_centre(both.log_params), data)
+            log_loss, slopes = log_loss + change, slopes | by_tokens
         slopes |= {name: slopes["size"] * from_centre(each) for name, each in by_experts.items()}
         return log_loss, slopes | {
             "embeddings": -slopes["size"] * embeddings,

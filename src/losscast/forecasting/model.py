@@ -15,6 +15,7 @@ from losscast.forecasting.repeats import FEW_EPOCHS, RATES, Supply
 from losscast.forecasting.space import Points, Space, Where, positions
 from losscast.forecasting.valley import Valley
 from losscast.priors import Prior, RatioPrior
+from losscast.runs.bases import with_evaluations
 from losscast.runs.table import Runs, column_of, has_column, subset, trunks_of
 
 _READABLE = float(np.log(1000))  # no end of an interval is further than this from the runs
@@ -35,6 +36,8 @@ class Evidence:
     @classmethod
     def of(cls, runs: Runs, prior: Prior, pooled: bool = True) -> "Evidence":
         space = Space.of(runs)
+        if space.continued:  # any few runs give a wide answer
+            return cls(with_evaluations(runs), space, prior.for_continued(), pooled=False)
         if space.rungs == "flops":
             runs = subset(runs, np.isin(np.arange(len(runs)), best_at_each_budget(runs.flops, runs.loss)))
         require_distinct(getattr(runs, space.rungs), space.rungs)
@@ -66,14 +69,14 @@ class Evidence:
         where = positions(self.runs)
         if not self.space.plane or self.epochs.max() == 1:
             return where
-        return Supply(self.runs.tokens / self.epochs, *self.rates).as_fresh(where, self.runs.meter)
+        supply = Supply(self.runs.tokens / self.epochs, *self.rates, self.space.continued)
+        return supply.as_fresh(where, self.runs.meter)
 
     @cached_property
     def observations(self) -> Observations:
         runs = self.runs
-        return Observations.final(
-            self.space.place(self.positions), runs.loss, trunks_of(runs), runs.columns["loss"]
-        )
+        trunks = None if self.space.continued else trunks_of(runs)  # they share none of these tokens
+        return Observations.final(self.space.place(self.positions), runs.loss, trunks, runs.columns["loss"])
 
     def infer(self, rows: Array | slice = slice(None), excess_holdout_error: float = 0.0) -> Posterior:
         return infer(self.observations[rows], self.space, self.prior, self.pooled, excess_holdout_error)
@@ -101,13 +104,15 @@ class Model:
 
     @cached_property
     def _rises(self) -> Rises | None:
+        if self.space.continued:  # more tokens may raise a loss, and a larger base may be worse
+            return None
         return Rises.of(self.posterior, self.space.on_line, self.valley)
 
     def quantiles(self, where: Where, shares: Sequence[float]) -> Array:
         """(share, target) of a new run's loss. With a suspect run, the tails cover the answer without it."""
         points, side = self.space.place(where), np.sign(np.array(shares) - 0.5)[:, None]
         logs = self.posterior.quantiles(points, shares)
-        moved = falling(points, logs[0] + self._correction(points)) - logs[0]
+        moved = 0 if self.space.continued else falling(points, logs[0] + self._correction(points)) - logs[0]
         answer = self.as_loss(logs + moved * (side * moved >= 0))
         if self.without_suspect:
             answer += side * np.maximum(side * (self.without_suspect.quantiles(where, shares) - answer), 0)

@@ -134,7 +134,7 @@ def condition(
     """One pass over runs that are already thinned and weighted."""
     terms, points = Terms.around(seen.points, prior), seen.points
     trust = seen.count / terms.noise.growth(points) ** 2
-    law = CoupledLaw(points.mean(trust), prior)
+    law = CoupledLaw(points.mean(trust), prior, space.continued)
     hypotheses = lay_out(law, float(np.average(seen.log_loss, weights=trust)), space, pooled)
     smooth = terms.misfit.between(points, points) + terms.model_effect.between(points, points)
     errors = Whitened.of(terms.noise.among(seen), smooth)
@@ -143,6 +143,9 @@ def condition(
     )
     found = Posterior(seen, law, terms, errors, law.with_positive_floor(fits), Drift(prior, points))
     slope, roughness = np.exp(found.coordinate("slope")), found.weights @ np.hypot(fits.noise, fits.misfit)
+    if space.continued:
+        change = abs(found.coordinate("adaptation"))
+        return replace(found, drift=Drift(prior, points, change, excess_holdout_error, continued=True))
     typical = None if space.on_line and not space.knows_compute else float(np.exp(usual(law)["slope"].mean))
     drift = Drift(prior, points, float(slope), excess_holdout_error, float(roughness), typical)
     return replace(found, drift=drift)

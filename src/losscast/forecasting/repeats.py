@@ -28,6 +28,7 @@ class Supply:
     tokens: Any  # unique: one count, or one for each run
     scale: float = 1.0  # times the published number of repeats that still teach something
     size_scale: float = 1.0  # the same for parameters beyond those that the supply suits
+    continued: bool = False  # a base's parameters were trained on other data, so they keep their worth
 
     def effective(self, params: Any, tokens: Any) -> tuple[Array, Array]:
         """The size and fresh tokens that would do as well.
@@ -38,6 +39,8 @@ class Supply:
         """
         decay = PUBLISHED["muennighoff"].coefficients
         passes = self.scale * decay["tokens_decay"]
+        if self.continued:
+            return np.asarray(params), worth(tokens, self.tokens, passes)
         usual = TOKENS_PER_PARAM * np.asarray(params)
         lost = np.maximum(1 - worth(usual, self.tokens, passes) / usual, _NO_LOSS)
         size = worth(params, self.tokens / TOKENS_PER_PARAM, self.size_scale * decay["params_decay"] / lost)

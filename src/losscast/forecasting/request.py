@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 
 from losscast import fields
-from losscast.fields import ONE_TARGET, Level, Number, Numbers, Prior, Table, Texts
+from losscast.fields import ONE_TARGET, Level, Number, Numbers, Prior, Table, Texts, Toggle
 from losscast.requests import Request
 
 
@@ -16,6 +16,7 @@ class CheckRequest(Request):
     runs: Table = fields.table()
     _: KW_ONLY
     accuracy: Texts = fields.accuracy()
+    continued: Toggle = fields.continued()
     level: Level = fields.level()
     prior: Prior = fields.prior()
 

@@ -8,11 +8,13 @@ import numpy as np
 
 from losscast.arrays import Array, count_distinct
 from losscast.laws.published import TOKENS_PER_PARAM
+from losscast.runs.bases import losses_before
 from losscast.runs.table import Runs, variables_of
 from losscast.transformer.flops import SIX_ND, FlopCounter, params_at_ratio
 
 Where = Mapping[str, Array]  # in the user's units: params, tokens and flops, with NaN for the unknown
 DECADE = float(np.log(10))
+_ANY_SIZE = 1e9  # for one base whose size is not given
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,8 @@ class Space:
     only_size: float | None = None  # the size that every run has, when only tokens vary
     meter: FlopCounter = SIX_ND
     sparsity: float = 1.0  # the total over the active size of a target that gives no total
+    continued: bool = False  # whether tokens count from a checkpoint
+    since_base: float | None = None  # then, how far the longest runs' log loss lies above their bases'
 
     @classmethod
     def of(cls, runs: Runs) -> "Space":
@@ -96,6 +100,12 @@ class Space:
             1.0 if times.min() < 1.01 else float(times[np.lexsort((times, runs.flops, runs.params))[-1]])
         )
         space = replace(PLANE, meter=runs.meter, sparsity=sparsity)
+        if runs.continued and "tokens" in known:
+            sizes, moved = np.nan_to_num(runs.params, nan=_ANY_SIZE), np.log(runs.loss / losses_before(runs))
+            moved = moved[np.isfinite(moved) & (runs.tokens > runs.tokens.max() / 2)]
+            size = None if count_distinct(sizes) > 1 else float(np.median(sizes))
+            since = float(np.median(moved)) if len(moved) else None
+            return cls("tokens", size is None, size, runs.meter, sparsity, continued=True, since_base=since)
         if len(known) == 1:
             return replace(space, axis=known[0], plane=False)
         if count_distinct(runs.params) == 1 and count_distinct(runs.tokens) > 1:
@@ -109,7 +119,7 @@ class Space:
 
     @property
     def knows_compute(self) -> bool:
-        return self.axis == "flops" or self.only_size is not None
+        return self.axis == "flops" or self.only_size is not None or self.continued
 
     @property
     def on_line(self) -> bool:

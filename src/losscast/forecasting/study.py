@@ -20,8 +20,10 @@ from losscast.forecasting.suspect import Suspect, find_suspect
 from losscast.forecasting.targets import resolve
 from losscast.forecasting.valley import Valley
 from losscast.priors import Priors, PriorSource, priors_of
+from losscast.runs.bases import NAMED_SIZE, losses_before
 from losscast.runs.read import finished_runs
 from losscast.runs.table import Runs, variables_of
+from losscast.units import LARGEST
 
 
 class Metric(Protocol):
@@ -56,7 +58,7 @@ class Study:
             largest = trials.get("largest")
             whole = evidence.infer(excess_holdout_error=largest.excess_holdout_error if largest else 0.0)
             suspect = find_suspect(evidence, whole, largest.far_out if largest else np.zeros(0))
-            built = partial(Model, evidence.space, ratio_prior=priors.ratio if priors.pooled else None)
+            built = partial(Model, evidence.space, ratio_prior=priors.ratio if evidence.pooled else None)
             model = built(whole, without_suspect=built(suspect.without) if suspect else None)
             known[priors] = cls(given, priors, evidence, trials, suspect, model)
         return known[priors]
@@ -65,7 +67,7 @@ class Study:
     def of_any(cls, runs: Runs, priors: Priors, *, any_size: bool = False) -> "Study":
         """Of as few runs as one. With `any_size`, also for another size than they all have."""
         try:
-            if not any_size or Space.of(runs).plane:
+            if not any_size or runs.continued or Space.of(runs).plane:
                 return cls.of(runs, priors)
         except DataError:
             pass
@@ -103,9 +105,34 @@ class Study:
         fits = {each: replace(self.evidence, rates=each).infer() for each in self.evidence.other_rates}
         return {rates: Model(self.space, each, self._model.ratio_prior) for rates, each in fits.items()}
 
+    @property
+    def adaptation(self) -> float:
+        """From a checkpoint, the change in log loss for each e-fold of tokens. Forgetting is positive."""
+        return self._model.posterior.coordinate("adaptation") if self.space.continued else 0.0
+
+    def longest_run(self, params: float) -> tuple[float, float]:
+        """The tokens and the loss, from the base of this size. NaN if none is."""
+        runs = self.given
+        own = ~(np.abs(np.log(runs.params / params)) > NAMED_SIZE)
+        last = own & (runs.tokens >= 0.98 * runs.tokens.max(where=own, initial=0))
+        return (
+            (float(runs.tokens[last].max()), float(runs.loss[last].mean())) if own.any() else (np.nan, np.nan)
+        )
+
+    def loss_before(self, params: Array) -> Array:
+        """Of the bases of these sizes, where the table gives it."""
+        if not self.space.continued:
+            return params * np.nan
+        apart = np.nan_to_num(np.abs(np.log(params[:, None] / self.given.params)))
+        return np.where(
+            apart.min(axis=1) < NAMED_SIZE, losses_before(self.given)[apart.argmin(axis=1)], np.nan
+        )
+
     def supply(self, unique_tokens: float) -> Supply:
         """With repeats wearing out at the rate that suits these runs."""
-        return Supply(unique_tokens, *self.evidence.rates)
+        if self.adaptation > 0:  # a repeated token makes it forget as a new one does
+            unique_tokens = max(unique_tokens, LARGEST)
+        return Supply(unique_tokens, *self.evidence.rates, self.space.continued)
 
     def as_fresh(self, where: Where, supply: Supply | None) -> Where:
         return supply.as_fresh(where, self.runs.meter) if supply else where

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from losscast.arrays import Array
+from losscast.arrays import Array, count_distinct
 from losscast.cautions import Caution, caution
 from losscast.errors import DataError, InputError
 from losscast.forecasting.space import Space
+from losscast.runs.bases import NAMED_SIZE, bases_of
 from losscast.runs.columns import VARIABLES
 from losscast.runs.table import Runs
 from losscast.transformer.flops import FlopCounter
@@ -73,8 +74,31 @@ def resolve(given: dict[str, Array], runs: Runs, space: Space) -> tuple[dict[str
     return found | {"total_params": totals_of(found)}, notes
 
 
+def _continuing(given: dict[str, Array], runs: Runs) -> dict[str, Array]:
+    """With no size, each of the runs' bases is a target."""
+    if given.keys() == {"params"}:
+        raise InputError("Give the `--tokens` to train for, counted from the checkpoint.")
+    if "tokens" in given and (start := runs._log.counted_from):  # the target may count as the table did
+        given = given | {"tokens": given["tokens"] - start * (given["tokens"] > start)}
+    sizes = np.unique([each.params for each in bases_of(runs)])
+    if len(given) == 1:
+        if np.isnan(sizes).any() and "flops" in given:
+            raise DataError("The runs give no size, so name the target with `--tokens`.")
+        ((name, values),) = given.items()
+        given = {"params": np.tile(sizes[::-1], len(values)), name: np.repeat(values, len(sizes))}
+    known = completed(given, runs.meter)
+    if count_distinct(sizes) == 1 and (np.abs(np.log(known["params"] / sizes[0])) > NAMED_SIZE).any():
+        raise DataError(
+            f"Every run starts from a base of {human(sizes[0])} parameters, which says little of another. "
+            "Add a short run from that base, or give only `--tokens`."
+        )
+    return known
+
+
 def _placed(given: dict[str, Array], runs: Runs, space: Space) -> tuple[dict[str, Array], list[Caution]]:
     meter = runs.meter
+    if space.continued:
+        return _continuing(given, runs), []
     known = completed(given, meter)
     first = next(iter(known.values()))
     if space.plane:

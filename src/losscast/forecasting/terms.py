@@ -17,6 +17,8 @@ _UNIT_SLOPE = 0.1  # about the published studies' slope; `drift_per_slope` is le
 _UNIT_ROUGHNESS = 0.005  # likewise for `drift_per_roughness`
 _CATCHING_UP = 1.3  # set by hand: a run that leaves a plateau falls faster than usual for a while
 _ODDEST = 0.2  # of log loss, also by hand: past this an interval's low end is absurd
+# By hand, from a checkpoint: a share of the change that is forecast, and log loss for each decade of size.
+_BENDING, _OTHER_BASE = 0.15, 0.03
 _FIRST_STEP = 0.5  # decades, by hand: a new size's own surprise is nearly whole by then
 _SAME_SHAPE = 0.01  # sizes this close, in logs, are one model
 _DRIFT_LENGTH = 3.0  # e-folds, chosen by hand. It shapes joint draws, and so the interval on a difference
@@ -101,6 +103,7 @@ class Drift:
     excess_holdout_error: float = 0.0  # for each decade: what the user's own check found beyond the usual
     roughness: float = _UNIT_ROUGHNESS  # the runs' scatter around the law
     usual_slope: float | None = None  # of the published studies at this compute, if that is known
+    continued: bool = False  # then the slope and the reach are in tokens alone
 
     @property
     def oddness(self) -> float:
@@ -109,6 +112,8 @@ class Drift:
         return float(off - np.clip(off, self.prior.flattest, self.prior.steepest))
 
     def decades_past(self, points: Points) -> Array:
+        if self.continued:
+            return np.asarray(np.maximum(points.log_tokens - self.runs.log_tokens.max(), 0) / DECADE)
         return np.asarray(np.maximum(points.log_compute - self.runs.log_compute.max(), 0) / DECADE)
 
     @property
@@ -122,6 +127,10 @@ class Drift:
             asked, ran = getattr(points, name), getattr(self.runs, name)
             return np.asarray(np.abs(asked - np.clip(asked, ran.min(), ran.max())) / DECADE)
 
+        found = prior.excess_holdout_error * self.excess_holdout_error * np.maximum(past, 0.3)
+        if self.continued:
+            by_tokens = np.hypot(prior.drift, _BENDING * self.slope * DECADE) * outside("log_tokens")
+            return np.asarray(np.linalg.norm([by_tokens, _OTHER_BASE * outside("log_params"), found], axis=0))
         usual = (
             # Tiny models learn in spurts, so their curves wander further than the studies' do.
             prior.drift * (1 + self.decades_too_small) * past,
@@ -137,7 +146,6 @@ class Drift:
         # A curve unlike any other may be on a plateau, or in a spurt, and return to the usual slope.
         change = abs(self.slope - (self.usual_slope or self.slope)) * past * DECADE / 2
         odd = np.minimum(min(self.oddness**2, 1) * _CATCHING_UP * change, _ODDEST)
-        found = prior.excess_holdout_error * self.excess_holdout_error * np.maximum(past, 0.3)
         return np.asarray(np.linalg.norm([steepness * np.linalg.norm(usual, axis=0), found, odd], axis=0))
 
     def correlation(self, first: Points, second: Points) -> Array:

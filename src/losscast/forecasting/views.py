@@ -19,7 +19,9 @@ def path(study: Study, target: dict[str, float]) -> tuple[Array, dict[str, Array
     known, end = getattr(study.runs, study.axis), target[study.axis]
     values = np.geomspace(min(known.min(), end), max(known.max(), end), 61)
     where = {study.axis: values}
-    if study.space.plane:
+    if study.space.continued:
+        where |= {name: np.full(len(values), target[name]) for name in ("params", "total_params")}
+    elif study.space.plane:
         where |= {name: target[name] * np.sqrt(values / end) for name in ("params", "total_params", "tokens")}
     return values, where
 

@@ -6,9 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import partial
 
+import numpy as np
+
 from losscast.cautions import Caution, caution
 from losscast.errors import DataError, InputError
 from losscast.forecasting.repeats import many_epochs
+from losscast.forecasting.study import Study
 from losscast.hardware.breakdown import CostBreakdown
 from losscast.hardware.chips import chip_named
 from losscast.hardware.machine import PLAUSIBLE
@@ -16,6 +19,7 @@ from losscast.hardware.memory import Layout, layout_of
 from losscast.ladder.launch import Launch
 from losscast.ladder.spec import Ladder
 from losscast.planning import odds, sizes
+from losscast.planning.bases import other_losses
 from losscast.planning.goal import Goal
 from losscast.planning.optimiser import DENSE, Limits
 from losscast.planning.problem import Problem, hardware_for
@@ -31,8 +35,9 @@ from losscast.units import whole
 _USUAL_CONTEXT = 4096
 
 
-def evaluate(asked: Problem, found: Solution, ladder: Ladder | None, counts_attention: bool) -> Plan:
-    """`ladder` is the run that the solution was rounded to, if it was."""
+def evaluate(problems: list[Problem], found: Solution, ladder: Ladder | None, counts_attention: bool) -> Plan:
+    """There is a problem for each base, or just one. `ladder` is the run that `found` was rounded to."""
+    asked = next(each for each in problems if each.base is found.problem.base)
     request, study, model = asked.request, asked.study, found.model
     if asked.goals and asked.budgeted and found.surface is None:
         raise InputError("The chance of a `--goal` within a budget needs your runs, or another `--law`.")
@@ -50,6 +55,7 @@ def evaluate(asked: Problem, found: Solution, ladder: Ladder | None, counts_atte
         cautions.append(caution("size-unsettled", low=smallest, high=largest))
     cautions += [each for goal in asked.goals for each in goal.cautions]
     goals = [odds.goal_cost(found, each, decides=not at) for at, each in enumerate(odds.goals_of(found))]
+    goals += [odds.cap_kept(found, each) for each in asked.caps]
     layout, launch = _layout(found, ladder), None
     if ladder and model.loss is not None:
         if unlike := unlike_the_runs(found, ladder):
@@ -75,14 +81,15 @@ def evaluate(asked: Problem, found: Solution, ladder: Ladder | None, counts_atte
         params_low=smallest,
         params_high=largest,
         valley=sizes.valley(found),
-        reach=float(study.runs.meter.flops(model.params, model.tokens) / study.runs.flops.max())
-        if study
-        else None,
+        reach=_reach(study, model) if study else None,
         check=check,
         goal=goals[0] if goals else None,
         goals=tuple(goals),
         chance=goals[0].chance if goals else None,
         law=found.law,
+        base=asked.base.name if asked.base else None,
+        bases=found.bases,
+        other_losses=other_losses(found) if asked.base else (),
         embeddings=found.embeddings,
         vocab=setup.vocab,
         shape=setup.shape,
@@ -112,11 +119,16 @@ def evaluate(asked: Problem, found: Solution, ladder: Ladder | None, counts_atte
         saving=_saving(found, ignoring),
         cost_ranges=tuple(_cost_ranges(found)),
         alternatives=tuple(_alternatives(found, ignoring, context if counts_attention else None)),
-        other_budgets=tuple(odds.other_budgets(asked, found)),
+        other_budgets=tuple(odds.other_budgets(problems, found)),
         cautions=tuple(dict.fromkeys(cautions)),
         _solution=found,
         _launch=launch,
     )
+
+
+def _reach(study: Study, model: CostBreakdown) -> float:
+    flops = study.runs.meter.flops(model.params, model.tokens)
+    return float(study.reach({"tokens": np.array(model.tokens), "flops": flops}))
 
 
 @dataclass(frozen=True)
@@ -144,7 +156,7 @@ class _Setup:
         )
         near = shape_for(model.params, vocab, embeddings)
         fits = model.total_params <= model.params and 0.7 < near.params(embeddings) / model.params < 1.4
-        shape = near if fits else None
+        shape = near if fits and not request.continued else None
         if request.settings is None:
             return cls(vocab, shape, batch_tokens=found.kaplan.batch_tokens if found.kaplan else None)
         counted = partial(recounted, model.params, vocab, embeddings)
@@ -175,9 +187,10 @@ def _planned_run(ladder: Ladder) -> PlannedRun:
 def _doubts(asked: Problem, found: Solution) -> Iterator[Caution]:
     request, model = found.problem.request, found.model
     affordable = replace(found.spent, max_tokens=math.inf).tokens(model.params)
-    if short_of_data := affordable > 1.1 * found.spent.max_tokens:
+    short_of_data = affordable > 1.1 * found.spent.max_tokens
+    if short_of_data and not any(each.code == "forgetting-bound" for each in found.cautions):
         yield caution("data-bound", flops=model.training_flops)
-    if model.params >= found.problem.limits.max_params * (1 - 1e-4) and not request.params:
+    if model.params >= found.problem.limits.max_params * (1 - 1e-4) and not (request.params or asked.base):
         yield caution("size-capped", params=model.params)
     budget = asked.limits
     if (

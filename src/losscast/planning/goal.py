@@ -15,6 +15,7 @@ from losscast.forecasting.tasks import Task, tasks_of
 from losscast.planning.request import PlanRequest
 from losscast.planning.surface import Surface
 from losscast.runs import columns
+from losscast.runs.bases import Base
 from losscast.runs.read import finished_runs
 from losscast.runs.table import Runs
 from losscast.units import Quantity, fraction, positive
@@ -33,7 +34,9 @@ class Goal:
     study: Study | None = None  # for another loss than the one that the plan is made on
 
     def __str__(self) -> str:
-        return f"{self.metric} of {100 * self.value:g}%" if self.task else f"{self.metric} of {self.value:g}"
+        return (
+            f"{self.metric} of {100 * self.value:g}%" if self.task else f"{self.metric} of {self.value:.5g}"
+        )
 
     def quantiles(self, surface: Surface, params: float, tokens: float, chances: Array) -> Array:
         """The value that a run reaches or betters with each of these chances."""
@@ -70,7 +73,8 @@ def _is_loss(name: str) -> bool:
 
 
 def _with_loss(name: str, runs: Runs) -> Runs:
-    if name.lower() in ("loss", runs.columns["loss"].lower()) or not _is_loss(name):
+    plain = [] if runs.continued and "loss" in runs.metrics else ["loss"]  # it may be one of several
+    if name.lower() in (*plain, runs.columns["loss"].lower()) or not _is_loss(name):
         return runs
     return finished_runs(runs, loss=columns.find(runs.metrics, name, "--goal"))
 
@@ -93,10 +97,30 @@ def _check_unit(name: str, law: str | Fit | None) -> None:
         )
 
 
-def goals_of(request: PlanRequest, study: Study | None, law: str | Fit | None) -> tuple[Goal, ...]:
+def goals_of(
+    request: PlanRequest, study: Study | None, law: str | Fit | None, base: Base | None = None
+) -> tuple[Goal, ...]:
     if request.loss:
         return (_goal("loss", request.loss, request, study, law),)
-    return tuple(_goal(*each, request, study, law) for each in dict.fromkeys(map(_parts, request.goal or ())))
+    wanted: list[tuple[str, Quantity]] = list(dict.fromkeys(map(_parts, request.goal or ())))
+    if base and study:
+        wanted = [(name, _from_the_base(name, str(value), study, base)) for name, value in wanted]
+    return tuple(_goal(*each, request, study, law) for each in wanted)
+
+
+def _from_the_base(name: str, value: str, study: Study, base: Base) -> Quantity:
+    """A loss may be given as a change, such as `+2%`."""
+    if not (_is_loss(name) and (value.endswith("%") or value.startswith(("+", "-")))):
+        return value
+    before = Study.of(_with_loss(name, study.given), study.priors).loss_before(np.array([base.params]))[0]
+    if np.isnan(before):
+        raise InputError(
+            f"The `--goal` {value} is a change from the {name} of {base.name}, which the table does not give. "
+            "Add a row for the base with 0 tokens, or write the goal as a loss."
+        )
+    before = np.exp(before) if columns.is_perplexity(name) else before
+    change = fraction(value.lstrip("+-"), "goal", or_zero=True) * (-1 if value.startswith("-") else 1)
+    return float(before * (1 + change) if value.endswith("%") else before + change)
 
 
 def _goal(

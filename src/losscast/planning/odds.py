@@ -11,6 +11,7 @@ from losscast.errors import DataError, InputError
 from losscast.forecasting.mixture import tails
 from losscast.forecasting.study import Metric
 from losscast.hardware.breakdown import CostBreakdown
+from losscast.planning.bases import best_base
 from losscast.planning.goal import EVEN, Goal
 from losscast.planning.optimiser import Limits
 from losscast.planning.problem import Problem
@@ -83,23 +84,47 @@ def goal_cost(found: Solution, goal: Goal, *, decides: bool) -> GoalCost:
     )
 
 
-def other_budgets(asked: Problem, found: Solution) -> Iterator[OtherBudget]:
-    here, surface, goal = found.model, found.surface, next(iter(goals_of(found)), None)
-    asked = replace(
-        asked, goals=asked.goals if surface else (), budgeted=True, limits=_extensible(asked.limits)
+def cap_kept(found: Solution, cap: Goal) -> GoalCost:
+    assert found.surface
+    there = replace(found.surface, supply=None), found.model.params, found.model.tokens
+    values = cap.quantiles(*there, np.array(tails(found.problem.request.level)))
+    return GoalCost(
+        metric=cap.metric,
+        value=cap.value,
+        is_score=False,
+        confidence=cap.confidence,
+        chance=cap.chance(*there),
+        budgeted=False,
+        expected=values[0],
+        interval=(values.min(), values.max()),
+        needed=found.model,
+        least=None,
+        most=None,
+        is_cap=True,
     )
+
+
+def other_budgets(problems: list[Problem], found: Solution) -> Iterator[OtherBudget]:
+    here, surface, goal = found.model, found.surface, next(iter(goals_of(found)), None)
+    study, spent = found.problem.study, found.spent
+    problems = [
+        replace(each, goals=each.goals if surface else (), budgeted=True, limits=_extensible(each.limits))
+        for each in problems
+        if each.study is study  # or the change would have no interval
+    ]
     for times in (0.5, 2.0):
         with suppress(DataError, InputError):  # half the money may not cover the serving
-            problem = asked.within(
-                training=times * found.spent.training, lifetime=times * found.spent.lifetime
-            )
-            there, loss, score = solve(problem).model, None, None
-            if there.tokens == found.spent.max_tokens and math.isclose(
+            scaled = [
+                each.within(training=times * spent.training, lifetime=times * spent.lifetime)
+                for each in problems
+            ]
+            there, loss, score = (best_base(scaled) if found.bases else solve(*scaled)).model, None, None
+            if math.isclose(there.tokens, spent.max_tokens) and math.isclose(
                 there.params, here.params, rel_tol=0.02
             ):
                 continue  # the data is the limit of both
             if there.loss and here.loss:
-                loss = _change(there.loss - here.loss, asked.study, found, there)
+                loss = _change(there.loss - here.loss, study, found, there)
             if surface and goal and goal.task:
                 now, then = (
                     replace(goal, confidence=EVEN).reached(surface, each.params, each.tokens)

@@ -1,5 +1,8 @@
 """The `plan` verb."""
 
+from dataclasses import replace
+
+from losscast.planning.bases import best_base, cheaper_to_serve, problems_of
 from losscast.planning.evaluate import evaluate
 from losscast.planning.problem import Problem
 from losscast.planning.request import PlanRequest
@@ -7,14 +10,19 @@ from losscast.planning.result import Plan
 from losscast.planning.rounding import Template
 from losscast.planning.solve import solve
 from losscast.requests import verb
+from losscast.runs.read import finished_runs
+from losscast.runs.table import Runs
 from losscast.transformer.flops import SIX_ND
 from losscast.transformer.shape import meter_at
 
 
 @verb(PlanRequest)
 def plan(request: PlanRequest) -> Plan:
+    runs = None if request.runs is None else finished_runs(request.runs, continued=request.continued)
+    if runs is not None and runs.continued:
+        return _from_a_checkpoint(request.but(continued=True), runs)
     template, ladder = Template.of(request), None
-    problem = Problem.of(request, template.sparsity if template else None)
+    problem = Problem.of(request, runs, template.sparsity if template else None)
     found = solve(problem)
     counts_attention = problem.limits.meter == SIX_ND and bool(request.context or template)
     counts_attention |= bool(template and template.counts_as_logged(found))
@@ -27,4 +35,18 @@ def plan(request: PlanRequest) -> Plan:
         found, ladder = template.rounded(
             found, template.meter(found) if counts_attention else problem.limits.meter
         )
-    return evaluate(problem, found, ladder, counts_attention)
+    return evaluate([problem], found, ladder, counts_attention)
+
+
+def _from_a_checkpoint(request: PlanRequest, runs: Runs) -> Plan:
+    if request.tokens and request.tokens > (start := runs._log.counted_from):
+        request = request.but(tokens=request.tokens - start)
+    problems = problems_of(Problem.of(request, runs, None), runs)
+    counts_attention = bool(request.context) and runs.meter == SIX_ND
+    if counts_attention:
+        problems = [
+            each.within(meter=meter_at(request.context or 0, each.limits.params or 0)) for each in problems
+        ]
+    found = best_base(problems)
+    found = replace(found, cautions=(*found.cautions, *cheaper_to_serve(problems, found)))
+    return evaluate(problems, found, None, counts_attention)

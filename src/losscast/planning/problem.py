@@ -1,6 +1,7 @@
 """A request as a problem to solve: its curve, its limits and its goal, in base units."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,15 +9,18 @@ import numpy as np
 from losscast.errors import InputError
 from losscast.fitting.result import Fit
 from losscast.forecasting.study import Study
+from losscast.frozen import Frozen
 from losscast.hardware.breakdown import CostBreakdown, breakdown
 from losscast.hardware.chips import BYTES
 from losscast.hardware.machine import Hardware, hardware_of
 from losscast.ladder.measured import UNMEASURED, Measured
+from losscast.laws.published import PUBLISHED_SETTINGS
 from losscast.planning.goal import Goal, goals_of, runs_for
 from losscast.planning.optimiser import DENSE, FLOPS_RANGE, Experts, Limits
-from losscast.planning.request import PlanRequest
+from losscast.planning.request import BUDGETS, PlanRequest
 from losscast.planning.surface import opened
-from losscast.runs.read import finished_runs
+from losscast.runs.bases import Base
+from losscast.runs.table import Runs
 from losscast.transformer.flops import SIX_ND
 from losscast.units import PF_DAY, human
 
@@ -34,9 +38,12 @@ class Problem:
     goals: tuple[Goal, ...]
     measured: Measured
     budgeted: bool  # whether a budget decides the plan. If not, the goal does
+    base: Base | None = None
+    caps: tuple[Goal, ...] = ()  # on the losses that rise with tokens
+    others: Mapping[str, Study] = Frozen({})  # of the losses that it is not planned on
 
     @classmethod
-    def of(cls, request: PlanRequest, sparsity: float | None) -> "Problem":
+    def of(cls, request: PlanRequest, runs: Runs | None, sparsity: float | None) -> "Problem":
         """`sparsity` is that of the user's architecture, if one was given."""
         law, study, meter = None if request.law is None else opened(request.law), None, SIX_ND
         if request.alphas and law != "kaplan":
@@ -44,8 +51,10 @@ class Problem:
         if law == "kaplan" and (request.like is not None or request.settings is not None):
             flag = "settings" if request.like is None else "like"
             raise InputError(f"`--law kaplan` and `--{flag}` both set the batch size. Give one of them.")
-        if request.runs is not None:
-            study = Study.of(runs_for(request.goal, finished_runs(request.runs)), request.prior)
+        if request.continued:
+            _refuse_fresh_options(request, runs)
+        elif runs is not None:
+            study = Study.of(runs_for(request.goal, runs), request.prior)
             meter = study.runs.meter
         elif isinstance(law, Fit):
             meter = law.meter
@@ -54,7 +63,7 @@ class Problem:
         limits = _size_limits(limits, request, hardware, study, sparsity)
         limits = _with_choices(limits, request)
         budgeted = request.loss is None and math.isfinite(min(limits.training, limits.lifetime))
-        goals = goals_of(request, study, law)
+        goals = () if request.continued else goals_of(request, study, law)
         measured = UNMEASURED
         if request.like is not None or request.settings is not None:
             measured = Measured.of(study.given if study else None, request.settings)
@@ -85,6 +94,27 @@ class Problem:
     def priced(self, params: float, tokens: float, loss: float | None) -> CostBreakdown:
         total = float(self.limits.experts.total(params))
         return breakdown(params, total, tokens, loss, self.served, self.hardware, self.limits.meter)
+
+
+def _refuse_fresh_options(request: PlanRequest, runs: Runs | None) -> None:
+    used = {
+        "law": request.law,
+        "like": request.like,
+        "experts": request.experts,
+        "tokens-per-param": request.tokens_per_param,
+        "settings": isinstance(request.settings, str) and request.settings.lower() in PUBLISHED_SETTINGS,
+    }
+    if flag := next((name for name, value in used.items() if value), None):
+        raise InputError(
+            f"`--{flag}` is for a run from nothing, and this one starts from a checkpoint. Leave it out, or "
+            "give `--no-continued`."
+        )
+    if runs is None and not request.params:
+        raise InputError(
+            "Give the base's `--params`, or a table of short runs from each base to choose among."
+        )
+    if runs is None and not any(getattr(request, each) for each in (*BUDGETS.split(), "tokens")):
+        raise InputError("Give a budget, such as `--flops`, or the `--tokens`.")
 
 
 def hardware_for(request: PlanRequest) -> Hardware:

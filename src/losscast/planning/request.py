@@ -19,6 +19,7 @@ from losscast.fields import (
     Settings,
     Switch,
     Texts,
+    Toggle,
     Whole,
 )
 from losscast.options import PathLike
@@ -28,7 +29,7 @@ from losscast.units import Quantity, fraction, gigabytes, money_of
 if TYPE_CHECKING:
     from losscast.mixing.mix import Mix
 
-_BUDGETS = "flops pf_days days money lifetime_flops"
+BUDGETS = "flops pf_days days money lifetime_flops"
 
 
 def _chance(value: Quantity, flag: str) -> float:
@@ -52,6 +53,7 @@ class PlanRequest(HardwareOptions):
     tokens: Number = fields.number("Fix the tokens, such as 2T.", "D", homonym=True)
     goal: Texts = fields.texts("What to reach: 'hellaswag_acc=80%' or 'loss=2.4'. Repeatable.", "GOAL")
     confidence: Number = fields.option("The chance with which to reach it (0.5).", _chance, "P")
+    continued: Toggle = fields.continued()
     like: ConfigFile = fields.text("Scale this Hugging Face config.json to the plan.", "FILE")
     mix: Option["Mix | PathLike | None", "Mix | PathLike | None"] = fields.text(
         "The data's weights, from `mix -o`.", "FILE"
@@ -96,9 +98,9 @@ class PlanRequest(HardwareOptions):
             "a price: `--price-per-exaflop`, or `--gpu` with `--price-per-hour`",
         ),
         Needs("serving_gpu serving_mfu serving_price_per_hour prompt_tokens", "inference_tokens max_memory"),
-        Unless(_BUDGETS, f"{_BUDGETS} goal loss"),
-        Unless("loss", _BUDGETS),
-        Unless(f"{_BUDGETS} tokens_per_param", "tokens"),
+        Unless(BUDGETS, f"{BUDGETS} goal loss"),
+        Unless("loss", BUDGETS),
+        Unless(f"{BUDGETS} tokens_per_param", "tokens"),
     )
 
     @property

@@ -60,6 +60,31 @@ class GoalCost:
     needed: CostBreakdown | None  # to reach it with that confidence
     least: CostBreakdown | None  # the ends of the interval on that cost
     most: CostBreakdown | None
+    is_cap: bool = False  # on a loss that rises with tokens
+
+
+@dataclass(frozen=True)
+class BaseChoice:
+    """A checkpoint to go on from, at its own best length."""
+
+    name: str
+    params: float
+    tokens: float
+    flops: float
+    loss: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class OtherLoss:
+    """Of a plan from a checkpoint, as on the data that it forgets."""
+
+    name: str
+    loss: float
+    low: float
+    high: float
+    base_loss: float  # before any training, or NaN
 
 
 @dataclass(frozen=True)
@@ -132,6 +157,11 @@ class Plan(Result):
     goals: tuple[GoalCost, ...]
     chance: float | None  # of reaching that one
     law: str | None
+
+    # From a checkpoint. Tokens and costs are then those still to come.
+    base: str | None
+    bases: tuple[BaseChoice, ...]  # the plan's first
+    other_losses: tuple[OtherLoss, ...]
 
     embeddings: str | None
     vocab: int

@@ -18,7 +18,7 @@ from losscast.planning.goal import Goal
 from losscast.planning.kaplan import Allocation
 from losscast.planning.optimiser import DENSE, FLOPS_RANGE, Limits, best_within, cheapest_for, falls_to
 from losscast.planning.problem import Problem
-from losscast.planning.result import AlternativeKind
+from losscast.planning.result import AlternativeKind, BaseChoice
 from losscast.planning.surface import Surface, borrowed, from_law, from_runs
 from losscast.priors import priors_of
 from losscast.units import human
@@ -42,6 +42,7 @@ class Solution:
     law: str | None = None
     embeddings: str | None = None
     kaplan: Allocation | None = None
+    bases: tuple[BaseChoice, ...] = ()
     cautions: tuple[Caution, ...] = ()
 
 
@@ -99,6 +100,8 @@ def _solved(problem: Problem) -> Solution:
         )
     if problem.study:
         return _on_surface(problem, from_runs(problem.study, unique))
+    if problem.request.continued:  # no law knows the base
+        return Solution(problem.priced(*problem.limits.chosen(), None), problem, problem.limits)
     if law:
         return _on_surface(problem, from_law(law, unique, prior))
     ratio = problem.limits.ratio or TOKENS_PER_PARAM
@@ -164,7 +167,9 @@ def _on_surface(problem: Problem, surface: Surface) -> Solution:
     if surface.no_optimum and problem.limits.is_free:
         raise DataError(f"{surface.no_optimum} Or fix the ratio with `--tokens-per-param`.")
     if surface.supply and not (problem.limits.ratio or problem.limits.data):
-        problem = problem.within(max_tokens=MOST_EPOCHS * surface.supply.tokens)
+        problem = problem.within(
+            max_tokens=min(MOST_EPOCHS * surface.supply.tokens, problem.limits.max_tokens)
+        )
     problem = _with_best_experts(problem, surface)
     surface = surface.having(problem.limits.experts)
     limits = _budget_to_spend(problem, surface)

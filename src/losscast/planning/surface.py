@@ -145,6 +145,9 @@ def from_law(law: str | Fit, unique: float | None, prior: Prior) -> Surface:
 
 def from_runs(study: Study, unique: float | None) -> Surface:
     runs = study.runs
+    if study.space.continued:
+        fixed = "A base has the size that it has."
+        return _limited(Surface("runs", study.median, runs.embeddings, None, (), fixed, study), unique)
     if not study.space.plane:
         remedy = "`losscast design --allocation` lays them out."
         if np.isnan(runs.params + runs.tokens).all():

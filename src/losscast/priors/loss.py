@@ -1,6 +1,6 @@
 """The law of final losses, and its errors. `benchmarks/build_prior.py` rebuilds these."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -55,3 +55,9 @@ class Prior:
     flattest: float  # the log of a curve's slope over the usual one: no text study's lies outside these
     steepest: float
     smallest_tested: float  # FLOPs: no backtest's largest run is smaller
+
+    def for_continued(self) -> "Prior":
+        """A base is never starved of tokens or too small to learn, and each has a level of its own."""
+        return replace(
+            self, min_tokens_per_param=0, smallest_tested=1, misfit_growth=self.noise_growth, model_effect=1
+        )

@@ -68,6 +68,11 @@ _WEIGHT = re.compile(
     r"-]weight"
 )
 _OPTIMIZER = _phrases("optimizer", "optimiser", "optim", "opt")
+_OF_BASES = word_set("pretrain pretraining pretrained pt base trunk checkpoint init start")
+_OF_CONTINUING = word_set(
+    "anneal annealing branch cpt continued continual midtrain midtraining adaptation additional added"
+)
+_SHARES = word_set("ratio share frac fraction pct percent percentage rate proportion weight")
 _A_TOKEN = ("per token", "token", "per tok", "tok")
 _MAGNITUDES = frozenset(word for word in MULTIPLIERS if word)
 
@@ -216,6 +221,11 @@ ROLES = {
             )
         )
     ),
+    "base_tokens": Role(
+        _phrases(*(f"{each} tokens" for each in (*_OF_BASES, "base model", "pre training", "pre train")))
+    ),
+    "added_tokens": Role(_phrases(*(f"{each} tokens" for each in _OF_CONTINUING))),
+    "replay": Role(keywords=word_set("replay"), allowed=_SHARES | word_set("data old of")),
     "parent": Role(
         _phrases(
             "parent",

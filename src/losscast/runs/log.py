@@ -59,6 +59,8 @@ class Log:
     restarts: Mapping[int, tuple[Restart, ...]] = Frozen({})  # by run
     stepless: tuple[Run, ...] = ()  # the console logs that hold no step
     unused: frozenset[str] = frozenset()  # the project's defaults that do not fit it
+    continued: bool = False  # whether its runs start from checkpoints, from which its tokens then count
+    counted_from: float = 0.0  # the base's tokens, if the input's own counts included them
 
     @cached_property
     def not_begun(self) -> tuple[Run, ...]:

@@ -26,10 +26,12 @@ from losscast.runs.screens import EVERY, LIVE, Screens, screened
 from losscast.runs.table import Runs
 from losscast.runs.tidying import gather
 from losscast.runs.tidying.choosing import no_loss
+from losscast.runs.tidying.continuing import from_checkpoints
 from losscast.runs.tidying.deriving import UNSIZED
 from losscast.runs.tidying.timeline import by_epochs, by_run
 
 _COPIES = frozenset({"duplicates", "sweep"})
+_NOT_OF_CELLS = {"loss", "continued"}  # options for which `Runs` need not be read again
 
 
 def read_runs(source: Source, **options: Unpack[Reading]) -> Runs:
@@ -40,7 +42,7 @@ def read_runs(source: Source, **options: Unpack[Reading]) -> Runs:
         options: the keys of `Reading`. params, tokens, flops, loss, name, lr and weight name columns, and
             loss and weight may be several or a pattern. The rest are the reading flags: where, params_unit,
             tokens_unit, flops_unit, decimal, perplexity, embeddings, run_size, batch_tokens, planned_tokens,
-            pattern, join, sheet and keep.
+            pattern, join, sheet, continued and keep.
     """
     runs = _read(source, None, options)
     # Runs in progress have no final loss, but their curves are worth having.
@@ -78,7 +80,7 @@ def read_groups(
     `scores` name or match columns to read as scores, whatever they are called.
     """
     source = as_table(source)
-    if isinstance(source, Runs) and not options.keys() - {"loss"}:
+    if isinstance(source, Runs) and not options.keys() - _NOT_OF_CELLS:
         log = _read(source, None, options)._log
     else:
         log = _gather(source, options, several_losses=True, scores=scores)
@@ -112,10 +114,12 @@ def read_live(source: Source, **options: Unpack[Reading]) -> Runs:
 
 def _read(source: Source, screens: Screens | None, options: Reading) -> Runs:
     source = as_table(source)
-    if not isinstance(source, Runs) or options.keys() - {"loss"}:
+    if not isinstance(source, Runs) or options.keys() - _NOT_OF_CELLS:
         log = with_blowups(by_run(by_epochs(_gather(source, options))), live=False)
         return screened(log, EVERY if screens is None else screens)
     log, wanted = source._log, several(options.get("loss"))
+    if (told := options.get("continued")) is not None and told != log.continued:
+        log = from_checkpoints(replace(log, options=log.options._but(continued=told), continued=False))
     if wanted == (ANY,):
         log = log.with_losses(columns.every_loss(source.metrics))
     elif wanted and wanted != (log.loss_name,):

@@ -20,6 +20,7 @@ PLANNED = "__planned"  # whether `steps` was given, rather than taken from the l
 RATE_LEFT = "__rate_left"  # a run's last learning rate over its peak
 POPULATION = "__population"  # runs that differ in it are not judged against each other
 GROUP = "__group"  # the recipe that the user says a row is of
+BASE = "__base"  # the name of the checkpoint that a continued run starts from
 ASSUMED = "__assumed "  # before a role: whether a plan or a project's default gave the row's value
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 

@@ -92,6 +92,11 @@ class Runs(Result):
         return tuple(filter(None, dict.fromkeys(found)))
 
     @property
+    def continued(self) -> bool:
+        """Whether they start from checkpoints. Their tokens then count from there."""
+        return self._log.continued
+
+    @property
     def names(self) -> tuple[str, ...]:
         return tuple(self._used["name"])
 

@@ -166,6 +166,7 @@ def trials_of(runs: Runs, optimizer: str | None) -> Trials:
 
 
 def read_trials(source: Source, reading: Reading) -> list[Trials]:
+    reading = Reading(continued=False) | reading  # a rate is judged by one loss
     try:
         runs = finished_runs(source, screens=_SCREENS, sized=False, **reading)
         title = runs.sources[0].title if len(runs.sources) == 1 else ""

@@ -16,6 +16,7 @@ from losscast.fields import (
     Prior,
     ReadingOptions,
     Table,
+    Toggle,
     Whole,
 )
 from losscast.options import Frame, PathLike
@@ -45,6 +46,7 @@ class WatchRequest(ChipOptions):
     level: Level = fields.level()
     _: KW_ONLY
     plan: File = fields.text("The run's file from `plan -o`.", "FILE")
+    continued: Toggle = fields.continued()
     changes: Numbers = fields.numbers(
         "A step in the loss is planned at these tokens, or this step. Repeatable.", "D", name="change"
     )

@@ -7,7 +7,7 @@ from losscast.forecasting import views
 from losscast.forecasting.forecast import ASSUMES, Forecast, Scores
 from losscast.report import terminal
 from losscast.report.page import Ask, Block, Facts, Fold, Plot, Section, Text
-from losscast.report.pages import check, plot, runs
+from losscast.report.pages import check, continued, plot, runs
 from losscast.report.words import (
     UNKNOWN,
     abridged,
@@ -41,6 +41,8 @@ def _best(result: Forecast) -> str:
 
 
 def _answer(result: Forecast) -> str:
+    if result.continued:
+        return continued.answer(result)
     loss, interval = with_interval(result.loss[0], result.low[0], result.high[0])
     noun = "mean loss" if result.metrics else "loss"
     return f"Expect a {noun} of {loss} ({percent(result.level)} interval {interval}) for {_name(result, 0)}."
@@ -70,6 +72,8 @@ def _reach(result: Forecast) -> str:
 
 
 def _targets(result: Forecast) -> list[Block]:
+    if result.continued:
+        return continued.targets(result)
     rows = [
         [
             amount(result.params[at]),
@@ -87,7 +91,7 @@ def _targets(result: Forecast) -> list[Block]:
 
 def _metrics(result: Forecast, most: int) -> list[Block]:
     """A row for each loss and each task."""
-    shown = range(min(len(result.loss), _MOST_TARGETS))
+    shown = range(min(len(result.loss), 1 if result.continued else _MOST_TARGETS))
     rows = [
         [
             name,
@@ -126,7 +130,9 @@ def _judged(result: Forecast, *answer: Block) -> list[Block]:
 def summary(result: Forecast) -> list[Block]:
     cautions, several = _cautions(result), len(result.loss) > 1
     answer = Text(f"{_answer(result)} Your best run so far is {_best(result)}.", "answer")
-    reach = [] if several else [Text(f"The target is {_reach(result)}.")]
+    reach: list[Block] = [] if several else [Text(f"The target is {_reach(result)}.")]
+    if result.continued:
+        answer, reach = Text(_answer(result), "answer"), [*continued.changes(result), *reach]
     head = _judged(result, answer, *_score(result), *reach)
     head += _targets(result) if several else [Fold("", _targets(result))]
     reasons = [each.check.reason for each in result._fitted.tasks]
@@ -159,7 +165,8 @@ def _first_screen(result: Forecast) -> list[Block]:
         if (not math.isnan(result.flops[0]))
         else []
     )
-    answer = Text(_answer(result), "answer"), *_score(result), Text(meaning)
+    said = continued.changes(result) if result.continued else [Text(meaning)]
+    answer = Text(_answer(result), "answer"), *_score(result), *said
     return [
         *_judged(result, *answer, Facts([*facts, ("Reach", _reach(result))])),
         *brief(_cautions(result)),
@@ -188,7 +195,9 @@ def _small_plots(result: Forecast) -> list[Block]:
 
 def sections(result: Forecast) -> list[Section]:
     caption = "The runs, the curve fitted to them, and the forecast."
-    if result._fitted.study.space.plane:
+    if result.continued and result.metrics:
+        caption = "The mean of the losses: its runs, its curve and its forecast."
+    elif result._fitted.study.space.plane and not result.continued:
         far = int(result.flops.argmax())
         caption += (
             f" The curve is for {human(result.tokens[far] / result.params[far])} tokens per parameter, as "
@@ -209,7 +218,7 @@ def sections(result: Forecast) -> list[Section]:
     return [
         Section("", _first_screen(result)),
         Section("Each metric", [*_metrics(result, 40), *_small_plots(result)]),
-        Section("Another target", [] if result._fitted.supply else [_ask(result)]),
+        Section("Another target", [] if result._fitted.supply or result.continued else [_ask(result)]),
         Section("What it will reach", reach),
         Section("Why to believe it", why),
         Section("Each run", check.every_run(result.check)),

@@ -1,9 +1,11 @@
+import math
+
 from losscast.hardware.breakdown import CostBreakdown
 from losscast.laws.published import EMBEDDINGS
 from losscast.planning.result import Change, GoalCost, Plan
 from losscast.planning.sizes import VALLEY
 from losscast.report.page import Block, Fold, Section, Table, Text
-from losscast.report.pages import check, cost, count, plot, runs
+from losscast.report.pages import check, continued, cost, count, plot, runs
 from losscast.report.words import (
     UNKNOWN,
     alarms,
@@ -16,6 +18,7 @@ from losscast.report.words import (
     model,
     money,
     percent,
+    ranged,
     with_interval,
 )
 from losscast.units import decimals, factor, human
@@ -67,16 +70,22 @@ def _answer(plan: Plan) -> list[Block]:
     best, goal = plan.recommended, plan.goal
     epochs = f", in {human(plan.epochs)} epochs" if plan.epochs else ""
     said = f"Train {_named(best)}{epochs}."
+    if plan._solution.problem.request.continued:
+        said = f"Continue {plan.base or f'a base of {human(best.params)}'} for {human(best.tokens)} tokens{epochs}."
     if odds := [
-        f"{_goal_words(each)} is {_chance(each.chance)}" for each in plan.goals if each.chance is not None
+        f"{_goal_words(each)} is {_chance(each.chance)}"
+        for each in plan.goals
+        if each.chance is not None and not each.is_cap
     ]:
         said += f" Its chance of reaching {', and of '.join(odds)}."
+    for cap in (each for each in plan.goals if each.is_cap):
+        said += f" Its chance of keeping {cap.metric} under {cap.value:.4g} is {_chance(cap.chance or 0)}."
     lines = [f"It {_costing(plan, best)}. {_loss(plan)}"]
     for each in plan.goals:
         if each.is_score and each.interval and each.chance is not None:
             score, interval = with_interval(*(100 * value for value in (each.expected, *each.interval)))
             lines[0] += f" Expect {score}% on {each.metric} ({interval})."
-    if goal and plan.goals[1:]:
+    if goal and plan.goals[1:] and not plan.base:
         lines.append(
             f"The hardest goal is {_goal_words(goal)}. The chance of all together is at most that one's."
         )
@@ -92,10 +101,31 @@ def _answer(plan: Plan) -> list[Block]:
         *alarms(plan.cautions),
         *_too_few_chips(plan),
         *map(Text, lines),
+        *_from_a_checkpoint(plan),
         *_choice(plan),
         *_launch(plan),
         *_serving(plan),
     ]
+
+
+def _from_a_checkpoint(plan: Plan) -> list[Block]:
+    said = []
+    for each in plan.other_losses:
+        against = continued.against_the_base(each.loss, each.base_loss)
+        said.append(
+            f"Expect a {each.name} of {ranged(each.loss, each.low, each.high)}{against and f', {against}'}."
+        )
+    rows = [
+        [each.name[:200], amount(each.tokens), compute(each.flops), ranged(each.loss, each.low, each.high)]
+        for each in plan.bases
+    ]
+    if rows[1:] and plan._solution.problem.budgeted:
+        first, second = plan.bases[:2]
+        apart = first.high - first.loss, second.loss - second.low
+        if 0 < second.loss - first.loss < math.hypot(*apart) / 3:
+            said.append(f"{second.name} may do as well. A longer run from each would tell.")
+    table = limited(["base", "tokens", "FLOPs", "loss"], rows, 1) if rows[1:] else []
+    return [*([Text(" ".join(said))] if said else []), *table]
 
 
 def _too_few_chips(plan: Plan) -> list[Block]:
@@ -140,11 +170,13 @@ def _loss(plan: Plan) -> str:
     if plan.loss is None and plan._solution.model.loss:
         return "No loss is promised."
     if (loss := plan.recommended.loss) is None:
-        return "The loss is unknown: give your runs, or a --law."
+        law = "" if plan._solution.problem.request.continued else ", or a --law"
+        return f"The loss is unknown: give your runs{law}."
     if not (plan.low and plan.high and plan.level):
         return f"The {plan.law} law gives it a loss of {loss:.3f}."
     middle, interval = with_interval(loss, plan.low, plan.high)
-    return f"Expect a loss of {middle} ({percent(plan.level)} interval {interval})."
+    noun = plan.check.runs.columns["loss"] if plan.check and plan.other_losses else "loss"
+    return f"Expect a {noun} of {middle} ({percent(plan.level)} interval {interval})."
 
 
 def _launch(plan: Plan) -> list[Block]:
@@ -236,7 +268,7 @@ def _sizes(plan: Plan) -> list[Block]:
 
 
 def _details(plan: Plan) -> list[Block]:
-    said = [f"That is {human(plan.recommended.tokens / plan.recommended.params)} tokens per parameter."]
+    said = [f"That is {human(plan.tokens_per_param)} tokens per parameter."]
     if plan.params_low and plan.params_high and plan.level:
         said.append(
             f"The best size lies from {human(plan.params_low)} to {human(plan.params_high)} "

@@ -12,7 +12,8 @@ from losscast.runs import columns, numbers
 from losscast.runs.columns import COUNTS, LESSER
 from losscast.runs.curves import places_of
 from losscast.runs.log import Log
-from losscast.runs.rows import GROUP, POPULATION, group_ids, headers_for, judged
+from losscast.runs.record import FROM_NOTHING
+from losscast.runs.rows import BASE, GROUP, POPULATION, group_ids, headers_for, judged
 from losscast.runs.selection import text_of
 
 TOO_FAR_FOR_SEEDS = 1.04
@@ -23,7 +24,7 @@ _TUNING = set("trunk seconds lr learning batch warmup step steps decay beta eps 
 
 def cell_keys(table: Any) -> list[str]:
     """The columns on which runs must agree to be the same experiment."""
-    own = [name for name in ("total_params", GROUP, POPULATION) if name in table]
+    own = [name for name in ("total_params", GROUP, POPULATION, BASE) if name in table]
     return [*columns.VARIABLES[:2], *own, *headers_for(table, "unique_tokens", *columns.RECIPE)] + (
         (["flops"]) if (table["params"].isna().all()) else []
     )
@@ -39,8 +40,27 @@ def _values(used: Any, header: str, role: str) -> list[str]:
     return [value for value in cells.unique() if value]
 
 
+def _refuse_other_starts(used: Any) -> None:
+    for header in headers_for(used, "replay"):
+        if len(values := _values(used, header, "replay")) > 1:
+            raise InputError(
+                f"The runs differ in {header!r} ({listing(values)}), and one law cannot describe them all. "
+                f"Choose one with `--where '{header}={values[0]}'`, or find the best with `losscast mix`. "
+                "[mixed]"
+            )
+    for header in headers_for(used, "checkpoint"):
+        fresh = [each for each in _values(used, header, "checkpoint") if FROM_NOTHING.fullmatch(each)]
+        if fresh and (used[BASE] != "").any():
+            raise InputError(
+                f"By {header!r}, some runs start from a checkpoint and others from nothing. Choose with "
+                f"`--where '{header}!={fresh[0]}'`, or set them side by side with `losscast compare`. [mixed]"
+            )
+
+
 def refuse_mixed(table: Any, log: Log) -> None:
     used, roles = table[judged(table)], list(columns.RECIPE)
+    if BASE in table:
+        _refuse_other_starts(used)
     lengths = pd.Series(places_of(used)[1]).fillna(used["tokens"].reset_index(drop=True))
     if max(used["params"].nunique(), lengths.nunique()) < 2 and (
         lengths.count() or used["flops"].nunique() < 2
@@ -140,7 +160,8 @@ def mark_populations(table: Any, log: Log) -> list[Caution]:
     if POPULATION in table:
         return [caution("maybe-mixed/mixtures")]
     used = table[judged(table)]
-    if not 4 <= len(used) <= _MOST_ROWS or not (labels := _labels(used)):
+    several_bases = BASE in used and used[BASE].nunique() > 1  # each has a level of its own
+    if several_bases or not 4 <= len(used) <= _MOST_ROWS or not (labels := _labels(used)):
         return []
     found = _among_equals(used, labels) or _by_offset(used, labels)
     if not found:

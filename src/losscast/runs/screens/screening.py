@@ -11,6 +11,7 @@ from losscast.runs import columns, metrics
 from losscast.runs.curves import places_of
 from losscast.runs.log import Log
 from losscast.runs.rows import (
+    BASE,
     POPULATION,
     RUN,
     excluding,
@@ -143,7 +144,17 @@ def _too_high(loss: float, reachable: float) -> str:
     return f"diverged: its loss is {loss:.4g}, where other runs put {reachable:.3g} within reach"
 
 
-def mark_diverged(table: Any, _: Log) -> list[Caution]:
+def _mark_ruined(table: Any, log: Log) -> list[Caution]:
+    """A longer run from a checkpoint may really end higher, on the data that it forgets."""
+    loss = table["loss"].where(judged(table))
+    usual = loss.groupby(group_ids(table, [BASE, "params"])).transform("median")
+    far = (loss > _ASTRAY * usual) & (loss > UNTRAINED[metrics.is_per_token(log.loss_name)])
+    return excluding(table, far, "diverged", "diverged: other runs from its base end far lower")
+
+
+def mark_diverged(table: Any, log: Log) -> list[Caution]:
+    if BASE in table and log.continued:
+        return _mark_ruined(table, log)
     # More epochs over the same tokens can really raise the loss, so such runs are not judged.
     repeats = table["tokens"].to_numpy() > 4 * np.asarray(table.get("unique_tokens", np.nan))
     rated = judged(table) & ~repeats

@@ -12,6 +12,7 @@ from losscast.runs.log import CONVERTED, Log
 from losscast.runs.options import KEEPABLE, KEPT, ReadOptions, several
 from losscast.runs.raw import Raw
 from losscast.runs.rows import ASSUMED
+from losscast.runs.tidying.continuing import from_checkpoints
 from losscast.runs.tidying.deriving import BY_PLAN
 from losscast.runs.tidying.grids import as_runs
 from losscast.runs.tidying.tidy import tidy
@@ -62,7 +63,7 @@ def gather(raws: list[Raw], extras: list[Raw], options: ReadOptions) -> Log:
         for name, role in _FILLS.items()
         if ASSUMED + role not in table and (name, log.derived.get("tokens")) != ("planned_tokens", BY_PLAN)
     ]
-    return replace(
+    log = replace(
         log,
         table=table,
         unused=frozenset(unused),
@@ -71,6 +72,7 @@ def gather(raws: list[Raw], extras: list[Raw], options: ReadOptions) -> Log:
         stepless=stepless,
         cautions=tuple(cautions),
     )
+    return from_checkpoints(log)
 
 
 def _unfit(options: ReadOptions, raws: list[Raw]) -> list[str]:

@@ -11,6 +11,7 @@ from losscast.lazy import pd
 from losscast.runs import columns, metrics, numbers, selection, trainers
 from losscast.runs.columns import COUNTS, LESSER
 from losscast.runs.options import ANY, ReadOptions
+from losscast.runs.tidying.continuing import said_by
 
 _LONG_LOG = 4  # rows a run
 _MOST_LISTED = 101  # rows
@@ -80,12 +81,20 @@ class Chooser:
         first = cells.iloc[cells.notna().to_numpy().argmax()]
         return str(first).lower() in ("nan", "inf") or numbers.holds_numbers(cells)
 
+    @property
+    def _is_continued(self) -> bool:
+        if self.options.continued is not None:
+            return bool(self.options.continued)
+        return bool(said_by(self.frame, counted=bool(columns.candidates(self.filled, "tokens"))))
+
     @cached_property
     def losses(self) -> list[str]:
         """Those that the user asked for. A swarm of mixtures is about all of its own."""
         swarm = self.options.loss is None and len(columns.domains_in(self.headers)) > 1
         if self.options.losses == (ANY,) or (swarm and len(self.candidates("loss")) > 1):
             return columns.every_loss(self.headers)
+        if self.options.loss is None and not self.options.several_losses and self._is_continued:
+            return self.candidates("loss")
         if self.options.several_losses and self.options.loss is None:
             return columns.overall_losses(self.candidates("loss"))
         return columns.find_all(self.every, self.options.losses, "--loss-column")
