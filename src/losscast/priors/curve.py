@@ -36,6 +36,17 @@ class CurvePrior:
     fault_odds: float  # of a lasting step in the loss, before the curve is seen
     step_per_wander: float  # the least step that counts, in units of the run's own wander
 
+    def for_continued(self, rise: float) -> "CurvePrior":
+        """Wider, by hand. A cooldown may pay little, or at least the `rise` that warming up again cost."""
+        return replace(
+            self,
+            exponent_sd=2 * self.exponent_sd,
+            annealing=max(self.annealing / 2, min(rise, self.annealing)),
+            annealing_sd=2.5 * self.annealing_sd,
+            annealing_per_slope=0.0,
+            drift=3 * self.drift,
+        )
+
     def rougher(self, times: float) -> "CurvePrior":
         """For a run that strays this many times further from the law."""
         return replace(

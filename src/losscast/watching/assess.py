@@ -42,6 +42,7 @@ class Assessment:
     latest: float  # the loss, as measured
     changes: tuple[float, ...] = ()  # planned, as shares of the plan
     fine_tune: bool = False
+    forgetting: float = 0.0  # the rise in log loss that the trace was spared, for each e-fold of late
 
     def _outlook(self, trace: Trace, schedule: Schedule) -> Outlook:
         ladder, fits = (self.smaller.courses(schedule), self.smaller.fits) if self.smaller else ([], {})
@@ -185,11 +186,19 @@ class Assessment:
         )
 
     def _own(self, shares: Array) -> Mixture:
-        return self._own_end if shares is _END else either([each.own(shares) for each in self._outlooks])
+        return self._own_end if shares is _END else self._own_at(shares)
 
     @cached_property
     def _own_end(self) -> Mixture:
-        return either([each.own(_END) for each in self._outlooks])
+        return self._own_at(_END)
+
+    def _own_at(self, shares: Array) -> Mixture:
+        return self._with_forgetting(either([each.own(shares) for each in self._outlooks]), shares)
+
+    def _with_forgetting(self, belief: Mixture, shares: Array) -> Mixture:
+        """A rise may go on as it has, or end now."""
+        (weights, mean, spread), more = belief, self.forgetting * np.log(shares / self.trace.now).clip(0) / 2
+        return (weights, mean + more, np.hypot(spread, more)) if self.forgetting else belief
 
     @cached_property
     def apart(self) -> bool:
@@ -271,7 +280,8 @@ class Assessment:
     def otherwise(self, schedules: list[Schedule], end: float) -> Array:
         """The final loss if the run goes on under other schedules, which end at this share of its plan."""
         outlooks = zip(self._outlooks, schedules, strict=True)
-        return self._carried(either([outlook.otherwise(each, end) for outlook, each in outlooks]))[:, 0]
+        belief = either([outlook.otherwise(each, end) for outlook, each in outlooks])
+        return self._carried(self._with_forgetting(belief, np.array([end])))[:, 0]
 
     @property
     def has_curve(self) -> bool:

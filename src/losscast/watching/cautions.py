@@ -51,6 +51,11 @@ def cautions_of(job: Job) -> list[Caution]:
         found.insert(0, caution("decay-length", decay=decay, steps=steps))
     if job.changes and not asked.changes:
         found.append(caution("announced-change", places=list(map(progress.words, job.changes))))
+    if job.origin.tokens or job.origin.step:
+        start = f"step {job.origin.step:,.0f}" if job.origin.step else f"{human(job.origin.tokens)} tokens"
+        found.append(caution("continued/counter", start=start))
+    elif job.continued and job.said_continued is None and not job.is_fine_tune:
+        found.append(caution("continued/rise"))
     if job.run.reason == EARLY_STOP:
         found.append(caution("early-stop"))
     if hole := progress.hole:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from losscast.cautions import reason
-from losscast.runs.states import COMPLETE
+from losscast.runs.states import COMPLETE, UNTRAINED
 from losscast.units import duration
 from losscast.watching.cautions import batch_changed
 from losscast.watching.curve import FAR, Trouble
@@ -188,7 +188,8 @@ def _looping(job: Job) -> Finding | None:
         return None
     since = job.progress.reached_by(restarts[-1])
     line = job.run.ending.died_before.rstrip(".")
-    said = reason("looping/said" if line else "looping", count=_LOOPS, place=restarts[-1].reached, line=line)
+    place = job.progress.as_logged(restarts[-1].reached)
+    said = reason("looping/said" if line else "looping", count=_LOOPS, place=place, line=line)
     return Finding("stalled", said, since)
 
 
@@ -330,6 +331,8 @@ def _flat(job: Job, since: float | None) -> Finding | None:
 
 def _stuck(job: Job) -> Finding | None:
     run = job.assessment
+    if job.continued and run.latest < UNTRAINED:  # it may have little left to learn
+        return None
     return _flat(job, run.trace.flat_since) if run.has_points and not run.trace.warming_up else None
 
 
@@ -501,7 +504,7 @@ def finding_of(job: Job) -> Finding:
         if found.status == "behind":
             found = _since_a_restart(job, found)
         if job.has_none_by(found.last_good):
-            lost = reason("no-checkpoint", step=job.progress.step_at(found.last_good))
+            lost = reason("no-checkpoint", step=job.progress.logged_step(found.last_good))
             return replace(found, reason=f"{found.reason} {lost}")
         return found
     if job.between_jobs:

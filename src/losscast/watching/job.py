@@ -8,6 +8,7 @@ from functools import cached_property, reduce
 
 import numpy as np
 
+from losscast.arrays import Array
 from losscast.cautions import Caution, caution
 from losscast.errors import InputError
 from losscast.forecasting.terms import decades_too_small
@@ -22,6 +23,8 @@ from losscast.watching.assess import Assessment
 from losscast.watching.curve import Curve, Trouble
 from losscast.watching.jumps import Jump, jump_in
 from losscast.watching.ladder import Expectation, ReferenceRuns
+from losscast.watching.opening import GUESSING, Openings
+from losscast.watching.origin import Origin
 from losscast.watching.pace import Pace, own_estimate
 from losscast.watching.planned import Planned
 from losscast.watching.progress import Progress
@@ -64,6 +67,8 @@ class Job:
     smaller: ReferenceRuns | None
     overrun: bool  # whether a run that has passed its plan is let through
     in_epochs: bool
+    said_continued: bool | None = None  # by a flag or a column
+    origin: Origin = Origin()  # that was taken off the run's counters
     silence: Silence | None = None  # if the log is taken to be the job's own, and no copy
 
     @cached_property
@@ -90,12 +95,13 @@ class Job:
     @cached_property
     def progress(self) -> Progress:
         found = Progress.of(self.run, self.count("tokens"), in_epochs=self.in_epochs)
+        found = replace(found, first_step=self.origin.step)
         if not found.now > OVERRUN * found.planned:
             return found
         if flag(self.asked.tokens) and not self.overrun:
             raise InputError(
                 f"The run has seen {human(found.now)} tokens, past its `--tokens` of {human(found.planned)}. "
-                f"Raise it."
+                "Raise it. If it starts from a checkpoint and counts on from there, give `--continued`."
             )
         # A plan that the log itself outran was misread, or has been extended.
         return replace(found, planned=found.now if self.overrun and flag(self.asked.tokens) else math.nan)
@@ -121,8 +127,25 @@ class Job:
         return (before, after) if restarted and not math.isclose(before, after, rel_tol=0.1) else None
 
     @cached_property
+    def openings(self) -> Openings:
+        return Openings.of(self.run, self.progress)
+
+    @cached_property
+    def continued(self) -> bool:
+        """Whether it starts from a checkpoint: by the user's word, by a low first loss, or by a first rise."""
+        if self.said_continued is not None:
+            return self.said_continued
+        if any(each.values[0] > GUESSING for each in watched(self.run)):
+            return False
+        return (self.is_fine_tune and not (self.smaller or self.plan)) or self.openings.show_a_checkpoint
+
+    @cached_property
+    def _levelled(self) -> Run:
+        return self.openings.levelled if self.continued else self.run
+
+    @cached_property
     def troubles(self) -> list[Trouble]:
-        found = troubles_of(self.run, self.progress, self.changes)
+        found = troubles_of(self._levelled, self.progress, self.changes, continued=self.continued)
         return list(map(self._at_the_end, found)) if self.progress.finished else found
 
     def _at_the_end(self, trouble: Trouble) -> Trouble:
@@ -215,7 +238,14 @@ class Job:
 
     @cached_property
     def trace(self) -> Trace:
-        run, progress = self.run, self.progress
+        return self._trace_of(self._levelled)
+
+    @property
+    def logged(self) -> Array:
+        return (self._trace_of(self.run) if self.continued else self.trace).logged
+
+    def _trace_of(self, run: Run) -> Trace:
+        progress = self.progress
         series = [run.series[each] for each in self.losses if each in run.series]
         places = reduce(np.intersect1d, map(progress.along, series)) if series else np.zeros(0)
         loss = (
@@ -233,7 +263,7 @@ class Job:
     @cached_property
     def training_trace(self) -> Trace | None:
         """Where the forecast is of another loss."""
-        trained = [each for each in watched(self.run) if each.split == "training"]
+        trained = [each for each in watched(self._levelled) if each.split == "training"]
         if not trained or trained[0].name in self.losses:
             return None
         places = self.progress.along(trained[0])
@@ -340,6 +370,8 @@ class Job:
         progress = self.progress
         if self.smaller is None:
             found = self.promised
+        elif self.smaller.runs.continued != self.continued:
+            found = Expectation(cautions=[caution("thin-ladder/other-start")])
         elif not (progress.in_tokens and progress.planned > 0):
             found = Expectation(cautions=[caution("thin-ladder")])
         else:
@@ -364,6 +396,8 @@ class Job:
 
     @property
     def too_small(self) -> float:
+        if self.continued:
+            return 0.0
         size = self.trace.params * (self.progress.tokens_at(self.progress.planned) or math.nan)
         return float(decades_too_small(priors_of(self.asked.prior).loss, np.log(size)))
 
@@ -380,12 +414,22 @@ class Job:
             # Its slope in tokens has changed, which a short stretch would carry to the end.
             healthy = healthy.until(self.progress.batch_since / length)
         final = self.run.finals.get(self.losses[0]) if len(self.losses) == 1 else None
+        fitted, prior = healthy.outside(self._training_spikes), priors_of(self.asked.prior).curve
+        own = (
+            [each for name, each in self.openings.each.items() if name in self.losses]
+            if self.continued
+            else []
+        )
+        if own:
+            fitted = fitted.past(max(each.peak for each in own) / length)
+            prior = prior.for_continued(float(np.mean([each.rise[-1] for each in own])))
+        alike = self.smaller and self.smaller.runs.continued == self.continued
         return Assessment(
-            healthy.outside(self._training_spikes).spliced(changes),
+            fitted.spliced(changes),
             self.schedules.options,
-            self.smaller if self.progress.planned > 0 else None,
+            self.smaller if alike and self.progress.planned > 0 else None,
             self.expected,
-            priors_of(self.asked.prior).curve.rougher(1 + self.too_small),
+            prior.rougher(1 + self.too_small),
             self.asked.level,
             final.value
             if final and since is None
@@ -393,7 +437,8 @@ class Job:
             if len(healthy)
             else math.nan,
             changes,
-            self.is_fine_tune,
+            self.continued or self.is_fine_tune,
+            float(np.mean([each.slope for each in own] or [0])),
         )
 
     @cached_property

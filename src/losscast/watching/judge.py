@@ -11,15 +11,25 @@ from losscast.options import Fallback, Reading
 from losscast.priors import priors_of
 from losscast.runs.chosen import as_table
 from losscast.runs.read import finished_runs
+from losscast.runs.record import Run
 from losscast.runs.table import Runs
 from losscast.watching.job import Job, flag
 from losscast.watching.ladder import ReferenceRuns
 from losscast.watching.live import Live, named_apart
+from losscast.watching.opening import GUESSING
+from losscast.watching.origin import Origin
 from losscast.watching.planned import Planned
 from losscast.watching.request import WatchRequest
 from losscast.watching.result import Watch
 from losscast.watching.silence import Silences
 from losscast.watching.summary import watch_of
+from losscast.watching.trouble import watched
+
+
+def _began_by_guessing(run: Run) -> bool:
+    """A config may name a model for its shape alone. New data can puzzle a base, but not on every set."""
+    firsts = [each.values[0] for each in watched(run) if each.values[0] < math.inf]
+    return bool(firsts) and min(firsts) > GUESSING
 
 
 class Judge:
@@ -30,7 +40,9 @@ class Judge:
         self.plan = None if asked.plan is None else Planned.read(asked.plan)
         self._smaller = None
         if asked.runs is not None:
-            self._smaller = ReferenceRuns(finished_runs(asked.runs), asked.level, priors_of(asked.prior))
+            self._smaller = ReferenceRuns(
+                finished_runs(asked.runs, continued=asked.continued), asked.level, priors_of(asked.prior)
+            )
 
     @property
     def wanted(self) -> str | None:
@@ -54,12 +66,38 @@ class Judge:
             live = live.without_assumed_plan(plan.has_other_batch)
         return live
 
+    def _job(self, run: Run, live: Live, *, overrun: bool) -> Job:
+        asked, said, origin = self.asked, self.asked.continued, Origin()
+        if said is None and live.table and live.table.continued and not _began_by_guessing(run):
+            said = True
+        # Whoever is on call must not be told that a run is over because its counter is.
+        if said or (said is None and overrun and run.tokens > (flag(asked.tokens) or math.inf)):
+            origin = Origin.of(run)
+            if not (said or origin.tokens > (asked.tokens or 0)):
+                origin = Origin()
+        if origin != Origin():
+            run, asked, said = origin.run_since(run), origin.asked_since(asked), True
+        job = Job(
+            run,
+            live.losses,
+            live.header,
+            asked,
+            self.plan,
+            self._smaller,
+            overrun,
+            live.in_epochs,
+            said,
+            origin,
+        )
+        if job.losses[1:] and job.continued and "loss" not in asked.reading:  # a mean would hide both
+            forgotten = {each.name for each in job.openings.forgetting}
+            if forgotten and (learnt := [each for each in job.losses if each not in forgotten]):
+                header = f"the mean of {len(learnt)} losses" if learnt[1:] else learnt[0]
+                return replace(job, losses=learnt, header=header)
+        return job
+
     def jobs(self, lives: Sequence[Live], *, overrun: bool = True) -> list[Job]:
-        jobs = [
-            Job(run, live.losses, live.header, self.asked, self.plan, self._smaller, overrun, live.in_epochs)
-            for live in lives
-            for run in live.records
-        ]
+        jobs = [self._job(run, live, overrun=overrun) for live in lives for run in live.records]
         if self.asked.stale or self._on_call:
             return [replace(job, silence=self._silences.of(job.run, job.progress.now)) for job in jobs]
         return jobs

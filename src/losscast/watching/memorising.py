@@ -21,7 +21,7 @@ def _levels(trained: Curve, rows: Array) -> Array:
     return np.array([np.median(trained.logs[max(row - width, 0) : max(row, 1)]) for row in rows])
 
 
-def overfitting(trained: Curve, held_out: Curve, changes: list[float]) -> Trouble | None:
+def overfitting(trained: Curve, held_out: Curve, changes: list[float], *, continued: bool) -> Trouble | None:
     """Since the two began to part, or else since the best evaluation."""
     held_out = held_out.since_changes(changes)
     logs = held_out.logs
@@ -31,7 +31,7 @@ def overfitting(trained: Curve, held_out: Curve, changes: list[float]) -> Troubl
     if not np.isfinite(levels).all():
         return None
     # A fine-tune's training loss drops at each new epoch, which is no harm until validation rises.
-    fine_tune, best = trained.logs[0] < np.log(UNTRAINED), int(logs.argmin())
+    fine_tune, best = continued or trained.logs[0] < np.log(UNTRAINED), int(logs.argmin())
     if fine_tune and logs[-1] - logs[best] < OVERFITTED:
         return None
     apart = (logs - levels)[2:]

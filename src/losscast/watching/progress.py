@@ -24,6 +24,7 @@ class Progress:
     planned: float  # NaN if nothing says
     completed: bool  # by the job's own word
     has_result: bool
+    first_step: float = 0.0  # the base's, where the log's steps go on from those
 
     @classmethod
     def of(cls, run: Run, tokens: float | None, *, in_epochs: bool) -> "Progress":
@@ -139,10 +140,16 @@ class Progress:
         row = np.searchsorted(self.places, (place or 0) * (1 + 1e-12), "right") - 1
         return None if place is None or row < 0 or np.isnan(self.steps[row]) else int(self.steps[row])
 
+    def as_logged(self, step: float | None) -> int | None:
+        return None if step is None else int(step + self.first_step)
+
+    def logged_step(self, place: float | None) -> int | None:
+        return self.as_logged(self.step_at(place))
+
     def words(self, place: float) -> str:
         if self.unit == "epochs":
             return f"epoch {place:.3g}"
-        step = self.step_at(place)
+        step = self.logged_step(place)
         return f"{human(place)} tokens" if step is None and self.in_tokens else f"step {step or place:,.0f}"
 
     def place_of(self, given: float) -> float:

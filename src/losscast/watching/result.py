@@ -80,6 +80,16 @@ class Latest:
 
 
 @dataclass(frozen=True)
+class Forgetting:
+    """A held-out loss of a run from a checkpoint, which lies above its first value."""
+
+    name: str
+    first: float
+    now: float
+    rise: float  # as a share
+
+
+@dataclass(frozen=True)
 class Restarted:
     step: int | None  # that it had reached
     steps_lost: int | None
@@ -178,6 +188,8 @@ class Watch(Result):
     loss_now: float | None
     loss_column: str | None
     series: tuple[Latest, ...]
+    continued: bool  # whether it starts from a checkpoint, from which its tokens then count
+    forgetting: tuple[Forgetting, ...]
     schedule: str
     schedule_given: bool = field(metadata=UNLISTED)  # and not inferred
     expected: tuple[float, ...] | None

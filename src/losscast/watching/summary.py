@@ -50,13 +50,13 @@ def watch_of(jobs: list[Job], table: Runs | None) -> Watch:
         finished=progress.finished,
         between_jobs=job.between_jobs,
         since=progress.tokens_at(found.since),
-        since_step=progress.step_at(found.since),
+        since_step=progress.logged_step(found.since),
         since_epoch=progress.epoch_at(found.since),
         gap=found.gap,
         last_good_tokens=progress.tokens_at(found.last_good),
-        last_good_step=progress.step_at(found.last_good),
+        last_good_step=progress.logged_step(found.last_good),
         last_good_epoch=progress.epoch_at(found.last_good),
-        checkpoint_step=job.checkpoint_by(found.last_good),
+        checkpoint_step=job.progress.as_logged(job.checkpoint_by(found.last_good)),
         checkpoints_spoilt=job.has_none_by(found.last_good),
         loss=job.ends[0],
         low=job.ends[1],
@@ -65,7 +65,7 @@ def watch_of(jobs: list[Job], table: Runs | None) -> Watch:
         params=job.params,
         tokens=progress.tokens_at(progress.planned),
         tokens_seen=progress.tokens_at(progress.now),
-        step=progress.step_at(progress.now),
+        step=progress.logged_step(progress.now),
         steps=job.run.stated.steps,
         done=_done(job),
         seconds_left=left,
@@ -75,9 +75,11 @@ def watch_of(jobs: list[Job], table: Runs | None) -> Watch:
         loss_now=float(np.mean(last)) if last else None,
         loss_column=job.header,
         series=tuple(
-            Latest(each.name, float(each.values[-1]), progress.step_at(progress.along(each)[-1]))
+            Latest(each.name, float(each.values[-1]), progress.logged_step(progress.along(each)[-1]))
             for each in (*watched(job.run), *job.run.of_kind("grad_norm"))
         ),
+        continued=job.continued,
+        forgetting=job.openings.forgetting if job.continued and not job.diverged else (),
         schedule=job.schedules.words,
         schedule_given=job.schedules.given,
         expected=job.expected.ends,
@@ -94,7 +96,7 @@ def watch_of(jobs: list[Job], table: Runs | None) -> Watch:
         unit=progress.unit,
         forecast_by="runs" if job.smaller else "plan",
         track=run.track(),
-        logged=job.trace.logged,
+        logged=job.logged,
         inputs=inputs,
         cautions=tuple(dict.fromkeys([*cautions, *(each for table in inputs for each in table.cautions)])),
     )
@@ -128,7 +130,7 @@ def _restarts(job: Job) -> tuple[Restarted, ...]:
         again, seconds = losses_to(each, job.progress, job.pace)
         found.append(
             Restarted(
-                int(each.reached) if by_steps else None,
+                job.progress.as_logged(each.reached) if by_steps else None,
                 round(again) if by_steps else None,
                 seconds,
                 each.pause >= 0,
@@ -136,7 +138,7 @@ def _restarts(job: Job) -> tuple[Restarted, ...]:
         )
     found += [Restarted(None, None, None, True)] * job.run.ending.false_starts  # their time is in those
     # What these lost is not known until one of them takes a step.
-    found += [Restarted(job.progress.step_at(job.progress.now), None, None, False)] * len(
+    found += [Restarted(job.progress.logged_step(job.progress.now), None, None, False)] * len(
         job.run.ending.earlier
     )
     return tuple(found)

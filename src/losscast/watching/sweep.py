@@ -81,17 +81,17 @@ def standings(jobs: list[Job], findings: list[Finding]) -> tuple[Standing, ...]:
             reason=found.reason,
             finished=job.progress.finished,
             since=job.progress.tokens_at(found.since),
-            since_step=job.progress.step_at(found.since),
+            since_step=job.progress.logged_step(found.since),
             since_epoch=job.progress.epoch_at(found.since),
             last_good_tokens=job.progress.tokens_at(found.last_good),
-            last_good_step=job.progress.step_at(found.last_good),
+            last_good_step=job.progress.logged_step(found.last_good),
             last_good_epoch=job.progress.epoch_at(found.last_good),
-            checkpoint_step=job.checkpoint_by(found.last_good),
+            checkpoint_step=job.progress.as_logged(job.checkpoint_by(found.last_good)),
             checkpoints_spoilt=job.has_none_by(found.last_good),
             tokens=job.progress.tokens_at(job.progress.planned),
             tokens_seen=job.progress.tokens_at(job.progress.now),
             seconds_left=found.seconds_left(job),
-            logged=job.trace.logged,
+            logged=job.logged,
         )
         for job, found, chance, keep in zip(jobs, findings, chances, kept, strict=True)
     )

@@ -22,6 +22,7 @@ _HIGH, _FLAT = (
 )  # a language model that stays above this loss has learnt little but word counts
 _HIDDEN, _SURE = 0.02, 2.0  # a fall in log loss that must show, and by how many standard errors
 _PLUNGE, _LATEST_PLUNGE = 0.1, 0.2  # of log loss in the last doubling of tokens, up to this share of the plan
+_PAST_A_PEAK, _FEWEST_PAST = 2.0, 6  # times its tokens, and points
 SETTLING, _SPLICE = 0.06, 8  # the share of the plan that a planned change takes, and the points on each side
 
 
@@ -163,6 +164,12 @@ class Trace:
         return Trace(
             self.name, self.params, self.planned, self.shares[rows], self.log_loss[rows], self.rates[rows]
         )
+
+    def past(self, peak: float) -> "Trace":
+        """From well after the top of an opening rise, or as near that as leaves enough points."""
+        first = min(int(np.searchsorted(self.shares, _PAST_A_PEAK * peak)), len(self) - _FEWEST_PAST)
+        rows = slice(max(min(first, int(np.searchsorted(self.shares, self.now / 2))), 0), None)
+        return replace(self, shares=self.shares[rows], log_loss=self.log_loss[rows], rates=self.rates[rows])
 
     def outside(self, spikes: tuple[Spike, ...]) -> "Trace":
         """Without the evaluations that fell in another series' brief spikes. Its last point always stays."""

@@ -177,11 +177,13 @@ def _skipping(skips: Curve) -> Trouble | None:
     return skips.trouble("skipping", start, True, gap=float(np.exp(skips.logs[-1]) / between))
 
 
-def _memorised(curves: list[Curve], held_out: Curve | None, run: Run, changes: list[float]) -> Trouble | None:
+def _memorised(
+    curves: list[Curve], held_out: Curve | None, run: Run, changes: list[float], *, continued: bool
+) -> Trouble | None:
     if (trained := next((each for each in curves if each.wanders), None)) is None:
         return None
     found = replaying(trained, held_out, run, changes)
-    return found or (overfitting(trained, held_out, changes) if held_out else None)
+    return found or (overfitting(trained, held_out, changes, continued=continued) if held_out else None)
 
 
 def _worse(*found: Trouble | None) -> Trouble | None:
@@ -189,7 +191,7 @@ def _worse(*found: Trouble | None) -> Trouble | None:
     return max(filter(None, found), key=lambda each: each.lasting, default=None)
 
 
-def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trouble]:
+def troubles_of(run: Run, progress: Progress, changes: list[float], *, continued: bool) -> list[Trouble]:
     """The lasting ones first, and of those the earliest."""
 
     def curves_of(series: Iterable[Series]) -> list[Curve]:
@@ -222,7 +224,7 @@ def troubles_of(run: Run, progress: Progress, changes: list[float]) -> list[Trou
     steps = (risen(each, held_out, changes) for each in curves if each.wanders and each.name not in found)
     # With several sets, one may be forgotten while the others are learnt.
     only = held_out[0] if len(held_out) == 1 else None
-    memorised = _memorised(curves, only, run, changes)
+    memorised = _memorised(curves, only, run, changes, continued=continued)
     if only and memorised and memorised.kind == "overfitting" and list(found) == [only.name]:
         # However far it has risen, a restart would only do the same again.
         found = {name: each for name, each in found.items() if each.value > UNTRAINED}

@@ -3,9 +3,10 @@
 import math
 from datetime import datetime
 
+from losscast.cautions import listing
 from losscast.report.page import Block, Text
 from losscast.report.words import percent, ranged, with_interval
-from losscast.runs.columns import is_perplexity, split_of
+from losscast.runs.columns import is_perplexity, of_no_set, split_of
 from losscast.runs.metrics import kind_of
 from losscast.units import duration, human
 from losscast.watching.result import ALARMS, HALTED, Watch
@@ -49,6 +50,22 @@ def _status(watch: Watch) -> list[Block]:
     return [
         Text(f"{said}: heading for {_heading_for(watch)}." if known else f"{said}.", "answer"),
         Text(watch.reason),
+    ]
+
+
+def _forgetting(watch: Watch) -> list[Block]:
+    if not (found := watch.forgetting):
+        return []
+    said = listing(
+        f"{each.name} is up {each.rise:.1%}, from {each.first:.4g} to {each.now:.4g}" for each in found
+    )
+    if found[1:] or not of_no_set([found[0].name]):
+        return [Text(f"Forgetting so far: {said}.")]
+    return [
+        Text(
+            f"So far {said}. That is usual as the rate warms up, and on old data it is forgetting. If it lasts "
+            "on the data that the run trains on, the rate is too high."
+        )
     ]
 
 
@@ -111,6 +128,7 @@ def headline(watch: Watch) -> list[Block]:
     return [
         first,
         *(_clock(watch) + rest if watch.status == "slow" else rest + _clock(watch)),
+        *_forgetting(watch),
         *_promise(watch),
     ]
 
