@@ -42,6 +42,7 @@ _ALL_BUT_SURE = 0.99  # where one recipe trains and the other blows up
 _STEADIER = 0.9  # more than for a gap, since any of a batch may survive by luck
 _CLEAR = 3.0  # standard errors at which a gap stands out of a batch
 _UNMOVED = 0.003  # of a loss, or in a score
+_SLIGHT = 0.01  # of a loss, or in a score: any training from a checkpoint may forget this much
 _MOST_SEEDS = 4  # past this a larger size tells more for the money
 
 
@@ -60,6 +61,7 @@ class Evidence:
     headroom: float  # what it may gain at a rate that was not tried
     drift: float  # the gain that it may owe to code on which its parent never ran
     other_reading: float | None = None  # its chance against the other parent, where rows may be stacked
+    asked_either_start: bool = False  # whether to go on from a checkpoint or to start again
 
     def _blow_up(self) -> Remark | None:
         """One that decides: at the largest size that a recipe ran, or where the other did not blow up."""
@@ -123,14 +125,17 @@ class Evidence:
             return "other-code"
         if self.headroom > -gaps[-1] > 0:
             return "undertuned"
-        if self.checks_decide and other_start(self.parent, self.change, gaps[-1]):
+        if self.parent.is_base:  # it has had no training, so it differs in cost and by any amount
+            return None
+        either = self.asked_either_start and self.parent.continued != self.change.continued
+        if self.checks_decide and not either and other_start(self.parent, self.change, gaps[-1]):
             return "other-start"
         if self.checks_decide and gaps[-1] > 0 and more_compute(self.parent, self.change, self.paired.pairs):
             return "other-cost"
         if self.checks_decide and named_unequal(self.parent, self.change, self.paired.pairs):
             return "other-cost"
         if self.one_yardstick:
-            doubtful = self.checks_decide and gaps.min() > _TOO_GOOD
+            doubtful = self.checks_decide and gaps.min() > _TOO_GOOD and not self.change.continued
         else:
             doubtful = np.abs(gaps).min() > DIVERGED
         return "other-evaluation" if doubtful and not self.paired.aim.is_score else None
@@ -187,7 +192,8 @@ class Evidence:
         else:
             adjusted = replace(adjusted, chance=chance)
         advice = advice_at(chance)
-        verdicts = {each.verdict for each in self.checks} | {{"adopt": "better", "drop": "worse"}.get(advice)}
+        weighed = (each for each in self.checks if not (self.parent.is_base and -_SLIGHT < each.gain < 0))
+        verdicts = {each.verdict for each in weighed} | {{"adopt": "better", "drop": "worse"}.get(advice)}
         if self.checks_decide and remark is None and {"better", "worse"} <= verdicts:
             advice = "trade-off"
         return Rival(

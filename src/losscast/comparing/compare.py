@@ -14,6 +14,7 @@ from losscast.comparing.aims import Aim, Aims, aim_weights, same_yardstick
 from losscast.comparing.baseline import likely_baseline
 from losscast.comparing.batch import Batch, Match
 from losscast.comparing.blocks import drifts, without_blocks
+from losscast.comparing.branches import branch_tokens, from_checkpoints
 from losscast.comparing.labels import in_time, note_of
 from losscast.comparing.multiplier import LARGEST
 from losscast.comparing.paired import PairedComparison
@@ -59,6 +60,7 @@ def _compare(request: CompareRequest) -> Comparison:
         wanted = wanted or dict.fromkeys(named, 1.0)
         request = request.but(reading={key: each for key, each in request.reading.items() if key != "loss"})
     entries = with_retries_apart(read_recipes(request, (*wanted, *(request.accuracy or ()))))
+    entries = from_checkpoints(entries, request.continued)
     aims = Aims.of(entries, request, wanted)
     baseline = entries.baseline or likely_baseline(entries.recipes, aims.aim if entries.by else None)
     tables, reseeds = with_reseeds_merged(aims.entries.recipes, baseline, request.stacked)
@@ -72,7 +74,7 @@ def _compare(request: CompareRequest) -> Comparison:
         if entries.losses
         else None
     )
-    recipes = Recipe.all_of(entries.recipes, baseline, aims.aim, loss, one_yardstick=entries.by is not None)
+    recipes = Recipe.all_of(entries, baseline, aims.aim, loss)
     if not (recipes[baseline].seeds or recipes[baseline].blown):
         why = (
             recipes[baseline].cautions()[-1].facts["why"]
@@ -175,6 +177,7 @@ class _Judge:
                 headroom=room,
                 drift=self._drifts.get(name, 0) if parent == self.batch.baseline else 0,
                 other_reading=other,
+                asked_either_start=bool(self.request.continued),
             ).rival()
 
         parent, *others = self._parents[name]
@@ -210,6 +213,9 @@ class _Judge:
             best=best.name,
             level=batch.level,
             baseline=batch.baseline,
+            continued=entries.continued,
+            base=entries.base,
+            branch_tokens=branch_tokens(batch.recipes.values()),
             aim=batch.aim.name,
             aim_is_score=batch.aim.is_score,
             params=where["params"].item() if where else None,

@@ -77,6 +77,8 @@ class Ranking:
         recipes = self.batch.recipes
         if all(each in self.rivals and self.rivals[each].remark == "parent-diverged" for each in two):
             return True  # one cure is enough, and no run shows what either costs
+        if recipes[self.batch.baseline].is_base:
+            return True  # each is a whole way to go on
         seeds = [recipes[each].seeds if each in recipes else [] for each in (*two, self.batch.baseline)]
         first, second = (without_shared(each, recipes) for each in two)
         return are_alternatives(

@@ -44,11 +44,13 @@ class Entries:
     one_yardstick: bool  # whether they come from one table, or from a column that the user named
     cautions: tuple[Caution, ...]
     rows: tuple[Run, ...] = ()  # of one table, in its order
+    continued: bool = False  # whether any run starts from a checkpoint
+    base: str | None = None  # the baseline, if it is that checkpoint as it was
 
 
 def read_recipes(request: CompareRequest, scores: tuple[str, ...]) -> Entries:
     """`scores` name or match the columns to read as scores, whatever they are called."""
-    sources, options = request.recipes, request.reading
+    sources, options = request.recipes, Reading(continued=request.continued) | request.reading
     if len(sources) == 1 and isinstance(sources[0], list | tuple):
         sources = tuple(sources[0])
     if sources and all(isinstance(each, Run) for each in sources):  # they name their own recipes

@@ -1,7 +1,7 @@
 """One recipe's runs: which count as its seeds, and which blew up."""
 
 import math
-from collections.abc import Mapping
+import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -13,9 +13,12 @@ from losscast.comparing import suspects
 from losscast.comparing.aims import Aim
 from losscast.comparing.labels import counts_a_blow_up, note_of
 from losscast.comparing.layout import Layout, cells_of
+from losscast.comparing.reading import Entries
 from losscast.forecasting.space import Points
-from losscast.runs.record import Run
+from losscast.runs import columns
+from losscast.runs.record import FROM_NOTHING, Run
 
+FROM_SCRATCH = re.compile(r"(?i)scratch|cold.?start|random.?init")
 _ODD = "its loss is far below its other seeds', which agree. Check it for a typo or a leak"
 
 
@@ -32,6 +35,13 @@ class Cells:
     runs: list[list[Run]]
 
 
+def _is_continued(runs: list[Run], entries: Entries) -> bool:
+    """A table may set runs from a checkpoint beside runs from nothing."""
+    starts = [run.labels[each] for run in runs for each in columns.candidates(run.labels, "checkpoint")]
+    fresh = any(map(FROM_NOTHING.fullmatch, starts)) or any(FROM_SCRATCH.search(run.name) for run in runs)
+    return entries.continued and not fresh
+
+
 @dataclass(frozen=True, eq=False)
 class Recipe:
     name: str
@@ -41,19 +51,14 @@ class Recipe:
     trials: list[Run]  # of other learning rates, which blew up
     outdone: list[Run]  # by a run at another learning rate
     layout: Layout
+    continued: bool = False
+    is_base: bool = False  # a checkpoint as it was
     _cells: dict[str, Cells] = field(default_factory=dict)
 
     @classmethod
-    def all_of(
-        cls,
-        tables: Mapping[str, list[Run]],
-        baseline: str,
-        aim: Aim,
-        loss: Aim | None,
-        *,
-        one_yardstick: bool = False,
-    ) -> dict[str, "Recipe"]:
-        """`loss` shows a blow-up, whatever the aim. With `one_yardstick`, other recipes' losses can too."""
+    def all_of(cls, entries: Entries, baseline: str, aim: Aim, loss: Aim | None) -> dict[str, "Recipe"]:
+        """`loss` shows a blow-up, whatever the aim. In one table, other recipes' losses can too."""
+        tables = entries.recipes
         ended = [run for run in tables[baseline] if run.state == "finished"] or tables[baseline]
         layout, found = Layout.of(ended), {}
         placed = {
@@ -78,7 +83,10 @@ class Recipe:
             for run in suspects.stopped_after_all(done, layout, loss)
         } | dict.fromkeys(suspects.too_good(done, layout, loss), _ODD)
         done = {name: [run for run in runs if run not in left_out] for name, runs in done.items()}
-        wild = suspects.blown(done, layout, loss, one_yardstick=one_yardstick)
+        trained = {name: runs for name, runs in done.items() if name != entries.base}
+        wild = suspects.blown(
+            trained, layout, loss, one_yardstick=entries.by is not None, continued=entries.continued
+        )
         for name, runs in tables.items():
             runs = [replace(run, reason=left_out[run]) if run in left_out else run for run in runs]
             trials = [run for run in runs if suspects.is_lost_trial(run, done[name], layout)]
@@ -106,6 +114,8 @@ class Recipe:
                 trials,
                 outdone,
                 layout,
+                _is_continued(runs, entries),
+                name == entries.base,
             )
         return found
 

@@ -184,6 +184,9 @@ class Comparison(Result):
     best: str
     level: float
     baseline: str
+    continued: bool  # whether runs start from checkpoints, from which tokens and costs then count
+    base: str | None  # the baseline, if it is the checkpoint as it was
+    branch_tokens: float | None  # of each run from a checkpoint, if they are alike in that
     aim: str
     aim_is_score: bool
     params: float | None  # of the target

@@ -48,13 +48,22 @@ class LossSlope:
         )
         frame = frame.assign(loss=np.exp([self.aim.badness(run) for run in runs]))
         frame = frame.assign(**table, trunk=[run.stated.checkpoint for run in runs])
+        if self.recipe.continued:  # their trunks are paired off, and a base's name would set it aside
+            frame = frame.drop(columns=["trunk", *["name"] * self.recipe.is_base])
         tidy = read_runs(
-            frame, keep=("checkpoints", "duplicates"), params_unit="1", tokens_unit="1", perplexity=False
+            frame,
+            keep=("checkpoints", "duplicates"),
+            params_unit="1",
+            tokens_unit="1",
+            perplexity=False,
+            continued=self.recipe.continued,
         )
         return Study.of_any(tidy, self.priors)
 
     @property
     def borrowed(self) -> bool:
+        if self.recipe.continued:
+            return len(self.recipe.cells(self.aim).points) < MIN_POINTS
         return self.study.borrowed
 
     @property
@@ -66,7 +75,7 @@ class LossSlope:
         """The least that its slope is taken to be off by, as a share."""
         if not self.borrowed:
             return 0.0
-        return _BORROWED if len(self.recipe.layout.known) > 1 else _UNPLACED
+        return _BORROWED if self.recipe.layout.known[1:] and not self.recipe.continued else _UNPLACED
 
     def at_equal_compute(self, points: Points) -> Points:
         """Its own runs of the same compute. A recipe that ran one size on several lengths keeps that size."""
@@ -90,8 +99,15 @@ class LossSlope:
         return self._ahead[key]
 
     def cautions(self, level: float) -> list[Caution]:
+        if self.recipe.is_base:
+            return []
         if self.borrowed:
-            return [caution("borrowed-slope", sizes=MIN_POINTS)]
+            return [
+                caution(
+                    "borrowed-slope/continued" if self.recipe.continued else "borrowed-slope",
+                    sizes=MIN_POINTS,
+                )
+            ]
         check = self.study.check(level)
         return (
             [caution("check-fail", reason=f"{self.recipe.name}: {check.reason}")]

@@ -19,19 +19,36 @@ _BLOWN_SIZE = math.log(1.15)  # over a run of its own recipe with no more parame
 _BLOWN_RECIPE = math.log(BLOWN)
 _AGREE, _STRAY = 0.005, 0.02  # in log loss: among seeds, and from three such
 _UNLIKE, _UNLIKE_ANY = 0.015, 0.03  # in log loss: from what its own recipe shows, and from other recipes
+_RUINED = {True: 6.0, False: 2.2}  # a loss by token, and by byte
 _COOLED = 0.35  # of the peak rate
 
 
 def blown(
-    done: Mapping[str, list[Run]], layout: Layout, loss: Aim | None, *, one_yardstick: bool
+    done: Mapping[str, list[Run]], layout: Layout, loss: Aim | None, *, one_yardstick: bool, continued: bool
 ) -> set[Run]:
     found = {run for runs in done.values() for run in _far_above(runs, layout, loss, one_recipe=True)}
+    if continued:  # a longer run may forget more, and another recipe may learn other data
+        every = [run for runs in done.values() for run in runs]
+        return {run for run in found if _has_sibling(run, done, layout)} | set(filter(_is_ruined, every))
     if one_yardstick and loss:
         every = [run for runs in done.values() for run in runs]
         untrained = math.log(UNTRAINED[any(map(is_per_token, loss.weights))])
         far = _far_above(every, layout, loss, one_recipe=False)
         found.update(run for run in far if loss.badness(run) > untrained)
     return found
+
+
+def _has_sibling(run: Run, done: Mapping[str, list[Run]], layout: Layout) -> bool:
+    """Of its recipe, its length and its base."""
+    own, place = next(runs for runs in done.values() if run in runs), layout.size_and_tokens(run)
+    alike = (each for each in own if each is not run and each.stated.checkpoint == run.stated.checkpoint)
+    return any(np.allclose(layout.size_and_tokens(each), place, rtol=SAME) for each in alike)
+
+
+def _is_ruined(run: Run) -> bool:
+    """On every loss that it has."""
+    losses = [each.name for each in run.of_kind("loss") if each.name in run.finals]
+    return bool(losses) and all(run.finals[each].value > _RUINED[is_per_token(each)] for each in losses)
 
 
 def _far_above(runs: list[Run], layout: Layout, loss: Aim | None, *, one_recipe: bool) -> list[Run]:

@@ -16,7 +16,7 @@ from losscast.comparing.layout import cells_of
 from losscast.comparing.names import size_in
 from losscast.comparing.pairs import Pairs
 from losscast.comparing.reading import Entries
-from losscast.comparing.recipes import Recipe
+from losscast.comparing.recipes import FROM_SCRATCH, Recipe
 from losscast.comparing.tokenizers import tokenizers_of
 from losscast.errors import DataError
 from losscast.runs import columns, metrics
@@ -60,7 +60,7 @@ _DEARER = re.compile(rf"(?i)({_TIMES}|\d ?% )(more |extra )?(the |training )?(fl
 _CONTINUED = re.compile(
     r"(?i)warm.?start|(init\w*|continued) from (the )?(\w+ )?(checkpoint|ckpt|pretrained)"
 )
-_FROM_SCRATCH = re.compile(r"(?i)scratch|cold.?start|random.?init")
+_GOES_ON = re.compile(r"(?i)continu|(?<![a-z])cpt(?![a-z])|warm.?start|from.(the.)?(checkpoint|ckpt|base)")
 _AT_THE_START = re.compile(r"(?i)init|start|pretrained|base")
 _OF_CHECKPOINT = re.compile(r"(?i)checkpoint|ckpt|resum|load")
 _START = 0.05  # of a run's length
@@ -221,7 +221,7 @@ def _starts(recipe: Recipe) -> set[str]:
     """
     found, spelt = set(), columns.words(recipe.name)
     for header, text in (each for run in recipe.seeds for each in run.labels.items()):
-        if columns.fits(header, "checkpoint") and _AT_THE_START.search(header):
+        if columns.fits(header, "checkpoint") and (recipe.continued or _AT_THE_START.search(header)):
             trained = not FROM_NOTHING.fullmatch(text)
         else:
             trained = bool(_OF_CHECKPOINT.search(header)) and "final" in columns.words(text)
@@ -310,7 +310,11 @@ def other_start(parent: Recipe, change: Recipe, gap: float) -> bool:
         is_the_change = "" in own | its  # the recipes are named by their checkpoints
         return not (own & its or is_the_change)
     if (own or _CONTINUED.search(_described(ahead, behind))) and not its:
-        return not (ahead is parent and _FROM_SCRATCH.search(_described(change, parent)))
+        # Going on or starting again may be the very question.
+        return not (
+            FROM_SCRATCH.search(_described(behind, ahead))
+            and (ahead is parent or _GOES_ON.search(ahead.name))
+        )
     return _fall(ahead.seeds[0]) < _TRAINED < _UNTRAINED < _fall(behind.seeds[0])
 
 

@@ -54,7 +54,7 @@ def level_of(
     if apart.min() > 0.1 and count_distinct(sizes) >= MIN_POINTS and np.isfinite(sizes + lengths).all():
         names = [f"{human(one)} on {human(other)}" for one, other in zip(sizes, lengths, strict=True)]
         table = pd.DataFrame({"name": names, "params": sizes, "tokens": lengths, "loss": losses @ aim})
-        study = Study.of(finished_runs(table, keep="diverged"), priors)
+        study = Study.of(finished_runs(table, keep="diverged", continued=swarm.runs.continued), priors)
         where, _ = study.resolve(
             {"params": size * np.array([1, 1.1, 1]), "tokens": data * np.array([1, 1.1, 1.1])}
         )

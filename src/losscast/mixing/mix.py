@@ -14,6 +14,7 @@ from losscast.files import PathLike, check_format, publish_json, read_json
 from losscast.forecasting.mixture import tails
 from losscast.frozen import Frozen
 from losscast.lazy import special
+from losscast.mixing.caps import Cap, caps_of
 from losscast.mixing.cautions import about_mixture
 from losscast.mixing.level import level_of
 from losscast.mixing.model import MixModel
@@ -26,13 +27,14 @@ from losscast.priors import Priors, priors_of
 from losscast.requests import verb
 from losscast.results import UNLISTED, Result, frame_of
 from losscast.runs.table import Runs
-from losscast.units import LARGEST, fraction, pairs_of
+from losscast.units import LARGEST, fraction
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 MIX_VERSION = 1
 _DRAWS = 40
+_SMOOTH = 0.1  # by hand: two domains have no effects together beyond each one's own
 _MORE = 0.05  # of the mixture, to show what each domain does
 
 
@@ -65,6 +67,7 @@ class Mix(Result):
     tokens: float
     aim: Mapping[str, float]
     losses: Mapping[str, float]
+    caps: Mapping[str, float]  # the most that each capped loss may be
     baseline: str
     baseline_weights: Mapping[str, float]
     baseline_loss: float
@@ -126,24 +129,14 @@ def _predicted(model: MixModel, weights: Array, level: float) -> Predicted:
     return Predicted(frozen(middle), frozen(low), frozen(high))
 
 
-def _amounts(given: Shares | Sequence[str], swarm: Swarm, flag: str, default: str) -> dict[int, float]:
-    """A number for each loss that is named."""
-    pairs = (
-        given
-        if isinstance(given, Mapping)
-        else pairs_of(given if isinstance(given, str) else ",".join(given), flag, default)
-    )
-    return {swarm.metric(name, flag): fraction(value, flag, or_zero=True) for name, value in pairs.items()}
-
-
 def fit_swarm(
     swarm: Swarm, aim: Shares | None, params: float | None, tokens: float | None, level: float, priors: Priors
 ) -> tuple[MixModel, Array, list[Caution]]:
     """The model, each run's held-out log aim, and what is doubtful about the level."""
     shares = np.ones(len(swarm.metrics))
     if aim is not None and aim != "mean":
-        named = _amounts(aim, swarm, "aim", "1")
-        shares = np.array([named.get(index, 0.0) for index in range(len(shares))])
+        named = swarm.amounts(aim, "aim", "1")
+        shares = np.array([fraction(named.get(at, 0), "aim", or_zero=True) for at in range(len(shares))])
     if not shares.any():
         raise InputError("`--aim` gives no loss any weight.")
     shares, scales = shares / shares.sum(), Scales.of(swarm.params, swarm.tokens)
@@ -151,7 +144,8 @@ def fit_swarm(
         raise DataError(
             "Mixtures compare only at one size and token count, and too few runs share those. Add some."
         )
-    response = Response.of(swarm.weights, np.log(swarm.losses), scales, priors.mix)
+    prior = replace(priors.mix, joint=_SMOOTH) if swarm.is_of_replay else priors.mix
+    response = Response.of(swarm.weights, np.log(swarm.losses), scales, prior)
     predicted = held_out(swarm, response, shares)
     misses = (predicted - np.log(swarm.losses @ shares))[np.bincount(scales.group)[scales.group] > 1]
     found, notes = level_of(swarm, response, shares, params, tokens, level, priors)
@@ -162,29 +156,29 @@ def fit_swarm(
     )
 
 
-def best_weights(
-    model: MixModel, caps: Mapping[int, float], draws: int, *starts: Array
-) -> tuple[Array, Array]:
+def best_weights(model: MixModel, caps: Mapping[int, Cap], draws: int, *starts: Array) -> tuple[Array, Array]:
     """The best mixture, and the best under each of several draws of the effects."""
-    tried = model.swarm.weights
+    tried, limits = model.swarm.weights, {at: each.limit for at, each in caps.items()}
     found = [
-        model.best(each, caps)
+        model.best(each, limits)
         for each in (tried[(model.losses(tried) @ model.aim).argmin()], model.centre[0], *starts)
     ]
     rows = np.array([each for each in found if each is not None])
+    if not len(rows) and model.swarm.is_of_replay:
+        raise DataError(
+            f"No share of replay up to the {tried[:, 1].max():.0%} that was tried keeps every capped loss. Run a "
+            "larger share, or loosen `--cap`."
+        )
     if not len(rows):
         raise DataError("No mixture near those tried keeps every capped loss. Loosen `--cap`, as in code=1%.")
     best = rows[(model.losses(rows) @ model.aim).argmin()]
-    # A draw moves a capped loss at the best mixture too, and its cap moves with it.
-    here = model.losses(best[None])[0]
-    others = [
-        model.best(
-            best,
-            {at: cap * model.losses(best[None], each)[0, at] / here[at] for at, cap in caps.items()},
-            each,
-        )
-        for each in model.response.draws(draws)
-    ]
+    here, others = model.losses(best[None])[0], []
+    luck = np.random.default_rng(0).normal(0, model.scatter, draws)
+    for each, off in zip(model.response.draws(draws), np.exp(luck), strict=True):
+        # A draw moves a capped loss at the best mixture too, and a baseline's with it.
+        moved = model.losses(best[None], each)[0] / here
+        drawn = {at: cap.limit * (off if cap.fixed else moved[at]) for at, cap in caps.items()}
+        others.append(model.best(best, drawn, each))
     return best, np.array([best, *(each for each in others if each is not None)])
 
 
@@ -192,7 +186,11 @@ def best_weights(
 def mix(request: MixRequest) -> Mix:
     level, cap, baseline, supply = request.level, request.cap, request.baseline, request.supply
     swarm, priors = read_swarm(request.runs, request.reading), priors_of(request.prior)
-    model, predicted, cautions = fit_swarm(swarm, request.aim, request.params, request.tokens, level, priors)
+    aim = request.aim
+    if aim is None and swarm.is_of_replay:  # replay is there to keep what is capped, at a cost to the rest
+        capped = swarm.amounts(cap, "cap", "0")
+        aim = {name: 1 for at, name in enumerate(swarm.metrics) if at not in capped} or None
+    model, predicted, cautions = fit_swarm(swarm, aim, request.params, request.tokens, level, priors)
     if supply is not None:
         unique, notes = read_supply(supply, swarm)
         model, cautions = (
@@ -202,9 +200,7 @@ def mix(request: MixRequest) -> Mix:
     row = int((model.losses(swarm.weights) @ model.aim).argmin())
     present = swarm.weights[[row]] if baseline is None else swarm.mixtures(baseline)
     before = model.losses(present)[0]
-    caps = {
-        at: before[at] * (1 + room) for at, room in (_amounts(cap, swarm, "cap", "0") if cap else {}).items()
-    }
+    caps = caps_of(cap, swarm, None if swarm.runs.continued and not baseline else before, model.level.params)
     best, others = best_weights(model, caps, _DRAWS, present[0])
     after, answer = model.losses(best[None])[0], _predicted(model, best[None], level)
     gap, half = (
@@ -233,6 +229,7 @@ def mix(request: MixRequest) -> Mix:
         tokens=float(model.level.tokens),
         aim=by(swarm.metrics, model.aim),
         losses=by(swarm.metrics, after),
+        caps=Frozen({swarm.metrics[at]: each.limit for at, each in caps.items()}),
         baseline=f"the best mixture tried, {swarm.names[row]}" if baseline is None else "your baseline",
         baseline_weights=by(swarm.domains, present[0]),
         baseline_loss=float(before @ model.aim),

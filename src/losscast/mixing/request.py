@@ -18,14 +18,14 @@ class MixRequest(Request):
 
     EXAMPLE = "mix swarm.csv --params 7B --tokens 2T -o weights.json"
 
-    runs: Table = fields.table("Runs with weight_* and loss_* columns.")
+    runs: Table = fields.table("Runs with loss_* columns, and weight_* columns or one of replay.")
     params: Number = fields.params()
     tokens: Number = fields.tokens()
     level: Level = fields.level()
     _: KW_ONLY
     aim: OptionalShares = fields.text("One loss, or weights for several: web=2,code=1 (the mean).", "LOSSES")
     cap: Option[Caps, Caps] = fields.text(
-        "A loss that may not get worse, or only by so much: code=1%. Repeatable.",
+        "A loss that may not get worse, or only so far: code=1% or code=1.85. Repeatable.",
         "LOSS",
         default=(),
         kind="list",

@@ -1,7 +1,7 @@
 """Runs with a weight for each training domain, and one or more losses."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.cautions import Caution, caution, listing
 from losscast.errors import DataError, InputError
-from losscast.fields import Source
+from losscast.fields import Shares, Source
 from losscast.lazy import pd
 from losscast.options import Reading
 from losscast.runs import columns, numbers, selection, sources
@@ -18,9 +18,10 @@ from losscast.runs.options import ANY, ReadOptions
 from losscast.runs.read import finished_runs
 from losscast.runs.screens import EVERY
 from losscast.runs.table import Runs, losses_of
-from losscast.units import pairs_of
+from losscast.runs.tidying.layouts import with_replay
+from losscast.units import Quantity, pairs_of
 
-MOST_DOMAINS = 100
+MOST_DOMAINS, _FEWEST_SHARES = 100, 3
 # These take runs of one size for one experiment.
 SCREENS = EVERY - {"sweep", "diverged", "mixed", "maybe-mixed", "maybe-checkpoints"}
 
@@ -64,6 +65,10 @@ class Swarm:
     tokens: Array
     cautions: tuple[Caution, ...]
 
+    @property
+    def is_of_replay(self) -> bool:
+        return self.domains == ("new", "replay")
+
     def mixtures(self, given: Any) -> Array:
         """Rows of shares, from a table of weights, a mapping by domain, or `web=0.7,code=0.3`."""
         if isinstance(given, str):
@@ -73,6 +78,12 @@ class Swarm:
                 dict.fromkeys(self.domains, 1) if given.lower() == "uniform" else pairs_of(given, "baseline")
             )
         frame = pd.DataFrame([dict(given)]) if isinstance(given, Mapping) else pd.DataFrame(given)
+        if (
+            self.is_of_replay
+            and (share := columns.candidates(map(str, frame), "replay"))
+            and "new" not in frame
+        ):
+            frame = frame if columns.domains_in(frame) else pd.DataFrame(with_replay(frame[share[0]], None))
         named = columns.domains_in(frame.columns) or {str(each): each for each in frame.columns}
         spelled = {domain.lower(): domain for domain in self.domains}
         if unknown := [domain for domain in named if domain.lower() not in spelled]:
@@ -87,6 +98,14 @@ class Swarm:
             frame, list(named.values()), rows
         )
         return shares_of(weights, rows)
+
+    def amounts(self, given: Shares | Sequence[str], flag: str, default: str) -> dict[int, Quantity]:
+        """For each loss that is named."""
+        if not isinstance(given, Mapping):
+            given = (
+                pairs_of(given if isinstance(given, str) else ",".join(given), flag, default) if given else {}
+            )
+        return {self.metric(name, flag): value for name, value in given.items()}
 
     def metric(self, name: str, flag: str) -> int:
         for spelling in (name, f"loss_{name}"):
@@ -113,7 +132,7 @@ def read_swarm(source: Source, options: Reading) -> Swarm:
     if not 2 <= len(found) <= MOST_DOMAINS:
         raise InputError(
             f"`mix` needs a column for each of 2 to {MOST_DOMAINS} domains, such as weight_web and "
-            f"weight_code. Name others with `--weight-column`. The columns are: {listing(frame.columns, 20)}."
+            f"weight_code, or a replay column. Name others with `--weight-column`. The columns are: {listing(frame.columns, 20)}."
         )
     weights = shares_of(_cells(frame, list(found.values()), names), names)
     metrics = tuple(sorted(runs.losses)) or (runs.columns["loss"],)
@@ -122,6 +141,11 @@ def read_swarm(source: Source, options: Reading) -> Swarm:
     if (fixed := np.ptp(weights, axis=0) < 1e-3).any():
         cautions.append(caution("untried-domain", fixed=np.array(list(found))[fixed]))
     distinct, needed = len(np.unique(weights.round(3), axis=0)), int((~fixed).sum()) + 3
+    if tuple(found) == ("new", "replay") and distinct < (needed := _FEWEST_SHARES):
+        raise DataError(
+            f"A curve takes {needed} shares of replay, and these runs have {distinct}. Add runs, such as at 5%, "
+            "25% and 50%."
+        )
     if distinct < needed:
         raise DataError(
             f"{len(found)} domains take at least {needed} different mixtures, and these runs have "

@@ -112,6 +112,8 @@ def _table(result: Comparison, most: int) -> list[Block]:
             adjusted[at] if moved and (each.equal == "time") == (equal == "time") else UNKNOWN,
             UNKNOWN
             if score or each.remark in INCOMPARABLE or (moved and not each.target)
+            else UNKNOWN
+            if each.parent == result.base
             else _compute(each.lead),
             gain_in_words(each.target.gain, score) if each.target and score else UNKNOWN,
             UNKNOWN if each.remark in UNTRIED else chance_in_words(each.chance),

@@ -88,6 +88,8 @@ def _odds(result: Comparison, rival: Rival, subject: str) -> str:
     if rival.equal == "time":
         where = f"{where}, in equal time," if result.params else "In equal time"
     amount = _amount(rival, result.aim_is_score)
+    if rival.parent == result.base and not result.aim_is_score:  # a base never catches up
+        amount = f"by {rival.lead.gain:+.1%} of {result.aim}"
     return f"{where} {subject} is {chance_in_words(rival.chance)} likely to win, {amount}."
 
 
@@ -224,6 +226,10 @@ def next_steps(result: Comparison) -> list[Block]:
         > result.repeats / 2
     ):
         said["seed"] += f" Two more seeds of {result.baseline} would help them all."
+    flops = next((each.measured.flops for each in result.rivals if each.measured.flops > 0), None)
+    if result.continued and not (result.repeats or result.base) and (tokens := result.branch_tokens):
+        cost = f", or {compute(flops)} FLOPs" if flops else ""
+        said["branch"] = f"Another seed costs only the branch: {human(tokens)} tokens{cost}."
     blocks: list[Block] = [Text(" ".join(said.values()))] if said else []
     if result.next_recipe and result.rivals[1:]:
         recipe = [

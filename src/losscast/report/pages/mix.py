@@ -19,7 +19,22 @@ from losscast.report.words import (
 from losscast.units import human
 
 
+def _replay(mix: Mix) -> Text:
+    share, low, high = (each["replay"] for each in (mix.weights, mix.weights_low, mix.weights_high))
+    said = f"Replay {share:.0%} of the old data ({percent(mix.level)} range {low:.0%} to {high:.0%})."
+    if bound := [f"{name} at {cap:.4g}" for name, cap in mix.caps.items() if mix.losses[name] > cap - 1e-3]:
+        return Text(f"{said} That is the least that keeps {listing(bound)}.", "answer")
+    if mix.caps:
+        kept = listing(f"{name} at {mix.losses[name]:.4g}" for name in mix.caps)
+        return Text(f"{said} That leaves {kept}, within the cap.", "answer")
+    aimed = [name for name, weight in mix.aim.items() if weight]
+    aim = f"the mean of {listing(aimed)}" if aimed[1:] else aimed[0]
+    return Text(f"{said} That is best for {aim}. --cap gives the least that keeps a loss.", "answer")
+
+
 def _answer(mix: Mix) -> Text:
+    if mix._model.swarm.is_of_replay:
+        return _replay(mix)
     gain = f"{mix.gain:.1%} ({mix.gain_low:.1%} to {mix.gain_high:.1%})"
     if mix.gain_low <= 0:
         return Text(
@@ -38,7 +53,7 @@ def _changes(mix: Mix) -> list[tuple[str, float]]:
 
 def _worse(mix: Mix) -> list[Block]:
     worse = [(name.removeprefix("loss_"), change) for name, change in _changes(mix) if change >= 0.0005]
-    if not worse:
+    if not worse or (mix.caps and mix._model.swarm.is_of_replay):
         return []
     named = listing((f"{name} {change:+.1%}" for name, change in worse), 3)
     advice = f"--cap {shlex.quote(worse[0][0])} prevents {'the first' if worse[1:] else 'that'}."
@@ -49,7 +64,7 @@ def _first_screen(mix: Mix) -> list[Block]:
     aimed = [name for name, share in mix.aim.items() if share]
     aim = "a loss" if len(mix.aim) == 1 else "a mean loss" if aimed[1:] else f"a {aimed[0]}"
     level = f"Expect {aim} of {ranged(mix.loss, mix.low, mix.high)} for {model(mix.params, mix.tokens)}."
-    if mix.gain_low > 0 and (times := mix.multiplier or 1) > 1.005:
+    if mix.gain_low > 0 and not mix.runs.continued and (times := mix.multiplier or 1) > 1.005:
         level += f" That baseline needs about {multiple(times)} times the compute to match it."
     answer, verdict, reason = [_answer(mix), *_worse(mix), Text(level)], mix.check.verdict, mix.check.reason
     judged = Text(f"The check passed. {reason}") if verdict == "pass" else alarm(verdict, reason)

@@ -11,6 +11,7 @@ from losscast.cautions import caution
 from losscast.lazy import pd
 from losscast.runs import columns, metrics, numbers
 from losscast.runs.log import Log
+from losscast.runs.options import ANY
 from losscast.runs.record import FROM_NOTHING
 from losscast.runs.rows import BASE, CODE, REASON, headers_for, unusable
 from losscast.runs.selection import text_of
@@ -168,4 +169,4 @@ def from_checkpoints(log: Log) -> Log:
         unusable(table, role, table[role], "no-size")
     log = replace(log, table=table, continued=True, counted_from=float(taken.max(initial=0)))
     log = replace(log, cautions=(*log.cautions, *notes))
-    return log if log.options.losses else _every_loss(log)
+    return _every_loss(log) if log.options.losses in ((), (ANY,)) else log

@@ -119,9 +119,19 @@ def _same_runs(frame: Any, preferred: Array) -> bool:
     return bool(np.isin(run[preferred], run[~preferred]).mean() > 0.5)
 
 
+def with_replay(cells: Any, mark: str | None) -> dict[str, Array]:
+    """The weights of a mixture of two, from the old data's share or percentage."""
+    share = numbers.parse(cells.mask(selection.text_of(cells).str.fullmatch("(?i)none|no|off"), 0), mark)
+    in_points = np.nanmax(share, initial=0) > 1 or re.search("(?i)%|pct|percent", str(cells.name))
+    share = np.where(selection.text_of(cells).str.endswith("%") | (not in_points), share, share / 100)
+    return {"weight_replay": share, "weight_new": 1 - share}
+
+
 def with_weights(frame: Any, options: ReadOptions) -> tuple[Any, list[Caution]]:
     """With the domains' columns named weight_*, as everything after this knows them."""
     wanted, marked = several(options.weight), list(columns.domains_in(frame.columns).values())
+    if wanted == (ANY,) and not marked and (replayed := columns.candidates(frame.columns, "replay")):
+        return frame.assign(**with_replay(frame[replayed[0]], options.decimal)), []
     if not wanted or (wanted == (ANY,) and marked):
         return frame, []
     if wanted != (ANY,):
