@@ -2,7 +2,7 @@
 
 python benchmarks/on_gpu.py [memory] [callback]
 
-memory    two steps from each model's file in an H100's memory, with the peak beside what the plan said. inf ran out
+memory    two steps from each model's file, in an H100's memory. A peak of inf means that it ran out
 callback  fp16's real overflows, and weights that go NaN, plain and under FSDP
 """
 

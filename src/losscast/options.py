@@ -118,7 +118,7 @@ def argument_for(flag: str) -> str:
     argument = _READING.get(bare) or _RENAMED.get(bare) or bare.replace("-", "_")
     given = "False" if bare != name else value and repr(value.strip("'"))
     if bare == "continued":
-        return f"continued={bare == name}"
+        return f"read_runs(continued={bare == name})"
     if bare in _READING:
         return f"read_runs({argument}={given or '...'})"
     return f"{argument}={given}" if given else argument

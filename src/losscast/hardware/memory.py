@@ -1,8 +1,8 @@
 """Whether training fits in the chips' memory, and how to split it.
 
-States are those of mixed precision with Adam (Rajbhandari et al. 2020). Activations are those that the Hugging
-Face Trainer keeps under bf16 autocast, by benchmarks/on_gpu.py. A trainer that splits has fused kernels, and
-keeps what Korthikanti et al. 2022 count, which is about half.
+States are those of mixed precision with Adam (Rajbhandari et al. 2020). Activations are those that the
+Hugging Face Trainer keeps under bf16 autocast, by benchmarks/on_gpu.py. A trainer that splits has fused
+kernels, and keeps what Korthikanti et al. 2022 count, which is about half.
 """
 
 import math

@@ -26,8 +26,9 @@ def _of_the_base(swarm: Swarm, name: str, params: float) -> float:
     found = losses_before(runs)[~(np.abs(np.log(runs.params / params)) > NAMED_SIZE)]
     if not np.isfinite(found).any():
         raise InputError(
-            f"`--cap` keeps {name} where the checkpoint had it, and the table does not give that. Add a row for "
-            f"the checkpoint with 0 tokens, or give the limit itself, as in `--cap {name}={runs.loss.min():.3f}`."
+            f"`--cap` keeps {name} where the checkpoint had it, and the table does not give that. Add a row "
+            "for the checkpoint with 0 tokens, or give the limit itself, as in `--cap "
+            f"{name}={runs.loss.min():.3f}`."
         )
     return float(np.nanmedian(found))
 

@@ -166,8 +166,8 @@ def best_weights(model: MixModel, caps: Mapping[int, Cap], draws: int, *starts: 
     rows = np.array([each for each in found if each is not None])
     if not len(rows) and model.swarm.is_of_replay:
         raise DataError(
-            f"No share of replay up to the {tried[:, 1].max():.0%} that was tried keeps every capped loss. Run a "
-            "larger share, or loosen `--cap`."
+            f"No share of replay up to the {tried[:, 1].max():.0%} that was tried keeps every capped loss. "
+            "Run a larger share, or loosen `--cap`."
         )
     if not len(rows):
         raise DataError("No mixture near those tried keeps every capped loss. Loosen `--cap`, as in code=1%.")

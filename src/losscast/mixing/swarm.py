@@ -132,7 +132,8 @@ def read_swarm(source: Source, options: Reading) -> Swarm:
     if not 2 <= len(found) <= MOST_DOMAINS:
         raise InputError(
             f"`mix` needs a column for each of 2 to {MOST_DOMAINS} domains, such as weight_web and "
-            f"weight_code, or a replay column. Name others with `--weight-column`. The columns are: {listing(frame.columns, 20)}."
+            "weight_code, or a replay column. Name others with `--weight-column`. The columns are: "
+            f"{listing(frame.columns, 20)}."
         )
     weights = shares_of(_cells(frame, list(found.values()), names), names)
     metrics = tuple(sorted(runs.losses)) or (runs.columns["loss"],)
@@ -143,8 +144,8 @@ def read_swarm(source: Source, options: Reading) -> Swarm:
     distinct, needed = len(np.unique(weights.round(3), axis=0)), int((~fixed).sum()) + 3
     if tuple(found) == ("new", "replay") and distinct < (needed := _FEWEST_SHARES):
         raise DataError(
-            f"A curve takes {needed} shares of replay, and these runs have {distinct}. Add runs, such as at 5%, "
-            "25% and 50%."
+            f"A curve takes {needed} shares of replay, and these runs have {distinct}. Add runs, such as at "
+            "5%, 25% and 50%."
         )
     if distinct < needed:
         raise DataError(

@@ -111,8 +111,8 @@ def _on(problem: Problem) -> Solution:
     limits, most, name = problem.limits, _most_tokens(problem), problem.base.name
     if not most:
         raise DataError(
-            f"From {name}, even a short run breaks the cap of a {listing(problem.caps)}. Loosen it, or replay "
-            "more of the old data: `losscast mix` finds how much."
+            f"From {name}, even a short run breaks the cap of a {listing(problem.caps)}. Loosen it, or "
+            "replay more of the old data: `losscast mix` finds how much."
         )
     if not (problem.goals or problem.budgeted):
         if math.isinf(most):

@@ -115,8 +115,8 @@ def _from_the_base(name: str, value: str, study: Study, base: Base) -> Quantity:
     before = Study.of(_with_loss(name, study.given), study.priors).loss_before(np.array([base.params]))[0]
     if np.isnan(before):
         raise InputError(
-            f"The `--goal` {value} is a change from the {name} of {base.name}, which the table does not give. "
-            "Add a row for the base with 0 tokens, or write the goal as a loss."
+            f"The `--goal` {value} is a change from the {name} of {base.name}, which the table does not "
+            "give. Add a row for the base with 0 tokens, or write the goal as a loss."
         )
     before = np.exp(before) if columns.is_perplexity(name) else before
     change = fraction(value.lstrip("+-"), "goal", or_zero=True) * (-1 if value.startswith("-") else 1)

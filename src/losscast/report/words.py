@@ -53,7 +53,8 @@ _ALWAYS = """
     assumed-equal assumed-score crashed-run no-result taken-as-finished unread-results training-loss
     assumed-baseline lone-baseline recipes-from unlike-seeds unequal-steps other-contexts not-runs spellings
     speed-unknown stacked tokenizers unknown-parents blocks reseeded confounded noted paired-gap one-recipe
-    other-cost scale-from-title continued evaluations-as-runs untried-base forgetting-bound base-left-out cheaper-to-serve
+    other-cost scale-from-title continued evaluations-as-runs untried-base forgetting-bound
+    base-left-out cheaper-to-serve
 """.split()  # noqa: SIM905
 _MOST_SHOWN = 2
 _MEANINGS = {

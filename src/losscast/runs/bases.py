@@ -80,8 +80,9 @@ def one_family(runs: Runs, sizes: Array | None) -> Runs:
         bases = [each for size in sizes for each in bases_of_size(every, size) or every]
     if len({each.family for each in bases}) > 1:
         raise DataError(
-            f"The runs start from bases of several families ({listing(dict.fromkeys(b.name for b in bases))}), "
-            "which lie on no one curve. Choose one with `--where` or `--params`, or let `losscast plan` choose."
+            "The runs start from bases of several families "
+            f"({listing(dict.fromkeys(b.name for b in bases))}), which lie on no one curve. Choose one with "
+            "`--where` or `--params`, or let `losscast plan` choose."
         )
     return bases[0].family
 

@@ -110,8 +110,9 @@ def _refuse_stray_mark(read: dict[Any, float], header: str) -> None:
     for cell, each in grouped.items():
         if min(rest) / 1.5 <= each / 1000 <= 1.5 * max(rest):
             raise InputError(
-                f"Column {header!r}: {cell!r} could be {each:g} or, like the cells around it, {each / 1000:g}. "
-                "Write the column with one decimal mark, or say which it is: `--decimal .` or `--decimal ,`"
+                f"Column {header!r}: {cell!r} could be {each:g} or, like the cells around it, "
+                f"{each / 1000:g}. Write the column with one decimal mark, or say which it is: `--decimal .` "
+                "or `--decimal ,`"
             )
 
 

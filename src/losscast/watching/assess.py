@@ -28,6 +28,7 @@ _BESIDE_OTHERS, _WANDERS_BESIDE_OTHERS = 0.005, 3.0  # the same, beside smaller 
 _LOW_RATE, _LATE = 0.25, 0.6  # of the peak, and of the plan
 _NOISY, _SURE = 0.005, 4.5  # in log loss, and in standard errors
 _BRISK = 0.04  # of log loss in an e-fold of tokens
+_FURTHER, _FURTHER_CHANCE = 0.04, 0.2  # by hand: in log loss, for each e-fold of tokens to come
 _ABSURD = 1.6  # an early interval whose ends are further apart than this factor says nothing
 
 
@@ -42,7 +43,7 @@ class Assessment:
     latest: float  # the loss, as measured
     changes: tuple[float, ...] = ()  # planned, as shares of the plan
     fine_tune: bool = False
-    forgetting: float = 0.0  # the rise in log loss that the trace was spared, for each e-fold of late
+    forgetting: float | None = None  # from a checkpoint: the rise that the trace was spared, for each e-fold
 
     def _outlook(self, trace: Trace, schedule: Schedule) -> Outlook:
         ladder, fits = (self.smaller.courses(schedule), self.smaller.fits) if self.smaller else ([], {})
@@ -193,12 +194,20 @@ class Assessment:
         return self._own_at(_END)
 
     def _own_at(self, shares: Array) -> Mixture:
-        return self._with_forgetting(either([each.own(shares) for each in self._outlooks]), shares)
+        return self._from_a_checkpoint(either([each.own(shares) for each in self._outlooks]), shares)
 
-    def _with_forgetting(self, belief: Mixture, shares: Array) -> Mixture:
-        """A rise may go on as it has, or end now."""
-        (weights, mean, spread), more = belief, self.forgetting * np.log(shares / self.trace.now).clip(0) / 2
-        return (weights, mean + more, np.hypot(spread, more)) if self.forgetting else belief
+    def _from_a_checkpoint(self, belief: Mixture, shares: Array) -> Mixture:
+        """A rise may go on as it has, or end now. And a loss may fall further than its start suggests."""
+        if self.forgetting is None:
+            return belief
+        (weights, mean, spread), ahead = belief, np.log(shares / self.trace.now).clip(0)
+        more, fall = self.forgetting * ahead / 2, _FURTHER * np.minimum(ahead, np.log(4))
+        mean, spread = mean + more, np.hypot(spread, more)
+        return (
+            np.append((1 - _FURTHER_CHANCE) * weights, _FURTHER_CHANCE * weights),
+            np.vstack([mean, mean - fall]),
+            np.vstack([spread, np.hypot(spread, fall / 2)]),
+        )
 
     @cached_property
     def apart(self) -> bool:
@@ -281,7 +290,7 @@ class Assessment:
         """The final loss if the run goes on under other schedules, which end at this share of its plan."""
         outlooks = zip(self._outlooks, schedules, strict=True)
         belief = either([outlook.otherwise(each, end) for outlook, each in outlooks])
-        return self._carried(self._with_forgetting(belief, np.array([end])))[:, 0]
+        return self._carried(self._from_a_checkpoint(belief, np.array([end])))[:, 0]
 
     @property
     def has_curve(self) -> bool:

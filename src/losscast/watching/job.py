@@ -67,8 +67,8 @@ class Job:
     smaller: ReferenceRuns | None
     overrun: bool  # whether a run that has passed its plan is let through
     in_epochs: bool
-    said_continued: bool | None = None  # by a flag or a column
-    origin: Origin = Origin()  # that was taken off the run's counters
+    said_continued: bool | None  # by a flag or a column
+    origin: Origin  # that was taken off the run's counters
     silence: Silence | None = None  # if the log is taken to be the job's own, and no copy
 
     @cached_property
@@ -132,7 +132,7 @@ class Job:
 
     @cached_property
     def continued(self) -> bool:
-        """Whether it starts from a checkpoint: by the user's word, by a low first loss, or by a first rise."""
+        """Whether it starts from a checkpoint: as is said, or by a low first loss, or by a first rise."""
         if self.said_continued is not None:
             return self.said_continued
         if any(each.values[0] > GUESSING for each in watched(self.run)):
@@ -438,7 +438,7 @@ class Job:
             else math.nan,
             changes,
             self.continued or self.is_fine_tune,
-            float(np.mean([each.slope for each in own] or [0])),
+            float(np.mean([each.slope for each in own])) if own else None,
         )
 
     @cached_property

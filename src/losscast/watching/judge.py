@@ -68,8 +68,10 @@ class Judge:
 
     def _job(self, run: Run, live: Live, *, overrun: bool) -> Job:
         asked, said, origin = self.asked, self.asked.continued, Origin()
-        if said is None and live.table and live.table.continued and not _began_by_guessing(run):
-            said = True
+        if said is None and live.table is not None:
+            said = live.table._log.options.continued
+            if said is None and live.table.continued and not _began_by_guessing(run):
+                said = True
         # Whoever is on call must not be told that a run is over because its counter is.
         if said or (said is None and overrun and run.tokens > (flag(asked.tokens) or math.inf)):
             origin = Origin.of(run)

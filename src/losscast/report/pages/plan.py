@@ -71,7 +71,8 @@ def _answer(plan: Plan) -> list[Block]:
     epochs = f", in {human(plan.epochs)} epochs" if plan.epochs else ""
     said = f"Train {_named(best)}{epochs}."
     if plan._solution.problem.request.continued:
-        said = f"Continue {plan.base or f'a base of {human(best.params)}'} for {human(best.tokens)} tokens{epochs}."
+        base = plan.base or f"a base of {human(best.params)}"
+        said = f"Continue {base} for {human(best.tokens)} tokens{epochs}."
     if odds := [
         f"{_goal_words(each)} is {_chance(each.chance)}"
         for each in plan.goals

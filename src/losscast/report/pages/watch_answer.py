@@ -63,8 +63,8 @@ def _forgetting(watch: Watch) -> list[Block]:
         return [Text(f"Forgetting so far: {said}.")]
     return [
         Text(
-            f"So far {said}. That is usual as the rate warms up, and on old data it is forgetting. If it lasts "
-            "on the data that the run trains on, the rate is too high."
+            f"So far {said}. That is usual as the rate warms up, and on old data it is forgetting. If it "
+            "lasts on the data that the run trains on, the rate is too high."
         )
     ]
 

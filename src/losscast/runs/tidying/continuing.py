@@ -69,7 +69,8 @@ def said_by(frame: Any, *, counted: bool) -> str | None:
 
 def _is_out_of_reach(log: Log) -> bool:
     table = log.table
-    if "step" in table or not all(map(metrics.is_per_token, log.losses)):
+    has_curves = "step" in table or table["name"][table["name"] != ""].duplicated().any()
+    if has_curves or not all(map(metrics.is_per_token, log.losses)):
         return False
     ratio = (table["tokens"] / table["params"]).to_numpy()
     low = (ratio > 0) & (ratio < _STARVED) & (table["params"] > _LARGE) & (table["loss"] < _LOW)
@@ -155,7 +156,7 @@ def from_checkpoints(log: Log) -> Log:
     own = table["name"].where(table["name"].isin(set(table[BASE])), "")
     table = table.assign(**{BASE: table[BASE].mask(rows & (table[BASE] == ""), own)})
     table["tokens"] = table["tokens"].mask(rows & table["tokens"].notna().any(), 0.0)
-    if table["params"].isna().all():
+    if table["params"].isna().all() and "step" not in table:
         sizes = table[BASE].str.extract(_SIZE)[0].map(read_number, na_action="ignore")
         if sizes.notna()[~rows].all():
             table["params"], log = (
