@@ -1,4 +1,4 @@
-"""Write the README's three files. They are simulated, from a law with noise: no model was trained."""
+"""Write the manual's files. They are simulated, from a law with noise: no model was trained."""
 
 from pathlib import Path
 
@@ -37,3 +37,33 @@ lines = [
     for step, value, rate in zip(steps, curve, rates, strict=True)
 ]
 (HERE / "job.log").write_text("".join(lines[:40]))
+
+
+# Bases that go on to learn Finnish, and forget some English.
+def adapted(size, tokens, replay=0.1, gain=0.0):
+    learnt = 1.2 + 0.5 * (size / 1e9) ** -0.3 + 0.9 * (1 + (1 - replay) * tokens / 5e7) ** -0.25
+    forgotten = 0.02 * np.log1p(tokens / 2e8) / (1 + 30 * replay)
+    losses = np.array([learnt * (1 - gain), (1.7 + 0.7 * (size / 1e9) ** -0.3) * (1 + forgotten)])
+    noise = 0.0004 * random.standard_normal(2) * (tokens > 0)
+    return dict(zip(("loss_finnish", "loss_english"), (losses * np.exp(noise)).round(4), strict=True))
+
+
+def write(name, rows):
+    pd.DataFrame(rows).to_csv(HERE / "continuing" / name, index=False)
+
+
+bases = {"wren-1B": 1e9, "wren-3B": 3e9, "wren-8B": 8e9}
+write(
+    "bases.csv",
+    [
+        {"init_from": name, "tokens": f"{tokens}B", **adapted(size, tokens * 1e9)}
+        for name, size in bases.items()
+        for tokens in (0, 0.5, 1, 2, 4)
+    ],
+)
+start = {"init_from": "wren-8B", "tokens": "2B"}
+data = {"web": 0.0, "filtered": 0.012, "translated": -0.015}
+write("data.csv", [{"data": name, **start, **adapted(8e9, 2e9, gain=gain)} for name, gain in data.items()])
+shares = [{"replay": share, **start, **adapted(8e9, 2e9, share)} for share in (0, 0.05, 0.1, 0.25, 0.5)]
+write("replay.csv", [{**start, "tokens": 0, **adapted(8e9, 0)}, *shares])
+write("job.csv", [{"tokens": each * 10**9, **adapted(8e9, each * 1e9)} for each in range(13)])

@@ -180,3 +180,11 @@ def test_a_real_trainers_runtime_is_read(trainer, tmp_path):
 def test_a_fault_in_it_never_stops_training(trainer, caplog):
     assert trained(trainer([3.0] * 5, WatchCallback(runs="missing.csv"))).global_step == 5
     assert caplog.text.count("training goes on") == 1
+
+
+def test_a_logged_nan_beside_sound_gradients_stops_nothing(trainer, caplog):
+    callback, losses = WatchCallback(stop_on_divergence=True), [*HEALTHY[:20], math.nan, *HEALTHY[21:80]]
+    state = trained(trainer(losses, callback, logging_nan_inf_filter=False))
+    assert math.isnan(state.log_history[-2]["loss"])
+    assert (state.global_step, callback.latest.alarming) == (80, False)
+    assert "gradients are sound" in caplog.text

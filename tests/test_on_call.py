@@ -125,6 +125,7 @@ def test_each_new_alarm_is_told_once_until_every_run_ends(cli, tmp_path, monkeyp
     done = cli("watch", "log.csv", "--tokens", TOKENS, "--follow", "--on-alarm", f"{APPEND} '; touch shell'")
     (told,) = map(json.loads, (tmp_path / "told").read_text().splitlines())
     assert (done.status, left, told["alarm"]) == (1, [], {"name": "b", "status": "diverged"})
+    assert (told["name"], told["status"], len(told["ranking"])) == ("b", "diverged", 2)
     assert not (tmp_path / "shell").exists()
 
 

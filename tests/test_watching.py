@@ -250,3 +250,10 @@ def test_runs_of_a_sweep_are_told_apart_and_one_may_never_log_a_number(tmp_path)
 
 def test_a_run_that_never_learns_is_behind():
     assert watch(until(0.4).assign(loss=10.82)).status == "behind"
+
+
+@pytest.mark.parametrize("step", [10, 1000])
+def test_a_few_noisy_training_losses_that_level_off_are_no_alarm(step):
+    losses = [4.07, 3.59, 2.93, 2.28, 1.96, 1.89, 1.96, 1.96, 1.94, 2.04, 2.0, 1.9, 1.95, 1.93]
+    log = pd.DataFrame({"step": step * np.arange(1, 15), "train_loss": losses, "max_steps": 40 * step})
+    assert not any(losscast.watch(log[:count]).alarming for count in range(6, 15))

@@ -88,7 +88,7 @@ class WatchCallback(_Base):  # type: ignore[misc]
     ) -> None:
         """Afresh, from the Trainer's history, which is that of the checkpoint that it resumed from."""
         self._end()
-        self.latest, self._hopeless, self._warned = None, False, False
+        self.latest, self._hopeless, self._warned, self._unlogged = None, False, False, False
         self._recorded, self._due, self._first, self._learning = 0, 0, state.global_step, False
         self._batch: float | None = None
         self._spoilt = 0  # the steps at which its weights were no number
@@ -152,16 +152,31 @@ class WatchCallback(_Base):  # type: ignore[misc]
             seconds = None if row is state.log_history[-1] else math.nan
             if "loss" in row:
                 self._learning |= _is_sound(row) or step > min(_OVERFLOWS, state.max_steps / 2)
-            # A batch with no labels has no loss.
-            if self._learning and "loss" in row and not (row["loss"] == 0 and _is_sound(row)):
+            if self._learning and "loss" in row:
                 rate, norm = row.get("learning_rate"), row.get("grad_norm")
-                loss = math.nan if self._spoilt else row["loss"]
+                loss = math.nan if self._spoilt else self._loss_in(row)
                 watcher.log(tokens, loss, rate, step=step, grad_norm=norm, seconds=seconds)
             for name, dataset in _evaluated(row):
                 watcher.log(
                     tokens, row[name], None, "validation", step=step, seconds=math.nan, dataset=dataset
                 )
         self._recorded = len(state.log_history)
+
+    def _loss_in(self, row: dict[str, Any]) -> float | None:
+        """A batch with no labels has no loss. Unfiltered, it spoils the Trainer's running sum for good."""
+        loss, norm = row["loss"], row.get("grad_norm", math.nan)
+        if math.isfinite(loss):
+            return None if loss == 0 and _is_sound(row) else float(loss)
+        if not math.isfinite(norm):
+            return float(loss)
+        if not self._unlogged:
+            _log.warning(
+                "The logged loss is no number while the gradients are sound, as after a batch with no "
+                "labels. losscast cannot judge such lines. Set logging_nan_inf_filter=True, or drop those "
+                "examples."
+            )
+        self._unlogged = True
+        return None
 
     def _look(self, watcher: Watcher) -> None:
         try:

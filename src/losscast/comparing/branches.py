@@ -106,6 +106,16 @@ def _paired_by_trunk(recipes: dict[str, list[Run]]) -> dict[str, list[Run]]:
     return {name: list(map(levelled, runs)) for name, runs in recipes.items()} if moved else recipes
 
 
+def _learnt(losses: tuple[str, ...], recipes: dict[str, list[Run]], base: str | None) -> tuple[str, ...]:
+    """Those that the training is for. The rest are checked, since a mean would let one pay for another."""
+    found = [each for each in losses if not columns.is_of_old_data(each)]
+    if base:
+        before, ends = _losses(recipes[base]), [_losses(runs) for runs in recipes.values()]
+        falls = {each: 1 - min(one.get(each, math.inf) for one in ends) / before[each] for each in before}
+        found = [each for each in losses if falls.get(each, 0) > max(falls.values(), default=0) / 3]
+    return tuple(found) or losses
+
+
 def branch_tokens(recipes: Collection[Recipe]) -> float | None:
     tokens = np.array([run.tokens for each in recipes for run in each.seeds])
     alike = all(each.continued for each in recipes) and (tokens > 0).all() and count_distinct(tokens) == 1
@@ -131,10 +141,12 @@ def from_checkpoints(entries: Entries, told: bool | None) -> Entries:
             baseline = base
             notes += [] if continued else [caution("continued/base", name=base)]
     paired = _paired_by_trunk(recipes)
+    losses = _learnt(entries.losses, recipes, base)
     notes += [] if paired is recipes else [caution("blocks", headers=["the trunk"])]
     return replace(
         entries,
         recipes=paired,
+        losses=losses,
         baseline=baseline,
         cautions=(*entries.cautions, *notes),
         continued=True,

@@ -21,7 +21,7 @@ from losscast.mixing.model import MixModel
 from losscast.mixing.request import MixRequest
 from losscast.mixing.response import Response, Scales
 from losscast.mixing.swarm import Swarm, read_supply, read_swarm
-from losscast.mixing.validation import MixCheck, held_out, judge
+from losscast.mixing.validation import MixCheck, held_out, judge, scatter_of
 from losscast.options import Frame
 from losscast.priors import Priors, priors_of
 from losscast.requests import verb
@@ -147,13 +147,26 @@ def fit_swarm(
     prior = replace(priors.mix, joint=_SMOOTH) if swarm.is_of_replay else priors.mix
     response = Response.of(swarm.weights, np.log(swarm.losses), scales, prior)
     predicted = held_out(swarm, response, shares)
-    misses = (predicted - np.log(swarm.losses @ shares))[np.bincount(scales.group)[scales.group] > 1]
     found, notes = level_of(swarm, response, shares, params, tokens, level, priors)
     return (
-        MixModel(swarm, response, shares, found, float(np.sqrt(np.mean(misses**2))), tokens or found.tokens),
+        MixModel(
+            swarm,
+            response,
+            shares,
+            found,
+            scatter_of(swarm, response, shares, predicted),
+            tokens or found.tokens,
+        ),
         predicted,
         notes,
     )
+
+
+def _doubt(model: MixModel, metric: int) -> float:
+    """About the level of one log loss."""
+    swarm, alone = model.swarm, np.eye(len(model.aim))[metric]
+    missed = scatter_of(swarm, model.response, alone, held_out(swarm, model.response, alone), inside=True)
+    return float(np.hypot(missed, priors_of().loss.noise))
 
 
 def best_weights(model: MixModel, caps: Mapping[int, Cap], draws: int, *starts: Array) -> tuple[Array, Array]:
@@ -173,11 +186,16 @@ def best_weights(model: MixModel, caps: Mapping[int, Cap], draws: int, *starts: 
         raise DataError("No mixture near those tried keeps every capped loss. Loosen `--cap`, as in code=1%.")
     best = rows[(model.losses(rows) @ model.aim).argmin()]
     here, others = model.losses(best[None])[0], []
-    luck = np.random.default_rng(0).normal(0, model.scatter, draws)
-    for each, off in zip(model.response.draws(draws), np.exp(luck), strict=True):
+    doubts = {at: _doubt(model, at) for at, cap in caps.items() if cap.fixed}
+    for each, luck in zip(
+        model.response.draws(draws), special.ndtri((np.arange(draws) + 0.5) / draws), strict=True
+    ):
         # A draw moves a capped loss at the best mixture too, and a baseline's with it.
         moved = model.losses(best[None], each)[0] / here
-        drawn = {at: cap.limit * (off if cap.fixed else moved[at]) for at, cap in caps.items()}
+        drawn = {
+            at: cap.limit * (np.exp(luck * doubts[at]) if cap.fixed else moved[at])
+            for at, cap in caps.items()
+        }
         others.append(model.best(best, drawn, each))
     return best, np.array([best, *(each for each in others if each is not None)])
 

@@ -55,6 +55,15 @@ def held_out(swarm: Swarm, whole: Response, aim: Array) -> Array:
     return np.asarray(found)
 
 
+def scatter_of(swarm: Swarm, whole: Response, aim: Array, predicted: Array, *, inside: bool = False) -> float:
+    """Of the held-out log aims. `inside` leaves out the extrapolated ends of a line of mixtures."""
+    group, share = whole.scales.group, swarm.weights[:, -1]
+    rows = np.bincount(group)[group] > 1
+    inner = rows & (share > share.min()) & (share < share.max())
+    rows = inner if inside and len(swarm.domains) == 2 and len(np.unique(share[inner])) > 1 else rows
+    return float(np.sqrt(np.mean((predicted - np.log(swarm.losses @ aim))[rows] ** 2)))
+
+
 def judge(swarm: Swarm, whole: Response, aim: Array, predicted: Array) -> MixCheck:
     scales, measured = whole.scales, np.log(swarm.losses @ aim)
     level = scales.levels(measured[:, None])[scales.group, 0]

@@ -72,6 +72,7 @@ _OF_BASES = word_set("pretrain pretraining pretrained pt base trunk checkpoint i
 _OF_CONTINUING = word_set(
     "anneal annealing branch cpt continued continual midtrain midtraining adaptation additional added"
 )
+_OLD = word_set("old general original base pretrain pretraining replay source retain forgetting english en")
 _SHARES = word_set("ratio share frac fraction pct percent percentage rate proportion weight")
 _A_TOKEN = ("per token", "token", "per tok", "tok")
 _MAGNITUDES = frozenset(word for word in MULTIPLIERS if word)
@@ -377,6 +378,11 @@ def split_of(header: str) -> str | None:
     if is_held_out(header):
         return "validation"
     return "training" if {"train", "training"}.intersection(words(header)) else None
+
+
+def is_of_old_data(header: str) -> bool:
+    """By the names that people give to what a run from a checkpoint should not forget."""
+    return bool(_OLD.intersection(words(header)))
 
 
 def is_auxiliary(header: str) -> bool:

@@ -14,6 +14,7 @@ from losscast.watching.job import Job
 from losscast.watching.result import ALARMS, HALTED, Standing, Watch
 from losscast.watching.routes import Message, inert
 from losscast.watching.silence import written_at
+from losscast.watching.summary import watch_of
 from losscast.watching.words import alarm, recovery
 
 Key = tuple[str, str]  # a run's file and its name
@@ -144,6 +145,13 @@ def _over(told: Told, job: Job, status: str) -> Iterator[str]:
             yield each
 
 
+def _look_at(job: Job, result: Watch) -> dict[str, Any]:
+    """Of the run in question, since a hook may roll back by its figures."""
+    if job.run.name != result.name:
+        result = replace(watch_of([job], None), ranking=result.ranking)
+    return result.to_dict()
+
+
 @dataclass
 class Alarms:
     told: list[Told] = field(default_factory=list)
@@ -163,9 +171,10 @@ class Alarms:
                 if not known[key].opening and key[0] == told.source and known[key] in self.told:
                     told.raised = known[key].raised | told.raised
                     self.told.remove(known[key])
-            messages += self._of_one(told, job, by_name[job.run.name])
-        said = result.to_dict() if messages else {}
-        return [said | {"alarm": about, "text": inert(text)} for about, text in messages]
+            messages += [(job, *each) for each in self._of_one(told, job, by_name[job.run.name])]
+        return [
+            _look_at(job, result) | {"alarm": about, "text": inert(text)} for job, about, text in messages
+        ]
 
     @staticmethod
     def _of_one(told: Told, job: Job, found: Watch | Standing) -> list[tuple[dict[str, str], str]]:
@@ -182,11 +191,11 @@ class Alarms:
         told.recoveries += "behind" in over
         for each in over:
             del told.raised[each]
+        log = job.run.ending.source or job.run.source
+        where = f" Its log is {log}." if log and Path(log).stem != found.name else ""
         if found.status in ALARMS and _raise(told, job, found, another_run=another_run):
-            log = job.run.ending.source or job.run.source
-            where = f" Its log is {log}." if log and Path(log).stem != found.name else ""
             return [({"name": found.name, "status": found.status}, alarm(found) + redacted(where))]
         if over:
             about = {"name": found.name, "status": "recovered", "was": over[0]}
-            return [(about, recovery(found, job.progress.words(job.progress.now)))]
+            return [(about, recovery(found, job.progress.words(job.progress.now)) + redacted(where))]
         return []

@@ -20,7 +20,7 @@ from losscast.watching.steps import Step, hopeless_lag, likeliest_step, surely_a
 from losscast.watching.trace import SETTLING, Trace
 
 _END = np.ones(1)
-_FEWEST_POINTS = 4
+_FEWEST_POINTS, _FEWEST_BATCHES = 4, 16
 _EARLIEST = 0.03  # of the plan
 _LOOKS = 0.05  # of the plan, between the earlier looks that a lasting alarm is traced back to
 _ALWAYS_A_STEP, _CLEAR_OF_NOISE = 0.028, 1.5  # in log loss, and in the run's wander; both set by hand
@@ -139,7 +139,7 @@ class Assessment:
         for times in (2.0, 1.7, 1.4):
             since = trace.now / times
             before, after = (shares >= since / times) & (shares <= since), shares >= since
-            if before.sum() < 3 or after.sum() < 5:
+            if before.sum() < 3 or after.sum() < 5 or (trace.of_batches and len(trace) < _FEWEST_BATCHES):
                 continue
             if min(np.ptp(np.log(shares[each])) for each in (before, after)) < np.log(times) / 3:
                 continue  # the log has a hole there

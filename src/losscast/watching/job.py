@@ -258,7 +258,8 @@ class Job:
             known = np.isfinite(at := progress.along(each))
             rates = np.interp(places, at[known], each.values[known]) if known.any() else rates
         curve = {"tokens": places, "loss": np.mean(loss, axis=0) if series else places, "lr": rates}
-        return Trace.of(run.name, self.params or math.nan, progress.length, curve)
+        found = Trace.of(run.name, self.params or math.nan, progress.length, curve)
+        return replace(found, of_batches=any(each.split == "training" for each in series))
 
     @cached_property
     def training_trace(self) -> Trace | None:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from losscast.errors import DataError
 from losscast.fields import Source
 from losscast.options import Fallback, Reading
@@ -24,6 +26,12 @@ from losscast.watching.result import Watch
 from losscast.watching.silence import Silences
 from losscast.watching.summary import watch_of
 from losscast.watching.trouble import watched
+
+
+def _reached(job: Job) -> float:
+    """A training loop may report steps that have no loss."""
+    run, now = job.run, job.progress.now
+    return now if run.source else float(np.fmax(now, run.tokens if job.progress.in_tokens else run.step))
 
 
 def _began_by_guessing(run: Run) -> bool:
@@ -101,7 +109,7 @@ class Judge:
     def jobs(self, lives: Sequence[Live], *, overrun: bool = True) -> list[Job]:
         jobs = [self._job(run, live, overrun=overrun) for live in lives for run in live.records]
         if self.asked.stale or self._on_call:
-            return [replace(job, silence=self._silences.of(job.run, job.progress.now)) for job in jobs]
+            return [replace(job, silence=self._silences.of(job.run, _reached(job))) for job in jobs]
         return jobs
 
     def once(self) -> tuple[Watch, list[Job]]:

@@ -12,7 +12,7 @@ _BINS = 32
 _EARLIEST = 1 / 16  # of the tokens so far; what came before says little of what is ahead
 _MOST_POINTS = 2000
 _USUAL = 30  # points that show the level before a spike
-_SPIKE = 0.015  # in log loss
+_SPIKE, _BATCH_NOISE = 0.015, 0.02  # in log loss
 _TALL, _TAIL = np.log(1.2), 0.5  # by hand: a spike, and the share of its length that its tail adds
 LASTING = 0.03  # of the plan
 FEWEST_NANS = 3  # in a row; one or two may be an overflow that the trainer skipped
@@ -46,6 +46,7 @@ class Trace:
     rates: Array
 
     skipped: tuple[Spike, ...] = ()  # losses that were no number, after which the run went on
+    of_batches: bool = False  # a training loss, which is noisy even where its few points do not show it
 
     @classmethod
     def of(cls, name: str, params: float, planned: float, curve: Any) -> "Trace":
@@ -150,7 +151,8 @@ class Trace:
         """In a log too short to show its wander, by how far it goes up from one point to the next."""
         moves = np.diff(self.log_loss[np.isfinite(self.log_loss)])
         ups = np.sort(moves[moves > 0])[:-1] if len(moves) < _USUAL else moves[:0]
-        return max(self.wander, self.scatter, float(ups.mean()) if len(ups) else 0.0)
+        least = _BATCH_NOISE if self.of_batches and len(moves) < _USUAL / 2 else 0.0
+        return max(self.wander, self.scatter, float(ups.mean()) if len(ups) else 0.0, least)
 
     def __len__(self) -> int:
         return len(self.shares)
@@ -161,15 +163,16 @@ class Trace:
 
     def until(self, share: float) -> "Trace":
         rows = self.shares <= share * (1 + 1e-9)
-        return Trace(
-            self.name, self.params, self.planned, self.shares[rows], self.log_loss[rows], self.rates[rows]
-        )
+        return replace(self._only(rows), skipped=())
+
+    def _only(self, rows: Any) -> "Trace":
+        return replace(self, shares=self.shares[rows], log_loss=self.log_loss[rows], rates=self.rates[rows])
 
     def past(self, peak: float) -> "Trace":
         """From well after the top of an opening rise, or as near that as leaves enough points."""
         first = min(int(np.searchsorted(self.shares, _PAST_A_PEAK * peak)), len(self) - _FEWEST_PAST)
         rows = slice(max(min(first, int(np.searchsorted(self.shares, self.now / 2))), 0), None)
-        return replace(self, shares=self.shares[rows], log_loss=self.log_loss[rows], rates=self.rates[rows])
+        return self._only(rows)
 
     def outside(self, spikes: tuple[Spike, ...]) -> "Trace":
         """Without the evaluations that fell in another series' brief spikes. Its last point always stays."""
@@ -178,7 +181,7 @@ class Trace:
             length, tall = (each.end or np.inf) - each.start, _TALL < np.log1p(each.rise) < np.inf
             if length < LASTING * self.planned * (3 if tall else 1):
                 kept[:-1] &= (places < each.start) | (places >= each.start + length * (1 + _TAIL * tall))
-        return replace(self, shares=self.shares[kept], log_loss=self.log_loss[kept], rates=self.rates[kept])
+        return self._only(kept)
 
     @cached_property
     def scatter(self) -> float:

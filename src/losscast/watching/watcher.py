@@ -97,7 +97,7 @@ class Watcher:
     def log(
         self,
         tokens: float | None,
-        loss: float,
+        loss: float | None,
         lr: float | None = None,
         kind: Literal["training", "validation"] = "training",
         *,
@@ -108,7 +108,7 @@ class Watcher:
     ) -> None:
         """Record one point, at `seconds` on any clock or else now. Nothing is fitted until `look`.
 
-        `dataset` names one of several validation sets.
+        `dataset` names one of several validation sets. A step with no loss to judge gives None.
         """
         if dataset and kind != "validation":
             raise InputError('`dataset` names a validation set. Give kind="validation" with it.')
