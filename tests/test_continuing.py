@@ -171,6 +171,7 @@ def test_runs_that_do_not_belong_on_one_curve_are_refused():
             losscast.forecast(runs, tokens="30B")
 
 
+@pytest.mark.cautions("other-families")
 def test_a_smaller_base_of_a_better_family_wins():
     runs = pd.concat([table(), table({"finch-7B": 7e9}, level=0.95), table({"crow-8B": 8e9}, level=1.05)])
     plan = losscast.plan(runs, flops=1e21)
@@ -298,3 +299,24 @@ def test_each_page_is_drawn(case, cli, tmp_path):
     for at, call in enumerate([*calls, ("watch", "rewarmed.csv", "--tokens", "50B")]):
         assert case(*call, "--report", f"{at}.html").status == 0
         assert "<svg" in (tmp_path / f"{at}.html").read_text()
+
+
+def test_a_score_follows_the_loss_that_it_goes_with():
+    runs = ONE.assign(mmlu_acc=2.7 - ONE.loss_old, belebele_acc=1 - ONE.loss_new / 4)
+    truth = losses(8e9, 5e10)
+    for name, score in (("mmlu_acc", 2.7 - truth["loss_old"]), ("belebele_acc", 1 - truth["loss_new"] / 4)):
+        found = losscast.forecast(runs, tokens="50B", accuracy=name).tasks[name]
+        assert found.low[0] < score < found.high[0] < found.low[0] + 0.13
+        assert (found.accuracy[0] > runs[name].iloc[-1]) == (name == "belebele_acc")
+
+
+def test_a_row_for_each_language_and_length_is_set_against_the_base():
+    rows = [
+        {"model": name, "tokens": tokens, "language": language, "loss": loss}
+        for name, lengths in (("wren (base)", [0]), ("cpt", [1e9, 4e9]))
+        for tokens in lengths
+        for language, loss in zip(("fi", "en"), losses(8e9, tokens).values(), strict=True)
+    ]
+    (rival,) = losscast.compare(pd.DataFrame(rows), by="model", continued=True).rivals
+    gain = 1 - losses(8e9, 4e9)["loss_new"] / losses(8e9, 0)["loss_new"]
+    assert (rival.advice, rival.lead.gain) == ("trade-off", pytest.approx(gain, abs=1e-3))

@@ -49,6 +49,11 @@ def _base_among(entries: Entries, *, continued: bool) -> str | None:
     return first if _is_unadapted(first, recipes) else None
 
 
+def _longest(runs: list[Run]) -> list[Run]:
+    most = max((run.tokens for run in runs if run.finals and run.tokens > 0), default=0)
+    return [run for run in runs if not (run.finals and run.tokens < 0.9 * most)]
+
+
 def _beside_each(base: list[Run], others: list[Run]) -> list[Run]:
     """It stays as it is at any length."""
     lengths = {f"{run.tokens:.2g}": run for run in others if run.finals and run.tokens != 0}
@@ -127,7 +132,11 @@ def from_checkpoints(entries: Entries, told: bool | None) -> Entries:
     base = None if told is False else _base_among(entries, continued=continued)
     if not (continued or base):
         return entries
-    recipes, baseline, notes = dict(entries.recipes), entries.baseline, []
+    baseline, notes = entries.baseline, []
+    # Each of several bases may have a row of its own.
+    recipes = {
+        name: [run for run in runs if run.tokens != 0] or runs for name, runs in entries.recipes.items()
+    }
     if base:
         own = recipes.pop(base)
         baseline = baseline if baseline != base else ""
@@ -135,6 +144,10 @@ def from_checkpoints(entries: Entries, told: bool | None) -> Entries:
             notes.append(caution("continued/base-aside", name=base, baseline=baseline))
             base = None
         else:
+            longest = {name: _longest(runs) for name, runs in recipes.items()}
+            lengths = np.array([run.tokens for runs in recipes.values() for run in runs if run.tokens > 0])
+            notes += [caution("continued/longest", name=base)] if count_distinct(lengths) > 1 else []
+            recipes = longest
             recipes = {
                 base: _beside_each(own, [run for runs in recipes.values() for run in runs]) or own
             } | recipes

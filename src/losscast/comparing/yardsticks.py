@@ -226,7 +226,9 @@ def _starts(recipe: Recipe) -> set[str]:
         else:
             trained = bool(_OF_CHECKPOINT.search(header)) and "final" in columns.words(text)
             trained = trained and recipe.name not in text
-        if trained:
+        if trained and text.startswith(recipe.name):
+            found.add("")
+        elif trained:
             found.add(" ".join(word for word in columns.words(text) if word not in spelt))
     return found
 

@@ -113,6 +113,7 @@ def fit_curves(column: str, loss: Array, decades: Array, scores: Array, prior: T
     )
     shocks, late = np.array([drift, own.permutation(steps)]), own.permutation(shares)[:, None] / _LATE_SHARE
     idle = scores[:3].mean() < CHANCE.get(name or "", 0.25) + _NEAR_CHANCE and not rises(loss, scores)
+    idle = idle and prior.through_loss < 1  # a late rise comes with compute
     earliest = max(_LATE_FROM, decades.max() + _LATE_LEAD)
     return ScoreCurves(
         prior,

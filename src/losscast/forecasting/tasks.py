@@ -14,6 +14,12 @@ from losscast.forecasting.scores import rises, scores_of
 from losscast.forecasting.space import DECADE, Where
 from losscast.forecasting.study import Study
 from losscast.laws.benchmarks import benchmark_of
+from losscast.lazy import pd
+from losscast.runs.columns import find_all
+from losscast.runs.options import several
+from losscast.runs.read import finished_runs
+from losscast.runs.table import column_of
+from losscast.runs.tidying.continuing import losses_apart
 
 MIN_RUNS = 4
 PASS_POINTS, FAIL_POINTS = 0.03, 0.08
@@ -83,6 +89,7 @@ def task_of(study: Study, column: str, scores: Array) -> Task:
             "Evaluate more of the runs on this task."
         )
     held_out, trial, prior = None, study.trials.get("largest"), study.priors.task
+    prior = prior.for_continued() if study.space.continued else prior
     if trial and np.isfinite(scores[~trial.hidden]).sum() >= MIN_RUNS - 1:
         predicted = np.exp(trial.model.posterior.mean(study.evidence.observations.points[trial.hidden]))
         smaller = fit_curves(column, loss, decades, np.where(trial.hidden, np.nan, scores), prior)
@@ -90,8 +97,27 @@ def task_of(study: Study, column: str, scores: Array) -> Task:
     return Task(study, scores, (fit_curves(column, loss, decades, scores, prior),), held_out, column)
 
 
+def _followed_by(study: Study, wanted: str | Sequence[str]) -> Study:
+    """From a checkpoint, one score may rise with what is learnt, and another fall with what is not kept."""
+    losses = losses_apart(study.given._log)
+    studies = [Study.of(finished_runs(study.given, loss=each), study.priors) for each in losses] or [study]
+    best = set()
+    for column in find_all(study.runs.frame.columns, several(wanted), "--accuracy-column"):
+        fits = {
+            each: pd.Series(column_of(each.runs, column)).corr(pd.Series(each.runs.loss)) for each in studies
+        }
+        best.add(min(fits, key=lambda each: np.nan_to_num(fits[each])))
+    if len(best) > 1:
+        raise DataError(
+            "Some of these scores follow what is learnt, and others what is forgotten. Ask for them apart."
+        )
+    return best.pop()
+
+
 def tasks_of(study: Study, wanted: str | Sequence[str] | None) -> tuple[list[Task], list[Caution]]:
     """One for each column that is named. With several, their mean comes first."""
+    if wanted and study.space.continued:
+        study = _followed_by(study, wanted)
     columns, cautions = scores_of(study.runs, wanted)
     tasks = [task_of(study, *each) for each in columns.items()]
     if idle := [each.name for each in tasks if each.at_chance]:

@@ -87,6 +87,11 @@ def design(request: DesignRequest) -> Design:
     finished = None if request.runs is None else finished_runs(request.runs)
     config = None if request.like is None else trainable(read_config(request.like))
     blank = blank_ladder(request.tokenizer, request.vocab, config, request.embeddings, finished)
+    if finished and finished.continued:
+        raise InputError(
+            "These runs start from a checkpoint, and `design` lays out runs from nothing. `losscast "
+            "forecast` and `losscast plan` name the run that would tell most."
+        )
     study = Study.of(finished, priors) if finished and not domains_in(finished.frame.columns) else None
     target, cautions = target_of(request, config, blank, study), list[Caution]()
     if request.tokens is None:

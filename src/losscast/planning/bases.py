@@ -82,7 +82,7 @@ def problems_of(problem: Problem, runs: Runs) -> list[Problem]:
 
 def _is_cap(goal: Goal, study: Study) -> bool:
     """More tokens take it further off."""
-    return goal.task is None and (goal.study or study).adaptation > 0
+    return (goal.task.study if goal.task else goal.study or study).adaptation > 0
 
 
 def _surface(problem: Problem) -> Surface:

@@ -91,7 +91,7 @@ def cap_kept(found: Solution, cap: Goal) -> GoalCost:
     return GoalCost(
         metric=cap.metric,
         value=cap.value,
-        is_score=False,
+        is_score=cap.task is not None,
         confidence=cap.confidence,
         chance=cap.chance(*there),
         budgeted=False,

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from losscast.cautions import caution
 from losscast.planning.bases import best_base, cheaper_to_serve, problems_of
 from losscast.planning.evaluate import evaluate
 from losscast.planning.problem import Problem
@@ -10,6 +11,7 @@ from losscast.planning.result import Plan
 from losscast.planning.rounding import Template
 from losscast.planning.solve import solve
 from losscast.requests import verb
+from losscast.runs.metrics import is_per_token
 from losscast.runs.read import finished_runs
 from losscast.runs.table import Runs
 from losscast.transformer.flops import SIX_ND
@@ -48,5 +50,8 @@ def _from_a_checkpoint(request: PlanRequest, runs: Runs) -> Plan:
             each.within(meter=meter_at(request.context or 0, each.limits.params or 0)) for each in problems
         ]
     found = best_base(problems)
-    found = replace(found, cautions=(*found.cautions, *cheaper_to_serve(problems, found)))
+    notes = cheaper_to_serve(problems, found)
+    if len({each.study for each in problems}) > 1 and all(map(is_per_token, runs._log.losses)):
+        notes.append(caution("other-families"))
+    found = replace(found, cautions=(*found.cautions, *notes))
     return evaluate(problems, found, None, counts_attention)

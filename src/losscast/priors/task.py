@@ -1,7 +1,7 @@
 """How benchmark scores rise with scale. `benchmarks/build_task_prior.py` rebuilds these."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -20,3 +20,8 @@ class TaskPrior:
     drift: float  # as a share of the rise in log odds that is forecast
     near_drift: float  # in log odds, for the root of a decade
     noise_times: float  # a new size's own effect, in units of the runs' scatter
+
+    def for_continued(self) -> "TaskPrior":
+        """The compute since a checkpoint says nothing of a score, so it follows the loss alone."""
+        wide = {"start_sd": 3 * self.start_sd, "slope_sd": 2 * self.slope_sd, "memory": 3 * self.memory}
+        return replace(self, curves={"pooled": self.curves["pooled"]}, through_loss=1.0, speed=1.0, **wide)

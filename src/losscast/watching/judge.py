@@ -19,7 +19,7 @@ from losscast.watching.job import Job, flag
 from losscast.watching.ladder import ReferenceRuns
 from losscast.watching.live import Live, named_apart
 from losscast.watching.opening import GUESSING
-from losscast.watching.origin import Origin
+from losscast.watching.origin import Origin, warms_up
 from losscast.watching.planned import Planned
 from losscast.watching.request import WatchRequest
 from losscast.watching.result import Watch
@@ -80,11 +80,11 @@ class Judge:
             said = live.table._log.options.continued
             if said is None and live.table.continued and not _began_by_guessing(run):
                 said = True
-        # Whoever is on call must not be told that a run is over because its counter is.
-        if said or (said is None and overrun and run.tokens > (flag(asked.tokens) or math.inf)):
+        if said is not False:
             origin = Origin.of(run)
-            if not (said or origin.tokens > (asked.tokens or 0)):
-                origin = Origin()
+            # Whoever is on call must not be told that a run is over because its counter is.
+            outran = overrun and origin.tokens > (flag(asked.tokens) or math.inf)
+            origin = origin if said or outran or warms_up(run) else Origin()
         if origin != Origin():
             run, asked, said = origin.run_since(run), origin.asked_since(asked), True
         job = Job(

@@ -22,6 +22,12 @@ def _start_of(counts: Array) -> float:
     return float(next(each for each in options if each >= counts[0] - gap * (1 + 1e-6)))
 
 
+def warms_up(run: Run) -> bool:
+    """Whether its log opens with a rate that rises from next to nothing, as a resumed run's does not."""
+    rates = next((each.values[:1000] for each in run.of_kind("lr")), np.zeros(0))
+    return bool(len(rates) > 3 and rates[0] < rates.max() / 3 and (np.diff(rates[:4]) > 0).all())
+
+
 @dataclass(frozen=True)
 class Origin:
     """What the counters stood at when the run began."""

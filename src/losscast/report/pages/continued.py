@@ -1,14 +1,27 @@
 """A loss of a run from a checkpoint in words: what it learns, and what it forgets."""
 
 import math
+from collections.abc import Iterable
 
+from losscast.cautions import listing
 from losscast.forecasting.forecast import Forecast
 from losscast.report.page import Block, Text
 from losscast.report.words import amount, limited, percent, ranged, with_interval
+from losscast.runs.table import Runs
 from losscast.units import human
 
 _MOST_SAID = 4  # losses
 _LEVEL = 0.001  # a change that is none
+
+
+def named(loss: str, runs: Runs) -> str:
+    return f"log {loss}" if runs._log.is_perplexity(loss) else loss
+
+
+def as_perplexities(losses: Iterable[tuple[str, float, float, float]]) -> list[str]:
+    """Of those that were `named` as logarithms."""
+    said = [f"{name[4:]} {ranged(*map(math.exp, ends))}" for name, *ends in losses if name.startswith("log ")]
+    return [f"As perplexities: {listing(said)}."] if said else []
 
 
 def _apart(loss: float, other: float) -> str:
@@ -24,7 +37,8 @@ def against_the_base(loss: float, base: float | None) -> str:
 def _each_loss(result: Forecast) -> list[tuple[str, Forecast]]:
     """What is learnt comes first."""
     found = result.metrics or {result.runs.columns["loss"]: result}
-    return sorted(found.items(), key=lambda each: each[1]._fitted.study.adaptation)
+    ordered = sorted(found.items(), key=lambda each: each[1]._fitted.study.adaptation)
+    return [(named(name, result.runs), each) for name, each in ordered]
 
 
 def answer(result: Forecast) -> str:
@@ -48,6 +62,9 @@ def changes(result: Forecast) -> list[Block]:
             said.append(f"{name}{way and f'{way}. It'} ends {', and '.join(filter(None, parts))}.")
         elif way:
             said.append(f"{name}{way}.")
+    said += as_perplexities(
+        (name, each.loss[0], each.low[0], each.high[0]) for name, each in _each_loss(result)
+    )
     return [Text(" ".join(said))] if said else []
 
 

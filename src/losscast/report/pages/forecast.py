@@ -58,7 +58,7 @@ def _score(result: Forecast) -> list[Block]:
     if (scores := result.mean_task or next(iter(result.tasks.values()), None)) is None:
         return []
     task, best, score = scores.check, np.nanmax(result._fitted.tasks[0].scores), _points(scores)
-    level = ", so a gain is not sure" if scores.low[0] < best and result.reach[0] > 1 else ""
+    level = ", so a gain is not sure" if scores.low[0] < best < scores.high[0] and result.reach[0] > 1 else ""
     known = [Text(f"That column is recognised as the benchmark {task.benchmark}.")] if task.benchmark else []
     said = f"Expect {score} on {task.column}. Your best is {best:.1%}{level}.{_NOTES[task.verdict]}"
     return [Text(said, "answer"), *known]

@@ -80,7 +80,8 @@ def _answer(plan: Plan) -> list[Block]:
     ]:
         said += f" Its chance of reaching {', and of '.join(odds)}."
     for cap in (each for each in plan.goals if each.is_cap):
-        said += f" Its chance of keeping {cap.metric} under {cap.value:.4g} is {_chance(cap.chance or 0)}."
+        limit = f"over {percent(cap.value)}" if cap.is_score else f"under {cap.value:.4g}"
+        said += f" Its chance of keeping {cap.metric} {limit} is {_chance(cap.chance or 0)}."
     lines = [f"It {_costing(plan, best)}. {_loss(plan)}"]
     for each in plan.goals:
         if each.is_score and each.interval and each.chance is not None:
@@ -110,18 +111,23 @@ def _answer(plan: Plan) -> list[Block]:
 
 
 def _from_a_checkpoint(plan: Plan) -> list[Block]:
-    said = []
+    if not (plan.bases and plan.check):
+        return []
+    said, runs, first = [], plan.check.runs, plan.bases[0]
+    losses = [(continued.named(runs.columns["loss"], runs), first.loss, first.low, first.high)]
     for each in plan.other_losses:
+        losses.append((name := continued.named(each.name, runs), each.loss, each.low, each.high))
         against = continued.against_the_base(each.loss, each.base_loss)
         said.append(
-            f"Expect a {each.name} of {ranged(each.loss, each.low, each.high)}{against and f', {against}'}."
+            f"Expect a {name} of {ranged(each.loss, each.low, each.high)}{against and f', {against}'}."
         )
+    said += continued.as_perplexities(losses)
     rows = [
         [each.name[:200], amount(each.tokens), compute(each.flops), ranged(each.loss, each.low, each.high)]
         for each in plan.bases
     ]
     if rows[1:] and plan._solution.problem.budgeted:
-        first, second = plan.bases[:2]
+        second = plan.bases[1]
         apart = first.high - first.loss, second.loss - second.low
         if 0 < second.loss - first.loss < math.hypot(*apart) / 3:
             said.append(f"{second.name} may do as well. A longer run from each would tell.")
@@ -176,7 +182,11 @@ def _loss(plan: Plan) -> str:
     if not (plan.low and plan.high and plan.level):
         return f"The {plan.law} law gives it a loss of {loss:.3f}."
     middle, interval = with_interval(loss, plan.low, plan.high)
-    noun = plan.check.runs.columns["loss"] if plan.check and plan.other_losses else "loss"
+    noun = (
+        continued.named(plan.check.runs.columns["loss"], plan.check.runs)
+        if plan.check and plan.base
+        else "loss"
+    )
     return f"Expect a {noun} of {middle} ({percent(plan.level)} interval {interval})."
 
 

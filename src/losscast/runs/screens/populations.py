@@ -12,6 +12,7 @@ from losscast.runs import columns, numbers
 from losscast.runs.columns import COUNTS, LESSER
 from losscast.runs.curves import places_of
 from losscast.runs.log import Log
+from losscast.runs.metrics import is_per_token
 from losscast.runs.record import FROM_NOTHING
 from losscast.runs.rows import BASE, GROUP, POPULATION, group_ids, headers_for, judged
 from losscast.runs.selection import text_of
@@ -57,6 +58,13 @@ def _refuse_other_starts(used: Any) -> None:
             )
 
 
+def _goes_with_the_base(header: str, log: Log) -> bool:
+    """Bases may differ in their make, and in their tokenizers if the loss is by the byte."""
+    if columns.fits(header, "tokenizer"):
+        return not any(map(is_per_token, log.losses))
+    return bool({"model", "arch", "architecture"}.intersection(columns.words(header)))
+
+
 def refuse_mixed(table: Any, log: Log) -> None:
     used, roles = table[judged(table)], list(columns.RECIPE)
     if BASE in table:
@@ -66,11 +74,17 @@ def refuse_mixed(table: Any, log: Log) -> None:
         lengths.count() or used["flops"].nunique() < 2
     ):
         return  # no law can be fitted to them
-    if columns.kind_of_loss(log.loss_name)["unit"] == "nats a token":
+    if any(map(is_per_token, log.losses)):
         roles.append("vocab")
     if "total_params" not in table:
         roles.append("experts")
     for role, header in [(each, header) for each in roles for header in headers_for(table, each)]:
+        if (
+            BASE in table
+            and _goes_with_the_base(header, log)
+            and (used.groupby(BASE)[header].nunique() < 2).all()
+        ):
+            continue
         if len(values := _values(used, header, role)) > 1:
             first = "Give active_params and total_params, choose" if role == "experts" else "Choose"
             raise InputError(

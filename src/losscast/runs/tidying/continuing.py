@@ -21,7 +21,7 @@ from losscast.units import read_number
 BEFORE_TRAINING = re.compile(
     r"(?i)\W*(the )?(start|before( \w+)?|unadapted|untouched|original|init(ial)?|pre.?trained|zero.?shot|"
     r"no.?(cpt|training|anneal\w*|adapt\w*)|base.(model|checkpoint|ckpt)|(step|tokens).?0)"
-    r"([ _-](model|checkpoint|ckpt|point))?( ?\(.*\))?\W*"
+    r"([ _-](model|checkpoint|ckpt|point))?( ?\(.*\))?\W*|.*\((base|base model|original|before)\)"
 )
 _NAMED_BASE = re.compile(r"(?i)(?<![a-z])base(line)?\W*$|^\W*base(?![a-z])")
 _AT_THE_START = re.compile(r"(?i)init|start|pretrained|base")
@@ -129,7 +129,7 @@ def loss_before(header: str, headers: list[str]) -> str | None:
     return next((each for each, its in others.items() if its > own and its - own <= _BEFORE), None)
 
 
-def _every_loss(log: Log) -> Log:
+def losses_apart(log: Log) -> list[str]:
     """On new and on old data. Beside one other loss, a plain `loss` is no overall one."""
     headers = columns.candidates(log.headers, "loss")
     for header in headers.copy():
@@ -138,7 +138,7 @@ def _every_loss(log: Log) -> Log:
     found = columns.every_loss(headers)
     if len(found) == 1 and not columns.of_no_set(found):
         found += [each for each in columns.of_no_set(headers) if columns.split_of(each) != "training"][:1]
-    return log.with_losses(sorted(found, key=headers.index))
+    return sorted(found, key=headers.index)
 
 
 def from_checkpoints(log: Log) -> Log:
@@ -170,4 +170,4 @@ def from_checkpoints(log: Log) -> Log:
         unusable(table, role, table[role], "no-size")
     log = replace(log, table=table, continued=True, counted_from=float(taken.max(initial=0)))
     log = replace(log, cautions=(*log.cautions, *notes))
-    return _every_loss(log) if log.options.losses in ((), (ANY,)) else log
+    return log.with_losses(losses_apart(log)) if log.options.losses in ((), (ANY,)) else log

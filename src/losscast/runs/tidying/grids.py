@@ -27,7 +27,10 @@ _PACE = r"(?i)^(\d+(?:\.\d+)?) ?(?:(m)?s(?:ec)?/(?:it|iter|step)|(it|iter|step)s
 _WITH_SPREAD = r"^(\d+\.\d+) ?[(\[](?:(\d\.\d+)|(\d+\.\d+)(?:, ?| to | ?[-\u2013] ?)(\d+\.\d+))[)\]]$"
 _SEVERAL = r"\s*[/;|]\s*|,\s+"
 _NO_RUN = re.compile(r"(?i)delta|diff|gain|change|shot|chance|random|std|[\u0394\u2206]")
-_OF_SETS = re.compile(r"(eval |val |validation )?(task|benchmark|domain|split|subset|set|eval)( name)?")
+_OF_SETS = re.compile(
+    r"(eval |val |validation |test )?(task|benchmark|domain|split|subset|set|eval|lang|language)( name)?|"
+    r"(eval|val|validation|test) (data|dataset|corpus)"
+)
 _PLAIN_SPLIT = re.compile(r"(?i)train(ing)?|val(id|idation)?|eval(uation)?|test|dev")
 
 
