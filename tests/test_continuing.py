@@ -129,6 +129,8 @@ def test_the_least_replay_is_measured_from_the_base(spelt):
         ONE.assign(pretrain_tokens=15e12, tokens=ONE.tokens + 15e12).drop(columns="init_from"),
         ONE.assign(cpt_tokens=ONE.tokens, tokens=ONE.tokens + 15e12).drop(columns="init_from"),
         ONE.drop(columns="params"),
+        ONE.assign(tokens=ONE.tokens + 2.1e12),
+        ONE.drop(columns="init_from"),
         ONE.assign(name=["wren-8B", *"abcd"], init_from=[None, *ONE.init_from[1:]], tokens=[None, *LENGTHS]),
         ONE[1:].assign(base_loss_new=ONE.loss_new[0], base_loss_old=ONE.loss_old[0]),
     ],
@@ -192,7 +194,7 @@ def test_a_goal_caps_forgetting():
     assert [each.name for each in losscast.plan(table(), flops=1e23, goal="loss_old<=2.2").bases] == [
         "wren-8B"
     ]
-    with pytest.raises(LosscastError, match="cannot be reached"):
+    with pytest.raises(LosscastError, match="takes .* tokens, and the cap of a loss_old"):
         losscast.plan(table(), goal=["loss_old<=2.14", "loss_new=1.6"])
 
 
@@ -320,3 +322,54 @@ def test_a_row_for_each_language_and_length_is_set_against_the_base():
     (rival,) = losscast.compare(pd.DataFrame(rows), by="model", continued=True).rivals
     gain = 1 - losses(8e9, 4e9)["loss_new"] / losses(8e9, 0)["loss_new"]
     assert (rival.advice, rival.lead.gain) == ("trade-off", pytest.approx(gain, abs=1e-3))
+
+
+@pytest.mark.cautions("catches-up")
+def test_a_fresh_run_overtakes():
+    tokens = np.array([2e9, 5e9, 1e10, 2e10])
+    curves = {"wren": 2.35 + 0.2 * (tokens / 2e9) ** -0.33, "scratch": 1.97 + 1.12 * (tokens / 2e9) ** -0.35}
+    runs = pd.concat(
+        pd.DataFrame({"init_from": name, "params": 1.7e9, "tokens": tokens, "loss": loss})
+        for name, loss in curves.items()
+    )
+    found = [
+        losscast.compare(runs, by="init_from", tokens=each, continued=True) for each in ("10B", "200B", None)
+    ]
+    assert [each.advice for each in found] == ["drop", "adopt", "drop"]
+    (crossing,) = (each.facts["tokens"] for each in found[2].cautions if each.code == "catches-up")
+    assert 2e10 < crossing < 4e10  # the planted curves cross at 27B
+
+
+@pytest.mark.cautions("maybe-unloaded")
+def test_a_base_that_did_not_load():
+    step = 10 * np.arange(1, 101)
+    fresh = pd.DataFrame({"step": step, "train_loss": 2.5 + 9 * (step / 10) ** -0.4, "max_steps": 5000})
+    assert "not loaded" in losscast.watch(fresh, continued=True).reason
+    assert not losscast.watch(fresh.assign(init_from="wren")).alarming
+    assert not losscast.watch(fresh.assign(train_loss=2 + 9 * (step / 10) ** -1.0), continued=True).alarming
+
+
+@pytest.mark.cautions("replay-length", "sizes-from-names")
+def test_replay_is_judged_at_one_length():
+    rows = [
+        {"tokens": tokens, "replay": share, "loss": 1.5 + share / 5, "old_loss": 2 + most / (1 + 40 * share)}
+        for tokens, most in ((2e9, 0.1), (2e10, 0.3))
+        for share in (0, 0.05, 0.1, 0.2, 0.4)
+    ]
+    runs = pd.DataFrame(rows).assign(base_model="wren-8B")
+    found = [losscast.mix(runs, tokens=each, cap="old_loss=2.03").weights["replay"] for each in ("2B", None)]
+    assert found == pytest.approx([0.058, 0.225], abs=0.02)
+
+
+def test_sets_with_no_word_for_loss_count_beside_a_training_loss():
+    log = table({"wren": 8e9}, np.arange(13) * 1e9).drop(columns="init_from")
+    log = log.rename(columns={"loss_new": "val/code", "loss_old": "val/web"}).assign(**{"val/gen_len": 3.5})
+    found = losscast.watch(log.assign(**{"train/loss": log["val/code"] - 0.1}), tokens="30B")
+    assert {each.name for each in found.series} == {"train/loss", "val/code loss", "val/web loss"}
+
+
+def test_a_file_for_each_branch_is_a_recipe_and_its_sets_are_not(tmp_path):
+    for name, loss in (("raw", 1.9), ("filtered", 1.86), ("translated", 1.95)):
+        (tmp_path / f"{name}.csv").write_text(f"name,eval_polish_loss,eval_english_loss\n{name},{loss},2.2\n")
+    found = losscast.compare(tmp_path, baseline="raw", continued=True)
+    assert {each.name: each.advice for each in found.rivals} == {"filtered": "adopt", "translated": "drop"}

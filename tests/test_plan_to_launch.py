@@ -411,3 +411,13 @@ def test_a_ladders_base_rate_is_not_launched_without_mup():
     assert (
         losscast.plan(RUNS.assign(optimizer="adamw", lr=0.01, mup=True), flops=1e22, like=CONFIG).lr is None
     )
+
+
+def test_a_batch_in_sequences_is_launched_at_the_ladders_context_and_a_z_loss_is_named():
+    rate, batch = (each.ravel() for each in np.meshgrid(5e-4 * 2.0 ** np.arange(5), [128, 256, 512, 1024]))
+    loss = 3.3 + 0.02 * np.log(rate / 2e-3) ** 2 + 0.01 * np.log(batch / 512) ** 2
+    sweep = pd.DataFrame({"params": 1e9, "tokens": 2e10, "lr": rate, "batch (seqs)": batch, "loss": loss})
+    runs = RUNS.assign(context=2048, z_loss=1e-4)
+    plan = losscast.plan(runs, params="1B", tokens="20B", like=CONFIG, settings=sweep)
+    assert plan.run.batch == pytest.approx(512, rel=0.1)
+    assert any("z loss 0.0001" in each.message for each in plan.cautions)

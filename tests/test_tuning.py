@@ -456,3 +456,39 @@ def test_a_trials_progress_is_no_setting():
     loss = 3.3 + 0.02 * np.log(rates / 2e-3) ** 2 + 0.5 * (done < 16)
     tuned = losscast.tune(pd.DataFrame({"config/lr": rates, "val_loss": loss, "training_iteration": done}))
     assert (list(tuned.settings), dict(tuned.choices), 1e-3 < tuned.lr < 3e-3) == (["lr"], {}, True)
+
+
+def test_a_warm_up_that_is_one_share_of_every_run_was_not_swept():
+    rate, batch = (each.ravel() for each in np.meshgrid(5e-4 * 2.0 ** np.arange(5), 2.0 ** np.arange(17, 21)))
+    loss = 3.3 + 0.02 * np.log(rate / 2e-3) ** 2 + 0.01 * np.log(batch / 3e5) ** 2
+    sweep = pd.DataFrame({"params": 1e8, "tokens": 2e9, "lr": rate, "batch_tokens": batch, "loss": loss})
+    tuned = losscast.tune(sweep.assign(warmup_steps=2e9 // batch // 20), "7B", "1T")
+    assert (list(tuned.settings), tuned.used("warmup_ratio")) == (["lr", "batch_tokens"], 0.05)
+
+
+def test_an_unknown_setting_at_the_edge_of_its_grid_is_said_to_be():
+    rate, times = (each.ravel() for each in np.meshgrid(5e-4 * 2.0 ** np.arange(5), [0.25, 1, 4]))
+    loss = 3.3 + 0.02 * np.log(rate / 2e-3) ** 2 - 0.02 * np.log(times)
+    tuned = losscast.tune(pd.DataFrame({"lr": rate, "output_mult": times, "loss": loss}))
+    assert any("Try 16 next" in each.message for each in tuned.cautions)
+
+
+@pytest.mark.cautions("ranking-flips")
+def test_optimisers_are_ranked_at_the_scale_nearest_the_target():
+    rows = [
+        {
+            "optimizer": name,
+            "params": size,
+            "tokens": 20 * size,
+            "lr": rate,
+            "loss": loss + np.log(rate / 2e-3) ** 2 / 50,
+        }
+        for name, losses in (("adamw", (4.0, 2.8)), ("lion", (3.95, 2.84)))
+        for size, loss in zip((6e7, 6e8), losses, strict=True)
+        for rate in 5e-4 * 2.0 ** np.arange(5)
+    ]
+    assert [losscast.tune(pd.DataFrame(rows), each).optimizer for each in ("60M", "7B", None)] == [
+        "lion",
+        "adamw",
+        "adamw",
+    ]

@@ -126,6 +126,12 @@ class Batch:
         luck /= np.linalg.norm(luck, axis=1, keepdims=True)
         return np.asarray(luck @ luck.T)
 
+    def _own_slopes(self, match: Match) -> tuple[Slope, ...]:
+        if self.slopes_from or len({self.recipes[name].continued for name in match}) < 2:
+            return ()
+        slopes = tuple(map(self.slope_of, match))
+        return () if any(each.borrowed for each in slopes) else slopes
+
     def compared(self, matches: list[Match]) -> dict[Match, PairedComparison]:
         """Those that have results."""
         found = {match: pairs for match in sorted(matches) if (pairs := self.pairs(match))}
@@ -147,6 +153,7 @@ class Batch:
                 prior=self.prior,
                 real=float(chance),
                 level=self.level,
+                own_slopes=self._own_slopes(match),
             )
             for (match, pairs), chance in zip(found.items(), real, strict=True)
         }

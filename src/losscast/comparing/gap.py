@@ -14,6 +14,7 @@ from losscast.comparing.luck import SeedNoise
 from losscast.comparing.pairs import Pairs
 from losscast.forecasting.mixture import Mixture
 from losscast.forecasting.space import DECADE, Points
+from losscast.forecasting.study import Study
 from losscast.priors import GapPrior
 
 _ANY_GAP = 0.3  # the prior's spread, wide enough that a measured gap is not shrunk
@@ -129,3 +130,20 @@ class Gap:
             np.diagonal(covariance, 0, 1, 2) + one_size * (self.prior.scatter * self.rough[:, None]) ** 2
         )
         return self.weights, mean, np.sqrt(np.maximum(variance, 1e-14))
+
+
+@dataclass(frozen=True)
+class Apart:
+    """The gap between runs from a checkpoint and from nothing, which catch up. Each has its own curve."""
+
+    parent: Study
+    change: Study
+
+    def at(self, points: Points, combined: Array | None = None, *, one_size: bool = False) -> Mixture:
+        """As that of a `Gap`. A forecast holds a new run's scatter already."""
+        where = points.where(self.parent.runs.meter)
+        mean = np.log(self.parent.quantiles(where, [0.5]) / self.change.quantiles(where, [0.5]))
+        covariance = self.parent.covariance(where) + self.change.covariance(where)
+        if combined is not None:
+            mean, covariance = mean @ combined.T, combined @ covariance @ combined.T
+        return np.ones(1), mean, np.sqrt(np.diag(covariance))[None]

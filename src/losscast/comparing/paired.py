@@ -7,13 +7,13 @@ import numpy as np
 
 from losscast.arrays import Array
 from losscast.comparing.aims import Aim
-from losscast.comparing.gap import Gap
+from losscast.comparing.gap import Apart, Gap
 from losscast.comparing.luck import NOTHING, SeedNoise, Summary
 from losscast.comparing.multiplier import STEPS, Curves
 from losscast.comparing.pairs import Pairs
 from losscast.comparing.recipes import Recipe
 from losscast.comparing.result import ADVISED, UNDECIDED, Advantage, MetricGap, Trend, verdict_of
-from losscast.comparing.slopes import Slope
+from losscast.comparing.slopes import LossSlope, Slope
 from losscast.forecasting import mixture
 from losscast.forecasting.mixture import Mixture, tails
 from losscast.forecasting.space import DECADE, Points
@@ -42,13 +42,16 @@ class PairedComparison:
     prior: GapPrior
     real: float  # the chance that the change moves this metric at all
     level: float
+    own_slopes: tuple[Slope, ...] = ()  # the parent's and the change's, if their curves have unlike shapes
 
     @cached_property
     def luck(self) -> Array:
         return self.noise.luck(self.pairs, self.parent.name, self.change.name)
 
     @cached_property
-    def gap(self) -> Gap:
+    def gap(self) -> Gap | Apart:
+        if self.own_slopes:
+            return Apart(*(each.study for each in self.own_slopes if isinstance(each, LossSlope)))
         return Gap.of(self.pairs, self.luck, self.noise, self.prior)
 
     @cached_property

@@ -130,6 +130,9 @@ def _one_table(
         whole = read_groups(source, scores=scores, **options)
     if whole and not (by and _has_columns(whole, by)):
         picked = isinstance(source, tuple) and isinstance(source[0], Run)
+        # Then a row is a recipe, and its losses are on several sets.
+        picked |= whole.runs.continued or (len(whole.runs.sources) > 1 and len(whole.losses) > 1)
+        picked |= baseline in {run.name for run in whole.records}
         if (by := recipe_column(whole) or (whole.runs.columns.get("name") if picked else None)) is None:
             if not whole.losses[1:] and (known := {each for run in whole.records for each in run.labels}):
                 known |= {whole.runs.columns.get("name", "name")}

@@ -31,7 +31,9 @@ _APART = 1.5  # times the ladder's own
 _MOST_STEPS = 1e6  # a longer warm-up is in tokens
 _WARMUPS = ("warmup_steps", "warmup", "warmup_ratio")
 _LAUNCHED = ("lr", "adam_lr", "batch_tokens", "batch_size", "weight_decay", "beta1", "beta2", "eps", *READ)
-_OF_THE_RECIPE = re.compile(r"warm|cooldown|beta|init_|clip|dropout|(embed\w*|head|scalar)_lr")
+_OF_THE_RECIPE = re.compile(
+    r"warm|cooldown|beta|init_|clip|dropout|_?loss|smoothing|(embed\w*|head|scalar)_lr"
+)
 
 
 @dataclass(frozen=True)
@@ -63,10 +65,10 @@ def _warmup(first: Callable[..., float | None], batch: float, context: int | Non
 
 
 def _by_hand(name: str, value: float) -> bool:
-    """A plan always clips, and has no dropout."""
+    """A plan always clips, and has no dropout and a plain loss."""
     if name == "clip":
         return not value
-    return bool(value) if "dropout" in name else name not in _LAUNCHED
+    return bool(value) if re.search("dropout|loss|smoothing", name) else name not in _LAUNCHED
 
 
 def _of_the_largest(runs: Runs, role: str) -> str | None:
@@ -152,6 +154,10 @@ class Measured:
 
         cautions, usual = list(tuned.cautions if tuned else ()), min(law.lr or 0, fastest)
         lr, batch = (tuned.used(name) if tuned else None for name in ("lr", "batch_tokens"))
+        sequences = tuned.settings.get("batch_size") if tuned else None
+        if sequences and self.context and sequences.value > columns.MOST_ON_A_DEVICE:
+            batch = sequences.value * self.context
+            cautions = [each for each in cautions if each.code != "batch-not-in-tokens"]
         lr = min(lr, fastest) if lr and tuned and tuned.law else lr
         if lr is None and _RATES[0] < (rate := own("lr") or 0) < _RATES[1]:
             lr, unlike = rate, optimizer == "adamw" and abs(math.log(rate / usual)) > math.log(_UNLIKE)
@@ -165,7 +171,7 @@ class Measured:
             cautions.append(caution("no-rate", why=self.why_no_rate))
         if batch is None and (batch := own("batch_tokens")) is None and not set(law.cautions) & set(cautions):
             cautions.append(caution("borrowed-batch"))
-        elif tuned and "batch_tokens" not in tuned.settings and batch:
+        elif tuned and "batch_tokens" not in tuned.settings and batch and not sequences:
             cautions.append(caution("batch-not-swept", batch=batch))
         adam_lr = first("adam_lr") if optimizer == "muon" else lr
         if lr and not adam_lr:

@@ -203,7 +203,7 @@ def best_weights(model: MixModel, caps: Mapping[int, Cap], draws: int, *starts: 
 @verb(MixRequest)
 def mix(request: MixRequest) -> Mix:
     level, cap, baseline, supply = request.level, request.cap, request.baseline, request.supply
-    swarm, priors = read_swarm(request.runs, request.reading), priors_of(request.prior)
+    swarm, priors = read_swarm(request.runs, request.reading, request.tokens), priors_of(request.prior)
     aim = request.aim
     if aim is None and swarm.is_of_replay:  # replay is there to keep what is capped, at a cost to the rest
         capped = swarm.amounts(cap, "cap", "0")

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from losscast.arrays import Array
+from losscast.arrays import Array, cluster, count_distinct
 from losscast.cautions import Caution, caution, listing
 from losscast.errors import DataError, InputError
 from losscast.fields import Shares, Source
@@ -17,7 +17,7 @@ from losscast.runs import columns, numbers, selection, sources
 from losscast.runs.options import ANY, ReadOptions
 from losscast.runs.read import finished_runs
 from losscast.runs.screens import EVERY
-from losscast.runs.table import Runs, losses_of
+from losscast.runs.table import Runs, column_of, has_column, losses_of, subset
 from losscast.runs.tidying.layouts import with_replay
 from losscast.units import Quantity, pairs_of
 
@@ -123,9 +123,24 @@ class Swarm:
         )
 
 
-def read_swarm(source: Source, options: Reading) -> Swarm:
+def _of_one_length(runs: Runs, tokens: float | None) -> Runs:
+    """Forgetting grows with the length, so replay is judged at that nearest the target's, or the longest."""
+    if not (runs.continued and (runs.tokens > 0).all() and has_column(runs, "weight_replay")):
+        return runs
+    length, shares = cluster(runs.tokens, 0.05), column_of(runs, "weight_replay")
+    enough = np.array([len(set(shares[length == each])) >= _FEWEST_SHARES for each in length])
+    if not enough.any() or count_distinct(runs.params) > 1:
+        return runs
+    best = np.where(enough, np.abs(np.log(runs.tokens / (tokens or runs.tokens.max()))), np.inf).argmin()
+    if not length.any() and not (tokens or 0) > 1.1 * runs.tokens[best]:
+        return runs
+    note = caution("replay-length", tokens=runs.tokens[best])
+    return replace(subset(runs, length == length[best]), cautions=(*runs.cautions, note))
+
+
+def read_swarm(source: Source, options: Reading, tokens: float | None = None) -> Swarm:
     given = Reading() if isinstance(source, Runs) else Reading(loss=ANY, weight=ANY) | options
-    runs = finished_runs(source, screens=SCREENS, **given)
+    runs = _of_one_length(finished_runs(source, screens=SCREENS, **given), tokens)
     frame, names = runs.frame, np.array(runs.names)
     # Domains, losses and runs are sorted, so that no answer depends on the order of the table.
     found = dict(sorted(columns.domains_in(frame.columns).items()))

@@ -122,6 +122,16 @@ def _on(problem: Problem) -> Solution:
         )
     if limits.tokens(limits.params) < 1:
         raise DataError(f"Serving {name} takes the whole budget. Raise it.")
+    if (
+        problem.caps
+        and problem.goals
+        and not problem.budgeted
+        and (needed := solve(problem).model.tokens) > most
+    ):
+        raise DataError(
+            f"From {name}, a {listing(problem.goals)} takes {human(needed)} tokens, and the cap of a "
+            f"{listing(problem.caps)} allows {human(most)}. Loosen one, or replay more of the old data."
+        )
     found = solve(problem.within(max_tokens=most))
     if found.model.tokens > 0.99 * most and not limits.data:
         found = replace(found, cautions=(caution("forgetting-bound"), *found.cautions))

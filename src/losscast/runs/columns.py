@@ -133,6 +133,13 @@ ROLES = {
     "batch_size": Role(
         _phrases("batch size", "batch", "bs", "global batch size", "train batch size")
         | _phrases("global batch", "global train batch size", "gbs")
+        | _phrases(
+            *(
+                f"{batch} {unit}"
+                for batch in ("batch", "batch size", "global batch", "global batch size", "bs", "gbs")
+                for unit in ("seqs", "seq", "sequences", "samples", "examples")
+            )
+        )
     ),
     "micro_batch": Role(
         _phrases("micro batch size", "micro batch", "mbs", "local batch size", "device batch size")

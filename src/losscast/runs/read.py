@@ -25,7 +25,7 @@ from losscast.runs.rows import GROUP, RUN
 from losscast.runs.screens import EVERY, LIVE, Screens, screened
 from losscast.runs.table import Runs
 from losscast.runs.tidying import gather
-from losscast.runs.tidying.choosing import no_loss
+from losscast.runs.tidying.choosing import SeveralLossesError, no_loss
 from losscast.runs.tidying.continuing import from_checkpoints
 from losscast.runs.tidying.deriving import UNSIZED
 from losscast.runs.tidying.timeline import by_epochs, by_run
@@ -133,9 +133,15 @@ def _gather(source: Any, given: Reading, **needs: Any) -> Log:
     inputs = source if isinstance(source, list | tuple) else [source]
     if not (raws := sources.load_all(inputs, options)):
         raise InputError("No input was given. Name a table of runs.")
-    return gather(
-        raws, [] if options.join is None else sources.load(options.join, ReadOptions())[:1], options
-    )
+    extras = [] if options.join is None else sources.load(options.join, ReadOptions())[:1]
+    may_ask = any(columns.preferred_losses(columns.candidates(raw.frame, "loss"))[1:] for raw in raws)
+    kept = raws.copy() if may_ask and not options.several_losses else []  # or each is let go once it is read
+    try:
+        return gather(raws, extras, options)
+    except SeveralLossesError:
+        if not kept or not (log := gather(kept, extras, options._but(loss=ANY))).continued:
+            raise
+        return log  # new and old data each have their answer
 
 
 def _check_measured(runs: Runs, *, sized: bool) -> None:

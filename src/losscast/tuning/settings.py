@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from losscast.arrays import Array
+from losscast.lazy import pd
 from losscast.runs import columns, metrics, numbers
 from losscast.runs.recipe import matrix_rates_in
 from losscast.runs.rows import headers_for
@@ -34,10 +35,14 @@ _KEYS = {
     "min_lr": r"(min|final|end)_(lr|learning_rate)|lr_(min|final|end)|eta_min",
     "base_lr": r"(mup_)?base_(lr|learning_rate)|mup_lr",
 }
+_OF_THE_LOSS = re.compile(
+    r"(z_?loss|label_smoothing|(router_)?aux_loss(?=_))(_(weight|coef\w*|mult\w*|factor))?"
+)
 _INCIDENTAL = columns.word_set(
     "date datetime timestamp duration day time created started host hostname node machine user owner "
     "commit sweep pid ip gpu cluster partition git job slurm logdir path url project worker"
 )
+_SAME_SHARE = 1.1
 _OFF = r"(?i)none|off|no|false|disabled"
 _NO_SETTING = ("name", "id", "label", "seed", "status", "note", "tag", "optimizer", "step", "steps")
 _OF_DATA = columns.word_set("data dataset corpus mix mixture")
@@ -167,10 +172,15 @@ def settings_in(runs: Runs, cell: Array, optimizer: str | None) -> tuple[dict[st
     choices, most = {}, np.unique(cell, return_counts=True)[1].max() / 2
     for header in (each for each in used if each not in taken and not each.startswith("__")):
         key = "lr" if "lr" not in knobs and key_of(header) in ("base_lr", "hidden_lr") else key_of(header)
-        is_outcome = key not in _KEYS and (columns.is_metric(header) or metrics.kind_of(header))
+        is_outcome = not (key in _KEYS or _OF_THE_LOSS.fullmatch(key)) and (
+            columns.is_metric(header) or metrics.kind_of(header)
+        )
         if key in knobs or is_outcome or _INCIDENTAL.intersection(key.split("_")):
             continue
-        cells, is_known = text_of(used[header]), key == "weight_decay" or _SETTING.search(key)
+        cells = text_of(used[header])
+        # A z-loss may be logged too, and then differs in every run.
+        is_set = bool(_OF_THE_LOSS.fullmatch(key)) and cells.nunique() <= len(cells) / 2
+        is_known = key == "weight_decay" or is_set or _SETTING.search(key)
         if is_known and numbers.holds_numbers(used[header]) and not cells.str.fullmatch(_OFF).any():
             knobs[key] = column_of(runs, header)
             if re.search(r"(?i)pct|percent|%", header) and np.nanmax(knobs[key]) >= 1:
@@ -183,7 +193,19 @@ def settings_in(runs: Runs, cell: Array, optimizer: str | None) -> tuple[dict[st
             del named["batch_size"]
         values = {key: [float(each[1]) for each in found if each] for key, found in named.items()}
         knobs = {key: np.array(each) for key, each in values.items() if len(each) == len(runs)} | knobs
-    return knobs, choices
+    return _with_warmup_share(runs, knobs, cell), choices
+
+
+def _with_warmup_share(runs: Runs, knobs: dict[str, Array], cell: Array) -> dict[str, Array]:
+    """A warm-up that is one share of every run was not swept, though the batch changes its steps."""
+    steps = runs.tokens / knobs.get("batch_tokens", np.nan)
+    steps = column_of(runs, "steps") if has_column(runs, "steps") else steps
+    for key in knobs.keys() & {"warmup_steps", "warmup"}:
+        shares, varied = knobs[key] / steps, pd.Series(knobs[key]).groupby(cell).nunique().max() > 1
+        if varied and 0 < np.fmax.reduce(shares) < _SAME_SHARE * np.fmin.reduce(shares):
+            share = np.full(len(runs), float(f"{np.nanmedian(shares):.2g}"))
+            return {name: each for name, each in knobs.items() if name != key} | {"warmup_ratio": share}
+    return knobs
 
 
 def _is_a_whole_grid(table: Any, knobs: list[str]) -> bool:
@@ -204,7 +226,8 @@ def follows(table: Any, name: str, knobs: list[str]) -> bool:
         return False
     for other in (each for each in ("lr", "batch_tokens", "batch_size") if each in knobs):
         if name in knobs:
-            ratio = (table[name] / table[other]).groupby(table["cell"])
+            in_steps = other != "lr" and name.endswith("_steps")  # a larger batch takes fewer
+            ratio = (table[name] * table[other] ** (1.0 if in_steps else -1.0)).groupby(table["cell"])
             if (ratio.max() <= 1.01 * ratio.min()).all():
                 return True
         elif (

@@ -17,7 +17,7 @@ from losscast.priors import RatePrior
 from losscast.tuning.cells import BestSetting, Scale, best_in, is_a_momentum
 from losscast.tuning.trend import Exponents, Trend, step_back
 from losscast.tuning.trials import IS_MUP, MUP_COLUMNS, Trials
-from losscast.units import human
+from losscast.units import human, read_number
 
 _NAMES = {
     "lr": "learning rate",
@@ -210,6 +210,7 @@ class Sweep:
                     tried=in_words(name, last.tried),
                     next=in_words(name, last.beyond or 0),
                 )
+        yield from self._edges_of_choices()
         if (
             not self.mup
             and "lr" in self.knobs
@@ -229,6 +230,15 @@ class Sweep:
                 yield caution("not-compared", name=name_of(name))
         if "batch_size" in self.knobs:
             yield caution("batch-not-in-tokens")
+
+    def _edges_of_choices(self) -> Iterator[Caution]:
+        """A setting that losscast does not know may still be a number."""
+        for name in (each for each in self.trials.choices if each in self.best[-1].tried):
+            tried = np.unique([read_number(each) or np.nan for each in self.trials.table[name].unique()])
+            best = read_number(str(self.best[-1].tried[name])) or np.nan
+            if len(tried) > 2 and np.isfinite(tried).all() and best in (tried[0], tried[-1]):
+                beyond = best**2 / (tried[1] if best == tried[0] else tried[-2])
+                yield caution("grid-edge/one", name=name, tried=f"{best:g}", next=in_words(name, beyond))
 
     def _borrowed(self, params: float, tokens: float) -> Iterator[Caution]:
         sizes, data = np.array([(cell.params, cell.tokens) for cell in self.best]).T

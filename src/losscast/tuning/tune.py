@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from losscast.cautions import caution, listing
 from losscast.errors import DataError, InputError
 from losscast.fields import SettingsSource
@@ -23,12 +25,14 @@ from losscast.tuning.cells import BestSetting
 from losscast.tuning.request import TuneRequest
 from losscast.tuning.sweep import Setting, Sweep
 from losscast.tuning.trials import read_trials
-from losscast.units import one_of
+from losscast.units import human, one_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 _ALWAYS = ("lr", "batch_tokens", "weight_decay")
+
+_BY_TOKENS, _LEADS = 0.25, 0.002  # how far tokens count beside size; a share of the loss that is no luck
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -123,7 +127,7 @@ def tune(request: TuneRequest) -> Tune:
 
 
 def _sweeps(request: TuneRequest) -> list[Sweep]:
-    """The best first, by the costliest cell that each shares with another."""
+    """The best first, by the cell that they share which is nearest the target, or else the costliest."""
     assert request.sweep is not None
     found, errors = list[Sweep](), list[DataError]()
     for trials in read_trials(request.sweep, request.reading):
@@ -136,8 +140,17 @@ def _sweeps(request: TuneRequest) -> list[Sweep]:
         raise errors[0]
     losses = [{f"{cell.params:.2g} {cell.tokens:.2g}": cell.loss for cell in each.best} for each in found]
     shared = [cell for cell in losses[0] if all(cell in each for each in losses)]
+    places = {cell: np.array(cell.split(), dtype=float) for cell in shared}
+    target = np.array([request.params, request.tokens], dtype=float)
+    shared.sort(key=lambda cell: -np.nansum(np.log(places[cell] / target) ** 2 * [1, _BY_TOKENS]))
     scores = [each[shared[-1]] if shared else min(each.values()) for each in losses]
     notes = tuple(caution("not-swept", why=each.message) for each in errors)
+    for cell in reversed(shared):
+        there = [each[cell] for each in losses]
+        if min(there) < (1 - _LEADS) * there[int(np.argmin(scores))]:
+            name, where = found[int(np.argmin(there))].trials.optimizer, map(human, places[cell])
+            notes += (caution("ranking-flips", name=name, where=" parameters on ".join(where)),)
+            break
     if not shared:
         notes += (caution("not-compared/optimizers"),)
     ranked = (found[at] for at in sorted(range(len(found)), key=scores.__getitem__))

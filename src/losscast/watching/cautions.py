@@ -15,6 +15,7 @@ from losscast.runs.states import EARLY_STOP
 from losscast.units import duration, human
 from losscast.watching.job import OVERRUN, SHORT_DECAY, Job
 from losscast.watching.onset import before_the_norm_grew
+from losscast.watching.opening import began_by_guessing
 
 _OLD = 1800  # seconds
 _LATELY = 0.85  # of the way so far; a healthy norm may double over a longer stretch
@@ -51,6 +52,8 @@ def cautions_of(job: Job) -> list[Caution]:
         found.insert(0, caution("decay-length", decay=decay, steps=steps))
     if job.changes and not asked.changes:
         found.append(caution("announced-change", places=list(map(progress.words, job.changes))))
+    if job.said_continued is None and job.run.stated.checkpoint and began_by_guessing(job.run):
+        found.append(caution("maybe-unloaded"))
     if job.origin.tokens or job.origin.step:
         start = f"step {job.origin.step:,.0f}" if job.origin.step else f"{human(job.origin.tokens)} tokens"
         found.append(caution("continued/counter", start=start))

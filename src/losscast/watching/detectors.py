@@ -13,6 +13,7 @@ from losscast.watching.cautions import batch_changed
 from losscast.watching.curve import FAR, Trouble
 from losscast.watching.job import SHORT_DECAY, Job
 from losscast.watching.onset import before_the_norm_grew, last_good, rise_at_a_restart
+from losscast.watching.opening import began_by_guessing
 from losscast.watching.result import HALTED, Status
 from losscast.watching.silence import Silence, may_be_recent
 from losscast.watching.steps import sharpened
@@ -23,6 +24,7 @@ _STARTING = 3600  # to compile, and to find its place in the data
 _LEAST_SILENCE = 600  # for a first evaluation or save, which its pace cannot foretell
 _SLOWEST_STEP, _DAY = 60, 86400
 _LOOPS = 3
+_UNIFORM, _SHOWN_BY = 9.5, 100  # the loss of a guess; steps
 _DROWNED = 5  # warnings, after a step with no stamp; fewer are only mentioned
 _BY_SCHEDULER = re.compile(r"(?i)cancelled|pre-?empt|requeu|SIGTERM|SIGUSR|evicted|time.?limit")
 _NUMERICAL = re.compile(r"(?i)\b(nans?|inf|non-?finite|overflow|diverg\w+)\b|loss.?scale")
@@ -304,6 +306,17 @@ def _misconfigured(job: Job) -> Finding | None:
     return Finding("behind", _said(job, found), found.since, None, found.good) if found else None
 
 
+def _unloaded(job: Job) -> Finding | None:
+    """New embeddings also begin at a guess, but the rest of the base soon shows."""
+    if not (job.said_continued and began_by_guessing(job.run)) or job.origin.step or job.origin.tokens:
+        return None
+    loss = max(watched(job.run), key=lambda each: len(each.values))
+    late = (loss.step >= _SHOWN_BY) | (job.progress.along(loss) >= _GRADUAL * job.progress.length)
+    if loss.values[0] > _UNIFORM and late.any() and loss.values[late][0] > UNTRAINED:
+        return Finding("behind", reason("unloaded", loss=loss.values[0]))
+    return None
+
+
 def _never_warm(job: Job) -> Finding | None:
     done = job.progress.now / job.progress.planned
     if not (job.trace.warming_up and done > _LATEST_PEAK):
@@ -489,6 +502,7 @@ DETECTORS: tuple[Callable[[Job], Finding | None], ...] = (
     _off_plan,
     _begun_anew,
     _misconfigured,
+    _unloaded,
     _never_warm,
     _runs_out,
     _behind,

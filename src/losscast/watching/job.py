@@ -23,7 +23,7 @@ from losscast.watching.assess import Assessment
 from losscast.watching.curve import Curve, Trouble
 from losscast.watching.jumps import Jump, jump_in
 from losscast.watching.ladder import Expectation, ReferenceRuns
-from losscast.watching.opening import GUESSING, Openings
+from losscast.watching.opening import Openings, began_by_guessing
 from losscast.watching.origin import Origin
 from losscast.watching.pace import Pace, own_estimate
 from losscast.watching.planned import Planned
@@ -135,7 +135,7 @@ class Job:
         """Whether it starts from a checkpoint: as is said, or by a low first loss, or by a first rise."""
         if self.said_continued is not None:
             return self.said_continued
-        if any(each.values[0] > GUESSING for each in watched(self.run)):
+        if began_by_guessing(self.run):
             return False
         return (self.is_fine_tune and not (self.smaller or self.plan)) or self.openings.show_a_checkpoint
 

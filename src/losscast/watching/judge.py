@@ -18,26 +18,19 @@ from losscast.runs.table import Runs
 from losscast.watching.job import Job, flag
 from losscast.watching.ladder import ReferenceRuns
 from losscast.watching.live import Live, named_apart
-from losscast.watching.opening import GUESSING
+from losscast.watching.opening import began_by_guessing
 from losscast.watching.origin import Origin, warms_up
 from losscast.watching.planned import Planned
 from losscast.watching.request import WatchRequest
 from losscast.watching.result import Watch
 from losscast.watching.silence import Silences
 from losscast.watching.summary import watch_of
-from losscast.watching.trouble import watched
 
 
 def _reached(job: Job) -> float:
     """A training loop may report steps that have no loss."""
     run, now = job.run, job.progress.now
     return now if run.source else float(np.fmax(now, run.tokens if job.progress.in_tokens else run.step))
-
-
-def _began_by_guessing(run: Run) -> bool:
-    """A config may name a model for its shape alone. New data can puzzle a base, but not on every set."""
-    firsts = [each.values[0] for each in watched(run) if each.values[0] < math.inf]
-    return bool(firsts) and min(firsts) > GUESSING
 
 
 class Judge:
@@ -78,7 +71,7 @@ class Judge:
         asked, said, origin = self.asked, self.asked.continued, Origin()
         if said is None and live.table is not None:
             said = live.table._log.options.continued
-            if said is None and live.table.continued and not _began_by_guessing(run):
+            if said is None and live.table.continued and not began_by_guessing(run):
                 said = True
         if said is not False:
             origin = Origin.of(run)

@@ -107,6 +107,12 @@ class Opening:
         )
 
 
+def began_by_guessing(run: Run) -> bool:
+    """A config may name a model for its shape alone. New data can puzzle a base, but not on every set."""
+    firsts = [each.values[0] for each in watched(run) if each.values[0] < np.inf]
+    return bool(firsts) and min(firsts) > GUESSING
+
+
 def _end_of_warmup(run: Run, progress: Progress) -> float:
     for rates in (Curve.of(each, progress) for each in run.of_kind("lr")):
         if len(rates.logs) > 1:
@@ -150,7 +156,7 @@ class Openings:
         places = self.progress.places
         if len(places) < 2 or places[0] > min(3 * (places[1] - places[0]), self.progress.length / 8):
             return False
-        fresh = any(each.levels[0] > np.log(GUESSING) for each in self.each.values())
+        fresh = any(self.run.series[each].values[0] > GUESSING for each in self.each)
         return not fresh and any(each.is_plain for each in self.each.values())
 
     def _levelled(self, series: Series) -> Series:

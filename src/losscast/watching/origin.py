@@ -5,21 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from losscast.arrays import Array
 from losscast.frozen import Frozen
 from losscast.runs.record import Run
+from losscast.runs.tidying.continuing import start_of_counter
 from losscast.watching.request import WatchRequest
-
-_LATE = 8  # lines that would have come before a log's first
-
-
-def _start_of(counts: Array) -> float:
-    """The roundest count within a line before the first. Zero if the log begins near nothing."""
-    counts = np.unique(counts[np.isfinite(counts)][:200])
-    if len(counts) < 2 or counts[0] < _LATE * (gap := np.diff(counts[:20]).max()):
-        return 0.0
-    options = (counts[0] // 10.0**power * 10.0**power for power in range(18, -1, -1))
-    return float(next(each for each in options if each >= counts[0] - gap * (1 + 1e-6)))
 
 
 def warms_up(run: Run) -> bool:
@@ -41,7 +30,7 @@ class Origin:
         if not losses:
             return cls()
         densest = max(losses, key=lambda each: len(each.values))
-        step, tokens = _start_of(densest.step), _start_of(densest.tokens)
+        step, tokens = start_of_counter(densest.step[:200]), start_of_counter(densest.tokens[:200])
         known = np.flatnonzero(np.isfinite(densest.step[:200] + densest.tokens[:200]))[:2]
         if tokens and len(known) > 1 and np.ptp(steps := densest.step[known]):
             batch = np.ptp(densest.tokens[known]) / np.ptp(steps)

@@ -7,6 +7,7 @@ from losscast.cautions import listing
 from losscast.forecasting.forecast import Forecast
 from losscast.report.page import Block, Text
 from losscast.report.words import amount, limited, percent, ranged, with_interval
+from losscast.runs.bases import bases_of, bases_of_size
 from losscast.runs.table import Runs
 from losscast.units import human
 
@@ -45,9 +46,11 @@ def answer(result: Forecast) -> str:
     said: list[str] = []
     for name, each in _each_loss(result)[:_MOST_SAID]:
         loss, interval = with_interval(each.loss[0], each.low[0], each.high[0])
-        said.append(f"{name} of {loss} ({'' if said else f'{percent(result.level)} interval '}{interval})")
-    size = "" if math.isnan(result.params[0]) else f" of {human(result.params[0])}"
-    return f"After {human(result.tokens[0])} tokens from a base{size}, expect a {', and a '.join(said)}."
+        said.append(f"{name} at {loss} ({'' if said else f'{percent(result.level)} interval '}{interval})")
+    base = f"a base of {human(result.params[0])}" if result.params[0] > 0 else "the base"
+    if len(known := bases_of_size(bases_of(result.runs), result.params[0])) == 1:
+        base = known[0].name
+    return f"After {human(result.tokens[0])} tokens from {base}, expect {', and '.join(said)}."
 
 
 def changes(result: Forecast) -> list[Block]:

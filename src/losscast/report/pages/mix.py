@@ -52,7 +52,8 @@ def _changes(mix: Mix) -> list[tuple[str, float]]:
 
 
 def _worse(mix: Mix) -> list[Block]:
-    worse = [(name.removeprefix("loss_"), change) for name, change in _changes(mix) if change >= 0.0005]
+    free = [(name, change) for name, change in _changes(mix) if not (mix.runs.continued and name in mix.caps)]
+    worse = [(name.removeprefix("loss_"), change) for name, change in free if change >= 0.0005]
     if not worse or (mix.caps and mix._model.swarm.is_of_replay):
         return []
     named = listing((f"{name} {change:+.1%}" for name, change in worse), 3)
@@ -64,6 +65,11 @@ def _first_screen(mix: Mix) -> list[Block]:
     aimed = [name for name, share in mix.aim.items() if share]
     aim = "a loss" if len(mix.aim) == 1 else "a mean loss" if aimed[1:] else f"a {aimed[0]}"
     level = f"Expect {aim} of {ranged(mix.loss, mix.low, mix.high)} for {model(mix.params, mix.tokens)}."
+    if mix.runs.continued and mix.caps and not mix._model.swarm.is_of_replay:
+        kept = (
+            f"{name} is {mix.losses[name]:.4g}, under a cap of {cap:.4g}" for name, cap in mix.caps.items()
+        )
+        level += f" {listing(kept)}."
     if mix.gain_low > 0 and not mix.runs.continued and (times := mix.multiplier or 1) > 1.005:
         level += f" That baseline needs about {multiple(times)} times the compute to match it."
     answer, verdict, reason = [_answer(mix), *_worse(mix), Text(level)], mix.check.verdict, mix.check.reason

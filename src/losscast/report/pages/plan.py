@@ -118,9 +118,7 @@ def _from_a_checkpoint(plan: Plan) -> list[Block]:
     for each in plan.other_losses:
         losses.append((name := continued.named(each.name, runs), each.loss, each.low, each.high))
         against = continued.against_the_base(each.loss, each.base_loss)
-        said.append(
-            f"Expect a {name} of {ranged(each.loss, each.low, each.high)}{against and f', {against}'}."
-        )
+        said.append(f"Expect {name} at {ranged(each.loss, each.low, each.high)}{against and f', {against}'}.")
     said += continued.as_perplexities(losses)
     rows = [
         [each.name[:200], amount(each.tokens), compute(each.flops), ranged(each.loss, each.low, each.high)]

@@ -49,6 +49,8 @@ def gather(raws: list[Raw], extras: list[Raw], options: ReadOptions) -> Log:
             continue
         if not (rows := selection.matching(table, condition, aliases, log.decimal)).any():
             raise InputError(f"No row meets `--where` {condition!r}. Loosen it.")
+        if "step" not in table and (subject == "tokens" or columns.fits(subject, "replay")):
+            rows = rows | (table["tokens"] == 0).to_numpy()  # a base as it was belongs with any of its runs
         cautions.append(caution("where", condition=condition, selected=rows.sum(), rows=len(rows)))
         if columns.fits(subject, "recipe") and not (rows.all() or options.several_losses):
             cautions.append(caution("one-recipe", header=subject))

@@ -11,11 +11,14 @@ from losscast.lazy import pd
 from losscast.runs import columns, metrics, numbers, selection, trainers
 from losscast.runs.columns import COUNTS, LESSER
 from losscast.runs.options import ANY, ReadOptions
-from losscast.runs.tidying.continuing import said_by
 
 _LONG_LOG = 4  # rows a run
 _MOST_LISTED = 101  # rows
 _MOST_EMBEDDINGS = 2 * 300_000 * 3  # two tables of 300k tokens, at a width of 3 cube roots of the size
+
+
+class SeveralLossesError(InputError):
+    pass
 
 
 def no_loss(name: str, headers: list[str]) -> InputError:
@@ -81,20 +84,12 @@ class Chooser:
         first = cells.iloc[cells.notna().to_numpy().argmax()]
         return str(first).lower() in ("nan", "inf") or numbers.holds_numbers(cells)
 
-    @property
-    def _is_continued(self) -> bool:
-        if self.options.continued is not None:
-            return bool(self.options.continued)
-        return bool(said_by(self.frame, counted=bool(columns.candidates(self.filled, "tokens"))))
-
     @cached_property
     def losses(self) -> list[str]:
         """Those that the user asked for. A swarm of mixtures is about all of its own."""
         swarm = self.options.loss is None and len(columns.domains_in(self.headers)) > 1
         if self.options.losses == (ANY,) or (swarm and len(self.candidates("loss")) > 1):
             return columns.every_loss(self.headers)
-        if self.options.loss is None and not self.options.several_losses and self._is_continued:
-            return self.candidates("loss")
         if self.options.several_losses and self.options.loss is None:
             return columns.overall_losses(self.candidates("loss"))
         return columns.find_all(self.every, self.options.losses, "--loss-column")
@@ -110,7 +105,7 @@ class Chooser:
             found = overall if len(overall) == 1 else found
         if len(found) > 1 and needed:
             several = (", or all with `--loss-column '*'`") if (role == "loss") else ""
-            raise InputError(
+            raise (SeveralLossesError if role == "loss" else InputError)(
                 f"Several columns could be the {role}: {listing(found, 15)}. Choose one with "
                 f"`{flag}`{several}."
             )

@@ -13,7 +13,7 @@ from losscast.runs import columns, metrics, numbers
 from losscast.runs.log import Log
 from losscast.runs.options import ANY
 from losscast.runs.record import FROM_NOTHING
-from losscast.runs.rows import BASE, CODE, REASON, headers_for, unusable
+from losscast.runs.rows import BASE, CODE, REASON, group_ids, headers_for, unusable
 from losscast.runs.selection import text_of
 from losscast.transformer.flops import training_flops
 from losscast.units import read_number
@@ -29,6 +29,7 @@ _OWN = re.compile(r"(?i)resume|auto|latest")  # a job's own checkpoint
 _SIZE = r"(?i)(?<![\d.x@])(\d+(?:\.\d+)?[mb])(?![a-z]| ?tok)"
 _BEFORE = columns.word_set("base before initial init start starting checkpoint ckpt step0")
 _COUNTED_ON = 1.5  # the least count, in times the base's, under which it includes the base's
+_LATE, _CLOSE, _LONGER = 8, 1.5, 2e8  # gaps before a counter's first; times its least; tokens past rounding
 # By hand: no model of this size reaches this loss from nothing on so few tokens for each parameter.
 _LARGE, _LOW, _STARVED, _MOSTLY_STARVED = 3e8, 2.3, 1.0, 5.0
 
@@ -36,6 +37,25 @@ _LARGE, _LOW, _STARVED, _MOSTLY_STARVED = 3e8, 2.3, 1.0, 5.0
 def _counts(frame: Any, header: str, mark: str | None) -> Array:
     unit = np.where(numbers.has_suffix(frame[header]), 1.0, columns.unit_of(header) or 1.0)
     return np.asarray(numbers.parse(frame[header], mark) * unit)
+
+
+def start_of_counter(counts: Array) -> float:
+    """The roundest count within a gap before the first. Zero if they begin near nothing."""
+    counts = np.unique(counts[np.isfinite(counts)])
+    if len(counts) < 2 or counts[0] < _LATE * (gap := np.diff(counts[:3]).max()):
+        return 0.0
+    options = (counts[0] // 10.0**power * 10.0**power for power in range(18, -1, -1))
+    return float(next(each for each in options if each >= counts[0] - gap * (1 + 1e-6)))
+
+
+def _starts_of(table: Any) -> Array:
+    """Of each base whose runs' tokens all lie close together, and are surely several lengths."""
+
+    def start(tokens: Any) -> float:
+        close = tokens.nunique() > 2 and tokens.max() < _CLOSE * tokens.min()
+        return start_of_counter(tokens.to_numpy()) if close and tokens.max() - tokens.min() > _LONGER else 0.0
+
+    return np.asarray(table["tokens"].groupby(group_ids(table, [BASE, "params"])).transform(start))
 
 
 def _bases_in(cells: Any) -> Any:
@@ -52,7 +72,7 @@ def _is_of_branches(frame: Any, added: str) -> bool:
     return bool(at is not None and at.size().max() > 1 and (at.max() <= 1.01 * at.min()).all())
 
 
-def said_by(frame: Any, *, counted: bool) -> str | None:
+def _said_by(frame: Any, *, counted: bool) -> str | None:
     """The column by which the runs start from checkpoints. `counted` runs have tokens of their own."""
     for header in filter(_AT_THE_START.search, headers_for(frame, "checkpoint")):
         if (_bases_in(frame[header].drop_duplicates()) != "").any():
@@ -91,11 +111,12 @@ def _base_labels(log: Log) -> Any:
 
 def _counted_from_the_base(log: Log) -> tuple[Log, Array]:
     """With what was taken off each row's tokens."""
-    table, none = log.table, np.zeros(len(log.table))
+    table = log.table
     added, before = headers_for(table, "added_tokens"), headers_for(table, "base_tokens")
     if added and "step" not in table:
         tokens = _counts(table, added[0], log.decimal)
-        log = replace(log, chosen=log.chosen | {"tokens": added[0]})
+        notes = tuple(each for each in log.cautions if each.code not in ("tokens-unknown", "tokens-disagree"))
+        log = replace(log, chosen=log.chosen | {"tokens": added[0]}, cautions=notes)
     elif before:
         tokens = table["tokens"].to_numpy() - (start := np.nan_to_num(_counts(table, before[0], log.decimal)))
         further = (tokens / np.where(start > 0, start, np.nan))[tokens != 0]
@@ -104,8 +125,11 @@ def _counted_from_the_base(log: Log) -> tuple[Log, Array]:
             tokens = np.where((tokens == 0) & (tokens < 0).any(), 0, table["tokens"])
         else:
             log = replace(log, derived=log.derived | {"tokens": f"tokens less {before[0]}"})
+    elif "step" not in table and (start := _starts_of(table)).any():
+        tokens = table["tokens"].to_numpy() - start
+        log = replace(log, cautions=(*log.cautions, caution("continued/counted", start=start.max())))
     else:
-        return log, none
+        return log, np.zeros(len(table))
     flops = training_flops(table["params"].to_numpy(), tokens)
     taken = np.nan_to_num(table["tokens"].to_numpy() - tokens).clip(0)
     return replace(log, table=table.assign(tokens=tokens, flops=flops)), taken
@@ -144,7 +168,7 @@ def losses_apart(log: Log) -> list[str]:
 def from_checkpoints(log: Log) -> Log:
     """As the user says, or else a column, or else losses that no fresh run could have."""
     told = log.options.continued
-    said = said_by(log.table, counted="tokens" in log.chosen or "tokens" in log.derived)
+    said = _said_by(log.table, counted="tokens" in log.chosen or "tokens" in log.derived)
     if not (told or (told is None and (said or (not log.options.live and _is_out_of_reach(log))))):
         return log
     if log.options.live:  # `watch` counts for itself
@@ -158,11 +182,10 @@ def from_checkpoints(log: Log) -> Log:
     table["tokens"] = table["tokens"].mask(rows & table["tokens"].notna().any(), 0.0)
     if table["params"].isna().all() and "step" not in table:
         sizes = table[BASE].str.extract(_SIZE)[0].map(read_number, na_action="ignore")
-        if sizes.notna()[~rows].all():
-            table["params"], log = (
-                sizes.astype(float),
-                replace(log, derived=log.derived | {"params": "names"}),
-            )
+        if sizes[~rows & (table[BASE] != "")].notna().all() and sizes.notna().any():
+            table["params"] = sizes.astype(float)
+            log = replace(log, derived=log.derived | {"params": "names"})
+            notes.append(caution("sizes-from-names"))
     table["flops"] = table["flops"].fillna(training_flops(table["params"], table["tokens"]))
     table.loc[table[CODE] == "no-size", [CODE, REASON]] = ""
     table.loc[rows, [CODE, REASON]] = "base", "it measures the base, before any training"

@@ -31,6 +31,9 @@ _OF_SETS = re.compile(
     r"(eval |val |validation |test )?(task|benchmark|domain|split|subset|set|eval|lang|language)( name)?|"
     r"(eval|val|validation|test) (data|dataset|corpus)"
 )
+_NO_LOSS = columns.word_set(
+    "len length epoch time step steps norm tokens entropy reward rewards logits margins"
+)
 _PLAIN_SPLIT = re.compile(r"(?i)train(ing)?|val(id|idation)?|eval(uation)?|test|dev")
 
 
@@ -48,8 +51,13 @@ def as_runs(raw: Raw, options: ReadOptions) -> Raw:
             frame = _runs_across(_upright(frame), options.losses, unit)
         frame = _with_step_times(_seeds_in_cells(_with_spreads(frame)))
     frame, notes = _a_row_a_set(frame, free), []
-    if not (options.losses or any(metrics.kind_of(each) == "loss" for each in frame)):
+    named = [each for each in frame if metrics.kind_of(each) == "loss"]
+    if not (options.losses or any(columns.split_of(each) != "training" for each in named)):
         unnamed = [each for each in frame if columns.split_of(each) and _could_be_losses(frame[each])]
+        if named:  # beside a training loss, only what lies near it
+            unnamed = [
+                each for each in unnamed if columns.is_held_out(each) and _is_near(frame, each, named[0])
+            ]
         unnamed = [each for each in unnamed if not (metrics.kind_of(each) or metrics.is_error(each))]
         scored = options.scores or any(map(_is_measure, frame))
         if unnamed and (unnamed[1:] or not scored):  # beside scores, one alone may be another
@@ -62,6 +70,13 @@ def _could_be_losses(cells: Any) -> bool:
     """Numbers with decimals, mostly from 1 to 12."""
     texts = selection.text_of(cells.dropna().iloc[-200:])
     return bool(texts.str.fullmatch(r"([1-9]|1[01])[.,]\d+([eE]\+?0+)?").mean() >= 0.5)
+
+
+def _is_near(frame: Any, header: str, loss: str) -> bool:
+    own, its = (pd.Series(numbers.parse(frame[each], ".")).abs().median() for each in (header, loss))
+    return bool(
+        _NO_LOSS.isdisjoint(columns.words(header)) and not abs(np.log(own / (its or np.nan))) > np.log(2.5)
+    )
 
 
 def _is_measure(header: str) -> bool:
