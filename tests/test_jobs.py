@@ -2500,3 +2500,35 @@ def test_a_mean_that_hid_nans_is_no_good_step():
     log = pd.DataFrame({"step": [500, 1000, 1500, 2000], "loss": [2.4, 0, 0, 0], "grad_norm": "nan"})
     found = losscast.watch(log.assign(max_steps=3000))
     assert (found.status, found.last_good_step) == ("diverged", None)
+
+
+def test_two_deaths_of_different_causes_are_no_loop(watch):
+    again = "{}\nnumber of parameters: 124M\nResuming from step_4000\n".format
+    assert not watch(lines(), again("Killed"), again("CUDA error: uncorrectable ECC error")).alarming
+
+
+@pytest.mark.parametrize(("slurm", "crashed"), [("", False), ("*** JOB 7 CANCELLED AT noon ***\n", True)])
+def test_a_job_that_saves_and_leaves_at_a_signal_hands_over(watch, slurm, crashed):
+    leaves = "Saved checkpoint ck/step_4000\n[exiting program after receiving SIGTERM.]\n"
+    assert (watch(lines(), slurm, leaves).status == "crashed") == crashed
+
+
+def test_a_new_launch_is_not_slow_because_the_last_was():
+    def row(step, clock):
+        return {"step": step, "time": clock, "loss": 2.6 + 8 * step**-0.6}
+
+    rows = [row(step, 2.0 * step + 2.0 * max(step - 480, 0)) for step in range(1, 631)]
+    again = [row(step, 3000 + 2.0 * (step - 600)) for step in range(601, 604)]
+    assert [losscast.watch(pd.DataFrame(each)).status == "slow" for each in (rows, rows + again)] == [
+        True,
+        False,
+    ]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_tiny_batchs_first_plunge_and_noise_are_no_alarm(seed):
+    random, step = np.random.default_rng(seed), np.arange(1, 91)
+    loss = (3 + 1.7 / (1 + (step / 14) ** 5)) * np.exp(random.normal(0, np.minimum(step / 200, 0.09)))
+    loss[61:64] *= 1.6, 1.15, 1.3
+    log = pd.DataFrame({"step": step, "tokens": 32 * step, "train_loss": loss})
+    assert not any(losscast.watch(log[:end], tokens=38400).alarming for end in (22, 25, 64, 65, 90))

@@ -236,3 +236,36 @@ def test_a_divergence_is_not_told_again_once_old_restarts_are_pruned(follower):
     assert len(alarms.news(*follower("job.log").look())) == 1
     Path("job.log").write_text(late)
     assert alarms.news(*follower("job.log").look()) == []
+
+
+def trainer_writes(first, last):
+    bar = "\r 40%|####      | {}/1000 [00:10<10:00,  2.00s/it]".format
+    if first % 100 == 1:
+        add("job.err", "***** Running training *****\n  Total optimization steps = 1,000\n" + bar(0))
+    for step in range(first, last + 1):
+        add("job.err", bar(step) + f"Saving model checkpoint to out/checkpoint-{step}\n" * (step % 200 == 0))
+        if step % 10 == 0:
+            add("job.out", f"{ {'loss': round(2.6 + 8 * step**-0.6, 4), 'epoch': step / 1000} }\n")
+
+
+@pytest.mark.parametrize("truncated", [False, True])
+def test_the_trainers_two_streams_are_followed_through_a_requeue(follower, truncated):
+    following, alarms = follower("job.out", "job.err"), Alarms()
+
+    def news():
+        return [
+            (each["alarm"]["status"], each["step"], each["checkpoint_step"])
+            for each in alarms.news(*following.look())
+        ]
+
+    trainer_writes(1, 470)
+    add("job.err", "slurmstepd: error: *** JOB 88 CANCELLED AT noon DUE TO PREEMPTION ***\n")
+    assert news() == [("crashed", 470, 400)]
+    for name in ("job.out", "job.err") * truncated:
+        Path(name).write_text("")
+    trainer_writes(401, 400)
+    assert news() == []
+    trainer_writes(402, 750)
+    assert news() == [("recovered", 750, None)]
+    add("job.err", 'Traceback (most recent call last):\n  File "t.py"\nRuntimeError: ECC\n')
+    assert news() == [("crashed", 750, 600)]

@@ -54,6 +54,7 @@ class Raised:
     launches: int  # those, and the ones that took no step
     repeats: int = 0
     reached: float = 0.0  # by the last restart
+    in_steps: bool = True
 
 
 @dataclass
@@ -73,6 +74,18 @@ class Told:
 
 def _now(job: Job) -> float:
     return job.progress.step_at(job.progress.now) or job.progress.now
+
+
+def _in_steps(job: Job) -> bool:
+    return bool(job.progress.step_at(job.progress.now))
+
+
+def _keep_up_with_its_unit(told: Told, job: Job) -> None:
+    """A log may lose or gain its steps with a launch, and a place in another unit is no progress."""
+    for old in told.raised.values():
+        if old.seen and (now := _now(job)) and old.in_steps != _in_steps(job):
+            old.since = old.at = old.seen = now
+            old.in_steps = not old.in_steps
 
 
 def _opening(job: Job) -> list[float]:
@@ -111,6 +124,7 @@ def _raise(told: Told, job: Job, found: Watch | Standing, *, another_run: bool) 
     now, restarts, old = _now(job), len(job.run.restarts), told.raised.get(found.status)
     since = found.since_step or found.since or found.since_epoch or 0
     new = Raised(since, now, now, restarts, restarts + len(job.run.ending.earlier), reached=_reached(job))
+    new.in_steps = _in_steps(job)
     if old and (job.run.ending.unread or (old.at and not now)):  # where it is now is not known
         return False
     if old and not another_run:
@@ -181,6 +195,7 @@ class Alarms:
         opening, old = _opening(job), told.opening
         another_run = bool(opening and old and opening[0] == old[0] and not math.isclose(opening[1], old[1]))
         told.opening = opening or old
+        _keep_up_with_its_unit(told, job)
         if _is_its_aftermath(told, job, found.status) and not another_run:
             return []
         if found.status == "crashed" and job.run.ending.crash:

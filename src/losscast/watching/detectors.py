@@ -10,7 +10,7 @@ from losscast.cautions import reason
 from losscast.runs.states import COMPLETE, UNTRAINED
 from losscast.units import duration
 from losscast.watching.cautions import batch_changed
-from losscast.watching.curve import FAR, Trouble
+from losscast.watching.curve import FAR, Trouble, scatter_of
 from losscast.watching.job import SHORT_DECAY, Job
 from losscast.watching.onset import before_the_norm_grew, last_good, rise_at_a_restart
 from losscast.watching.opening import began_by_guessing
@@ -24,6 +24,8 @@ _STARTING = 3600  # to compile, and to find its place in the data
 _LEAST_SILENCE = 600  # for a first evaluation or save, which its pace cannot foretell
 _SLOWEST_STEP, _DAY = 60, 86400
 _LOOPS = 3
+_TIMED = 3  # blocks of a launch, which show its speed
+_ERRATIC, _FEW_ERRATIC = 0.04, 30  # a scatter in log loss, at which so many points may be high by chance
 _UNIFORM, _SHOWN_BY = 9.5, 100  # the loss of a guess; steps
 _DROWNED = 5  # warnings, after a step with no stamp; fewer are only mentioned
 _BY_SCHEDULER = re.compile(r"(?i)cancelled|pre-?empt|requeu|SIGTERM|SIGUSR|evicted|time.?limit")
@@ -196,9 +198,10 @@ def _looping(job: Job) -> Finding | None:
 
 
 def _dying(job: Job) -> Finding | None:
-    """Its launches die before they take a step."""
+    """Its launches die before they take a step. Two deaths of different causes may be bad luck."""
     causes, progress = job.run.ending.earlier, job.progress
-    twice = len(causes) > 1 and not _BY_SCHEDULER.search(causes[-1])
+    alike = {re.sub(r"\[rank\d+\]|[\d\W]", "", each) for each in causes[-2:]}
+    twice = len(causes) > 1 and len(alike) == 1 and not _BY_SCHEDULER.search(causes[-1])
     if progress.finished or not (twice or len(causes) >= _LOOPS):
         return None
     said = reason("dying", count=len(causes), line=causes[-1].rstrip("."))
@@ -357,6 +360,9 @@ def _stepped(job: Job) -> Finding | None:
         return None
     if step.size > 0 and run.trace.in_a_tail:
         return None
+    few = (run.trace.shares > step.start).sum() < _FEW_ERRATIC
+    if few and scatter_of(run.trace.log_loss) > max(_ERRATIC, abs(step.size) / 5):
+        return None
     if step.size > 0 and run.trace.excess[-2:].min() <= 0 and run.trace.excess[-2:].max() > FAR:
         if not (gap := float(np.expm1(run.trace.excess[-1]))):  # one high point, and it has passed
             return None
@@ -465,6 +471,9 @@ def _rising(job: Job) -> Finding | None:
 def _slow(job: Job) -> Finding | None:
     if job.progress.finished or not (job.pace and (found := job.pace.slowdown)):
         return None
+    launched = job.progress.places_of_restarts(job.run)[-1:].max(initial=0)
+    if launched > found.since and (job.pace.starts >= launched).sum() < _TIMED:
+        return None  # it was the last launch that was slow
     said = [reason("slow", times=found.times, since=job.progress.words(found.since))]
     said += [changed.message] if (changed := batch_changed(job)) else []
     said += [spike.reason] if (spike := _spiking(job)) else []

@@ -10,7 +10,7 @@ from losscast.watching.onset import ramp_start
 _NOTHING = 0.01  # a loss
 _SUDDEN, _THIRD = np.log(1.15), np.log(1.5)
 _PAST_AN_EPOCH, _BY_HEART = np.log(4), 0.4  # a fall, and a loss under which a fine-tune may fall so far
-_LATE = 1000  # steps
+_PLUNGE, _LATE = 50, 1000  # steps
 _RAW_TEXT, _LATE_RAW_TEXT = 3.0, 1.8  # the least first loss, before those steps and after
 _FEWEST, _STEEP = 12, 4  # points
 _AS_FAR, _COOLING = 0.005, 0.8  # in log loss; of the plan
@@ -83,6 +83,8 @@ def _sinking(curve: Curve, changes: list[float], lowest: float) -> Trouble | Non
     scatter = scatter_of(levels[: start + 1], 0.04)
     lasting = bool(beyond[start] > _THIRD and (curve.wanders or levels[-2] < level[start] - _SUDDEN))
     if beyond[start] < max(FAR if brief else _SUDDEN, 6 * scatter):
+        return None
+    if (progress.step_at(at[start]) or np.inf) < _PLUNGE and levels[-1] > np.log(lowest):
         return None
     # A loss may speed up as the first circuits form, and as its rate comes down.
     early = at[start] < progress.length / 4 and (progress.step_at(at[start]) or 0) < 2 * _LATE

@@ -42,7 +42,7 @@ def read_file(path: Path, options: ReadOptions) -> Raw:
     raw = read_content(content, path, options)
     if "epoch_progress" not in raw.frame or not (errors := errors_of(path)):
         return raw
-    said = tails.read(errors)
+    said = tails.read(errors, whole=True)
     if (whole := _streams.interleaved(content, said, str(errors))) is None:
         return raw
     both = read_content(whole, path, options)

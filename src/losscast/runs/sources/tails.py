@@ -146,13 +146,13 @@ class Tails:
     def begin(self, path: Path, earlier: Sequence[bytes] = ()) -> None:
         self.by_path[path] = Tail(path, b"".join(earlier))
 
-    def text_of(self, path: Path) -> bytes:
+    def text_of(self, path: Path, *, whole: bool) -> bytes:
         if path not in self.by_path:
             self.begin(path)
         if path not in self._advanced:
             self.by_path[path].advance()
             self._advanced.add(path)
-        return self.by_path[path].text[self.spent.get(path, 0) :]
+        return self.by_path[path].text[0 if whole else self.spent.get(path, 0) :]
 
     def close(self) -> None:
         for tail in self.by_path.values():
@@ -163,9 +163,9 @@ def following() -> Tails | None:
     return _following.get()
 
 
-def read(path: Path) -> bytes:
+def read(path: Path, *, whole: bool = False) -> bytes:
     """A file's contents, or what is held of a log that is followed."""
     tails = following()
     if tails is None or path.suffix.lower() in _REWRITTEN or not (path in tails.by_path or path.is_file()):
         return files.read_bytes(path)
-    return tails.text_of(path)
+    return tails.text_of(path, whole=whole)

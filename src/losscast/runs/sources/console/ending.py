@@ -61,7 +61,7 @@ _GIVES_UP = re.compile(
     r"Watchdog caught collective operation timeout"
 )
 _BY_ITSELF = re.compile(
-    r"(?i)exiting program a\w+ (\d|iter)|(time.?limit|wall.?(time|clock)).*(exit|stopping)"
+    r"(?i)exiting program a\w+ (\d|iter|receiving)|(time.?limit|wall.?(time|clock)).*(exit|stopping)"
 )
 _FORCED = re.compile(r"(?i)traceback|cancelled|error|killed|\bsig(nal|[a-z]{3,4})\b")
 # A job outlives these.
@@ -315,7 +315,7 @@ def with_handover(ending: Ending, rest: bytes, step: float) -> Ending:
             return replace(ending, crash="", handover=requeued[0].decode())
     if not (_BY_ITSELF.search(ending.crash) and max(ending.saved, default=0) >= step):
         return ending
-    if any(map(_FORCED.search, _lines(rest)[1:])):
+    if any(_FORCED.search(line) for line in _lines(rest)[1:] if "exiting program" not in line):
         return ending
     return replace(ending, crash="", handover=ending.crash, saving=False)
 
