@@ -373,3 +373,37 @@ def test_a_file_for_each_branch_is_a_recipe_and_its_sets_are_not(tmp_path):
         (tmp_path / f"{name}.csv").write_text(f"name,eval_polish_loss,eval_english_loss\n{name},{loss},2.2\n")
     found = losscast.compare(tmp_path, baseline="raw", continued=True)
     assert {each.name: each.advice for each in found.rivals} == {"filtered": "adopt", "translated": "drop"}
+
+
+@pytest.mark.parametrize("flag", [None, True])
+def test_a_trained_loss_on_no_tokens_shows_a_base_in_a_table_with_a_row_for_each_set(flag):
+    rows = ONE.rename(columns={"init_from": "model", "loss_new": "code", "loss_old": "wiki"})
+    rows = rows.melt(["model", "params", "tokens"], var_name="eval_set", value_name="loss")
+    found = losscast.forecast(rows, params=8e9, tokens=20e9, continued=flag)
+    assert (
+        found.metrics["wiki_loss"].low[0] < losses(8e9, 20e9)["loss_old"] < found.metrics["wiki_loss"].high[0]
+    )
+
+
+def test_a_fresh_ladder_with_a_zero_for_a_missing_count_has_no_base():
+    rows = [
+        (size, size * ratio, 2 + 400 / size**0.34) for size in (1e8, 3e8, 1e9) for ratio in (0, 10, 20, 40)
+    ]
+    assert not losscast.read_runs(pd.DataFrame(rows, columns=["params", "tokens", "loss"])).continued
+
+
+def test_bases_are_told_apart_by_their_own_rows():
+    rows = pd.concat([table({"owl": 8e9}, level=1.1), table({"wren": 8e9})]).drop(columns="loss_old")
+    assert losscast.plan(rows.rename(columns={"init_from": "checkpoint"}), flops=1e21).base == "wren"
+
+
+def test_two_weights_are_a_share_of_replay():
+    rows = [{"tokens": 0, "loss_law": 2.6, "loss_pile": 2.2}] + [
+        {"tokens": tokens, "weight_law": 1 - share, "weight_pile": share}
+        | {"loss_law": 1.8 + share / 10, "loss_pile": 2.2 + tokens / 2e10 * 0.3 / (1 + 30 * share)}
+        for tokens in (2e9, 2e10)
+        for share in (0, 0.05, 0.1, 0.25, 0.5)
+    ]
+    found = losscast.mix(pd.DataFrame(rows), cap="loss_pile=2%")
+    assert found.weights_low["pile"] < (0.3 / 0.044 - 1) / 30 < found.weights_high["pile"] < 0.3
+    assert "least that keeps" in str(found)

@@ -177,9 +177,10 @@ def best_weights(model: MixModel, caps: Mapping[int, Cap], draws: int, *starts: 
         for each in (tried[(model.losses(tried) @ model.aim).argmin()], model.centre[0], *starts)
     ]
     rows = np.array([each for each in found if each is not None])
-    if not len(rows) and model.swarm.is_of_replay:
+    if not len(rows) and model.swarm.replayed:
+        most = tried[:, model.swarm.domains.index(model.swarm.replayed)].max()
         raise DataError(
-            f"No share of replay up to the {tried[:, 1].max():.0%} that was tried keeps every capped loss. "
+            f"No share of replay up to the {most:.0%} that was tried keeps every capped loss. "
             "Run a larger share, or loosen `--cap`."
         )
     if not len(rows):
@@ -205,7 +206,7 @@ def mix(request: MixRequest) -> Mix:
     level, cap, baseline, supply = request.level, request.cap, request.baseline, request.supply
     swarm, priors = read_swarm(request.runs, request.reading, request.tokens), priors_of(request.prior)
     aim = request.aim
-    if aim is None and swarm.is_of_replay:  # replay is there to keep what is capped, at a cost to the rest
+    if aim is None and (swarm.is_of_replay or swarm.runs.continued):  # what is capped need only be kept
         capped = swarm.amounts(cap, "cap", "0")
         aim = {name: 1 for at, name in enumerate(swarm.metrics) if at not in capped} or None
     model, predicted, cautions = fit_swarm(swarm, aim, request.params, request.tokens, level, priors)

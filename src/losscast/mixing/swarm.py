@@ -14,10 +14,11 @@ from losscast.fields import Shares, Source
 from losscast.lazy import pd
 from losscast.options import Reading
 from losscast.runs import columns, numbers, selection, sources
+from losscast.runs.bases import losses_before
 from losscast.runs.options import ANY, ReadOptions
 from losscast.runs.read import finished_runs
 from losscast.runs.screens import EVERY
-from losscast.runs.table import Runs, column_of, has_column, losses_of, subset
+from losscast.runs.table import Runs, losses_of, subset
 from losscast.runs.tidying.layouts import with_replay
 from losscast.units import Quantity, pairs_of
 
@@ -64,10 +65,11 @@ class Swarm:
     params: Array
     tokens: Array
     cautions: tuple[Caution, ...]
+    replayed: str | None = None  # the old data, in a mixture of two
 
     @property
     def is_of_replay(self) -> bool:
-        return self.domains == ("new", "replay")
+        return self.replayed is not None
 
     def mixtures(self, given: Any) -> Array:
         """Rows of shares, from a table of weights, a mapping by domain, or `web=0.7,code=0.3`."""
@@ -79,7 +81,7 @@ class Swarm:
             )
         frame = pd.DataFrame([dict(given)]) if isinstance(given, Mapping) else pd.DataFrame(given)
         if (
-            self.is_of_replay
+            self.replayed == "replay"
             and (share := columns.candidates(map(str, frame), "replay"))
             and "new" not in frame
         ):
@@ -125,9 +127,11 @@ class Swarm:
 
 def _of_one_length(runs: Runs, tokens: float | None) -> Runs:
     """Forgetting grows with the length, so replay is judged at that nearest the target's, or the longest."""
-    if not (runs.continued and (runs.tokens > 0).all() and has_column(runs, "weight_replay")):
+    domains = list(columns.domains_in(runs.frame.columns).values())
+    if not (runs.continued and (runs.tokens > 0).all() and len(domains) == 2):
         return runs
-    length, shares = cluster(runs.tokens, 0.05), column_of(runs, "weight_replay")
+    length, shares = cluster(runs.tokens, 0.05), _cells(runs.frame, domains, runs.names)
+    shares = shares_of(shares, runs.names)[:, 0].round(3)
     enough = np.array([len(set(shares[length == each])) >= _FEWEST_SHARES for each in length])
     if not enough.any() or count_distinct(runs.params) > 1:
         return runs
@@ -136,6 +140,19 @@ def _of_one_length(runs: Runs, tokens: float | None) -> Runs:
         return runs
     note = caution("replay-length", tokens=runs.tokens[best])
     return replace(subset(runs, length == length[best]), cautions=(*runs.cautions, note))
+
+
+def _replayed(runs: Runs, domains: tuple[str, ...], weights: Array, losses: dict[str, Array]) -> str | None:
+    """Of two domains, by its name, or as the one that keeps a loss down which training otherwise raises."""
+    if len(domains) != 2 or not (runs.continued or domains == ("new", "replay")):
+        return None
+    if len(named := list(filter(columns.is_of_old_data, domains))) == 1:
+        return named[0]
+    found = set[str]()
+    for name, values in losses.items():
+        if np.median(values) > np.median(losses_before(finished_runs(runs, loss=name))):
+            found.add(domains[int(weights[values.argmax()].argmin())])
+    return found.pop() if len(found) == 1 else None
 
 
 def read_swarm(source: Source, options: Reading, tokens: float | None = None) -> Swarm:
@@ -157,7 +174,8 @@ def read_swarm(source: Source, options: Reading, tokens: float | None = None) ->
     if (fixed := np.ptp(weights, axis=0) < 1e-3).any():
         cautions.append(caution("untried-domain", fixed=np.array(list(found))[fixed]))
     distinct, needed = len(np.unique(weights.round(3), axis=0)), int((~fixed).sum()) + 3
-    if tuple(found) == ("new", "replay") and distinct < (needed := _FEWEST_SHARES):
+    replayed = _replayed(runs, tuple(found), weights, dict(zip(metrics, losses.T, strict=True)))
+    if replayed and distinct < (needed := _FEWEST_SHARES):
         raise DataError(
             f"A curve takes {needed} shares of replay, and these runs have {distinct}. Add runs, such as at "
             "5%, 25% and 50%."
@@ -178,6 +196,7 @@ def read_swarm(source: Source, options: Reading, tokens: float | None = None) ->
         runs.params[order],
         runs.tokens[order],
         tuple(cautions),
+        replayed,
     )
 
 

@@ -31,6 +31,7 @@ from losscast.runs.tidying.deriving import UNSIZED
 from losscast.runs.tidying.timeline import by_epochs, by_run
 
 _COPIES = frozenset({"duplicates", "sweep"})
+_FEW_ROWS = 10_000  # such a table may have a row for each loss
 _NOT_OF_CELLS = {"loss", "continued"}  # options for which `Runs` need not be read again
 
 
@@ -134,7 +135,9 @@ def _gather(source: Any, given: Reading, **needs: Any) -> Log:
     if not (raws := sources.load_all(inputs, options)):
         raise InputError("No input was given. Name a table of runs.")
     extras = [] if options.join is None else sources.load(options.join, ReadOptions())[:1]
-    may_ask = any(columns.preferred_losses(columns.candidates(raw.frame, "loss"))[1:] for raw in raws)
+    may_ask = sum(len(raw.frame) for raw in raws) < _FEW_ROWS or any(
+        columns.preferred_losses(columns.candidates(raw.frame, "loss"))[1:] for raw in raws
+    )
     kept = raws.copy() if may_ask and not options.several_losses else []  # or each is let go once it is read
     try:
         return gather(raws, extras, options)

@@ -19,9 +19,10 @@ from losscast.report.words import (
 from losscast.units import human
 
 
-def _replay(mix: Mix) -> Text:
-    share, low, high = (each["replay"] for each in (mix.weights, mix.weights_low, mix.weights_high))
-    said = f"Replay {share:.0%} of the old data ({percent(mix.level)} range {low:.0%} to {high:.0%})."
+def _replay(mix: Mix, old: str) -> Text:
+    share, low, high = (each[old] for each in (mix.weights, mix.weights_low, mix.weights_high))
+    data = "the old data" if old == "replay" else old
+    said = f"Replay {share:.0%} of {data} ({percent(mix.level)} range {low:.0%} to {high:.0%})."
     if bound := [f"{name} at {cap:.4g}" for name, cap in mix.caps.items() if mix.losses[name] > cap - 1e-3]:
         return Text(f"{said} That is the least that keeps {listing(bound)}.", "answer")
     if mix.caps:
@@ -33,8 +34,8 @@ def _replay(mix: Mix) -> Text:
 
 
 def _answer(mix: Mix) -> Text:
-    if mix._model.swarm.is_of_replay:
-        return _replay(mix)
+    if old := mix._model.swarm.replayed:
+        return _replay(mix, old)
     gain = f"{mix.gain:.1%} ({mix.gain_low:.1%} to {mix.gain_high:.1%})"
     if mix.gain_low <= 0:
         return Text(

@@ -13,9 +13,12 @@ _MOST_SCORES = 3
 
 
 def origins(runs: Runs, *roles: str) -> str:
+    named = dict(runs.columns)
+    if runs.continued and runs.losses[1:]:  # each has its own answer
+        named["loss"] = listing(runs.losses, 3)
     return ", ".join(
         f"{role} {header}" if header.startswith("from ") else f"{role} = {header}"
-        for role, header in runs.columns.items()
+        for role, header in named.items()
         if role in ("params", "total_params", "tokens", "flops", "loss", *roles)
     )
 

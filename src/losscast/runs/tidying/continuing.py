@@ -32,6 +32,8 @@ _COUNTED_ON = 1.5  # the least count, in times the base's, under which it includ
 _LATE, _CLOSE, _LONGER = 8, 1.5, 2e8  # gaps before a counter's first; times its least; tokens past rounding
 # By hand: no model of this size reaches this loss from nothing on so few tokens for each parameter.
 _LARGE, _LOW, _STARVED, _MOSTLY_STARVED = 3e8, 2.3, 1.0, 5.0
+_TRAINED, _TRAINED_BYTES = 4.0, 2.0  # under any guess, by the token and by the byte
+_OTHER_BASE = 1.01  # times one base's loss
 
 
 def _counts(frame: Any, header: str, mark: str | None) -> Array:
@@ -97,6 +99,28 @@ def _is_out_of_reach(log: Log) -> bool:
     return bool(low.sum() > 1 and np.nanmedian(ratio) < _MOSTLY_STARVED)
 
 
+def _was_trained_before(log: Log) -> bool:
+    """A size has a trained model's loss on no tokens, and its runs are short for runs from nothing."""
+    table = log.table
+    before, after = table[table["tokens"] == 0], table[table["tokens"] > 0]
+    most = _TRAINED if all(map(metrics.is_per_token, log.losses)) else _TRAINED_BYTES
+    if not (len(before) and len(after) > 1 and before["loss"].between(0, most, "neither").all()):
+        return False
+    is_long = (after["tokens"] / after["params"]).median() > _MOSTLY_STARVED
+    return bool(before["params"].isin(after["params"]).all() and not is_long)
+
+
+def _labels_by_their_rows(table: Any) -> Any:
+    """A column under any header names bases, if each of its names has another loss on no tokens."""
+    before = (table["tokens"] == 0) & table["loss"].notna()
+    if table["loss"][before].max() > _OTHER_BASE * table["loss"][before].min():
+        for header in (each for each in table.select_dtypes(exclude="number") if not each.startswith("__")):
+            labels = text_of(table[header])
+            if labels[before].is_unique and set(labels[before]) == set(labels[~before]):
+                return labels
+    return pd.Series("", table.index, dtype=object)
+
+
 def _base_labels(log: Log) -> Any:
     table = log.table
     headers = headers_for(table, "checkpoint") + columns.spelt(table.columns, "base")
@@ -106,7 +130,7 @@ def _base_labels(log: Log) -> Any:
     if columns.words(log.chosen.get("name", ""))[:1] == ("model",) and table["name"].duplicated().any():
         return table["name"].copy()
     models = columns.spelt(table.columns, "model")
-    return text_of(table[models[0]]) if models else pd.Series("", table.index, dtype=object)
+    return text_of(table[models[0]]) if models else _labels_by_their_rows(table)
 
 
 def _counted_from_the_base(log: Log) -> tuple[Log, Array]:
@@ -169,7 +193,9 @@ def from_checkpoints(log: Log) -> Log:
     """As the user says, or else a column, or else losses that no fresh run could have."""
     told = log.options.continued
     said = _said_by(log.table, counted="tokens" in log.chosen or "tokens" in log.derived)
-    if not (told or (told is None and (said or (not log.options.live and _is_out_of_reach(log))))):
+    if told is False or not (
+        told or said or (not log.options.live and (_is_out_of_reach(log) or _was_trained_before(log)))
+    ):
         return log
     if log.options.live:  # `watch` counts for itself
         return replace(log, continued=True)
