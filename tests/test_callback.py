@@ -188,3 +188,24 @@ def test_a_logged_nan_beside_sound_gradients_stops_nothing(trainer, caplog):
     assert math.isnan(state.log_history[-2]["loss"])
     assert (state.global_step, callback.latest.alarming) == (80, False)
     assert "gradients are sound" in caplog.text
+
+
+def test_one_spoilt_weight_is_not_saved(trainer, tmp_path):
+    class Spoil(transformers.TrainerCallback):
+        def on_optimizer_step(self, args, state, control, model, **_):
+            if state.global_step == 23:
+                model.table.data[0] = math.nan
+
+    saves = {"save_strategy": "steps", "save_steps": 12, "save_total_limit": 1}
+    made = trainer(HEALTHY, WatchCallback(stop_on_divergence=True), **saves)
+    made.model.table = torch.nn.Parameter(torch.zeros(5))
+    made.add_callback(Spoil())
+    made.train()
+    assert [each.name for each in tmp_path.glob("checkpoint-*")] == ["checkpoint-12"]
+
+
+def test_batches_that_are_sorted_by_length_are_no_alarm(trainer):
+    losses = [(1.2 + 3 / (1 + step / 20)) * (1 + step % 50 / 50) for step in range(200)]
+    made = trainer(losses, WatchCallback(stop_on_divergence=True), train_sampling_strategy="group_by_length")
+    state = trained(made)
+    assert (state.global_step, any(row.get("forecast_alarm") for row in state.log_history)) == (200, False)

@@ -2532,3 +2532,20 @@ def test_a_tiny_batchs_first_plunge_and_noise_are_no_alarm(seed):
     loss[61:64] *= 1.6, 1.15, 1.3
     log = pd.DataFrame({"step": step, "tokens": 32 * step, "train_loss": loss})
     assert not any(losscast.watch(log[:end], tokens=38400).alarming for end in (22, 25, 64, 65, 90))
+
+
+@pytest.mark.parametrize("between", [1, 10])
+def test_a_sawtooth_from_sorting_by_length_hides_no_blow_up_and_is_none(between):
+    random, step = np.random.default_rng(0), np.arange(between, 1201, between)
+    loss = (1 + 4 * step**-0.4) * (1 + (step - 1) % 50 / 50) * random.lognormal(0, 0.03, len(step))
+    log = pd.DataFrame({"step": step, "train_loss": loss, "max_steps": 2000})
+    assert not any(losscast.watch(log[log["step"] <= end]).alarming for end in range(300, 1200, 70))
+    assert losscast.watch(log.assign(train_loss=loss * (1 + 2 * (step > 1000)))).status == "diverged"
+
+
+@pytest.mark.parametrize(("speed", "slow"), [(260_000, False), (130_000, True)])
+def test_longer_steps_at_the_same_tokens_a_second_are_a_larger_batch(speed, slow):
+    step = np.arange(10, 2501, 10)
+    log = {"step": step, "time": 2.0 * (step + np.maximum(step - 1500, 0)), "loss": 2.6 + 8 * step**-0.6}
+    log["tokens_per_sec"] = np.where(step > 1500, speed, 260_000)
+    assert (losscast.watch(pd.DataFrame(log)).status == "slow") == slow

@@ -421,3 +421,8 @@ def test_a_batch_in_sequences_is_launched_at_the_ladders_context_and_a_z_loss_is
     plan = losscast.plan(runs, params="1B", tokens="20B", like=CONFIG, settings=sweep)
     assert plan.run.batch == pytest.approx(512, rel=0.1)
     assert any("z loss 0.0001" in each.message for each in plan.cautions)
+
+
+@pytest.mark.parametrize("off", ["none", "off", False, 0])
+def test_runs_that_never_clipped_are_launched_so(off):
+    assert losscast.plan(RUNS.assign(grad_clip=off), flops=1e21, like=CONFIG, gpus=8).run.clip == 0

@@ -13,6 +13,7 @@ from losscast.units import optional
 from losscast.watching.job import flag
 from losscast.watching.result import Watch
 from losscast.watching.routes import routes_of
+from losscast.watching.sawtooth import PERIOD
 from losscast.watching.stopping import is_hopeless
 from losscast.watching.trace import FEWEST_NANS
 from losscast.watching.watcher import Watcher
@@ -33,12 +34,12 @@ def _is_sound(row: dict[str, Any]) -> bool:
     return math.isfinite(row["loss"]) and (row["loss"] > 0 if norm is None else math.isfinite(norm))
 
 
-def _is_spoilt(optimizer: Any) -> bool:
-    """By this rank's part of the smallest weight that was just updated. A NaN reaches all within a step."""
+def _is_spoilt(optimizer: Any, *, saving: bool) -> bool:
+    """By this rank's part of the weights. A NaN reaches all within a step, so between saves one will do."""
     weights = (each for group in optimizer.param_groups for each in group["params"])
     parts = (each.to_local() if hasattr(each, "to_local") else each for each in weights)
-    part = min((each for each in parts if each.numel()), key=lambda each: each.numel(), default=None)
-    return part is not None and not part.detach().isfinite().all()
+    checked = sorted((each for each in parts if each.numel()), key=lambda each: each.numel())
+    return not all(each.detach().isfinite().all() for each in (checked if saving else checked[:1]))
 
 
 def _evaluated(row: dict[str, Any]) -> list[tuple[str, str]]:
@@ -95,6 +96,8 @@ class WatchCallback(_Base):  # type: ignore[misc]
         groups = getattr(optimizer, "param_groups", ())
         self._peak = max((float(each.get("initial_lr", 0)) for each in groups), default=0) or None
         self._widths, self._settled = list[int](), False
+        self._by_length = getattr(args, "train_sampling_strategy", "") == "group_by_length"
+        self._tooth = list[float]()
         if not state.is_world_process_zero:
             return
         try:
@@ -155,12 +158,22 @@ class WatchCallback(_Base):  # type: ignore[misc]
             if self._learning and "loss" in row:
                 rate, norm = row.get("learning_rate"), row.get("grad_norm")
                 loss = math.nan if self._spoilt else self._loss_in(row)
+                if self._by_length and loss is not None and math.isfinite(loss):
+                    loss = self._of_a_tooth(loss, step, state.logging_steps)
                 watcher.log(tokens, loss, rate, step=step, grad_norm=norm, seconds=seconds)
             for name, dataset in _evaluated(row):
                 watcher.log(
                     tokens, row[name], None, "validation", step=step, seconds=math.nan, dataset=dataset
                 )
         self._recorded = len(state.log_history)
+
+    def _of_a_tooth(self, loss: float, step: int, between: int) -> float | None:
+        """The mean over each stretch of batches that were sorted by length."""
+        self._tooth.append(loss)
+        if step % PERIOD >= between:
+            return None
+        losses, self._tooth = self._tooth, []
+        return sum(losses) / len(losses)
 
     def _loss_in(self, row: dict[str, Any]) -> float | None:
         """A batch with no labels has no loss. Unfiltered, it spoils the Trainer's running sum for good."""
@@ -233,7 +246,7 @@ class WatchCallback(_Base):  # type: ignore[misc]
             return
         if (watcher := self._watcher) and not watcher._closed:
             try:
-                if self._spoilt or _is_spoilt(optimizer):
+                if self._spoilt or _is_spoilt(optimizer, saving=control.should_save):
                     self._record_spoilt(watcher, args, state, model)
             except Exception as error:
                 self._warn(error)

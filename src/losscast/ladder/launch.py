@@ -75,7 +75,7 @@ def _with_recipe(spec: Spec, settings: Settings, kind: str, tokens: float, devic
         beta1=round(settings.betas[0] or spec.beta1, 4),
         beta2=round(settings.betas[1] or spec.beta2, 4),
         eps=float(f"{settings.eps or spec.eps:.2g}"),
-        clip=float(f"{settings.clip or spec.clip:.2g}"),
+        clip=spec.clip if settings.clip is None else max(float(f"{settings.clip:.2g}"), 0.0),
         schedule=kind,
         floor=0.0 if kind == "constant" else float(f"{floor:.3g}"),
         warmup=warmup,

@@ -19,6 +19,7 @@ from losscast.runs.recipe import optimizers_of
 from losscast.runs.rows import headers_for
 from losscast.runs.selection import text_of
 from losscast.runs.table import Runs, column_of, has_column
+from losscast.tuning.settings import OFF
 from losscast.tuning.sweep import in_words, name_of
 from losscast.tuning.trials import Trials, trials_of
 from losscast.tuning.tune import Tune, no_rate, schedule_key, settings_of, tune, tuned_from, with_schedule
@@ -30,7 +31,18 @@ _HOT, _MUONS = 5.0, 0.008  # the same, and a rate, over both of which an unnamed
 _APART = 1.5  # times the ladder's own
 _MOST_STEPS = 1e6  # a longer warm-up is in tokens
 _WARMUPS = ("warmup_steps", "warmup", "warmup_ratio")
-_LAUNCHED = ("lr", "adam_lr", "batch_tokens", "batch_size", "weight_decay", "beta1", "beta2", "eps", *READ)
+_LAUNCHED = (
+    "clip",
+    "lr",
+    "adam_lr",
+    "batch_tokens",
+    "batch_size",
+    "weight_decay",
+    "beta1",
+    "beta2",
+    "eps",
+    *READ,
+)
 _OF_THE_RECIPE = re.compile(
     r"warm|cooldown|beta|init_|clip|dropout|_?loss|smoothing|(embed\w*|head|scalar)_lr"
 )
@@ -65,9 +77,7 @@ def _warmup(first: Callable[..., float | None], batch: float, context: int | Non
 
 
 def _by_hand(name: str, value: float) -> bool:
-    """A plan always clips, and has no dropout and a plain loss."""
-    if name == "clip":
-        return not value
+    """A plan has no dropout, and a plain loss."""
     return bool(value) if re.search("dropout|loss|smoothing", name) else name not in _LAUNCHED
 
 
@@ -179,6 +189,7 @@ class Measured:
         floor, batch = first("min_lr_ratio"), batch or law.batch_tokens or 1
         swept = bool(tuned and tuned.settings.keys() & set(_WARMUPS))
         warmup = (not swept and self.course.warmup_share) or _warmup(first, batch, self.context)
+        clip = tuned.choices.get("clip") if tuned else None  # swept against none
         held = {name: own(name) for name in self.trials.knobs} if self.trials else {}
         return Settings(
             optimizer,
@@ -191,7 +202,7 @@ class Measured:
             self.course.floor(lr) if floor is None else floor,
             (first("beta1"), first("beta2")),
             first("eps"),
-            first("clip"),
+            first("clip") if clip is None else read_number(re.sub(OFF, "0", clip)),
             (*cautions, *self.notes, *self._apart(tuned, held)),
         )
 
@@ -214,7 +225,11 @@ class Measured:
             f"{name_of(key)} {in_words(key, each)}" for key, each in values.items() if _by_hand(key, each)
         ]
         others += (
-            [f"{key} {each}" for key, each in tuned.choices.items() if key != schedule_key(tuned)]
+            [
+                f"{key} {each}"
+                for key, each in tuned.choices.items()
+                if key not in ("clip", schedule_key(tuned))
+            ]
             if tuned
             else []
         )

@@ -53,7 +53,7 @@ class RunTable(_Table):
     beta1: Annotated[NotNegative, Field(lt=1)] = 0.9
     beta2: Annotated[NotNegative, Field(lt=1)] = 0.95
     eps: Positive = 1e-8
-    clip: Positive = 1.0
+    clip: NotNegative = 1.0
     seed: CountOrZero = 0
     optimizer: Annotated[str, Field(pattern=r"^[a-z][\w.+-]{0,40}$"), _Lower] = "muon"
     schedule: Annotated[Literal["linear", "wsd", "cosine", "constant"], _Lower] = "linear"

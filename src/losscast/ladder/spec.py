@@ -29,7 +29,7 @@ class Spec:
     beta1: float = 0.9  # AdamW's
     beta2: float = 0.95
     eps: float = 1e-8
-    clip: float = 1.0  # the gradient's largest norm
+    clip: float = 1.0  # the gradient's largest norm, or 0 for any
     seed: int = 0
     optimizer: str = "muon"  # for the matrices. Our own trainer has only this and adamw
     schedule: str = "linear"  # or wsd, cosine or constant

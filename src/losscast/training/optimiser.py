@@ -77,9 +77,9 @@ class Optimiser:
     def step(self, step: int) -> None:
         for parameter in self.parameters:  # an expert that no token chose has none
             parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
-        nn.utils.clip_grad_norm_(
-            self.parameters, self.spec.clip, foreach=self.parameters[0].device.type != "mps"
-        )
+        if self.spec.clip:
+            foreach = self.parameters[0].device.type != "mps"
+            nn.utils.clip_grad_norm_(self.parameters, self.spec.clip, foreach=foreach)
         share = self.spec.rate(step)
         for settings in self.adam.param_groups:
             settings["lr"] = share * settings["peak"]

@@ -43,7 +43,7 @@ _INCIDENTAL = columns.word_set(
     "commit sweep pid ip gpu cluster partition git job slurm logdir path url project worker"
 )
 _SAME_SHARE = 1.1
-_OFF = r"(?i)none|off|no|false|disabled"
+OFF = r"(?i)none|off|no|false|disabled"
 _NO_SETTING = ("name", "id", "label", "seed", "status", "note", "tag", "optimizer", "step", "steps")
 _OF_DATA = columns.word_set("data dataset corpus mix mixture")
 _RATE = re.compile(r"\b(lr|learning rate)\b")
@@ -181,7 +181,10 @@ def settings_in(runs: Runs, cell: Array, optimizer: str | None) -> tuple[dict[st
         # A z-loss may be logged too, and then differs in every run.
         is_set = bool(_OF_THE_LOSS.fullmatch(key)) and cells.nunique() <= len(cells) / 2
         is_known = key == "weight_decay" or is_set or _SETTING.search(key)
-        if is_known and numbers.holds_numbers(used[header]) and not cells.str.fullmatch(_OFF).any():
+        off = cells.str.fullmatch(OFF)
+        if key == "clip" and off.all():
+            knobs[key] = np.zeros(len(used))
+        elif is_known and numbers.holds_numbers(used[header]) and not off.any():
             knobs[key] = column_of(runs, header)
             if re.search(r"(?i)pct|percent|%", header) and np.nanmax(knobs[key]) >= 1:
                 knobs[key] = knobs[key] / 100

@@ -14,6 +14,7 @@ from losscast.watching.curve import FAR, Trouble, scatter_of
 from losscast.watching.job import SHORT_DECAY, Job
 from losscast.watching.onset import before_the_norm_grew, last_good, rise_at_a_restart
 from losscast.watching.opening import began_by_guessing
+from losscast.watching.pace import Slowdown
 from losscast.watching.result import HALTED, Status
 from losscast.watching.silence import Silence, may_be_recent
 from losscast.watching.steps import sharpened
@@ -24,6 +25,7 @@ _STARTING = 3600  # to compile, and to find its place in the data
 _LEAST_SILENCE = 600  # for a first evaluation or save, which its pace cannot foretell
 _SLOWEST_STEP, _DAY = 60, 86400
 _LOOPS = 3
+_HELD = 0.1  # speeds this close are one
 _TIMED = 3  # blocks of a launch, which show its speed
 _ERRATIC, _FEW_ERRATIC = 0.04, 30  # a scatter in log loss, at which so many points may be high by chance
 _UNIFORM, _SHOWN_BY = 9.5, 100  # the loss of a guess; steps
@@ -468,8 +470,21 @@ def _rising(job: Job) -> Finding | None:
     )
 
 
+def _is_a_larger_batch(job: Job, slowdown: Slowdown) -> bool:
+    """Steps take a round multiple of their old time, while the log's own tokens a second hold."""
+    if abs(slowdown.times / (round(2 * slowdown.times) / 2) - 1) > _HELD:
+        return False
+    for speed in (each for each in job.run.of_kind("throughput") if "tok" in each.name.lower()):
+        late = job.progress.along(speed) >= slowdown.since
+        if late.any() and not late.all():
+            return bool(np.median(speed.values[late]) > (1 - _HELD) * np.median(speed.values[~late]))
+    return False
+
+
 def _slow(job: Job) -> Finding | None:
     if job.progress.finished or not (job.pace and (found := job.pace.slowdown)):
+        return None
+    if _is_a_larger_batch(job, found):
         return None
     launched = job.progress.places_of_restarts(job.run)[-1:].max(initial=0)
     if launched > found.since and (job.pace.starts >= launched).sum() < _TIMED:

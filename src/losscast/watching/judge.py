@@ -23,6 +23,7 @@ from losscast.watching.origin import Origin, warms_up
 from losscast.watching.planned import Planned
 from losscast.watching.request import WatchRequest
 from losscast.watching.result import Watch
+from losscast.watching.sawtooth import without_sawtooth
 from losscast.watching.silence import Silences
 from losscast.watching.summary import watch_of
 
@@ -68,7 +69,7 @@ class Judge:
         return live
 
     def _job(self, run: Run, live: Live, *, overrun: bool) -> Job:
-        asked, said, origin = self.asked, self.asked.continued, Origin()
+        run, asked, said, origin = without_sawtooth(run), self.asked, self.asked.continued, Origin()
         if said is None and live.table is not None:
             said = live.table._log.options.continued
             if said is None and live.table.continued and not began_by_guessing(run):

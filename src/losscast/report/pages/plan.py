@@ -152,8 +152,8 @@ def _choice(plan: Plan) -> list[Block]:
         return []
     if abs(best.params / model.params - 1) < 0.02 and not plan.inference_tokens:
         return [Text("That is the best size for this much compute.")]
-    if (dearer := -least.plan_saves) < VALLEY - 1:
-        return [Text(f"Your choice costs under {VALLEY - 1:.0%} more than the best one, {_named(least)}.")]
+    if (dearer := -least.plan_saves) < 0.01:
+        return [Text(f"Your choice costs under 1% more than the best one, {_named(least)}.")]
     more = f"{dearer:.0%} more than" if dearer < 1 else f"{factor(1 + dearer)} times as much as"
     life = " over its life" if plan.inference_tokens else " to train"
     said = f"Your choice costs {more} {_named(least)}{life}, which reaches the same loss."

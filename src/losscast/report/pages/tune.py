@@ -63,7 +63,9 @@ def _answer(tune: Tune) -> list[Block]:
         last = tune.best[-1]
         tried = [f"{name_of(key)} {_tried(each)}" for key, each in last.tried.items()]
         where = f" At the largest of {len(tune.best)} scales, the" if tune.best[1:] else " The"
-        safe = " Too high a rate costs more than too low a one, so the advice leans low." if tune.lr else ""
+        best = last.tried.get("lr")
+        is_lower = tune.lr and isinstance(best, float) and tune.lr < best
+        safe = " Too high a rate costs more than too low a one, so the advice leans low." if is_lower else ""
         found.append(Text(f"{where} best tried: {_listed(tried)}.{safe}".strip()))
     worse = ", whose best run did worse" if tune.is_ranked else ""
     found += [Text(f"With {other.optimizer}{worse}, use {_settings(other)}.") for other in tune.others]
