@@ -1,5 +1,7 @@
 """Runs that start from a checkpoint, in every verb."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -194,7 +196,7 @@ def test_a_goal_caps_forgetting():
     assert [each.name for each in losscast.plan(table(), flops=1e23, goal="loss_old<=2.2").bases] == [
         "wren-8B"
     ]
-    with pytest.raises(LosscastError, match="takes .* tokens, and the cap of a loss_old"):
+    with pytest.raises(LosscastError, match=r"takes .* tokens, and the cap of a loss_old"):
         losscast.plan(table(), goal=["loss_old<=2.14", "loss_new=1.6"])
 
 
@@ -407,3 +409,30 @@ def test_two_weights_are_a_share_of_replay():
     found = losscast.mix(pd.DataFrame(rows), cap="loss_pile=2%")
     assert found.weights_low["pile"] < (0.3 / 0.044 - 1) / 30 < found.weights_high["pile"] < 0.3
     assert "least that keeps" in str(found)
+
+
+def test_tokens_that_go_on_from_a_bases_are_refused_by_naming_the_flag():
+    rows = ONE.assign(tokens=3.9e12 + ONE["tokens"], loss=ONE["loss_new"])[["params", "tokens", "loss"]]
+    with pytest.raises(LosscastError, match="continued"):
+        losscast.forecast(rows, params=8e9, tokens=4e12)
+
+
+def test_replay_for_a_longer_run_says_which_length_it_is_for():
+    rows = [
+        {
+            "tokens": 8e9,
+            "replay": share,
+            "loss_new": 1.8 + share / 10,
+            "loss_old": 2.2 + 0.3 / (1 + 30 * share),
+        }
+        for share in (0, 0.05, 0.1, 0.25, 0.5)
+    ]
+    said = str(losscast.mix(pd.DataFrame(rows), cap="loss_old=2.25", tokens=50e9))
+    assert "is for 8B tokens" in said and "nan" not in said
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_branches_of_one_length_have_no_plot_against_scale(cli, tmp_path):
+    data = Path(__file__).parents[1] / "examples" / "continuing" / "data.csv"
+    assert cli("compare", data, "--by", "data", "--report", tmp_path / "page.html").status == 0
+    assert "gain at each size" not in (tmp_path / "page.html").read_text()

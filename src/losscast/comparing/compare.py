@@ -309,13 +309,16 @@ class _Judge:
             if rival.remark == "other-evaluation":
                 entry = "different-evaluations/leak" if vouched else "different-evaluations"
                 yield caution(entry, name=rival.name, apart=np.exp(np.abs(paired.pairs.gaps).min()))
-            if paired.parent.continued != paired.change.continued and not self._target:
+            if paired.parent.continued != paired.change.continued:
                 tokens = (
                     (rival.crossing_flops or math.nan)
                     / paired.flops(paired.top)[0]
                     * np.exp(paired.top.log_tokens[0])
                 )
-                yield caution("catches-up/at" if tokens > 0 else "catches-up", tokens=tokens)
+                if not self._target:
+                    yield caution("catches-up/at" if tokens > 0 else "catches-up", tokens=tokens)
+                elif tokens > 0:
+                    yield caution("catches-up/target", tokens=tokens)
             if rival.remark == "other-code":
                 yield caution("lone-baseline/code", [rival.name], name=batch.baseline)
             if rival.remark in _CAUTIONS:

@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from losscast.arrays import Array
+from losscast.arrays import Array, count_distinct
+from losscast.errors import DataError
 from losscast.fitting.identify import best_at_each_budget, refuse_jump, require_distinct
 from losscast.forecasting.monotone import Rises, falling
 from losscast.forecasting.observations import Observations
@@ -40,6 +41,12 @@ class Evidence:
             return cls(with_evaluations(runs), space, prior.for_continued(), pooled=False)
         if space.rungs == "flops":
             runs = subset(runs, np.isin(np.arange(len(runs)), best_at_each_budget(runs.flops, runs.loss)))
+        close = len(set(runs.tokens)) > 2 and runs.tokens.max() < 1.1 * runs.tokens.min()
+        if close and count_distinct(runs.params) == 1 and space.rungs == "params":
+            raise DataError(
+                "These runs have one size, and nearly one length. If their tokens go on from a checkpoint's, "
+                "give `--continued`. If not, add runs of other sizes."
+            )
         require_distinct(getattr(runs, space.rungs), space.rungs)
         refuse_jump(runs, space.rungs)
         found = cls(runs, space, prior, pooled)

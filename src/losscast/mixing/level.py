@@ -79,7 +79,13 @@ def level_of(
             (middle - longer) / np.log(1.1),
         ), cautions
     used, notes = int(apart.argmin()) if apart.min() <= 0.1 else top, []
-    if apart.min() > 0.1:
+    if (
+        apart.min() > 0.1
+        and not abs(np.log(size / sizes[top])) > 0.1
+        and (swarm.runs.continued or np.isnan(sizes[top]))
+    ):
+        notes.append(caution("level-not-forecast/length", tokens=lengths[top]))
+    elif apart.min() > 0.1:
         ranking = "assumed" if not scales.span else "checked only between the sizes that were run"
         notes.append(
             caution(

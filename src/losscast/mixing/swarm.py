@@ -164,8 +164,8 @@ def read_swarm(source: Source, options: Reading, tokens: float | None = None) ->
     if not 2 <= len(found) <= MOST_DOMAINS:
         raise InputError(
             f"`mix` needs a column for each of 2 to {MOST_DOMAINS} domains, such as weight_web and "
-            "weight_code, or a replay column. Name others with `--weight-column`. The columns are: "
-            f"{listing(frame.columns, 20)}."
+            "weight_code, or a replay column of the old data's share. Name others with `--weight-column`. "
+            f"The columns are: {listing(frame.columns, 20)}."
         )
     weights = shares_of(_cells(frame, list(found.values()), names), names)
     metrics = tuple(sorted(runs.losses)) or (runs.columns["loss"],)

@@ -22,7 +22,8 @@ _DECIMAL_COMMA = re.compile(r"(?<=(?<!\d)0),|(?<=\d),(?=\d{1,2}(?!\d))")
 _OBJECTIVES = {("value",), ("objective",)}  # as Optuna and Ax call it
 _LOSSES = (1.0, 12.0)  # an objective outside these may be a score
 _COUNT = re.compile(
-    r"(?<![\w.])(?<![Bb]atch )(?<![Bb]atch size )(?<![Bb]atch of )(\d+(?:\.\d+)? ?[MBT])\b(?! ?(?:batch|tokens? (?:batch|per|a )))( ?tok)?"
+    r"(?<![\w.])(?<![Bb]atch )(?<![Bb]atch size )(?<![Bb]atch of )"
+    r"(\d+(?:\.\d+)? ?[MBT])\b(?! ?(?:batch|tokens? (?:batch|per|a )))( ?tok)?"
 )
 _CORNER = re.compile(r"\s*(?:\\+|/| vs\.? | [x\u00d7] )\s*")
 _SLOW_RATE, _FASTEST_RATE = 0.01, 0.5  # a sweep of rates reaches under the first, and stays under the second

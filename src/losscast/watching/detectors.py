@@ -69,8 +69,10 @@ def _said(job: Job, trouble: Trouble) -> str:
         if trouble.falling
         else f"{trouble.kind}/spike"
     )
+    opening = job.openings.each.get(trouble.series) if job.continued else None
     return reason(
         entry,
+        best="the rise that was expected" if opening and opening.peak else "its best",
         series=trouble.series,
         since=job.progress.words(trouble.since),
         gap=trouble.gap,

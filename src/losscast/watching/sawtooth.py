@@ -1,4 +1,4 @@
-"""A sampler that groups examples by length sorts 50 batches at a time, and training loss follows the length."""
+"""Grouping by length sorts 50 batches at a time, and training loss follows the length."""
 
 from dataclasses import replace
 

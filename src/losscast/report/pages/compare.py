@@ -239,7 +239,7 @@ def sections(result: Comparison) -> list[Section]:
             small=len(ranked) > 1,
         )
         for at, each in enumerate(ranked[:_MOST_ROWS], 1)
-        if each.gaps.size and not math.isnan(each.gaps[0, 0])
+        if each.gaps.size and max(at.flops for at in each.by_budget) > 1.01 * each.gaps[0].min()
     ]
     seeds = plot("curves", "Each recipe's runs.", "compare_plots.seeds", result)
     return [
