@@ -492,3 +492,21 @@ def test_optimisers_are_ranked_at_the_scale_nearest_the_target():
         "adamw",
         "adamw",
     ]
+
+
+def test_a_last_rate_that_was_swept_as_a_share_is_answered_as_one():
+    rows = [
+        (lr, lr * share, 3 + 0.02 * np.log(lr / 1e-3) ** 2 + share / 10)
+        for lr in (2.5e-4, 5e-4, 1e-3, 2e-3, 4e-3)
+        for share in (0.01, 0.1, 0.3)
+    ]
+    found = losscast.tune(pd.DataFrame(rows, columns=["lr", "min_lr", "loss"]))
+    assert "min_lr" not in found.settings and found.settings["min_lr_ratio"].value < 0.05
+
+
+def test_a_batch_in_the_title_is_not_the_tokens(tmp_path):
+    rows = "".join(f"| {lr} | {3 + 0.02 * np.log(lr / 1e-3) ** 2} |\n" for lr in (2.5e-4, 5e-4, 1e-3, 2e-3))
+    (path := tmp_path / "sweep.md").write_text(
+        f"# 300M, 6B tokens, batch 0.5M tokens\n\n| lr | loss |\n|---|---|\n{rows}"
+    )
+    assert losscast.tune(path).tokens == 6e9

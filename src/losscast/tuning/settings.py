@@ -196,7 +196,17 @@ def settings_in(runs: Runs, cell: Array, optimizer: str | None) -> tuple[dict[st
             del named["batch_size"]
         values = {key: [float(each[1]) for each in found if each] for key, found in named.items()}
         knobs = {key: np.array(each) for key, each in values.items() if len(each) == len(runs)} | knobs
-    return _with_warmup_share(runs, knobs, cell), choices
+    return _with_floor_share(_with_warmup_share(runs, knobs, cell)), choices
+
+
+def _with_floor_share(knobs: dict[str, Array]) -> dict[str, Array]:
+    """A last rate that was swept as shares of the peak must move with the peak."""
+    if not {"lr", "min_lr"} <= knobs.keys() or "min_lr_ratio" in knobs or not (knobs["lr"] > 0).all():
+        return knobs
+    shares = (knobs["min_lr"] / knobs["lr"]).round(4)
+    if not 1 < pd.Series(shares).nunique() < pd.Series(knobs["min_lr"]).nunique():
+        return knobs
+    return {name: each for name, each in knobs.items() if name != "min_lr"} | {"min_lr_ratio": shares}
 
 
 def _with_warmup_share(runs: Runs, knobs: dict[str, Array], cell: Array) -> dict[str, Array]:
