@@ -20,7 +20,7 @@ from losscast.comparing.recipes import FROM_SCRATCH, Recipe
 from losscast.comparing.tokenizers import tokenizers_of
 from losscast.errors import DataError
 from losscast.runs import columns, metrics
-from losscast.runs.record import FROM_NOTHING, Run
+from losscast.runs.record import AT_THE_START, FROM_NOTHING, Run
 from losscast.units import read_number
 
 _NEAR = math.log(2.5)  # in compute; by hand
@@ -61,7 +61,6 @@ _CONTINUED = re.compile(
     r"(?i)warm.?start|(init\w*|continued) from (the )?(\w+ )?(checkpoint|ckpt|pretrained)"
 )
 _GOES_ON = re.compile(r"(?i)continu|(?<![a-z])cpt(?![a-z])|warm.?start|from.(the.)?(checkpoint|ckpt|base)")
-_AT_THE_START = re.compile(r"(?i)init|start|pretrained|base")
 _OF_CHECKPOINT = re.compile(r"(?i)checkpoint|ckpt|resum|load")
 _START = 0.05  # of a run's length
 _TRAINED, _UNTRAINED = 1.25, 1.5  # a first loss, in times the last
@@ -221,7 +220,7 @@ def _starts(recipe: Recipe) -> set[str]:
     """
     found, spelt = set(), columns.words(recipe.name)
     for header, text in (each for run in recipe.seeds for each in run.labels.items()):
-        if columns.fits(header, "checkpoint") and (recipe.continued or _AT_THE_START.search(header)):
+        if columns.fits(header, "checkpoint") and (recipe.continued or AT_THE_START.search(header)):
             trained = not FROM_NOTHING.fullmatch(text)
         else:
             trained = bool(_OF_CHECKPOINT.search(header)) and "final" in columns.words(text)

@@ -8,6 +8,7 @@ from losscast.laws.schedules import kind_in
 from losscast.runs import columns
 from losscast.runs.selection import text_of
 from losscast.runs.table import column_of, has_column
+from losscast.tuning.settings import SAME_SHARE
 from losscast.tuning.trials import Trials
 
 _SHORT_DECAY = 0.85  # of the steps; a longer one is all but the warm-up
@@ -18,7 +19,6 @@ _FLOOR = re.compile(
 )
 _SHARE = re.compile(r"(\d+(?:\.\d+)? ?%|0\.\d+(?![\d%]))(?! ?warm)")
 _SHAPE = re.compile(r"(?i)cosine|(1-|minus_)?sqrt|exponential")
-_SAME_SHARE = 1.1
 READ = (
     *("warmup_steps", "warmup", "warmup_ratio", "warmup_tokens", "warmup_samples", "min_lr", "min_lr_ratio"),
     *("decay_frac", "decay_steps", "decay_tokens", "decay_start", "stable_frac", "decay"),
@@ -106,4 +106,4 @@ class MeasuredSchedule:
         if own is None or steps is None or not own.max() > 2 * own.min() > 0:
             return None
         shares = own / steps
-        return float(shares.median()) if shares.max() < _SAME_SHARE * shares.min() else None
+        return float(shares.median()) if shares.max() < SAME_SHARE * shares.min() else None

@@ -144,7 +144,7 @@ def fit_swarm(
         raise DataError(
             "Mixtures compare only at one size and token count, and too few runs share those. Add some."
         )
-    prior = replace(priors.mix, joint=_SMOOTH) if swarm.is_of_replay else priors.mix
+    prior = replace(priors.mix, joint=_SMOOTH) if swarm.replayed else priors.mix
     response = Response.of(swarm.weights, np.log(swarm.losses), scales, prior)
     predicted = held_out(swarm, response, shares)
     found, notes = level_of(swarm, response, shares, params, tokens, level, priors)
@@ -206,7 +206,7 @@ def mix(request: MixRequest) -> Mix:
     level, cap, baseline, supply = request.level, request.cap, request.baseline, request.supply
     swarm, priors = read_swarm(request.runs, request.reading, request.tokens), priors_of(request.prior)
     aim = request.aim
-    if aim is None and (swarm.is_of_replay or swarm.runs.continued):  # what is capped need only be kept
+    if aim is None and (swarm.replayed or swarm.runs.continued):  # what is capped need only be kept
         capped = swarm.amounts(cap, "cap", "0")
         aim = {name: 1 for at, name in enumerate(swarm.metrics) if at not in capped} or None
     model, predicted, cautions = fit_swarm(swarm, aim, request.params, request.tokens, level, priors)

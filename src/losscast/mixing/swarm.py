@@ -67,10 +67,6 @@ class Swarm:
     cautions: tuple[Caution, ...]
     replayed: str | None = None  # the old data, in a mixture of two
 
-    @property
-    def is_of_replay(self) -> bool:
-        return self.replayed is not None
-
     def mixtures(self, given: Any) -> Array:
         """Rows of shares, from a table of weights, a mapping by domain, or `web=0.7,code=0.3`."""
         if isinstance(given, str):

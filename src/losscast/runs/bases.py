@@ -94,11 +94,10 @@ def losses_before(runs: Runs) -> Array:
     found = np.full(len(runs), np.nan)
     if before := loss_before(log.loss_name, log.headers):
         found = log.loss_in(runs._used, before)
+    is_placed = rows["params"].notna().any() or len(set(labels)) == 1  # or only a name ties a row to its base
     for row, (label, size) in enumerate(zip(labels, runs.params, strict=True)):
         alike = ~(np.abs(np.log(rows["params"] / size)) > _SAME) & rows[BASE].isin(["", label])
-        if alike.any() and (rows[BASE] == label).any() | rows["params"].notna().any() | (
-            len(set(labels)) == 1
-        ):
+        if alike.any() and (is_placed or (rows[BASE] == label).any()):
             found[row] = rows["loss"][alike].median()
     return found
 

@@ -14,6 +14,9 @@ from losscast.frozen import Frozen
 State = Literal["running", "finished", "crashed", "diverged"]
 Kind = Literal["loss", "score", "grad_norm", "lr", "throughput", "step_time", "duration", "other"]
 # What people write in place of a checkpoint.
+AT_THE_START = re.compile(
+    r"(?i)init|start|pretrained|base"
+)  # in the header of a checkpoint that a run began at
 FROM_NOTHING = re.compile(r"(?i)(from )?scratch|random|none?|null|n/?a|false|no|0|\W*")
 
 

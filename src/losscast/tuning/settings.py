@@ -42,7 +42,7 @@ _INCIDENTAL = columns.word_set(
     "date datetime timestamp duration day time created started host hostname node machine user owner "
     "commit sweep pid ip gpu cluster partition git job slurm logdir path url project worker"
 )
-_SAME_SHARE = 1.1
+SAME_SHARE = 1.1  # shares of the steps that are this close are one
 OFF = r"(?i)none|off|no|false|disabled"
 _NO_SETTING = ("name", "id", "label", "seed", "status", "note", "tag", "optimizer", "step", "steps")
 _OF_DATA = columns.word_set("data dataset corpus mix mixture")
@@ -215,7 +215,7 @@ def _with_warmup_share(runs: Runs, knobs: dict[str, Array], cell: Array) -> dict
     steps = column_of(runs, "steps") if has_column(runs, "steps") else steps
     for key in knobs.keys() & {"warmup_steps", "warmup"}:
         shares, varied = knobs[key] / steps, pd.Series(knobs[key]).groupby(cell).nunique().max() > 1
-        if varied and 0 < np.fmax.reduce(shares) < _SAME_SHARE * np.fmin.reduce(shares):
+        if varied and 0 < np.fmax.reduce(shares) < SAME_SHARE * np.fmin.reduce(shares):
             share = np.full(len(runs), float(f"{np.nanmedian(shares):.2g}"))
             return {name: each for name, each in knobs.items() if name != key} | {"warmup_ratio": share}
     return knobs

@@ -31,10 +31,10 @@ def _smoothed(series: Series) -> Series:
     if not (between >= 1 and (count := PERIOD / between) % 1 == 0 and count > 1):
         return series
     count = int(count)
-    logs, steps = (each[-_RECENT * count :] for each in (np.log(series.values.clip(1e-30)), step))
-    if len(logs) * between < _SHOWN_BY or not np.isfinite(step).all():
+    values, steps = (each[-_RECENT * count :] for each in (series.values, step))
+    if len(values) * between < _SHOWN_BY or not np.isfinite(step).all():
         return series
-    logs = pd.Series(logs).where(np.isfinite(logs))
+    logs = pd.Series(np.log(values.clip(1e-30))).where(np.isfinite)
     left = logs - logs.rolling(count, center=True).mean()
     tooth = left.groupby(steps % PERIOD).median().dropna()
     ranks = left.rank()

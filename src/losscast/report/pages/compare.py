@@ -111,9 +111,10 @@ def _table(result: Comparison, most: int) -> list[Block]:
             f"{each.speed:.2f}x" if each.speed else UNKNOWN,
             adjusted[at] if moved and (each.equal == "time") == (equal == "time") else UNKNOWN,
             UNKNOWN
-            if score or each.remark in INCOMPARABLE or (moved and not each.target)
-            else UNKNOWN
-            if each.parent == result.base
+            if score
+            or each.remark in INCOMPARABLE
+            or (moved and not each.target)
+            or each.parent == result.base
             else _compute(each.lead),
             gain_in_words(each.target.gain, score) if each.target and score else UNKNOWN,
             UNKNOWN if each.remark in UNTRIED else chance_in_words(each.chance),

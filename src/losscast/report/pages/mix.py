@@ -55,7 +55,7 @@ def _changes(mix: Mix) -> list[tuple[str, float]]:
 def _worse(mix: Mix) -> list[Block]:
     free = [(name, change) for name, change in _changes(mix) if not (mix.runs.continued and name in mix.caps)]
     worse = [(name.removeprefix("loss_"), change) for name, change in free if change >= 0.0005]
-    if not worse or (mix.caps and mix._model.swarm.is_of_replay):
+    if not worse or (mix.caps and mix._model.swarm.replayed):
         return []
     named = listing((f"{name} {change:+.1%}" for name, change in worse), 3)
     advice = f"--cap {shlex.quote(worse[0][0])} prevents {'the first' if worse[1:] else 'that'}."
@@ -66,7 +66,7 @@ def _first_screen(mix: Mix) -> list[Block]:
     aimed = [name for name, share in mix.aim.items() if share]
     aim = "a loss" if len(mix.aim) == 1 else "a mean loss" if aimed[1:] else f"a {aimed[0]}"
     level = f"Expect {aim} of {ranged(mix.loss, mix.low, mix.high)} for {model(mix.params, mix.tokens)}."
-    if mix.runs.continued and mix.caps and not mix._model.swarm.is_of_replay:
+    if mix.runs.continued and mix.caps and not mix._model.swarm.replayed:
         kept = (
             f"{name} is {mix.losses[name]:.4g}, under a cap of {cap:.4g}" for name, cap in mix.caps.items()
         )

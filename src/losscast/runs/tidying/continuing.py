@@ -12,7 +12,7 @@ from losscast.lazy import pd
 from losscast.runs import columns, metrics, numbers
 from losscast.runs.log import Log
 from losscast.runs.options import ANY
-from losscast.runs.record import FROM_NOTHING
+from losscast.runs.record import AT_THE_START, FROM_NOTHING
 from losscast.runs.rows import BASE, CODE, REASON, group_ids, headers_for, unusable
 from losscast.runs.selection import text_of
 from losscast.transformer.flops import training_flops
@@ -24,7 +24,6 @@ BEFORE_TRAINING = re.compile(
     r"([ _-](model|checkpoint|ckpt|point))?( ?\(.*\))?\W*|.*\((base|base model|original|before)\)"
 )
 _NAMED_BASE = re.compile(r"(?i)(?<![a-z])base(line)?\W*$|^\W*base(?![a-z])")
-_AT_THE_START = re.compile(r"(?i)init|start|pretrained|base")
 _OWN = re.compile(r"(?i)resume|auto|latest")  # a job's own checkpoint
 _SIZE = r"(?i)(?<![\d.x@])(\d+(?:\.\d+)?[mb])(?![a-z]| ?tok)"
 _BEFORE = columns.word_set("base before initial init start starting checkpoint ckpt step0")
@@ -76,7 +75,7 @@ def _is_of_branches(frame: Any, added: str) -> bool:
 
 def _said_by(frame: Any, *, counted: bool) -> str | None:
     """The column by which the runs start from checkpoints. `counted` runs have tokens of their own."""
-    for header in filter(_AT_THE_START.search, headers_for(frame, "checkpoint")):
+    for header in filter(AT_THE_START.search, headers_for(frame, "checkpoint")):
         if (_bases_in(frame[header].drop_duplicates()) != "").any():
             return header
     found = [
@@ -102,12 +101,13 @@ def _is_out_of_reach(log: Log) -> bool:
 def _was_trained_before(log: Log) -> bool:
     """A size has a trained model's loss on no tokens, and its runs are short for runs from nothing."""
     table = log.table
-    before, after = table[table["tokens"] == 0], table[table["tokens"] > 0]
+    before = table[table["tokens"] == 0]
     most = _TRAINED if all(map(metrics.is_per_token, log.losses)) else _TRAINED_BYTES
-    if not (len(before) and len(after) > 1 and before["loss"].between(0, most, "neither").all()):
+    if before.empty or not before["loss"].between(0, most, "neither").all():
         return False
+    after = table.loc[table["tokens"] > 0, ["params", "tokens"]]
     is_long = (after["tokens"] / after["params"]).median() > _MOSTLY_STARVED
-    return bool(before["params"].isin(after["params"]).all() and not is_long)
+    return bool(len(after) > 1 and before["params"].isin(after["params"]).all() and not is_long)
 
 
 def _labels_by_their_rows(table: Any) -> Any:
@@ -124,7 +124,7 @@ def _labels_by_their_rows(table: Any) -> Any:
 def _base_labels(log: Log) -> Any:
     table = log.table
     headers = headers_for(table, "checkpoint") + columns.spelt(table.columns, "base")
-    headers = sorted(headers, key=lambda each: not _AT_THE_START.search(each))
+    headers = sorted(headers, key=lambda each: not AT_THE_START.search(each))
     if named := [each for each in headers if not text_of(table[each]).str.lower().eq("true").any()]:
         return _bases_in(table[named[0]])
     if columns.words(log.chosen.get("name", ""))[:1] == ("model",) and table["name"].duplicated().any():
