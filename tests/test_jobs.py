@@ -2549,3 +2549,12 @@ def test_longer_steps_at_the_same_tokens_a_second_are_a_larger_batch(speed, slow
     log = {"step": step, "time": 2.0 * (step + np.maximum(step - 1500, 0)), "loss": 2.6 + 8 * step**-0.6}
     log["tokens_per_sec"] = np.where(step > 1500, speed, 260_000)
     assert (losscast.watch(pd.DataFrame(log)).status == "slow") == slow
+
+
+@pytest.mark.parametrize("waits", ["vary", "are even"])
+def test_waits_for_data_that_the_logged_speed_leaves_out_are_slow(waits):
+    step = np.arange(10, 2501, 10)
+    lost = np.random.default_rng(0).exponential(20, len(step)) if waits == "vary" else 20
+    log = {"step": step, "time": np.cumsum(20 + lost * (step > 1500) * 1.1), "loss": 2.6 + 8 * step**-0.6}
+    log |= {"tokens_per_sec": 260_000} | ({"step_time": 2.0} if waits == "are even" else {})
+    assert losscast.watch(pd.DataFrame(log)).status == "slow"

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from losscast.arrays import Array
 from losscast.cautions import reason
+from losscast.runs.record import Series
 from losscast.runs.states import COMPLETE, UNTRAINED
 from losscast.units import duration
 from losscast.watching.cautions import batch_changed
@@ -473,14 +475,25 @@ def _rising(job: Job) -> Finding | None:
 
 
 def _is_a_larger_batch(job: Job, slowdown: Slowdown) -> bool:
-    """Steps take a round multiple of their old time, while the log's own tokens a second hold."""
-    if abs(slowdown.times / (round(2 * slowdown.times) / 2) - 1) > _HELD:
+    """Every step takes a round multiple of its old time, while the log's own tokens a second hold.
+
+    That speed may leave out waits for data. But those vary, and the log's own step time leaves them out too.
+    """
+
+    def change(series: Series, values: Array, quantile: float = 0.5) -> float:
+        late = job.progress.along(series)[-len(values) :] >= slowdown.since
+        sides = [values[side & np.isfinite(values)] for side in (late, ~late)]
+        after, before = (np.quantile(each, quantile) if len(each) else np.nan for each in sides)
+        return float(after / before) if before > 0 else np.nan
+
+    speed = next((each for each in job.run.of_kind("throughput") if "tok" in each.name.lower()), None)
+    if speed is None or len(speed.values) < _TIMED or not change(speed, speed.values) > 1 - _HELD:
         return False
-    for speed in (each for each in job.run.of_kind("throughput") if "tok" in each.name.lower()):
-        late = job.progress.along(speed) >= slowdown.since
-        if late.any() and not late.all():
-            return bool(np.median(speed.values[late]) > (1 - _HELD) * np.median(speed.values[~late]))
-    return False
+    with np.errstate(all="ignore"):
+        waits = np.diff(speed.seconds) / np.diff(job.progress.along(speed))
+    changes = [slowdown.times, change(speed, waits, 0.1)]
+    changes += [change(each, each.values) for each in job.run.of_kind("step_time")]
+    return not any(abs(each / (round(2 * slowdown.times) / 2) - 1) > _HELD for each in changes)
 
 
 def _slow(job: Job) -> Finding | None:
