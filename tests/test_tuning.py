@@ -510,3 +510,46 @@ def test_a_batch_in_the_title_is_not_the_tokens(tmp_path):
         f"# 300M, 6B tokens, batch 0.5M tokens\n\n| lr | loss |\n|---|---|\n{rows}"
     )
     assert losscast.tune(path).tokens == 6e9
+
+
+@pytest.mark.cautions("grid-gap")
+def test_a_blow_up_far_over_the_best_rate_leaves_the_gap_open():
+    rates, losses = [3e-4, 6e-4, 1e-3, 1.8e-3, 6e-3, 1.2e-2], [3.397, 3.351, 3.325, 3.315, 3.87, np.nan]
+    found = losscast.tune(pd.DataFrame({"lr": rates, "loss": losses}))
+    assert found.lr < 1.8e-3 < 2.2e-3 < found.lr_high < 6e-3
+    assert "Try 0.0033 next" in " ".join(repr(found).split())
+
+
+def test_the_range_at_an_edge_reaches_where_the_loss_would_turn():
+    rates = np.array([1e-4, 3e-4, 6e-4, 1e-3])
+    found = losscast.tune(pd.DataFrame({"lr": rates, "loss": 2.85 + 0.025 * np.log(rates / 3e-3) ** 2}))
+    assert found.lr_low < 1e-3 < 3e-3 < found.lr_high
+
+
+def tracker_export():
+    return pd.DataFrame(
+        {
+            "learning_rate": lr,
+            "per_device_train_batch_size": batch,
+            "gradient_accumulation_steps": 4,
+            "world_size": 8,
+            "_n_gpu": 1,
+            "block_size": 2048,
+            "model/num_parameters": 1.6e8,
+            "train/global_step": 80_000 // batch,
+            "eval/loss": 3 + 0.02 * np.log(lr / 1e-3) ** 2 + 0.02 * np.log(batch / 8) ** 2,
+        }
+        for lr in (2.5e-4, 5e-4, 1e-3, 2e-3, 4e-3)
+        for batch in (4, 8, 16)
+    )
+
+
+def test_a_trainers_export_gives_its_tokens_only_if_it_counts_the_processes():
+    found = losscast.tune(tracker_export())
+    assert (found.tokens, found.batch_tokens) == pytest.approx((10_000 * 2**19, 2**19), rel=0.01)
+    assert losscast.tune(tracker_export().drop(columns="world_size")).tokens is None
+
+
+def test_one_batch_for_all_does_not_hide_a_swept_batch():
+    with pytest.raises(LosscastError, match="add a batch_tokens column"):
+        losscast.tune(tracker_export(), reading={"batch_tokens": 5e5})

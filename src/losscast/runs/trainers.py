@@ -165,8 +165,8 @@ TRAINERS = (
             "steps": ("max_steps",),
             "rate": ("train/learning_rate",),
         },
-        # train_loss is the whole run's mean, and no batch size here counts the processes.
-        "(train/)?train_loss|(per_device_)?train_batch_size|num_train_epochs",
+        # train_loss is the whole run's mean, and train_batch_size does not count the processes.
+        "(train/)?train_loss|train_batch_size|num_train_epochs",
         tokens_advice="give `--batch-tokens` (batch x accumulation x processes x length), or train with "
         "include_num_input_tokens_seen",
     ),

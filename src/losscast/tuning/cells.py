@@ -18,6 +18,8 @@ RUINED = 0.05  # a loss this far above the best is as bad as any
 _GRID = 0.8  # the share of trials that lie on a setting's lines
 _LITTLE_DROPOUT = 0.04
 _LONGEST_STEP = np.log(4)  # past the edge
+_MOST_STEPS = 2.0  # likewise
+_WIDE_GAP = np.log(2.5)
 _FLAT, _NEVER_FLAT = 0.0002, 0.01
 _LEAST_ERROR = 0.03
 
@@ -67,6 +69,8 @@ class Best:
     tried: float  # the best of those
     beyond: float | None  # the next to try, if that one is at the edge
     is_flat: bool = False  # whether all did as well, within noise
+    room: tuple[float, float] = (0.0, 0.0)  # how far under and over the centre the runs leave the best open
+    between: float | None = None  # the next to try, if the one over the best is far off and ruined
 
 
 @dataclass(frozen=True)
@@ -96,7 +100,7 @@ def _past_the_edge(places: Array, excess: Array) -> float:
     if len(places) < 3 or not np.isfinite(excess[:3]).all():
         return 0.5
     bend, slope, _ = np.polyfit((places[:3] - places[0]) / (places[0] - places[1]), excess[:3], 2)
-    return float(np.clip(-slope / bend / 2, -0.5, 1.0)) if bend > 0 else 1.0
+    return float(np.clip(-slope / bend / 2, -0.5, _MOST_STEPS)) if bend > 0 else 1.0
 
 
 def _best(places: Array, weights: Array, profile: Array, scale: Scale, doubt: float, noise: float) -> Best:
@@ -114,12 +118,24 @@ def _best(places: Array, weights: Array, profile: Array, scale: Scale, doubt: fl
     if np.ptp(inward) < max(min(3 * noise, _NEVER_FLAT), NEAR + 2 * bump if len(values) > 2 else NEAR / 2):
         return Best(centre, max(np.ptp(values) / 3, _LEAST_ERROR), width, profile, tried, None, True)
     if 0 < at < len(values) - 1 or not tried or inward[1] < _FLAT:
-        return Best(centre, max(width * doubt, step / 6, _LEAST_ERROR), width, profile, tried, None)
+        error, top, between = max(width * doubt, step / 6, _LEAST_ERROR), values[at], None
+        # A run that blew up says that its rate is too high, and nothing of where the loss turns.
+        if 0 < at < len(values) - 1 and excess[at + 1] >= RUINED:
+            under, over = np.diff(around)
+            past = under * (_past_the_edge(values[at::-1], excess[at::-1]) + 0.5)
+            top += min(past, over / 2, _LONGEST_STEP)
+            if over > _WIDE_GAP:
+                between = scale.value(values[at] + min(over / 2, _LONGEST_STEP))
+        return Best(
+            centre, error, width, profile, tried, None, False, (values[at] - centre, top - centre), between
+        )
     step = min(step, _LONGEST_STEP)
     step, past = step if at else -step, _past_the_edge(values[order], excess[order])
-    error = abs(step) * (0.35 + max(past, 0) / 2)
-    past = min(past, 0.5) if at else past  # a cliff may lie just above
-    return Best(values[at] + past * step, error, width, profile, tried, scale.value(values[at] + step))
+    furthest = np.sign(step) * min(abs(step) * (max(past, 0) + 0.5), 1.5 * _LONGEST_STEP)
+    error = abs(step) * (0.35 + np.clip(past, 0, 1) / 2)
+    past = min(past, 0.5 if at else 1.0) * step  # a cliff may lie just above
+    room = (min(furthest, 0) - past, max(furthest, 0) - past)
+    return Best(values[at] + past, error, width, profile, tried, scale.value(values[at] + step), False, room)
 
 
 def _deciding(trials: Any, name: str, others: list[str]) -> Any:

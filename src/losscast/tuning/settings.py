@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from losscast.arrays import Array
+from losscast.errors import InputError
 from losscast.lazy import pd
+from losscast.options import Fallback
 from losscast.runs import columns, metrics, numbers
 from losscast.runs.recipe import matrix_rates_in
 from losscast.runs.rows import headers_for
@@ -128,14 +130,20 @@ def sequences_of(runs: Runs) -> Array | None:
     return np.asarray(np.prod([column_of(runs, each) for each in parts], axis=0))
 
 
-def _batch_of(runs: Runs) -> Array | None:
-    """From its parts, or from the tokens in each step."""
-    used = runs._used
-    parts = [headers_for(used, "micro_batch"), [each for each in used if key_of(each) == "world_size"]]
-    if all(parts) and has_column(runs, "context") and has_column(runs, "accumulation"):
-        return np.asarray(
-            np.prod([column_of(runs, each[0]) for each in (*parts, ["context"], ["accumulation"])], axis=0)
+def refuse_one_batch_for_all(runs: Runs) -> None:
+    """`--batch-tokens` would hide a batch that was swept, and miscount those runs' tokens."""
+    given = runs._log.options.batch_tokens
+    if given is None or isinstance(given, Fallback) or (sequences := sequences_of(runs)) is None:
+        return
+    if pd.Series(sequences).groupby(np.nan_to_num(runs.params)).nunique().max() > 1:
+        raise InputError(
+            "`--batch-tokens` gives every run one batch, but the table shows that they differ in it. "
+            "Leave it out, and add a batch_tokens column."
         )
+
+
+def _batch_of(runs: Runs) -> Array | None:
+    """From the tokens in each step."""
     if has_column(runs, "steps") and np.isfinite(runs.tokens).all():
         return np.array([float(f"{each:.3g}") for each in runs.tokens / column_of(runs, "steps")])
     return None

@@ -167,7 +167,9 @@ class Sweep:
         if name not in ("lr", "adam_lr") and not name.startswith("batch"):  # no law carries it past the grid
             tried = np.concatenate([each.profile[0] for each in cells])
             mean = float(np.clip(mean, tried.min(), tried.max()))
-        value, low, high = map(self.scales[name].value, (mean + back, mean + min(-half, back), mean + half))
+        under, over = cells[-1].room if name in ("lr", "adam_lr") else (0.0, 0.0)
+        offsets = np.array([back, min(-half, back, under), max(half, over)])
+        value, low, high = map(self.scales[name].value, mean + offsets)
         if name != "lr" and not name.startswith("batch") and all(each.is_flat for each in cells):
             value = cells[-1].tried  # nothing speaks for an untried one
         high = min(high, 1.0) if name.endswith(("_frac", "_ratio")) and value <= 1 else high
@@ -195,6 +197,8 @@ class Sweep:
                 ends = sorted(map(self.scales[name].value, cells[-1]._knobs[name].profile[0, [0, -1]]))
                 low, high = (in_words(name, each) for each in ends)
                 yield caution("no-difference", name=name_of(name), low=low, high=high)
+            if name == "lr" and (last := cells[-1]._knobs[name]).between:
+                yield caution("grid-gap", tried=in_words(name, last.tried), next=in_words(name, last.between))
             if edges := [each for each in cells if name in each.on_edge]:
                 last = edges[-1]._knobs[name]
                 yield caution(

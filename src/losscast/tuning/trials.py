@@ -25,7 +25,14 @@ from losscast.runs.states import state_in, statuses
 from losscast.runs.table import Runs, column_of, has_column, subset
 from losscast.tuning.blow_ups import with_blow_ups
 from losscast.tuning.layouts import as_rows, with_titled_scale
-from losscast.tuning.settings import changes_the_measure, follows, key_of, sequences_of, settings_in
+from losscast.tuning.settings import (
+    changes_the_measure,
+    follows,
+    key_of,
+    refuse_one_batch_for_all,
+    sequences_of,
+    settings_in,
+)
 
 # A diverged run says that its setting is too high, so it belongs to the grid even with no loss.
 _SCREENS = EVERY - {"sweep", "diverged", "no-loss", "mixed", "maybe-mixed", "duplicates"}
@@ -184,6 +191,7 @@ def read_trials(source: Source, reading: Reading) -> list[Trials]:
             "A sweep needs each run's size and tokens, not its FLOPs. Name them with `--params-column` and "
             "`--tokens-column`."
         )
+    refuse_one_batch_for_all(runs)
     runs = with_blow_ups(with_titled_scale(runs, title))
     names, found = optimizers_of(runs), []
     for name in dict.fromkeys(names):

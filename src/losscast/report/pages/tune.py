@@ -4,6 +4,7 @@ from losscast.laws.published import Monomial
 from losscast.report.page import Block, Section, Text
 from losscast.report.pages import plot, runs
 from losscast.report.words import UNKNOWN, brief, limited, percent
+from losscast.runs.recipe import matrix_rates_in
 from losscast.tuning.sweep import in_words, name_of
 from losscast.tuning.tune import Tune
 from losscast.units import human
@@ -75,7 +76,11 @@ def _answer(tune: Tune) -> list[Block]:
 def summary(tune: Tune) -> list[Block]:
     read = []
     if tune.runs:
-        read = [Text(f"Runs: {len(tune.runs):,}. Columns: {runs.origins(tune.runs, 'lr', 'batch_tokens')}.")]
+        own = matrix_rates_in(tune.runs)[:1] if tune.optimizer == "muon" else []
+        named = runs.origins(tune.runs, "batch_tokens", *([] if own else ["lr"]))
+        named += "".join(f", lr = {each}" for each in own)
+        whose = f" of {tune.optimizer}" if tune.others else ""
+        read = [Text(f"Runs{whose}: {len(tune.runs):,}. Columns: {named}.")]
     return [*_answer(tune), *read, *brief(tune.cautions)]
 
 
