@@ -426,3 +426,17 @@ def test_a_batch_in_sequences_is_launched_at_the_ladders_context_and_a_z_loss_is
 @pytest.mark.parametrize("off", ["none", "off", False, 0])
 def test_runs_that_never_clipped_are_launched_so(off):
     assert losscast.plan(RUNS.assign(grad_clip=off), flops=1e21, like=CONFIG, gpus=8).run.clip == 0
+
+
+@pytest.mark.cautions("cooldown-shape")
+def test_what_a_plan_cannot_hold_is_marked_in_the_launch_file(tmp_path):
+    recipe = {"optimizer": "muon", "lr": 0.006, "adam_lr": 0.006, "muon_momentum": 0.9}
+    runs = RUNS.assign(**recipe, schedule="wsd", decay_frac=0.2, decay_type="sqrt")
+    rates = 2.0 ** np.arange(-11, -6)
+    sweep = pd.DataFrame({"lr": rates, "adam_lr": rates, "loss": 3 + np.log(rates / 2e-3) ** 2 / 50})
+    sweep = sweep.assign(optimizer="muon", params=3e8, tokens=6e9)
+    plan = losscast.plan(runs, flops=1e21, like=CONFIG, gpus=8, settings=sweep)
+    plan.save(tmp_path / "run.toml", "megatron")
+    text = (tmp_path / "run.megatron.sh").read_text()
+    assert plan.run.adam_lr == plan.run.lr < 2e-3
+    assert re.search("FILL IN.*momentum 0.9", text) and re.search("FILL IN.*sqrt", text)

@@ -553,3 +553,11 @@ def test_a_trainers_export_gives_its_tokens_only_if_it_counts_the_processes():
 def test_one_batch_for_all_does_not_hide_a_swept_batch():
     with pytest.raises(LosscastError, match="add a batch_tokens column"):
         losscast.tune(tracker_export(), reading={"batch_tokens": 5e5})
+
+
+def test_mup_is_known_by_its_cells_under_any_header():
+    one = sweep(batches=[18]).query("params == 1e8 and tokens == 4e9")
+    table = pd.concat([one.assign(kind="muP"), one.assign(kind="SP", loss=one["loss"] + 0.05)])
+    assert losscast.tune(table, "7B", "4B").lr == pytest.approx(losscast.tune(one, "7B", "4B", mup=True).lr)
+    named = one.assign(name=[f"mup-{at}" for at in range(len(one))])
+    assert "maybe-mup" in codes(losscast.tune(named, "7B"))

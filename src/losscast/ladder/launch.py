@@ -1,6 +1,6 @@
 """A planned size and token count as one run that can be launched, and its files."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -134,10 +134,14 @@ def launchable(
     if measured.kind == "cosine" and settings.floor is None:
         cautions.append(caution("assumed-schedule", what="ends at a tenth of its peak"))
     if measured.kind == "wsd" and (shape_of_decay := measured.course.cooldown_shape):
-        cautions.append(caution("assumed-schedule/shape", shape=shape_of_decay))
+        cautions.append(caution("cooldown-shape", shape=shape_of_decay))
     if measured.kind == "wsd" and settings.decay is None:
         cautions.append(caution("assumed-schedule", what=f"cools down over its last {COOLDOWN:.0%}"))
     return ladder, cautions
+
+
+def left_to_set(cautions: Iterable[Caution]) -> tuple[str, ...]:
+    return tuple(each.message for each in cautions if each.code in ("set-by-hand", "cooldown-shape"))
 
 
 @dataclass(frozen=True)
@@ -145,6 +149,7 @@ class Launch:
     ladder: Ladder
     layout: Layout | None  # None if nothing says how many chips there are
     refusal: str = ""  # why it cannot be launched
+    by_hand: tuple[str, ...] = ()  # what the runs had that a plan does not hold
 
     def save(self, path: PathLike, trainer: PathLike | None) -> list[Path]:
         """Gives the files beside `path`, its config first. A refusal comes before any is written."""
@@ -160,7 +165,7 @@ class Launch:
                 f"Training does not fit in the memory of {self.layout.devices:,} chips, so nothing was "
                 f"written. Give `--gpus {fewest}`."
             )
-        name, text = _trainers.launch_file(self.ladder, self.layout, trainer, Path(path).stem)
+        name, text = _trainers.launch_file(self.ladder, self.layout, trainer, Path(path).stem, self.by_hand)
         beside = Path(path).with_name(name)
         if not (beside.is_file() and beside.read_bytes() == text.encode()):
             files.check_replaceable(beside)

@@ -183,7 +183,7 @@ class Measured:
             cautions.append(caution("borrowed-batch"))
         elif tuned and "batch_tokens" not in tuned.settings and batch and not sequences:
             cautions.append(caution("batch-not-swept", batch=batch))
-        adam_lr = first("adam_lr") if optimizer == "muon" else lr
+        adam_lr = first("adam_lr") if optimizer == "muon" and not self._has_one_rate else lr
         if lr and not adam_lr:
             cautions.append(caution("borrowed-adam-rate", lr=usual))
         floor, batch = first("min_lr_ratio"), batch or law.batch_tokens or 1
@@ -207,6 +207,12 @@ class Measured:
         )
 
     @property
+    def _has_one_rate(self) -> bool:
+        """The sweep says, if it gives both rates."""
+        tables = (self.tuned and self.tuned._sweep and self.tuned._sweep.trials, self.trials)
+        return next((each.has_one_rate for each in tables if each and "adam_lr" in each.table), False)
+
+    @property
     def _is_mup(self) -> bool:
         return self.tuned.mup if self.tuned else bool(self.trials and self.trials.says_mup)
 
@@ -220,6 +226,8 @@ class Measured:
 
     def _apart(self, tuned: Tune | None, held: Mapping[str, float | None]) -> Iterator[Caution]:
         values = {key: each for key, each in held.items() if each is not None and _OF_THE_RECIPE.search(key)}
+        if self.optimizer not in (None, "adamw"):  # a trainer's dump has these for every run
+            values |= {key: each for key, each in held.items() if each is not None and "momentum" in key}
         values |= {name: each.value for name, each in tuned.settings.items()} if tuned else {}
         others = [
             f"{name_of(key)} {in_words(key, each)}" for key, each in values.items() if _by_hand(key, each)

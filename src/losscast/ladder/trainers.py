@@ -5,6 +5,7 @@ Each template makes its own refusals, so a lab's copy of one keeps them.
 
 import math
 import shlex
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -136,7 +137,9 @@ def _refuse(trainer: PathLike, what: str, remedy: str = "") -> NoReturn:
     )
 
 
-def launch_file(ladder: Ladder, layout: Layout, trainer: PathLike, stem: str) -> tuple[str, str]:
+def launch_file(
+    ladder: Ladder, layout: Layout, trainer: PathLike, stem: str, by_hand: Sequence[str] = ()
+) -> tuple[str, str]:
     """The name and the text of the file for a trainer in `TEMPLATES`, or from the template at a path."""
     path = TEMPLATES.get(str(trainer), Path(trainer))
     if not path.is_file():
@@ -164,7 +167,9 @@ def launch_file(ladder: Ladder, layout: Layout, trainer: PathLike, stem: str) ->
     environment.filters |= {"quoted": _quoted, "shell": lambda text: shlex.quote(str(text))}
     try:
         template = environment.from_string(source)
-        text = template.render(variables, stem=stem, builds=builds, refuse=partial(_refuse, trainer))
+        text = template.render(
+            variables, stem=stem, by_hand=by_hand, builds=builds, refuse=partial(_refuse, trainer)
+        )
     except InputError:
         raise
     except Exception as error:  # a template's expressions can raise anything

@@ -16,7 +16,7 @@ from losscast.hardware.breakdown import CostBreakdown
 from losscast.hardware.chips import chip_named
 from losscast.hardware.machine import PLAUSIBLE
 from losscast.hardware.memory import Layout, layout_of
-from losscast.ladder.launch import Launch
+from losscast.ladder.launch import Launch, left_to_set
 from losscast.ladder.spec import Ladder
 from losscast.planning import odds, sizes
 from losscast.planning.bases import other_losses
@@ -66,7 +66,7 @@ def evaluate(problems: list[Problem], found: Solution, ladder: Ladder | None, co
             ladder = replace(ladder, forecast=promise_of(found, ladder, low, high))
     if ladder:
         refusal = "" if setup.lr else asked.measured.why_no_rate
-        launch = Launch(ladder, layout if request.gpus else None, refusal)
+        launch = Launch(ladder, layout if request.gpus else None, refusal, left_to_set(cautions))
     return Plan(
         params=model.params,
         total_params=model.total_params,

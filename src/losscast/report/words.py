@@ -54,7 +54,7 @@ _ALWAYS = """
     assumed-baseline lone-baseline recipes-from unlike-seeds unequal-steps other-contexts not-runs spellings
     speed-unknown stacked tokenizers unknown-parents blocks reseeded confounded noted paired-gap one-recipe
     other-cost scale-from-title continued evaluations-as-runs untried-base forgetting-bound
-    base-left-out other-families ranking-flips sizes-from-names replay-length
+    base-left-out other-families ranking-flips sizes-from-names replay-length cooldown-shape grid-gap
     maybe-unloaded catches-up cheaper-to-serve
 """.split()  # noqa: SIM905
 _MOST_SHOWN = 2

@@ -16,7 +16,7 @@ from losscast.lazy import special
 from losscast.priors import RatePrior
 from losscast.tuning.cells import BestSetting, Scale, best_in, is_a_momentum
 from losscast.tuning.trend import Exponents, Trend, step_back
-from losscast.tuning.trials import IS_MUP, MUP_COLUMNS, Trials
+from losscast.tuning.trials import IS_MUP, Trials
 from losscast.units import human, read_number
 
 _NAMES = {
@@ -95,7 +95,8 @@ class Sweep:
 
     def of_one_parametrization(self) -> "Sweep":
         """The best, if it tried several. Their rates are of different kinds."""
-        for name in (each for each in MUP_COLUMNS if each in self.best[-1].tried):
+        swept = [key for key, each in self.trials.choices.items() if each in self.trials.parametrizations]
+        for name in (each for each in swept if each in self.best[-1].tried):
             best = str(self.best[-1].tried[name])
             found = self.only(name, (self.trials.table[name] == best).to_numpy())
             note = caution("one-parametrization", name=name, best=best)
@@ -215,11 +216,7 @@ class Sweep:
                     next=in_words(name, last.beyond or 0),
                 )
         yield from self._edges_of_choices()
-        if (
-            not self.mup
-            and "lr" in self.knobs
-            and any("base" in each.lower() and "lr" in each.lower() for each in self.trials.runs._used)
-        ):
+        if not (self.mup or self.trials.parametrizations) and "lr" in self.knobs and self.trials.hints_at_mup:
             yield caution("maybe-mup")
         if any(each.in_lines for each in self.best):
             yield caution("one-at-a-time")

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -45,8 +47,9 @@ _BY_CHANCE = re.compile(
     r"(?i)\boom\b|out.of.memory|pre-?empt|cancel|time[d_ -]*(out|limit)|node|not run|\btbd\b"
 )
 _UNTRAINED = 12.0  # no loss of a run that trained is above this
-MUP_COLUMNS = ("mup", "use_mup", "parametrization", "parameterization", "parametrisation")
-IS_MUP = re.compile(r"(?i)true|yes|1|(u-?)?(mu|[\u03bc\u00b5])-?p")
+_MUP_COLUMNS = ("mup", "use_mup", "parametrization", "parameterization", "parametrisation")
+_MUP = r"(u-?)?(mu|[\u03bc\u00b5])-?p"
+IS_MUP = re.compile(rf"(?i)true|yes|1|{_MUP}")
 _SAME_LENGTH = 1.05
 _TOO_GOOD = 0.5  # of the cell's usual loss, as a zero that marks a failure is
 
@@ -60,12 +63,35 @@ class Trials:
     choices: Mapping[str, str]  # the others, with their headers
     cautions: tuple[Caution, ...]
 
+    @cached_property
+    def parametrizations(self) -> list[str]:
+        """The columns that say which it is, by their header or by a cell."""
+        used = self.runs._used
+        texts = used.select_dtypes(exclude="number")
+        return [
+            each
+            for each in used
+            if key_of(each) in _MUP_COLUMNS
+            or (each in texts and text_of(used[each]).str.fullmatch(_MUP, case=False).any())
+        ]
+
+    @property
+    def hints_at_mup(self) -> bool:
+        """By the names of its runs, its file or its rate."""
+        words = [*self.runs.names, *(f"{each.title} {Path(each.name).name}" for each in self.runs.sources)]
+        is_base = any("base" in each.lower() and "lr" in each.lower() for each in self.runs._used)
+        return is_base or bool(re.search(rf"(?i)(?<![a-z]){_MUP}(?![a-z])", " ".join(words)))
+
+    @property
+    def has_one_rate(self) -> bool:
+        """For Muon's weights and the rest alike."""
+        return {"lr", "adam_lr"} <= set(self.table) and np.allclose(self.table["lr"], self.table["adam_lr"])
+
     @property
     def says_mup(self) -> bool:
         """By a column for that, or by the rate's own name."""
         used = self.runs._used
-        marks = [each for each in used if key_of(each) in MUP_COLUMNS]
-        marked = any(text_of(used[each]).str.fullmatch(IS_MUP).all() for each in marks)
+        marked = any(text_of(used[each]).str.fullmatch(IS_MUP).all() for each in self.parametrizations)
         return marked or any(key_of(each) == "base_lr" and "mup" in each.lower() for each in used)
 
     def carried(self, name: str, params: float, tokens: float) -> float | None:
