@@ -560,4 +560,20 @@ def test_mup_is_known_by_its_cells_under_any_header():
     table = pd.concat([one.assign(kind="muP"), one.assign(kind="SP", loss=one["loss"] + 0.05)])
     assert losscast.tune(table, "7B", "4B").lr == pytest.approx(losscast.tune(one, "7B", "4B", mup=True).lr)
     named = one.assign(name=[f"mup-{at}" for at in range(len(one))])
-    assert "maybe-mup" in codes(losscast.tune(named, "7B"))
+    assert losscast.tune(named, "7B").mup
+    assert not losscast.tune(named.assign(name="no-" + named["name"]), "7B").mup
+
+
+@pytest.mark.cautions("unread-in-names")
+def test_names_hold_settings_beside_a_column_of_rates():
+    def table(names):
+        rates = 2.0 ** np.arange(-12, -7)
+        return pd.DataFrame(
+            {"name": f"llama-lr{lr}-{name}", "lr": lr, "loss": 3 + np.log(lr / 1e-3) ** 2 / 50 + worse}
+            for lr in rates
+            for name, worse in zip(names, (0.03, 0), strict=True)
+        )
+
+    assert losscast.tune(table(["warmup0.01", "warmup0.05"])).warmup == pytest.approx(0.05)
+    assert "unread-in-names" in codes(losscast.tune(table(["alibi", "rope"])))
+    assert "unread-in-names" not in codes(losscast.tune(table(["seed1", "seed2"])))

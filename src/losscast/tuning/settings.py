@@ -1,6 +1,7 @@
 """Which of a table's columns are settings."""
 
 import re
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -73,6 +74,8 @@ _IN_A_NAME = {
         ("dropout", "dropout|drop", _ANY),
     )
 }
+_ANY_IN_A_NAME = "(?i)" + "|".join(each.pattern.removeprefix("(?i)") for each in _IN_A_NAME.values())
+_A_SEED = re.compile(r"(?i)(?<![a-z])(seed|s|run|rep|r|trial|try|row)[ _=-]?\d+(?![\da-z.])")
 
 
 def key_of(header: str) -> str:
@@ -149,6 +152,28 @@ def _batch_of(runs: Runs) -> Array | None:
     return None
 
 
+def _in_the_names(runs: Runs, known: list[str]) -> dict[str, Array]:
+    """The settings that every name has, and no column."""
+    found = {}
+    for key, pattern in _IN_A_NAME.items():
+        is_known = any(each.startswith(key.removesuffix("_size")) for each in known)
+        values = [float(each[1]) for each in map(pattern.search, runs.names) if each]
+        if not is_known and len(values) == len(runs) and ("lr" not in known or len(set(values)) > 1):
+            found[key] = np.array(values)
+    return found
+
+
+def unread_in_names(runs: Runs, table: Any, settings: list[str]) -> list[str]:
+    """The words that tell apart runs of one setting, again and again, and are no seed."""
+    spelt = [_A_SEED.sub("", re.sub(_ANY_IN_A_NAME, "", each)) for each in runs.names]
+    words = pd.Series([frozenset(re.split(r"[-_/ ]+", each)) - {""} for each in spelt], index=table.index)
+    groups = words.groupby([table[each] for each in ("cell", *settings)], dropna=False)
+    counts = Counter(
+        word for _, each in groups for word in frozenset.union(*each) - frozenset.intersection(*each)
+    )
+    return sorted(word for word, count in counts.items() if count > 2 and not word.isdecimal())
+
+
 def settings_in(runs: Runs, cell: Array, optimizer: str | None) -> tuple[dict[str, Array], dict[str, str]]:
     """The numbers by their keys, and the headers of the other columns that a cell's runs differ in."""
     used = runs._used
@@ -198,12 +223,8 @@ def settings_in(runs: Runs, cell: Array, optimizer: str | None) -> tuple[dict[st
                 knobs[key] = knobs[key] / 100
         elif 1 < cells.groupby(cell).nunique().max() <= most:
             choices[key] = header
-    if "lr" not in knobs:  # then the names hold the settings
-        named = {key: list(map(pattern.search, runs.names)) for key, pattern in _IN_A_NAME.items()}
-        if "batch_tokens" in knobs:
-            del named["batch_size"]
-        values = {key: [float(each[1]) for each in found if each] for key, found in named.items()}
-        knobs = {key: np.array(each) for key, each in values.items() if len(each) == len(runs)} | knobs
+    named = _in_the_names(runs, [*knobs, *choices])
+    knobs = knobs | named if "lr" in knobs else named | knobs  # the rate leads
     return _with_floor_share(_with_warmup_share(runs, knobs, cell)), choices
 
 

@@ -172,7 +172,7 @@ class Sweep:
         offsets = np.array([back, min(-half, back, under), max(half, over)])
         value, low, high = map(self.scales[name].value, mean + offsets)
         if name != "lr" and not name.startswith("batch") and all(each.is_flat for each in cells):
-            value = cells[-1].tried  # nothing speaks for an untried one
+            value = float(self._cells(name)[-1].tried[name])  # nothing speaks for an untried one
         high = min(high, 1.0) if name.endswith(("_frac", "_ratio")) and value <= 1 else high
         return Setting(value, low, high, cells[-1].beyond)
 

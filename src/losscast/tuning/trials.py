@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from losscast.arrays import Array, cluster
-from losscast.cautions import Caution, caution
+from losscast.cautions import Caution, caution, listing
 from losscast.errors import DataError, InputError
 from losscast.fields import Source
 from losscast.lazy import pd
@@ -34,6 +34,7 @@ from losscast.tuning.settings import (
     refuse_one_batch_for_all,
     sequences_of,
     settings_in,
+    unread_in_names,
 )
 
 # A diverged run says that its setting is too high, so it belongs to the grid even with no loss.
@@ -49,7 +50,9 @@ _BY_CHANCE = re.compile(
 _UNTRAINED = 12.0  # no loss of a run that trained is above this
 _MUP_COLUMNS = ("mup", "use_mup", "parametrization", "parameterization", "parametrisation")
 _MUP = r"(u-?)?(mu|[\u03bc\u00b5])-?p"
+_MUP_IN_A_NAME = re.compile(rf"(?i)(?<![a-z])(?<!no[-_])(?<!non[-_]){_MUP}(?![a-z])")
 IS_MUP = re.compile(rf"(?i)true|yes|1|{_MUP}")
+_BASE_WIDTH = re.compile(r"(mup_)?base_(width|d_?model|dim|hidden(_size)?)")
 _SAME_LENGTH = 1.05
 _TOO_GOOD = 0.5  # of the cell's usual loss, as a zero that marks a failure is
 
@@ -80,7 +83,7 @@ class Trials:
         """By the names of its runs, its file or its rate."""
         words = [*self.runs.names, *(f"{each.title} {Path(each.name).name}" for each in self.runs.sources)]
         is_base = any("base" in each.lower() and "lr" in each.lower() for each in self.runs._used)
-        return is_base or bool(re.search(rf"(?i)(?<![a-z]){_MUP}(?![a-z])", " ".join(words)))
+        return is_base or any(map(_MUP_IN_A_NAME.search, words))
 
     @property
     def has_one_rate(self) -> bool:
@@ -89,10 +92,14 @@ class Trials:
 
     @property
     def says_mup(self) -> bool:
-        """By a column for that, or by the rate's own name."""
+        """By a column for that, by every run's name, or by a base rate with muP's name or width."""
         used = self.runs._used
         marked = any(text_of(used[each]).str.fullmatch(IS_MUP).all() for each in self.parametrizations)
-        return marked or any(key_of(each) == "base_lr" and "mup" in each.lower() for each in used)
+        if self.parametrizations:
+            return marked
+        keys = {key_of(each): each.lower() for each in used}
+        is_base = "base_lr" in keys and ("mup" in keys["base_lr"] or any(map(_BASE_WIDTH.fullmatch, keys)))
+        return is_base or all(map(_MUP_IN_A_NAME.search, self.runs.names))
 
     def carried(self, name: str, params: float, tokens: float) -> float | None:
         """A setting that was not swept, by the power law that the runs' own values follow."""
@@ -191,6 +198,8 @@ def trials_of(runs: Runs, optimizer: str | None) -> Trials:
     for name in [name for name in (*knobs, *choices) if name != "lr" and follows(table, name, list(knobs))]:
         knobs.pop(name, None)
         choices.pop(name, None)
+    if words := unread_in_names(runs, table, [*knobs, *choices]):
+        notes.append(caution("unread-in-names", words=listing(words, 4)))
     # A setting that only some runs state was left at its default in the others.
     needed = [name for name in ("lr", "batch_tokens") if name in knobs and table[name].notna().mean() > 0.5]
     if not (whole := (table[needed] > 0).all(axis=1).to_numpy()).all():
