@@ -96,6 +96,27 @@ def test_a_spike_that_recovers_does_not_stop_it(trainer):
     assert (state.global_step, any(row.get("forecast_alarm") for row in state.log_history)) == (120, False)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_easy_batches_are_no_level_to_rise_from(trainer, seed):
+    random, callback = np.random.default_rng(seed), WatchCallback(stop_on_divergence=True)
+    losses = (1.1 + 0.6 * np.exp(-np.arange(100) / 60)) * random.lognormal(0, 0.07, 100)
+    losses *= np.where(random.random(100) < 0.2, random.uniform(0.02, 0.5, 100), 1)
+    losses[70:] = random.normal(7, 0.3, 30)
+    state = trained(trainer(losses.tolist(), callback))
+    assert not any(row.get("forecast_alarm") for row in state.log_history[:70])
+    assert 80 <= state.global_step <= 95
+
+
+def test_it_looks_again_before_it_stops(trainer):
+    class Stale(transformers.TrainerCallback):
+        def on_step_begin(self, args, state, control, **_):
+            callback._hopeless = state.global_step == 29
+
+    made = trainer(HEALTHY[:40], callback := WatchCallback(stop_on_divergence=True), logging_steps=4)
+    made.add_callback(Stale())
+    assert trained(made).global_step == 40
+
+
 @pytest.mark.parametrize(("options", "tokens"), [({}, 40 * 128), ({"tokens": "4M"}, 4e6)])
 def test_the_batch_comes_from_the_trainer_or_from_the_tokens(trainer, options, tokens):
     trained(trainer(HEALTHY[:40], callback := WatchCallback(**options)))

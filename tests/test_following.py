@@ -113,6 +113,21 @@ def test_a_log_that_is_rotated_overwritten_or_renamed_is_followed(watching):
     assert watcher.told(3)[2:] == [("job", "crashed")]
 
 
+def test_a_run_whose_folder_is_renamed_is_the_same_run(watching):
+    for name, text in {"a": HEALTHY, "b": later(10, 4000, 1.1), "c": later(10, 4000, 1.2) + BLOWN}.items():
+        Path("sweep", name).mkdir(parents=True)
+        Path("sweep", name, "job.log").write_text(text)
+    watcher = watching("sweep", "--json")
+    assert watcher.told(1) == [("c", "diverged")]
+    Path("sweep/b").rename("sweep/keep")
+    Path("sweep/c").rename("sweep/bad")
+    add("sweep/keep/job.log", CRASH)
+    assert watcher.told(2)[1:] == [("keep", "crashed")]
+    add("sweep/a/job.log", CRASH)
+    assert watcher.told(3)[2:] == [("a", "crashed")]
+    assert {each["name"] for each in watcher.messages[2]["ranking"]} == {"a", "keep", "bad"}
+
+
 def test_a_log_that_is_gone_is_an_alarm_once_it_is_stale(watching):
     Path("job.log").write_text("".join(line[20:] for line in lines()))
     watcher = watching("job.log", "--stale", "4s", "--json")

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from simulated import curve, ladder_curves
+from test_jobs import lines
 from test_watching import END, SIZE, TOKENS, codes, raised, until, watch
 
 import losscast
@@ -105,6 +106,21 @@ def grow(monkeypatch, log, *stages):
         time, "sleep", lambda each: left.pop(0).to_csv(log, index=False) if each == 30 else sleep(each)
     )
     return left
+
+
+@pytest.mark.parametrize("lead", ["n01:12:34 [0]", "gpu-node-07:41:58 [3] misc/socket.cc:49"])
+def test_nccls_prefix_is_no_time_of_day(tmp_path, lead):
+    warnings = f"n-00:10:11 [0] NCCL WARN retrying\n{lead} NCCL WARN retrying\n"
+    (tmp_path / "job.log").write_text("".join(line[20:] for line in lines()) + warnings)
+    assert losscast.watch(tmp_path / "job.log").status == "on-track"
+
+
+def test_a_fine_tunes_plateau_has_not_diverged():
+    losses = [4.03, 3.35, 2.33, 1.38, 0.91, 0.77, 0.72, 0.78, 0.79, 0.82, 0.73, 0.75]
+    watcher = losscast.Watcher(tokens=40e3)
+    for step, loss in enumerate(losses, 1):
+        watcher.log(step * 1e3, loss, step=10 * step)
+        assert not watcher.look().alarming
 
 
 @pytest.mark.cautions("past-plan")

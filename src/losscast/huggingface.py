@@ -268,6 +268,8 @@ class WatchCallback(_Base):  # type: ignore[misc]
         """A checkpoint of such a run could only push out a sound one."""
         if not self._stop:
             return
+        if self._hopeless and self._watcher and not control.should_training_stop:
+            self._pool.submit(self._look, self._watcher).result()  # it may have come back since that look
         verdict = [self._hopeless or self._spoilt >= FEWEST_NANS, self._spoilt]
         if args.world_size > 1:  # one rank stopping alone would hang the rest
             require("accelerate.utils", "like").broadcast_object_list(verdict)

@@ -94,6 +94,12 @@ def _opening(job: Job) -> list[float]:
     return [float(first.progress[0]), float(first.values[0])] if first else []
 
 
+def _was(told: Told, job: Job) -> bool:
+    """Whether this is that run under another name. A sweep's runs may open alike, but a new one is not as far."""
+    is_as_far = bool(told.raised) and all(0 < each.seen <= _now(job) for each in told.raised.values())
+    return is_as_far and told.opening == _opening(job) and not Path(told.source).exists()
+
+
 def _reached(job: Job) -> float:
     return job.run.restarts[-1].reached if job.run.restarts else 0.0
 
@@ -178,6 +184,10 @@ class Alarms:
         for job in jobs:
             if key_of(job.run) in same:
                 told = known[same[key_of(job.run)]]
+            elif moved := [
+                each for key, each in known.items() if key not in same.values() and _was(each, job)
+            ]:
+                told = moved[0]
             else:
                 self.told.append(told := Told("", "", []))
             told.source, told.name = key_of(job.run)

@@ -8,6 +8,7 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.runs.metrics import kind_of
 from losscast.runs.record import Run, Series
+from losscast.watching.luck import is_luck
 from losscast.watching.progress import Progress
 from losscast.watching.trace import SETTLING
 
@@ -75,6 +76,7 @@ class Curve:
     logs: Array
     progress: Progress
     wanders: bool
+    of_batches: bool
 
     @classmethod
     def of(cls, series: Series, progress: Progress) -> "Curve":
@@ -85,6 +87,7 @@ class Curve:
             np.log(np.maximum(series.values[known], 1e-30)),
             progress,
             series.split != "validation" and known.sum() > 50,
+            series.split == "training",
         )
 
     def coarse(self) -> "Curve":
@@ -128,6 +131,11 @@ class Curve:
         place = float(self.places[good]) if good >= 0 else None
         since, value = float(self.places[row]), float(np.exp(self.logs[-1]))
         return Trouble(self.name, kind, lasting, since, place, value, sudden=good == row - 1, **more)
+
+    def unless_luck(self, rise: Trouble | None) -> Trouble | None:
+        if rise and self.of_batches and is_luck(self.logs, int(np.searchsorted(self.places, rise.since))):
+            return None
+        return rise
 
     def excess(self, scatter: float, changes: list[float]) -> Array:
         """Over the best level before. A noisy log's level is that of a stretch, not of its luckiest step."""

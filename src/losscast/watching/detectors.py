@@ -369,6 +369,9 @@ def _stepped(job: Job) -> Finding | None:
     few = (run.trace.shares > step.start).sum() < _FEW_ERRATIC
     if few and scatter_of(run.trace.log_loss) > max(_ERRATIC, abs(step.size) / 5):
         return None
+    # A modest step in a smooth and falling loss never shows as a rise.
+    if step.size > (0 if run.trace.noise > _ERRATIC / 2 else FAR) and run.trace.rose_by_luck(step.start):
+        return None
     if step.size > 0 and run.trace.excess[-2:].min() <= 0 and run.trace.excess[-2:].max() > FAR:
         if not (gap := float(np.expm1(run.trace.excess[-1]))):  # one high point, and it has passed
             return None

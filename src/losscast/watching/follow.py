@@ -37,6 +37,14 @@ def _unread(run: Run, why: str) -> Run:
     return replace(run, ending=replace(run.ending, unread=why))
 
 
+def _goes_on_in(old: Run, new: Run) -> bool:
+    """Whether it was only moved or renamed: the other has its last loss, at the same place."""
+    for each in old.of_kind("loss"):
+        if (other := new.series.get(each.name)) and (sound := np.flatnonzero(np.isfinite(each.values))).size:
+            return each.values[sound[-1]] in other.values[other.progress == each.progress[sound[-1]]]
+    return False
+
+
 @dataclass(frozen=True)
 class _Chosen:
     """The forecast's loss, which recent lines alone may have too few evaluations to choose."""
@@ -203,8 +211,11 @@ class Follower:
         """A run that cannot be read stands where it last did, and so falls silent."""
         read = [key_of(run) for live in lives for run in live.records]
         there, found = paired(list(self._last), read).values(), []
+        new = [run for live in lives for run in live.records if key_of(run) not in self._last]
         for key, live in self._last.items():
             path, (run,) = Path(key[0]), live.records
+            if not path.exists() and any(_goes_on_in(run, each) for each in new):
+                continue
             why = next((each for name, each in errors.items() if path.is_relative_to(name)), "")
             if key not in there and (why or not (path.exists() or (run.ending.unread and not run.series))):
                 found.append(replace(live, records=(_unread(run, why or f"{path} is gone."),), unread=None))

@@ -61,13 +61,13 @@ def _raised(curve: Curve, changes: list[float]) -> Trouble | None:
 
 def blown_up(curve: Curve, changes: list[float]) -> Trouble | None:
     """A loss that swings wildly comes back to its old level now and then, and noise can hide a large rise."""
-    found = _raised(curve, changes)
+    found = curve.unless_luck(_raised(curve, changes))
     if (found and found.lasting) or not (curve.wanders and np.isfinite(curve.logs[-12:]).all()):
         return found
     scatter = scatter_of(curve.logs[: len(curve.logs) // 2])
     swings = np.median(np.abs(np.diff(curve.logs[-12:]))) >= 4 * scatter
     level = _raised(curve.coarse(), changes) if swings or 6 * scatter > FAR else None
-    if level is None or level.kind != "blown-up":
+    if level is None or level.kind != "blown-up" or not curve.unless_luck(level):
         return found
     is_far = level.gap > np.expm1(EXCUSED)  # less is a modest step
     return level if (level.lasting and (swings or is_far)) or (is_far and not found) else found
@@ -90,7 +90,9 @@ def risen(curve: Curve, held_out: list[Curve], changes: list[float]) -> Trouble 
         any(shown) or excess[-1] > 1.5 * FAR or (bool(held_out) and coarse.share_since(start) > _PATIENCE)
     )
     good = start - 1 - int(np.argmax(excess[start:] > NEAR))  # a slow climb began under the noise
-    return coarse.trouble("risen", start, lasting, max(good, 0), gap=float(np.expm1(excess[-1])))
+    return curve.unless_luck(
+        coarse.trouble("risen", start, lasting, max(good, 0), gap=float(np.expm1(excess[-1])))
+    )
 
 
 def reset(curve: Curve, run: Run) -> Trouble | None:

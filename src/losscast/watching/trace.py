@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from losscast.arrays import Array
+from losscast.watching.luck import is_luck
 
 _BINS = 32
 _EARLIEST = 1 / 16  # of the tokens so far; what came before says little of what is ahead
@@ -276,7 +277,12 @@ class Trace:
         excess, lasted = self.excess[start:], self.now - self.shares[start] > LASTING
         high = excess[-1] > max(_SPIKE, 6 * self.wander, 4 * self.noise, np.median(excess) / 2)
         rewarmed = self.rates[-1] > 1.1 * self.rates[max(start - 1, 0)]
-        return float(self.shares[start] * self.planned) if lasted and high and not rewarmed else None
+        if not (lasted and high) or rewarmed or self.rose_by_luck(self.shares[start]):
+            return None
+        return float(self.shares[start] * self.planned)
+
+    def rose_by_luck(self, share: float) -> bool:
+        return self.of_batches and is_luck(self.log_loss, int(np.searchsorted(self.shares, share)))
 
     def _end_of_tail(self, start: int, end: int) -> int:
         """Of a tall spike on its way back, which stays above the curve a while after it is under its best."""

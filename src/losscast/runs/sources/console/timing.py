@@ -29,7 +29,9 @@ _STAMPS = [
         rf"\b(?P<d>\d\d?)[/ -](?P<m>{'|'.join(_MONTHS)})[/ -](?P<y>\d{{4}})[: ]{_TIME}",
         r"\b(?P<y>20\d\d)(?P<m>\d\d)(?P<d>\d\d)[T_ -](?P<h>\d\d):?(?P<min>\d\d):?(?P<s>\d\d)",
         r"(?P<y>\d{4})-(?P<m>\d\d)-(?P<d>\d\d)[ T](?P<h>\d\d):(?P<min>\d\d)(?P<s>)(?![:\d])",
-        rf"^(?:(?!eta|remain|left|step|iter|epoch|loss|[%<]|\d/\d).){{0,40}}?(?<![\d:]){_TIME}",
+        # NCCL begins its lines with host:process:thread [device].
+        rf"^(?:(?!eta|remain|left|step|iter|epoch|loss|[%<]|\d/\d).){{0,40}}?(?<![\d:a-z]){_TIME}"
+        r"(?!\d| \[\d+\] .*NCCL)",
     )
 ]
 _ELAPSED = re.compile(
