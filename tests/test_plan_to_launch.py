@@ -71,6 +71,15 @@ def test_with_no_sweep_the_ladders_own_recipe_goes_on():
     assert run.lr == pytest.approx(0.002 * (run.params / 1e8) ** -0.3, rel=0.03)
 
 
+@pytest.mark.parametrize("share", [0.8, 1.0])
+def test_a_decay_that_ends_early_and_a_batch_that_ramps_are_left_to_set(share):
+    steps = (RUNS["tokens"] / 2**20).round()
+    runs = RUNS.assign(train_iters=steps, lr_decay_iters=(share * steps).round(), lr_decay_style="cosine")
+    runs["rampup_batch_size"] = "32 32 5000" if share < 1 else "None"
+    said = " ".join(each.message for each in losscast.plan(runs, flops=1e22, like=CONFIG).cautions)
+    assert ("decay that ends at" in said, "rampup_batch_size 32 32 5000" in said) == (share < 1, share < 1)
+
+
 @pytest.mark.cautions("batch-not-swept", "batch-raised", "other-decay", "set-by-hand")
 def test_a_sweeps_batch_and_decay_are_launched():
     sweep = pd.concat(pd.read_csv(CASES / "decay-sweep.csv").assign(dropout=each) for each in (0, 0.1))

@@ -577,3 +577,10 @@ def test_names_hold_settings_beside_a_column_of_rates():
     assert losscast.tune(table(["warmup0.01", "warmup0.05"])).warmup == pytest.approx(0.05)
     assert "unread-in-names" in codes(losscast.tune(table(["alibi", "rope"])))
     assert "unread-in-names" not in codes(losscast.tune(table(["seed1", "seed2"])))
+
+
+def test_a_searchs_export_is_read_with_pandas_index(tmp_path):
+    rates = 2.0 ** np.arange(-13, -6)
+    table = pd.DataFrame({"number": range(7), "value": 3 + np.log(rates / 1e-3) ** 2 / 50})
+    table.assign(params_learning_rate=rates).to_csv(tmp_path / "study.csv")
+    assert losscast.tune(tmp_path / "study.csv").lr == pytest.approx(1e-3, rel=0.25)

@@ -43,6 +43,7 @@ _LAUNCHED = (
     "eps",
     *READ,
 )
+_RAMPED = re.compile(r"(?i)ramp.?up|batch.?(size.?)?schedule")
 _OF_THE_RECIPE = re.compile(
     r"warm|cooldown|beta|init_|clip|dropout|_?loss|smoothing|(embed\w*|head|scalar)_lr"
 )
@@ -241,6 +242,12 @@ class Measured:
             if tuned
             else []
         )
+        if end := self.course.end:
+            others.append(f"a decay that ends at {end:.0%} of the steps")
+        used = self.trials.runs._used if self.trials else {}
+        for header in filter(_RAMPED.search, used):
+            if (cell := text_of(used[header]).iloc[-1]) and not re.fullmatch(f"{OFF}|0", cell):
+                others.append(f"{header} {cell}")
         if others:
             yield caution("set-by-hand", settings=", ".join(others))
         theirs = tuned and tuned.runs and kind_in(_of_the_largest(tuned.runs, "schedule") or "")

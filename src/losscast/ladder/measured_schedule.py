@@ -1,5 +1,6 @@
 """The schedule that the runs had, from its name and from whichever columns describe it."""
 
+import math
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from losscast.tuning.settings import SAME_SHARE
 from losscast.tuning.trials import Trials
 
 _SHORT_DECAY = 0.85  # of the steps; a longer one is all but the warm-up
+_AT_THE_END = 0.03  # of the steps
 # In a schedule's own name, as in `cosine to 10%` and `WSD (20% decay)`.
 _FLOOR = re.compile(
     r"(?i)(?:(?<![a-z])to|floor|->)[ _=-]*(?:zero|(\d+(?:\.\d+)?(?![\d.e])(?: ?%)?))|"
@@ -82,6 +84,22 @@ class MeasuredSchedule:
             elif self._column("weight_decay") is not None:  # or this may be that
                 shares = bare
         return round(float(shares.median()), 3) if shares is not None and shares.median() > 0 else None
+
+    @property
+    def end(self) -> float | None:
+        """Where the schedule ends, as a share of the runs, if not at their last step."""
+        if self.trials is None or self.kind == "constant":
+            return None
+        steps, tokens, runs = self._steps, self.trials.table["tokens"], self.trials.runs
+        context = column_of(runs, "context")[tokens.index] if has_column(runs, "context") else math.nan
+        wholes = {"lr_decay_iters": steps, "lr_decay_steps": steps, "lr_decay_samples": tokens / context}
+        if self.kind != "wsd":
+            wholes |= {"decay_tokens": tokens, "decay_steps": steps}
+        for key, whole in wholes.items():
+            if (own := self._column(key)) is not None and whole is not None:
+                share = float((own / whole).median())
+                return share if share > 0 and abs(share - 1) > _AT_THE_END else None
+        return None
 
     @property
     def cooldown_shape(self) -> str | None:

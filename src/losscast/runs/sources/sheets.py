@@ -102,8 +102,9 @@ def _find_header(lines: list[str], name: str, options: ReadOptions) -> tuple[int
             if mark != " " and any(map(columns.is_message, cells)) and any(map(is_stamp, cells)):
                 return index, mark  # a logger's records, whose words are no headers
             score = _header_score(cells, options)
+            filled = sum(map(bool, cells[1:]))  # pandas gives its index no header
             # A title's words can look like headers, so a space separates only when nothing else does.
-            rank = (score > 0 and mark != " ", score, -index if score else sum(map(bool, cells)))
+            rank = (score > 0 and mark != " ", score, -index if score else filled)
             best = max(best or (rank, index, mark), (rank, index, mark), key=lambda each: each[0])
     if best is None:
         raise InputError(f"{name} is not a table. It needs a header row, such as: params,tokens,loss")
