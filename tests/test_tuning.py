@@ -584,3 +584,27 @@ def test_a_searchs_export_is_read_with_pandas_index(tmp_path):
     table = pd.DataFrame({"number": range(7), "value": 3 + np.log(rates / 1e-3) ** 2 / 50})
     table.assign(params_learning_rate=rates).to_csv(tmp_path / "study.csv")
     assert losscast.tune(tmp_path / "study.csv").lr == pytest.approx(1e-3, rel=0.25)
+
+
+def test_a_warmup_is_swept_though_only_the_baseline_gives_its_batch():
+    first = {"lr": 6e-4, "warmup_steps": 250, "batch_tokens": 2**19, "loss": 3.1715}
+    rates = [{"lr": lr, "loss": loss} for lr, loss in {3e-4: 3.199, 1.2e-3: 3.163, 2.4e-3: 3.176}.items()]
+    warmups = {500: 3.1626, 1000: 3.1594, 2000: 3.1636, 4000: 3.1716}
+    rows = [first, *rates, *({"warmup_steps": steps, "loss": loss} for steps, loss in warmups.items())]
+    found = losscast.tune(pd.DataFrame(rows).assign(params=3.5e8, tokens=7e9))
+    assert found.settings["warmup_steps"].value == pytest.approx(1000, rel=0.2)
+
+
+def test_names_give_sizes_and_batches_as_columns_do():
+    grid = [
+        (size, lr, batch) for size in (160, 410) for lr in (5e-4, 1e-3, 2e-3, 4e-3) for batch in (128, 256)
+    ]
+    table = pd.DataFrame(grid, columns=["params", "lr", "batch_size"]).assign(tokens=8e9, seq_len=2048)
+    table["loss"] = 9 * table["params"] ** -0.2 + np.log(table["lr"] * table["params"] / 0.4) ** 2 / 50
+    table["loss"] += 2 / table["batch_size"]
+    table.loc[15, "loss"] = np.nan
+    named = table[["tokens", "seq_len", "loss"]].assign(
+        name=["pythia-{}m_lr{}_bs{}".format(*each) for each in grid]
+    )
+    found, plain = (losscast.tune(each, "1B", "30B") for each in (named, table.eval("params = params * 1e6")))
+    assert (found.lr, found.batch_tokens) == pytest.approx((plain.lr, plain.batch_tokens))

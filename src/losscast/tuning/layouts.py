@@ -25,6 +25,8 @@ _COUNT = re.compile(
     r"(?<![\w.])(?<![Bb]atch )(?<![Bb]atch size )(?<![Bb]atch of )"
     r"(\d+(?:\.\d+)? ?[MBT])\b(?! ?(?:batch|tokens? (?:batch|per|a )))( ?tok)?"
 )
+_IN_A_NAME = re.compile(r"(?i)(?<![\da-z.])(?<!warmup.)(?<!tokens.)(\d+(?:\.\d+)?[mb])(?![a-z\d]|.?tok)")
+_SMALLEST = 1e7  # a smaller count in a name may be a batch
 _CORNER = re.compile(r"\s*(?:\\+|/| vs\.? | [x\u00d7] )\s*")
 _SLOW_RATE, _FASTEST_RATE = 0.01, 0.5  # a sweep of rates reaches under the first, and stays under the second
 
@@ -75,6 +77,16 @@ def with_titled_scale(runs: Runs, title: str) -> Runs:
     said = " and ".join(f"{human(each or 0)} {name}" for name, each in given.items())
     cautions = (*runs.cautions, caution("scale-from-title", said=said))
     return replace(runs, _table=runs._table.assign(**given), cautions=cautions)
+
+
+def with_named_sizes(runs: Runs) -> Runs:
+    """As in `pythia-410m_lr2e-3`. Beside no tokens, such a count may be a length."""
+    counts = [_IN_A_NAME.findall(each) for each in runs._table["name"]]
+    if not (np.isnan(runs.params).all() and all(len(each) == 1 for each in counts)):
+        return runs
+    table = runs._table.assign(params=[read_number(each[0]) for each in counts])
+    sized = replace(runs, _table=table, cautions=(*runs.cautions, caution("sizes-from-names/sweep")))
+    return sized if sized.params.min() >= _SMALLEST and np.median(sized.tokens / sized.params) > 1.2 else runs
 
 
 def as_rows(source: Source, reading: Reading) -> tuple[Any, str] | None:

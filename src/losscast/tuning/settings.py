@@ -75,6 +75,7 @@ _IN_A_NAME = {
     )
 }
 _ANY_IN_A_NAME = "(?i)" + "|".join(each.pattern.removeprefix("(?i)") for each in _IN_A_NAME.values())
+_SEQUENCES = range(columns.MOST_ON_A_DEVICE + 1, 2**14)  # a batch that is whole, and not in tokens
 _A_SEED = re.compile(r"(?i)(?<![a-z])(seed|s|run|rep|r|trial|try|row)[ _=-]?\d+(?![\da-z.])")
 
 
@@ -224,6 +225,8 @@ def settings_in(runs: Runs, cell: Array, optimizer: str | None) -> tuple[dict[st
         elif 1 < cells.groupby(cell).nunique().max() <= most:
             choices[key] = header
     named = _in_the_names(runs, [*knobs, *choices])
+    if has_column(runs, "context") and int(np.max(named.get("batch_size", 0))) in _SEQUENCES:
+        named["batch_tokens"] = named.pop("batch_size") * column_of(runs, "context")
     knobs = knobs | named if "lr" in knobs else named | knobs  # the rate leads
     return _with_floor_share(_with_warmup_share(runs, knobs, cell)), choices
 
@@ -243,8 +246,10 @@ def _with_warmup_share(runs: Runs, knobs: dict[str, Array], cell: Array) -> dict
     steps = runs.tokens / knobs.get("batch_tokens", np.nan)
     steps = column_of(runs, "steps") if has_column(runs, "steps") else steps
     for key in knobs.keys() & {"warmup_steps", "warmup"}:
-        shares, varied = knobs[key] / steps, pd.Series(knobs[key]).groupby(cell).nunique().max() > 1
-        if varied and 0 < np.fmax.reduce(shares) < SAME_SHARE * np.fmin.reduce(shares):
+        shares = knobs[key] / steps
+        varied = pd.Series(knobs[key]).groupby(cell).nunique().max() > 1
+        known = np.isfinite(shares[np.isfinite(knobs[key])]).all()  # a blank batch hides a run's steps
+        if varied and known and 0 < np.fmax.reduce(shares) < SAME_SHARE * np.fmin.reduce(shares):
             share = np.full(len(runs), float(f"{np.nanmedian(shares):.2g}"))
             return {name: each for name, each in knobs.items() if name != key} | {"warmup_ratio": share}
     return knobs

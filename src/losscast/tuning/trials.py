@@ -26,7 +26,7 @@ from losscast.runs.selection import text_of
 from losscast.runs.states import state_in, statuses
 from losscast.runs.table import Runs, column_of, has_column, subset
 from losscast.tuning.blow_ups import with_blow_ups
-from losscast.tuning.layouts import as_rows, with_titled_scale
+from losscast.tuning.layouts import as_rows, with_named_sizes, with_titled_scale
 from losscast.tuning.settings import (
     changes_the_measure,
     follows,
@@ -227,7 +227,7 @@ def read_trials(source: Source, reading: Reading) -> list[Trials]:
             "`--tokens-column`."
         )
     refuse_one_batch_for_all(runs)
-    runs = with_blow_ups(with_titled_scale(runs, title))
+    runs = with_blow_ups(with_named_sizes(with_titled_scale(runs, title)))
     names, found = optimizers_of(runs), []
     for name in dict.fromkeys(names):
         own = runs if len(set(names)) == 1 else subset(runs, np.array(names) == name)

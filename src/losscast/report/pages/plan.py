@@ -194,7 +194,7 @@ def _launch(plan: Plan) -> list[Block]:
         said = (
             f"Launch {run.layers} layers of width {run.width:,} with {run.heads} heads: {run.steps:,} "
             f"steps of {run.batch:,} sequences of {run.context:,} tokens, with {run.optimizer} at a peak "
-            f"rate of {run.lr:.2g}{others}, a weight decay of {run.weight_decay:g}, {run.warmup:,} steps of "
+            f"rate of {run.lr:.2g}{others}, a weight decay of {run.weight_decay:g}, a {run.warmup:,}-step "
             f"warm-up and a {run.schedule} schedule."
         )
         return [Text(said)]
