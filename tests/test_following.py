@@ -221,6 +221,17 @@ def test_only_a_new_route_hears_of_an_alarm_that_stands(watching, service):
     assert (watcher.told(1), len(service.posted)) == ([("job", "crashed")], 1)
 
 
+def test_a_second_watcher_stands_by(watching):
+    first = watching("job.log")
+    threading.Thread(target=watching, args=["job.log"]).start()
+    soon(lambda: "Another watcher" in Path("err").read_text())
+    add("job.log", CRASH)
+    soon(lambda: "Told" in Path("err").read_text())
+    first.stop()
+    add("job.log", later(3510, 3700))
+    assert first.told(2) == [("job", "crashed"), ("job", "recovered")]
+
+
 def test_a_stall_needs_no_flag(watching):
     os.utime("job.log", (0, time.time() - 500))
     watcher = watching("job.log")

@@ -17,6 +17,9 @@ from test_jobs import lines
 from test_watching import END, SIZE, TOKENS, codes, raised, until, watch
 
 import losscast
+from losscast.watching.alarms import Alarms
+from losscast.watching.judge import Judge
+from losscast.watching.request import WatchRequest
 
 APPEND = shlex.join([sys.executable, "-c", "import sys; open('told', 'a').write(sys.stdin.read() + '\\n')"])
 
@@ -197,3 +200,21 @@ def test_following_goes_on_when_its_page_is_edited(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(time, "sleep", lambda each: ((tmp_path / "w.html").write_text("mine"), wait(each)))
     done = cli("watch", "log.csv", "--tokens", TOKENS, "--follow", "--report", "w.html")
     assert (done.status, left, (tmp_path / "w.html").read_text()) == (0, [], "mine")
+
+
+def test_a_loss_that_comes_only_part_of_the_way_back_has_not_recovered():
+    step = np.arange(10, 601, 10)
+    loss = np.where(step <= 150, 2.5 + 30 / step, 3.3 + 12 * np.exp((160 - step) / 25))
+    table = pd.DataFrame({"step": step, "train_loss": loss * np.random.default_rng(0).normal(1, 0.01, 60)})
+    assert losscast.watch(table.assign(tokens=1e3 * step), tokens=6e5).alarming
+
+
+def test_a_job_that_stays_slow_has_not_recovered_and_may_slow_again(tmp_path):
+    def pace(step):
+        return 2 if step <= 300 else 4 if step <= 8000 else 8
+
+    alarms, told, log = Alarms(), [], tmp_path / "job.log"
+    for last in (1000, 7000, 8000, 9000):
+        log.write_text("".join(lines(range(10, last + 1, 10), pace=pace)))
+        told.append([each["alarm"]["status"] for each in alarms.news(*Judge(WatchRequest([log])).once())])
+    assert told == [["slow"], [], [], ["slow"]]

@@ -5,10 +5,11 @@ import math
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import losscast
@@ -121,10 +122,10 @@ def _interrupts() -> Iterator[list[int]]:
             signal.signal(each, handler)
 
 
-def _following(asked: WatchRequest, call: Call, routes: list[Any]) -> int:
+def _following(asked: WatchRequest, call: Call, routes: list[Any], record_of: Callable[[Any], Path]) -> int:
     pause = seconds(call.values.get("every", 30), "every")
     logs: Any = asked.live
-    pager = _pager.Pager(routes, _tell, partial(_pager.record_for, logs, asked.reading.get("where")))
+    pager = _pager.Pager(routes, _tell, record_of)
     follower = _follow.Follower(logs, _judge.Judge(asked, on_call=True), _tell, resumed=pager.resumed)
     view, looks, finished = _View(call, pause, may_refuse=not routes), 0, False
     with suppress(KeyboardInterrupt), closing(follower), _interrupts() as stopped:
@@ -168,7 +169,9 @@ def watch(call: Call) -> int:
         options["runs"] = losscast.read_runs(options["runs"], **shared)
     asked = WatchRequest(reading=reading, **options)
     if values.get("follow"):
-        return _following(asked, call, routes)
+        record_of = partial(_pager.record_for, asked.live, reading.get("where"))
+        with _pager.in_turn(map(record_of, routes), _tell):
+            return _following(asked, call, routes, record_of)
     result, jobs = _judge.Judge(asked).once()
     pager = _pager.Pager(routes, note)
     pager.consider(result, jobs)

@@ -136,6 +136,7 @@ def _raise(told: Told, job: Job, found: Watch | Standing, *, another_run: bool) 
     if old and not another_run:
         new.repeats = 0 if since > old.at else old.repeats + 1
         anew = found.status in HALTED and _halted_anew(old, new, job, found.status)
+        anew |= found.status == "slow" and since > old.seen + _SETTLED * old.seen
         if not anew or new.repeats > _MOST_REPEATS:
             old.seen, old.restarts, old.reached = now, restarts, new.reached
             old.at = min(old.at, now)
@@ -153,6 +154,11 @@ def _settling(told: Told, job: Job, status: str) -> float:
     return 0.0 if status in HALTED else _SETTLED * warier * old.seen
 
 
+def _is_as_slow(old: Raised, job: Job) -> bool:
+    """A speed that has lasted long enough becomes its usual one, and that is no recovery."""
+    return bool(job.pace and not (job.pace.has_sped_up or job.progress.finished or _restarted(old, job)))
+
+
 def _over(told: Told, job: Job, status: str) -> Iterator[str]:
     """A graver alarm hides the others, and a launch proves nothing before it takes a step."""
     now = _now(job)
@@ -160,6 +166,8 @@ def _over(told: Told, job: Job, status: str) -> Iterator[str]:
         return
     for each in ALARMS[: ALARMS.index(status)] if status in ALARMS else ALARMS:
         if (old := told.raised.get(each)) is None or (status == "spiking" and each in ("diverged", "behind")):
+            continue
+        if each == "slow" and _is_as_slow(old, job):
             continue
         if not old.seen <= now <= old.seen + _settling(told, job, each) or job.progress.finished:
             yield each

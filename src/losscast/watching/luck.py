@@ -18,8 +18,9 @@ _SURE, _FEW = 5.0, 5  # standard errors, and the earlier lines at which it takes
 
 
 def _noise(before: Array, after: Array, usual: float) -> float:
-    """From the moves against its trend: up before the rise, and down since."""
-    moves = np.append(np.diff(before[-_NEARBY:]), -np.diff(after[-_NEARBY:])).clip(min=0)
+    """From the moves against its trend, which is down before the rise and may be either since."""
+    since = np.diff(after[-_NEARBY:])
+    moves = np.append(np.diff(before[-_NEARBY:]), -since if since.sum() > 0 else since).clip(min=0)
     moves = moves[moves < 2 * np.quantile(before[-_NEARBY:], 0.75)]  # a taller one was a spike
     return float(
         np.sqrt((moves @ moves + _WORTH * (usual * np.median(before[-3:])) ** 2) / (len(moves) + _WORTH))

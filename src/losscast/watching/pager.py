@@ -5,9 +5,12 @@ import json
 import math
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from losscast import files
 from losscast.errors import InputError, LosscastError
@@ -36,6 +39,22 @@ def record_for(logs: Sequence[str], where: object, route: Route) -> Path:
     name = hashlib.sha256(repr([paths, where, route.address]).encode()).hexdigest()[:24]
     home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111
     return Path(home, "losscast", f"alarms-{name}.json")
+
+
+@contextmanager
+def in_turn(records: Iterable[Path], note: Callable[[str], None]) -> Iterator[None]:
+    """Two watchers would each send every alarm, so the second stands by until the first has ended."""
+    with ExitStack() as held:
+        for record in sorted(set(records)):
+            with suppress(OSError, NotImplementedError):  # a record that cannot be kept has its own warning
+                record.parent.mkdir(0o700, parents=True, exist_ok=True)
+                lock = FileLock(record.with_suffix(".lock"))
+                try:
+                    held.enter_context(lock.acquire(timeout=0))
+                except Timeout:
+                    note("Another watcher is on call for these logs. This one takes over when that ends.")
+                    held.enter_context(lock.acquire())
+        yield
 
 
 class _Queue:
