@@ -15,6 +15,7 @@ _USUAL, _ALIKE = 0.06, 0.01  # the noise of a log that has not shown its own, un
 _WIDE = 0.1  # a noise, as a share of the loss
 _WORTH = 3  # the lines that the usual noise counts for
 _SURE, _FEW = 5.0, 5  # standard errors, and the earlier lines at which it takes twice as many
+_SETTLED, _LESS = 9, 0.5  # lines since the rise, after which a smooth log needs only this share of that
 
 
 def _noise(before: Array, after: Array, usual: float) -> float:
@@ -41,6 +42,8 @@ def is_luck(logs: Array, onset: int) -> bool:
         least = _SURE * noise * (1 + _FEW / len(before))
         if noise > _WIDE * np.median(before[-_NEARBY:]):  # a few easy batches in a row are no level
             lows = lows[3:]
+        elif len(after) >= _SETTLED:
+            least *= _LESS
     levels = [each.max() if len(each) <= _WIDTHS[0] else max(np.median(each), each.mean()) for each in lows]
     rises = np.subtract.outer([np.median(each) for each in highs], levels)
     errors = np.sqrt(np.add.outer(*([1 / len(each) for each in side] for side in (highs, lows))))
