@@ -449,3 +449,9 @@ def test_what_a_plan_cannot_hold_is_marked_in_the_launch_file(tmp_path):
     text = (tmp_path / "run.megatron.sh").read_text()
     assert plan.run.adam_lr == plan.run.lr < 2e-3
     assert re.search("FILL IN.*momentum 0.9", text) and re.search("FILL IN.*sqrt", text)
+
+
+@pytest.mark.parametrize("shape", [{}, {"lr_scheduler_kwargs.decay_type": "linear"}])
+def test_the_trainers_cooldown_is_a_cosine_unless_it_is_told_otherwise(shape):
+    runs = RUNS.assign(lr_scheduler_type="warmup_stable_decay", decay_frac=0.2, **shape)
+    assert ("cooldown-shape" in codes(losscast.plan(runs, flops=1e21, like=CONFIG))) == (not shape)

@@ -103,11 +103,14 @@ class MeasuredSchedule:
 
     @property
     def cooldown_shape(self) -> str | None:
-        """If the runs name one that is no line."""
+        """If the runs had one that is no line."""
         used = self.trials.runs._used if self.trials else {}
         others = (each for each in used if {"style", "type", "shape", "kwargs"} & set(columns.words(each)))
         said = " ".join([self.name, *(text_of(used[each]).iloc[-1] for each in others)])
-        return found[0].lower() if (found := _SHAPE.search(said)) else None
+        if found := _SHAPE.search(said):
+            return found[0].lower()
+        is_the_trainers = self.name == "warmup_stable_decay" and "linear" not in said
+        return "cosine" if is_the_trainers else None  # its default
 
     def floor(self, lr: float | None) -> float | None:
         """As a share of the runs' own peak, or else of this one."""
