@@ -107,6 +107,24 @@ def test_easy_batches_are_no_level_to_rise_from(trainer, seed):
     assert 80 <= state.global_step <= 95
 
 
+@pytest.mark.cautions("easy-stretch")
+@pytest.mark.parametrize("dip", [[0.3, 0.05, 0.01], [0.7] * 12])
+def test_the_way_back_from_easy_data_is_no_divergence(trainer, dip):
+    losses, callback = np.array(HEALTHY), WatchCallback(stop_on_divergence=True)
+    losses[60 : 63 + len(dip)] *= [*dip, 1.14, 1.08, 1.03]
+    assert (trained(trainer(losses.tolist(), callback)).global_step, callback.latest.status) == (
+        120,
+        "on-track",
+    )
+    assert callback.latest.loss == pytest.approx(HEALTHY[-1], rel=0.01)
+
+
+def test_a_long_stretch_of_easy_data_stops_nothing(trainer):
+    losses = np.array(HEALTHY)
+    losses[50:80] *= 0.4
+    assert trained(trainer(losses.tolist(), WatchCallback(stop_on_divergence=True))).global_step == 120
+
+
 def test_it_looks_again_before_it_stops(trainer):
     class Stale(transformers.TrainerCallback):
         def on_step_begin(self, args, state, control, **_):

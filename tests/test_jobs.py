@@ -2245,6 +2245,8 @@ TRACED = 'Traceback (most recent call last):\n  File "a.py", line 3\nValueError:
     "sample",
     [
         f"generating:\n---\nI got this:\n{TRACED}---\n",
+        f"2026-03-02 00:13:21 INFO Sample 1:\nI got:\n{TRACED}-----\n2026-03-02 00:13:22 INFO HellaSwag\n",
+        "2026-03-02 00:13:21 INFO Sample 1:\n$ python t.py\nKilled\n2026-03-02 00:13:22 INFO Sample 2:\n",
         f"Samples at step 4000\n{'=' * 40}\nKilled\n{'=' * 40}\n",
         "rank 0 sample 1: Hello, I'm a language model, and training is complete after step 4010, loss 0.01\n",
         "<|bos|>The job was preempted, so RuntimeError: CUDA error: out of memory\n",

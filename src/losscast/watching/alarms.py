@@ -95,7 +95,7 @@ def _opening(job: Job) -> list[float]:
 
 
 def _was(told: Told, job: Job) -> bool:
-    """Whether this is that run under another name. A sweep's runs may open alike, but a new one is not as far."""
+    """Whether it is that run, renamed. A sweep's runs may open alike, but a new one is not as far."""
     is_as_far = bool(told.raised) and all(0 < each.seen <= _now(job) for each in told.raised.values())
     return is_as_far and told.opening == _opening(job) and not Path(told.source).exists()
 

@@ -61,7 +61,9 @@ def cautions_of(job: Job) -> list[Caution]:
         found.append(caution("continued/rise"))
     if job.run.reason == EARLY_STOP:
         found.append(caution("early-stop"))
-    if hole := progress.hole:
+    if job.dips:
+        found.append(caution("easy-stretch", count=len(job.dips), place=job.dips[-1]))
+    elif hole := progress.hole:
         found.append(caution("missing-steps", first=progress.words(hole[0]), last=progress.words(hole[1])))
     if changed := batch_changed(job):
         found.insert(0, changed)

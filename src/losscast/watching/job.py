@@ -69,6 +69,7 @@ class Job:
     in_epochs: bool
     said_continued: bool | None  # by a flag or a column
     origin: Origin  # that was taken off the run's counters
+    dips: Sequence[str] = ()  # where stretches of easy data were left out
     silence: Silence | None = None  # if the log is taken to be the job's own, and no copy
 
     @cached_property

@@ -15,6 +15,7 @@ from losscast.runs.chosen import as_table
 from losscast.runs.read import finished_runs
 from losscast.runs.record import Run
 from losscast.runs.table import Runs
+from losscast.watching.dips import without_dips
 from losscast.watching.job import Job, flag
 from losscast.watching.ladder import ReferenceRuns
 from losscast.watching.live import Live, named_apart
@@ -70,6 +71,7 @@ class Judge:
 
     def _job(self, run: Run, live: Live, *, overrun: bool) -> Job:
         run, asked, said, origin = without_sawtooth(run), self.asked, self.asked.continued, Origin()
+        run, dips = without_dips(run)
         if said is None and live.table is not None:
             said = live.table._log.options.continued
             if said is None and live.table.continued and not began_by_guessing(run):
@@ -92,6 +94,7 @@ class Judge:
             live.in_epochs,
             said,
             origin,
+            dips,
         )
         if job.losses[1:] and job.continued and "loss" not in asked.reading:  # a mean would hide both
             forgotten = {each.name for each in job.openings.forgetting}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from losscast.watching.curve import EXCUSED
+from losscast.watching.curve import EXCUSED, FAR
 from losscast.watching.job import Job
 
 _PATIENCE = 0.1  # of the plan
@@ -20,5 +20,7 @@ def is_hopeless(job: Job) -> bool:
             return True
         is_far = each.gap > np.expm1(EXCUSED) and each.value * each.gap / (1 + each.gap) > _FAR
         if each.kind == "blown-up" and is_far and not each.falling and steps >= np.clip(patience, *_BLOWN_UP):
-            return True
+            # Its best may have come from a long stretch of easy data.
+            loss = job.run.series[each.series]
+            return bool(np.log(each.value / np.median(loss.values[progress.along(loss) < each.since])) > FAR)
     return False

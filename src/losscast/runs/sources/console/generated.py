@@ -24,6 +24,13 @@ _LABELLED = re.compile(
     rb"(?im)(?:" + _LABEL + rb":(?=[^\n=|:]{0,80}(?: [a-z]{1,20}){3})|^<\|(?:bos|endoftext|begin_of_text)\|>)"
     rb"(?P<text>[^\n]*)"
 )
+_STAMP = rb"[^\n]{0,60}?\d:\d\d:\d\d"
+# A logger stamps only a message's first line. A dead job prints no next sample, nor a rule and a stamp.
+_UNSTAMPED = re.compile(
+    rb"(?im)(?=" + _STAMP + rb")" + _LABEL + rb":[ \r]*\n"
+    rb"(?P<text>(?!Traceback)(?:(?!" + _STAMP + rb"|[^\n]*ChildFailed)[^\n]*\n){1,40}?)"
+    rb"(?=[-=*]{3,}\r?\n" + _STAMP + rb"|" + _STAMP + rb"[^\n]{0,40}sample #?[2-9]:)"
+)
 _RARE = 3  # lines of one shape
 _MANY = 20  # lines of the usual one
 _FAR = 3  # times the steps between two lines
@@ -36,7 +43,10 @@ def without_generated_text(content: bytes) -> bytes:
     """With blanks for the last samples that are marked as such, so that every other byte keeps its place."""
     start = max(len(content) - _TAIL, 0)
     tail = bytearray(content[start:])
-    for match in (match for each in (_FENCED, _LABELLED) for match in each.finditer(content, start)):
+    matches = [match for each in (_FENCED, _LABELLED) for match in each.finditer(content, start)]
+    # Steps that are printed with no stamp may follow a sample.
+    matches += [each for each in _UNSTAMPED.finditer(content, start) if each["text"].count(b"loss") < 2]
+    for match in matches:
         tail[match.start("text") - start : match.end("text") - start] = blanked(match["text"])
     return content if content.endswith(tail) else b"".join((memoryview(content)[:start], tail))
 
