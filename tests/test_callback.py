@@ -125,6 +125,21 @@ def test_a_long_stretch_of_easy_data_stops_nothing(trainer):
     assert trained(trainer(losses.tolist(), WatchCallback(stop_on_divergence=True))).global_step == 120
 
 
+@pytest.mark.parametrize(("until", "saves"), [(120, [25]), (56, [25, 60, 75, 100, 120])])
+def test_a_loss_that_is_far_up_pushes_out_no_sound_checkpoint(trainer, until, saves):
+    class Saves(transformers.TrainerCallback):
+        def on_save(self, args, state, control, **_):
+            saved.append(state.global_step)
+
+    losses, saved = np.array(HEALTHY), []
+    losses[46:until] *= 3
+    options = {"save_strategy": "steps", "save_steps": 25, "save_total_limit": 1}
+    made = trainer(losses.tolist(), WatchCallback(stop_on_divergence=True), **options)
+    made.add_callback(Saves())
+    made.train()
+    assert saved == pytest.approx(saves, abs=3)  # a look takes a line or two
+
+
 def test_it_looks_again_before_it_stops(trainer):
     class Stale(transformers.TrainerCallback):
         def on_step_begin(self, args, state, control, **_):

@@ -223,11 +223,12 @@ def test_only_a_new_route_hears_of_an_alarm_that_stands(watching, service):
 
 def test_a_second_watcher_stands_by(watching):
     first = watching("job.log")
-    threading.Thread(target=watching, args=["job.log"]).start()
+    (second := threading.Thread(target=watching, args=["job.log"])).start()
     soon(lambda: "Another watcher" in Path("err").read_text())
     add("job.log", CRASH)
     soon(lambda: "Told" in Path("err").read_text())
     first.stop()
+    second.join()
     add("job.log", later(3510, 3700))
     assert first.told(2) == [("job", "crashed"), ("job", "recovered")]
 

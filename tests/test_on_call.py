@@ -218,3 +218,12 @@ def test_a_job_that_stays_slow_has_not_recovered_and_may_slow_again(tmp_path):
         log.write_text("".join(lines(range(10, last + 1, 10), pace=pace)))
         told.append([each["alarm"]["status"] for each in alarms.news(*Judge(WatchRequest([log])).once())])
     assert told == [["slow"], [], [], ["slow"]]
+
+
+def test_a_watchers_silence_counts_from_its_last_point(monkeypatch):
+    watcher = losscast.Watcher(tokens=1e6, stale="10m")
+    for step in range(1, 20):
+        watcher.log(step * 1e3, 3 + 5 / step, step=step)
+    later = time.time() + 700
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert watcher.look().status == "stalled"

@@ -14,7 +14,7 @@ from losscast.watching.job import flag
 from losscast.watching.result import Watch
 from losscast.watching.routes import routes_of
 from losscast.watching.sawtooth import PERIOD
-from losscast.watching.stopping import is_hopeless
+from losscast.watching.stopping import is_hopeless, is_unsound
 from losscast.watching.trace import FEWEST_NANS
 from losscast.watching.watcher import Watcher
 from losscast.watching.words import alarm
@@ -72,7 +72,7 @@ class WatchCallback(_Base):  # type: ignore[misc]
         self._looking: Future[None] | None = None
         self._watcher: Watcher | None = None
         self._hook: Any = None
-        self._warned = self._hopeless = False
+        self._warned = self._hopeless = self._unsound = self._put_off = False
 
     def attach(self, trainer: Any) -> "WatchCallback":
         """Put it after the one that says when to save, and before trackers, which then get its figures."""
@@ -90,6 +90,7 @@ class WatchCallback(_Base):  # type: ignore[misc]
         """Afresh, from the Trainer's history, which is that of the checkpoint that it resumed from."""
         self._end()
         self.latest, self._hopeless, self._warned, self._unlogged = None, False, False, False
+        self._unsound = self._put_off = False
         self._recorded, self._due, self._first, self._learning = 0, 0, state.global_step, False
         self._batch: float | None = None
         self._spoilt = 0  # the steps at which its weights were no number
@@ -194,7 +195,7 @@ class WatchCallback(_Base):  # type: ignore[misc]
     def _look(self, watcher: Watcher) -> None:
         try:
             self.latest, job = watcher._look()
-            self._hopeless = is_hopeless(job)
+            self._hopeless, self._unsound = is_hopeless(job), is_unsound(job)
         except Exception as error:
             self._warn(error)
 
@@ -268,12 +269,20 @@ class WatchCallback(_Base):  # type: ignore[misc]
         """A checkpoint of such a run could only push out a sound one."""
         if not self._stop:
             return
-        if self._hopeless and self._watcher and not control.should_training_stop:
-            self._pool.submit(self._look, self._watcher).result()  # it may have come back since that look
-        verdict = [self._hopeless or self._spoilt >= FEWEST_NANS, self._spoilt]
+        goes_on = not control.should_training_stop
+        pushes_out = bool(control.should_save and args.save_total_limit and goes_on)
+        if (self._hopeless or pushes_out) and self._watcher and goes_on:
+            self._pool.submit(self._look, self._watcher).result()  # the last look may be out of date
+        verdict = [self._hopeless or self._spoilt >= FEWEST_NANS, self._spoilt, self._unsound]
         if args.world_size > 1:  # one rank stopping alone would hang the rest
             require("accelerate.utils", "like").broadcast_object_list(verdict)
-        stop, self._spoilt = verdict
+        stop, self._spoilt, unsound = verdict
+        if pushes_out and unsound:
+            if not self._put_off:
+                _log.warning("The loss is far up, so losscast puts off saving, to keep a sound checkpoint.")
+            control.should_save, self._put_off = False, True
+        elif self._put_off and not unsound:
+            control.should_save, self._put_off = True, False
         if stop and self.latest and not control.should_training_stop:
             _log.warning("losscast is stopping the run. %s", alarm(self.latest, named=False))
         control.should_training_stop |= bool(stop)

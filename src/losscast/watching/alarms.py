@@ -21,6 +21,7 @@ Key = tuple[str, str]  # a run's file and its name
 _SETTLED = 0.02  # of the way so far, for which a run that never halted must be clear, so that none flickers
 _WARIER = 5  # times that, after each recovery of a run whose loss may be on the edge of an alarm
 _SLOWEST = 0.1  # the most of it, after a divergence
+_FASTER = 1.05  # times its speed while it was slow
 _MOST_REPEATS = 2  # with no gain between them. After that it is one alarm: that it keeps dying
 
 
@@ -55,6 +56,7 @@ class Raised:
     repeats: int = 0
     reached: float = 0.0  # by the last restart
     in_steps: bool = True
+    cost: float = 0.0  # the seconds that a unit of progress took when it last stood, if known
 
 
 @dataclass
@@ -74,6 +76,10 @@ class Told:
 
 def _now(job: Job) -> float:
     return job.progress.step_at(job.progress.now) or job.progress.now
+
+
+def _cost(job: Job) -> float:
+    return (job.pace.cost if job.pace else None) or 0.0
 
 
 def _in_steps(job: Job) -> bool:
@@ -130,7 +136,7 @@ def _raise(told: Told, job: Job, found: Watch | Standing, *, another_run: bool) 
     now, restarts, old = _now(job), len(job.run.restarts), told.raised.get(found.status)
     since = found.since_step or found.since or found.since_epoch or 0
     new = Raised(since, now, now, restarts, restarts + len(job.run.ending.earlier), reached=_reached(job))
-    new.in_steps = _in_steps(job)
+    new.in_steps, new.cost = _in_steps(job), _cost(job)
     if old and (job.run.ending.unread or (old.at and not now)):  # where it is now is not known
         return False
     if old and not another_run:
@@ -139,7 +145,7 @@ def _raise(told: Told, job: Job, found: Watch | Standing, *, another_run: bool) 
         anew |= found.status == "slow" and since > old.seen + _SETTLED * old.seen
         if not anew or new.repeats > _MOST_REPEATS:
             old.seen, old.restarts, old.reached = now, restarts, new.reached
-            old.at = min(old.at, now)
+            old.at, old.cost = min(old.at, now), new.cost
             return False
     told.raised[found.status] = new
     return True
@@ -156,7 +162,7 @@ def _settling(told: Told, job: Job, status: str) -> float:
 
 def _is_as_slow(old: Raised, job: Job) -> bool:
     """A speed that has lasted long enough becomes its usual one, and that is no recovery."""
-    return bool(job.pace and not (job.pace.has_sped_up or job.progress.finished or _restarted(old, job)))
+    return 0 < old.cost < _FASTER * _cost(job) and not (job.progress.finished or _restarted(old, job))
 
 
 def _over(told: Told, job: Job, status: str) -> Iterator[str]:

@@ -103,10 +103,15 @@ class Judge:
                 return replace(job, losses=learnt, header=header)
         return job
 
-    def jobs(self, lives: Sequence[Live], *, overrun: bool = True) -> list[Job]:
+    def jobs(
+        self, lives: Sequence[Live], *, overrun: bool = True, logged_at: float | None = None
+    ) -> list[Job]:
+        """A training loop knows when its last point was logged."""
         jobs = [self._job(run, live, overrun=overrun) for live in lives for run in live.records]
         if self.asked.stale or self._on_call:
-            return [replace(job, silence=self._silences.of(job.run, _reached(job))) for job in jobs]
+            return [
+                replace(job, silence=self._silences.of(job.run, _reached(job), logged_at)) for job in jobs
+            ]
         return jobs
 
     def once(self) -> tuple[Watch, list[Job]]:

@@ -128,11 +128,6 @@ class Pace:
                 found = Slowdown(first, float(np.exp(change)), self._cost(stretch))
         return found
 
-    @property
-    def has_sped_up(self) -> bool:
-        *earlier, now = (_level(self._costs[each]) for each in self._stretches)
-        return any(each > now + _SLOWER / 4 for each in earlier)
-
     def _by_chance(self, *stretches: slice) -> float:
         """The most that the levels of two stretches differ through the jitter within them."""
         jitter = np.median(np.abs(np.diff(self._costs))) / 0.6745 / 2**0.5

@@ -44,15 +44,15 @@ class _Heard:
 class Silences:
     _heard: dict[str, _Heard] = field(default_factory=dict)
 
-    def of(self, run: Run, place: float) -> Silence:
+    def of(self, run: Run, place: float, logged_at: float | None = None) -> Silence:
         """A file's date counts at the first look, and what it has printed since its last step at any."""
         now, where = time.time(), (place, run.ending.relaunched, len(run.restarts) + len(run.ending.earlier))
-        written = written_at(run) or now
-        heard = self._heard.setdefault(run.name, _Heard(where, written))
+        written, stepped = written_at(run) or now, logged_at or now
+        heard = self._heard.setdefault(run.name, _Heard(where, logged_at or written))
         if where != heard.where:
             if heard.where[0] and where[1:] == heard.where[1:]:
-                heard.waits = tuple(sorted((*heard.waits, now - heard.when))[-3:])
-            heard.where, heard.when, heard.lags = where, now, (heard.lags[1], max(now - written, 0))
+                heard.waits = tuple(sorted((*heard.waits, stepped - heard.when))[-3:])
+            heard.where, heard.when, heard.lags = where, stepped, (heard.lags[1], max(now - written, 0))
         age = now - written - min(heard.lags)
         if run.ending.evaluating and not run.ending.unread:
             return Silence(age, heard.waits)

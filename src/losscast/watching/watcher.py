@@ -89,6 +89,7 @@ class Watcher:
         self._points: dict[str, array[float]] = {}  # place, tokens, step, value and seconds
         self._stated, self._ending, self._restarts = stated, Ending(), list[Restart]()
         self._called, self._looked, self._closed = 0.0, time.time(), False
+        self._logged_at = time.time()
         if self._pager:
             self._sentry = threading.Thread(target=self._stand_by, daemon=True)
             self._sentry.start()
@@ -114,7 +115,7 @@ class Watcher:
             raise InputError('`dataset` names a validation set. Give kind="validation" with it.')
         if (place := step if tokens is None else tokens) is None:
             raise InputError("A point needs its tokens or its step. Give one.")
-        now = time.time()
+        now = self._logged_at = time.time()
         if seconds is None:  # in whole seconds, as a log's are, so that a moment's delay is no slowdown
             seconds = now // 1 if now - self._called > _AT_ONCE else math.nan
         self._called, series = now, _SERIES.get(kind) or _SERIES[one_of(kind, _SERIES, "kind")]
@@ -184,7 +185,7 @@ class Watcher:
 
     def _look(self) -> tuple[Watch, Job]:
         with self._looking:
-            self._looked, jobs = time.time(), self._judge.jobs([self._live()])
+            self._looked, jobs = time.time(), self._judge.jobs([self._live()], logged_at=self._logged_at)
             result = watch_of(jobs, None)
             if self._pager:
                 self._pager.consider(result, jobs)
