@@ -278,7 +278,7 @@ class WatchCallback(_Base):  # type: ignore[misc]
             require("accelerate.utils", "like").broadcast_object_list(verdict)
         stop, self._spoilt, unsound = verdict
         if pushes_out and unsound:
-            if not self._put_off:
+            if self._watcher and not self._put_off:
                 _log.warning("The loss is far up, so losscast puts off saving, to keep a sound checkpoint.")
             control.should_save, self._put_off = False, True
         elif self._put_off and not unsound:
