@@ -27,7 +27,7 @@ _LABELLED = re.compile(
 _STAMP = rb"[^\n]{0,60}?\d:\d\d:\d\d"
 # A logger stamps only a message's first line. A dead job prints no next sample, nor a rule and a stamp.
 _UNSTAMPED = re.compile(
-    rb"(?im)(?=" + _STAMP + rb")" + _LABEL + rb":[ \r]*\n"
+    rb"(?im)^(?=" + _STAMP + rb")" + _LABEL + rb":[ \r]*\n"
     rb"(?P<text>(?!Traceback)(?:(?!" + _STAMP + rb"|[^\n]*ChildFailed)[^\n]*\n){1,40}?)"
     rb"(?=[-=*]{3,}\r?\n" + _STAMP + rb"|" + _STAMP + rb"[^\n]{0,40}sample #?[2-9]:)"
 )
