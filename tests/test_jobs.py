@@ -1956,6 +1956,16 @@ def test_a_hole_in_the_log_is_named_and_no_alarm(watch, first):
     assert (found.status, "to step 4,200" in said(found)) == ("on-track", True)
 
 
+@pytest.mark.cautions("easy-stretch")
+@pytest.mark.parametrize("hole", [False, True])
+def test_easy_data_is_no_hole_and_hides_none(hole):
+    step = np.arange(10, 8001, 10)
+    loss = (2.2 + 8 * step**-0.4) * np.where((step > 5000) & (step < 5600), 0.5, 1)
+    log = pd.DataFrame({"step": step, "train_loss": loss})[~(hole & (step > 2000) & (step < 3000))]
+    found = {each.code for each in losscast.watch(log).cautions}
+    assert ("easy-stretch" in found, "missing-steps" in found) == (True, hole)
+
+
 def test_standard_error_is_heard_without_being_named(watch, tmp_path):
     (tmp_path / "job.err").write_text("Traceback (most recent call last):\nOSError: gone\n")
     assert watch(lines()).status == "crashed"

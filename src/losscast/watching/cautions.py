@@ -62,8 +62,9 @@ def cautions_of(job: Job) -> list[Caution]:
     if job.run.reason == EARLY_STOP:
         found.append(caution("early-stop"))
     if job.dips:
-        found.append(caution("easy-stretch", count=len(job.dips), place=job.dips[-1]))
-    elif hole := progress.hole:
+        place = progress.words(progress.along(job.dips[-1])[0])
+        found.append(caution("easy-stretch", count=len(job.dips), place=place))
+    if hole := progress.hole(list(map(progress.along, job.dips))):
         found.append(caution("missing-steps", first=progress.words(hole[0]), last=progress.words(hole[1])))
     if changed := batch_changed(job):
         found.insert(0, changed)

@@ -12,7 +12,6 @@ from losscast.arrays import Array
 from losscast.frozen import Frozen
 from losscast.runs.record import Run, Series
 from losscast.runs.states import UNTRAINED
-from losscast.units import human
 from losscast.watching.curve import FAR, scatter_of
 
 _BLOCKS = 1000
@@ -41,7 +40,7 @@ def _spans(levels: Array) -> Iterator[tuple[int, int]]:
 def _dips(series: Series) -> list[tuple[int, int]]:
     """The rows of each, with the blocks at its edges, which hold a part of it."""
     rows = np.flatnonzero(np.isfinite(series.values))
-    if series.kind != "loss" or series.split != "training" or len(rows) < 2 * _BEFORE:
+    if len(rows) < 2 * _BEFORE:
         return []
     width = len(rows) // _BLOCKS + 1
     blocks = rows[len(rows) % width :].reshape(-1, width)
@@ -50,16 +49,19 @@ def _dips(series: Series) -> list[tuple[int, int]]:
     return [(blocks[start - edge, edge], blocks[end, -edge]) for start, end in _spans(levels)]
 
 
-def without_dips(run: Run) -> tuple[Run, list[str]]:
-    """And where each began."""
-    series, places = dict(run.series), []
-    for name, each in run.series.items():
+def _part(series: Series, rows: slice | Array) -> Series:
+    fields = {key: getattr(series, key)[rows] for key in ("values", "step", "tokens", "seconds")}
+    return replace(series, **fields)
+
+
+def without_dips(run: Run) -> tuple[Run, list[Series]]:
+    """And the lines that were left out."""
+    series, left_out = dict(run.series), []
+    for each in (each for each in run.of_kind("loss") if each.split == "training"):
         if dips := _dips(each):
             kept = np.ones(len(each.values), dtype=bool)
             for start, end in dips:
                 kept[start:end] = False
-                step, tokens = each.step[start], each.tokens[start]
-                places.append(f"step {step:,.0f}" if np.isfinite(step) else f"{human(tokens)} tokens")
-            fields = {key: getattr(each, key)[kept] for key in ("values", "step", "tokens", "seconds")}
-            series[name] = replace(each, **fields)
-    return replace(run, series=Frozen(series)) if places else run, places
+                left_out.append(_part(each, slice(start, end)))
+            series[each.name] = _part(each, kept)
+    return replace(run, series=Frozen(series)) if left_out else run, left_out

@@ -16,7 +16,7 @@ from losscast.laws.schedules import kind_in
 from losscast.options import Fallback, FallbackText
 from losscast.priors import priors_of
 from losscast.runs import columns, metrics
-from losscast.runs.record import Run
+from losscast.runs.record import Run, Series
 from losscast.runs.states import MARKED_DIVERGED, UNTRAINED
 from losscast.units import human
 from losscast.watching.assess import Assessment
@@ -69,7 +69,7 @@ class Job:
     in_epochs: bool
     said_continued: bool | None  # by a flag or a column
     origin: Origin  # that was taken off the run's counters
-    dips: Sequence[str] = ()  # where stretches of easy data were left out
+    dips: Sequence[Series] = ()  # the stretches of easy data that were left out
     silence: Silence | None = None  # if the log is taken to be the job's own, and no copy
 
     @cached_property

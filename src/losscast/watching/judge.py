@@ -71,7 +71,6 @@ class Judge:
 
     def _job(self, run: Run, live: Live, *, overrun: bool) -> Job:
         run, asked, said, origin = without_sawtooth(run), self.asked, self.asked.continued, Origin()
-        run, dips = without_dips(run)
         if said is None and live.table is not None:
             said = live.table._log.options.continued
             if said is None and live.table.continued and not began_by_guessing(run):
@@ -83,6 +82,7 @@ class Judge:
             origin = origin if said or outran or warms_up(run) else Origin()
         if origin != Origin():
             run, asked, said = origin.run_since(run), origin.asked_since(asked), True
+        run, dips = without_dips(run)
         job = Job(
             run,
             live.losses,

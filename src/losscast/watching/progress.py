@@ -73,16 +73,16 @@ class Progress:
         """Between two lines, of late."""
         return float(np.median(np.diff(self.places[-20:]))) if len(self.places) > 1 else 0.0
 
-    @property
-    def hole(self) -> tuple[float, float] | None:
-        """The ends of a long stretch with no lines, between two with many."""
-        if len(self.places) < 2 * _HOLE:
+    def hole(self, left_out: list[Array]) -> tuple[float, float] | None:
+        """The ends of a long stretch with no lines, between two with many. `left_out` places had lines."""
+        places = np.union1d(self.places, np.concatenate(left_out)) if left_out else self.places
+        if len(places) < 2 * _HOLE:
             return None
-        gaps = np.diff(self.places)
+        gaps = np.diff(places)
         row = int(gaps[1:-1].argmax()) + 1
         if gaps[row] < max(_HOLE * max(gaps[row - 1], gaps[row + 1], np.median(gaps)), self.now / _HOLE):
             return None
-        return float(self.places[row]), float(self.places[row + 1])
+        return float(places[row]), float(places[row + 1])
 
     @property
     def batch_since(self) -> float:
