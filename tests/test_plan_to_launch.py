@@ -92,6 +92,20 @@ def test_a_sweeps_batch_and_decay_are_launched():
     assert ("batch-raised" in codes(few), "batch-raised" in codes(many)) == (False, True)
 
 
+@pytest.mark.cautions("batch-not-swept", "batch-raised", "no-promise")
+def test_many_chips_keep_the_measured_batch_by_a_split_or_lose_the_promise(tmp_path):
+    asked = {"flops": 1e21, "like": CONFIG, "settings": CASES / "decay-sweep.csv", "gpus": 4096}
+    raised = losscast.plan(RUNS, **asked)
+    assert (raised.run.batch, raised.loss) == (4096, None)
+    split = losscast.plan(RUNS, trainer="megatron", **asked | {"gpus": 512})
+    assert (split.batch_tokens, "batch-raised" in codes(split)) == (524288, False)
+    assert split.loss == pytest.approx(losscast.plan(RUNS, **asked | {"gpus": 8}).loss, rel=1e-3)
+    split.save(tmp_path / "run.toml")
+    text = (tmp_path / "run.megatron.sh").read_text()
+    assert f"--tensor-model-parallel-size {512 // split.run.batch} --pipeline-model-parallel-size 1" in text
+    assert "accumulates 1 micro-batch." in text
+
+
 @pytest.mark.cautions("no-promise")
 @pytest.mark.parametrize("change", ["mix", "context"])
 def test_another_recipe_is_promised_nothing(tmp_path, change):

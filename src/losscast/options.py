@@ -108,7 +108,7 @@ def flag_for(name: str, about: Flag) -> str:
 
 READING: dict[str, Flag] = {name: kind.__metadata__[0] for name, kind in Reading.__annotations__.items()}
 _READING = {flag_for(name, about): name for name, about in READING.items()}
-_RENAMED = {"accuracy-column": "accuracy", "change": "changes"}
+_RENAMED = {"accuracy-column": "accuracy", "change": "changes", "for": "trainer"}
 
 
 def argument_for(flag: str) -> str:

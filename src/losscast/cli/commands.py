@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +29,6 @@ from losscast.watching.request import WatchRequest
 
 _progress = lazy("losscast.report.progress")
 _EXAMPLE = {"example": Flag("Use the bundled runs, trained by `losscast train`.", kind="switch")}
-_TRAINERS = "transformers, megatron, torchtitan or a template"
-_FOR = {"for": Flag(f"With -o, also write a launch file: {_TRAINERS}.", "TRAINER")}
 
 
 def _out(help: str) -> dict[str, Flag]:
@@ -81,11 +78,10 @@ def _mix(call: Call) -> int:
 
 
 def _plan(call: Call) -> int:
-    trainer, out = call.values.get("for"), call.values.get("out")
-    if trainer and not out and "for" not in call.defaults:
+    if "for" in call.values and "out" not in call.values and "for" not in call.defaults:
         raise InputError("`--for` writes its file beside the run. Add -o run.toml.")
     plan = losscast.plan(**with_runs(call))
-    return _finish(plan, call, partial(plan._launch.save, trainer=trainer) if plan._launch else None)
+    return _finish(plan, call, plan._launch.save if plan._launch else None)
 
 
 def _tune(call: Call) -> int:
@@ -126,7 +122,7 @@ COMMANDS = {
     "plan": Command(
         PlanRequest,
         _plan,
-        _out("Write the run, for `train` and `watch`.") | _FOR | _EXAMPLE | OUTPUT,
+        _out("Write the run, for `train` and `watch`.") | _EXAMPLE | OUTPUT,
     ),
     "compare": Command(CompareRequest, _compare, OUTPUT),
     "mix": Command(MixRequest, _mix, _out("Save the weights as JSON.") | OUTPUT),

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from losscast.transformer.shape import Shape
 
 NODE = 8  # devices, over which tensor parallelism splits the heads
+SPLITTING = "megatron"  # the trainer whose launch file has it
 _MOST_NODES = 512
 _USABLE = 0.9  # the rest goes to buffers and fragments
 _STATES = 16  # bytes a parameter: its weight and gradient, and in fp32 its copy and two moments
@@ -54,9 +55,16 @@ def _activations(shape: Shape, context: int, *, recompute: bool) -> float:
     return more * context * (layers + _LOGIT * shape.vocab)
 
 
-def _split(shape: Shape, devices: int, room: float, activations: float) -> tuple[int, int]:
-    """The fewest devices in a replica. A pipeline's first stage holds every layer's worth of activations."""
-    tensors = [each for each in (1, 2, 4, NODE) if not shape.kv_heads % each]
+def tensor_sizes(shape: Shape, devices: int) -> list[int]:
+    return [each for each in (1, 2, 4, NODE) if not (shape.kv_heads % each or devices % each)]
+
+
+def _split(shape: Shape, devices: int, room: float, activations: float, batch: int = 0) -> tuple[int, int]:
+    """The fewest devices in a replica. A pipeline's first stage holds every layer's worth of activations.
+
+    It stands idle unless each stage has a sequence of the `batch`.
+    """
+    tensors = [each for each in tensor_sizes(shape, devices) if not batch * each % devices]
     stages = [each for each in range(1, shape.layers + 1) if not shape.layers % each]
     ways = [(tensor, each) for each in stages for tensor in tensors if not devices % (tensor * each)]
     for tensor, pipeline in sorted(ways, key=math.prod):
@@ -66,7 +74,9 @@ def _split(shape: Shape, devices: int, room: float, activations: float) -> tuple
     return 0, 0
 
 
-def layout_of(shape: Shape, context: int, devices: int, memory: float, total: float | None = None) -> Layout:
+def layout_of(
+    shape: Shape, context: int, devices: int, memory: float, total: float | None = None, batch: int = 0
+) -> Layout:
     """`memory` is one device's, in bytes. `total` counts experts that the shape leaves out."""
     room, states = _USABLE * memory, float(_STATES * (total or shape.total))
     whole, least = (_activations(shape, context, recompute=each) for each in (False, True))
@@ -80,9 +90,9 @@ def layout_of(shape: Shape, context: int, devices: int, memory: float, total: fl
     replica = alone + states * _BUCKETS / _STATES if devices > 1 else alone
     sharded = devices > 1 and replica + whole > room
     left = room - (states / devices if sharded else replica)
-    recompute, split_recompute = whole > left, not _split(shape, devices, room, whole)[0]
+    recompute, split_recompute = whole > left, not _split(shape, devices, room, whole, batch)[0]
     each = least if recompute else whole
-    tensor, pipeline = _split(shape, devices, room, least if split_recompute else whole)
+    tensor, pipeline = _split(shape, devices, room, least if split_recompute else whole, batch)
     left = min(left, room - states * _UNSHARDED / _STATES)  # a trainer that does not shard has less
     micro = 1 if tensor * pipeline != 1 else max(min(int(left / each / 2), _MOST_TOKENS // context), 1)
     more = (

@@ -1,6 +1,7 @@
 """A planned size and token count as one run that can be launched, and its files."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from losscast import files
 from losscast.cautions import Caution, caution
 from losscast.errors import DataError, InputError
 from losscast.files import PathLike
-from losscast.hardware.memory import NODE, Layout
+from losscast.hardware.memory import NODE, SPLITTING, Layout, tensor_sizes
 from losscast.ladder.measured import UNMEASURED, Measured, Settings
 from losscast.ladder.recipe import (
     COOLDOWN,
@@ -35,7 +36,7 @@ _SPLIT_FROM = 1e9  # parameters; a smaller model trains whole on each device
 _STAGES, _MANY_STAGES, _DEEP = 4, 8, 3e10  # of a pipeline, and the size from which it may take many
 _CLOSE = 0.1  # of the size: the valley is so flat that such a miss costs under 1% more compute
 _ITS_OWN = 0.05  # of the size, within which a model that was chosen is the config itself
-_BATCH_MOVED = 1.5
+_BATCH_MOVED, _BATCH_KEPT = 1.5, math.log(1.35)
 
 
 def _scaled(like: Architecture, params: float, caps: tuple[float, ...], *, chosen: bool) -> Config:
@@ -49,8 +50,13 @@ def _scaled(like: Architecture, params: float, caps: tuple[float, ...], *, chose
     return replace(like, head_multiple=NODE, layer_multiple=stages).closest(params, *caps)
 
 
-def _with_recipe(spec: Spec, settings: Settings, kind: str, tokens: float, devices: int) -> Spec:
-    batch = max(round(settings.batch_tokens / spec.context / devices), 1) * devices
+def _batch(wanted: float, devices: int, tensors: Sequence[int]) -> int:
+    """In sequences, shared evenly. Chips are grouped only as far as keeping the batch needs."""
+    batches = [max(round(wanted * each / devices), 1) * devices // each for each in tensors]
+    return next((each for each in batches if abs(math.log(each / wanted)) < _BATCH_KEPT), batches[-1])
+
+
+def _with_recipe(spec: Spec, settings: Settings, kind: str, tokens: float, batch: int) -> Spec:
     if not (steps := int(tokens // (batch * spec.context))):
         raise InputError(
             f"The run's {human(tokens)} tokens are less than one batch of {batch:,} sequences. "
@@ -96,6 +102,7 @@ def launchable(
     meter: FlopCounter | None = None,
     caps: tuple[float, ...] = (),  # on the active and the total size
     chosen: tuple[bool, bool] = (False, False),  # whether the user fixed its size, and its tokens
+    trainer: PathLike | None = None,
 ) -> tuple[Ladder, list[Caution]]:
     """A ladder of one run of this architecture. By `meter`, it costs no more than the run asked for."""
     like, meter, context = (
@@ -114,7 +121,9 @@ def launchable(
     spec = recipe.spec(
         Wanted(size, tokens, weights=dict(weights or {})), shape, scaled, recipe.context_at(shape)
     )
-    spec = _with_recipe(spec, settings, measured.kind or "linear", tokens, devices)
+    tensors = tensor_sizes(shape, devices) if trainer == SPLITTING else [1]
+    batch = _batch(settings.batch_tokens / spec.context, devices, tensors)
+    spec = _with_recipe(spec, settings, measured.kind or "linear", tokens, batch)
     ladder = replace(blank, runs=(spec,))
     cautions = [*settings.cautions, *unlike_count(scaled, ladder, context)]
     if abs(size / params - 1) > _CLOSE:
@@ -122,7 +131,9 @@ def launchable(
     if spec.steps < FEWEST_STEPS:
         cautions.append(caution("few-steps", steps=FEWEST_STEPS))
     if spec.batch_tokens > _BATCH_MOVED * settings.batch_tokens:
-        cautions.append(caution("batch-raised", batch=spec.batch_tokens, wanted=settings.batch_tokens))
+        most = max(round(settings.batch_tokens / spec.context), 1) * tensors[-1]
+        raised = {"batch": spec.batch_tokens, "wanted": settings.batch_tokens, "chips": most}
+        cautions.append(caution("batch-raised" if trainer == SPLITTING else "batch-raised/unsplit", **raised))
     assumed = {
         "weight decay": settings.weight_decay,
         "warm-up": settings.warmup,
@@ -150,9 +161,11 @@ class Launch:
     layout: Layout | None  # None if nothing says how many chips there are
     refusal: str = ""  # why it cannot be launched
     by_hand: tuple[str, ...] = ()  # what the runs had that a plan does not hold
+    trainer: PathLike | None = None  # the one that it was planned for
 
-    def save(self, path: PathLike, trainer: PathLike | None) -> list[Path]:
+    def save(self, path: PathLike, trainer: PathLike | None = None) -> list[Path]:
         """Gives the files beside `path`, its config first. A refusal comes before any is written."""
+        trainer = trainer or self.trainer
         if self.refusal:
             raise DataError(f"No run was written. {self.refusal}")
         if trainer is None:
@@ -160,7 +173,7 @@ class Launch:
         if self.layout is None:
             raise InputError("A launch file needs the number of chips. Give `--gpus`.")
         if not self.layout.fits:
-            fewest = max(self.layout.fewest_devices, self.layout.fewest_to_split * (trainer == "megatron"))
+            fewest = max(self.layout.fewest_devices, self.layout.fewest_to_split * (trainer == SPLITTING))
             raise DataError(
                 f"Training does not fit in the memory of {self.layout.devices:,} chips, so nothing was "
                 f"written. Give `--gpus {fewest}`."

@@ -16,7 +16,7 @@ import numpy as np
 from losscast.cautions import listing
 from losscast.errors import InputError
 from losscast.files import SEAL, PathLike, decode, read_bytes
-from losscast.hardware.memory import Layout
+from losscast.hardware.memory import SPLITTING, Layout
 from losscast.ladder.spec import Ladder, Spec
 from losscast.lazy import lazy
 from losscast.transformer.config import Config, text_config
@@ -100,11 +100,11 @@ def _model(spec: Spec, shape: Shape) -> dict[str, Any]:
     }
 
 
-def _variables(ladder: Ladder, layout: Layout) -> dict[str, Any]:
+def _variables(ladder: Ladder, layout: Layout, *, splits: bool) -> dict[str, Any]:
     (spec,) = ladder.runs
-    shape, each_device = ladder.shape(spec), spec.batch // layout.devices
+    shape, each_device = ladder.shape(spec), max(spec.batch // layout.devices, 1)
     warmup = min(math.ceil(spec.warmup_steps), spec.steps - 1)
-    if spec.batch % layout.devices:
+    if spec.batch % layout.devices and not splits:
         raise InputError(
             f"A batch of {spec.batch:,} sequences does not divide among {layout.devices:,} devices. "
             "Give `--gpus` that divide it."
@@ -150,7 +150,10 @@ def launch_file(
     kind = path.name.removesuffix(".j2").removesuffix(".jinja")
     if kind.lower() in ("", "toml", "config.json"):
         raise InputError(f"The template {path} would give a file named {stem}.{kind}. Rename the template.")
-    source, variables = decode(read_bytes(path), path), _variables(ladder, layout)
+    source, variables = (
+        decode(read_bytes(path), path),
+        _variables(ladder, layout, splits=trainer == SPLITTING),
+    )
 
     def builds(*known: str) -> str:
         if unknown := [each for each in variables["extras"] if each not in known]:

@@ -66,7 +66,9 @@ def evaluate(problems: list[Problem], found: Solution, ladder: Ladder | None, co
             ladder = replace(ladder, forecast=promise_of(found, ladder, low, high))
     if ladder:
         refusal = "" if setup.lr else asked.measured.why_no_rate
-        launch = Launch(ladder, layout if request.gpus else None, refusal, left_to_set(cautions))
+        launch = Launch(
+            ladder, layout if request.gpus else None, refusal, left_to_set(cautions), request.trainer
+        )
     return Plan(
         params=model.params,
         total_params=model.total_params,
@@ -171,8 +173,8 @@ def _layout(found: Solution, ladder: Ladder | None) -> Layout | None:
         return None
     memory, devices = chip_named(request.gpu or "h100", "gpu").memory_bytes, request.gpus or 1
     if ladder:
-        shape = ladder.shape(ladder.runs[0])
-        return layout_of(shape, ladder.runs[0].context, devices, memory)
+        (spec,) = ladder.runs
+        return layout_of(ladder.shape(spec), spec.context, devices, memory, batch=spec.batch)
     shape = shape_for(model.params, request.vocab or DEFAULT_VOCAB, found.embeddings or "included")
     total = shape.total + model.total_params - model.params
     return layout_of(shape, request.context or _USUAL_CONTEXT, devices, memory, total)

@@ -5,15 +5,18 @@ import json
 from datetime import date
 from typing import Any
 
+from losscast.ladder.measured import UNMEASURED
 from losscast.ladder.spec import Ladder, Promise
 from losscast.planning.solve import Solution
 from losscast.results import plain
 from losscast.runs.table import Runs
 from losscast.transformer.config import read_config
+from losscast.units import human
 from losscast.version import __version__
 
 _SAME_SHARE = 0.01
 _PADDING = 0.05  # of a vocabulary
+_WASTEFUL = 3  # times both the measured batch and the usual one for a run so long
 
 
 def unlike_the_runs(found: Solution, ladder: Ladder) -> str:
@@ -29,7 +32,12 @@ def unlike_the_runs(found: Solution, ladder: Ladder) -> str:
         unlike.append(f"a context of {spec.context:,}, not {measured.context:,}")
     if measured.schedule and not measured.kind:
         unlike.append(f"a linear schedule in place of {measured.schedule[:40]}")
-    vocab = ladder.shape(spec).vocab
+    shape = ladder.shape(spec)
+    run = (ladder.params(spec), spec.tokens, shape.params)
+    batches = [each.settings(*run).batch_tokens for each in (measured, UNMEASURED)]
+    if spec.batch_tokens > _WASTEFUL * max(batches):
+        unlike.append(f"a batch of {human(spec.batch_tokens)} tokens, not {human(batches[0])}")
+    vocab = shape.vocab
     if measured.vocab and abs(vocab / measured.vocab - 1) > _PADDING:
         unlike.append(f"a vocabulary of {vocab:,}, not {measured.vocab:,.0f}")
     return " and ".join(unlike)
@@ -51,7 +59,8 @@ def _digest(found: Solution, ladder: Ladder) -> str:
         "law": law if law is None or isinstance(law, str) else [law.law, plain(law.coefficients)],
         "settings": tuned and [tuned.law, tuned.mup, _rows(tuned.runs)],
         "like": read_config(problem.request.like) if problem.request.like is not None else None,
-        "mix": None,  # its weights are in the run
+        "mix": None,  # what these two decide is in the run
+        "trainer": None,
     }
     made = [__version__, asked, ladder.embeddings, ladder.row(ladder.runs[0])]
     return hashlib.sha256(json.dumps(made, sort_keys=True, default=str).encode()).hexdigest()

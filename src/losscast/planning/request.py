@@ -58,6 +58,11 @@ class PlanRequest(HardwareOptions):
     mix: Option["Mix | PathLike | None", "Mix | PathLike | None"] = fields.text(
         "The data's weights, from `mix -o`.", "FILE"
     )
+    trainer: Option["PathLike | None", "PathLike | None"] = fields.text(
+        "With -o, also write a launch file: transformers, megatron, torchtitan or a template.",
+        "TRAINER",
+        name="for",
+    )
     law: Law = fields.law()
     inference_tokens: Number = fields.inference_tokens()
     max_total_params: Number = fields.number("Plan experts, up to this total size.", "N")

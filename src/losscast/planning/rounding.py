@@ -58,6 +58,7 @@ class Template:
             context=self.request.context,
             chosen=(bool(limits.params), bool(limits.data)),
             weights=self.weights,
+            trainer=self.request.trainer,
             meter=meter,
             caps=(caps, limits.experts.most_total),
         )
