@@ -92,6 +92,44 @@ def test_a_sweeps_batch_and_decay_are_launched():
     assert ("batch-raised" in codes(few), "batch-raised" in codes(many)) == (False, True)
 
 
+@pytest.mark.cautions("better-in-sweep")
+@pytest.mark.parametrize("stated", [{}, {"qk_layernorm": "no"}])
+def test_a_rate_that_is_best_with_qk_norm_is_not_launched_without_it(stated):
+    sweep = pd.DataFrame(
+        {"params": 1e8, "tokens": 2e9, "qk_norm": on, "lr": rate}
+        | {"loss": 3.2 - 0.03 * on + 0.03 * np.log(rate / (4e-3 if on else 1e-3)) ** 2}
+        for on in (False, True)
+        for rate in 2.5e-4 * 2 ** np.arange(7)
+    )
+    found, plain = (
+        losscast.plan(RUNS.assign(**stated), flops=1e21, like=CONFIG, settings=each)
+        for each in (sweep, sweep[~sweep["qk_norm"]])
+    )
+    assert (found.lr, found.loss, "set-by-hand" in codes(found)) == (plain.lr, plain.loss, False)
+
+
+@pytest.mark.parametrize(
+    ("same", "other"),
+    [
+        ({"rotary_base": "5e5"}, {"rotary_base": 1e4}),
+        ({"tie_embeddings": 0}, {"model.tie_word_embeddings": True}),
+        ({"activation": "SwiGLU"}, {"activation": "relu2"}),
+        ({"norm_type": "RMSNorm"}, {"position_embedding_type": "alibi"}),
+    ],
+)
+def test_a_config_unlike_the_runs_model_is_promised_no_loss(same, other):
+    config = json.loads(CONFIG.read_text()) | {"rope_theta": 5e5, "hidden_act": "silu"}
+    config["tie_word_embeddings"] = False
+    plans = [losscast.plan(RUNS.assign(**each), flops=1e21, like=config) for each in (same, other)]
+    assert [each.loss is None for each in plans] == [False, True]
+
+
+def test_one_last_rate_under_every_peak_is_kept():
+    runs = RUNS.eval("lr = 0.002 * (params / 1e8) ** -0.3").assign(min_lr=3e-5, schedule="cosine")
+    run = losscast.plan(runs, flops=1e21, like=CONFIG).run
+    assert run.floor * run.lr == pytest.approx(3e-5, rel=0.01)
+
+
 @pytest.mark.cautions("batch-not-swept", "batch-raised", "no-promise")
 def test_many_chips_keep_the_measured_batch_by_a_split_or_lose_the_promise(tmp_path):
     asked = {"flops": 1e21, "like": CONFIG, "settings": CASES / "decay-sweep.csv", "gpus": 4096}

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -13,16 +14,18 @@ from losscast.errors import DataError
 from losscast.fields import SettingsSource
 from losscast.ladder.measured_schedule import READ, MeasuredSchedule
 from losscast.ladder.recipe import USUAL_LAW
+from losscast.ladder.traits import spelt, trait_of, traits_of
 from losscast.laws.schedules import kind_in
 from losscast.runs import columns
 from losscast.runs.recipe import optimizers_of
 from losscast.runs.rows import headers_for
 from losscast.runs.selection import text_of
 from losscast.runs.table import Runs, column_of, has_column
+from losscast.transformer.config import Config
 from losscast.tuning.settings import OFF
 from losscast.tuning.sweep import in_words, name_of
 from losscast.tuning.trials import Trials, trials_of
-from losscast.tuning.tune import Tune, no_rate, schedule_key, settings_of, tune, tuned_from, with_schedule
+from losscast.tuning.tune import Tune, no_rate, schedule_key, settings_of, tune, tuned_from, with_choice
 from losscast.units import read_number
 
 _RATES = (1e-5, 0.5)  # under this a logged rate is a schedule's last, and over it a multiplier
@@ -43,7 +46,9 @@ _LAUNCHED = (
     "eps",
     *READ,
 )
-_RAMPED = re.compile(r"(?i)ramp.?up|batch.?(size.?)?schedule")
+_NOT_HELD = re.compile(
+    r"(?i)ramp.?up|batch.?(size.?)?schedule|soft.?cap|parallel.?(attn|attention|resid)|fp8"
+)
 _OF_THE_RECIPE = re.compile(
     r"warm|cooldown|beta|init_|clip|dropout|_?loss|smoothing|(embed\w*|head|scalar)_lr"
 )
@@ -82,6 +87,10 @@ def _by_hand(name: str, value: float) -> bool:
     return bool(value) if re.search("dropout|loss|smoothing", name) else name not in _LAUNCHED
 
 
+def _is_spelt(own: str, value: str) -> bool:
+    return spelt(value) == own
+
+
 def _of_the_largest(runs: Runs, role: str) -> str | None:
     for header in headers_for(runs._used, role):
         cells = text_of(runs._used[header]).to_numpy()[np.argsort(runs.flops)]
@@ -102,9 +111,10 @@ class Measured:
     trials: Trials | None = None
     tuned: Tune | None = None
     notes: tuple[Caution, ...] = ()
+    traits: Mapping[str, str] = field(default_factory=dict)  # each column's value in the largest run
 
     @classmethod
-    def of(cls, runs: Runs | None, settings: SettingsSource | None) -> "Measured":
+    def of(cls, runs: Runs | None, settings: SettingsSource | None, config: Config | None) -> "Measured":
         """With no `settings`, runs that are a sweep are their own."""
         found = cls()
         if runs is not None:
@@ -121,6 +131,11 @@ class Measured:
                 read_number(_of_the_largest(runs, "vocab") or ""),
                 {name: each[0] for name, each in shares.items() if not np.ptp(each)},
                 trials_of(runs, optimizer),
+                traits={
+                    trait_of(str(header)): spelt(cell)
+                    for header, cell in text_of(runs._used.iloc[largest]).items()
+                    if cell
+                },
             )
             if settings is None and any(each.code == "sweep" for each in runs.excluded):
                 with suppress(DataError):
@@ -130,12 +145,24 @@ class Measured:
         tuned = tuned_from(settings, found.optimizer)
         best = tuned.choices.get(schedule_key(tuned) or "")
         if best and found.kind and kind_in(best) != found.kind:
-            tuned = with_schedule(tuned, found.kind)
+            tuned = with_choice(tuned, schedule_key(tuned) or "", lambda each: kind_in(each) == found.kind)
             found = replace(found, notes=(caution("better-in-sweep", best=best, own=found.kind),))
+        found, tuned = found._at_its_own_choices(tuned, traits_of(config) if config else {})
         schedule = found.schedule or best or (tuned.runs and _of_the_largest(tuned.runs, "schedule"))
         return replace(
             found, optimizer=found.optimizer or tuned.optimizer, schedule=schedule or None, tuned=tuned
         )
+
+    def _at_its_own_choices(self, tuned: Tune, built: Mapping[str, str]) -> tuple["Measured", Tune]:
+        """A rate that is best with qk-norm may ruin a model that has none."""
+        notes = self.notes
+        for key in [key for key in tuned.choices if key not in ("clip", schedule_key(tuned))]:
+            own, best = {**self.traits, **built}.get(trait_of(key)), tuned.choices.get(key)
+            if own and best and own != spelt(best):
+                tuned = with_choice(tuned, key, partial(_is_spelt, own))
+                if key not in tuned.choices:
+                    notes += (caution("better-in-sweep", best=f"{key} {best}", own=f"{key} {own}"),)
+        return replace(self, notes=notes), tuned
 
     @property
     def course(self) -> MeasuredSchedule:
@@ -245,7 +272,7 @@ class Measured:
         if end := self.course.end:
             others.append(f"a decay that ends at {end:.0%} of the steps")
         used = self.trials.runs._used if self.trials else {}
-        for header in filter(_RAMPED.search, used):
+        for header in filter(_NOT_HELD.search, used):
             if (cell := text_of(used[header]).iloc[-1]) and not re.fullmatch(f"{OFF}|0", cell):
                 others.append(f"{header} {cell}")
         if others:

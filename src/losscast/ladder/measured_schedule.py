@@ -14,6 +14,7 @@ from losscast.tuning.trials import Trials
 
 _SHORT_DECAY = 0.85  # of the steps; a longer one is all but the warm-up
 _AT_THE_END = 0.03  # of the steps
+_HIGHEST_FLOOR = 0.2  # of the peak
 # In a schedule's own name, as in `cosine to 10%` and `WSD (20% decay)`.
 _FLOOR = re.compile(
     r"(?i)(?:(?<![a-z])to|floor|->)[ _=-]*(?:zero|(\d+(?:\.\d+)?(?![\d.e])(?: ?%)?))|"
@@ -113,8 +114,10 @@ class MeasuredSchedule:
         return "cosine" if is_the_trainers else None  # its default
 
     def floor(self, lr: float | None) -> float | None:
-        """As a share of the runs' own peak, or else of this one."""
+        """As a share of the runs' own peak. One last rate under several peaks is kept as it is."""
         least, peaks = self._column("min_lr"), self._column("lr")
+        if least is not None and peaks is not None and least.nunique() == 1 < peaks.nunique():
+            peaks = None if lr and least.max() < _HIGHEST_FLOOR * lr else peaks
         if least is not None and (peaks is not None or lr):
             share = float((least / (lr if peaks is None else peaks)).median())
             return share if share <= 1 else float(least.median())  # or it is a share already

@@ -21,6 +21,7 @@ from losscast.planning.request import BUDGETS, PlanRequest
 from losscast.planning.surface import opened
 from losscast.runs.bases import Base
 from losscast.runs.table import Runs
+from losscast.transformer.config import read_config
 from losscast.transformer.flops import SIX_ND
 from losscast.units import PF_DAY, human
 
@@ -66,7 +67,8 @@ class Problem:
         goals = () if request.continued else goals_of(request, study, law)
         measured = UNMEASURED
         if request.like is not None or request.settings is not None:
-            measured = Measured.of(study.given if study else None, request.settings)
+            config = None if request.like is None else read_config(request.like)
+            measured = Measured.of(study.given if study else None, request.settings, config)
         budgeted |= bool(limits.params and limits.data)
         return cls(request, study, law, hardware, limits, goals, measured, budgeted)
 

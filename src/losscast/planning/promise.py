@@ -7,6 +7,7 @@ from typing import Any
 
 from losscast.ladder.measured import UNMEASURED
 from losscast.ladder.spec import Ladder, Promise
+from losscast.ladder.traits import traits_of
 from losscast.planning.solve import Solution
 from losscast.results import plain
 from losscast.runs.table import Runs
@@ -32,6 +33,11 @@ def unlike_the_runs(found: Solution, ladder: Ladder) -> str:
         unlike.append(f"a context of {spec.context:,}, not {measured.context:,}")
     if measured.schedule and not measured.kind:
         unlike.append(f"a linear schedule in place of {measured.schedule[:40]}")
+    unlike += [
+        f"{name} {each}, not {measured.traits[name][:40]}"
+        for name, each in traits_of(spec.config).items()
+        if measured.traits.get(name, each) != each
+    ]
     shape = ladder.shape(spec)
     run = (ladder.params(spec), spec.tokens, shape.params)
     batches = [each.settings(*run).batch_tokens for each in (measured, UNMEASURED)]

@@ -14,7 +14,6 @@ from losscast.errors import DataError, InputError
 from losscast.fields import SettingsSource
 from losscast.frozen import Frozen
 from losscast.laws.published import PUBLISHED_SETTINGS, Monomial
-from losscast.laws.schedules import kind_in
 from losscast.priors import priors_of
 from losscast.requests import verb
 from losscast.results import UNLISTED, Result, frame_of
@@ -201,10 +200,9 @@ def schedule_key(tuned: Tune) -> str | None:
     return next((key for key in tuned.choices if columns.fits(key, "schedule")), None)
 
 
-def with_schedule(tuned: Tune, kind: str) -> Tune:
-    """From the runs of that kind of schedule alone, if the sweep tried several and those are enough."""
-    if tuned._sweep and (name := schedule_key(tuned)):
-        rows = tuned._sweep.trials.table[name].map(kind_in).eq(kind).to_numpy()
+def with_choice(tuned: Tune, name: str, is_wanted: Callable[[str], bool]) -> Tune:
+    """From the runs with some values of a choice alone, if those are enough."""
+    if tuned._sweep and (rows := tuned._sweep.trials.table[name].map(is_wanted).to_numpy(bool)).any():
         with suppress(DataError):
             return _from_sweep(tuned._sweep.only(name, rows), tuned.params, tuned.tokens, tuned.level or 0.9)
     return tuned

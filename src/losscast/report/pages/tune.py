@@ -68,6 +68,8 @@ def _answer(tune: Tune) -> list[Block]:
         is_lower = tune.lr and isinstance(best, float) and tune.lr < best
         safe = " Too high a rate costs more than too low a one, so the advice leans low." if is_lower else ""
         found.append(Text(f"{where} best tried: {_listed(tried)}.{safe}".strip()))
+    if tune.optimizer == "muon" and "adam_lr" not in tune.settings and (rate := tune.used("adam_lr")):
+        found.append(Text(f"The weights that Muon leaves to AdamW were not swept. Keep {rate:.2g} for them."))
     worse = ", whose best run did worse" if tune.is_ranked else ""
     found += [Text(f"With {other.optimizer}{worse}, use {_settings(other)}.") for other in tune.others]
     return found
