@@ -164,6 +164,9 @@ def test_a_wrong_job_is_off_plan_before_its_first_step(tmp_path):
     assert losscast.watch(tmp_path / "job.log", plan=LAUNCH / "run.toml").status == "off-plan"
 
 
+RAISED = ("Traceback (most recent call last):", "OSError: gone")
+
+
 def lines(steps=range(10, 4001, 10), start=0, pace=lambda step: 2.0, times=lambda step: 1):
     """Steps of 2 seconds, in a plan of 10,000."""
     random, clock = np.random.default_rng(0), pd.Timestamp("2026-03-01 22:00") + pd.Timedelta(seconds=start)
@@ -199,6 +202,9 @@ def lines(steps=range(10, 4001, 10), start=0, pace=lambda step: 2.0, times=lambd
         ("Caught signal SIGUSR1, requeueing the job\n", "SIGUSR1"),
         ("ERROR: OSError: [Errno 28] No space left on device\n", "No space left"),
         ("Exception ignored in: <function f>\nTraceback (most recent call last):\nOSError: gone\n", None),
+        ("".join(f"[rank0]:W0104 13:48:45.7 25 convert_frame.py:24] {each}\n" for each in RAISED), None),
+        (f'{RAISED[0]}\n  File "multiprocessing/util.py", line 3, in _run_finalizers\n{RAISED[1]}\n', None),
+        ("WARNING: a slow disk\n" + "\n".join(RAISED) + "\n", "gone"),
         ("Traceback (most recent call last):\nOSError: gone\nResuming from step 4000\n", None),
         ("Traceback (most recent call last):\nOSError: gone\nNetwork error, entering retry loop.\n", None),
     ],
@@ -214,6 +220,14 @@ def test_a_crash_is_named_by_its_cause(watch, ending, words):
 def test_an_error_that_the_job_has_survived_is_no_crash(watch, between, status):
     error, rows = "Traceback (most recent call last):\nTimeoutError: no answer\n", list(lines())
     assert watch(rows[:200], [error, between], rows[200:], [error]).status == status
+
+
+def test_a_last_save_that_names_its_step_hides_no_earlier_one(watch):
+    rows, saved = list(lines(range(10, 10001, 10))), "Finished saving the checkpoint in 9 seconds.\n"
+    rows = [each + saved * (at % 100 == 0 and at < 1000) for at, each in enumerate(rows, 1)]
+    last = "Saving a full checkpoint at last step, step 10000.\n"
+    found = watch(rows, [last, RAISED[0], "\nOSError: [Errno 28] No space left on device\n"])
+    assert (found.status, found.checkpoint_step) == ("crashed", 9000)
 
 
 def test_a_hang_shows_in_the_logs_own_stamps(watch):

@@ -367,6 +367,34 @@ def test_a_run_that_crashed_as_it_blew_up_counts_and_one_that_was_killed_does_no
     assert ([each.runs for each in found.cautions], found.lr < 2e-3) == ([("row 6",)], True)
 
 
+@pytest.mark.parametrize(
+    "end",
+    [
+        "step 510/2000 | loss nan\n",
+        "Traceback (most recent call last):\nAssertionError: found NaN in local forward loss\n",
+    ],
+)
+def test_a_log_that_blew_up_after_its_last_evaluation_counts(tmp_path, end):
+    for rate, final in ((1e-3, 3.1), (2e-3, 3.0), (4e-3, 2.98), (8e-3, None)):
+        rows = [
+            f"number of parameters: 100M\nlearning_rate: {rate}\ntokens per iteration will be: 1,000,000\n"
+        ]
+        for step in range(10, 2001 if final else 501, 10):
+            loss = (final or 3) * (step / 2000) ** -0.1
+            rows.append(f"step {step}/2000 | loss {loss:.4f}\n")
+            rows.append(f"step {step}/2000 | val_loss {loss:.4f}\n" * (step % 500 == 0))
+        (tmp_path / f"{rate}.log").write_text("".join(rows) + ("" if final else end))
+    found = losscast.tune(tmp_path)
+    assert not {"grid-edge", "trial-blank", "stopped-early"} & {each.code for each in found.cautions}
+    assert (len(found.runs), found.lr < 4e-3) == (4, True)
+
+
+@pytest.mark.parametrize(("cell", "mup"), [(256, True), ("none", False)])
+def test_a_column_for_one_of_mups_settings_says_mup(cell, mup):
+    table = pd.DataFrame({"params": 1e8, "lr": 2.0**POWERS, "loss": LOSSES, "mup_base_width": cell})
+    assert losscast.tune(table).mup == mup
+
+
 @pytest.mark.cautions("as-baseline", "no-difference")
 def test_a_sheet_that_fills_in_only_what_changed():
     rows = [

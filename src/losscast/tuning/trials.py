@@ -28,6 +28,7 @@ from losscast.runs.table import Runs, column_of, has_column, subset
 from losscast.tuning.blow_ups import with_blow_ups
 from losscast.tuning.layouts import as_rows, with_named_sizes, with_titled_scale
 from losscast.tuning.settings import (
+    OFF,
     changes_the_measure,
     follows,
     key_of,
@@ -92,14 +93,15 @@ class Trials:
 
     @property
     def says_mup(self) -> bool:
-        """By a column for that, by every run's name, or by a base rate with muP's name or width."""
+        """By a column for that or for one of its settings, by every name, or by a base rate and width."""
         used = self.runs._used
         marked = any(text_of(used[each]).str.fullmatch(IS_MUP).all() for each in self.parametrizations)
         if self.parametrizations:
             return marked
-        keys = {key_of(each): each.lower() for each in used}
-        is_base = "base_lr" in keys and ("mup" in keys["base_lr"] or any(map(_BASE_WIDTH.fullmatch, keys)))
-        return is_base or all(map(_MUP_IN_A_NAME.search, self.runs.names))
+        keys, own = set(map(key_of, used)), filter(_MUP_IN_A_NAME.search, used)
+        is_base = "base_lr" in keys and any(map(_BASE_WIDTH.fullmatch, keys))
+        is_set = any(not text_of(used[each]).str.fullmatch(f"{OFF}|0|").any() for each in own)
+        return is_base or is_set or all(map(_MUP_IN_A_NAME.search, self.runs.names))
 
     def carried(self, name: str, params: float, tokens: float) -> float | None:
         """A setting that was not swept, by the power law that the runs' own values follow."""

@@ -136,7 +136,7 @@ def saved_steps(
     said, begun = (list(_named(each)) for each in lines)
     if not (said or begun) and (same := _overwritten(content)):
         said = [(same[0], int(steps[max(int(np.searchsorted(offsets, same[0])) - 1, 0)]))]
-    elif not (said or begun):
+    elif not said and len({step for _, step in begun}) < 2:  # torchtitan names only the last
         said = _after_steps(content, offsets, steps)
     if not {step for _, step in said} & {step for _, step in begun}:  # it does not report their ends
         # So a save counts once the job has gone on.

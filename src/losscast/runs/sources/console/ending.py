@@ -70,6 +70,11 @@ _READINESS = re.compile(
     r"(?i)handler(?!\])|enabled|registered|(?<!exited )\b(on|if|when|upon) (preempt|SIG)|retry|skipping"
 )
 _SURVIVED = re.compile(r"(?i)exception ignored|logging error|exception in thread|retry|continuing|skipping")
+# A traceback that was logged as a warning, or that begins in a library's housekeeping.
+_HANDLED = re.compile(
+    r"(\b[WEIV]\d{4} \d\d:|\bWARN).*Traceback \(most|"
+    r"multiprocessing\S*\", line \d+, in (_run_finalizers|_feed|_serve)$"
+)
 _GOES_ON = re.compile(r"(?i)retrying|retry (loop|in|\d)|will (re)?try|continuing|skipping|ignoring|respawn")
 # Megatron-LM gives its size in billions only after a launch's first step.
 _STARTING = re.compile(
@@ -131,11 +136,12 @@ def _crashes(lines: list[str], survived: Callable[[str], bool]) -> list[str]:
 
     The last is empty if the last launch is alive.
     """
-    earlier, cause, timeout, tracing = list[str](), "", "", False
+    earlier, cause, timeout, tracing, handled = list[str](), "", "", False, False
     for at, line in enumerate(lines):
         timeout = timeout or "".join(_TIMEOUT.findall(line))
         if _TRACEBACK in line:
-            tracing = not _SURVIVED.search(" ".join(lines[max(at - 1, 0) : at + 1]))
+            handled = any(map(_HANDLED.search, lines[at : at + 2]))
+            tracing = not (handled or _SURVIVED.search(" ".join(lines[max(at - 1, 0) : at + 1])))
         elif (
             tracing
             and (raised := _EXCEPTION.search(line.rstrip()))
@@ -152,7 +158,7 @@ def _crashes(lines: list[str], survived: Callable[[str], bool]) -> list[str]:
             cause, timeout, tracing = "", "", False
     last = next(filter(str.strip, lines[:0:-1]), "")
     if not cause and _LAST_WORDS.search(last) and not (_GOES_ON.search(last) or _ASIDE.search(last)):
-        ignored = any(_SURVIVED.search(line) for line in lines[-30:]) and _EXCEPTION.search(last)
+        ignored = (handled or any(map(_SURVIVED.search, lines[-30:]))) and _EXCEPTION.search(last)
         cause = "" if ignored or survived(last[-40:]) else last
     if (
         not cause
