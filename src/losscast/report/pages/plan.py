@@ -48,9 +48,11 @@ def _costing(plan: Plan, bill: CostBreakdown, digits: int = 3) -> str:
 
 
 def _goal_words(goal: GoalCost) -> str:
-    return (
-        f"{percent(goal.value)} on {goal.metric}" if goal.is_score else f"a {goal.metric} of {goal.value:.4g}"
-    )
+    if goal.is_score:
+        return f"{percent(goal.value)} on {goal.metric}"
+    if goal.metric.startswith("log "):  # a perplexity, as it was asked for
+        return f"a {goal.metric.removeprefix('log ')} of {math.exp(goal.value):.4g}"
+    return f"a {goal.metric} of {goal.value:.4g}"
 
 
 def _chance(chance: float) -> str:
