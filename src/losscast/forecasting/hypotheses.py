@@ -1,18 +1,22 @@
 """The explanations that the forecast averages over, each with its prior odds."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from losscast.arrays import Array
 from losscast.forecasting.laplace import Hypothesis, NormalPrior
 from losscast.forecasting.law import CoupledLaw
-from losscast.forecasting.space import Points, Space
+from losscast.forecasting.space import DECADE, Points, Space
 from losscast.priors import Prior
 
 BORROWING = ("typical", "atypical", "rescaled")
 REFERENCE = Points.of(1e9, 2e10)
-_FIXED = 1e-4
+Beliefs = Mapping[str, NormalPrior]
+_MOVING = ("exponent", "skew", "outer", "embeddings", "warmup")  # what moves the valley, but for the balance
+_FIXED, _NUDGE = 1e-4, 1e-3
 _FORMULA_ODDS = 0.05  # that runs follow the law exactly, as simulated ones do
 _UNLIKE_ODDS, _FAR_MOVED = 0.2, 0.3  # of a continued run; past that log loss, the rest was its first plunge
 # Wide enough for any curve that falls and flattens. Nothing here is learnt.
@@ -38,12 +42,29 @@ def usual_experts(prior: Prior) -> dict[str, NormalPrior]:
     }
 
 
+def _with_best_ratio(law: CoupledLaw, beliefs: Beliefs, sd: float) -> dict[str, NormalPrior]:
+    """The balance is whatever puts the valley at the usual tokens per parameter, well past these runs.
+
+    Small runs' valleys lie anywhere, with their embeddings and warm-ups, but large ones' agree.
+    """
+    prior, nudges = law.prior, _NUDGE * np.eye(len(_MOVING) + 1)[:, 1:]
+    at: dict[str, Any] = {name: each.mean for name, each in beliefs.items()}
+    at |= {name: at[name] + nudges[:, [index]] for index, name in enumerate(_MOVING)}
+    compute, ratio = law.centre.log_compute + prior.best_ratio_decades * DECADE, np.log(prior.best_ratio)
+    size, data = (compute - ratio) / 2 - [0, _NUDGE, 0], (compute + ratio) / 2 - [0, 0, _NUDGE]
+    there = Points(size, data, np.repeat(law.centre.sparsity, 3))
+    loss = law.log_loss(at | {"intercept": 0.0, "slope": -6.0, "balance": 0.0}, there)[0]
+    level = -np.log((loss[:, 1] - loss[:, 0]) / (loss[:, 2] - loss[:, 0]))
+    follows = dict(zip(_MOVING, (level[1:] - level[0]) / _NUDGE, strict=True))
+    per_ratio = beliefs["exponent"].mean / np.exp(beliefs["outer"].mean)
+    return {**beliefs, "balance": NormalPrior(level[0], sd * per_ratio, follows)}
+
+
 def usual(law: CoupledLaw) -> dict[str, NormalPrior]:
     """The published studies' curve, as it looks from this law's centre."""
-    prior = law.prior
+    prior, reference = law.prior, replace(law, centre=REFERENCE)
     beliefs = {
         "slope": NormalPrior(np.log(prior.exponent * prior.reducible), prior.slope_sd),
-        "balance": NormalPrior(prior.balance, prior.balance_sd),
         "exponent": NormalPrior(prior.exponent, prior.exponent_sd),
         "skew": NormalPrior(prior.skew, prior.skew_sd),
         "outer": NormalPrior(np.log(prior.outer), prior.outer_sd),
@@ -51,14 +72,12 @@ def usual(law: CoupledLaw) -> dict[str, NormalPrior]:
         "warmup": NormalPrior(prior.warmup, prior.warmup_sd),
         **usual_experts(prior),
     }
-    at = {name: belief.mean for name, belief in beliefs.items()} | {"intercept": 0.0}
-    slopes = replace(law, centre=REFERENCE).log_loss(at, law.centre)[1]
+    at = {name: each.mean for name, each in _with_best_ratio(reference, beliefs, 1).items()}
+    slopes = reference.log_loss(at | {"intercept": 0.0}, law.centre)[1]
     by_size, by_data = (max(-slopes[name].item(), 1e-6) for name in ("size", "data"))
     lean = np.exp(prior.skew / 2)
-    return beliefs | {
-        "slope": NormalPrior(np.log(by_size / lean + by_data * lean), prior.slope_sd),
-        "balance": NormalPrior(np.log(by_size / by_data), prior.balance_sd),
-    }
+    beliefs["slope"] = NormalPrior(np.log(by_size / lean + by_data * lean), prior.slope_sd)
+    return _with_best_ratio(law, beliefs, prior.best_ratio_sd)
 
 
 def student(score: Array) -> Array:
@@ -105,8 +124,10 @@ def lay_out(law: CoupledLaw, level: float, space: Space, pooled: bool) -> list[H
         return [replace(each, beliefs={**each.beliefs, **anywhere}) for each in options]
     prior, known = law.prior, usual(law)
     if space.on_line:  # size and data cannot be told apart
-        anywhere |= {name: replace(known[name], sd=_FIXED) for name in ("balance", "skew")}
+        anywhere |= {name: NormalPrior(known[name].mean, _FIXED) for name in ("balance", "skew")}
     vague = VAGUE | {"balance": replace(VAGUE["balance"], mean=known["balance"].mean)}
+    if pooled:
+        vague = _with_best_ratio(law, vague, prior.unusual_ratio_sd)
     formula = vague | dict.fromkeys(("embeddings", "warmup"), NormalPrior(0, _FIXED))
     exact = _errors(prior, _FORMULA_ODDS if pooled else 1, exact=True)
     found = [

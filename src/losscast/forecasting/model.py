@@ -9,13 +9,13 @@ import numpy as np
 from losscast.arrays import Array, count_distinct
 from losscast.errors import DataError
 from losscast.fitting.identify import best_at_each_budget, refuse_jump, require_distinct
+from losscast.forecasting.frontier import Frontier
 from losscast.forecasting.monotone import Rises, falling
 from losscast.forecasting.observations import Observations
 from losscast.forecasting.posterior import Posterior, condition, infer
 from losscast.forecasting.repeats import FEW_EPOCHS, RATES, Supply
 from losscast.forecasting.space import Points, Space, Where, positions
-from losscast.forecasting.valley import Valley
-from losscast.priors import Prior, RatioPrior
+from losscast.priors import Prior
 from losscast.runs.bases import with_evaluations
 from losscast.runs.table import Runs, column_of, has_column, subset, trunks_of
 
@@ -93,7 +93,6 @@ class Evidence:
 class Model:
     space: Space
     every_hypothesis: Posterior
-    ratio_prior: RatioPrior | None = None  # None leaves the valley where the fit puts it
     without_suspect: "Model | None" = None  # when one run moves the answer
 
     @cached_property
@@ -101,19 +100,18 @@ class Model:
         return self.every_hypothesis.likely()
 
     @cached_property
-    def valley(self) -> Valley | None:
-        return Valley.of(self.posterior, self.ratio_prior) if self.ratio_prior and self.space.plane else None
+    def frontier(self) -> Frontier | None:
+        return Frontier.of(self.posterior) if self.space.plane and not self.space.continued else None
 
     def _correction(self, points: Points) -> Array:
-        """Of log loss: to put the valley at the best ratio, and so that more never raises a forecast."""
-        rise = self._rises.at(points) if self._rises else np.zeros(len(points))
-        return (self.valley.correction(points) if self.valley else 0) - rise
+        """Of log loss, so that more never raises a forecast."""
+        return -self._rises.at(points) if self._rises else np.zeros(len(points))
 
     @cached_property
     def _rises(self) -> Rises | None:
         if self.space.continued:  # more tokens may raise a loss, and a larger base may be worse
             return None
-        return Rises.of(self.posterior, self.space.on_line, self.valley)
+        return Rises.of(self.posterior, self.space.on_line)
 
     def quantiles(self, where: Where, shares: Sequence[float]) -> Array:
         """(share, target) of a new run's loss. With a suspect run, the tails cover the answer without it."""
@@ -133,6 +131,13 @@ class Model:
         points = self.space.place({"params": params, "tokens": tokens, "total_params": total_params})
         logs = self.posterior.quantiles(points, [0.5])[0] + self._correction(points)
         return self.as_loss(logs).reshape(np.broadcast(params, tokens).shape)
+
+    def valley(self, params: Array, tokens: Array, total_params: Array) -> Array:
+        """What a size is chosen on. It only ranks runs, and is no forecast."""
+        if self.frontier is None:
+            return self.median(params, tokens, total_params)
+        points = self.space.place({"params": params, "tokens": tokens, "total_params": total_params})
+        return np.exp(self.frontier.valley(points)).reshape(np.broadcast(params, tokens).shape)
 
     def draws(self, where: Where, count: int, seed: int = 0) -> Array:
         points = self.space.place(where)

@@ -11,7 +11,6 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.forecasting.posterior import Posterior
 from losscast.forecasting.space import Points
-from losscast.forecasting.valley import Valley
 from losscast.lazy import ndimage
 
 _STEPS, _FINE = 32, 200
@@ -28,7 +27,7 @@ class Rises:
     excess: Array
 
     @classmethod
-    def of(cls, posterior: Posterior, on_line: bool, valley: Valley | None) -> "Rises | None":
+    def of(cls, posterior: Posterior, on_line: bool) -> "Rises | None":
         runs = posterior.seen.points
         sizes, data = (
             np.linspace(v.min() - _BELOW, v.max() + _ABOVE, _STEPS)
@@ -36,8 +35,7 @@ class Rises:
         )
         size, tokens = (sizes, data) if on_line else np.meshgrid(sizes, data, indexing="ij")
         lattice = Points(size.ravel(), tokens.ravel(), np.full(size.size, np.median(runs.sparsity)))
-        median = posterior.likely(1e-4).quantiles(lattice, [0.5])[0]
-        median = (median + (valley.correction(lattice) if valley else 0)).reshape(_STEPS, -1)
+        median = posterior.likely(1e-4).quantiles(lattice, [0.5])[0].reshape(_STEPS, -1)
         if all((np.diff(median, axis=axis) < 0).all() for axis in (0, 1)):
             return None  # as is usual, which saves importing the interpolator
         fine = np.linspace(1, _STEPS - 2, _FINE)

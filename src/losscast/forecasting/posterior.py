@@ -53,17 +53,22 @@ class Posterior:
         gradient = laplace.stacked(names, slopes, mean.shape)
         return mean + (gradient * (self.fits.mode - at)[..., None]).sum(axis=1), gradient
 
-    def _linearised(self, points: Points) -> tuple[Array, Array, Array]:
+    def law_alone(self, points: Points) -> Array:
+        """The mean over hypotheses, with no misfit."""
+        at = laplace.named(list(self.law.coordinates), self.law.tangent_point(self.fits))
+        return np.asarray(self.weights @ self.law.log_loss(at, points)[0])
+
+    def linearised(self, points: Points) -> tuple[Array, Array, Array]:
         """Means, their sensitivity to the law's coordinates, and the misfit's covariance with the runs."""
         shared = self.terms.misfit.between(points, self.seen.points) @ self.errors.basis
         return *self.fits.corrected(*self.mean_law(points), shared), shared
 
     def mean(self, points: Points) -> Array:
-        return np.asarray(self.weights @ self._linearised(points)[0])
+        return np.asarray(self.weights @ self.linearised(points)[0])
 
     def smoother(self, points: Points) -> Array:
         """How each hypothesis's mean responds to each run: (hypothesis, point, run)."""
-        fits, (_, gradient, shared) = self.fits, self._linearised(points)
+        fits, (_, gradient, shared) = self.fits, self.linearised(points)
         through_law = gradient.transpose(0, 2, 1) @ fits.covariance @ fits.gradient
         response = (through_law + fits.misfit[:, None, None] ** 2 * shared) * fits.precision[:, None]
         return np.asarray(response @ self.errors.basis.T)
@@ -75,7 +80,7 @@ class Posterior:
 
     def predictive(self, points: Points) -> tuple[Array, Array, Array]:
         """A new run's log loss as a mixture: weights, and means and spreads (component, point)."""
-        fits, (mean, gradient, shared) = self.fits, self._linearised(points)
+        fits, (mean, gradient, shared) = self.fits, self.linearised(points)
         variance = fits.variance(gradient, shared, self.terms.misfit.growth(points)) + self.run_variance(
             points
         )
@@ -91,7 +96,7 @@ class Posterior:
 
     def joint(self, points: Points) -> tuple[Array, Array]:
         """Each hypothesis's mean and covariance of the curve, before drift."""
-        fits, (mean, gradient, shared) = self.fits, self._linearised(points)
+        fits, (mean, gradient, shared) = self.fits, self.linearised(points)
         size = fits.misfit[:, None, None] ** 2
         covariance = gradient.transpose(0, 2, 1) @ fits.covariance @ gradient
         explained = (shared * fits.precision[:, None]) @ shared.T

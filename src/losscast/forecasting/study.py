@@ -12,13 +12,13 @@ from losscast.cautions import Caution
 from losscast.errors import DataError
 from losscast.fields import Source
 from losscast.forecasting.check import Check, Trial, judge, try_hold_outs
+from losscast.forecasting.frontier import Frontier
 from losscast.forecasting.mixture import Mixture, quantiles, tails
 from losscast.forecasting.model import Evidence, Model
 from losscast.forecasting.repeats import Supply, with_repeat_doubt
 from losscast.forecasting.space import PLANE, Space, Where
 from losscast.forecasting.suspect import Suspect, find_suspect
 from losscast.forecasting.targets import resolve
-from losscast.forecasting.valley import Valley
 from losscast.priors import Priors, PriorSource, priors_of
 from losscast.runs.bases import NAMED_SIZE, losses_before
 from losscast.runs.read import finished_runs
@@ -58,7 +58,7 @@ class Study:
             largest = trials.get("largest")
             whole = evidence.infer(excess_holdout_error=largest.excess_holdout_error if largest else 0.0)
             suspect = find_suspect(evidence, whole, largest.far_out if largest else np.zeros(0))
-            built = partial(Model, evidence.space, ratio_prior=priors.ratio if evidence.pooled else None)
+            built = partial(Model, evidence.space)
             model = built(whole, without_suspect=built(suspect.without) if suspect else None)
             known[priors] = cls(given, priors, evidence, trials, suspect, model)
         return known[priors]
@@ -103,7 +103,7 @@ class Study:
     @cached_property
     def _at_other_rates(self) -> dict[tuple[float, float], Model]:
         fits = {each: replace(self.evidence, rates=each).infer() for each in self.evidence.other_rates}
-        return {rates: Model(self.space, each, self._model.ratio_prior) for rates, each in fits.items()}
+        return {rates: Model(self.space, each) for rates, each in fits.items()}
 
     @property
     def adaptation(self) -> float:
@@ -140,6 +140,9 @@ class Study:
     def median(self, params: Array, tokens: Array, total_params: Array) -> Array:
         return self._model.median(params, tokens, total_params)
 
+    def valley(self, params: Array, tokens: Array, total_params: Array) -> Array:
+        return self._model.valley(params, tokens, total_params)
+
     def draws(self, where: Where, count: int, seed: int = 0) -> Array:
         return self._model.draws(where, count, seed)
 
@@ -165,8 +168,8 @@ class Study:
         return self.evidence.space
 
     @property
-    def valley(self) -> Valley | None:
-        return self._model.valley
+    def frontier(self) -> Frontier | None:
+        return self._model.frontier
 
     @property
     def axis(self) -> str:

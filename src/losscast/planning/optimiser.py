@@ -91,7 +91,7 @@ class Limits:
 
 
 def best_within(loss: Loss, limits: Limits, tolerance: float = 1e-5) -> tuple[float, float]:
-    """The size and tokens of lowest loss. A grid finds the valley, since a fitted curve may have two."""
+    """The size and tokens of lowest loss. A grid finds the valley, since limits may give it two."""
     if not limits.is_free:
         return limits.chosen()
 

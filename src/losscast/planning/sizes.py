@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from losscast.arrays import Array
-from losscast.forecasting.mixture import quantiles, tails
+from losscast.forecasting.frontier import best_ratios
+from losscast.forecasting.mixture import tails
 from losscast.forecasting.repeats import with_repeat_doubt
 from losscast.forecasting.study import Study
 from losscast.planning.optimiser import Limits, best_within, falls_to
@@ -16,7 +17,6 @@ from losscast.planning.surface import Surface
 VALLEY = 1.05  # the extra compute that still counts as flat
 SPAN = 30.0  # the interval for the best size is sought within this factor of the plan
 _NUDGE = 0.05
-_LOPSIDED = 1.2  # by hand: in log size, one side of a valley may be this many times the other
 
 
 def sizes_near(size: float, limits: Limits, span: float, count: int) -> Array:
@@ -34,19 +34,18 @@ def valley(found: Solution) -> tuple[float, float] | None:
         )
     else:
         roomy = replace(limits, training=VALLEY * model.training_flops)
-    size, top, target = model.params, roomy.size_at(1e-3), model.loss or 0
+    size, top, target = (
+        model.params,
+        roomy.size_at(1e-3),
+        float(surface.valley(model.params, limits.tokens(model.params))),
+    )
 
     def loss(at: float) -> float:
-        return float(surface.loss(at, roomy.tokens(at)))
+        return float(surface.valley(at, roomy.tokens(at)))
 
     low = falls_to(loss, target, size / 1e3, size) or size
     # Past the plan the loss rises, so its mirror image falls.
-    high = max(falls_to(lambda at: -loss(at), -target, size, top) or top, size)
-    if surface.study and high < top and not limits.served:
-        # Where the prior has moved the lowest point, the side towards the fit's own is too flat.
-        span = min(size / low, high / size) ** _LOPSIDED
-        return max(low, size / span), min(high, size * span)
-    return low, high
+    return low, max(falls_to(lambda at: -loss(at), -target, size, top) or top, size)
 
 
 def best_size_interval(found: Solution) -> tuple[float, float] | None:
@@ -55,13 +54,13 @@ def best_size_interval(found: Solution) -> tuple[float, float] | None:
     if surface is None or surface.study is None or not limits.is_free:
         return None
     sizes = sizes_near(size, limits, SPAN, 601)
-    curve = np.log(surface.loss(sizes, limits.tokens(sizes)))
+    curve = np.log(surface.valley(sizes, limits.tokens(sizes)))
     tilts = _tilts(surface, surface.study, size, limits, found.problem.request.level)
     lowest = [sizes[np.argmin(curve + tilt * np.log(sizes))] for tilt in tilts]
     step = sizes[1] / sizes[0]  # outwards, so that the grid never makes the interval too narrow
     ends = float(min(min(lowest) / step, size)), float(max(max(lowest) * step, size))
     if surface.supply:
-        others = [best_within(each.loss, limits)[0] for each in surface.doubted()]
+        others = [best_within(each.valley, limits)[0] for each in surface.doubted()]
         ends = tuple(with_repeat_doubt(ends, size, others).tolist())
     return ends[0], min(ends[1], max(limits.max_params, size))
 
@@ -69,10 +68,10 @@ def best_size_interval(found: Solution) -> tuple[float, float] | None:
 def _tilts(surface: Surface, study: Study, size: float, limits: Limits, level: float) -> Array:
     tokens = float(limits.tokens(size))
     # Those that would put the best ratio at the ends of its interval, which is a dense model's.
-    if study.valley and not limits.served and surface.experts.most_sparsity == 1:
+    if study.frontier and not limits.served and surface.experts.most_sparsity == 1:
         compute = np.log([size * tokens])
-        ratios = quantiles(tails(level)[1:], *study.valley.best_ratio(compute)) + _NUDGE * np.array([-1, 1])
-        losses = np.log(surface.loss(np.exp((compute - ratios) / 2), np.exp((compute + ratios) / 2)))
+        ratios = best_ratios(study.frontier.posterior, compute, tails(level)[1:]) + _NUDGE * np.array([-1, 1])
+        losses = np.log(surface.valley(np.exp((compute - ratios) / 2), np.exp((compute + ratios) / 2)))
         return np.asarray(np.diff(losses)[:, 0] / _NUDGE)
     # With much serving, twice the size may leave no tokens at all.
     sides = np.array([size / 2, min(2 * size, limits.size_at(tokens / size / 4))])

@@ -230,14 +230,14 @@ def _keeps_its_odds(problem: Problem, surface: Surface, model: CostBreakdown, be
 
 
 def best_model(problem: Problem, surface: Surface, limits: Limits) -> CostBreakdown:
-    params, tokens = best_within(surface.loss, limits)
+    params, tokens = best_within(surface.valley, limits)
     return problem.priced(params, tokens, float(surface.loss(params, tokens)))
 
 
 def reaching(surface: Surface, goal: Goal, limits: Limits, guess: float) -> Limits | None:
     """The least budget that reaches a goal, if any does."""
     tolerance = 1e-2 if surface.study else 1e-5  # a formula is cheap, and has no error of its own
-    return cheapest_for(surface.loss, partial(goal.shortfall, surface), limits, guess, tolerance)
+    return cheapest_for(surface.valley, partial(goal.shortfall, surface), limits, guess, tolerance)
 
 
 def _budget_to_spend(problem: Problem, surface: Surface) -> Limits:
@@ -245,7 +245,7 @@ def _budget_to_spend(problem: Problem, surface: Surface) -> Limits:
     limits = problem.limits
     if not problem.goals or problem.budgeted:
         return limits
-    least = best_within(surface.loss, replace(limits, lifetime=FLOPS_RANGE[0]))
+    least = best_within(surface.valley, replace(limits, lifetime=FLOPS_RANGE[0]))
     goals = [each for each in problem.goals if each.shortfall(surface, *least) > 0] or problem.goals
     return max((_budget_for(each, limits, surface) for each in goals), key=lambda each: each.lifetime)
 
@@ -254,7 +254,7 @@ def _budget_for(goal: Goal, limits: Limits, surface: Surface) -> Limits:
     if found := reaching(surface, goal, limits, _USUAL_BUDGET):
         return found
     least, *larger = (
-        best_within(surface.loss, replace(limits, lifetime=each)) for each in np.geomspace(*FLOPS_RANGE, 16)
+        best_within(surface.valley, replace(limits, lifetime=each)) for each in np.geomspace(*FLOPS_RANGE, 16)
     )
     if goal.shortfall(surface, *least) <= 0:
         cause = "Any model scores that by chance." if goal.task else "Is it a perplexity?"

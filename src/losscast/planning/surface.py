@@ -48,10 +48,17 @@ class Surface:
         return [replace(self, supply=each) for each in self.supply.doubted()] if self.supply else []
 
     def loss(self, params: Any, tokens: Any) -> Array:
+        return self.fresh_loss(*self._as_fresh(params, tokens))
+
+    def valley(self, params: Any, tokens: Any) -> Array:
+        """What a size is chosen on: the loss, without a forecast's wiggles."""
+        return (self.study.valley if self.study else self.fresh_loss)(*self._as_fresh(params, tokens))
+
+    def _as_fresh(self, params: Any, tokens: Any) -> tuple[Array, Array, Array]:
         size, data = (
             self.supply.effective(params, tokens) if self.supply else (np.asarray(params), np.asarray(tokens))
         )
-        return self.fresh_loss(size, data, size * self.experts.total(params) / params)
+        return size, data, size * self.experts.total(params) / params
 
     def where(self, params: Any, tokens: Any) -> dict[str, Array]:
         size, data = np.broadcast_arrays(*map(np.atleast_1d, (params, tokens)))
@@ -157,8 +164,8 @@ def from_runs(study: Study, unique: float | None) -> Surface:
             f"tokens. {remedy}"
         )
     told = tells_size_from_data(runs.params, runs.tokens)
-    cause = None if told or study.valley else one_line_message(runs.params, runs.tokens)
-    leaning = study.valley and (study.valley.leans_on_prior or not told)
+    cause = None if told or study.evidence.pooled else one_line_message(runs.params, runs.tokens)
+    leaning = study.evidence.pooled and study.frontier and (not told or study.frontier.leans_on_prior)
     advice = off_line_runs if told or np.ptp(np.log(runs.flops)) < np.log(2) else one_line_message
     notes = (caution("size-from-prior", advice=advice(runs.params, runs.tokens)),) if leaning else ()
     return _limited(Surface("runs", study.median, runs.embeddings, None, notes, cause, study), unique)

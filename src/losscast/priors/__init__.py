@@ -10,7 +10,6 @@ from losscast.priors.gap import GapPrior
 from losscast.priors.loss import Prior
 from losscast.priors.mix import MixPrior
 from losscast.priors.rate import RatePrior
-from losscast.priors.ratio import RatioPrior
 from losscast.priors.score_gap import ScoreGapPrior
 from losscast.priors.task import TaskPrior
 from losscast.units import one_of
@@ -23,7 +22,6 @@ __all__ = [
     "PriorSource",
     "Priors",
     "RatePrior",
-    "RatioPrior",
     "ScoreGapPrior",
     "TaskPrior",
     "priors_of",
@@ -38,7 +36,6 @@ class Priors:
     mix: MixPrior
     gap: GapPrior
     score_gap: ScoreGapPrior
-    ratio: RatioPrior
     rate: RatePrior
     pooled: bool = True  # whether the loss curve's usual shape is borrowed
 

@@ -8,8 +8,9 @@ class Prior:
     # The usual curve. Each `_sd` is the spread between families, in the law's own coordinate.
     reducible: float  # the share of the loss that scale can remove, at 1B parameters on 20B tokens
     slope_sd: float
-    balance: float  # the log of the size's part of the slope over the data's, there
-    balance_sd: float
+    best_ratio: float  # tokens per parameter
+    best_ratio_sd: float  # of its logarithm
+    best_ratio_decades: float  # of compute past the runs' centre, where that holds
     exponent: float  # of the reducible loss in size, when tokens grow in step
     exponent_sd: float
     exponent_per_slope: float  # a curve steeper than usual for its compute also bends sooner
@@ -33,6 +34,7 @@ class Prior:
     tail_odds: float
     rescaled_odds: float
     unusual_odds: float
+    unusual_ratio_sd: float
     # Errors in log loss at the largest run, and how they grow for the others.
     noise: float
     noise_growth: float  # as this power of (largest compute / compute)
@@ -52,6 +54,8 @@ class Prior:
     drift_per_roughness: float  # and rough ones, by this power of their scatter around the law
     drift_tail: float  # how many times further one family in six drifts
     excess_holdout_error: float  # the share of a held-out surprise that is expected again
+    ratio_scatter: float  # of the log of the best ratio at one budget, around the law's
+    ratio_walk: float  # and for the root of a decade past the runs
     flattest: float  # the log of a curve's slope over the usual one: no text study's lies outside these
     steepest: float
     smallest_tested: float  # FLOPs: no backtest's largest run is smaller
