@@ -93,17 +93,19 @@ def test_a_sweeps_batch_and_decay_are_launched():
 
 
 @pytest.mark.cautions("better-in-sweep")
-@pytest.mark.parametrize("stated", [{}, {"qk_layernorm": "no"}])
-def test_a_rate_that_is_best_with_qk_norm_is_not_launched_without_it(stated):
+@pytest.mark.parametrize(
+    ("header", "stated"), [("qk_norm", {}), ("qk_norm", {"qk_layernorm": "no"}), ("use_mup", {})]
+)
+def test_a_rate_that_is_best_with_a_change_is_not_launched_without_it(header, stated):
     sweep = pd.DataFrame(
-        {"params": 1e8, "tokens": 2e9, "qk_norm": on, "lr": rate}
+        {"params": 1e8, "tokens": 2e9, header: on, "lr": rate}
         | {"loss": 3.2 - 0.03 * on + 0.03 * np.log(rate / (4e-3 if on else 1e-3)) ** 2}
         for on in (False, True)
         for rate in 2.5e-4 * 2 ** np.arange(7)
     )
     found, plain = (
         losscast.plan(RUNS.assign(**stated), flops=1e21, like=CONFIG, settings=each)
-        for each in (sweep, sweep[~sweep["qk_norm"]])
+        for each in (sweep, sweep[~sweep[header]])
     )
     assert (found.lr, found.loss, "set-by-hand" in codes(found)) == (plain.lr, plain.loss, False)
 

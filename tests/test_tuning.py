@@ -432,6 +432,17 @@ def test_optimisers_that_never_met_are_not_ranked():
     assert ("did worse" in repr(found), found.others[0].params) == (False, found.params)
 
 
+@pytest.mark.parametrize(
+    ("note", "apart"),
+    [("2x tokens (4B)", True), ("4B tokens", True), ("2x longer", True), ("half the steps", True)]
+    + [(each, False) for each in ("2B tokens", "2x batch, half the steps", "spike at 1B tokens")],
+)
+def test_a_run_of_another_length_by_its_note_is_no_trial(note, apart):
+    table = pd.DataFrame({"params": 1e8, "tokens": 2e9, "lr": 2.0**POWERS, "loss": LOSSES, "notes": ""})
+    other = table[:1].assign(loss=min(LOSSES) - 0.1, notes=note)
+    assert (losscast.tune(pd.concat([table, other])).lr == losscast.tune(table).lr) == apart
+
+
 @pytest.mark.cautions("one-parametrization")
 def test_of_two_parametrizations_the_best_keeps_its_kind_of_rate():
     one = pd.DataFrame({"params": 1e8, "tokens": 2e9, "lr": 2.0**POWERS, "loss": LOSSES})

@@ -21,6 +21,7 @@ from losscast.comparing.tokenizers import tokenizers_of
 from losscast.errors import DataError
 from losscast.runs import columns, metrics
 from losscast.runs.record import AT_THE_START, FROM_NOTHING, Run
+from losscast.runs.scale_words import LARGER, LONGER, TIMES
 from losscast.units import read_number
 
 _NEAR = math.log(2.5)  # in compute; by hand
@@ -42,21 +43,11 @@ _OF_MODEL = re.compile(
 _OF_THE_LOSS = re.compile(r"(?i)mask|smooth|completion.only|loss.?(weight|norm|scal)|\b(mtp|aux)")
 _REDEFINED = 0.05  # by hand: a gap that such a change makes only by changing what the loss counts
 _OF_OTHER_TEXT = 0.1  # by hand: few changes to a model move its loss this far
-_TIMES = r"(?:[\d.]+ ?[x\u00d7]|doubled?|twice|triple)[ _-]?(?:the |as )?"
-_LONGER = re.compile(
-    rf"(?i)train\w*[ _-]longer|longer[ _-](train|run)|"
-    rf"(more |{_TIMES})(tokens|steps|epochs)|{_TIMES}longer(;|$)|"
-    r"\b(ran|trained) (for |on )?[\d.]+ ?[BT] tok"
-)
-_LARGER = re.compile(
-    rf"(?i)(bigger|larger)[ _-]model|more (param|layers)|{_TIMES}(wide|width|deep|depth|param|layers|size)|"
-    r"[(@] ?\d{3}M\b(?! tok)|\d[MB] (model|param)"
-)
 _GROWN = re.compile(
     r"(?i)(?=.*(layers?|depth|width|d_?model|hidden|dim)\b)\D*(\d+) ?(?:->|\u2192|to) ?(\d+)\D*"
 )
 _IN_TOKENS = re.compile(r"(?i)(?<![a-z\d.])(\d[\d.]*[mb])[ _-]?t(?:ok(?:ens)?)?(?![a-z])")
-_DEARER = re.compile(rf"(?i)({_TIMES}|\d ?% )(more |extra )?(the |training )?(flops|compute)\b")
+_DEARER = re.compile(rf"(?i)({TIMES}|\d ?% )(more |extra )?(the |training )?(flops|compute)\b")
 _CONTINUED = re.compile(
     r"(?i)warm.?start|(init\w*|continued) from (the )?(\w+ )?(checkpoint|ckpt|pretrained)"
 )
@@ -332,5 +323,5 @@ def more_compute(parent: Recipe, change: Recipe, pairs: Pairs) -> bool:
     if "params" not in known and any(int(each[3]) > int(each[2]) for each in grown if each):
         return not _MADE_UP_FOR.search(own)
     has_length = "tokens" in known or run.step > 0 or run.stated.steps or run.stated.epochs
-    said = (_LONGER.search(own) and not has_length) or (_LARGER.search(own) and "params" not in known)
+    said = (LONGER.search(own) and not has_length) or (LARGER.search(own) and "params" not in known)
     return bool(said) and not _MADE_UP_FOR.search(own)

@@ -29,7 +29,7 @@ def _at(posterior: Posterior, compute: Array, ratio: Array) -> Points:
 
 def best_ratios(posterior: Posterior, log_compute: Array, shares: Sequence[float]) -> Array:
     """Quantiles (share, budget). The best ratio lies under any at which the loss rises with the ratio."""
-    prior, points = posterior.law.prior, _at(posterior, log_compute[:, None], _RATIOS)
+    prior, points = posterior.drift.prior, _at(posterior, log_compute[:, None], _RATIOS)
     mean, gradient, _ = posterior.linearised(points)
     tilt, gradient = (np.diff(each.reshape(*each.shape[:-1], -1, len(_RATIOS))) for each in (mean, gradient))
     variance = np.einsum("hibr,hij,hjbr->hbr", gradient, posterior.fits.covariance, gradient, optimize=True)

@@ -25,7 +25,16 @@ from losscast.transformer.config import Config
 from losscast.tuning.settings import OFF
 from losscast.tuning.sweep import in_words, name_of
 from losscast.tuning.trials import Trials, trials_of
-from losscast.tuning.tune import Tune, no_rate, schedule_key, settings_of, tune, tuned_from, with_choice
+from losscast.tuning.tune import (
+    Tune,
+    no_rate,
+    schedule_key,
+    settings_of,
+    tune,
+    tuned_from,
+    with_choice,
+    without_mup,
+)
 from losscast.units import read_number
 
 _RATES = (1e-5, 0.5)  # under this a logged rate is a schedule's last, and over it a multiplier
@@ -143,10 +152,15 @@ class Measured:
         if settings is None:
             return found
         tuned = tuned_from(settings, found.optimizer)
+        if not (found.trials and found.trials.says_mup) and (standard := without_mup(tuned)):
+            note = caution("better-in-sweep", best="muP", own="the standard parametrization")
+            found, tuned = replace(found, notes=(note,)), standard
         best = tuned.choices.get(schedule_key(tuned) or "")
         if best and found.kind and kind_in(best) != found.kind:
             tuned = with_choice(tuned, schedule_key(tuned) or "", lambda each: kind_in(each) == found.kind)
-            found = replace(found, notes=(caution("better-in-sweep", best=best, own=found.kind),))
+            found = replace(
+                found, notes=(*found.notes, caution("better-in-sweep", best=best, own=found.kind))
+            )
         found, tuned = found._at_its_own_choices(tuned, traits_of(config) if config else {})
         schedule = found.schedule or best or (tuned.runs and _of_the_largest(tuned.runs, "schedule"))
         return replace(

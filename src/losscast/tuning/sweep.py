@@ -1,6 +1,7 @@
 """One optimiser's sweep, and what it says of a run at any scale."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -72,6 +73,7 @@ class Sweep:
     prior: RatePrior
     mup: bool
     notes: tuple[Caution, ...] = ()
+    standard: "Sweep | None" = None  # its runs with no muP, if those with it won
 
     @classmethod
     def of(cls, trials: Trials, prior: RatePrior, *, mup: bool) -> "Sweep":
@@ -100,6 +102,10 @@ class Sweep:
             best = str(self.best[-1].tried[name])
             found = self.only(name, (self.trials.table[name] == best).to_numpy())
             note = caution("one-parametrization", name=name, best=best)
+            plain = ~self.trials.table[name].str.fullmatch(IS_MUP).to_numpy(bool)
+            with suppress(DataError):
+                if IS_MUP.fullmatch(best) and plain.any():
+                    found = replace(found, standard=replace(self.only(name, plain), mup=False))
             return replace(found, mup=bool(IS_MUP.fullmatch(best)), notes=(note,))
         return self
 

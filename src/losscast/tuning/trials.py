@@ -20,6 +20,7 @@ from losscast.runs.log import stored_as
 from losscast.runs.read import finished_runs
 from losscast.runs.recipe import optimizers_of
 from losscast.runs.rows import POSITION, group_ids, headers_for
+from losscast.runs.scale_words import tells_of_another_scale
 from losscast.runs.screens import EVERY
 from losscast.runs.screens.populations import refuse_mixed
 from losscast.runs.selection import text_of
@@ -170,6 +171,14 @@ def _largest(runs: Runs, loss: Array) -> tuple[Array, list[Caution]]:
     return group == group[best], [caution("sweep-unsized", where=where)]
 
 
+def _of_another_scale(runs: Runs, cell: Array) -> Array:
+    """By a note or a name, where the columns put it beside runs of which nothing such is said."""
+    used, said = runs._used, np.zeros(len(runs), dtype=bool)
+    for header in headers_for(used, "name", "note", "tag", "status"):
+        said |= list(map(tells_of_another_scale, text_of(used[header]).str[:300], runs.tokens))
+    return np.asarray(said & (pd.Series(said).groupby(cell).transform("mean") <= 0.5))
+
+
 def _as_the_baseline(table: Any, names: list[str]) -> tuple[Any, bool]:
     """Under a first row that gives the settings, a sheet may fill in only what each run changes."""
     given = table[names].mask(table[names] == "")
@@ -183,6 +192,9 @@ def trials_of(runs: Runs, optimizer: str | None) -> Trials:
     loss = np.where(runs.loss > 0, runs.loss, np.inf)
     (judged, notes), (largest, more) = _outcomes(runs), _largest(runs, loss)
     cell = np.where(largest, _cells(runs, loss), -1 - np.arange(len(runs)))
+    if (apart := _of_another_scale(runs, cell)).any():
+        notes.append(caution("not-compared/scale", tuple(np.array(runs.names)[apart].tolist())))
+        judged &= ~apart
     usual = pd.Series(loss).where(np.isfinite(loss)).groupby(cell).transform("quantile", 0.25, "higher")
     loss = np.where((loss < _TOO_GOOD * usual) & (usual < _UNTRAINED), np.inf, loss)
     knobs, choices = settings_in(runs, cell, optimizer)

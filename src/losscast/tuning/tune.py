@@ -208,6 +208,12 @@ def with_choice(tuned: Tune, name: str, is_wanted: Callable[[str], bool]) -> Tun
     return tuned
 
 
+def without_mup(tuned: Tune) -> Tune | None:
+    """From the sweep's other runs, if muP won it."""
+    standard = tuned._sweep and tuned._sweep.standard
+    return _from_sweep(standard, tuned.params, tuned.tokens, tuned.level or 0.9) if standard else None
+
+
 def tuned_from(source: SettingsSource, optimizer: str | None = None) -> Tune:
     """From an earlier `Tune`, a sweep, or a published law's name. Never another optimiser's than this one."""
     if isinstance(source, str) and not Path(source).suffix and not Path(source).exists():
