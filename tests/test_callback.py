@@ -119,6 +119,14 @@ def test_the_way_back_from_easy_data_is_no_divergence(trainer, dip):
     assert callback.latest.loss == pytest.approx(HEALTHY[-1], rel=0.01)
 
 
+@pytest.mark.parametrize(("fall", "changes"), [(0.005, None), (0, [50])])
+def test_harder_data_that_is_being_learnt_or_was_planned_stops_nothing(trainer, fall, changes):
+    losses = np.array(HEALTHY)
+    losses[50:] *= 2.5 * np.exp(-fall * np.arange(len(losses) - 50))
+    callback = WatchCallback(stop_on_divergence=True, changes=changes)
+    assert trained(trainer(losses.tolist(), callback)).global_step == 120
+
+
 def test_a_long_stretch_of_easy_data_stops_nothing(trainer):
     losses = np.array(HEALTHY)
     losses[50:80] *= 0.4

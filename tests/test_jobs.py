@@ -230,6 +230,13 @@ def test_a_last_save_that_names_its_step_hides_no_earlier_one(watch):
     assert (found.status, found.checkpoint_step) == ("crashed", 9000)
 
 
+@pytest.mark.parametrize(("row", "step"), [(75, 750), (77, None)])
+def test_a_lone_save_that_names_no_step_counts_at_a_round_one(watch, row, step):
+    rows = list(lines())
+    found = watch(rows[:row], ["Finished saving the checkpoint.\n"], rows[row:], ["\n".join(RAISED) + "\n"])
+    assert (found.status, found.checkpoint_step) == ("crashed", step)
+
+
 def test_a_hang_shows_in_the_logs_own_stamps(watch):
     beats = ["2026-03-02 00:20:00 heartbeat\n", "2026-03-02 01:20:00 heartbeat\n"]
     assert watch(lines(), beats).status == "stalled"

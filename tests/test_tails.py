@@ -212,6 +212,17 @@ def test_a_long_spike_that_passes_is_one_alarm_and_one_recovery():
     assert told == ["diverged", "recovered"]
 
 
+@pytest.mark.parametrize(("after", "told"), [(7.2, []), (3.1, ["recovered"])])
+def test_a_log_that_begins_again_from_spoilt_weights_is_no_recovery(follower, after, told):
+    def write(losses):
+        Path("job.log").write_text("".join(f"step {step}/5000 | loss {each:.4f}\n" for step, each in losses))
+        return [each["alarm"]["status"] for each in alarms.news(*follower("job.log").look())]
+
+    alarms = Alarms()
+    assert write((at, 3 + 6 / at**0.5 + 4 * (at > 900)) for at in range(10, 1101, 10)) == ["diverged"]
+    assert write((at, after + 50 / at) for at in range(1010, 1601, 10)) == told
+
+
 def test_a_crash_is_not_told_again_by_a_watcher_that_finds_only_its_traceback(follower):
     crash, alarms = 'Traceback (most recent call last):\n  File "t.py"\nRuntimeError: ECC\n', Alarms()
     add("job.log", BANNER + written("log", 1, 700) + crash)

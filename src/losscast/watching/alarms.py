@@ -22,6 +22,7 @@ _SETTLED = 0.02  # of the way so far, for which a run that never halted must be 
 _WARIER = 5  # times that, after each recovery of a run whose loss may be on the edge of an alarm
 _SLOWEST = 0.1  # the most of it, after a divergence
 _FASTER = 1.05  # times its speed while it was slow
+_HIGH, _LINES = 1.3, 9  # times its loss before it diverged, by the median of this many
 _MOST_REPEATS = 2  # with no gain between them. After that it is one alarm: that it keeps dying
 
 
@@ -57,6 +58,7 @@ class Raised:
     reached: float = 0.0  # by the last restart
     in_steps: bool = True
     cost: float = 0.0  # the seconds that a unit of progress took when it last stood, if known
+    loss: float = 0.0  # before it began, if known
 
 
 @dataclass
@@ -80,6 +82,16 @@ def _now(job: Job) -> float:
 
 def _cost(job: Job) -> float:
     return (job.pace.cost if job.pace else None) or 0.0
+
+
+def _loss_by(job: Job, place: float) -> float:
+    """The level of its last few losses before a place, in steps where it has them. Zero if it has none."""
+    series = min(job.run.of_kind("loss"), key=lambda each: each.split != "training", default=None)
+    if series is None:
+        return 0.0
+    places = series.step if _in_steps(job) else job.progress.along(series)
+    values = series.values[(places < place) & np.isfinite(series.values)][-_LINES:]
+    return float(np.median(values)) if len(values) else 0.0
 
 
 def _in_steps(job: Job) -> bool:
@@ -137,6 +149,7 @@ def _raise(told: Told, job: Job, found: Watch | Standing, *, another_run: bool) 
     since = found.since_step or found.since or found.since_epoch or 0
     new = Raised(since, now, now, restarts, restarts + len(job.run.ending.earlier), reached=_reached(job))
     new.in_steps, new.cost = _in_steps(job), _cost(job)
+    new.loss = _loss_by(job, since - job.progress.first_step) if found.status == "diverged" else 0.0
     if old and (job.run.ending.unread or (old.at and not now)):  # where it is now is not known
         return False
     if old and not another_run:
@@ -165,6 +178,15 @@ def _is_as_slow(old: Raised, job: Job) -> bool:
     return 0 < old.cost < _FASTER * _cost(job) and not (job.progress.finished or _restarted(old, job))
 
 
+def _is_as_high(old: Raised, job: Job) -> bool:
+    """A log that begins again from spoilt weights shows no rise, and that is no recovery."""
+    return (
+        _now(job) > old.since
+        and not _loss_by(job, old.since)
+        and 0 < _HIGH * old.loss < _loss_by(job, math.inf)
+    )
+
+
 def _over(told: Told, job: Job, status: str) -> Iterator[str]:
     """A graver alarm hides the others, and a launch proves nothing before it takes a step."""
     now = _now(job)
@@ -173,7 +195,7 @@ def _over(told: Told, job: Job, status: str) -> Iterator[str]:
     for each in ALARMS[: ALARMS.index(status)] if status in ALARMS else ALARMS:
         if (old := told.raised.get(each)) is None or (status == "spiking" and each in ("diverged", "behind")):
             continue
-        if each == "slow" and _is_as_slow(old, job):
+        if (each == "slow" and _is_as_slow(old, job)) or _is_as_high(old, job):
             continue
         if not old.seen <= now <= old.seen + _settling(told, job, each) or job.progress.finished:
             yield each

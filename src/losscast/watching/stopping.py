@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from losscast.watching.curve import EXCUSED, FAR, Trouble
+from losscast.watching.curve import EXCUSED, FAR, Curve, Trouble
 from losscast.watching.job import Job
 
 _PATIENCE = 0.1  # of the plan
 _NO_NUMBER, _BLOWN_UP = (10, 30), (10, 1000)  # the fewest and the most steps of that patience
+_LOWER = 0.98  # from one half of that patience to the next
 _FAR = 0.5  # nats; a loss near zero doubles all the time
 
 
@@ -29,6 +30,17 @@ def is_unsound(job: Job) -> bool:
     return any(_is_far_up(job, each) for each in job.troubles)
 
 
+def _may_yet_learn(job: Job, trouble: Trouble, steps: float) -> bool:
+    """Whether it has come down over its last steps, or rose at a planned change and no further."""
+    loss, progress = job.run.series[trouble.series], job.progress
+    since = loss.values[progress.along(loss) >= trouble.since]
+    recent = since[-max(int((loss.step > loss.step[-1] - steps).sum()), 2) :]
+    earlier, later = map(np.median, np.array_split(recent, 2)) if len(recent) > 1 else (0, 0)
+    curve = Curve.of(loss, progress)
+    planned = curve.follows_change(int(np.searchsorted(curve.places, trouble.since)), job.changes)
+    return bool(trouble.falling or later < _LOWER * earlier or (planned and later <= since[:3].max()))
+
+
 def is_hopeless(job: Job) -> bool:
     progress = job.progress
     for each in (each for each in job.troubles if each.lasting and each.series == "train_loss"):
@@ -36,6 +48,7 @@ def is_hopeless(job: Job) -> bool:
         patience = _PATIENCE * (job.run.stated.steps or np.inf)
         if each.kind == "no-number" and steps >= np.clip(patience, *_NO_NUMBER):
             return True
-        if _is_far_up(job, each) and not each.falling and steps >= np.clip(patience, *_BLOWN_UP):
+        patience = np.clip(patience, *_BLOWN_UP)
+        if _is_far_up(job, each) and steps >= patience and not _may_yet_learn(job, each, patience):
             return True
     return False

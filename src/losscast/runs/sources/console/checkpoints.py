@@ -11,6 +11,7 @@ from losscast.redaction import excerpt
 from losscast.runs.sources.console.lines import COLOUR
 
 _MOST = 300  # of the latest
+_ROUND = 5  # lines; a lone save must come at a multiple of their steps
 _HEAD = 1 << 24  # bytes
 _REPORTED = 500  # bytes after a save, within which its failure is told
 _REACH = 300  # bytes on each side of the word
@@ -77,7 +78,8 @@ def _after_steps(content: bytes, offsets: Array, steps: Array) -> list[tuple[int
     ends = [at for at in _ends(content) if at > offsets[0]]
     found = steps[np.searchsorted(offsets, ends) - 1].astype(int)
     gaps = np.diff(np.unique(found))
-    even = len(gaps) and not (found % gaps.min()).any()
+    between = gaps.min() if len(gaps) else _ROUND * np.median(np.diff(steps[-20:])) if len(steps) > 1 else 0
+    even = between > 0 and not (found % between).any()
     return list(zip(ends, found.tolist(), strict=True)) if even else []
 
 
