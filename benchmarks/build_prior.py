@@ -13,10 +13,11 @@ from pathlib import Path
 
 import numpy as np
 from search import ASKED, Numbers, Search, Start, rebuild, rounded, store
-from studies import FAR, NEAR, Cut, cuts, expert_cuts, other_sets, positions, size_cuts, tables
+from studies import FAR, NEAR, Cut, cuts, expert_cuts, other_sets, positions, size_cuts, tables, valley_cuts
 
 from losscast.arrays import Array
 from losscast.forecasting.check import unexplained_drift
+from losscast.forecasting.frontier import best_ratios
 from losscast.forecasting.holdout import hold_outs
 from losscast.forecasting.model import Evidence
 from losscast.forecasting.observations import Observations
@@ -28,13 +29,14 @@ from losscast.runs.read import finished_runs
 SHAPE = {
     "reducible": Start(0.33, 0.3),
     "slope_sd": Start(0.3, 0.6),
-    "balance": Start(0, 0.5, True),
-    "balance_sd": Start(0.4, 0.6),
+    "best_ratio": Start(20, 0.3),
+    "best_ratio_sd": Start(0.4, 0.5),
+    "best_ratio_decades": Start(3, 0.3),
     "exponent": Start(0.3, 0.3),
     "exponent_sd": Start(0.05, 0.6),
     "exponent_per_slope": Start(0, 0.2, True),
-    "skew": Start(0, 0.3, True),
-    "skew_sd": Start(0.2, 0.6),
+    "skew": Start(0, 0.1, True),
+    "skew_sd": Start(0.1, 0.6),
     "outer": Start(1, 0.5),
     "outer_sd": Start(0.2, 0.6),
     "embeddings": Start(0.5, 0.7, True),
@@ -47,6 +49,7 @@ SHAPE = {
     "tail_odds": Start(0.1, 1),
     "rescaled_odds": Start(0.1, 1),
     "unusual_odds": Start(0.01, 1),
+    "unusual_ratio_sd": Start(2, 0.3),
     "noise": Start(0.001, 0.7),
     "noise_growth": Start(0.25, 0.5),
     "misfit": Start(0.003, 0.7),
@@ -73,6 +76,8 @@ DRIFT = {
     "drift_per_roughness": Start(0, 0.4, True),
     "drift_tail": Start(3, 0.3),
     "excess_holdout_error": Start(0.5, 0.7),
+    "ratio_scatter": Start(0.3, 0.3),
+    "ratio_walk": Start(0.3, 0.3),
 }
 STARTS = SHAPE | EXPERTS | DRIFT
 MOST_CUTS = 24  # of one family, to save time
@@ -90,14 +95,20 @@ def _fitted(cut: Cut, prior: Prior) -> Posterior:
 
 
 def _misses_of(cut: Cut, fitted: Posterior, nudged: dict[str, Prior]) -> Array:
+    """In percent of the loss, or for a valley in fifths of log ratio, which are about as large."""
     targets, excess_holdout_error = PLANE.place(positions(cut.targets)), fitted.drift.excess_holdout_error
-    answers = [fitted.quantiles(targets, ASKED)]
+    found = [fitted]
     for name, other in nudged.items():
         moved = replace(fitted, drift=replace(fitted.drift, prior=other))
         if name in SHAPE or (name in EXPERTS and targets.sparsity.any()):
             moved = condition(fitted.seen, PLANE, other, True, excess_holdout_error, fitted.fits)
-        answers.append(moved.quantiles(targets, ASKED))
-    return 100 * (np.array(answers) - np.log(cut.targets["loss"].to_numpy()))
+        found.append(moved)
+    if cut.track == "valley":
+        return 5 * (
+            np.array([best_ratios(each, targets.log_compute, ASKED) for each in found]) - targets.ratio
+        )
+    answers = np.array([each.quantiles(targets, ASKED) for each in found])
+    return 100 * (answers - np.log(cut.targets["loss"].to_numpy()))
 
 
 def _misses(found: list[Cut], numbers: Numbers, nudged: dict[str, Numbers]) -> list[Array]:
@@ -111,12 +122,16 @@ def _misses(found: list[Cut], numbers: Numbers, nudged: dict[str, Numbers]) -> l
 
 
 def _is_near(cut: Cut) -> bool:
-    return cut.reach < min(FAR) or cut.track == "next-size"
+    return (cut.reach < min(FAR) and cut.track != "valley") or cut.track == "next-size"
 
 
 def _tails(found: list[Cut]) -> Array:
-    """Chosen so that nine in ten targets are covered, near and far. Two families would widen all far ones."""
-    return np.repeat([0.03 if _is_near(cut) else 0.13 for cut in found], [len(cut.targets) for cut in found])
+    """Chosen so that nine in ten targets are covered, near and far. Two families would widen all far ones.
+
+    Few teams show a valley, and the next may be unlike them all.
+    """
+    tails = [0.01 if cut.track == "valley" else 0.03 if _is_near(cut) else 0.13 for cut in found]
+    return np.repeat(tails, [len(cut.targets) for cut in found])
 
 
 def _weights(found: list[Cut], enough: int = 1, near: float = 0.5) -> Array:
@@ -156,7 +171,7 @@ def calibrated(
         ]
 
     def whole(family: str | None, numbers: Numbers) -> Prior:
-        kept = [cut for cut in found if cut.family != family]
+        kept = [cut for cut in found if cut.family != family and cut.track != "valley"]
         slopes = [np.log((each := fitted[id(cut)].drift).slope / each.usual_slope) for cut in kept]
         smallest = min(cut.seen["flops"].max() for cut in kept)
         return Prior(
@@ -184,9 +199,10 @@ def every_cut(data: Path) -> list[Cut]:
         *size_cuts(studies | other_sets(data)),
     ]
     order, taken = np.random.default_rng(0).permutation(len(found)), Counter()
-    return [
+    kept = [
         found[at] for at in order if taken.update([found[at].family]) or taken[found[at].family] <= MOST_CUTS
     ]
+    return [*kept, *valley_cuts(studies, data)]
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Backtests on published studies: hide the large runs, and forecast them from the small ones."""
 
+import importlib
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -104,6 +106,20 @@ def size_cuts(studies: dict[str, Any]) -> Iterator[Cut]:
         top = sizes.index[sizes >= 3].max()
         if len(seen := _visible(table[table["params"] <= top / 2], "sweep")):
             yield Cut("next-size", study, seen, wanted[wanted["params"] == top])
+
+
+def valley_cuts(studies: dict[str, Any], data: Path) -> Iterator[Cut]:
+    """The target is the best size at a study's largest budget, as the size scorer beside `data` finds it."""
+    sys.path.append(str(data.parent / "bench"))
+    sizes = importlib.import_module("sizes")
+    for study, table in studies.items():
+        if truth := sizes.largest_valley(table):
+            best = {"params": truth.params, "tokens": truth.flops / 6 / truth.params, "flops": truth.flops}
+            for rows in dict.fromkeys(
+                tuple(table.index[table["flops"] <= truth.flops / each]) for each in FAR
+            ):
+                if len(rows) >= 8 and (seen := table.loc[list(rows)])["params"].nunique() >= 3:
+                    yield Cut("valley", study, seen, pd.DataFrame([best]))
 
 
 def other_sets(data: Path) -> dict[str, Any]:

@@ -34,8 +34,8 @@ def about_fit(study: Study, targets: Where, level: float, as_run: Where | None =
     runs, model, found, as_run = study.runs, study._model, [], as_run or targets
     if not model.posterior.converged:
         found.append(caution("not-converged"))
-    if len(runs) < len(study.given):
-        found.append(caution("best-per-budget", runs.names, used=len(runs), count=len(study.given)))
+    if len(best := study.outliers.among.runs) < len(study.given):
+        found.append(caution("best-per-budget", best.names, used=len(best), count=len(study.given)))
     if (epochs := study.evidence.epochs.max()) > _FRESH_EPOCHS and not limited:
         found.append(caution("repeated-data" if study.space.plane else "repeated-data/as-run", epochs=epochs))
     found += _about_continuing(study, as_run) if study.space.continued else _far_in_compute(study, as_run)
@@ -52,11 +52,9 @@ def about_fit(study: Study, targets: Where, level: float, as_run: Where | None =
         entry = "odd-slope" if drift.oddness < 0 else "odd-slope/steep"
         found.append(caution(entry, times=np.exp(abs(np.log(drift.slope / drift.usual_slope)))))
     found += _far_in_sparsity(study, targets)
-    if model.without_suspect and study.suspect:
-        loss, low, high = model.without_suspect.quantiles(targets, tails(level))[:, 0]
-        found.append(
-            caution("one-run-decides", name=runs.names[study.suspect.row], loss=loss, low=low, high=high)
-        )
+    if model.with_outliers:
+        loss, low, high = model.with_outliers.quantiles(targets, tails(level))[:, 0]
+        found.append(caution("one-run-decides", loss=loss, low=low, high=high))
     return found + _leaning(study, targets) if study.evidence.pooled else found
 
 

@@ -12,9 +12,9 @@ from losscast.fitting.identify import MIN_POINTS, NOUNS
 from losscast.forecasting.holdout import Kind, hold_outs
 from losscast.forecasting.mixture import tails
 from losscast.forecasting.model import Evidence, Model
+from losscast.forecasting.outliers import Outliers
 from losscast.forecasting.posterior import Posterior
 from losscast.forecasting.space import Points, Space
-from losscast.forecasting.suspect import Suspect
 from losscast.results import UNLISTED, Result, frame_of
 from losscast.runs.table import Runs
 from losscast.units import interval_level
@@ -29,6 +29,7 @@ _JUDGED_RATIOS = (5.0, 1000.0)  # runs outside these are not what anyone forecas
 _ONE_SIGMA = 0.6827
 _FAR_OUTSIDE = 0.98  # whatever level the user asks for, so that the verdict does not depend on it
 _TRIFLE = {"largest": 0.01, "middle": PASS_WITHIN}  # a middle run hardly moves a forecast
+_MOST_SPELT_OUT = 2
 _STRAYS = 0.2  # the share of a large sweep's runs that may lie far outside
 
 
@@ -36,7 +37,7 @@ _STRAYS = 0.2  # the share of a large sweep's runs that may lie far outside
 class HeldOut:
     """A run, as predicted by a refit that did not see it. `missed` means outside the interval."""
 
-    kind: Kind
+    kind: Kind | Literal["outlier"]
     name: str
     params: float
     tokens: float
@@ -66,9 +67,9 @@ class AccuracyCheck:
 class Check(Result):
     """Whether the runs predict each other. The errors are median relative misses.
 
-    `suspect` names a run that the others do not predict and that moves the forecast, and `suspect_miss` is
-    how far above their forecast it came in. `largest_missed` names the largest run if it fell outside its
-    interval. With several losses this is the check of their mean, and `metrics` has each one's.
+    `outliers` names the runs that lie off the others' curve, which every answer then leaves out. `held_out`
+    has their misses. `largest_missed` names the largest other run if it fell outside its interval. With
+    several losses this is the check of their mean, and `metrics` has each one's.
     """
 
     verdict: CheckVerdict
@@ -77,8 +78,7 @@ class Check(Result):
     middle_error: float | None = None
     largest_error: float | None = None
     held_out: tuple[HeldOut, ...] = ()
-    suspect: str | None = None
-    suspect_miss: float | None = None
+    outliers: tuple[str, ...] = ()
     largest_missed: str | None = None
     metrics: Mapping[str, "Check"] = field(default_factory=dict)
     tasks: tuple[AccuracyCheck, ...] = ()
@@ -141,16 +141,20 @@ def try_hold_outs(evidence: Evidence) -> dict[str, Trial]:
     return trials
 
 
-def _held_out(evidence: Evidence, kind: Any, trial: Trial, level: float) -> Iterator[tuple[int, HeldOut]]:
-    runs, points = evidence.runs, evidence.observations.points[trial.hidden]
-    ends = trial.model.as_loss(trial.model.posterior.quantiles(points, tails(level)))
-    known = np.column_stack([runs.params, runs.tokens, runs.flops, runs.loss])[trial.hidden].tolist()
-    names = runs.names
+def _held_out(evidence: Evidence, kind: Any, rows: Array, model: Model, level: float) -> dict[int, HeldOut]:
+    """By each of these rows, which the model has not seen."""
+    if not len(rows):
+        return {}
+    runs, points = evidence.runs, evidence.observations.points[rows]
+    ends = model.as_loss(model.posterior.quantiles(points, tails(level))).T.tolist()
+    known = np.column_stack([runs.params, runs.tokens, runs.flops, runs.loss])[rows].tolist()
+    names, found = runs.names, {}
     for row, (params, tokens, flops, loss), (middle, low, high) in zip(
-        np.flatnonzero(trial.hidden).tolist(), known, ends.T.tolist(), strict=True
+        rows.tolist(), known, ends, strict=True
     ):
         missed = not low <= loss <= high
-        yield row, HeldOut(kind, names[row], params, tokens, flops, loss, middle, low, high, missed)
+        found[row] = HeldOut(kind, names[row], params, tokens, flops, loss, middle, low, high, missed)
+    return found
 
 
 def _falls(evidence: Evidence) -> bool:
@@ -175,28 +179,48 @@ def above(miss: float) -> str:
     return f"{abs(miss):.1%} {'above' if miss > 0 else 'below'}"
 
 
+def _about_outliers(outliers: Outliers, odd: list[HeldOut]) -> Iterator[str]:
+    if len(odd) > _MOST_SPELT_OUT:
+        yield reason("outliers", count=len(odd), names=[f"{run.name} ({run.miss:+.0%})" for run in odd])
+    for run in odd if len(odd) <= _MOST_SPELT_OUT else ():
+        yield reason("outlier/high" if run.miss > 0 else "outlier/low", name=run.name, miss=above(run.miss))
+    if outliers.rivals:
+        runs = outliers.among.runs
+        cheapest = min(outliers.rivals, key=lambda row: outliers.among.observations.points.log_compute[row])
+        names = [runs.names[row] for row in sorted(outliers.rivals)]
+        yield reason("rivals", names=names, cheapest=runs.names[cheapest])
+
+
+def _about_held_out(held: dict[int, HeldOut], faults: list[int], leading: int) -> Iterator[str]:
+    """These blame no run, since none stands out from its neighbours."""
+    worst = max(faults, key=lambda row: abs(held[row].miss), default=None)
+    if worst is not None:
+        run = held[worst]
+        yield reason("missed/high" if run.miss > 0 else "missed/low", name=run.name, miss=above(run.miss))
+    if leading != worst and held[leading].missed:
+        yield reason("outside", name=held[leading].name, miss=above(held[leading].miss))
+
+
 def judge(
-    given: Runs, evidence: Evidence, trials: dict[str, Trial], suspect: Suspect | None, level: float
+    given: Runs, evidence: Evidence, trials: dict[str, Trial], outliers: Outliers, model: Model, level: float
 ) -> Check:
-    names, space = evidence.runs.names, evidence.space
+    """`evidence`, and the `model` of it, are without the outliers."""
+    space, held = evidence.space, dict[int, HeldOut]()
     rungs, falls = "tokens" if space.continued else space.rungs, space.continued or _falls(evidence)
-    held = [pair for kind, each in trials.items() for pair in _held_out(evidence, kind, each, level)]
-    # Each run is named once, with one miss: the held-out one, which the tables show, if it has that.
-    misses = ({suspect.row: suspect.miss} if suspect else {}) | {row: run.miss for row, run in held}
-    named = {suspect.row: "suspect"} if suspect else {}
-    if faults := list(_faults(evidence, trials)):
-        named.setdefault(max(faults, key=lambda row: abs(misses[row])), "missed")
-    verdict: CheckVerdict = "doubtful" if named or not trials else "pass"
+    for kind, each in trials.items():
+        held |= _held_out(evidence, kind, np.flatnonzero(each.hidden), each.model, level)
+    odd = list(_held_out(outliers.among, "outlier", np.array(outliers.rows), model, level).values())
+    faults, leading = list(_faults(evidence, trials)), trials["largest"].leading(evidence) if trials else -1
+    verdict: CheckVerdict = "doubtful" if odd or outliers.rivals or faults or not trials else "pass"
     if not falls or any(each.error > FAIL_BEYOND for each in trials.values()):
         verdict = "fail"
-    leading = trials["largest"].leading(evidence) if trials else -1
-    if outside := bool(trials) and dict(held)[leading].missed:
-        named.setdefault(leading, "outside")
-    reasons = [] if falls else [reason("not-falling")]
-    reasons += [reason(entry, name=names[row], miss=above(misses[row])) for row, entry in named.items()]
-    if named and verdict != "pass" and not evidence.space.knows_compute:  # then no run is to blame
-        lacking = "size" if rungs == "tokens" else "tokens"
-        reasons = [reason("lacks-variable", lacking=lacking, name=names[next(iter(named))])]
+    reasons = [*([] if falls else [reason("not-falling")]), *_about_outliers(outliers, odd)]
+    if trials and not outliers.rivals and (faults or not odd):
+        reasons += _about_held_out(held, faults, leading)
+    if (named := [*odd, *map(held.__getitem__, faults)]) and not space.knows_compute:  # no run is to blame
+        reasons = [
+            reason("lacks-variable", lacking="size" if rungs == "tokens" else "tokens", name=named[0].name)
+        ]
     if not trials:
         larger = 2 * getattr(evidence.runs, rungs).max()
         reasons.append(
@@ -209,10 +233,9 @@ def judge(
         level=interval_level(level),
         middle_error=trials["middle"].error if trials else None,
         largest_error=trials["largest"].error if trials else None,
-        held_out=tuple(run for _, run in held),
-        suspect=names[suspect.row] if suspect else None,
-        suspect_miss=misses[suspect.row] if suspect else None,
-        largest_missed=names[leading] if outside else None,
+        held_out=(*odd, *held.values()),
+        outliers=tuple(run.name for run in odd),
+        largest_missed=held[leading].name if trials and held[leading].missed else None,
         runs=given,
         cautions=given.cautions,
     )

@@ -69,7 +69,6 @@ class Forecast(Result):
     low: Array = field(metadata=UNLISTED)
     high: Array = field(metadata=UNLISTED)
     reach: Array = field(metadata=UNLISTED)
-    without_suspect: Array | None = field(metadata=UNLISTED)  # rows of loss, low and high
     runs: Runs = field(metadata=UNLISTED)
     _fitted: "Fitted" = field(metadata=UNLISTED)
 
@@ -113,9 +112,6 @@ class Forecast(Result):
     def to_dict(self) -> dict[str, Any]:
         names = [*_PLACE, "loss", "low", "high", "reach", *["base_loss"] * self.continued]
         forecasts = [{name: getattr(self, name)[index] for name in names} for index in range(len(self.loss))]
-        if self.without_suspect is not None:
-            for each, answer in zip(forecasts, self.without_suspect.T, strict=True):
-                each["without_suspect"] = dict(zip(("loss", "low", "high"), answer, strict=True))
         used = {
             "run_count": len(self._fitted.study.runs),
             "columns": self.runs.columns,
@@ -171,7 +167,6 @@ class Fitted:
             middle, least, most = map(frozen, task.quantiles(fresh, tails(level)))
             scores[task.name] = Scores(middle, least, most, task.check)
         mean = scores.pop(self.tasks[0].name) if self.tasks[1:] else None
-        other = study._model.without_suspect
         metrics = {name: each.at(given) for name, each in self.metrics.items()}
         if doubted := tuple(name for name, each in metrics.items() if each.check.verdict != "pass"):
             notes.append(caution("metric-doubtful", doubted=doubted))
@@ -193,7 +188,6 @@ class Fitted:
             low=low,
             high=high,
             reach=frozen(study.reach(targets)),
-            without_suspect=None if other is None else frozen(other.quantiles(fresh, tails(level))),
             runs=study.given,
             cautions=(
                 *about_forecast(study, check, fresh, targets),

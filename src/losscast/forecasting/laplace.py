@@ -94,10 +94,16 @@ class Whitened:
             root.T @ turn, np.maximum(spectrum, 0), float(np.log(np.diag(root) / np.sqrt(2 * np.pi)).sum())
         )
 
-    def left_out(self, fits: Fits, row: int) -> tuple[Array, Array]:
-        """How far each run lies from what the others predict, and the spread expected of that."""
-        own = self.basis**2 @ fits.precision[row]
-        return self.basis @ (fits.residual[row] * fits.precision[row]) / own, own**-0.5
+    def left_out(self, fits: Fits, *, with_the_law: bool = False) -> tuple[Array, Array]:
+        """How far each run lies from what the others predict, and the spread expected: (hypothesis, run).
+
+        `with_the_law` lets the law move too, as a refit would.
+        """
+        own = fits.precision @ self.basis.T**2
+        if with_the_law:
+            pull = (fits.gradient * fits.precision[:, None]) @ self.basis.T
+            own = np.maximum(own - (pull * (fits.covariance @ pull)).sum(axis=1), 1e-6 * own)
+        return (fits.residual * fits.precision) @ self.basis.T / own, own**-0.5
 
 
 def named(names: Sequence[str], coordinates: Array) -> dict[str, Array]:

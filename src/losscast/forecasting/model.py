@@ -61,8 +61,14 @@ class Evidence:
         )
 
     def _log_odds(self) -> float:
-        fitted = condition(self.observations.thinned(), self.space, self.prior, self.pooled, 0.0)
-        return float(np.logaddexp.reduce(fitted.fits.log_weight)) + RATES[self.rates]
+        return float(np.logaddexp.reduce(self.first_pass().fits.log_weight)) + RATES[self.rates]
+
+    def without(self, rows: Sequence[int]) -> "Evidence":
+        return replace(self, runs=subset(self.runs, ~np.isin(np.arange(len(self.runs)), rows)))
+
+    def first_pass(self, rows: Array | slice = slice(None)) -> Posterior:
+        """With every run trusted alike."""
+        return condition(self.observations[rows].thinned(), self.space, self.prior, self.pooled, 0.0)
 
     @cached_property
     def epochs(self) -> Array:
@@ -93,7 +99,7 @@ class Evidence:
 class Model:
     space: Space
     every_hypothesis: Posterior
-    without_suspect: "Model | None" = None  # when one run moves the answer
+    with_outliers: "Model | None" = None  # if one is the largest run, which may show a real bend
 
     @cached_property
     def posterior(self) -> Posterior:
@@ -114,13 +120,13 @@ class Model:
         return Rises.of(self.posterior, self.space.on_line)
 
     def quantiles(self, where: Where, shares: Sequence[float]) -> Array:
-        """(share, target) of a new run's loss. With a suspect run, the tails cover the answer without it."""
+        """(share, target) of a new run's loss. The tails also cover the answer `with_outliers`."""
         points, side = self.space.place(where), np.sign(np.array(shares) - 0.5)[:, None]
         logs = self.posterior.quantiles(points, shares)
         moved = 0 if self.space.continued else falling(points, logs[0] + self._correction(points)) - logs[0]
         answer = self.as_loss(logs + moved * (side * moved >= 0))
-        if self.without_suspect:
-            answer += side * np.maximum(side * (self.without_suspect.quantiles(where, shares) - answer), 0)
+        if self.with_outliers:
+            answer += side * np.maximum(side * (self.with_outliers.quantiles(where, shares) - answer), 0)
         return answer
 
     def as_loss(self, logs: Array) -> Array:
@@ -142,6 +148,6 @@ class Model:
     def draws(self, where: Where, count: int, seed: int = 0) -> Array:
         points = self.space.place(where)
         draws = self.as_loss(self.posterior.draws(points, count, seed) + self._correction(points))
-        if self.without_suspect:  # it is as likely to be wrong as right
-            draws[::2] = self.without_suspect.draws(where, count, seed)[::2]
+        if self.with_outliers:
+            draws[::4] = self.with_outliers.draws(where, count, seed)[::4]
         return draws

@@ -37,9 +37,14 @@ class Observations:
         log_loss, run, progress, count = (column[rows] for column in columns)
         return Observations(self.points[rows], log_loss, run, progress, count, self.metric)
 
+    @property
+    def order(self) -> Array:
+        """That in which a fit takes them, so that the table's own changes nothing."""
+        return np.lexsort((self.log_loss, *self.points.columns[::-1]))
+
     def thinned(self) -> "Observations":
         """Sorted, and near neighbours averaged until few remain, so that time grows only with the rows."""
-        rows = self[np.lexsort((self.log_loss, *self.points.columns[::-1]))]
+        rows = self[self.order]
         if len(rows) <= MAX_CELLS:
             return rows
         cell, width, columns = np.arange(len(rows)), 0.02, np.array(rows.points.columns)

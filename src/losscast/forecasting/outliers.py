@@ -1,56 +1,98 @@
-"""The one run, if any, that the others do not predict and that moves the answer."""
+"""The runs that lie off the curve of the others.
+
+Each run is either on the curve or spoilt, by any amount. Its odds of being spoilt are the ratio of the two
+densities at its loss, given the other runs. Those odds also weigh one culprit against another.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from losscast.arrays import Array
-from losscast.forecasting.mixture import tails
+from losscast.arrays import Array, count_distinct
+from losscast.fitting.identify import MIN_POINTS
 from losscast.forecasting.model import Evidence
+from losscast.forecasting.observations import MAX_CELLS
 from losscast.forecasting.posterior import Posterior
-from losscast.forecasting.space import Points
+from losscast.lazy import special
 
-PROBE_REACH = 30.0
-_MOVES = 0.01  # in log loss
-_UNEXPECTED = 0.98  # the interval of the other runs that it must lie outside
+# Set by hand: the share of runs that are spoilt, of those the share too high, and their usual log error.
+_SPOILT, _TOO_HIGH, _USUAL_ERROR = 0.02, 2 / 3, 0.1
+_SAME = 0.1  # of log compute
+_LEAST = 0.02  # of log loss; a smaller miss is not worth a rerun
+_CLEAR, _WORTH_A_FIT = float(np.log(4)), -2.0  # log odds
+_FEWEST_RUNS, _MOST_NAMED, _MOST_TRIED, _MOST_SCREENED = 5, 4, 3, 200
 
 
 @dataclass(frozen=True)
-class Suspect:
-    row: int
-    miss: float  # how far above the other runs' curve it lies
-    shift: float  # how far it moves a forecast at 30 times the largest run
-    without: Posterior
+class Outliers:
+    among: Evidence
+    rows: tuple[int, ...] = ()
+    rivals: tuple[int, ...] = ()  # one of these is off too, and the runs cannot tell which
+
+    def lie_beyond(self, sound: Evidence) -> bool:
+        """Whether no larger run shows that the curve goes on as before."""
+        own = self.among.observations.points.log_compute[list(self.rows)]
+        return bool((own > sound.observations.points.log_compute.max() + _SAME).any())
 
 
-def _probe(points: Points) -> Points:
-    work, ratio = points.log_compute.max() + np.log(PROBE_REACH), np.median(points.ratio)
-    size = np.where(np.ptp(points.log_params), (work - ratio) / 2, points.log_params[0])
-    size = np.where(np.ptp(points.log_tokens) > 0.02, size, work - points.log_tokens[0])
-    return Points(*np.atleast_1d(size, work - size, points.sparsity[points.log_compute.argmax()]))
+def _log_odds(miss: Array, log_density: Array) -> Array:
+    """Of being spoilt, whose misses are Cauchy's."""
+    side = np.where(miss > 0, _TOO_HIGH, 1 - _TOO_HIGH)
+    spoilt = _SPOILT * side * 2 / np.pi / _USUAL_ERROR / (1 + (miss / _USUAL_ERROR) ** 2)
+    return np.asarray(np.log(spoilt) - log_density)
 
 
-def find_suspect(evidence: Evidence, whole: Posterior, far_out: Array) -> Suspect | None:
-    """Refit without each likely culprit: the worst that the check missed, and the one with most pull."""
-    seen, whole = evidence.observations, whole.likely()
-    if len(seen) < 5:
-        return None
-    probe, own = _probe(seen.points), whole.seen
-    leverage = whole.weights @ whole.smoother(probe)[:, 0]
-    pull = np.abs(leverage * whole.errors.left_out(whole.fits, int(whole.weights.argmax()))[0])
-    rows = list(far_out[:1])
-    if pull.max() > _MOVES / 2:
-        culprit = own[[pull.argmax()]]
-        apart = seen.points.squared_distance(culprit.points)[:, 0] + (seen.log_loss - culprit.log_loss) ** 2
-        rows.append(apart.argmin())
-    found = []
-    for row in dict.fromkeys(map(int, rows)):
-        without = evidence.infer(np.arange(len(seen)) != row)
-        middle, low, high = without.likely().quantiles(
-            Points.join(seen.points[[row]], probe), tails(_UNEXPECTED)
-        )
-        shift = whole.quantiles(probe, [0.5]).item() - middle[1]
-        if abs(shift) > _MOVES and not low[0] <= seen.log_loss[row] <= high[0]:
-            miss = float(np.expm1(seen.log_loss[row] - middle[0]))
-            found.append(Suspect(row, miss, float(np.expm1(shift)), without))
-    return max(found, key=lambda suspect: abs(suspect.shift), default=None)
+def _odds_given(others: Posterior, evidence: Evidence, rows: Array) -> Array:
+    seen = evidence.observations[rows]
+    weights, mean, spread = others.likely().predictive(seen.points)
+    logs = -(((seen.log_loss - mean) / spread) ** 2) / 2 - np.log(spread * np.sqrt(2 * np.pi))
+    miss = seen.log_loss - weights @ mean
+    odds = _log_odds(miss, special.logsumexp(logs, axis=0, b=weights[:, None]))
+    return np.where(np.abs(miss) > _LEAST, odds, -np.inf)
+
+
+def _candidates(fitted: Posterior, evidence: Evidence, kept: Array) -> Array:
+    """By the same odds in closed form, as if the law were linear, so that a sound table needs no refit."""
+    miss, spread = fitted.errors.left_out(fitted.fits, with_the_law=True)
+    odds = _log_odds(miss, -((miss / spread) ** 2) / 2 - np.log(spread * np.sqrt(2 * np.pi)))
+    odds = np.where(np.abs(miss) > _LEAST / 2, odds, -np.inf)
+    odds = special.logsumexp(odds + special.log_softmax(fitted.fits.log_weight)[:, None], axis=0)
+    rows = kept[evidence.observations[kept].order]
+    return np.asarray(rows[[at for at in np.argsort(-odds)[:_MOST_TRIED] if odds[at] > _WORTH_A_FIT]])
+
+
+def _among_many(evidence: Evidence) -> Outliers:
+    """Then no one run bends the curve, so each is judged by the fit of all."""
+    whole = evidence.infer()
+    seen, best = evidence.observations, whole.likely(whole.weights.max() * 0.999)
+    off = np.abs(seen.log_loss - best.law_alone(seen.points)) / whole.terms.misfit.growth(seen.points)
+    rows = np.argsort(-off, kind="stable")[:_MOST_SCREENED]
+    odds = _odds_given(whole, evidence, rows)
+    return Outliers(
+        evidence, tuple(int(rows[at]) for at in np.argsort(-odds, kind="stable") if odds[at] > _CLEAR)
+    )
+
+
+def find_outliers(evidence: Evidence) -> Outliers:
+    """The likeliest culprit is set aside, and then the next. One may hide another, so it looks past each."""
+    kept, scales = np.arange(len(evidence.observations)), getattr(evidence.runs, evidence.space.rungs)
+    if len(kept) > MAX_CELLS:
+        return _among_many(evidence)
+    fewest, steps = min(count_distinct(scales), MIN_POINTS), list[dict[int, float]]()
+    while len(kept) >= max(_FEWEST_RUNS, len(scales) * 3 / 4) and len(steps) < _MOST_NAMED:
+        rows = _candidates(evidence.first_pass(kept), evidence, kept).tolist()
+        odds = {
+            row: _odds_given(evidence.infer(kept[kept != row]), evidence, np.array([row])).item()
+            for row in rows
+            if count_distinct(scales[kept[kept != row]]) >= fewest
+        }
+        if max(odds.values(), default=-np.inf) < _WORTH_A_FIT:
+            break
+        steps.append(dict(sorted(odds.items(), key=lambda each: -each[1])))
+        kept = kept[kept != next(iter(steps[-1]))]
+    count = int(np.argmax(np.cumsum([0, *(max(each.values()) - _CLEAR for each in steps)])))
+    named = [next(iter(each)) for each in steps[:count]]
+    for at, odds in enumerate(steps[:count]):
+        if rivals := [row for row in odds if row not in named and odds[row] > odds[named[at]] - _CLEAR]:
+            return Outliers(evidence, tuple(named[:at]), (named[at], *rivals))
+    return Outliers(evidence, tuple(named))

@@ -161,7 +161,7 @@ def infer(
 ) -> Posterior:
     first = condition(seen.thinned(), space, prior, pooled, excess_holdout_error)
     # A run over two standard deviations from what the others predict is trusted less the second time.
-    surprise = np.divide(*first.errors.left_out(first.fits, int(first.weights.argmax()))) ** 2
+    surprise = np.divide(*first.errors.left_out(first.fits.take([first.weights.argmax()])))[0] ** 2
     if surprise.max() <= 4:
         return first
     seen = replace(first.seen, count=first.seen.count / np.maximum((4 + surprise) / 8, 1) ** 2)

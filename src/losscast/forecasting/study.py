@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -15,9 +15,9 @@ from losscast.forecasting.check import Check, Trial, judge, try_hold_outs
 from losscast.forecasting.frontier import Frontier
 from losscast.forecasting.mixture import Mixture, quantiles, tails
 from losscast.forecasting.model import Evidence, Model
+from losscast.forecasting.outliers import Outliers, find_outliers
 from losscast.forecasting.repeats import Supply, with_repeat_doubt
 from losscast.forecasting.space import PLANE, Space, Where
-from losscast.forecasting.suspect import Suspect, find_suspect
 from losscast.forecasting.targets import resolve
 from losscast.priors import Priors, PriorSource, priors_of
 from losscast.runs.bases import NAMED_SIZE, losses_before
@@ -36,13 +36,18 @@ class Metric(Protocol):
         """Joint draws (draw, target)."""
 
 
+def _model_of(evidence: Evidence, trials: dict[str, Trial]) -> Model:
+    excess = trials["largest"].excess_holdout_error if trials else 0.0
+    return Model(evidence.space, evidence.infer(excess_holdout_error=excess))
+
+
 @dataclass(frozen=True, eq=False)
 class Study:
     given: Runs
     priors: Priors
-    evidence: Evidence
+    evidence: Evidence  # without the outliers
     trials: dict[str, Trial]
-    suspect: Suspect | None
+    outliers: Outliers
     _model: Model
     borrowed: bool = False  # whether the runs are too few for a curve, so that the usual one stands in
     _checks: dict[float, Check] = field(default_factory=dict)
@@ -53,15 +58,20 @@ class Study:
         given, priors = finished_runs(source), priors_of(prior)
         known: dict[Priors, Study] = vars(given).setdefault("_studies", {})
         if priors not in known:
-            evidence = Evidence.of(given, priors.loss, priors.pooled)
-            trials = try_hold_outs(evidence)
-            largest = trials.get("largest")
-            whole = evidence.infer(excess_holdout_error=largest.excess_holdout_error if largest else 0.0)
-            suspect = find_suspect(evidence, whole, largest.far_out if largest else np.zeros(0))
-            built = partial(Model, evidence.space)
-            model = built(whole, without_suspect=built(suspect.without) if suspect else None)
-            known[priors] = cls(given, priors, evidence, trials, suspect, model)
+            known[priors] = cls._fitted(given, priors)
         return known[priors]
+
+    @classmethod
+    def _fitted(cls, given: Runs, priors: Priors) -> "Study":
+        every = Evidence.of(given, priors.loss, priors.pooled)
+        # A run's evaluations may stand in for runs, and then none is a run to name.
+        outliers = find_outliers(every) if len(every.runs) <= len(given) else Outliers(every)
+        evidence = every.without(outliers.rows) if outliers.rows else every
+        trials = try_hold_outs(evidence)
+        model = _model_of(evidence, trials)
+        if outliers.lie_beyond(evidence):
+            model = replace(model, with_outliers=_model_of(every, try_hold_outs(every)))
+        return cls(given, priors, evidence, trials, outliers, model)
 
     @classmethod
     def of_any(cls, runs: Runs, priors: Priors, *, any_size: bool = False) -> "Study":
@@ -73,11 +83,15 @@ class Study:
             pass
         space = Space.of(runs) if len(variables_of(runs)) == 1 else replace(PLANE, meter=runs.meter)
         evidence = Evidence(runs, space, priors.loss, pooled=True)
-        return cls(runs, priors, evidence, {}, None, Model(space, evidence.infer()), borrowed=True)
+        return cls(
+            runs, priors, evidence, {}, Outliers(evidence), Model(space, evidence.infer()), borrowed=True
+        )
 
     def check(self, level: float) -> Check:
         if level not in self._checks:
-            self._checks[level] = judge(self.given, self.evidence, self.trials, self.suspect, level)
+            self._checks[level] = judge(
+                self.given, self.evidence, self.trials, self.outliers, self._model, level
+            )
         return self._checks[level]
 
     def resolve(self, given: dict[str, Array]) -> tuple[dict[str, Array], list[Caution]]:

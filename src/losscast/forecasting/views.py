@@ -16,7 +16,7 @@ _RATIOS = (5, 5000)
 
 def path(study: Study, target: dict[str, float]) -> tuple[Array, dict[str, Array]]:
     """Positions from the smallest run to a target, at its ratio."""
-    known, end = getattr(study.runs, study.axis), target[study.axis]
+    known, end = getattr(study.outliers.among.runs, study.axis), target[study.axis]
     values = np.geomspace(min(known.min(), end), max(known.max(), end), 61)
     where = {study.axis: values}
     if study.space.continued:
@@ -27,16 +27,15 @@ def path(study: Study, target: dict[str, float]) -> tuple[Array, dict[str, Array
 
 
 def residuals(study: Study, rows: Array) -> Array:
-    """How far runs lie above the curve, as a share of it. A suspect run has no say in that curve."""
-    where, model = rows_of(study.evidence.positions, rows), study._model.without_suspect or study._model
-    return np.asarray(study.runs.loss[rows] / model.quantiles(where, [0.5])[0] - 1)
+    """How far runs lie above the curve, as a share of it. The rows count the outliers too."""
+    every = study.outliers.among
+    return np.asarray(every.runs.loss[rows] / study.quantiles(rows_of(every.positions, rows), [0.5])[0] - 1)
 
 
 def shifted(study: Study, rows: Array, values: Array, curve: Array) -> Array:
     """The runs' losses as if they had lain on a path: each keeps its compute and its error of fit."""
-    where = rows_of(study.evidence.positions, rows)
-    on_path = np.exp(np.interp(np.log(getattr(study.runs, study.axis)[rows]), np.log(values), np.log(curve)))
-    return np.asarray(study.runs.loss[rows] * on_path / study.quantiles(where, [0.5])[0])
+    places = np.log(getattr(study.outliers.among.runs, study.axis)[rows])
+    return np.asarray(np.exp(np.interp(places, np.log(values), np.log(curve))) * (1 + residuals(study, rows)))
 
 
 @dataclass(frozen=True)

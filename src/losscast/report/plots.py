@@ -1,5 +1,7 @@
 """The plots of runs, fits, checks and forecasts."""
 
+from collections.abc import Callable
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
@@ -11,6 +13,7 @@ from losscast.forecasting.check import Check, above
 from losscast.forecasting.forecast import Forecast, Scores
 from losscast.forecasting.mixture import tails
 from losscast.forecasting.space import Space, rows_of
+from losscast.forecasting.study import Study
 from losscast.forecasting.tasks import Task
 from losscast.laws.forms import LAWS
 from losscast.report import canvas
@@ -21,6 +24,7 @@ from losscast.runs.columns import VARIABLES
 from losscast.runs.table import Runs, column_of, variables_of
 from losscast.units import decimals, human
 
+_MOST_RINGED = 5
 _RATIOS = LinearSegmentedColormap.from_list("ratios", [BLUE, GREEN, ORANGE])  # on white and on black
 
 
@@ -94,12 +98,24 @@ def _path(result: Forecast) -> tuple[Array, dict[str, Array]]:
     return views.path(study, {name: getattr(result, name)[far] for name in (*VARIABLES, "total_params")})
 
 
+def _with_outliers(study: Study) -> Array:
+    """The rows to plot."""
+    rows = canvas.thinned(getattr(study.outliers.among.runs, study.axis))
+    return np.union1d(rows, study.outliers.rows[:_MOST_RINGED]).astype(int)
+
+
+def _ring_outliers(result: Forecast, axes: Axes, height: Callable[[Array], Array], lift: float = 0) -> None:
+    study = result._fitted.study
+    for row, run in zip(study.outliers.rows[:_MOST_RINGED], result.check.held_out, strict=False):
+        _ring(axes, getattr(run, study.axis), height(np.array([row]))[0], run.name, run.miss, lift)
+
+
 def loss(result: Forecast, axes: Axes) -> None:
     study, (x, where) = result._fitted.study, _path(result)
-    runs, targets = study.runs, getattr(result, study.axis)
+    runs, targets = study.outliers.among.runs, getattr(result, study.axis)
     middle, low, high = study.predict(where, result.level)
     known = getattr(runs, study.axis)
-    rows = canvas.thinned(known)
+    rows = _with_outliers(study)
     shifted = views.shifted(study, rows, x, middle)
     canvas.points(axes, known[rows], shifted, named(runs, rows), color=GREY, s=16, label="runs")
     axes.plot(x, middle, color=BLUE, label="fitted curve")
@@ -126,27 +142,23 @@ def loss(result: Forecast, axes: Axes) -> None:
 
 def forecast(result: Forecast, axes: Axes) -> None:
     loss(result, axes)
-    study, check = result._fitted.study, result.check
-    if study.suspect and check.suspect and check.suspect_miss:
-        (x, where), row = _path(result), study.suspect.row
-        y = views.shifted(study, np.array([row]), x, study.quantiles(where, [0.5])[0])[0]
-        _ring(axes, getattr(study.runs, study.axis)[row], y, check.suspect, check.suspect_miss, lift=16)
+    study, (x, where) = result._fitted.study, _path(result)
+    _ring_outliers(
+        result, axes, lambda rows: views.shifted(study, rows, x, study.quantiles(where, [0.5])[0]), 16
+    )
 
 
 def residuals(result: Forecast, axes: Axes) -> None:
-    study, check = result._fitted.study, result.check
-    x = getattr(study.runs, study.axis)
-    suspects = [study.suspect.row] if study.suspect else []
-    rows = np.union1d(canvas.thinned(x), suspects).astype(int)
-    misses = np.where(np.isin(rows, suspects), check.suspect_miss or 0, views.residuals(study, rows))
+    study = result._fitted.study
+    runs, rows = study.outliers.among.runs, _with_outliers(study)
     axes.axhline(0, color=GREY, linewidth=1)
-    canvas.points(axes, x[rows], 100 * misses, named(study.runs, rows), color=BLUE)
+    x, misses = getattr(runs, study.axis)[rows], 100 * views.residuals(study, rows)
+    canvas.points(axes, x, misses, named(runs, rows), color=BLUE)
     axes.set_ylabel("loss above the curve, %")
     axes.margins(0.08)
     canvas.log_axes(axes, study.axis, None)
     canvas.fixed_margins(axes)
-    if check.suspect and check.suspect_miss:
-        _ring(axes, x[suspects[0]], 100 * check.suspect_miss, check.suspect, check.suspect_miss)
+    _ring_outliers(result, axes, lambda rows: 100 * views.residuals(study, rows))
 
 
 def held_out(check: Check, axes: Axes) -> None:
@@ -157,14 +169,11 @@ def held_out(check: Check, axes: Axes) -> None:
         key=lambda name: count_distinct(np.array([getattr(run, name) for run in check.held_out]), 0.05),
     )
     axes.axhline(0, color=GREY, linewidth=1)
-    ringed = {
-        run.name: (getattr(run, axis), run.miss) for run in check.held_out if run.name == check.largest_missed
-    }
-    if check.suspect and check.suspect_miss:
-        x = getattr(check.runs, axis)[check.runs.names.index(check.suspect)]
-        ringed = {check.suspect: (x, check.suspect_miss)}
-    for kind, colour, marker in (("middle", GREY, "o"), ("largest", BLUE, "s")):
-        runs = [run for run in check.held_out if run.kind == kind]
+    ringed = [run for run in check.held_out if run.kind == "outlier"][:_MOST_RINGED]
+    ringed = ringed or [run for run in check.held_out if run.name == check.largest_missed][:1]
+    for kind, colour, marker in (("middle", GREY, "o"), ("largest", BLUE, "s"), ("outlier", VERMILION, "o")):
+        if not (runs := [run for run in check.held_out if run.kind == kind]):
+            continue
         runs = runs[:: len(runs) // 100 + 1]
         x = [getattr(run, axis) for run in runs]
         miss = 100 * np.array([np.array([run.loss, run.low, run.high]) / run.predicted - 1 for run in runs])
@@ -172,17 +181,15 @@ def held_out(check: Check, axes: Axes) -> None:
         canvas.points(
             axes, x, miss[:, 0], [run.name for run in runs], color=colour, marker=marker, label=f"{kind} runs"
         )
-    for x, miss in ringed.values():
-        axes.plot(x, 100 * miss, ".", color=VERMILION, zorder=4)
     axes.margins(0.08)
     # A starved run's interval can be ten times the others', and would flatten them.
-    reach = 150 * max(0.02, abs(check.suspect_miss or 0), *(abs(run.miss) for run in check.held_out))
+    reach = 150 * max(0.02, *(abs(run.miss) for run in check.held_out))
     axes.set_ylim(*np.clip(axes.get_ylim(), -reach, reach))
     axes.set_ylabel("loss above its forecast, %")
     canvas.log_axes(axes, axis, None)
     canvas.fixed_margins(axes)
-    for name, (x, miss) in ringed.items():
-        _ring(axes, x, 100 * miss, name, miss)
+    for run in ringed:
+        _ring(axes, getattr(run, axis), 100 * run.miss, run.name, run.miss)
 
 
 def accuracy(result: Forecast, task: Task, scores: Scores, axes: Axes) -> None:

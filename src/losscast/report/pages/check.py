@@ -1,7 +1,7 @@
 import math
 
 from losscast.cautions import listing
-from losscast.forecasting.check import Check
+from losscast.forecasting.check import Check, HeldOut
 from losscast.report.page import Block, Fold, Section, Table, Text
 from losscast.report.pages import plot, runs
 from losscast.report.words import (
@@ -18,6 +18,7 @@ from losscast.runs.table import Runs
 
 _MOST_ROWS = 11  # on a terminal's first screen
 _MOST_RUNS = 1000
+_MARKS = ("OUTLIER", "MISSED", "inside", "")
 
 
 def verdict(check: Check) -> Text:
@@ -52,14 +53,19 @@ def _headline(check: Check) -> list[Block]:
     ]
 
 
+def _mark(run: HeldOut) -> str:
+    return "OUTLIER" if run.kind == "outlier" else "MISSED" if run.missed else "inside"
+
+
 def _table(check: Check) -> list[Block]:
     rows = []
     for run in sorted(
-        check.held_out, key=lambda run: (not run.missed, run.kind, run.params, run.tokens, run.flops)
+        check.held_out,
+        key=lambda run: (_MARKS.index(_mark(run)), run.kind, run.params, run.tokens, run.flops),
     ):
         predicted, interval = with_interval(run.predicted, run.low, run.high)
         loss = f"{run.loss:.{len(predicted.partition('.')[2])}f}"
-        sizes, mark = (amount(run.params), amount(run.tokens)), "MISSED" if run.missed else ""
+        sizes, mark = (amount(run.params), amount(run.tokens)), _mark(run).removeprefix("inside")
         rows.append([run.name[:200], *sizes, loss, predicted, interval, f"{run.miss:+z.1%}", mark])
     headers = [
         "left out",
@@ -115,7 +121,7 @@ def every_run(check: Check) -> list[Block]:
         run = held.get((name, params, tokens, loss)) or (
             by_name.get(name) if math.isnan(params + tokens) else None
         )
-        miss, verdict = (run.miss, "MISSED" if run.missed else "inside") if run else (0.0, "")
+        miss, verdict = (run.miss, _mark(run)) if run else (0.0, "")
         cells = [
             name[:200],
             amount(params),
@@ -125,7 +131,7 @@ def every_run(check: Check) -> list[Block]:
             verdict,
         ]
         found.append((cells, [name[:200], params, tokens, loss, miss, verdict]))
-    found.sort(key=lambda each: ("MISSED", "inside", "").index(each[0][-1]))
+    found.sort(key=lambda each: _MARKS.index(each[0][-1]))
     rows, keys = zip(*found[:_MOST_RUNS], strict=True)
     more = (
         ([Text(f"And {len(found) - _MOST_RUNS:,} more; `losscast runs` lists them.", "aside")])

@@ -36,8 +36,14 @@ def _name(result: Forecast, at: int) -> str:
     )
 
 
+def _lowest(result: Forecast) -> float:
+    """Of the runs, but for one that is too good to be true."""
+    study = result._fitted.study
+    return float((study.runs if study.outliers.rows else result.runs).loss.min())
+
+
 def _best(result: Forecast) -> str:
-    return f"{result.runs.loss.min():.{max(decimals(result.low[0], result.high[0]), 2)}f}"
+    return f"{_lowest(result):.{max(decimals(result.low[0], result.high[0]), 2)}f}"
 
 
 def _answer(result: Forecast) -> str:
@@ -155,7 +161,7 @@ def _ask(result: Forecast) -> Ask:
 
 
 def _first_screen(result: Forecast) -> list[Block]:
-    change = result.loss[0] / result.runs.loss.min() - 1
+    change = result.loss[0] / _lowest(result) - 1
     meaning = (
         "A loss measures how badly a model predicts text, so lower is better: the forecast is "
         f"{abs(change):.1%} {'higher' if change > 0 else 'lower'} than your best run so far, {_best(result)}."
@@ -206,8 +212,8 @@ def sections(result: Forecast) -> list[Section]:
     if result._fitted.supply:
         caption += " The curve is for fresh data, and the forecast for your supply."
     residuals = "How far each run lies from the fitted curve."
-    if result.check.suspect:
-        residuals += " The ringed run is measured from a fit that never saw it."
+    if result.check.outliers:
+        residuals += " A ringed run is an outlier, which the fit leaves out."
     reach = _targets(result) if len(result.loss) > 1 else []
     reach += [plot("forecast", caption, "plots.forecast", result), Text(ASSUMES, "aside")]
     why = [
