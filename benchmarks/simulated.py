@@ -121,20 +121,19 @@ def smooth_ladders(variable: str, trials: int) -> Array:
     return np.array(errors)
 
 
-def best_sizes(trials: int, prior: str) -> Array:
+def best_sizes(trials: int) -> Array:
     """Whether `plan`'s 90% interval held the true best size, at 50 times reach from a noisy grid."""
     random, (params, tokens) = np.random.default_rng(0), grid()
     flops, sizes, held = 50 * 6 * params[-1] * tokens[-1], np.geomspace(1e7, 1e13, 4000), []
     for _ in range(trials):
         law = Planted.random(random, 0.2, 0.5)
-        plan = losscast.plan(law.runs(params, tokens, 0.003, random), flops=flops, prior=prior)
+        plan = losscast.plan(law.runs(params, tokens, 0.003, random), flops=flops)
         held.append(plan.params_low <= sizes[law.loss(sizes, flops / 6 / sizes).argmin()] <= plan.params_high)
     return np.array(held)
 
 
 if __name__ == "__main__":
-    for prior in ("pooled", "none"):
-        print(f"--prior {prior}: the interval for the best size holds {best_sizes(TRIALS, prior).mean():.0%}")
+    print(f"the interval for the best size holds {best_sizes(TRIALS).mean():.0%}")
     for name, layout in {"grid of 20": grid(), "ladder of 7": ladder()}.items():
         print(f"{name}, no noise: worst error {at_reach(layout, 0, TRIALS)[0].max():.3%}")
         errors, held = at_reach(layout, 0.003, TRIALS)

@@ -208,7 +208,7 @@ def test_a_plan_from_runs_agrees_with_the_forecast(cases):
 
 def test_the_interval_for_the_best_size_holds():
     """These laws are best at anything from 1 to 600 tokens per parameter, so no study's prior fits them."""
-    assert simulated.best_sizes(40, "none").mean() >= 0.85
+    assert simulated.best_sizes(40).mean() >= 0.85
 
 
 def test_clear_runs_win_over_the_usual_ratio():

@@ -74,7 +74,8 @@ class Frontier:
 
     @property
     def leans_on_prior(self) -> bool:
-        """Whether the runs leave the best ratio at their own budget as unsure as other teams' is."""
+        """Whether the best ratio at the runs' own budget may be the usual one, and is no surer than that."""
         prior, top = self.posterior.law.prior, self.budgets[_DECADES == 0]
         low, high = best_ratios(self.posterior, top, special.ndtr([-1, 1]).tolist())[:, 0]
-        return bool((high - low) / 2 > np.hypot(prior.best_ratio_sd, prior.ratio_scatter))
+        is_vague = (high - low) / 2 > np.hypot(prior.best_ratio_sd, prior.ratio_scatter)
+        return bool(is_vague and low < np.log(prior.best_ratio) < high)

@@ -7,7 +7,7 @@ from zlib import crc32
 import numpy as np
 
 from losscast.arrays import Array, softmax
-from losscast.forecasting.scores import rises
+from losscast.forecasting.scores import stage_of
 from losscast.laws.benchmarks import CHANCE, benchmark_of
 from losscast.lazy import special
 from losscast.priors import TaskPrior
@@ -22,10 +22,9 @@ _UNKNOWN = 2.0  # times the spreads of a benchmark that the published studies ha
 _SHARED = 0.5  # of the variance of drift, between the tasks of one model
 _MOST_RUNS = 200
 # A score at chance may stay there, and then rise steeply, as MMLU and GSM8K did (Wei et al. 2022). By hand:
-_LATE_SHARE = 2 / 3
+_LATE_SHARES = {"at-chance": 2 / 3, "taking-off": 1 / 3, "flat-score": 1 / 3}
 _LATE_FROM, _LATE_SPAN = float(np.log10(1e22 / 6)), 2.5  # decades in which it gets halfway
 _LATE_SLOPE, _LATE_LEAD = 2.5, 1.5  # log odds a decade; the least decades past the runs
-_NEAR_CHANCE = 0.03
 
 
 @dataclass(frozen=True)
@@ -111,9 +110,9 @@ def fit_curves(column: str, loss: Array, decades: Array, scores: Array, prior: T
     floors = np.clip(
         floor + (pull / precision)[picked] + precision[picked] ** -0.5 * own.permutation(steps), 0, 1
     )
-    shocks, late = np.array([drift, own.permutation(steps)]), own.permutation(shares)[:, None] / _LATE_SHARE
-    idle = scores[:3].mean() < CHANCE.get(name or "", 0.25) + _NEAR_CHANCE and not rises(loss, scores)
-    idle = idle and prior.through_loss < 1  # a late rise comes with compute
+    shocks, late = np.array([drift, own.permutation(steps)]), own.permutation(shares)[:, None]
+    # A late rise comes with compute.
+    share = _LATE_SHARES.get(stage_of(column, loss, scores), 0) if prior.through_loss < 1 else 0
     earliest = max(_LATE_FROM, decades.max() + _LATE_LEAD)
     return ScoreCurves(
         prior,
@@ -123,6 +122,6 @@ def fit_curves(column: str, loss: Array, decades: Array, scores: Array, prior: T
         _STARTS[picked[2]],
         _SLOPES[picked[2]],
         prior.noise * _NOISES[picked[0]],
-        np.where(idle & (late < 1), earliest + _LATE_SPAN * late, np.inf),
+        np.where(late < share, earliest + _LATE_SPAN * late / (share or 1), np.inf),
         shocks,
     )

@@ -1,16 +1,21 @@
 """Columns of benchmark scores, as fractions."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
 from losscast.arrays import Array
 from losscast.cautions import Caution, caution
 from losscast.errors import DataError
+from losscast.laws.benchmarks import CHANCE, benchmark_of
 from losscast.options import FallbackText
 from losscast.runs.columns import find_all
 from losscast.runs.metrics import named_by
 from losscast.runs.table import Runs, column_of
+
+Stage = Literal["at-chance", "taking-off", "rising", "flat-score", "at-ceiling"]
+_NEAR_CHANCE, _CEILING = 0.06, 0.9  # by hand
 
 
 def rises(loss: Array, accuracy: Array) -> bool:
@@ -21,6 +26,16 @@ def rises(loss: Array, accuracy: Array) -> bool:
     slope = centred @ accuracy / (centred @ centred)
     scatter = np.sum((accuracy - accuracy.mean() - slope * centred) ** 2) / (len(loss) - 2)
     return bool(-slope > 3 * np.sqrt(scatter / (centred @ centred)) and -slope * np.ptp(loss) > 0.02)
+
+
+def stage_of(column: str, loss: Array, scores: Array) -> Stage:
+    """Where on its curve a score is. With no known benchmark, chance may be that of two choices."""
+    loss, scores = loss[np.isfinite(scores)], scores[np.isfinite(scores)]
+    best, is_rising = np.median(scores[np.argsort(loss, kind="stable")[:3]]), rises(loss, scores)
+    chance = CHANCE.get(benchmark_of(column) or "", 0.0 if is_rising else 0.5)
+    if is_rising:
+        return "taking-off" if best < chance + _NEAR_CHANCE else "rising"
+    return "at-ceiling" if best > _CEILING else "at-chance" if best < chance + _NEAR_CHANCE else "flat-score"
 
 
 def scores_of(runs: Runs, wanted: str | Sequence[str] | None) -> tuple[dict[str, Array], list[Caution]]:

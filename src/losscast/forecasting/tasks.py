@@ -10,7 +10,7 @@ from losscast.cautions import Caution, caution, reason
 from losscast.errors import DataError
 from losscast.forecasting.check import AccuracyCheck, CheckVerdict
 from losscast.forecasting.score_curve import DRAWS, ScoreCurves, fit_curves
-from losscast.forecasting.scores import rises, scores_of
+from losscast.forecasting.scores import Stage, scores_of, stage_of
 from losscast.forecasting.space import DECADE, Where
 from losscast.forecasting.study import Study
 from losscast.laws.benchmarks import benchmark_of
@@ -23,6 +23,7 @@ from losscast.runs.tidying.continuing import losses_apart
 
 MIN_RUNS = 4
 PASS_POINTS, FAIL_POINTS = 0.03, 0.08
+_UNMOVED = ("at-chance", "flat-score")
 _KNOTS = [0.5, *np.linspace(0.002, 0.998, 20)]
 
 
@@ -52,9 +53,8 @@ class Task:
         return np.asarray(scores[np.arange(count) % DRAWS])
 
     @property
-    def at_chance(self) -> bool:
-        scored = np.isfinite(self.scores)
-        return not rises(self.study.runs.loss[scored], self.scores[scored])
+    def stage(self) -> Stage:
+        return stage_of(self.name, self.study.runs.loss, self.scores)
 
     @property
     def check(self) -> AccuracyCheck:
@@ -69,9 +69,8 @@ class Task:
                 self.name, "doubtful", reason("task-unchecked", column=self.name), None, benchmark
             )
         error = float(np.nanmean(np.abs(misses)))
-        verdict: CheckVerdict = (
-            "fail" if error > FAIL_POINTS else "doubtful" if error > PASS_POINTS or self.at_chance else "pass"
-        )
+        verdict: CheckVerdict = "doubtful" if error > PASS_POINTS or self.stage in _UNMOVED else "pass"
+        verdict = "fail" if error > FAIL_POINTS else verdict
         return AccuracyCheck(
             self.name,
             verdict,
@@ -120,13 +119,11 @@ def tasks_of(study: Study, wanted: str | Sequence[str] | None) -> tuple[list[Tas
         study = _followed_by(study, wanted)
     columns, cautions = scores_of(study.runs, wanted)
     tasks = [task_of(study, *each) for each in columns.items()]
-    if idle := [each.name for each in tasks if each.at_chance]:
-        cautions.append(
-            caution(
-                "at-chance", columns=idle, larger=10 * getattr(study.runs, study.axis).max(), axis=study.axis
-            )
-        )
-    checks = [each.check for each in tasks if not each.at_chance]
+    larger = 10 * getattr(study.runs, study.axis).max()
+    for stage in (*_UNMOVED, "taking-off", "at-ceiling"):
+        if names := [each.name for each in tasks if each.stage == stage]:
+            cautions.append(caution(stage, columns=names, larger=larger, axis=study.axis))
+    checks = [each.check for each in tasks if each.stage not in _UNMOVED or each.check.verdict == "fail"]
     cautions += [
         caution(f"accuracy-check-{each.verdict}", reason=each.reason)
         for each in checks

@@ -33,6 +33,7 @@ from losscast.transformer.shape import Shape, meter_at, recounted, shape_for
 from losscast.units import whole
 
 _USUAL_CONTEXT = 4096
+_UNSETTLED = 6.0  # the span of the best size's interval, at twice the usual one
 
 
 def evaluate(problems: list[Problem], found: Solution, ladder: Ladder | None, counts_attention: bool) -> Plan:
@@ -51,7 +52,7 @@ def evaluate(problems: list[Problem], found: Solution, ladder: Ladder | None, co
     cautions += [*found.cautions, *setup.cautions, *_doubts(asked, found)]
     if context and not counts_attention:
         cautions.append(caution("context-ignored"))
-    if smallest and largest and largest > sizes.SPAN * smallest:
+    if smallest and largest and largest > _UNSETTLED * smallest:
         cautions.append(caution("size-unsettled", low=smallest, high=largest))
     cautions += [each for goal in asked.goals for each in goal.cautions]
     goals = [odds.goal_cost(found, each, decides=not at) for at, each in enumerate(odds.goals_of(found))]

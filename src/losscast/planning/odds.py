@@ -81,6 +81,7 @@ def goal_cost(found: Solution, goal: Goal, *, decides: bool) -> GoalCost:
         needed=needed(goal.confidence) if problem.budgeted or not decides else model,
         least=least,
         most=most,
+        check=goal.task.check if goal.task else None,
     )
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from losscast.errors import InputError
 from losscast.files import PathLike
-from losscast.forecasting.check import Check
+from losscast.forecasting.check import AccuracyCheck, Check
 from losscast.hardware.breakdown import CostBreakdown
 from losscast.hardware.machine import Hardware
 from losscast.hardware.serving import Replica
@@ -60,6 +60,7 @@ class GoalCost:
     needed: CostBreakdown | None  # to reach it with that confidence
     least: CostBreakdown | None  # the ends of the interval on that cost
     most: CostBreakdown | None
+    check: AccuracyCheck | None = None  # of a score
     is_cap: bool = False  # on a loss that rises with tokens
 
 

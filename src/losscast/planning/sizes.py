@@ -15,7 +15,7 @@ from losscast.planning.solve import Solution
 from losscast.planning.surface import Surface
 
 VALLEY = 1.05  # the extra compute that still counts as flat
-SPAN = 30.0  # the interval for the best size is sought within this factor of the plan
+_SPAN = 30.0  # the interval for the best size is sought within this factor of the plan
 _NUDGE = 0.05
 
 
@@ -53,7 +53,7 @@ def best_size_interval(found: Solution) -> tuple[float, float] | None:
     surface, size, limits = found.surface, found.model.params, found.size_from or found.spent
     if surface is None or surface.study is None or not limits.is_free:
         return None
-    sizes = sizes_near(size, limits, SPAN, 601)
+    sizes = sizes_near(size, limits, _SPAN, 601)
     curve = np.log(surface.valley(sizes, limits.tokens(sizes)))
     tilts = _tilts(surface, surface.study, size, limits, found.problem.request.level)
     lowest = [sizes[np.argmin(curve + tilt * np.log(sizes))] for tilt in tilts]

@@ -257,7 +257,7 @@ def _budget_for(goal: Goal, limits: Limits, surface: Surface) -> Limits:
         best_within(surface.valley, replace(limits, lifetime=each)) for each in np.geomspace(*FLOPS_RANGE, 16)
     )
     if goal.shortfall(surface, *least) <= 0:
-        cause = "Any model scores that by chance." if goal.task else "Is it a perplexity?"
+        cause = "Even the smallest model is expected to score that." if goal.task else "Is it a perplexity?"
         raise DataError(f"A {goal} takes under {human(FLOPS_RANGE[0])} FLOPs. {cause}")
     # Doubt grows with the budget, so a sure goal comes closest at a finite one.
     best = goal.reached(surface, *min(larger, key=lambda each: goal.shortfall(surface, *each)))

@@ -23,6 +23,8 @@ from losscast.report.words import (
 )
 from losscast.units import decimals, factor, human
 
+_OF_GOALS = "accuracy-check-"
+
 
 def _named(bill: CostBreakdown) -> str:
     return model(bill.params, bill.tokens, bill.total_params)
@@ -103,6 +105,7 @@ def _answer(plan: Plan) -> list[Block]:
     return [
         Text(said, "answer"),
         *alarms(plan.cautions),
+        *_goal_checks(plan),
         *_too_few_chips(plan),
         *map(Text, lines),
         *_from_a_checkpoint(plan),
@@ -110,6 +113,23 @@ def _answer(plan: Plan) -> list[Block]:
         *_launch(plan),
         *_serving(plan),
     ]
+
+
+def _goal_checks(plan: Plan) -> list[Block]:
+    """The plan rests on these as much as on the loss."""
+    said = {"fail": "FAILED, so do not rely on its odds or its cost", "doubtful": "is doubtful"}
+    why = {
+        each.facts.get("reason"): each.message for each in plan.cautions if each.code.startswith(_OF_GOALS)
+    }
+    return [
+        Text(f"The check of {each.column} {said[each.verdict]}. {why.get(each.reason, '')}".strip(), "alarm")
+        for each in (goal.check for goal in plan.goals)
+        if each and each.verdict != "pass"
+    ]
+
+
+def _cautions(plan: Plan) -> list[Block]:
+    return brief([each for each in plan.cautions if not each.code.startswith(_OF_GOALS)])
 
 
 def _from_a_checkpoint(plan: Plan) -> list[Block]:
@@ -343,7 +363,7 @@ def summary(plan: Plan) -> list[Block]:
         *_kaplan(plan),
         *passed,
         Fold("", [*_details(plan), *_costs(plan), *read]),
-        *brief(plan.cautions),
+        *_cautions(plan),
     ]
 
 
@@ -358,7 +378,7 @@ def sections(plan: Plan) -> list[Section]:
     rule = [Text("This is a rule of thumb or a given law. Nothing here was checked on your own runs.")]
     evidence = check.evidence(plan.check) if plan.check else rule
     return [
-        Section("", [*_first_screen(plan), *brief(plan.cautions)]),
+        Section("", [*_first_screen(plan), *_cautions(plan)]),
         Section("How much the size matters", sizes),
         Section("What it costs", [*costs, *_kaplan(plan)]),
         Section("Why to believe it", [*evidence, *explained("interval", "check", "width")]),
