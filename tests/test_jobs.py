@@ -237,6 +237,12 @@ def test_a_lone_save_that_names_no_step_counts_at_a_round_one(watch, row, step):
     assert (found.status, found.checkpoint_step) == ("crashed", step)
 
 
+def test_a_last_save_that_fails_on_standard_error_is_a_crash(watch, tmp_path):
+    (tmp_path / "job.err").write_text(f"{RAISED[0]}\nOSError: [Errno 28] No space left on device\n")
+    found = watch(lines(range(10, 10001, 10)), ["saving checkpoint at iteration 10000 to /ckpt\n"])
+    assert (found.status, "was not saved" in found.reason) == ("crashed", True)
+
+
 def test_a_hang_shows_in_the_logs_own_stamps(watch):
     beats = ["2026-03-02 00:20:00 heartbeat\n", "2026-03-02 01:20:00 heartbeat\n"]
     assert watch(lines(), beats).status == "stalled"

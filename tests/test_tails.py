@@ -212,6 +212,32 @@ def test_a_long_spike_that_passes_is_one_alarm_and_one_recovery():
     assert told == ["diverged", "recovered"]
 
 
+def test_a_blow_up_that_comes_only_partly_down_is_one_alarm_and_no_recovery():
+    random, watcher, alarms, told = np.random.default_rng(0), losscast.Watcher(tokens=6e5), Alarms(), []
+    for step in range(10, 601, 10):
+        loss = 2.4 + 3.3 * np.exp(-step / 35) + random.normal(0, 0.05)
+        if step > 120:
+            loss = (
+                3.2 + 20 * np.exp((125 - step) / 45) * np.exp(random.normal(0, 0.3)) + random.normal(0, 0.07)
+            )
+        watcher.log(step * 1e3, loss, step=step)
+        if step > 150:
+            result, job = watcher._look()
+            told += [each["alarm"]["status"] for each in alarms.news(result, [job])]
+            assert result.status == "diverged"
+    assert told == ["diverged"]
+
+
+def test_a_lone_run_of_a_sweep_is_still_known_by_its_folder(follower):
+    Path("sweep/z").mkdir(parents=True)
+    add(
+        "sweep/z/train.log",
+        BANNER + written("log", 1, 700) + "Traceback (most recent call last):\nOSError: x\n",
+    )
+    (page,) = Alarms().news(*follower("sweep/*/train.log").look())
+    assert (page["alarm"]["name"], "sweep/z/train.log" in page["text"]) == ("z", True)
+
+
 @pytest.mark.parametrize(("after", "told"), [(7.2, []), (3.1, ["recovered"])])
 def test_a_log_that_begins_again_from_spoilt_weights_is_no_recovery(follower, after, told):
     def write(losses):

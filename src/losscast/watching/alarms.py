@@ -253,7 +253,7 @@ class Alarms:
         for each in over:
             del told.raised[each]
         log = job.run.ending.source or job.run.source
-        where = f" Its log is {log}." if log and Path(log).stem != found.name else ""
+        where = f" Its log is {log}." if log and str(Path(log).with_suffix("")) != found.name else ""
         if found.status in ALARMS and _raise(told, job, found, another_run=another_run):
             return [({"name": found.name, "status": found.status}, alarm(found) + redacted(where))]
         if over:

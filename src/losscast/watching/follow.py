@@ -89,7 +89,9 @@ class Follower:
                 lives, errors = self._lives()
         if errors and not (lives or self._begun) and not isinstance(first := errors[0][1], EmptyLogError):
             raise first
-        lives = named_apart([*lives, *self._missing(lives, {name: _why(error) for name, error in errors})])
+        lives += self._missing(lives, {name: _why(error) for name, error in errors})
+        by_folder = all("*" in str(each.parent) and "*" not in each.name for each in map(Path, self._named))
+        lives = named_apart(lives, may_be_more=by_folder)
         self._last = {key_of(run): replace(live, records=(run,)) for live in lives for run in live.records}
         jobs, table = self._judge.jobs(lives), lives[0].table
         try:

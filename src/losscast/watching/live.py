@@ -82,11 +82,17 @@ class Live:
         )
 
 
-def named_apart(lives: Sequence[Live]) -> list[Live]:
-    """Files that are named alike, but were not read together, are known by their folders."""
+def named_apart(lives: Sequence[Live], *, may_be_more: bool = False) -> list[Live]:
+    """Files that are named alike, but were not read together, are known by their folders.
+
+    So is a lone one, if there `may_be_more` at another look.
+    """
     runs = [run for live in lives for run in live.records]
     stems = Counter(Path(source).stem for source in {run.source for run in runs})
-    names = [(Path(run.source).parent.name or run.name) if stems[run.name] > 1 else run.name for run in runs]
+    names = [
+        (Path(run.source).parent.name or run.name) if stems[run.name] > (not may_be_more) else run.name
+        for run in runs
+    ]
     counts = Counter(names)
     found = iter(
         replace(run, name=name if counts[name] == 1 else f"{run.name} ({run.source})")

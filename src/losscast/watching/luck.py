@@ -35,6 +35,8 @@ def is_luck(logs: Array, onset: int) -> bool:
     if not (len(before) and len(after) and np.isfinite(logs[-1])):
         return False
     lows, highs = [before[-each:] for each in _WIDTHS], [after[-each:] for each in (1, *_WIDTHS)]
+    if len(after) >= _WIDTHS[0]:  # a blow-up that has partly come down is still no luck
+        highs += [after[:each] for each in _WIDTHS]
     if after[-1] > UNTRAINED:  # there batches are alike, and one line shows how far a run had come
         lows, least = [before[-1:], *lows], _SURE * _noise(before, after, _ALIKE)
     else:

@@ -8,6 +8,7 @@ from losscast.watching.curve import STAYED, Curve, Trouble, last_stretch
 
 _RATE_FALLS = np.log(25)  # at once
 _FEWEST_LEVEL = 12  # points since the warm-up
+_VAST = 10  # times its peak: a leap that takes fewer of those to show
 
 
 def _no_rate(curve: Curve) -> Trouble | None:
@@ -59,7 +60,9 @@ def _rate_reset(rates: Curve, run: Run, changes: list[float]) -> Trouble | None:
 def _rate_jumped(rates: Curve, changes: list[float]) -> Trouble | None:
     """Once a warm-up is over, no schedule leaps to twice its peak."""
     peaks, level = np.maximum.accumulate(rates.logs), np.diff(rates.logs) <= 0
-    leaps = (rates.logs[1:] > peaks[:-1] + np.log(1.9)) & (np.cumsum(level) >= _FEWEST_LEVEL)
+    leaps = rates.logs[1:] > peaks[:-1] + np.log(1.9)
+    is_vast = rates.logs[1:] > peaks[:-1] + np.log(_VAST)
+    leaps &= np.cumsum(level) >= np.where(is_vast, _FEWEST_LEVEL / 4, _FEWEST_LEVEL)
     # One that is logged as zero has yet to begin, and a rounded one doubles in its second stair.
     leaps &= rates.logs[:-1] > np.log(max(1e-9, 1.5 * rounding_of(np.exp(rates.logs))))
     if not leaps.any() or rates.follows_change(row := int(leaps.argmax()) + 1, changes):

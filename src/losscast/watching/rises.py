@@ -16,12 +16,29 @@ from losscast.watching.curve import (
 from losscast.watching.trace import FEWEST_NANS
 
 _PATIENCE = 0.03  # of the plan, for a spike that is falling
+_LEAP, _FEWEST_SOUND = np.log(2), 8  # over its level, and the lines before that
 _BRIEF = (10, 25)  # steps, around a fifth of the plan; a few bad batches are a spike in any plan
+
+
+def _leap(curve: Curve, changes: list[float]) -> int | None:
+    """The row at which a steady loss more than doubled, if it has not been back since."""
+    logs = curve.logs
+    level = np.maximum(logs[:-2], logs[1:-1])  # of the two lines before
+    lowest_since = np.minimum.accumulate(logs[::-1])[::-1]
+    rows = 2 + np.flatnonzero((logs[2:] > level + _LEAP) & (lowest_since[2:] > level + FAR))
+    if not len(rows) or (row := int(rows[0])) < _FEWEST_SOUND or curve.follows_change(row, changes):
+        return None
+    was_easy = level[row - 2] < np.median(logs[row // 2 : row]) - _LEAP / 2
+    return None if was_easy or 10 * scatter_of(logs[:row]) > _LEAP else row
 
 
 def _raised(curve: Curve, changes: list[float]) -> Trouble | None:
     scatter = scatter_of(curve.logs)
-    excess, far = curve.excess(scatter, changes), max(FAR, 6 * scatter)
+    excess = curve.excess(scatter, changes)
+    if leap := _leap(curve, changes):  # its swings since are no noise, and its level before is not forgotten
+        scatter = min(scatter, scatter_of(curve.logs[:leap]))
+        excess[leap:] = np.maximum(excess[leap:], curve.logs[leap:] - curve.logs[leap - 2 : leap].max())
+    far = FAR if leap else max(FAR, 6 * scatter)
     if not excess[-1] > max(NEAR, 3 * scatter):
         return None
     near = max(NEAR / 2, 2 * scatter)

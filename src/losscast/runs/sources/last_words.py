@@ -56,7 +56,8 @@ def with_crash(raw: Raw, printed: list[Path], options: ReadOptions) -> Raw:
         ending = read.origins[0].ending if isinstance(read, Raw) else read and read.ending
         if ending and ending.crash:
             own = raw.origins[0].ending
-            return raw.ended(replace(own, crash=ending.crash, saving=ending.saving, source=str(path)))
+            saving = ending.saving or own.saving
+            return raw.ended(replace(own, crash=ending.crash, saving=saving, source=str(path)))
     return raw
 
 
