@@ -130,7 +130,7 @@ def _tails(found: list[Cut]) -> Array:
 
     Few teams show a valley, and the next may be unlike them all.
     """
-    tails = [0.01 if cut.track == "valley" else 0.03 if _is_near(cut) else 0.13 for cut in found]
+    tails = [0.01 if cut.track == "valley" else 0.02 if _is_near(cut) else 0.13 for cut in found]
     return np.repeat(tails, [len(cut.targets) for cut in found])
 
 

@@ -87,11 +87,11 @@ def test_a_forecast_never_rises(data):
 
 def test_a_bad_largest_run_is_named_and_the_answer_given_without_it(cases):
     result = losscast.forecast(cases / "statistics" / "bad-largest-run.csv", "3B", "120B")
-    assert (result.check.verdict, result.check.suspect) == ("doubtful", "row 16")
-    assert result.to_dict()["forecasts"][0]["without_suspect"]["loss"] == pytest.approx(2.246, abs=0.005)
+    assert (result.check.verdict, result.check.outliers) == ("doubtful", ("row 16",))
+    assert result.loss[0] == pytest.approx(2.246, abs=0.005)
     assert result.low[0] < 2.246 < result.high[0]
-    assert [run.name for run in result.check.held_out if run.missed and run.kind == "largest"] == ["row 16"]
-    assert "MISSED" in repr(result.check)
+    assert [run.name for run in result.check.held_out if run.missed] == ["row 16"]
+    assert "OUTLIER" in repr(result.check)
 
 
 def test_a_rising_loss_fails(cases):
@@ -189,6 +189,31 @@ def test_accuracy_follows_a_planted_curve_and_chance_is_wide():
     assert (low < 0.25 < high, high - middle > middle - low) == (True, True)
     with pytest.raises(LosscastError, match="at least 4 runs"):
         losscast.forecast(table.assign(acc=[0.3] * 3 + [None] * 17), "7B", accuracy="acc")
+
+
+@pytest.mark.cautions("at-chance", "at-ceiling", "taking-off", "flat-score")
+def test_scores_at_their_ends(cases):
+    table = pd.read_csv(cases / "launch" / "emergent.csv")
+    table = table.assign(humaneval_acc=(3.5 - table["val_loss"]) / 25, boolq_acc=0.61 + table["gsm8k_acc"])
+    found = losscast.forecast(table, "7B", "2T", accuracy="*_acc")
+    said = {each.code: each.facts["columns"] for each in found.cautions if "columns" in each.facts}
+    assert said == {
+        "at-chance": ["gsm8k_acc"],
+        "at-ceiling": ["ceil_acc"],
+        "taking-off": ["humaneval_acc"],
+        "flat-score": ["boolq_acc"],
+    }
+    highs = [found.tasks[each].high[0] for each in ("gsm8k_acc", "humaneval_acc", "boolq_acc")]
+    assert (np.greater(highs, [0.15, 0.15, 0.72]).all(), found.tasks["ceil_acc"].low[0] > 0.97) == (
+        True,
+        True,
+    )
+
+
+def test_a_plan_says_beside_its_answer_that_a_goals_check_failed(cases):
+    plan = losscast.plan(cases / "launch" / "emergent.csv", goal="gsm8k_cot_acc=60%")
+    assert plan.to_dict()["goal"]["check"]["verdict"] == "fail"
+    assert "The check of gsm8k_cot_acc FAILED" in repr(plan).splitlines()[2]
 
 
 def test_olmo_tasks_at_7b_and_13b(data):

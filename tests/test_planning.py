@@ -1,12 +1,15 @@
 import numpy as np
+import pandas as pd
 import pytest
 import simulated
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import losscast
 from losscast import LosscastError
-from losscast.planning.surface import from_law
+from losscast.forecasting.study import Study
+from losscast.planning.optimiser import Limits, best_within
+from losscast.planning.surface import from_law, from_runs
 from losscast.priors import priors_of
 
 
@@ -209,6 +212,32 @@ def test_a_plan_from_runs_agrees_with_the_forecast(cases):
 def test_the_interval_for_the_best_size_holds():
     """These laws are best at anything from 1 to 600 tokens per parameter, so no study's prior fits them."""
     assert simulated.best_sizes(40).mean() >= 0.85
+
+
+def grows(runs, first):
+    """Over four decades, in steps of about 2. The study is fitted once."""
+    runs = losscast.read_runs(runs)
+    surface = from_runs(Study.of(runs), None)
+    budgets = first * runs.flops.max() * np.geomspace(1, 1e4, 14)
+    found = np.array([best_within(surface.valley, Limits(training=each)) for each in budgets])
+    return (np.diff(found, axis=0) > 0).all()
+
+
+@settings(max_examples=12)
+@given(st.integers(0, 10**6), st.sampled_from([0, 0.002, 0.02]), st.booleans(), powers(-2, 2))
+def test_a_larger_budget_buys_more_of_both_on_planted_laws(seed, noise, one_ratio, first):
+    law = simulated.Planted.random(np.random.default_rng(seed))
+    assert grows(law.runs(*(simulated.ladder() if one_ratio else simulated.grid()), noise, seed), first)
+
+
+def test_a_larger_budget_buys_more_of_both_on_published_runs(data):
+    for name in ("tasks/olmo", "studies/chinchilla", "studies/misfitting", "studies/marin-comma"):
+        table = pd.read_csv(data / f"{name}.csv")[["params", "tokens", "loss"]]
+        assert (grows(table, 0.1), grows(table, 10)) == (True, True)
+    less, more = (
+        losscast.plan(data / "tasks/olmo.csv", gpu="h100", gpus=256, days=each) for each in (90, 180)
+    )
+    assert (more.params > less.params, more.tokens > less.tokens) == (True, True)
 
 
 def test_clear_runs_win_over_the_usual_ratio():

@@ -201,14 +201,14 @@ def test_a_pass_does_not_hide_a_largest_run_outside_its_interval(cli, data):
 
 
 @pytest.mark.parametrize(("verb", "ringed"), [("forecast", 3), ("check", 1)])
-def test_a_suspect_run_has_one_miss_and_a_label(cli, cases, tmp_path, verb, ringed):
+def test_an_outlier_has_one_miss_and_a_label(cli, cases, tmp_path, verb, ringed):
     path = cases / "statistics" / "bad-largest-run.csv"
-    miss = f"{losscast.check(path).suspect_miss:.1%}"
+    miss = f"{losscast.check(path).held_out[0].miss:.1%}"
     assert f"{miss} above" in cli(verb, path, *TARGET * (verb == "forecast"), "--report", "r.html").words
     html = (tmp_path / "r.html").read_text(encoding="utf-8")
     assert len(re.findall(f">row 16</text>\\s*<text[^>]*>{miss} above<", html)) == ringed
     assert re.search(f">row 16</td>.*>\\+{miss}<", html)
-    assert html.count("Rerun it.") == 1
+    assert html.count("so the answer leaves it out") == 1
 
 
 def test_the_runs_lie_on_the_plotted_curve_and_the_answer_is_a_tick(cases):

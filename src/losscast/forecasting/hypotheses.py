@@ -91,7 +91,9 @@ def _errors(prior: Prior, odds: float, exact: bool = False) -> Array:
     noises = 1e-4 * 2.5 ** np.arange(-3 if exact else 0, 7)
     times = np.zeros(1) if exact else 2.5 ** np.arange(-1, 3)
     of_misfit = times if exact else student(np.log(times) / prior.misfit_sd)
-    log_odds = np.log(odds) + student(np.log(noises / prior.noise))[:, None] + of_misfit
+    # A formula's noise may be no more than rounding.
+    scores = np.log(noises / prior.noise).clip(-1 if exact else -np.inf)
+    log_odds = np.log(odds) + student(scores)[:, None] + of_misfit
     return np.stack(np.broadcast_arrays(noises[:, None], prior.misfit * times, log_odds), -1).reshape(-1, 3)
 
 

@@ -4,7 +4,7 @@ Each run is either on the curve or spoilt, by any amount. Its odds of being spoi
 densities at its loss, given the other runs. Those odds also weigh one culprit against another.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from losscast.forecasting.posterior import Posterior
 from losscast.lazy import special
 
 # Set by hand: the share of runs that are spoilt, of those the share too high, and their usual log error.
-_SPOILT, _TOO_HIGH, _USUAL_ERROR = 0.02, 2 / 3, 0.1
+_SPOILT, _TOO_HIGH, _USUAL_ERROR = 0.05, 2 / 3, 0.1
 _SAME = 0.1  # of log compute
 _LEAST = 0.02  # of log loss; a smaller miss is not worth a rerun
 _CLEAR, _WORTH_A_FIT = float(np.log(4)), -2.0  # log odds
@@ -43,8 +43,9 @@ def _log_odds(miss: Array, log_density: Array) -> Array:
 
 
 def _odds_given(others: Posterior, evidence: Evidence, rows: Array) -> Array:
-    seen = evidence.observations[rows]
-    weights, mean, spread = others.likely().predictive(seen.points)
+    """They lie among the runs, where the model has no drift."""
+    seen, drift = evidence.observations[rows], replace(others.drift, runs=evidence.observations.points)
+    weights, mean, spread = replace(others, drift=drift).likely().predictive(seen.points)
     logs = -(((seen.log_loss - mean) / spread) ** 2) / 2 - np.log(spread * np.sqrt(2 * np.pi))
     miss = seen.log_loss - weights @ mean
     odds = _log_odds(miss, special.logsumexp(logs, axis=0, b=weights[:, None]))
@@ -75,6 +76,8 @@ def _among_many(evidence: Evidence) -> Outliers:
 
 def find_outliers(evidence: Evidence) -> Outliers:
     """The likeliest culprit is set aside, and then the next. One may hide another, so it looks past each."""
+    # A forecast may all but ignore small runs, but one that is far off is still odd.
+    evidence = replace(evidence, prior=replace(evidence.prior, misfit_growth=evidence.prior.noise_growth))
     kept, scales = np.arange(len(evidence.observations)), getattr(evidence.runs, evidence.space.rungs)
     if len(kept) > MAX_CELLS:
         return _among_many(evidence)
