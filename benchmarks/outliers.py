@@ -40,7 +40,7 @@ def spoilt(layout: str, change: float, trials: int) -> Any:
 
 
 if __name__ == "__main__":
-    found = {(name, each): spoilt(name, each, 120) for name in LAYOUTS for each in (*CHANGES, 0.05, 0)}
+    found = {(name, each): spoilt(name, each, 60) for name in LAYOUTS for each in (*CHANGES, 0.05, 0)}
     print((table := pd.DataFrame(found).T).round(1).to_string())
     print("10% or more:", table[table.index.get_level_values(1).isin(CHANGES)].mean().round(1).to_dict())
     for data in map(Path, sys.argv[1:]):

@@ -103,7 +103,7 @@ def test_the_first_screen_decides_and_the_runs_can_be_searched(visit, cases):
     assert first.bounding_box()["y"] + first.bounding_box()["height"] < PHONE["height"]
     assert all(word in first.inner_text() for word in ("90% interval", "doubtful", "FLOPs", "row 16"))
     rows = page.locator(".sortable tbody tr:visible")
-    assert "MISSED" in rows.first.inner_text()
+    assert "OUTLIER" in rows.first.inner_text()
     page.click(".sortable th >> text=loss")
     losses = [float(each) for each in rows.locator("td:nth-child(4)").all_inner_texts()]
     assert losses == sorted(losses)

@@ -58,7 +58,7 @@ CALLS = {
     ),
     "ignored-target": lambda: losscast.forecast(LADDER.drop(columns="tokens"), "1B", "20B"),
     "check-fail odd-slope": lambda: losscast.forecast(TESTS / "cases/statistics/rising.csv", "7B"),
-    "check-doubtful one-run-decides leans-on-prior": lambda: losscast.forecast(
+    "check-doubtful one-run-decides": lambda: losscast.forecast(
         TESTS / "cases/statistics/bad-largest-run.csv", "7B", "140B"
     ),
     "metric-doubtful": lambda: losscast.forecast(

@@ -54,7 +54,7 @@ def test_next_runs_narrow_the_interval_and_settle_the_allocation():
 
 def test_proposals_beat_random_and_cheapest_picks():
     """In the usual case. A proposed run that reveals a surprise rightly widens the interval."""
-    widths = next_runs.simulated(8).groupby("picks")["half_width"]
+    widths = next_runs.simulated(16).groupby("picks")["half_width"]
     assert widths.median()["proposed"] < min(widths.median()["random"], widths.median()["cheapest"])
     assert widths.mean()["proposed"] < widths.mean()["cheapest"]
 

@@ -137,6 +137,7 @@ def test_intervals_widen_with_reach_level_and_a_bad_backtest(cases):
     assert width(losscast.forecast(cases / "bent.csv", "3B")) > 2 * width(near)
 
 
+@pytest.mark.cautions("leans-on-prior")
 def test_cautions(cases):
     assert {"far-reach", "far-ratio", "one-ratio"} <= codes(
         losscast.forecast(cases / "one-ratio.csv", "70B", "15T")
@@ -208,6 +209,19 @@ def test_scores_at_their_ends(cases):
         True,
         True,
     )
+
+
+def test_a_score_that_only_the_largest_run_has_left_chance_on_is_taking_off():
+    runs = Planted().runs(*ladder(6), 0.002).assign(mmlu_acc=[0.25, 0.246, 0.253, 0.258, 0.27, 0.38])
+    assert codes(losscast.forecast(runs, "7B", accuracy="mmlu_acc")) & {"at-chance", "taking-off"} == {
+        "taking-off"
+    }
+
+
+def test_a_goal_above_a_ceiling_is_refused():
+    runs = Planted().runs(*grid(), 0.002).eval("sciq_acc = 0.955 - 40 * exp(-22 / loss)")
+    with pytest.raises(LosscastError, match="ceiling"):
+        losscast.plan(runs, goal="sciq_acc=99.5%")
 
 
 def test_a_plan_says_beside_its_answer_that_a_goals_check_failed(cases):

@@ -53,6 +53,20 @@ def test_several_are_named():
     assert (sorted(check.outliers), "3 runs lie off" in check.reason) == (["r14", "r6", "r9"], True)
 
 
+@pytest.mark.parametrize(("first", "named"), [(8, True), (16, False)])
+def test_a_fault_of_one_size_is_not_charged_to_the_next(first, named):
+    """At the largest size it is a bend, which the forecast must keep."""
+    rows = {f"r{each}": 0.1 for each in range(first, first + 4)}
+    check = losscast.check(spoilt(Planted().runs(*grid(), 0.003), **rows))
+    assert (set(check.outliers), check.verdict) == ((set(rows), "doubtful") if named else (set(), "fail"))
+
+
+def test_a_sound_run_at_a_new_ratio_fails_no_check():
+    params, tokens = (np.append(*each) for each in zip(ladder(6), (2e8, 1e11), strict=True))
+    check = losscast.check(Planted(size_term=0.4, data_term=1.2).runs(params, tokens, 0.003))
+    assert (check.verdict, check.outliers) == ("pass", ())
+
+
 def test_one_among_hundreds_is_named():
     params, tokens = (np.repeat(each, 10) * np.tile(1.03 ** np.arange(10), 20) for each in grid())
     check = losscast.check(spoilt(Planted().runs(params, tokens, 0.002), r105=0.1, r199=-0.08))

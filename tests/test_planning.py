@@ -240,6 +240,19 @@ def test_a_larger_budget_buys_more_of_both_on_published_runs(data):
     assert (more.params > less.params, more.tokens > less.tokens) == (True, True)
 
 
+def test_with_serving_too_a_larger_budget_buys_more_of_both():
+    runs = losscast.read_runs(simulated.Planted().runs(*simulated.grid(), 0.002))
+    plans = [losscast.plan(runs, flops=each, inference_tokens="100B") for each in np.geomspace(3e21, 3e22, 9)]
+    assert (np.diff([size(each) for each in plans], axis=0) > 0).all()
+
+
+def test_one_ratio_cannot_rule_out_an_unusual_one():
+    law, sizes = simulated.Planted(data_term=1.2), np.geomspace(1e8, 1e11, 2000)
+    plan = losscast.plan(law.runs(*simulated.ladder(), 0.002), flops=1e22)
+    assert plan.params_low < sizes[law.loss(sizes, 1e22 / 6 / sizes).argmin()] < plan.params_high
+    assert ("The best size lies" in repr(plan), "Any size" in repr(plan)) == (True, False)
+
+
 def test_clear_runs_win_over_the_usual_ratio():
     law, sizes = simulated.Planted(data_term=1.9), np.geomspace(1e8, 1e11, 2000)
     best = sizes[law.loss(sizes, 1e22 / 6 / sizes).argmin()]

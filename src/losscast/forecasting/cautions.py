@@ -123,8 +123,8 @@ def _far_in_sparsity(study: Study, targets: Where) -> list[Caution]:
 def _leaning(study: Study, targets: Where) -> list[Caution]:
     model, points = study._model, study.space.place(targets)
     middle, low, high = model.posterior.quantiles(points, tails(0.9))
-    alone = model.every_hypothesis.without_studies().quantiles(points, tails(0.9))
-    moved = np.abs(alone[0] - middle) > np.maximum((high - low) / 4, 0.005)
+    alone = study.alone.quantiles(points, tails(0.9))
+    moved = np.abs(alone[0] - middle) > np.maximum((high - low) / 5, 0.005)
     if not (leaning := moved | (alone[2] - alone[1] > 1.5 * (high - low))).any():
         return []
     loss, least, most = model.as_loss(alone[:, leaning.argmax()])

@@ -9,12 +9,11 @@ import numpy as np
 from losscast.arrays import Array
 from losscast.cautions import reason
 from losscast.fitting.identify import MIN_POINTS, NOUNS
-from losscast.forecasting.holdout import Kind, hold_outs
+from losscast.forecasting.holdout import Kind, at_a_new_ratio, hold_outs
 from losscast.forecasting.mixture import tails
 from losscast.forecasting.model import Evidence, Model
 from losscast.forecasting.outliers import Outliers
 from losscast.forecasting.posterior import Posterior
-from losscast.forecasting.space import Points, Space
 from losscast.results import UNLISTED, Result, frame_of
 from losscast.runs.table import Runs
 from losscast.units import interval_level
@@ -110,17 +109,19 @@ class Trial:
         return int(self.rows[evidence.observations.points.log_compute[self.rows].argmax()])
 
 
-def _judged(points: Points, space: Space) -> Array:
-    ratio = np.exp(points.ratio)
+def _judged(evidence: Evidence, hidden: Array) -> Array:
+    points, space = evidence.observations.points, evidence.space
+    ratio = np.exp(points.ratio[hidden])
     usual = (ratio >= 0.99 * _JUDGED_RATIOS[0]) & (ratio <= _JUDGED_RATIOS[1])
+    usual &= ~at_a_new_ratio(points[hidden], points[~hidden])
     return np.asarray(usual if space.plane and not space.continued and usual.any() else np.ones_like(usual))
 
 
 def unexplained_drift(without: Posterior, evidence: Evidence, hidden: Array) -> float:
     """The part of the held-out miss that the model did not expect, for each decade of reach."""
     held = evidence.observations[hidden]
-    held = held[_judged(held.points, evidence.space)]
-    predicted, low, high = without.likely().quantiles(held.points, tails(_ONE_SIGMA))
+    held = held[_judged(evidence, hidden)]
+    predicted, low, high = without.quantiles(held.points, tails(_ONE_SIGMA))
     excess = np.sqrt(np.maximum((predicted - held.log_loss) ** 2 - ((high - low) / 2) ** 2, 0))
     return float(np.median(excess / np.maximum(without.drift.decades_past(held.points), 0.5)))
 
@@ -131,7 +132,7 @@ def try_hold_outs(evidence: Evidence) -> dict[str, Trial]:
         model, points = Model(evidence.space, evidence.infer(~hidden)), evidence.observations.points[hidden]
         middle, lowest, highest = model.as_loss(model.posterior.quantiles(points, tails(_FAR_OUTSIDE)))
         loss, rows = runs.loss[hidden], np.flatnonzero(hidden)
-        judged, misses = _judged(points, evidence.space), middle / loss - 1
+        judged, misses = _judged(evidence, hidden), middle / loss - 1
         beyond = (
             np.maximum(lowest - loss, loss - highest) / (highest - lowest) * (np.abs(misses) > _TRIFLE[kind])
         )

@@ -18,6 +18,7 @@ _DECADES = np.array([-3, -2, -1, -0.5, 0, 0.5, 1, 1.5, 2, 3, 4, 6, 9])  # past t
 _STEP = 0.25
 _RATIOS = np.arange(-2, 10.1, _STEP)
 _STEEPEST = 0.8  # in log compute. At 1, a larger budget would buy no more parameters, or no more tokens
+_UNSEEN = 2.0  # by hand: times the spread between text teams, which takes in code and diffusion
 _NUDGE = 1e-3
 
 
@@ -27,15 +28,22 @@ def _at(posterior: Posterior, compute: Array, ratio: Array) -> Points:
     return Points((compute - ratio) / 2, (compute + ratio) / 2, np.full(len(ratio), sparsity))
 
 
-def best_ratios(posterior: Posterior, log_compute: Array, shares: Sequence[float]) -> Array:
-    """Quantiles (share, budget). The best ratio lies under any at which the loss rises with the ratio."""
+def best_ratios(
+    posterior: Posterior, log_compute: Array, shares: Sequence[float], *, unseen: bool = False
+) -> Array:
+    """Quantiles (share, budget). The best ratio lies under any at which the loss rises with the ratio.
+
+    If the runs leave it `unseen`, a curve of the usual shape does not show that their data is usual too.
+    """
     prior, points = posterior.drift.prior, _at(posterior, log_compute[:, None], _RATIOS)
     mean, gradient, _ = posterior.linearised(points)
     tilt, gradient = (np.diff(each.reshape(*each.shape[:-1], -1, len(_RATIOS))) for each in (mean, gradient))
     variance = np.einsum("hibr,hij,hjbr->hbr", gradient, posterior.fits.covariance, gradient, optimize=True)
     # The bottom also wanders, which tilts the valley by its curvature.
     decades = np.maximum(log_compute - posterior.seen.points.log_compute.max(), 0)[:, None] / DECADE
-    wander = prior.ratio_scatter**2 + prior.ratio_walk**2 * decades
+    wander = (
+        prior.ratio_scatter**2 + prior.ratio_walk**2 * decades + unseen * (_UNSEEN * prior.best_ratio_sd) ** 2
+    )
     variance += wander * np.gradient(tilt, _STEP, axis=-1) ** 2
     chances = np.tensordot(posterior.weights, special.ndtr(tilt / np.sqrt(variance + 1e-30)), 1)
     found = []

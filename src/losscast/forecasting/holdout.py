@@ -6,11 +6,18 @@ import numpy as np
 
 from losscast.arrays import Array, cluster, count_distinct
 from losscast.fitting.identify import BUDGET_TOLERANCE, MIN_POINTS
-from losscast.forecasting.space import Space
+from losscast.forecasting.space import Points, Space, positions
 from losscast.runs.table import Runs, budgets_of
 
 Kind = Literal["middle", "largest"]
 _MANY_SIZES = 12
+_NEW_RATIO = float(np.log(2.5))
+
+
+def at_a_new_ratio(points: Points, others: Points) -> Array:
+    """Whether the others all have much the same tokens per parameter, and each of these has not."""
+    apart = np.abs(points.ratio - np.clip(points.ratio, others.ratio.min(), others.ratio.max()))
+    return np.asarray((apart > _NEW_RATIO) & (np.ptp(others.ratio) < _NEW_RATIO))
 
 
 def _groups(runs: Runs, space: Space) -> tuple[Array, Array]:
@@ -34,4 +41,8 @@ def hold_outs(runs: Runs, space: Space) -> dict[Kind, Array]:
         return {}
     # Holding out only the top group says little if the next is nearly as large.
     first = max(int(labels[scale > scale.max() / 1.9].min()), MIN_POINTS)
-    return {"middle": labels == top // 2, "largest": labels >= first}
+    points = space.place(positions(runs))
+    middles = [labels == each for each in sorted(range(1, top), key=lambda each: abs(each - top // 2))]
+    if space.plane and not space.continued:  # the others could not predict such a run
+        middles.sort(key=lambda rows: at_a_new_ratio(points[rows], points[~rows]).all())
+    return {"middle": middles[0], "largest": labels >= first}

@@ -12,7 +12,6 @@ from losscast.forecasting.law import CoupledLaw
 from losscast.forecasting.space import DECADE, Points, Space
 from losscast.priors import Prior
 
-BORROWING = ("typical", "atypical", "rescaled")
 REFERENCE = Points.of(1e9, 2e10)
 Beliefs = Mapping[str, NormalPrior]
 _MOVING = ("exponent", "skew", "outer", "embeddings", "warmup")  # what moves the valley, but for the balance

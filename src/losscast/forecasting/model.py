@@ -20,7 +20,7 @@ from losscast.runs.bases import with_evaluations
 from losscast.runs.table import Runs, column_of, has_column, subset, trunks_of
 
 _READABLE = float(np.log(1000))  # no end of an interval is further than this from the runs
-_RULED_OUT = 8.0  # in log odds. On one supply, a rate can pass for the curve's usual shape
+_RULED_OUT = 10.0  # in log odds. On one supply, a rate can pass for the curve's usual shape
 
 
 @dataclass(frozen=True)
@@ -92,18 +92,15 @@ class Evidence:
         return Observations.final(self.space.place(self.positions), runs.loss, trunks, runs.columns["loss"])
 
     def infer(self, rows: Array | slice = slice(None), excess_holdout_error: float = 0.0) -> Posterior:
-        return infer(self.observations[rows], self.space, self.prior, self.pooled, excess_holdout_error)
+        seen = self.observations[rows]
+        return infer(seen, self.space, self.prior, self.pooled, excess_holdout_error).likely()
 
 
 @dataclass(frozen=True)
 class Model:
     space: Space
-    every_hypothesis: Posterior
+    posterior: Posterior
     with_outliers: "Model | None" = None  # if one is the largest run, which may show a real bend
-
-    @cached_property
-    def posterior(self) -> Posterior:
-        return self.every_hypothesis.likely()
 
     @cached_property
     def frontier(self) -> Frontier | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from losscast.arrays import Array, gaussian, softmax
 from losscast.forecasting import laplace, mixture
-from losscast.forecasting.hypotheses import BORROWING, lay_out, usual
+from losscast.forecasting.hypotheses import lay_out, usual
 from losscast.forecasting.laplace import Fits, Whitened
 from losscast.forecasting.law import CoupledLaw
 from losscast.forecasting.observations import Observations
@@ -31,9 +31,6 @@ class Posterior:
     def likely(self, least: float = 1e-6) -> "Posterior":
         """Without the hypotheses too unlikely to change an answer."""
         return replace(self, fits=self.fits.take(self.weights > least))
-
-    def without_studies(self) -> "Posterior":
-        return replace(self, fits=self.fits.take(~np.isin(self.fits.hypothesis, BORROWING))).likely()
 
     @property
     def weights(self) -> Array:

@@ -16,7 +16,8 @@ DRAWS = 2000
 REFERENCE = float(np.log10(1e20 / 6))  # the compute at which priors give a curve's start
 _FALL_PER_DECADE = 0.1  # of log loss, about that of text at the reference; it only sets the slope's unit
 _STARTS, _SLOPES = (each.ravel() for each in np.meshgrid(np.linspace(-8, 4, 121), np.geomspace(0.08, 8, 48)))
-_CEILINGS, _CEILING_ODDS = np.array([0.7, 0.85, 1.0]), np.array([1, 3, 4]) / 8  # labels have errors
+# Labels have errors.
+_CEILINGS, _CEILING_ODDS = np.array([0.7, 0.8, 0.88, 0.93, 0.965, 1.0]), np.array([2, 3, 3, 2, 2, 4]) / 16
 _NOISES = 2.0 ** np.arange(-2, 3)  # times the usual
 _UNKNOWN = 2.0  # times the spreads of a benchmark that the published studies have
 _SHARED = 0.5  # of the variance of drift, between the tasks of one model

@@ -30,12 +30,20 @@ def rises(loss: Array, accuracy: Array) -> bool:
 
 def stage_of(column: str, loss: Array, scores: Array) -> Stage:
     """Where on its curve a score is. With no known benchmark, chance may be that of two choices."""
-    loss, scores = loss[np.isfinite(scores)], scores[np.isfinite(scores)]
-    best, is_rising = np.median(scores[np.argsort(loss, kind="stable")[:3]]), rises(loss, scores)
+    order = np.flatnonzero(np.isfinite(scores))
+    order = order[np.argsort(loss[order], kind="stable")]
+    loss, scores, half = loss[order], scores[order], max(len(order) // 2, 4)
+    best, is_rising = np.median(scores[:3]), rises(loss, scores)
     chance = CHANCE.get(benchmark_of(column) or "", 0.0 if is_rising else 0.5)
+    if best > _CEILING and not rises(loss[:half], scores[:half]):
+        return "at-ceiling"
     if is_rising:
         return "taking-off" if best < chance + _NEAR_CHANCE else "rising"
-    return "at-ceiling" if best > _CEILING else "at-chance" if best < chance + _NEAR_CHANCE else "flat-score"
+    # A take-off that only the best run or two show fits no line.
+    rest = scores[min(2, len(scores) - 1) :]
+    if scores[:2].max() > rest.mean() + max(_NEAR_CHANCE / 2, 4 * rest.std()):
+        return "taking-off"
+    return "at-chance" if best < chance + _NEAR_CHANCE else "flat-score"
 
 
 def scores_of(runs: Runs, wanted: str | Sequence[str] | None) -> tuple[dict[str, Array], list[Caution]]:

@@ -16,6 +16,7 @@ from losscast.forecasting.frontier import Frontier
 from losscast.forecasting.mixture import Mixture, quantiles, tails
 from losscast.forecasting.model import Evidence, Model
 from losscast.forecasting.outliers import Outliers, find_outliers
+from losscast.forecasting.posterior import Posterior
 from losscast.forecasting.repeats import Supply, with_repeat_doubt
 from losscast.forecasting.space import PLANE, Space, Where
 from losscast.forecasting.targets import resolve
@@ -118,6 +119,12 @@ class Study:
     def _at_other_rates(self) -> dict[tuple[float, float], Model]:
         fits = {each: replace(self.evidence, rates=each).infer() for each in self.evidence.other_rates}
         return {rates: Model(self.space, each) for rates, each in fits.items()}
+
+    @cached_property
+    def alone(self) -> Posterior:
+        """With nothing borrowed from the published studies."""
+        excess = self._model.posterior.drift.excess_holdout_error
+        return replace(self.evidence, pooled=False).infer(excess_holdout_error=excess)
 
     @property
     def adaptation(self) -> float:

@@ -104,7 +104,7 @@ def _variables(ladder: Ladder, layout: Layout, *, splits: bool) -> dict[str, Any
     (spec,) = ladder.runs
     shape, each_device = ladder.shape(spec), max(spec.batch // layout.devices, 1)
     warmup = min(math.ceil(spec.warmup_steps), spec.steps - 1)
-    if spec.batch % layout.devices and not splits:
+    if spec.batch * (layout.tensor if splits else 1) % layout.devices:
         raise InputError(
             f"A batch of {spec.batch:,} sequences does not divide among {layout.devices:,} devices. "
             "Give `--gpus` that divide it."

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from losscast.arrays import Array
+from losscast.fitting.identify import tells_size_from_data
 from losscast.forecasting.frontier import best_ratios
 from losscast.forecasting.mixture import tails
 from losscast.forecasting.repeats import with_repeat_doubt
@@ -37,7 +38,7 @@ def valley(found: Solution) -> tuple[float, float] | None:
     size, top, target = (
         model.params,
         roomy.size_at(1e-3),
-        float(surface.valley(model.params, limits.tokens(model.params))),
+        float(surface.valley(model.params, model.tokens)),
     )
 
     def loss(at: float) -> float:
@@ -69,8 +70,10 @@ def _tilts(surface: Surface, study: Study, size: float, limits: Limits, level: f
     tokens = float(limits.tokens(size))
     # Those that would put the best ratio at the ends of its interval, which is a dense model's.
     if study.frontier and not limits.served and surface.experts.most_sparsity == 1:
-        compute = np.log([size * tokens])
-        ratios = best_ratios(study.frontier.posterior, compute, tails(level)[1:]) + _NUDGE * np.array([-1, 1])
+        compute, told = np.log([size * tokens]), tells_size_from_data(study.runs.params, study.runs.tokens)
+        ratios = best_ratios(
+            study.frontier.posterior, compute, tails(level)[1:], unseen=not told
+        ) + _NUDGE * np.array([-1, 1])
         losses = np.log(surface.valley(np.exp((compute - ratios) / 2), np.exp((compute + ratios) / 2)))
         return np.asarray(np.diff(losses)[:, 0] / _NUDGE)
     # With much serving, twice the size may leave no tokens at all.

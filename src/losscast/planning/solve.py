@@ -23,9 +23,11 @@ from losscast.planning.surface import Surface, borrowed, from_law, from_runs
 from losscast.priors import priors_of
 from losscast.units import human
 
-WORTH_SERVING = 0.05  # of the lifetime cost, which a smaller model must save to be chosen
+WORTH_SERVING = 0.05  # of the lifetime cost, which another model must save to be mentioned
+_SAME_SIZE = 0.98
 _ODDS_GIVEN_UP = 0.05  # of a goal's chance, for a model that is cheaper to serve
 _ROUNDING = 1.02
+_FARTHEST = 1e7  # times the largest run; a score that takes more only creeps towards its ceiling
 _USUAL_BUDGET = 1e21  # FLOPs, where the search for a goal starts
 
 
@@ -192,7 +194,7 @@ def _on_surface(problem: Problem, surface: Surface) -> Solution:
     if (line := reaching(surface, Goal("loss", best.loss or 0), free, cost)) is None:
         return found(best)
     cheapest = best_model(problem, surface, line)
-    if cheapest.training_flops > 1.001 * limits.training and not problem.request.tokens_per_param:
+    if cheapest.training_flops > limits.training and not problem.request.tokens_per_param:
         sizes = np.geomspace(cheapest.params, best.params, 12)[:-1].tolist()
         smaller = [best_model(problem, surface, replace(limits, params=each, ratio=None)) for each in sizes]
         chosen = next((each for each in smaller if _keeps_its_odds(problem, surface, each, best)), best)
@@ -203,7 +205,7 @@ def _on_surface(problem: Problem, surface: Surface) -> Solution:
                     "goal-before-serving", params=least.params, tokens=least.tokens, saved=least.saved(chosen)
                 ),
             )
-        if chosen.saved(best) > WORTH_SERVING:
+        if chosen.params < _SAME_SIZE * best.params:  # any larger step would make tokens fall as budgets grow
             others: dict[AlternativeKind, CostBreakdown] = {
                 "serving-ignored": best,
                 "trained-longer": cheapest,
@@ -251,10 +253,14 @@ def _budget_to_spend(problem: Problem, surface: Surface) -> Limits:
 
 
 def _budget_for(goal: Goal, limits: Limits, surface: Surface) -> Limits:
-    if found := reaching(surface, goal, limits, _USUAL_BUDGET):
+    farthest = FLOPS_RANGE[1]
+    if goal.task and surface.study and not surface.study.space.continued:
+        farthest = _FARTHEST * surface.study.runs.flops.max() + float(limits.serving(1e13))
+    if (found := reaching(surface, goal, limits, _USUAL_BUDGET)) and found.lifetime <= farthest:
         return found
     least, *larger = (
-        best_within(surface.valley, replace(limits, lifetime=each)) for each in np.geomspace(*FLOPS_RANGE, 16)
+        best_within(surface.valley, replace(limits, lifetime=each))
+        for each in np.geomspace(FLOPS_RANGE[0], farthest, 16)
     )
     if goal.shortfall(surface, *least) <= 0:
         cause = "Even the smallest model is expected to score that." if goal.task else "Is it a perplexity?"

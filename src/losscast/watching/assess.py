@@ -19,6 +19,7 @@ from losscast.watching.schedule import Schedule
 from losscast.watching.steps import Step, hopeless_lag, likeliest_step, surely_apart
 from losscast.watching.trace import SETTLING, Trace
 
+_LIKELY = 0.975
 _END = np.ones(1)
 _FEWEST_POINTS, _FEWEST_BATCHES = 4, 16
 _EARLIEST = 0.03  # of the plan
@@ -214,7 +215,12 @@ class Assessment:
         forecast = self.expected.mixture
         if forecast is None or self.too_early:
             return False
-        return bool(self._lag) or surely_apart(self._own(_END), forecast)
+        if self._lag or surely_apart(self._own(_END), forecast):
+            return True
+        # Two weaker signs together: its own curve ends higher, and it is further up than others ever fell.
+        return surely_apart(self._own(_END), forecast, _LIKELY) and bool(
+            hopeless_lag(self._first[0], forecast, 1)
+        )
 
     @cached_property
     def catching_up(self) -> float | None:

@@ -115,15 +115,15 @@ def _confirmed(step: Step, outlook: Outlook) -> bool:
     return bool(above[1] > _LEAST_STEP and clear)
 
 
-def surely_apart(own: Mixture, forecast: Mixture) -> bool:
+def surely_apart(own: Mixture, forecast: Mixture, sure: float = _SURE) -> bool:
     """Whether the curve and the forecast disagree about the end, by more than both can explain."""
     scores = (own[1] - forecast[1].T) / np.hypot(own[2], forecast[2].T)
     above = own[0] @ special.ndtr(scores) @ forecast[0]
-    return bool(max(above, 1 - above) > _SURE)
+    return bool(max(above, 1 - above) > sure)
 
 
-def hopeless_lag(outlook: Outlook, forecast: Mixture) -> float | None:
-    """How far the loss lies above its expected level now, if twice the smaller runs' fall would not mend it.
+def hopeless_lag(outlook: Outlook, forecast: Mixture, times: float = 2) -> float | None:
+    """How far the loss lies above its expected level now, if `times` the smaller runs' fall is too little.
 
     This needs no law for the run's own curve, which one that has stalled does not follow.
     """
@@ -133,5 +133,5 @@ def hopeless_lag(outlook: Outlook, forecast: Mixture) -> float | None:
         return None
     middle, highest = mixture.quantiles([0.5, _SURE], *forecast)[:, 0]
     now, cooling = outlook.fit.values[-1], outlook.prior.annealing * (1 - outlook.fit.seen.cooled[-1])
-    hopeless = now > highest + 2 * max(*falls, 0) + cooling
+    hopeless = now > highest + times * max(*falls, 0) + cooling
     return float(np.expm1(now - middle - np.median(falls))) if hopeless else None

@@ -288,23 +288,27 @@ def _cost_ranges(plan: Plan) -> list[Block]:
     )
 
 
+def _best_size(plan: Plan) -> str:
+    low, high = human(plan.params_low or 0), human(plan.params_high or 0)
+    return f"The best size lies from {low} to {high} ({percent(plan.level or 0)} interval)."
+
+
 def _sizes(plan: Plan) -> list[Block]:
     """One range to choose from."""
     if not plan.valley or plan.valley[1] < 1.01 * plan.valley[0] or plan._solution.size_from:
         return []
     if any(each.code == "size-unsettled" for each in plan.cautions):
         return []
+    if plan.params_low and any(each.code == "size-from-prior" for each in plan.cautions):
+        return [Text(_best_size(plan))]
     low, high = map(human, plan.valley)
     return [Text(f"Any size from {low} to {high} reaches this loss for under {VALLEY - 1:.0%} more compute.")]
 
 
 def _details(plan: Plan) -> list[Block]:
     said = [f"That is {human(plan.tokens_per_param)} tokens per parameter."]
-    if plan.params_low and plan.params_high and plan.level:
-        said.append(
-            f"The best size lies from {human(plan.params_low)} to {human(plan.params_high)} "
-            f"({percent(plan.level)} interval)."
-        )
+    if plan.params_low and _sizes(plan) != [Text(_best_size(plan))]:
+        said.append(_best_size(plan))
     if plan.reach:
         said.append(f"The run is {factor(plan.reach)} times the largest so far.")
     if plan.shape and not plan.run:
