@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= ../shared/data
 
-.PHONY: demo test format accuracy
+.PHONY: demo test lint pytest format accuracy
 
 demo: .venv/installed
 	$(BIN)/losscast compare examples/ablations.csv --by recipe --params 7B --tokens 400B --report compare.html
@@ -10,11 +10,17 @@ demo: .venv/installed
 	$(BIN)/losscast watch examples/job.log --runs examples/runs.csv --params 7B --report watch.html
 
 test: .venv/installed-dev
+	$(MAKE) --no-print-directory -j 2 lint pytest
+
+lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 2 --dist worksteal
+
+# Many tests wait on other processes, so two cores keep three workers busy.
+pytest: .venv/installed-dev
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 3 --dist worksteal
 
 format: .venv/installed-dev
 	$(BIN)/ruff check --fix-only -q .

@@ -61,6 +61,15 @@ def test_a_fault_of_one_size_is_not_charged_to_the_next(first, named):
     assert (set(check.outliers), check.verdict) == ((set(rows), "doubtful") if named else (set(), "fail"))
 
 
+@pytest.mark.cautions("one-run-decides")
+@pytest.mark.parametrize("change", [-0.035, -0.045, 0.04])
+def test_named_or_not_an_odd_largest_run_comes_with_the_answer_without_it(change):
+    runs = Planted().runs(*ladder(5), 0.003)
+    found, without = (losscast.forecast(each, "7B") for each in (spoilt(runs, r4=change), runs[:4]))
+    (said,) = (each.facts["loss"] for each in found.cautions if each.code == "one-run-decides")
+    assert (found.loss[0] if found.check.outliers else said) == pytest.approx(without.loss[0], rel=0.002)
+
+
 def test_a_sound_run_at_a_new_ratio_fails_no_check():
     params, tokens = (np.append(*each) for each in zip(ladder(6), (2e8, 1e11), strict=True))
     check = losscast.check(Planted(size_term=0.4, data_term=1.2).runs(params, tokens, 0.003))

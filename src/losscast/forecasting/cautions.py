@@ -55,6 +55,10 @@ def about_fit(study: Study, targets: Where, level: float, as_run: Where | None =
     if model.with_outliers:
         loss, low, high = model.with_outliers.quantiles(targets, tails(level))[:, 0]
         found.append(caution("one-run-decides", loss=loss, low=low, high=high))
+    elif (trial := study.trials.get("largest")) and trial.hidden.sum() == 1 and trial.is_off:
+        loss, low, high = trial.model.quantiles(targets, tails(level))[:, 0]
+        name = runs.names[trial.rows[0]]
+        found.append(caution("one-run-decides/kept", name=name, loss=loss, low=low, high=high))
     return found + _leaning(study, targets) if study.evidence.pooled else found
 
 

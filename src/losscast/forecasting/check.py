@@ -104,6 +104,10 @@ class Trial:
     def error(self) -> float:
         return float(np.median(np.abs(self.misses)))
 
+    @property
+    def is_off(self) -> bool:
+        return bool(len(self.far_out)) or self.error > PASS_WITHIN
+
     def leading(self, evidence: Evidence) -> int:
         """The row of the judged run with most compute."""
         return int(self.rows[evidence.observations.points.log_compute[self.rows].argmax()])

@@ -253,6 +253,11 @@ def _budget_to_spend(problem: Problem, surface: Surface) -> Limits:
 
 
 def _budget_for(goal: Goal, limits: Limits, surface: Surface) -> Limits:
+    if goal.task and goal.task.stage == "at-ceiling" and goal.value > (top := np.nanmax(goal.task.scores)):
+        raise DataError(
+            f"{goal.metric} has levelled off at its ceiling, with a best of {top:.1%}, so these runs "
+            f"cannot show that any budget reaches {goal.value:.1%}. Set the goal on a harder benchmark."
+        )
     farthest = FLOPS_RANGE[1]
     if goal.task and surface.study and not surface.study.space.continued:
         farthest = _FARTHEST * surface.study.runs.flops.max() + float(limits.serving(1e13))
@@ -268,7 +273,7 @@ def _budget_for(goal: Goal, limits: Limits, surface: Surface) -> Limits:
     # Doubt grows with the budget, so a sure goal comes closest at a finite one.
     best = goal.reached(surface, *min(larger, key=lambda each: goal.shortfall(surface, *each)))
     bound = (
-        f"the score has a ceiling of about {best:.0%}"
+        f"the score has a ceiling of about {best:.1%}"
         if goal.task
         else f"the fitted curve has a floor of about {best:.3f}"
     )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -55,10 +56,14 @@ class Architecture:
     def shape(self) -> Shape:
         return shape_of(self.config)
 
+    @cached_property
+    def _trainable(self) -> dict[str, Any]:
+        return trainable(self.config)
+
     def _scaled(
         self, heads: int, head_size: int, width: int, layers: int, mlp: float = 1.0
     ) -> dict[str, Any]:
-        base, config, split = self.shape, trainable(self.config), self.head_multiple
+        base, config, split = self.shape, deepcopy(self._trainable), self.head_multiple
         spelled = {KEYS.get(key, key): key for key in config}
         known = {
             **FAMILIES[config["model_type"]].defaults,

@@ -302,7 +302,9 @@ def _sizes(plan: Plan) -> list[Block]:
     if plan.params_low and any(each.code == "size-from-prior" for each in plan.cautions):
         return [Text(_best_size(plan))]
     low, high = map(human, plan.valley)
-    return [Text(f"Any size from {low} to {high} reaches this loss for under {VALLEY - 1:.0%} more compute.")]
+    return [
+        Text(f"Any size from {low} to {high} should reach this loss for under {VALLEY - 1:.0%} more compute.")
+    ]
 
 
 def _details(plan: Plan) -> list[Block]:
