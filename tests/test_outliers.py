@@ -10,7 +10,8 @@ from simulated import Planted, grid, ladder
 
 import losscast
 
-RUNS = pd.read_csv(Path(__file__).parent.parent / "examples" / "runs.csv")
+EXAMPLES = Path(__file__).parent.parent / "examples"
+RUNS = pd.read_csv(EXAMPLES / "runs.csv")
 
 
 def spoilt(runs, **changes):
@@ -46,6 +47,18 @@ def test_the_answer_is_that_without_it(row, change):
 
 def test_a_run_that_is_too_good_is_not_the_best_so_far():
     assert "best run so far is 2.49" in repr(losscast.forecast(spoilt(RUNS, r10=-0.15), "7B"))
+
+
+@pytest.mark.cautions("outliers")
+def test_every_verb_that_leaves_it_out_says_so():
+    runs = spoilt(RUNS, r7=0.2)
+    for found in (
+        losscast.design(runs, "7B", budget=1e21),
+        losscast.watch(EXAMPLES / "job.log", runs=runs, params="7B"),
+        losscast.plan(runs, flops=1e22),
+        losscast.forecast(spoilt(Planted().runs(*ladder(9), 0.002), r7=0.1).drop(columns="tokens"), "20B"),
+    ):
+        assert "r7" in repr(found)
 
 
 def test_several_are_named():

@@ -23,6 +23,11 @@ def about_check(check: Check) -> list[Caution]:
     return [] if check.verdict == "pass" else [caution(f"check-{check.verdict}", reason=check.reason)]
 
 
+def about_outliers(check: Check) -> list[Caution]:
+    """For a verb that does not lead with the check."""
+    return [caution("outliers", check.outliers)] if check.outliers else []
+
+
 def about_forecast(study: Study, check: Check, targets: Where, as_run: Where | None = None) -> list[Caution]:
     """The verdict if it is bad, then what is doubtful about the reading, then about the fit."""
     return [*about_check(check), *study.given.cautions, *about_fit(study, targets, check.level, as_run)]

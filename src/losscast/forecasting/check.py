@@ -223,9 +223,9 @@ def judge(
     if trials and not outliers.rivals and (faults or not odd):
         reasons += _about_held_out(held, faults, leading)
     if (named := [*odd, *map(held.__getitem__, faults)]) and not space.knows_compute:  # no run is to blame
-        reasons = [
-            reason("lacks-variable", lacking="size" if rungs == "tokens" else "tokens", name=named[0].name)
-        ]
+        lacking = "size" if rungs == "tokens" else "tokens"
+        reasons = [reason("lacks-variable", lacking=lacking, name=named[0].name)]
+        reasons += [reason("left-out", names=[run.name for run in odd])] if odd else []
     if not trials:
         larger = 2 * getattr(evidence.runs, rungs).max()
         reasons.append(

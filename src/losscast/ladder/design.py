@@ -13,7 +13,7 @@ from losscast.errors import InputError
 from losscast.fields import SettingsSource
 from losscast.files import PathLike
 from losscast.forecasting import information
-from losscast.forecasting.cautions import TESTED_REACH
+from losscast.forecasting.cautions import TESTED_REACH, about_outliers
 from losscast.forecasting.study import Study
 from losscast.frozen import Frozen
 from losscast.hardware.machine import Hardware
@@ -104,7 +104,7 @@ def design(request: DesignRequest) -> Design:
         cautions += model.swarm.cautions
     else:
         lay_out = partial(next_runs.most_telling, study, target.points, spend, allocation)
-        cautions += finished.cautions
+        cautions += [*finished.cautions, *about_outliers(study.check(level))]
 
     context = request.context or only_value(finished, "context")
     length = None if context is None else whole(context, "context")

@@ -80,7 +80,8 @@ def fitted(fit: Fit, runs: Runs, axes: Axes) -> None:
 def _ring(axes: Axes, x: float, y: float, name: str, miss: float, lift: float = 0) -> None:
     """Call this once the axes are set, since the label keeps to the side with room. `lift` is in points."""
     axes.plot(x, y, "o", markersize=13, markerfacecolor="none", color=VERMILION, zorder=4)
-    left = axes.transLimits.transform(axes.transScale.transform((x, y)))[0] > 0.68
+    across = axes.transLimits.transform(axes.transScale.transform((x, y)))[0]
+    left = across > (0.2 if lift and miss < 0 else 0.68)  # clear of a falling curve
     axes.annotate(
         f"{printable(name if len(name) < 17 else '...' + name[-13:])}\n{above(miss)}",
         (x, y),

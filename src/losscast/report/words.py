@@ -57,7 +57,8 @@ _ALWAYS = """
     speed-unknown stacked tokenizers unknown-parents blocks reseeded confounded noted paired-gap one-recipe
     other-cost scale-from-title continued evaluations-as-runs untried-base forgetting-bound
     base-left-out other-families ranking-flips sizes-from-names replay-length cooldown-shape grid-gap
-    at-ceiling one-run-decides unread-in-names maybe-unloaded catches-up cheaper-to-serve easy-stretch
+    at-ceiling one-run-decides outliers
+    unread-in-names maybe-unloaded catches-up cheaper-to-serve easy-stretch
 """.split()  # noqa: SIM905
 _MOST_SHOWN = 2
 _MEANINGS = {

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from losscast.cautions import Caution, caution
-from losscast.forecasting.cautions import about_check, about_fit
+from losscast.forecasting.cautions import about_check, about_fit, about_outliers
 from losscast.forecasting.mixture import Mixture
 from losscast.forecasting.study import Study
 from losscast.priors import Priors
@@ -119,7 +119,8 @@ class ReferenceRuns:
             return Expectation(
                 (weights, mean, 2 * spread), None, [caution("thin-ladder/few", count=len(runs))]
             )
-        cautions = about_check(study.check(self.level)) + about_fit(study, where, self.level)
+        check = study.check(self.level)
+        cautions = about_check(check) + about_outliers(check) + about_fit(study, where, self.level)
         return Expectation(
             (weights, mean, spread), tuple(study.predict(where, self.level)[:, 0].tolist()), cautions
         )
