@@ -202,7 +202,7 @@ def test_olmo_13b_at_a_fifth(data):
 
 
 def test_a_stalled_run_is_never_ahead_as_it_catches_up(data):
-    for share in (0.35, 0.45, 0.55, 0.8):
+    for share in (0.35, 0.45, 0.5, 0.55, 0.8):
         found = watching.at_share(data, "misfitting", "1183M-lr0.004-20000", share)
         assert (found.status, found.low < 2.969 < found.high) == ("behind", True)
 

@@ -19,7 +19,7 @@ from losscast.watching.schedule import Schedule
 from losscast.watching.steps import Step, hopeless_lag, likeliest_step, surely_apart
 from losscast.watching.trace import SETTLING, Trace
 
-_LIKELY = 0.975
+_LATELY = 0.8  # of the way so far
 _END = np.ones(1)
 _FEWEST_POINTS, _FEWEST_BATCHES = 4, 16
 _EARLIEST = 0.03  # of the plan
@@ -174,8 +174,14 @@ class Assessment:
 
     @cached_property
     def _lag(self) -> float | None:
+        """One that was hopeless lately still is while it is half as bad, so that no alarm flickers."""
+        if not (lag := self._lag_by(1)) or self._lag_by(2):
+            return lag
+        return lag if replace(self, trace=self.trace.until(_LATELY * self.trace.now))._lag_by(2) else None
+
+    def _lag_by(self, falls: float) -> float | None:
         forecast = self.expected.mixture
-        return None if forecast is None or self.too_early else hopeless_lag(self._first[0], forecast)
+        return None if forecast is None or self.too_early else hopeless_lag(self._first[0], forecast, falls)
 
     @cached_property
     def _outlooks(self) -> list[Outlook]:
@@ -215,12 +221,7 @@ class Assessment:
         forecast = self.expected.mixture
         if forecast is None or self.too_early:
             return False
-        if self._lag or surely_apart(self._own(_END), forecast):
-            return True
-        # Two weaker signs together: its own curve ends higher, and it is further up than others ever fell.
-        return surely_apart(self._own(_END), forecast, _LIKELY) and bool(
-            hopeless_lag(self._first[0], forecast, 1)
-        )
+        return bool(self._lag) or surely_apart(self._own(_END), forecast)
 
     @cached_property
     def catching_up(self) -> float | None:

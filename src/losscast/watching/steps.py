@@ -115,14 +115,14 @@ def _confirmed(step: Step, outlook: Outlook) -> bool:
     return bool(above[1] > _LEAST_STEP and clear)
 
 
-def surely_apart(own: Mixture, forecast: Mixture, sure: float = _SURE) -> bool:
+def surely_apart(own: Mixture, forecast: Mixture) -> bool:
     """Whether the curve and the forecast disagree about the end, by more than both can explain."""
     scores = (own[1] - forecast[1].T) / np.hypot(own[2], forecast[2].T)
     above = own[0] @ special.ndtr(scores) @ forecast[0]
-    return bool(max(above, 1 - above) > sure)
+    return bool(max(above, 1 - above) > _SURE)
 
 
-def hopeless_lag(outlook: Outlook, forecast: Mixture, times: float = 2) -> float | None:
+def hopeless_lag(outlook: Outlook, forecast: Mixture, times: float) -> float | None:
     """How far the loss lies above its expected level now, if `times` the smaller runs' fall is too little.
 
     This needs no law for the run's own curve, which one that has stalled does not follow.
