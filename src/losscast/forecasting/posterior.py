@@ -63,13 +63,6 @@ class Posterior:
     def mean(self, points: Points) -> Array:
         return np.asarray(self.weights @ self.linearised(points)[0])
 
-    def smoother(self, points: Points) -> Array:
-        """How each hypothesis's mean responds to each run: (hypothesis, point, run)."""
-        fits, (_, gradient, shared) = self.fits, self.linearised(points)
-        through_law = gradient.transpose(0, 2, 1) @ fits.covariance @ fits.gradient
-        response = (through_law + fits.misfit[:, None, None] ** 2 * shared) * fits.precision[:, None]
-        return np.asarray(response @ self.errors.basis.T)
-
     def run_variance(self, points: Points) -> Array:
         """How far one new run falls from the curve, as a variance for each hypothesis and point."""
         own = np.outer(self.fits.noise, self.terms.noise.growth(points)) ** 2

@@ -62,7 +62,7 @@ def tensor_sizes(shape: Shape, devices: int) -> list[int]:
 def _split(shape: Shape, devices: int, room: float, activations: float, batch: int = 0) -> tuple[int, int]:
     """The fewest devices in a replica. A pipeline's first stage holds every layer's worth of activations.
 
-    It stands idle unless each stage has a sequence of the `batch`.
+    Only tensor parallelism can share out a `batch` that does not divide among the devices.
     """
     tensors = [each for each in tensor_sizes(shape, devices) if not batch * each % devices]
     stages = [each for each in range(1, shape.layers + 1) if not shape.layers % each]

@@ -3,6 +3,7 @@
 import re
 
 from losscast.transformer.config import Config, shape_of, text_config
+from losscast.transformer.families import FAMILIES
 from losscast.tuning.settings import OFF, key_of
 from losscast.units import read_number
 
@@ -50,7 +51,7 @@ def traits_of(config: Config) -> dict[str, str]:
     }
     built = {
         "tied embeddings": shape.tied,
-        "qk-norm": shape.qk_norm or config["model_type"].startswith("olmo"),
+        "qk-norm": shape.qk_norm or FAMILIES[config["model_type"]].qk_norm != "none",
         "norm": "layernorm" if shape.norm_bias else "rmsnorm",
         "positions": "learned" if shape.positions else "rope",
         "attention biases": shape.qkv_bias,

@@ -33,7 +33,7 @@ from losscast.transformer.shape import Shape, meter_at, recounted, shape_for
 from losscast.units import whole
 
 _USUAL_CONTEXT = 4096
-_UNSETTLED = 6.0  # the span of the best size's interval, at twice the usual one
+_UNSETTLED = 6.0  # the span of the best size's interval, which is usually under 3
 
 
 def evaluate(problems: list[Problem], found: Solution, ladder: Ladder | None, counts_attention: bool) -> Plan:

@@ -35,11 +35,8 @@ def valley(found: Solution) -> tuple[float, float] | None:
         )
     else:
         roomy = replace(limits, training=VALLEY * model.training_flops)
-    size, top, target = (
-        model.params,
-        roomy.size_at(1e-3),
-        float(surface.valley(model.params, model.tokens)),
-    )
+    size, top = model.params, roomy.size_at(1e-3)
+    target = float(surface.valley(size, model.tokens))
 
     def loss(at: float) -> float:
         return float(surface.valley(at, roomy.tokens(at)))

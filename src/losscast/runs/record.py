@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import nan
 from typing import Any, Literal
 
@@ -40,6 +40,11 @@ class Series:
     def progress(self) -> Array:
         """In steps, if every point has one."""
         return self.tokens if np.isnan(self.step).any() else self.step
+
+    def take(self, rows: slice | Array) -> "Series":
+        return replace(
+            self, **{key: getattr(self, key)[rows] for key in ("values", "step", "tokens", "seconds")}
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -88,9 +88,7 @@ def rewound(run: Run) -> Run:
     ):
         return run
     series = {
-        name: replace(
-            each, **{key: getattr(each, key)[kept] for key in ("values", "step", "tokens", "seconds")}
-        )
+        name: each.take(kept)
         for name, each in run.series.items()
         if (kept := each.step <= ending.resumed).any()
     }

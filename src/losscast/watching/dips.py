@@ -49,11 +49,6 @@ def _dips(series: Series) -> list[tuple[int, int]]:
     return [(blocks[start - edge, edge], blocks[end, -edge]) for start, end in _spans(levels)]
 
 
-def _part(series: Series, rows: slice | Array) -> Series:
-    fields = {key: getattr(series, key)[rows] for key in ("values", "step", "tokens", "seconds")}
-    return replace(series, **fields)
-
-
 def without_dips(run: Run) -> tuple[Run, list[Series]]:
     """And the lines that were left out."""
     series, left_out = dict(run.series), []
@@ -62,6 +57,6 @@ def without_dips(run: Run) -> tuple[Run, list[Series]]:
             kept = np.ones(len(each.values), dtype=bool)
             for start, end in dips:
                 kept[start:end] = False
-                left_out.append(_part(each, slice(start, end)))
-            series[each.name] = _part(each, kept)
+                left_out.append(each.take(slice(start, end)))
+            series[each.name] = each.take(kept)
     return replace(run, series=Frozen(series)) if left_out else run, left_out

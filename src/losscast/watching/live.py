@@ -89,10 +89,8 @@ def named_apart(lives: Sequence[Live], *, may_be_more: bool = False) -> list[Liv
     """
     runs = [run for live in lives for run in live.records]
     stems = Counter(Path(source).stem for source in {run.source for run in runs})
-    names = [
-        (Path(run.source).parent.name or run.name) if stems[run.name] > (not may_be_more) else run.name
-        for run in runs
-    ]
+    alike = {stem for stem, count in stems.items() if count > 1 or may_be_more}
+    names = [(Path(run.source).parent.name or run.name) if run.name in alike else run.name for run in runs]
     counts = Counter(names)
     found = iter(
         replace(run, name=name if counts[name] == 1 else f"{run.name} ({run.source})")

@@ -77,8 +77,11 @@ def _after_steps(content: bytes, offsets: Array, steps: Array) -> list[tuple[int
     """Saves that name no step are of the last one logged, if that gives round and even steps."""
     ends = [at for at in _ends(content) if at > offsets[0]]
     found = steps[np.searchsorted(offsets, ends) - 1].astype(int)
-    gaps = np.diff(np.unique(found))
-    between = gaps.min() if len(gaps) else _ROUND * np.median(np.diff(steps[-20:])) if len(steps) > 1 else 0
+    between = 0
+    if len(gaps := np.diff(np.unique(found))):
+        between = gaps.min()
+    elif len(steps) > 1:
+        between = _ROUND * np.median(np.diff(steps[-20:]))
     even = between > 0 and not (found % between).any()
     return list(zip(ends, found.tolist(), strict=True)) if even else []
 
