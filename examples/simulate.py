@@ -25,6 +25,7 @@ rows = [
     (name, "300M", "9B", seed % 3 * (name == "baseline"), round(float(loss(3e8, 9e9)) * (1 + change), 4))
     for seed, (name, change) in enumerate(changes)
 ]
+rows.append(("value-res", "300M", "9B", 0, round(0.988 * rows[0][-1], 4)))
 ablations = pd.DataFrame(rows, columns=["recipe", "params", "tokens", "seed", "val_loss"])
 ablations.to_csv(HERE / "ablations.csv", index=False)
 

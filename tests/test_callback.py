@@ -127,6 +127,12 @@ def test_harder_data_that_is_being_learnt_or_was_planned_stops_nothing(trainer, 
     assert trained(trainer(losses.tolist(), callback)).global_step == 120
 
 
+def test_a_loss_that_sinks_slowly_from_above_an_untrained_one_is_stopped(trainer):
+    losses = np.array([5.6, *HEALTHY[1:]])
+    losses[50:] = 7 + 80 * np.exp(-np.arange(70) / 15)
+    assert 60 < trained(trainer(losses.tolist(), WatchCallback(stop_on_divergence=True))).global_step < 70
+
+
 def test_a_long_stretch_of_easy_data_stops_nothing(trainer):
     losses = np.array(HEALTHY)
     losses[50:80] *= 0.4

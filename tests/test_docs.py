@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 from simulated import Planted, grid, swarm
 
-from losscast.cautions import SUBJECTS, table
+from losscast.cautions import WEIGHTS, table
 from losscast.cli.commands import COMMANDS
 from losscast.cli.inout import EXAMPLE
 from losscast.hardware.chips import CHIPS
@@ -99,7 +99,7 @@ def test_each_help_has_a_working_example(cli, run, name):
 def test_the_manual_lists_every_chip_and_architecture_and_only_real_cautions():
     manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
     assert [name for name in (*CHIPS, *ARCHITECTURES) if f"`{name}`" not in manual] == []
-    assert all(f"cautions/{each}.toml" in manual for each in SUBJECTS)
+    assert all(f"cautions/{each}.toml" in manual for each in WEIGHTS)
     assert set(re.findall(r" \[([a-z-]+)\]$", manual, re.MULTILINE)) <= {
         entry.partition("/")[0] for entry in table()
     }

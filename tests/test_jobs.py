@@ -2597,3 +2597,22 @@ def test_waits_for_data_that_the_logged_speed_leaves_out_are_slow(waits):
     log = {"step": step, "time": np.cumsum(20 + lost * (step > 1500) * 1.1), "loss": 2.6 + 8 * step**-0.6}
     log |= {"tokens_per_sec": 260_000} | ({"step_time": 2.0} if waits == "are even" else {})
     assert losscast.watch(pd.DataFrame(log)).status == "slow"
+
+
+NOTICE = "slurmstepd: error: *** JOB 2 ON gpu-12 CANCELLED AT 2027-01-04T10:00:00 DUE TO TIME LIMIT ***\n"
+SAVING = "saving checkpoint at iteration 4000 to /ckpt\n"
+SAVED = "  successfully saved checkpoint from iteration 4000 to /ckpt\n"
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        (NOTICE, SAVING, SAVED, "[exiting program after receiving SIGTERM.]\n"),
+        (NOTICE, SAVING, SAVED, "Exiting.\n", "srun: error: gpu-12: task 0: Terminated\n"),
+        ("Received SIGUSR1\n", SAVING, SAVED, "Requeueing the job\n"),
+    ],
+)
+def test_a_job_that_saves_and_leaves_when_it_is_told_to_has_not_crashed(watch, parts):
+    found = watch(lines(), *parts)
+    assert (found.status, found.between_jobs) == ("on-track", True)
+    assert watch(lines(), *parts[:2]).status == watch(lines(), SAVING, SAVED, parts[0]).status == "crashed"

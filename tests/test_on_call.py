@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from simulated import curve, ladder_curves
-from test_jobs import lines
+from test_jobs import NOTICE, SAVING, lines
 from test_watching import END, SIZE, TOKENS, codes, raised, until, watch
 
 import losscast
@@ -227,3 +227,33 @@ def test_a_watchers_silence_counts_from_its_last_point(monkeypatch):
     later = time.time() + 700
     monkeypatch.setattr(time, "time", lambda: later)
     assert watcher.look().status == "stalled"
+
+
+def test_a_job_that_was_told_to_go_has_a_little_time_to_save(tmp_path):
+    def told(ending, age):
+        (log := tmp_path / "job.log").write_text("".join([*lines(), *ending]))
+        os.utime(log, (0, time.time() - age))
+        return len(Alarms().news(*Judge(WatchRequest([log])).once(), will_look_again=True))
+
+    assert [told([NOTICE], 1), told([NOTICE, SAVING], 60)] == [0, 0]
+    assert [told([NOTICE], 20), told([NOTICE, SAVING], 200), told([NOTICE, SAVING, "Killed\n"], 1)] == [
+        1,
+        1,
+        1,
+    ]
+
+
+def test_a_slowdown_that_has_passed_is_not_raised_again(tmp_path):
+    def news(last, until):
+        rows = lines(range(10, last + 1, 10), pace=lambda step: 4 if 1500 < step <= until else 2)
+        (log := tmp_path / "job.log").write_text("".join(rows))
+        return [each["alarm"]["status"] for each in alarms.news(*Judge(WatchRequest([log])).once())]
+
+    alarms = Alarms()
+    looks = [
+        (2200, 2300),
+        (2600, 2300),
+        (2650, 2650),
+        (3200, 3200),
+    ]  # the third as a coarse clock may show it
+    assert [news(*each) for each in looks] == [["slow"], ["recovered"], [], ["slow"]]

@@ -509,3 +509,16 @@ def test_what_a_plan_cannot_hold_is_marked_in_the_launch_file(tmp_path):
 def test_the_trainers_cooldown_is_a_cosine_unless_it_is_told_otherwise(shape):
     runs = RUNS.assign(lr_scheduler_type="warmup_stable_decay", decay_frac=0.2, **shape)
     assert ("cooldown-shape" in codes(losscast.plan(runs, flops=1e21, like=CONFIG))) == (not shape)
+
+
+def test_a_sweep_in_sequences_of_no_stated_length_says_what_was_assumed():
+    batch = np.array([64, 128, 256, 512, 1024])
+    sweep = pd.DataFrame({"params": 1e9, "tokens": 2e10, "lr": 1e-3, "bs": batch})
+    sweep["loss"] = 3 + np.log(batch / 256) ** 2 / 50
+    plan = losscast.plan(RUNS.assign(context=4096), params="1B", tokens="20B", like=CONFIG, settings=sweep)
+    assert "taken to have 4,096 tokens" in " ".join(repr(plan).split())
+
+
+def test_a_goal_finds_its_benchmark_under_a_sheets_header():
+    sheet = RUNS.rename(columns={"hellaswag_acc": "HellaSwag (%)"})
+    assert losscast.plan(sheet, goal="hellaswag=55%").goal.metric == "HellaSwag (%)"

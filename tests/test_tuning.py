@@ -647,3 +647,53 @@ def test_names_give_sizes_and_batches_as_columns_do():
     )
     found, plain = (losscast.tune(each, "1B", "30B") for each in (named, table.eval("params = params * 1e6")))
     assert (found.lr, found.batch_tokens) == pytest.approx((plain.lr, plain.batch_tokens))
+
+
+def blocks():
+    bests = {"AdamW": 1.5e-3, "Lion": 2e-4, "SOAP": 3e-3}
+    rows = [
+        (
+            name,
+            rate * 2.0**step,
+            1.0 if name == "Lion" else 0.1,
+            2.92 - 0.02 * (name == "SOAP") + step**2 / 80,
+        )
+        for name, rate in bests.items()
+        for step in range(-2, 3)
+    ]
+    return pd.DataFrame(rows, columns=["optimizer", "lr", "wd", "val_loss"])
+
+
+@pytest.mark.cautions("merged-cells")
+@pytest.mark.parametrize("merged", [["optimizer"], ["optimizer", "wd"]])
+def test_merged_cells_read_as_filled_ones(merged):
+    sheet, wanted = blocks(), losscast.tune(blocks())
+    sheet.loc[sheet.index % 5 > 0, merged] = None
+    found = losscast.tune(sheet)
+    assert [(each.optimizer, each.lr) for each in (found, *found.others)] == [
+        (each.optimizer, each.lr) for each in (wanted, *wanted.others)
+    ]
+
+
+def test_runs_of_no_optimiser_are_not_pooled_beside_several():
+    sheet = blocks()
+    sheet.loc[[0, 1, 6, 7, 11], "optimizer"] = None
+    with pytest.raises(LosscastError, match="name no optimiser"):
+        losscast.tune(sheet)
+
+
+@pytest.mark.parametrize("context", ["seq len 2048", "2k context", "ctx=2,048"])
+def test_a_title_gives_the_context_of_a_batch_in_sequences(tmp_path, context):
+    rows = [f"0.001,{batch},{3 + np.log(batch / 256) ** 2 / 50:.4f}" for batch in (64, 128, 256, 512, 1024)]
+    (tmp_path / "s.csv").write_text("\n".join([f'"410M, 8B tokens, {context}",,', "lr,bs,val loss", *rows]))
+    assert losscast.tune(tmp_path / "s.csv").batch_tokens == pytest.approx(256 * 2048, rel=0.02)
+
+
+def test_a_semicolon_in_a_title_is_no_separator_and_a_blank_low_rate_no_blow_up(tmp_path):
+    rows = ["lr,params,val loss", "0.0003,125M,-", "0.001,125M,3.1", "0.002,125M,3.05", "0.004,125M,3.09"]
+    (tmp_path / "s.csv").write_text("\n".join(["Val loss by peak LR (AdamW; 20 tokens/param),,", *rows]))
+    result = losscast.tune(tmp_path / "s.csv")
+    assert (1e-3 < result.lr < 2.1e-3, codes(result) & {"trial-blank", "trial-unfinished"}) == (
+        True,
+        {"trial-unfinished"},
+    )

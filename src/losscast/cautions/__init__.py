@@ -1,5 +1,6 @@
-"""Doubts that travel with a result: a stable code and its facts. The table beside this file words them.
+"""Doubts that travel with a result: a stable code and its facts. The tables beside this file word them.
 
+There is a table for each weight, by what a caution could change in the decision.
 An entry is `code` or `code/variant`. Its fields are typed by their format: `count` (7B), `flops` (1e21),
 `factor` (a ratio), `names` (a list), or any of Python's own. Flags stand in backticks, as in errors.
 """
@@ -17,7 +18,8 @@ from losscast.frozen import Frozen
 from losscast.redaction import redacted
 from losscast.units import factor, human, scientific
 
-SUBJECTS = ("reading", "answers", "training")
+WEIGHTS = ("grave", "doubts", "assumed", "routine")
+_LONGEST = 300
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,19 @@ class Caution:
     facts: Mapping[str, Any] = field(default=Frozen({}), compare=False, metadata={"listed": False})
 
 
+def whole_name(name: object) -> str:
+    """Only a cell that is too long to be a name is cut."""
+    text = str(name)
+    return (
+        text
+        if len(text) <= _LONGEST
+        else f"{text[: _LONGEST // 2]}\N{HORIZONTAL ELLIPSIS}{text[-_LONGEST // 2 :]}"
+    )
+
+
 def listing(names: Iterable[object], most: int = 6) -> str:
     """The first few names, for a message."""
-    shown = [str(name)[:80] for name in names]
+    shown = list(map(whole_name, names))
     more = f" and {len(shown) - most} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + more
 
@@ -45,9 +57,20 @@ class _Wording(Formatter):
 
 
 @cache
+def _entries(name: str) -> dict[str, str]:
+    return tomllib.loads(files(__package__).joinpath(f"{name}.toml").read_text(encoding="utf-8"))
+
+
+@cache
 def table() -> dict[str, str]:
-    parts = (files(__package__).joinpath(f"{each}.toml").read_text(encoding="utf-8") for each in SUBJECTS)
-    return tomllib.loads("\n".join(parts))
+    return {entry: text for name in (*WEIGHTS, "reasons") for entry, text in _entries(name).items()}
+
+
+def ranked(cautions: Iterable[Caution], weight: str) -> list[Caution]:
+    """Those of one weight, each once, in their table's order."""
+    codes = [entry.partition("/")[0] for entry in _entries(weight)]
+    found = (each for each in dict.fromkeys(cautions) if each.code in codes)
+    return sorted(found, key=lambda each: codes.index(each.code))
 
 
 def caution(entry: str, runs: Iterable[str] = (), /, **facts: Any) -> Caution:

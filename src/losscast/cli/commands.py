@@ -10,7 +10,16 @@ import losscast
 from losscast import fields
 from losscast.cli import during
 from losscast.cli.command import Call, Command
-from losscast.cli.inout import OUTPUT, PRINTING, check_outputs, emit, note, with_runs
+from losscast.cli.inout import (
+    EXAMPLE_FLAG,
+    OUTPUT,
+    PRINTING,
+    arguments_of,
+    check_outputs,
+    emit,
+    note,
+    with_runs,
+)
 from losscast.comparing.request import CompareRequest
 from losscast.costing.request import CostRequest
 from losscast.errors import DataError, InputError
@@ -28,7 +37,6 @@ from losscast.tuning.request import TuneRequest
 from losscast.watching.request import WatchRequest
 
 _progress = lazy("losscast.report.progress")
-_EXAMPLE = {"example": Flag("Use the bundled runs, trained by `losscast train`.", kind="switch")}
 
 
 def _out(help: str) -> dict[str, Flag]:
@@ -52,12 +60,12 @@ def _finish(result: Any, call: Call, save: Callable[[str], list[Path]] | None = 
 def _needing(call: Call, field: str, what: str) -> dict[str, Any]:
     if field not in call.arguments:
         raise InputError(f"Name {what}, as in: losscast {call.command.request.EXAMPLE}")
-    return call.arguments
+    return arguments_of(call, field)
 
 
 def _forecast(call: Call) -> int:
     arguments = with_runs(call, needed=True)
-    if call.values.get("example") and not {"params", "tokens", "flops"} & arguments.keys():
+    if not {"runs", "params", "tokens", "flops"} & call.arguments.keys():
         arguments |= {"params": "427k", "tokens": "8.5M"}  # the run that the bundled ladder was designed for
     return _finish(losscast.forecast(**arguments), call)
 
@@ -117,27 +125,27 @@ class _RunsRequest(Request):
 
 
 COMMANDS = {
-    "forecast": Command(ForecastRequest, _forecast, _EXAMPLE | OUTPUT),
+    "forecast": Command(ForecastRequest, _forecast, EXAMPLE_FLAG | OUTPUT),
     "watch": Command(WatchRequest, during.watch, during.FLAGS | OUTPUT),
     "plan": Command(
         PlanRequest,
         _plan,
-        _out("Write the run, for `train` and `watch`.") | _EXAMPLE | OUTPUT,
+        _out("Write the run, for `train` and `watch`.") | EXAMPLE_FLAG | OUTPUT,
     ),
-    "compare": Command(CompareRequest, _compare, OUTPUT),
+    "compare": Command(CompareRequest, _compare, EXAMPLE_FLAG | OUTPUT),
     "mix": Command(MixRequest, _mix, _out("Save the weights as JSON.") | OUTPUT),
-    "check": Command(CheckRequest, _check, _EXAMPLE | OUTPUT),
+    "check": Command(CheckRequest, _check, EXAMPLE_FLAG | OUTPUT),
     "fit": Command(
         FitRequest,
         lambda call: _finish(losscast.fit(**with_runs(call, needed=True)), call),
-        _out("Save the law as JSON.") | _EXAMPLE | OUTPUT,
+        _out("Save the law as JSON.") | EXAMPLE_FLAG | OUTPUT,
     ),
     "runs": Command(
         _RunsRequest,
         lambda call: _finish(with_runs(call, needed=True)["runs"], call),
-        _out("Write the tidy table as CSV.") | _EXAMPLE | PRINTING,
+        _out("Write the tidy table as CSV.") | EXAMPLE_FLAG | PRINTING,
     ),
-    "design": Command(DesignRequest, _design, _out("Write the ladder, for `train`.") | _EXAMPLE | OUTPUT),
+    "design": Command(DesignRequest, _design, _out("Write the ladder, for `train`.") | EXAMPLE_FLAG | OUTPUT),
     "train": Command(TrainRequest, _train, PRINTING, reads=False),
     "tune": Command(TuneRequest, _tune, OUTPUT),
     "cost": Command(

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import losscast
 from losscast.cli.command import Call
-from losscast.cli.inout import EXAMPLE, emit, note, show, write_files
+from losscast.cli.inout import EXAMPLE, EXAMPLE_FLAG, arguments_of, emit, note, show, write_files
 from losscast.errors import InputError, LosscastError
 from losscast.fields import MORE
 from losscast.files import rewriting
@@ -38,7 +38,7 @@ FLAGS = {
     "on-alarm": Flag("Run this for each new alarm, with the JSON as input.", "COMMAND", heading=_ON_CALL),
     "test-alarm": Flag("Send a test alarm first. It needs no log.", kind="switch", heading=_ON_CALL),
     "every": Flag("Seconds between looks, with --follow (30).", heading=MORE),
-    "example": Flag("Watch the bundled run.", kind="switch"),
+    **EXAMPLE_FLAG,
 }
 # The other reading flags apply to the smaller runs too.
 _OF_THE_LIVE_RUN = ("run_size", "planned_tokens", "where")
@@ -152,16 +152,16 @@ def _following(asked: WatchRequest, call: Call, routes: list[Any], record_of: Ca
 
 
 def watch(call: Call) -> int:
-    options, values, reading = call.arguments, call.values, call.reading
+    options, values, reading = arguments_of(call, "live", "runs"), call.values, call.reading
     example = values.get("example", False)
     routes = _routes.routes_of(values.get("on-alarm"), values.get("notify", [] if example else None))
     if values.get("test-alarm"):
         _pager.send_test(routes, note)
         if not ("live" in options or example):
             return 0
-    if ("live" in options) == example:
-        raise InputError("Name the LIVE log of a run, or try `--example`; not both.")
-    if example:
+    if not ("live" in options or example):
+        raise InputError("Name the LIVE log of a run, or try `--example`.")
+    if "live" not in options:
         options["live"] = [str(EXAMPLE.with_name("live.csv"))]
         options.setdefault("runs", [str(EXAMPLE.with_name("curves.csv"))])
     if "runs" in options:

@@ -18,7 +18,11 @@ if TYPE_CHECKING:
     from losscast.results import Result
 
 _report, _terminal = lazy("losscast.report"), lazy("losscast.report.terminal")
-EXAMPLE = Path(losscast.__file__).parent / "example" / "runs.csv"
+_BUNDLED = Path(losscast.__file__).parent / "example"
+EXAMPLE = _BUNDLED / "tutorial" / "runs.csv"
+EXAMPLE_FLAG = {
+    "example": Flag("Read FILE from the bundled examples. With none, use the tutorial's runs.", kind="switch")
+}
 PRINTING = {
     "json": Flag("Print one JSON object.", kind="switch", heading="Output"),
     "verbose": Flag("Print every detail and every caution.", kind="switch", heading="Output"),
@@ -30,12 +34,26 @@ OUTPUT = PRINTING | {
 }
 
 
+def _bundled(name: str) -> str:
+    if name not in (known := sorted(each.name for each in _BUNDLED.glob("*.*"))):
+        raise InputError(
+            f"{name} is no bundled example. Leave out `--example`, or name one of: {', '.join(known)}."
+        )
+    return str(_BUNDLED / name)
+
+
+def arguments_of(call: Call, *inputs: str) -> dict[str, Any]:
+    """With `--example`, these fields name bundled files."""
+    arguments = call.arguments
+    for field in arguments.keys() & (inputs if call.values.get("example") else ()):
+        arguments[field] = list(map(_bundled, arguments[field]))
+    return arguments
+
+
 def with_runs(call: Call, field: str = "runs", *, needed: bool = False) -> dict[str, Any]:
     """The call's arguments, with its files read."""
-    arguments, example = call.arguments, call.values.get("example")
-    if field in arguments and example:
-        raise InputError("Give a FILE or `--example`, not both.")
-    if field in arguments or example:
+    arguments = arguments_of(call, field)
+    if field in arguments or call.values.get("example"):
         return arguments | {field: losscast.read_runs(arguments.get(field, EXAMPLE), **call.reading)}
     if needed:
         raise InputError("Name a FILE of runs, or try `--example`.")

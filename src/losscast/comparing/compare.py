@@ -220,6 +220,8 @@ class _Judge:
             aim_is_score=batch.aim.is_score,
             params=where["params"].item() if where else None,
             tokens=where["tokens"].item() if where else None,
+            flops=where["flops"].item() if where else None,
+            asked=tuple(each for each in ("params", "tokens", "flops") if getattr(self.request, each)),
             currency=hardware_of(self.request).currency,
             rivals=tuple(rivals.values()),
             ranking=tuple(ranking.names),

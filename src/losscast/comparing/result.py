@@ -191,6 +191,8 @@ class Comparison(Result):
     aim_is_score: bool
     params: float | None  # of the target
     tokens: float | None
+    flops: float | None
+    asked: tuple[str, ...]  # which of those three were given. The rest follow from the runs
     currency: str | None
     rivals: tuple[Rival, ...]
     ranking: tuple[str, ...]  # every recipe, best first

@@ -14,7 +14,7 @@ from losscast.units import human
 TESTED_REACH = 300.0  # the backtests go this far
 _CONTINUED_REACH = 10.0  # in tokens; published runs from checkpoints check less than this
 _ODD = 0.2  # of log slope; under this the interval hardly widens
-FAR_RATIO = 2.0
+_FAR_RATIO = 2.0
 _FAR_SPARSITY = 1.5
 _FRESH_EPOCHS = 4.0  # up to which repeats are as good as new tokens (Muennighoff et al. 2023)
 
@@ -102,7 +102,7 @@ def _far_in_ratio(study: Study, wanted: Array) -> list[Caution]:
         tilt = np.polyfit(np.log(runs.params), np.log(ratios), 1)[0]
         if gap.max() > 1.5 or abs(tilt) > 0.3:
             found.append(caution("one-ratio", cause=one_line_message(runs.params, runs.tokens)))
-    if gap.max() > FAR_RATIO:
+    if gap.max() > _FAR_RATIO:
         ratio, size = wanted[gap.argmax()], np.median(runs.params)
         found.append(
             caution(

@@ -31,7 +31,7 @@ from losscast.results import UNLISTED, Result, frame_of
 from losscast.runs.columns import domains_in
 from losscast.runs.read import finished_runs
 from losscast.runs.table import Runs, noted, only_value
-from losscast.transformer.config import read_config
+from losscast.transformer.config import read_config, shape_of
 from losscast.transformer.count import DEFAULT_VOCAB
 from losscast.transformer.scaling import trainable
 from losscast.tuning.tune import settings_of, tuned_from
@@ -50,8 +50,9 @@ class Design(Result):
     `saving` is the share of that cost which branching removes.
     """
 
-    params: float
+    params: float  # of a config, as `count` has it
     total_params: float
+    ladder_params: float  # the same, counted as the runs are
     tokens: float
     budget: float
     total_flops: float
@@ -134,9 +135,11 @@ def design(request: DesignRequest) -> Design:
         cautions.append(caution("over-budget"))
     if not is_tiny(ladder) and min(spec.steps for spec in ladder.runs) < FEWEST_STEPS:
         cautions.append(caution("few-steps", steps=FEWEST_STEPS))
+    uncounted = shape_of(config).active - target.params if config and not request.params else 0.0
     return Design(
-        params=target.params,
-        total_params=target.params * target.sparsity,
+        params=target.params + uncounted,
+        total_params=target.params * target.sparsity + uncounted,
+        ladder_params=target.params,
         tokens=target.tokens,
         budget=spend,
         total_flops=cost,

@@ -209,7 +209,8 @@ class Measured:
         sequences = tuned.settings.get("batch_size") if tuned else None
         if sequences and self.context and sequences.value > columns.MOST_ON_A_DEVICE:
             batch = sequences.value * self.context
-            cautions = [each for each in cautions if each.code != "batch-not-in-tokens"]
+            assumed = caution("batch-not-in-tokens/assumed", context=self.context)
+            cautions = [assumed if each.code == assumed.code else each for each in cautions]
         lr = min(lr, fastest) if lr and tuned and tuned.law else lr
         if lr is None and _RATES[0] < (rate := own("lr") or 0) < _RATES[1]:
             lr, unlike = rate, optimizer == "adamw" and abs(math.log(rate / usual)) > math.log(_UNLIKE)

@@ -7,6 +7,7 @@ from typing import Any
 
 from losscast.cautions import Caution, caution
 from losscast.ladder.spec import Ladder, Spec
+from losscast.laws.published import EMBEDDINGS
 from losscast.transformer.config import Config, context_of, shape_of
 from losscast.transformer.scaling import Architecture, with_experts
 from losscast.transformer.shape import Shape, plain_shape, shape_for
@@ -49,7 +50,9 @@ def unlike_count(config: Config, ladder: Ladder, given_context: int | None) -> I
             "assumed-context" if context == usual else "assumed-context/tiny", context=context, usual=usual
         )
     if (size := shape.params(ladder.embeddings)) != shape.active:
-        yield caution("size-convention", params=size, active=shape.active, embeddings=ladder.embeddings)
+        yield caution(
+            "size-convention", params=size, active=shape.active, embeddings=EMBEDDINGS[ladder.embeddings]
+        )
 
 
 def context_for(width: int) -> int:

@@ -77,7 +77,9 @@ def judge(swarm: Swarm, whole: Response, aim: Array, predicted: Array) -> MixChe
             np.exp(effects - effects.mean(axis=0)) @ (aim * swarm.losses[largest].mean(axis=0)),
             measured[largest],
         )
-        reason += f" Small models rank them as the largest does, with {carried:.2f}."
+        how = "rank them much" if carried >= PASS_RANK else "rank them only loosely"
+        how = "do not rank them" if carried < FAIL_RANK else how
+        reason += f" Small models {how} as the largest does (correlation {carried:.2f})."
     worst = min(rank, 1 if carried is None else carried)
     if worst < PASS_RANK:
         reason += (

@@ -89,6 +89,7 @@ def evaluate(problems: list[Problem], found: Solution, ladder: Ladder | None, co
         goal=goals[0] if goals else None,
         goals=tuple(goals),
         chance=goals[0].chance if goals else None,
+        odds=tuple(odds.priced_odds(found)) if goals and goals[0].chance is not None else (),
         law=found.law,
         base=asked.base.name if asked.base else None,
         bases=found.bases,

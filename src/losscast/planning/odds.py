@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -15,10 +16,11 @@ from losscast.planning.bases import best_base
 from losscast.planning.goal import EVEN, Goal
 from losscast.planning.optimiser import Limits
 from losscast.planning.problem import Problem
-from losscast.planning.result import Change, GoalCost, OtherBudget
+from losscast.planning.result import Change, GoalCost, Odds, OtherBudget
 from losscast.planning.solve import Solution, best_model, reaching, solve
 
 _DRAWS = 2000
+_CHANCES = (0.5, 0.8, 0.9)
 _NO_LIMIT = 1e6  # times the likeliest cost
 
 
@@ -45,28 +47,44 @@ def goals_of(found: Solution) -> list[Goal]:
     return sorted(found.problem.goals, key=lambda each: (each.chance(*there), -each.shortfall(*there)))
 
 
+def ways_to_spend(found: Solution) -> list[Limits]:
+    """With no bound on the budget, but for a cap on training. The first that reaches a goal counts."""
+    problem = found.problem
+    free = replace(_extensible(found.spent), training=math.inf, lifetime=math.inf)
+    if not problem.budgeted:  # a cap on training holds at any odds
+        free = replace(free, training=problem.limits.training)
+    if problem.spends_training_budget and problem.served:
+        # The cheapest over its life within the budget, or else the least budget that would do.
+        return [replace(free, training=problem.limits.training), replace(free, served=0.0)]
+    return [free]
+
+
+def _needed(found: Solution, goal: Goal, confidence: float) -> CostBreakdown | None:
+    assert found.surface
+    spent = found.model.lifetime_flops
+    for way in ways_to_spend(found):
+        line = reaching(found.surface, replace(goal, confidence=confidence), way, spent)
+        if line is not None and line.lifetime <= _NO_LIMIT * spent:
+            return best_model(found.problem, found.surface, line)
+    return None
+
+
+def priced_odds(found: Solution) -> Iterator[Odds]:
+    goals = found.problem.goals
+    for chance in _CHANCES if goals and found.surface and found.surface.study else ():
+        if chance == goals[0].confidence and not found.problem.budgeted:
+            yield Odds(chance, found.model)
+            continue
+        models = [model for each in goals if (model := _needed(found, each, chance))]
+        dearest = max(models, key=lambda each: each.lifetime_flops) if len(models) == len(goals) else None
+        yield Odds(chance, dearest)
+
+
 def goal_cost(found: Solution, goal: Goal, *, decides: bool) -> GoalCost:
     """The cost runs from the budget that would do with great luck, to one that all but surely does."""
     problem, surface, model = found.problem, found.surface, found.model
     assert surface
-    free, shares = (
-        replace(_extensible(found.spent), training=math.inf, lifetime=math.inf),
-        tails(problem.request.level),
-    )
-    if not problem.budgeted:  # a cap on training holds at any odds
-        free = replace(free, training=problem.limits.training)
-    ways = [free]
-    if problem.spends_training_budget and problem.served:
-        # The cheapest over its life within the budget, or else the least budget that would do.
-        ways = [replace(free, training=problem.limits.training), replace(free, served=0.0)]
-
-    def needed(confidence: float) -> CostBreakdown | None:
-        for way in ways:
-            line = reaching(surface, replace(goal, confidence=confidence), way, model.lifetime_flops)
-            if line is not None and line.lifetime <= _NO_LIMIT * model.lifetime_flops:
-                return best_model(problem, surface, line)
-        return None
-
+    shares, needed = tails(problem.request.level), partial(_needed, found, goal)
     least, most = map(needed, shares[1:]) if surface.study and decides else (None, None)
     values = goal.quantiles(surface, model.params, model.tokens, np.array(shares))
     return GoalCost(

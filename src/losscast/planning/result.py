@@ -46,6 +46,14 @@ class CostRange:
 
 
 @dataclass(frozen=True)
+class Odds:
+    """The cheapest plan that reaches every goal with a chance. None is out of reach."""
+
+    chance: float
+    model: CostBreakdown | None
+
+
+@dataclass(frozen=True)
 class GoalCost:
     """A goal, how the plan does on its metric, and the plans that reach it. None is out of reach."""
 
@@ -157,6 +165,7 @@ class Plan(Result):
     goal: GoalCost | None  # the least likely of `goals`
     goals: tuple[GoalCost, ...]
     chance: float | None  # of reaching that one
+    odds: tuple[Odds, ...]
     law: str | None
 
     # From a checkpoint. Tokens and costs are then those still to come.

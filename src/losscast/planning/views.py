@@ -1,12 +1,17 @@
 """The numbers behind a plan's plots."""
 
+from contextlib import suppress
+from dataclasses import replace
+
 import numpy as np
 
 from losscast.arrays import Array
+from losscast.errors import DataError
 from losscast.hardware.breakdown import CostBreakdown
 from losscast.lazy import lazy
+from losscast.planning.odds import ways_to_spend
 from losscast.planning.sizes import sizes_near
-from losscast.planning.solve import Solution
+from losscast.planning.solve import Solution, best_model
 from losscast.planning.surface import Surface
 
 _elementwise = lazy("scipy.optimize.elementwise")
@@ -16,6 +21,19 @@ def loss_by_size(found: Solution, surface: Surface) -> tuple[Array, Array]:
     sizes = sizes_near(found.model.params, found.spent, 8.0, 81)
     sizes = sizes[found.spent.tokens(sizes) > found.model.tokens / 30]
     return sizes, surface.loss(sizes, found.spent.tokens(sizes))
+
+
+def chance_by_budget(
+    found: Solution, surface: Surface, marked: list[CostBreakdown]
+) -> tuple[list[CostBreakdown], list[float]]:
+    """The best model for each budget around those of some models, and the chance of its hardest goal."""
+    way, models = ways_to_spend(found)[-1], []
+    spent = [each.training_flops + float(way.serving(each.params)) for each in marked]
+    for budget in np.geomspace(min(spent) / 6, max(spent) * 3, 25):
+        with suppress(DataError):  # it does not cover the serving
+            models.append(best_model(found.problem, surface, replace(way, lifetime=budget)))
+    goals = found.problem.goals
+    return models, [min(goal.chance(surface, each.params, each.tokens) for goal in goals) for each in models]
 
 
 def lifetime_by_size(

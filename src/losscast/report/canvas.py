@@ -17,9 +17,10 @@ from matplotlib.axis import Axis
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.collections import Collection
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import FixedLocator, FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from losscast.arrays import Array
+from losscast.cautions import whole_name
 from losscast.files import SEAL, publish
 from losscast.report.page import Plot, printable
 from losscast.units import human, scientific
@@ -36,7 +37,8 @@ BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, GREY = (
 )
 BAND = 0.25  # the opacity of an interval
 MOST_POINTS = 500
-_SMALL = (3, 2.3)  # inches
+_SMALL, _LARGE = (3, 2.3), (4.5, 3.7)  # inches
+_LETTER, _LINE, _BESIDE = 6.5, 12, 72  # points: a digit's width, a line's height, and an axis's margins
 _LABELS = {"params": "parameters", "tokens": "training tokens", "flops": "training compute, FLOPs"}
 _STYLE: Any = {
     "font.size": 10,
@@ -66,7 +68,7 @@ def _styled() -> Iterator[None]:
 
 def draw(plot: Plot) -> Figure:
     with _styled():
-        figure = Figure(figsize=_SMALL if plot.small else (4.5, 3.7), layout="constrained")
+        figure = Figure(figsize=_SMALL if plot.small else _LARGE, layout="constrained")
         axes = figure.subplots()
         plot.paint(axes)
         if axes.get_legend_handles_labels()[0] and not plot.small:
@@ -93,6 +95,14 @@ def thinned(values: Array) -> Array:
     )
 
 
+def rows_for(axes: Axes, names: Sequence[str]) -> None:
+    """A row for each label, from the bottom up."""
+    lines = max(len(each.splitlines()) for each in names)
+    axes.figure.set(figheight=1.4 + (0.09 + 0.17 * lines) * len(names))
+    axes.set_yticks(range(len(names)), names)
+    axes.set_ylim(-0.7, len(names) - 0.3)
+
+
 def points(axes: Axes, x: Any, y: Any, names: Sequence[str], **style: Any) -> Collection:
     collection = axes.scatter(x, y, **{"s": 26, "zorder": 3, "linewidths": 0.8, **style})
     _NAMES[collection] = names
@@ -108,12 +118,39 @@ def colour_bar(axes: Axes, marks: Collection, label: str, side: str = "right") -
 
 def log_ticks(axis: Axis, words: Callable[[float], str]) -> None:
     low, high = sorted(axis.get_view_interval())
+    across = axis is axis.axes.xaxis
     steps = (1.0,) if high > 150 * low else (1.0, 3.0) if high > 30 * low else (1.0, 2.0, 5.0)
-    axis.set_major_locator(
-        LogLocator(subs=steps, numticks=5) if high > 8 * low else MaxNLocator(4, steps=[1, 2, 5, 10])
+    locator = (
+        LogLocator(subs=steps, numticks=9 if across else 5)
+        if high > 8 * low
+        else MaxNLocator(4, steps=[1, 2, 5, 10])
     )
+    ticks = [each for each in locator.tick_values(low, high) if low <= each <= high]
+    if across:
+        length = 72 * axis.axes.figure.get_figwidth() - _BESIDE  # type: ignore[union-attr]
+        room = _LETTER * (1 + max((len(words(each)) for each in ticks), default=0))
+        while ticks[1:] and length * np.diff(np.log(ticks)).min() / np.log(high / low) < room:
+            ticks = ticks[::2]
+    axis.set_major_locator(FixedLocator(ticks))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(FuncFormatter(lambda value, _: words(value)))
+
+
+def label_ends(axes: Axes, ends: Sequence[tuple[float, float, str, str]]) -> None:
+    """Each `(x, y, text, colour)` in a column on the right, tied to its line. Set the limits first."""
+    bottom, top = axes.get_ylim()
+    ends = sorted(ends, key=lambda each: each[1])
+    heights = np.array([_LINE * (0.3 + len(text.splitlines())) for _, _, text, _ in ends])
+    axes.figure.set(figheight=max(_LARGE[1], heights.sum() / 72 + 1.2))
+    heights /= 72 * (axes.figure.get_figheight() - 1.1)  # type: ignore[union-attr]
+    below = np.cumsum(heights) - heights / 2
+    wanted = (np.array([each[1] for each in ends]) - bottom) / (top - bottom)
+    places = below + np.maximum.accumulate((wanted - below).clip(0, 1 - heights.sum()))
+    for (x, y, text, colour), place in zip(ends, places, strict=True):
+        tie = {"arrowstyle": "-", "color": colour, "linewidth": 0.6, "linestyle": ":", "relpos": (0, 0.5)}
+        axes.annotate(
+            text, (x, y), (1.05, place), textcoords="axes fraction", va="center", color=colour, arrowprops=tie
+        )
 
 
 def log_axes(
@@ -168,7 +205,7 @@ def inline_svg(plot: Plot) -> str:
     svg = re.sub(r'( id="|href="#|url\(#)(?=[A-Za-z]\w*[0-9a-f]{10})', rf"\1{plot.name}-", svg)
     svg = re.sub(
         r'<a xlink:href="#point-(\d+)"[^>]*>',
-        lambda m: f"<g><title>{html.escape(printable(names[int(m[1])])[:200])}</title>",
+        lambda m: f"<g><title>{html.escape(printable(whole_name(names[int(m[1])])))}</title>",
         svg,
     )
     return svg.replace("</a>", "</g>").replace(

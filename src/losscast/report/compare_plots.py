@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from losscast.comparing.result import Advantage, Comparison, Rival
 from losscast.report import canvas
 from losscast.report.canvas import BAND, BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION
+from losscast.report.labels import labels
 from losscast.report.page import printable
-from losscast.report.words import short_names
 
 _COLOURS = {"adopt": GREEN, "trade-off": ORANGE, "unclear": GREY, "drop": VERMILION}
 _RIVALS = ((BLUE, "s"), (VERMILION, "^"), (GREEN, "D"), (PURPLE, "v"), (ORANGE, "P"), (SKY, "X"))
@@ -21,16 +21,15 @@ def _percent(at: Advantage, result: Comparison) -> list[float]:
 
 
 def _unit(result: Comparison, where: str = "") -> str:
-    return f"gain{where}, points" if result.aim_is_score else f"fall in loss{where}, %"
+    return f"gain{where}, {'points' if result.aim_is_score else '%'}"
 
 
-def _labels(result: Comparison) -> dict[str, str]:
-    return dict(zip(result.ranking, map(printable, short_names(result.ranking, 28)), strict=True))
+def _labels(result: Comparison, width: int = 24) -> dict[str, str]:
+    return dict(zip(result.ranking, labels(result.ranking, width), strict=True))
 
 
 def forest(result: Comparison, axes: Axes) -> None:
     ranked, names = sorted(result.rivals, key=lambda each: -result.ranking.index(each.name)), _labels(result)
-    axes.figure.set(figheight=1.4 + 0.26 * len(ranked))
     axes.axvline(0, color=GREY, linewidth=1)
     for advice, colour in _COLOURS.items():
         if rows := [row for row, each in enumerate(ranked) if each.advice == advice]:
@@ -40,11 +39,8 @@ def forest(result: Comparison, axes: Axes) -> None:
     if any(abs(each.lead.gain - each.measured.gain) > 1e-4 for each in ranked):
         measured = [_percent(each.measured, result)[0] for each in ranked]
         axes.plot(measured, range(len(ranked)), "|", color=BLUE, markersize=10, label="as measured")
-    labels = [names[each.name] + (" (diverged)" if each.remark == "diverged" else "") for each in ranked]
-    axes.set_yticks(range(len(ranked)), labels)
-    axes.set(
-        xlabel=_unit(result, " at the target" if ranked[0].target else ""), ylim=(-0.7, len(ranked) - 0.3)
-    )
+    canvas.rows_for(axes, [names[each.name] + " (diverged)" * (each.remark == "diverged") for each in ranked])
+    axes.set_xlabel(_unit(result, " at the target" if ranked[0].target else ""))
 
 
 def gap(rival: Rival, result: Comparison, axes: Axes) -> None:
@@ -67,7 +63,6 @@ def seeds(result: Comparison, axes: Axes) -> None:
     """Against compute, or side by side where every run had the same."""
     names, flops = _labels(result), np.concatenate([each[0] for each in result.seeds.values()])
     if not len(flops) or flops.max() < 1.5 * flops.min():
-        axes.figure.set(figheight=1.4 + 0.26 * len(names))
         for row, name in enumerate(reversed(result.ranking)):
             values = result.seeds[name][1]
             axes.plot(
@@ -77,9 +72,10 @@ def seeds(result: Comparison, axes: Axes) -> None:
                 color=GREY if name == result.baseline else BLUE,
                 markersize=4,
             )
-        axes.set_yticks(range(len(names)), list(names.values())[::-1])
+        canvas.rows_for(axes, list(names.values())[::-1])
         axes.set(xlabel=printable(result.aim))
         return
+    names = _labels(result, 18)  # two to a row of the legend
     shown = [result.baseline, *(name for name in result.ranking if name != result.baseline)][
         : 1 + len(_RIVALS)
     ]

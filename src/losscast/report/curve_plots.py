@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from losscast.report import canvas
 from losscast.report.canvas import BAND, BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION
-from losscast.report.page import printable
+from losscast.report.labels import labels
 from losscast.report.pages.watch_answer import since_of
 from losscast.report.words import percent
 from losscast.units import human
@@ -17,6 +17,16 @@ from losscast.watching.result import ALARMS, Watch
 
 _MARKS: list[Any] = [
     {"fmt": fmt, "color": colour} for fmt, colour in zip("Ds^v", (GREEN, PURPLE, ORANGE, SKY), strict=True)
+]
+_MOST_LABELS = 8
+_OF_ADVICE: dict[str, Any] = {
+    "keep": {"color": BLUE, "linewidth": 1.2, "zorder": 2.5},
+    "stop": {"color": GREY, "alpha": 0.5, "linewidth": 0.7},
+}
+_OF_ALARMS: list[Any] = [
+    {"color": colour, "linestyle": dashes, "zorder": 3}
+    for dashes in ("-", "--")
+    for colour in (VERMILION, PURPLE, ORANGE)
 ]
 
 
@@ -79,30 +89,38 @@ def over_band(watch: Watch, axes: Axes) -> None:
     _tokens_axis(watch, axes)
 
 
+def _labelled(watch: Watch) -> set[str]:
+    """Those with an alarm, and the best to keep."""
+    shown = [each for each in watch.ranking if each.logged.size]
+    bad = [each for each in shown if each.status in ALARMS][: _MOST_LABELS - 2]
+    rest = [each for each in shown if each.status not in ALARMS]
+    if len(shown) > _MOST_LABELS:
+        rest = [each for each in rest if each.advice == "keep"]
+    return {each.name for each in (*bad, *rest[: _MOST_LABELS - len(bad)])}
+
+
 def sweep(watch: Watch, axes: Axes) -> None:
-    """Those to keep and those with an alarm are named, as far as a legend has room."""
-    named = [each for each in watch.ranking if each.status in ALARMS][:4]
-    named += [each for each in watch.ranking if each.advice == "keep" and each.status not in ALARMS][:5]
-    if len(watch.ranking) <= 5:
-        named = list(watch.ranking)
-    colours, ends = cycle([BLUE, GREEN, PURPLE, ORANGE, SKY]), []
-    for each in (each for each in reversed(watch.ranking) if each.logged.size):
+    runs = [each for each in watch.ranking if each.logged.size]
+    sound = [each.logged for each in runs if each.status != "diverged"] or [each.logged for each in runs]
+    seen = np.concatenate([loss[np.isfinite(loss) & (tokens > tokens[-1] / 5)] for tokens, loss in sound])
+    if seen.size:
+        axes.set_ylim(*seen.min() + np.ptp(seen) * np.array([-0.06, 1.3]) + [-1e-6, 1e-6])
+    names = labels([each.name for each in runs], 16)
+    named, alarms, ends = _labelled(watch), cycle(_OF_ALARMS), []
+    for each, name in reversed(list(zip(runs, names, strict=True))):
         tokens, loss = each.logged[:, canvas.thinned(each.logged[0])]
-        style: Any = {"color": GREY, "alpha": 0.4, "linewidth": 0.6}
-        if each in named:
-            state = each.status if each.status in ALARMS else each.advice
-            style = {
-                "color": VERMILION if each.status in ALARMS else next(colours),
-                "zorder": 3,
-                "label": f" {printable(each.name)[:24]} ({state})",
-            }
+        style = next(alarms) if each.status in ALARMS else _OF_ADVICE[each.advice]
         axes.plot(tokens, loss, **style)
-        if each.status != "diverged":
-            ends += [*loss[np.isfinite(loss) & (tokens > tokens[-1] / 5)]]
-    if ends:
-        axes.set_ylim(*min(ends) + np.ptp(ends) * np.array([-0.06, 1.3]) + [-1e-6, 1e-6])
+        if each.name in named and (finite := np.flatnonzero(np.isfinite(loss))).size:
+            last = max(finite[loss[finite] <= axes.get_ylim()[1]], default=finite[-1])
+            text = name + (f"\n{each.status}" if each.status in ALARMS else "")
+            ends.append((tokens[last], np.clip(loss[last], *axes.get_ylim()), text, style["color"]))
+    for advice in sorted({each.advice for each in runs if each.status not in ALARMS}):
+        axes.plot([], [], label=advice, **_OF_ADVICE[advice])
+    canvas.label_ends(axes, ends)
     axes.set_ylabel("loss")
     _tokens_axis(replace(watch, since=None, since_step=None), axes)
+    axes.locator_params(axis="x", nbins=3)
 
 
 def residual(watch: Watch, axes: Axes) -> None:

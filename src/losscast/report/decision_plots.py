@@ -40,6 +40,28 @@ def valley(plan: Plan, surface: Surface, axes: Axes) -> None:
     canvas.log_axes(axes, "params")
 
 
+def odds(plan: Plan, surface: Surface, axes: Axes) -> None:
+    def cost(bill: CostBreakdown) -> float:
+        return bill.total_cost or bill.lifetime_flops
+
+    priced = [(each.chance, each.model) for each in plan.odds if each.model]
+    marked = [plan.recommended, *(bill for _, bill in priced)]
+    models, chances = views.chance_by_budget(plan._solution, surface, marked)
+    axes.plot(list(map(cost, models)), 100 * np.array(chances), color=BLUE)
+    x, y = [cost(bill) for _, bill in priced], [100 * chance for chance, _ in priced]
+    names = [model(bill.params, bill.tokens) for _, bill in priced]
+    canvas.points(axes, x, y, names, color=BLUE, label="in the table")
+    axes.plot(
+        cost(plan.recommended), 100 * (plan.chance or 0), "D", color=VERMILION, zorder=4, label="the plan"
+    )
+    axes.set(ylabel="chance of reaching the goal, %", ylim=(0, 100))
+    canvas.log_axes(
+        axes, "flops" if plan.total_cost is None else printable(f"cost {plan.currency or ''}"), None
+    )
+    if plan.total_cost is None and plan.inference_tokens:
+        axes.set_xlabel("lifetime compute, FLOPs")
+
+
 def lifetime(plan: Plan, surface: Surface, axes: Axes) -> None:
     other = plan.alternative("serving-ignored")
     sizes, training, serving, marks = views.lifetime_by_size(
@@ -82,7 +104,7 @@ def ladder(design: Design, axes: Axes) -> None:
     )
     canvas.points(
         axes,
-        [design.params],
+        [design.ladder_params],
         [design.tokens],
         [model(design.params, design.tokens)],
         color=VERMILION,

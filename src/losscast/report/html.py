@@ -1,8 +1,6 @@
 """Blocks as one offline HTML file, or as a fragment for a notebook."""
 
 import re
-import shlex
-from dataclasses import asdict
 from datetime import datetime
 from functools import cache
 from typing import Any
@@ -11,22 +9,37 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from losscast.files import SEAL
 from losscast.report.canvas import inline_svg
-from losscast.report.page import Block, Section, printable
+from losscast.report.page import Block, Section, Table, printable
 from losscast.version import __version__
 
 _STATUS = (
     r"^(?:(?:on-track|ahead|too-early|spiking): |(\S+: ))"  # a tab that is out of date keeps only an alarm
 )
-_TARGET = ("--params", "--tokens", "--flops", "--total-params")
+_HYPHENATED = re.compile(r"((?<!\S)(?=\S*[^\W\d])\S+-\S+)")
+_PROSE = 28  # characters, at which a cell of several words wraps
+_CHARACTER, _PADDING = 0.58, 1.0  # rem, in a table of the widest usual font
 
 
-def _without_target(command: str) -> str:
-    words = shlex.split(command)
-    return shlex.join(
-        word
-        for before, word in zip(["", *words], words, strict=False)
-        if before not in _TARGET and word.partition("=")[0] not in _TARGET
+def _is_prose(cell: str) -> bool:
+    return len(cell) > _PROSE and " " in cell
+
+
+def _width(table: Table) -> float:
+    """In rem, with no number or name wrapped. A narrower screen gets a card for each row."""
+    longest = (
+        max(
+            map(
+                len,
+                [
+                    " ",
+                    *header.split(),
+                    *(row[at][:_PROSE] if _is_prose(row[at]) else row[at] for row in table.rows),
+                ],
+            )
+        )
+        for at, header in enumerate(table.headers)
     )
+    return round(sum(_CHARACTER * each + _PADDING for each in longest), 1)
 
 
 @cache
@@ -43,9 +56,12 @@ def _templates() -> Environment:
         finalize=tidy,
     )
     environment.filters.update(
-        inline_svg=inline_svg, without_target=_without_target, kind=lambda block: type(block).__name__
+        inline_svg=inline_svg,
+        at_hyphens=_HYPHENATED.split,
+        width=_width,
+        kind=lambda block: type(block).__name__,
     )
-    environment.policies["json.dumps_kwargs"] = {"default": asdict}
+    environment.tests["prose"] = _is_prose
     return environment
 
 

@@ -10,14 +10,9 @@ from matplotlib.figure import Figure
 from losscast.mixing.mix import Mix
 from losscast.report import canvas
 from losscast.report.canvas import BLUE, GREY
-from losscast.report.page import printable
-from losscast.report.words import short_names
+from losscast.report.labels import labels
 
 _MOST = 13
-
-
-def _labels(names: list[str], most: int) -> list[str]:
-    return [printable(name) for name in short_names(names, most)]
 
 
 def _some(shown: Sized, every: Sized) -> str:
@@ -31,9 +26,9 @@ def effects(mix: Mix, axes: Axes) -> None:
     losses = losses[: _MOST if max(map(len, domains)) < 20 else _MOST - 3]  # long names leave less room
     # Losses follow the domains that help them, so that those pairs lie on the diagonal.
     losses.sort(key=lambda name: np.argmin([mix.effects[each][name] for each in domains]).item())
-    changes = 100 * np.array([[mix.effects[domain][loss] for loss in losses] for domain in domains])
-    mesh = axes.pcolormesh(changes, cmap="RdBu_r", norm=CenteredNorm())
-    across, down = _labels([name.removeprefix("loss_") for name in losses], 60), _labels(domains, 28)
+    gains = -100 * np.array([[mix.effects[domain][loss] for loss in losses] for domain in domains])
+    mesh = axes.pcolormesh(gains, cmap="RdBu", norm=CenteredNorm())
+    across, down = labels([name.removeprefix("loss_") for name in losses], 60), labels(domains, 28)
     axes.set_xticks(np.arange(len(losses)) + 0.5, across, rotation=90)
     axes.set_yticks(np.arange(len(domains)) + 0.5, down)
     axes.set_xlabel("evaluation" + _some(losses, mix.losses))
@@ -42,7 +37,7 @@ def effects(mix: Mix, axes: Axes) -> None:
     axes.grid(False)
     assert isinstance(axes.figure, Figure)
     axes.figure.set_figheight(1.4 + max(0.19 * len(domains), 2) + 0.075 * max(map(len, across)))
-    canvas.colour_bar(axes, mesh, "change in loss, %", "top")
+    canvas.colour_bar(axes, mesh, "gain, %", "top")
 
 
 def held_out(mix: Mix, axes: Axes) -> None:

@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Literal
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from losscast.forecasting.views import Grid
-
 
 @dataclass(frozen=True)
 class Text:
@@ -26,6 +24,8 @@ class Table:
     rows: Sequence[Sequence[str]]
     words: int = 1
     keys: Sequence[Sequence[float | str]] = ()  # for each cell; with these a page can sort and search it
+    most: int | None = None  # the rows that a terminal shows without --verbose
+    tones: Sequence[str] = ()  # for each row: alarm, caution or none
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Plot:
     caption: str
     paint: Callable[["Axes"], None]
     small: bool = False  # one of several that stand side by side
-    doubtful: bool = False
+    tone: str = ""  # alarm or caution, if its check did not pass
 
 
 @dataclass(frozen=True)
@@ -53,16 +53,14 @@ class Fold:
 
 
 @dataclass(frozen=True)
-class Ask:
-    """Boxes for another target, answered from a grid. `values` are what they hold at first."""
+class Choice:
+    """Answers to other questions, of which a page shows the one that is chosen."""
 
-    grid: "Grid"
-    values: Sequence[str]
-    level: str
-    doubtful: bool  # whether the check did not pass
+    prompt: str
+    options: Sequence[Fold]
 
 
-Block = Text | Table | Plot | Facts | Fold | Ask
+Block = Text | Table | Plot | Facts | Fold | Choice
 
 
 @dataclass(frozen=True)

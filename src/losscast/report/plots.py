@@ -18,7 +18,7 @@ from losscast.forecasting.tasks import Task
 from losscast.laws.forms import LAWS
 from losscast.report import canvas
 from losscast.report.canvas import BAND, BLUE, GREEN, GREY, ORANGE, VERMILION
-from losscast.report.page import printable
+from losscast.report.labels import labels
 from losscast.report.words import model, percent
 from losscast.runs.columns import VARIABLES
 from losscast.runs.table import Runs, column_of, variables_of
@@ -81,9 +81,9 @@ def _ring(axes: Axes, x: float, y: float, name: str, miss: float, lift: float = 
     """Call this once the axes are set, since the label keeps to the side with room. `lift` is in points."""
     axes.plot(x, y, "o", markersize=13, markerfacecolor="none", color=VERMILION, zorder=4)
     across = axes.transLimits.transform(axes.transScale.transform((x, y)))[0]
-    left = across > (0.2 if lift and miss < 0 else 0.68)  # clear of a falling curve
+    left = across > (0.35 if lift and miss < 0 else 0.68)  # clear of a falling curve
     axes.annotate(
-        f"{printable(name if len(name) < 17 else '...' + name[-13:])}\n{above(miss)}",
+        f"{name}\n{above(miss)}",
         (x, y),
         (-10 if left else 10, -lift if left else lift),
         textcoords="offset points",
@@ -91,6 +91,10 @@ def _ring(axes: Axes, x: float, y: float, name: str, miss: float, lift: float = 
         va="center",
         color=VERMILION,
     )
+
+
+def _label(name: str, runs: Runs) -> str:
+    return labels([name, *(each for each in runs.names[: canvas.MOST_POINTS] if each != name)], 16)[0]
 
 
 def _path(result: Forecast) -> tuple[Array, dict[str, Array]]:
@@ -108,7 +112,8 @@ def _with_outliers(study: Study) -> Array:
 def _ring_outliers(result: Forecast, axes: Axes, height: Callable[[Array], Array], lift: float = 0) -> None:
     study = result._fitted.study
     for row, run in zip(study.outliers.rows[:_MOST_RINGED], result.check.held_out, strict=False):
-        _ring(axes, getattr(run, study.axis), height(np.array([row]))[0], run.name, run.miss, lift)
+        name = _label(run.name, result.runs)
+        _ring(axes, getattr(run, study.axis), height(np.array([row]))[0], name, run.miss, lift)
 
 
 def loss(result: Forecast, axes: Axes) -> None:
@@ -172,12 +177,14 @@ def held_out(check: Check, axes: Axes) -> None:
     axes.axhline(0, color=GREY, linewidth=1)
     ringed = [run for run in check.held_out if run.kind == "outlier"][:_MOST_RINGED]
     ringed = ringed or [run for run in check.held_out if run.name == check.largest_missed][:1]
+    bars = list[tuple[float, Array]]()
     for kind, colour, marker in (("middle", GREY, "o"), ("largest", BLUE, "s"), ("outlier", VERMILION, "o")):
         if not (runs := [run for run in check.held_out if run.kind == kind]):
             continue
         runs = runs[:: len(runs) // 100 + 1]
         x = [getattr(run, axis) for run in runs]
         miss = 100 * np.array([np.array([run.loss, run.low, run.high]) / run.predicted - 1 for run in runs])
+        bars += zip(x, miss[:, 1:], strict=True)
         axes.vlines(x, miss[:, 1], miss[:, 2], color=colour, alpha=0.5, linewidth=3)
         canvas.points(
             axes, x, miss[:, 0], [run.name for run in runs], color=colour, marker=marker, label=f"{kind} runs"
@@ -186,11 +193,14 @@ def held_out(check: Check, axes: Axes) -> None:
     # A starved run's interval can be ten times the others', and would flatten them.
     reach = 150 * max(0.02, *(abs(run.miss) for run in check.held_out))
     axes.set_ylim(*np.clip(axes.get_ylim(), -reach, reach))
+    for side, edge, arrow in zip((-1, 1), axes.get_ylim(), "v^", strict=True):
+        if cut := [x for x, ends in bars if (side * (ends - edge)).max() > 0]:
+            axes.plot(cut, [edge] * len(cut), arrow, color="black", markersize=5, clip_on=False, zorder=4)
     axes.set_ylabel("loss above its forecast, %")
     canvas.log_axes(axes, axis, None)
     canvas.fixed_margins(axes)
     for run in ringed:
-        _ring(axes, getattr(run, axis), 100 * run.miss, run.name, run.miss)
+        _ring(axes, getattr(run, axis), 100 * run.miss, _label(run.name, check.runs), run.miss)
 
 
 def accuracy(result: Forecast, task: Task, scores: Scores, axes: Axes) -> None:

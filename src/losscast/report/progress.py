@@ -36,7 +36,7 @@ def display() -> Iterator[Progress]:
 
     def update(cautions: Sequence[Caution], runs: Sequence[tuple[str, float, float]]) -> None:
         done = sum(flops * share for _, flops, share in runs) / (sum(flops for _, flops, _ in runs) or 1)
-        lines = [*((printable(name)[:24], share) for name, _, share in runs), ("all runs", done)]
+        lines = [*((printable(name), share) for name, _, share in runs), ("all runs", done)]
         if not bars.tasks:
             if cautions:
                 show(caution_blocks(cautions), stderr=True)

@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from rich import table
 from rich import text as rich_text
@@ -23,7 +24,10 @@ _PROSE = 36  # a longer cell of several words is a sentence, and may wrap
 
 def _unfolded(blocks: Sequence[Block], verbose: bool) -> Iterator[Block]:
     for block in blocks:
-        if not isinstance(block, Fold):
+        if isinstance(block, Table) and not verbose and block.most and len(block.rows) > block.most + 1:
+            yield replace(block, rows=block.rows[: block.most])
+            yield Text(f"{len(block.rows) - block.most:,} more rows: see --verbose.", "aside")
+        elif not isinstance(block, Fold):
             yield block
         elif verbose:
             yield from _unfolded(block.blocks, verbose)

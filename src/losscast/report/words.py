@@ -1,66 +1,16 @@
 """Numbers and cautions in the words that every page shares."""
 
 import math
-import re
 from collections.abc import Iterable, Sequence
 
-from losscast.cautions import Caution, listing
+from losscast.cautions import WEIGHTS, Caution, listing, ranked
 from losscast.report.page import Block, Fold, Table, Text
 from losscast.units import decimals, factor, human, scientific
 
 UNKNOWN = "-"
-MOST_ROWS = 40
-_GRAVEST = (
-    "different-evaluations",
-    "two-jobs",
-    "slow-spell",
-    "norm-growing",
-    "ignored-target",
-    "looks-like-perplexity",
-    "looks-like-sum",
-    "below-runs",
-    "one-run-decides",
-    "odd-slope",
-    "data-bound",
-    "size-unsettled",
-    "many-epochs",
-    "training-loss",
-    "maybe-mixed",
-    "maybe-unfinished",
-    "maybe-checkpoints",
-    "not-converged",
-    "borrowed-experts",
-    "at-chance",
-    "taking-off",
-    "flat-score",
-    "far-reach",
-    "level-not-forecast",
-    "level-doubtful",
-    "schedule-unknown",
-    "far-ratio",
-    "size-from-prior",
-)
-_ROUTINE = ("flops-mismatch", "where", "checkpoints", "same-evaluation", "curve-ends", "text-log")
-# Rows that were left out and quantities that were guessed are never held back.
-_ALWAYS = """
-    no-loss no-size no-setting summary-row diverged change-diverged stopped-early duplicates sweep
-    best-per-budget restarted still-writing skipped-files several-tables split joined derived size-summed
-    sizes-filled-down total-unused units tokens-from-batch-size tokens-disagree tokens-guessed
-    tokens-unknown epochs-assumed steps-by-epoch loss-from-summary assumed-ratio assumed-sparsity no-promise
-    no-rate set-by-hand batch-raised ladder-rate grid-edge other-schedule other-rate better-in-sweep
-    as-baseline one-parametrization assumed-recipe no-difference not-mup maybe-mup one-at-a-time
-    trial-unfinished trial-blank sweep-unsized not-compared not-swept borrowed-exponents budget-unspent
-    assumed-schedule goal-before-serving sparsity-fixed no-plan log-unread size-unchecked promise-void
-    no-what-if crashed-at-end batch-changed assumed-loss shared-config placeholders ignored-target defaults
-    assumed-equal assumed-score crashed-run no-result taken-as-finished unread-results training-loss
-    assumed-baseline lone-baseline recipes-from unlike-seeds unequal-steps other-contexts not-runs spellings
-    speed-unknown stacked tokenizers unknown-parents blocks reseeded confounded noted paired-gap one-recipe
-    other-cost scale-from-title continued evaluations-as-runs untried-base forgetting-bound
-    base-left-out other-families ranking-flips sizes-from-names replay-length cooldown-shape grid-gap
-    at-ceiling one-run-decides outliers
-    unread-in-names maybe-unloaded catches-up cheaper-to-serve easy-stretch
-""".split()  # noqa: SIM905
+MOST_ROWS, MOST_LISTED = 40, 1000
 _MOST_SHOWN = 2
+TONES = {"pass": "", "doubtful": "caution", "fail": "alarm"}
 _MEANINGS = {
     "interval": "Interval: the range that should hold the real result, as often as its percentage says.",
     "reach": "Reach: the target's compute over the largest run's. The further, the less certain.",
@@ -126,6 +76,15 @@ def model(params: float, tokens: float, total: float | None = None) -> str:
     return " on ".join(parts)
 
 
+def worse_or_better(change: str, *, is_worse: bool) -> str:
+    """Of a loss, where a sign would mean the opposite of a gain's."""
+    return f"{change} {'worse' if is_worse else 'better'}"
+
+
+def verdict_word(verdict: str) -> str:
+    return "FAILED" if verdict == "fail" else verdict
+
+
 def alarm(verdict: str, reason: str) -> Text:
     said = (
         "The check FAILED, so do not rely on these runs." if verdict == "fail" else "The check is doubtful."
@@ -151,42 +110,32 @@ def caution_blocks(cautions: Iterable[Caution]) -> list[Block]:
 
 
 def limited(
-    headers: Sequence[str], rows: Sequence[Sequence[str]], words: int = 1, most: int = MOST_ROWS
+    headers: Sequence[str],
+    rows: Sequence[Sequence[str]],
+    words: int = 1,
+    most: int = MOST_ROWS,
+    tones: Sequence[str] = (),
+    at_all: int = MOST_LISTED,
 ) -> list[Block]:
-    """A table cut to a readable length, without the columns that hold nothing."""
-    used = [index for index in range(len(headers)) if any(row[index] != UNKNOWN for row in rows[:most])]
-    cells = [[row[index] for index in used] for row in rows[:most]]
-    table = Table([headers[index] for index in used], cells, sum(index < words for index in used))
-    more = (
-        [Text(f"And {len(rows) - most:,} more; --json and --report list them all.", "aside")]
-        if len(rows) > most
-        else []
-    )
-    return [table, *more] if rows else []
+    """A table without the columns that hold nothing. A terminal shows `most` rows at first."""
+    listed = rows[:at_all]
+    used = [index for index in range(len(headers)) if any(row[index] != UNKNOWN for row in listed)]
+    cells = [[row[index] for index in used] for row in listed]
+    names = sum(index < words for index in used)
+    table = Table([headers[index] for index in used], cells, names, most=most, tones=tones)
+    more = f"And {len(rows) - len(listed):,} more; --json lists them all."
+    return [table, *([Text(more, "aside")] if len(rows) > len(listed) else [])] if rows else []
 
 
-def abridged(headers: Sequence[str], rows: Sequence[Sequence[str]], words: int, most: int) -> list[Block]:
-    """As `limited`, with the other rows folded away."""
-    most += len(rows) == most + 1
-    rest = rows[most:]
-    return [
-        *limited(headers, rows[:most], words, most),
-        *folded(f"{len(rest):,} more rows", limited(headers, rest, words, len(rest))),
-    ]
-
-
-def brief(cautions: Sequence[Caution]) -> list[Block]:
-    """Those that most change how far to trust the answer, with the rest folded away. Each is said once."""
-    rank = {code: at for at, code in enumerate(_GRAVEST)}
-    ranked = sorted(dict.fromkeys(cautions), key=lambda each: rank.get(each.code, len(rank)))
-    weighty = [
-        each
-        for each in ranked
-        if each.code not in (*_ROUTINE, *_ALWAYS) and not each.code.startswith("check-")
-    ]
-    shown = [each for each in ranked if each in weighty[:_MOST_SHOWN] or each.code in _ALWAYS]
-    rest = caution_blocks(each for each in ranked if each not in shown)
-    return [*caution_blocks(shown), *folded(f"{len(rest)} more note{('s' if len(rest) > 1 else '')}", rest)]
+def brief(cautions: Sequence[Caution], *, doubts: bool = True) -> list[Block]:
+    """By what each could change in the decision, with the rest folded away."""
+    grave, doubted, assumed, routine = (ranked(cautions, each) for each in WEIGHTS)
+    room = max(_MOST_SHOWN - len(caution_blocks(grave)), 0) if doubts else 0
+    shown = [*grave, *doubted[:room], *assumed]
+    rest = [each for each in dict.fromkeys([*doubted, *cautions]) if each not in (*shown, *routine)]
+    count = len(rest) + len(routine)
+    title = f"{count} more note{'s' if count > 1 else ''}" if rest else ""
+    return [*caution_blocks(shown), *folded(title, caution_blocks([*rest, *routine]))]
 
 
 def folded(title: str, blocks: Sequence[Block]) -> list[Block]:
@@ -195,19 +144,3 @@ def folded(title: str, blocks: Sequence[Block]) -> list[Block]:
 
 def explained(*terms: str) -> list[Block]:
     return folded("What the words mean", [Text(_MEANINGS[term]) for term in terms])
-
-
-def short_names(names: Sequence[str], most: int = 18) -> list[str]:
-    """Labels that stay distinct: long names lose what they all share."""
-    if max(map(len, names)) <= most:
-        return list(names)
-    parts = [re.split(r"(?<=[-_./ ])", name) for name in names]
-    for end in (0, -1):
-        while all(len(each) > 1 and each[end] == parts[0][end] for each in parts):
-            parts = [each[1:] if end == 0 else each[:-1] for each in parts]
-    short = ["".join(each).strip("-_./ ")[:most] for each in parts]
-    return (
-        short
-        if len(set(short)) == len(short)
-        else [f"{at + 1}. {name[: most - 3]}" for at, name in enumerate(short)]
-    )

@@ -425,12 +425,18 @@ def spelt(headers: Iterable[str], wanted: str) -> list[str]:
     return [header for header in alike if not header.startswith("__")]
 
 
+def _bare(header: str) -> str:
+    """`HellaSwag (%)` and `hellaswag_acc` name one benchmark."""
+    return re.sub(r"(acc(uracy|norm)?|score)$", "", re.sub(r"[\W_]", "", header.lower()))
+
+
 def find(headers: Iterable[str], wanted: str, flag: str) -> str:
     """The header that the user named, in any letter case."""
     headers = [header for header in headers if not header.startswith("__")]
     if wanted in headers:
         return wanted
-    if len(alike := spelt(headers, wanted)) != 1:
+    alike = spelt(headers, wanted) or [each for each in headers if _bare(each) == _bare(wanted) != ""]
+    if len(alike) != 1:
         raise InputError(f"`{flag}`: there is no column {wanted!r}. The columns are: {listing(headers, 40)}.")
     return alike[0]
 

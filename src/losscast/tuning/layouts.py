@@ -14,7 +14,7 @@ from losscast.options import Reading
 from losscast.runs import columns, numbers, sources
 from losscast.runs.options import ReadOptions
 from losscast.runs.recipe import names_an_optimizer
-from losscast.runs.table import Runs
+from losscast.runs.table import Runs, has_column
 from losscast.units import human, read_number
 
 _IN_A_HEADER = re.compile(r"([A-Za-z][\w ]*?) ?[=: ] ?(\d[\d.]*(?:e-?\d+)?)")
@@ -26,6 +26,10 @@ _COUNT = re.compile(
     r"(\d+(?:\.\d+)? ?[MBT])\b(?! ?(?:batch|tokens? (?:batch|per|a )))( ?tok)?"
 )
 _IN_A_NAME = re.compile(r"(?i)(?<![\da-z.])(?<!warmup.)(?<!tokens.)(\d+(?:\.\d+)?[mb])(?![a-z\d]|.?tok)")
+_LENGTH = r"(?:seq(?:uence)?[ _.-]*len(?:gth)?|seq|c(?:onte)?xt(?:[ _]len(?:gth)?)?|ctx|block[ _]size)"
+_CONTEXT = re.compile(
+    rf"(?i)\b{_LENGTH}(?: of)?[ =:]*(\d{{1,3}}k|\d,\d{{3}}|\d{{3,6}})\b|\b(\d{{1,3}}k|\d{{3,6}}) {_LENGTH}\b"
+)
 _SMALLEST = 1e7  # a smaller count in a name may be a batch
 _CORNER = re.compile(r"\s*(?:\\+|/| vs\.? | [x\u00d7] )\s*")
 _SLOW_RATE, _FASTEST_RATE = 0.01, 0.5  # a sweep of rates reaches under the first, and stays under the second
@@ -66,16 +70,22 @@ def _axes(frame: Any, values: dict[str, str]) -> tuple[str, str]:
 
 
 def with_titled_scale(runs: Runs, title: str) -> Runs:
-    """A sweep of one size may give it only above the table, as in `350M, 7B tokens`."""
+    """A sweep of one size may give it only above the table, as in `350M, 7B tokens, seq len 2048`."""
     counts = [(read_number(each[1]), bool(each[2])) for each in _COUNT.finditer(title)]
     sizes, tokens = ([value for value, of_tokens in counts if of_tokens == each] for each in (False, True))
-    if len(sizes) != 1 or not np.isnan(runs.params).all():
+    given: dict[str, Any] = {}
+    if len(sizes) == 1 and np.isnan(runs.params).all():
+        given["params"] = sizes[0]
+        if len(tokens) == 1 and np.isnan(runs.tokens).all():
+            given["tokens"] = tokens[0]
+    said = [f"{human(each or 0)} {name}" for name, each in given.items()]
+    if (found := _CONTEXT.search(title)) and not has_column(runs, "context"):
+        length = (found[1] or found[2]).lower().replace(",", "")
+        given["context"] = 1024 * int(length[:-1]) if length.endswith("k") else int(length)
+        said.append(f"a context of {given['context']:,}")
+    if not given:
         return runs
-    given = {"params": sizes[0]} | (
-        {"tokens": tokens[0]} if len(tokens) == 1 and np.isnan(runs.tokens).all() else {}
-    )
-    said = " and ".join(f"{human(each or 0)} {name}" for name, each in given.items())
-    cautions = (*runs.cautions, caution("scale-from-title", said=said))
+    cautions = (*runs.cautions, caution("scale-from-title", said=listing(said)))
     return replace(runs, _table=runs._table.assign(**given), cautions=cautions)
 
 

@@ -225,9 +225,9 @@ def settings_in(runs: Runs, cell: Array, optimizer: str | None) -> tuple[dict[st
         elif 1 < cells.groupby(cell).nunique().max() <= most:
             choices[key] = header
     named = _in_the_names(runs, [*knobs, *choices])
-    if has_column(runs, "context") and int(np.max(named.get("batch_size", 0))) in _SEQUENCES:
-        named["batch_tokens"] = named.pop("batch_size") * column_of(runs, "context")
     knobs = knobs | named if "lr" in knobs else named | knobs  # the rate leads
+    if has_column(runs, "context") and int(np.fmax.reduce(knobs.get("batch_size", [0]))) in _SEQUENCES:
+        knobs["batch_tokens"] = knobs.pop("batch_size") * column_of(runs, "context")
     return _with_floor_share(_with_warmup_share(runs, knobs, cell)), choices
 
 

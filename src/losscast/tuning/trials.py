@@ -56,6 +56,7 @@ _MUP_IN_A_NAME = re.compile(rf"(?i)(?<![a-z])(?<!no[-_])(?<!non[-_]){_MUP}(?![a-
 IS_MUP = re.compile(rf"(?i)true|yes|1|{_MUP}")
 _BASE_WIDTH = re.compile(r"(mup_)?base_(width|d_?model|dim|hidden(_size)?)")
 _SAME_LENGTH = 1.05
+_SELDOM = 0.6  # a setting on under this share of the rows is written only where it changes
 _TOO_GOOD = 0.5  # of the cell's usual loss, as a zero that marks a failure is
 
 
@@ -145,6 +146,11 @@ def _outcomes(runs: Runs) -> tuple[Array, list[Caution]]:
         & ((states == "running") | [bool(_BY_CHANCE.search(each)) for each in said])
     )
     guessed = lost & ~awaited & (states != "diverged")
+    if has_column(runs, "lr") and not lost.all():  # too low a rate does not blow up
+        rates = pd.Series(column_of(runs, "lr"))
+        lowest = rates.where(~lost).groupby(np.nan_to_num(runs.params)).transform("min")
+        too_low = guessed & (rates < lowest).to_numpy()
+        awaited, guessed = awaited | too_low, guessed & ~too_low
     notes = {"trial-unfinished": awaited, "trial-blank": guessed}
     return ~awaited, [
         caution(code, tuple(names[rows].tolist())) for code, rows in notes.items() if rows.any()
@@ -183,7 +189,7 @@ def _as_the_baseline(table: Any, names: list[str]) -> tuple[Any, bool]:
     """Under a first row that gives the settings, a sheet may fill in only what each run changes."""
     given = table[names].mask(table[names] == "")
     stated = given.notna()
-    if not (len(table) > 2 and (stated.iloc[0] & stated.iloc[1:].mean().lt(0.6)).sum() > 1):
+    if not (len(table) > 2 and (stated.iloc[0] & stated.iloc[1:].mean().lt(_SELDOM)).sum() > 1):
         return table, False
     return table.assign(**given.fillna(given.iloc[0].dropna())), True
 
@@ -221,6 +227,23 @@ def trials_of(runs: Runs, optimizer: str | None) -> Trials:
     return Trials(runs, optimizer, table[whole & judged & largest], tuple(knobs), choices, (*notes, *more))
 
 
+def _optimizers(runs: Runs) -> list[str]:
+    """Beside two that are named, the runs with none could be of either."""
+    names = optimizers_of(runs)
+    blank = np.array(names) == ""
+    if len(set(names) - {""}) < 2 or not has_column(runs, "lr"):
+        return names
+    rated = column_of(runs, "lr") > 0
+    if names[0] and rated[1:].mean() < _SELDOM:
+        return [each or names[0] for each in names]
+    if (blank & rated).sum() > 1:
+        raise InputError(
+            f"Some runs name no optimiser, beside those of {listing(filter(None, dict.fromkeys(names)))}: "
+            f"{listing(np.array(runs.names)[blank])}. Fill it in for each run."
+        )
+    return names
+
+
 def read_trials(source: Source, reading: Reading) -> list[Trials]:
     reading = Reading(continued=False) | reading  # a rate is judged by one loss
     try:
@@ -242,7 +265,7 @@ def read_trials(source: Source, reading: Reading) -> list[Trials]:
         )
     refuse_one_batch_for_all(runs)
     runs = with_blow_ups(with_named_sizes(with_titled_scale(runs, title)))
-    names, found = optimizers_of(runs), []
+    names, found = _optimizers(runs), []
     for name in dict.fromkeys(names):
         own = runs if len(set(names)) == 1 else subset(runs, np.array(names) == name)
         if "mixed" not in runs._log.options.keep:

@@ -68,6 +68,7 @@ class Told:
     opening: list[float]  # its first place and loss, by which another run in the same file is known
     raised: dict[str, Raised] = field(default_factory=dict)  # by status
     recoveries: int = 0  # from being behind
+    sped_up: float = 0.0  # where it last recovered from being slow
     died: float | None = None  # the date of the file that last showed a crash
 
     @classmethod
@@ -160,6 +161,8 @@ def _raise(told: Told, job: Job, found: Watch | Standing, *, another_run: bool) 
             old.seen, old.restarts, old.reached = now, restarts, new.reached
             old.at, old.cost = min(old.at, now), new.cost
             return False
+    if found.status == "slow" and since < told.sped_up <= now < (1 + _SLOWEST) * told.sped_up:
+        return False  # it is the slowdown that has passed, seen through a coarse clock
     told.raised[found.status] = new
     return True
 
@@ -212,7 +215,7 @@ def _look_at(job: Job, result: Watch) -> dict[str, Any]:
 class Alarms:
     told: list[Told] = field(default_factory=list)
 
-    def news(self, result: Watch, jobs: Sequence[Job]) -> list[Message]:
+    def news(self, result: Watch, jobs: Sequence[Job], *, will_look_again: bool = False) -> list[Message]:
         known = {(each.source, each.name): each for each in self.told}
         same = paired(list(known), [key_of(job.run) for job in jobs])
         standings: Sequence[Watch | Standing] = result.ranking or [result]
@@ -231,6 +234,8 @@ class Alarms:
                 if not known[key].opening and key[0] == told.source and known[key] in self.told:
                     told.raised = known[key].raised | told.raised
                     self.told.remove(known[key])
+            if will_look_again and job.age < job.run.ending.grace:
+                continue
             messages += [(job, *each) for each in self._of_one(told, job, by_name[job.run.name])]
         return [
             _look_at(job, result) | {"alarm": about, "text": inert(text)} for job, about, text in messages
@@ -250,6 +255,7 @@ class Alarms:
                 return []  # a watcher that was started again has met an old crash on standard error
         over = list(_over(told, job, found.status))
         told.recoveries += "behind" in over
+        told.sped_up = _now(job) if "slow" in over else told.sped_up
         for each in over:
             del told.raised[each]
         log = job.run.ending.source or job.run.source

@@ -35,7 +35,7 @@ def cautions_of(job: Job) -> list[Caution]:
     ahead = not (job.diverged or progress.finished or math.isnan(job.ends[0]))
     found = [
         *(each for each in job.schedules.cautions if ahead or each.code != "schedule-unknown"),
-        *job.expected.cautions,
+        *(() if job.diverged else job.expected.cautions),
         *job.promised.cautions,
     ]
     if (planned := job.count("tokens")) and progress.in_tokens and progress.now > OVERRUN * planned:
@@ -91,7 +91,7 @@ def cautions_of(job: Job) -> list[Caution]:
         found.insert(0, caution("chips-unknown"))
     if asked.extend and not (ahead and job.assessment.has_curve):
         found.append(caution("no-what-if"))
-    return [*found, *([caution("tiny-runs")] if job.too_small else [])]
+    return [*found, *([caution("tiny-runs")] if job.too_small and not job.diverged else [])]
 
 
 def _stamps(run: Run) -> Array:

@@ -110,7 +110,7 @@ def _last_good(job: Job) -> float | None:
 def _and_checkpoint(job: Job, said: str) -> str:
     if job.run.ending.loading:
         return f"{said} {reason('loading')}"
-    return f"{said} {reason('saving')}" if job.run.ending.saving else said
+    return f"{said} {reason('saving')}" if job.run.ending.saving and not job.run.ending.earlier else said
 
 
 def _before(job: Job, place: float) -> float | None:

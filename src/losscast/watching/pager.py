@@ -101,7 +101,7 @@ class _Queue:
 
     def consider(self, result: Watch, jobs: Sequence[Job]) -> None:
         """A message is on disk before it is tried."""
-        messages = self._alarms.news(result, jobs)
+        messages = self._alarms.news(result, jobs, will_look_again=self._record is not None)
         self.unsent += [each | {"raised_at": time.time()} for each in messages]
         if messages or not (self.resumed and self._kept):
             self._save()

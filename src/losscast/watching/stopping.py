@@ -8,6 +8,7 @@ from losscast.watching.job import Job
 _PATIENCE = 0.1  # of the plan
 _NO_NUMBER, _BLOWN_UP = (10, 30), (10, 1000)  # the fewest and the most steps of that patience
 _LOWER = 0.98  # from one half of that patience to the next
+_UNTRAINED = 5.0  # nats; an untrained model of bytes has 5.5
 _FAR = 0.5  # nats; a loss near zero doubles all the time
 
 
@@ -36,6 +37,8 @@ def _may_yet_learn(job: Job, trouble: Trouble, steps: float) -> bool:
     since = loss.values[progress.along(loss) >= trouble.since]
     recent = since[-max(int((loss.step > loss.step[-1] - steps).sum()), 2) :]
     earlier, later = map(np.median, np.array_split(recent, 2)) if len(recent) > 1 else (0, 0)
+    if later > loss.values[0] > _UNTRAINED:  # to start again would be better
+        return False
     curve = Curve.of(loss, progress)
     planned = curve.follows_change(int(np.searchsorted(curve.places, trouble.since)), job.changes)
     return bool(trouble.falling or later < _LOWER * earlier or (planned and later <= since[:3].max()))

@@ -6,9 +6,7 @@ from losscast.lazy import lazy
 from losscast.report.page import Plot
 
 
-def plot(
-    name: str, caption: str, painter: str, *values: Any, small: bool = False, doubtful: bool = False
-) -> Plot:
+def plot(name: str, caption: str, painter: str, *values: Any, small: bool = False, tone: str = "") -> Plot:
     """`painter` is `module.function` in `report`, named so that printing text never loads Matplotlib."""
     module, _, function = painter.partition(".")
     return Plot(
@@ -16,5 +14,5 @@ def plot(
         caption,
         lambda axes: getattr(lazy(f"losscast.report.{module}"), function)(*values, axes),
         small,
-        doubtful,
+        tone,
     )

@@ -1,23 +1,26 @@
 import math
+from collections.abc import Iterable, Sequence
 
 from losscast.cautions import listing
 from losscast.forecasting.check import Check, HeldOut
 from losscast.report.page import Block, Fold, Section, Table, Text
 from losscast.report.pages import plot, runs
 from losscast.report.words import (
+    MOST_LISTED,
+    TONES,
     UNKNOWN,
-    abridged,
     alarm,
     amount,
     brief,
     explained,
+    limited,
     percent,
+    verdict_word,
     with_interval,
 )
 from losscast.runs.table import Runs
 
 _MOST_ROWS = 11  # on a terminal's first screen
-_MOST_RUNS = 1000
 _MARKS = ("OUTLIER", "MISSED", "inside", "")
 
 
@@ -57,6 +60,20 @@ def _mark(run: HeldOut) -> str:
     return "OUTLIER" if run.kind == "outlier" else "MISSED" if run.missed else "inside"
 
 
+def _tones(rows: Iterable[Sequence[str]]) -> list[str]:
+    return ["alarm" if row[-1] in _MARKS[:2] else "" for row in rows]
+
+
+def by_verdict(headers: list[str], rows: list[list[str]], most: int) -> list[Block]:
+    """Of metrics, whose second cell is a check's verdict. None that did not pass is among those cut."""
+    if len(rows) > most + 1:
+        rows = sorted(rows, key=lambda row: ("fail", "doubtful", "pass").index(row[1]))
+    cells = [[name, verdict_word(verdict), *rest] for name, verdict, *rest in rows]
+    return limited(
+        ["metric", "check", "recognised as", *headers], cells, 3, most, [TONES[row[1]] for row in rows]
+    )
+
+
 def _table(check: Check) -> list[Block]:
     rows = []
     for run in sorted(
@@ -66,7 +83,7 @@ def _table(check: Check) -> list[Block]:
         predicted, interval = with_interval(run.predicted, run.low, run.high)
         loss = f"{run.loss:.{len(predicted.partition('.')[2])}f}"
         sizes, mark = (amount(run.params), amount(run.tokens)), _mark(run).removeprefix("inside")
-        rows.append([run.name[:200], *sizes, loss, predicted, interval, f"{run.miss:+z.1%}", mark])
+        rows.append([run.name, *sizes, loss, predicted, interval, f"{run.miss:+z.1%}", mark])
     headers = [
         "left out",
         "params",
@@ -77,7 +94,7 @@ def _table(check: Check) -> list[Block]:
         "off by",
         "",
     ]
-    return abridged(headers, rows, 1, _MOST_ROWS)
+    return limited(headers, rows, 1, _MOST_ROWS, _tones(rows))
 
 
 def _metrics(check: Check, most: int) -> list[Block]:
@@ -96,14 +113,15 @@ def _metrics(check: Check, most: int) -> list[Block]:
         ]
         for each in check.tasks
     ]
-    return abridged(["metric", "check", "recognised as", "largest off by", "middle off by"], rows, 3, most)
+    return by_verdict(["largest off by", "middle off by"], rows, most)
 
 
 def _held_out(check: Check) -> list[Block]:
     inside = sum(not run.missed for run in check.held_out)
     caption = (
         f"Each dot is a run that was left out, and each bar the {percent(check.level)} interval that the "
-        f"other runs gave it. {inside:,} of {len(check.held_out):,} fell inside."
+        f"other runs gave it. {inside:,} of {len(check.held_out):,} fell inside. An arrow marks a bar "
+        "that goes on."
     )
     return [plot("check", caption, "plots.held_out", check)] if check.held_out else []
 
@@ -123,22 +141,23 @@ def every_run(check: Check) -> list[Block]:
         )
         miss, verdict = (run.miss, _mark(run)) if run else (0.0, "")
         cells = [
-            name[:200],
+            name,
             amount(params),
             amount(tokens),
             f"{loss:.4f}",
             f"{miss:+z.1%}" if run else "",
             verdict,
         ]
-        found.append((cells, [name[:200], params, tokens, loss, miss, verdict]))
+        found.append((cells, [name, params, tokens, loss, miss, verdict]))
     found.sort(key=lambda each: _MARKS.index(each[0][-1]))
-    rows, keys = zip(*found[:_MOST_RUNS], strict=True)
+    rows, keys = zip(*found[:MOST_LISTED], strict=True)
     more = (
-        ([Text(f"And {len(found) - _MOST_RUNS:,} more; `losscast runs` lists them.", "aside")])
-        if (len(found) > _MOST_RUNS)
+        ([Text(f"And {len(found) - MOST_LISTED:,} more; `losscast runs` lists them.", "aside")])
+        if (len(found) > MOST_LISTED)
         else []
     )
-    return [Table(["run", "params", "tokens", "loss", "left out: off by", "interval"], rows, 1, keys), *more]
+    headers = ["run", "params", "tokens", "loss", "left out: off by", "interval"]
+    return [Table(headers, rows, 1, keys, tones=_tones(rows)), *more]
 
 
 def summary(check: Check) -> list[Block]:

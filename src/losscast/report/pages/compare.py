@@ -64,6 +64,26 @@ def _compute(at: Advantage) -> str:
     return f"{'saves' if at.multiplier >= 1 else 'costs'} {'>1,000' if times > 1000 else multiple(times)}x"
 
 
+def _range(at: Advantage) -> str:
+    """Of the multiplier, the same way up."""
+    if math.isnan(worth(at)):
+        return UNKNOWN
+    low, high = sorted(each if at.multiplier >= 1 else 1 / (each or 1e-300) for each in (at.low, at.high))
+    return f"over {multiple(min(low, 1000))}" if high > 1000 else f"{multiple(low)} to {multiple(high)}"
+
+
+def _at_the_end(result: Comparison, rival: Rival, *, moved: bool) -> list[str]:
+    """What it is worth, and the range of that."""
+    at, score = rival.lead, result.aim_is_score
+    if rival.remark in INCOMPARABLE or math.isnan(at.gain):
+        return [UNKNOWN, UNKNOWN]
+    if score or rival.parent == result.base or (moved and not rival.target):
+        ends = (each if score else each / at.baseline_loss for each in (at.loss_gap_low, at.loss_gap_high))
+        span = " to ".join(f"{100 * each:+z.1f}" for each in ends) + ("" if score else "%")
+        return [gain_in_words(at.gain, score) if rival.target else UNKNOWN, span]
+    return [_compute(at), _range(at)]
+
+
 def _note(rival: Rival) -> str:
     if rival.diverged[1:] and rival.remark in ("unstable", None):
         return f"{len(rival.diverged)} runs blew up"
@@ -110,13 +130,7 @@ def _table(result: Comparison, most: int) -> list[Block]:
             plain[at],
             f"{each.speed:.2f}x" if each.speed else UNKNOWN,
             adjusted[at] if moved and (each.equal == "time") == (equal == "time") else UNKNOWN,
-            UNKNOWN
-            if score
-            or each.remark in INCOMPARABLE
-            or (moved and not each.target)
-            or each.parent == result.base
-            else _compute(each.lead),
-            gain_in_words(each.target.gain, score) if each.target and score else UNKNOWN,
+            *_at_the_end(result, each, moved=moved),
             UNKNOWN if each.remark in UNTRIED else chance_in_words(each.chance),
         ]
         for at, each in enumerate(ranked)
@@ -128,7 +142,7 @@ def _table(result: Comparison, most: int) -> list[Block]:
     )
     headers += [
         "at target" if ranked[0].target else "time" if equal == "time" else "compute",
-        "at target",
+        f"{percent(result.level)} range",
         "chance better",
     ]
     return limited(headers, rows, 4, most)
@@ -136,15 +150,17 @@ def _table(result: Comparison, most: int) -> list[Block]:
 
 def _money(result: Comparison) -> list[Block]:
     best = next(each for each in result.rivals if each.name == result.best)
-    if (at := best.lead).worth is None or at.verdict == UNDECIDED:
+    if (at := best.lead).worth is None:
         return []
     sign = math.copysign(1, at.worth)
+    verb, gain, reverse = ("saves", "saving", "cost") if sign > 0 else ("costs", "cost", "saving")
     ends = sorted(sign * each for each in (at.worth_low, at.worth_high) if each is not None)
-    span = " to ".join(money(each, result.currency, 2) for each in ends) + (
-        " or more" if len(ends) < 2 else ""
-    )
-    verb = "is worth" if sign > 0 else "would cost"
-    return [Text(f"{best.name} {verb} {money(sign * at.worth, result.currency, 2)} ({span}) at your prices.")]
+    said = [money(abs(each), result.currency, 2) for each in ends]
+    if ends and ends[0] < 0:
+        said = [f"a {reverse} of {said[0]}", *(f"a {gain} of {each}" for each in said[1:])]
+    span = f"from {said[0]} to {said[1]}" if said[1:] else f"{''.join(said)} or more"
+    amount = money(sign * at.worth, result.currency, 2)
+    return [Text(f"At your prices {spoken(best.name)} {verb} about {amount} ({span}).")]
 
 
 def _metrics(rival: Rival) -> list[Block]:
@@ -192,16 +208,16 @@ def _basis(result: Comparison) -> Text:
     way = "gain" if result.aim_is_score and not is_lower_better(result.aim) else "fall"
     aim = f"the logarithm of {result.aim}" if is_perplexity(result.aim) else result.aim
     return Text(
-        f"Measured is the {way} in {aim}. Seed noise: {noise}, {source}. {count}.",
+        f"Measured is the {way} in {aim}, so + is better. Adopting takes a chance of {ADVISED:.0%}. "
+        f"Seed noise: {noise}, {source}. {count}.",
         "aside",
     )
 
 
-def _answer(result: Comparison, most: int) -> list[Block]:
+def _answer(result: Comparison) -> list[Block]:
     return [
         *headline(result),
         *alarms(result.cautions),
-        *_table(result, most),
         *_money(result),
     ]
 
@@ -213,7 +229,8 @@ def summary(result: Comparison) -> list[Block]:
         key=lambda each: (each.advice != "adopt", each.advice != "trade-off", each.name != result.best),
     )
     return [
-        *_answer(result, _MOST_ROWS),
+        *_answer(result),
+        *_table(result, _MOST_ROWS),
         *_metrics(first),
         *next_steps(result),
         _basis(result),
@@ -244,9 +261,10 @@ def sections(result: Comparison) -> list[Section]:
     ]
     seeds = plot("curves", "Each recipe's runs.", "compare_plots.seeds", result)
     return [
-        Section("", [*_answer(result, len(ranked)), *next_steps(result), forest, *brief(result.cautions)]),
+        Section("", [*_answer(result), *brief(result.cautions)]),
+        Section("Each change", [*_table(result, len(ranked)), *next_steps(result), _basis(result), forest]),
         Section("On each metric", [block for each in ranked for block in _metrics(each)]),
         Section("How each gap moves with scale", [*gaps, *_details(result)]),
-        Section("Why to believe it", [_basis(result), seeds, *explained("multiplier", "gap", "interval")]),
+        Section("Why to believe it", [seeds, *explained("multiplier", "gap", "interval")]),
         runs.inputs(*result.inputs),
     ]

@@ -51,18 +51,31 @@ def _and(names: list[str] | tuple[str, ...]) -> str:
     return f"{', '.join(names[:-1])} and {names[-1]}" if names[1:] else names[0]
 
 
-def _amount(rival: Rival, is_score: bool) -> str:
-    at, cost = rival.lead, "as long" if rival.equal == "time" else "the compute"
-    if is_score:
-        points = (100 * each for each in (at.gain, at.loss_gap_low, at.loss_gap_high))
-        return "by {:+z.1f} points ({:+z.1f} to {:+z.1f})".format(*points)
-    wins = at.multiplier >= 1
-    low, high = sorted(each if wins else 1 / (each or 1e-300) for each in (at.low, at.high))
-    behind = spoken(rival.parent) if wins else "it"
+def _target(result: Comparison) -> str:
+    """As it was asked."""
+    said = {
+        "params": f"{human(result.params or 0)} parameters",
+        "tokens": f"{human(result.tokens or 0)} tokens",
+        "flops": f"{compute(result.flops)} FLOPs",
+    }
+    if result.asked[:2] == ("params", "tokens"):
+        return f"{human(result.params or 0)} on {said['tokens']}"
+    return " and ".join(said[each] for each in result.asked)
+
+
+def _lead(result: Comparison, rival: Rival, *, wins: bool) -> str:
+    """Of whichever is likelier to win. The table has the range."""
+    at, sign = rival.lead, 1 if wins else -1
+    if result.aim_is_score:
+        return f", by about {100 * sign * at.gain:z.1f} points"
+    if rival.parent == result.base:  # a base never catches up
+        return f", by about {sign * at.gain:z.1%} of {result.aim}"
+    if (at.multiplier >= 1) != wins or not worth(at) > 1.005:
+        return ""
     if worth(at) > 1000:
-        return f"and {behind} may never catch up"
-    span = f"at least {multiple(low)}" if high > 1000 else f"{multiple(low)} to {multiple(high)}"
-    return f"and {behind} needs {multiple(worth(at))} times {cost} ({span}) to catch up"
+        return ", and the other may never catch up"
+    cost = "training time" if rival.equal == "time" else "compute"
+    return f", and worth about {multiple(worth(at))} times the {cost}"
 
 
 def _odds(result: Comparison, rival: Rival, subject: str) -> str:
@@ -82,15 +95,16 @@ def _odds(result: Comparison, rival: Rival, subject: str) -> str:
         return ""  # the next line says why
     if rival.remark in INCOMPARABLE:
         return "The losses may not compare."
-    where = "As measured"
-    if result.params and result.tokens:
-        where = f"At {human(result.params)} on {human(result.tokens)} tokens"
+    where = f"At {_target(result)}" if result.asked else "As measured"
     if rival.equal == "time":
-        where = f"{where}, in equal time," if result.params else "In equal time"
-    amount = _amount(rival, result.aim_is_score)
-    if rival.parent == result.base and not result.aim_is_score:  # a base never catches up
-        amount = f"by {rival.lead.gain:+.1%} of {result.aim}"
-    return f"{where} {subject} is {chance_in_words(rival.chance)} likely to win, {amount}."
+        where = f"{where}, in equal time," if result.asked else "In equal time"
+    wins = rival.advice != "drop"
+    subject, chance = (subject, rival.chance) if wins else (spoken(rival.parent), 1 - rival.chance)
+    return f"{where} {subject} is {chance_in_words(chance)} likely to win{_lead(result, rival, wins=wins)}."
+
+
+def _next_recipe(result: Comparison) -> str:
+    return f"Next recipe: {' + '.join(map(spoken, result.next_recipe))}."
 
 
 def _verdict(result: Comparison) -> str:
@@ -105,16 +119,17 @@ def _verdict(result: Comparison) -> str:
             if best.advice == "trade-off"
             else f"{said[best.advice].format(best.name)} {_odds(result, best, 'it')}"
         )
-    if adopted := [each.name for each in ranked if each.advice == "adopt"]:
+    adopted = [each.name for each in ranked if each.advice == "adopt"]
+    if result.next_recipe[1:] and (adopted or result.stack):
+        return f"{_next_recipe(result)} {_odds(result, best, spoken(best.name)) if adopted else ''}"
+    if adopted:
         taken = result.next_recipe or adopted
-        together = " together" if taken[1:] and not set(taken) <= set(adopted) else ""
-        subject = "it" if list(taken) == [best.name] else best.name
-        return f"Adopt {_and(taken)}{together}. {_odds(result, best, subject)}"
-    if result.stack and result.next_recipe:
-        return f"Adopt {_and(result.next_recipe)} together."
+        return (
+            f"Adopt {_and(taken)}. {_odds(result, best, 'it' if list(taken) == [best.name] else best.name)}"
+        )
     counts = Counter(each.advice for each in ranked)
     if counts["drop"] == len(ranked):
-        return f"{base} is best. {_odds(result, best, best.name)}"
+        return f"Keep {base}, and drop the rest. The nearest is {best.name}. {_odds(result, best, best.name)}"
     tally = ", ".join(
         f"{counts[advice]} {advice}" for advice in ("trade-off", "unclear", "drop") if counts[advice]
     )
@@ -232,19 +247,17 @@ def next_steps(result: Comparison) -> list[Block]:
         said["branch"] = f"Another seed costs only the branch: {human(tokens)} tokens{cost}."
     blocks: list[Block] = [Text(" ".join(said.values()))] if said else []
     if result.next_recipe and result.rivals[1:]:
-        recipe = [
-            f"Next recipe: {' + '.join(map(spoken, result.next_recipe))}.",
-            *_left_out(result.left_out),
-        ]
+        is_said = _verdict(result).startswith(("Next recipe", "Adopt"))
+        recipe = [*([] if is_said else [_next_recipe(result)]), *_left_out(result.left_out)]
         if any(each.why == "alternative" for each in result.left_out):
             recipe.append("Alternatives are known only by the table's words.")
         if result.confirming_run:
             place = _where(result.confirming_run)
-            recipe.append(f"That they combine is assumed: confirm it with one run at {place}.")
+            recipe.append(f"That the changes combine is assumed: confirm it with one run at {place}.")
             recipe.append("If two cannot be used together, take the first.")
         top = in_rank(result)[0]
         leans = top.advice == "unclear" and top.chance > 0.5 and not result.stack
         if leans and top.parent != result.baseline:
             recipe.append(f"The best result so far is that of {top.name}, which may be luck.")
-        blocks.append(Text(" ".join(recipe)))
+        blocks[:0] = [Text(" ".join(recipe))] if recipe else []
     return blocks

@@ -3,7 +3,7 @@ from losscast.report.page import Block, Section, Text
 from losscast.report.pages import cost, plot, runs
 from losscast.report.words import (
     UNKNOWN,
-    caution_blocks,
+    brief,
     compute,
     explained,
     figure,
@@ -14,6 +14,12 @@ from losscast.report.words import (
 )
 from losscast.transformer.flops import training_flops
 from losscast.units import factor, human
+
+
+def _answer(design: Design) -> list[Block]:
+    target = model(design.params, design.tokens, design.total_params)
+    said = f"Train these {len(design.runs)} runs to" if design.runs[1:] else "Train this run next, to"
+    return [Text(f"{said} forecast {target}.", "answer"), *_cost(design), _gain(design)]
 
 
 def _table(design: Design) -> list[Block]:
@@ -29,12 +35,6 @@ def _table(design: Design) -> list[Block]:
         for run in design.runs
     ]
     return [
-        Text(
-            f"Train these {len(rows)} runs to forecast {model(design.params, design.tokens)}."
-            if len(rows) > 1
-            else f"Train this run next, to forecast {model(design.params, design.tokens)}.",
-            "answer",
-        ),
         *limited(
             ["params", "total", "tokens", "width", "layers", "heads", "batch", "steps", "lr", "FLOPs"],
             rows,
@@ -50,7 +50,7 @@ def _table(design: Design) -> list[Block]:
 
 
 def _mixtures(design: Design) -> list[Block]:
-    domains = list(design.runs[0].get("weights", ()))[:6]
+    domains = list(design.runs[0].get("weights", ()))
     rows = [
         [human(run["params"]), *(f"{run['weights'][each]:.1%}" for each in domains)]
         for run in design.runs
@@ -93,22 +93,22 @@ def _cost(design: Design) -> list[Block]:
     )
     said += f", or {figure(design.gpu_hours)} chip-hours" if design.gpu_hours else ""
     said += f", or {money(design.total_cost, design.hardware.currency, 3)}" if design.total_cost else ""
-    if (share := design.total_flops / training_flops(design.params, design.tokens)) < 1:
+    if (share := design.total_flops / training_flops(design.ladder_params, design.tokens)) < 1:
         said += f". That is about {float(f'{100 * share:.2g}'):g}% of the large run"
     saved = (" No two runs are near enough in length to share a trunk.") if (design.saving == 0) else ""
     if design.saving:
         saved = f" Runs marked * branch from a longer one, which saves {design.saving:.0%}."
-    return [Text(f"{said}.{saved}"), *cost.assumptions(design.hardware)]
+    return [Text(f"{said}.{saved}")]
 
 
 def summary(design: Design) -> list[Block]:
     return [
+        *_answer(design),
         *_table(design),
         _settings(design),
-        *_cost(design),
-        _gain(design),
+        *cost.assumptions(design.hardware),
         *(runs.used(design.finished) if design.finished else []),
-        *caution_blocks(design.cautions),
+        *brief(design.cautions),
     ]
 
 
@@ -117,19 +117,12 @@ def sections(design: Design) -> list[Section]:
         "The interval comes from simulating these runs several times and forecasting from each outcome.",
         "aside",
     )
+    ladder = plot("ladder", "The runs and the target.", "decision_plots.ladder", design)
     return [
+        Section("", [*_answer(design), *brief(design.cautions)]),
+        Section("What to train", [*_table(design), _settings(design), ladder]),
         Section(
-            "What to train",
-            [
-                *_table(design),
-                _settings(design),
-                plot("ladder", "The runs and the target.", "decision_plots.ladder", design),
-            ],
-        ),
-        Section("What it will tell", [_gain(design)]),
-        Section("What it costs", _cost(design)),
-        Section(
-            "Why to believe it", [method, *caution_blocks(design.cautions), *explained("width", "interval")]
+            "Why to believe it", [method, *cost.assumptions(design.hardware), *explained("width", "interval")]
         ),
         *([runs.inputs(design.finished)] if design.finished else []),
     ]

@@ -1,16 +1,16 @@
+import itertools
 import math
 
 import numpy as np
 
 from losscast.cautions import Caution
-from losscast.forecasting import views
 from losscast.forecasting.forecast import ASSUMES, Forecast, Scores
 from losscast.report import terminal
-from losscast.report.page import Ask, Block, Facts, Fold, Plot, Section, Text
+from losscast.report.page import Block, Choice, Facts, Fold, Plot, Section, Text
 from losscast.report.pages import check, continued, plot, runs
 from losscast.report.words import (
+    TONES,
     UNKNOWN,
-    abridged,
     amount,
     brief,
     compute,
@@ -26,6 +26,8 @@ from losscast.units import decimals, factor, human
 _MOST_TARGETS = 3  # as columns
 _MOST_PLOTS = 24
 _FEWEST_ROWS = 5
+_COUNTS = ("params", "total_params", "tokens", "flops")
+_AROUND, _ALONG = (0.5, 1, 2), (0.25, 0.5, 1, 2, 4, 10)  # times the target, for other ones
 _NOTES = {"pass": "", "doubtful": " Its check is doubtful.", "fail": " Its check FAILED."}
 
 
@@ -113,12 +115,8 @@ def _metrics(result: Forecast, most: int) -> list[Block]:
     ]
     if len(rows) == len(shown) == 1:
         return []  # the answer has said it
-    if len(rows) > most + 1:
-        rows.sort(key=lambda row: ("fail", "doubtful", "pass").index(row[1]))
     targets = [_name(result, at).replace(" parameters", "").replace(" tokens", "") for at in shown]
-    return abridged(
-        ["metric", "check", "recognised as", *(targets if shown[1:] else ["forecast"])], rows, 3, most
-    )
+    return check.by_verdict(targets if shown[1:] else ["forecast"], rows, most)
 
 
 def _cautions(result: Forecast) -> list[Caution]:
@@ -150,14 +148,31 @@ def summary(result: Forecast) -> list[Block]:
     return [*head, *metrics, *tail, Fold("", [assumes]) if metrics or left < 2 else assumes]
 
 
-def _ask(result: Forecast) -> Ask:
-    study = result._fitted.study
-    targets = {name: getattr(result, name) for name in ("params", "total_params", "tokens", "flops")}
-    grid = views.grid(study, targets, result.level)
-    values = [
-        human(targets[name][0]) for name in ((grid.axis, "tokens") if study.space.plane else (grid.axis,))
-    ]
-    return Ask(grid, values, percent(result.level), result.check.verdict != "pass")
+def _neighbours(result: Forecast) -> list[dict[str, float]]:
+    """Round targets around the first, as they would be typed."""
+    space, first = result._fitted.study.space, {name: getattr(result, name)[0] for name in _COUNTS}
+    varied = ["params", "tokens"] if space.plane and not result.continued else [space.axis]
+    found = []
+    for times in itertools.product(_AROUND if varied[1:] else _ALONG, repeat=len(varied)):
+        target = {name: float(f"{each * first[name]:.2g}") for name, each in zip(varied, times, strict=True)}
+        if result.continued and first["params"] > 0:
+            target["params"] = first["params"]
+        if "params" in target and abs(first["total_params"] / first["params"] / space.sparsity - 1) > 1e-3:
+            target["total_params"] = float(
+                f"{target['params'] * first['total_params'] / first['params']:.3g}"
+            )
+        found += [target] if set(times) != {1} else []
+    return found
+
+
+def _another_target(result: Forecast) -> Choice:
+    options = []
+    for target in _neighbours(result):
+        other = result.predict(**target)
+        answer = Text(_answer(other), "answer"), *_score(other), Text(f"The target is {_reach(other)}.")
+        blocks = [*_judged(other, *answer), *_metrics(other, 40), *brief(_cautions(other))]
+        options.append(Fold(_name(other, 0), blocks))
+    return Choice("Choose another target", options)
 
 
 def _first_screen(result: Forecast) -> list[Block]:
@@ -181,9 +196,7 @@ def _first_screen(result: Forecast) -> list[Block]:
 
 def _small_plots(result: Forecast) -> list[Block]:
     def small(name: str, said: str, verdict: str, painter: str, *values: object) -> Plot:
-        return plot(
-            name, f"{said}.{_NOTES[verdict]}", painter, *values, small=True, doubtful=verdict != "pass"
-        )
+        return plot(name, f"{said}.{_NOTES[verdict]}", painter, *values, small=True, tone=TONES[verdict])
 
     found = []
     for at, (name, each) in enumerate(result.metrics.items()):
@@ -196,7 +209,7 @@ def _small_plots(result: Forecast) -> list[Block]:
     if len(found) <= _MOST_PLOTS:
         return [*found]
     note = Text(f"{_MOST_PLOTS} of the {len(found)} are plotted, the doubtful ones first.", "aside")
-    return [note, *sorted(found, key=lambda each: not each.doubtful)[:_MOST_PLOTS]]
+    return [note, *sorted(found, key=lambda each: not each.tone)[:_MOST_PLOTS]]
 
 
 def sections(result: Forecast) -> list[Section]:
@@ -224,7 +237,7 @@ def sections(result: Forecast) -> list[Section]:
     return [
         Section("", _first_screen(result)),
         Section("Each metric", [*_metrics(result, 40), *_small_plots(result)]),
-        Section("Another target", [] if result._fitted.supply or result.continued else [_ask(result)]),
+        Section("Another target", [_another_target(result)]),
         Section("What it will reach", reach),
         Section("Why to believe it", why),
         Section("Each run", check.every_run(result.check)),

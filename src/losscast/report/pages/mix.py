@@ -7,10 +7,10 @@ from losscast.report.page import Block, Fold, Section, Text
 from losscast.report.pages import check, plot, runs
 from losscast.report.words import (
     UNKNOWN,
-    abridged,
     alarm,
     brief,
     explained,
+    limited,
     model,
     multiple,
     percent,
@@ -55,11 +55,15 @@ def _changes(mix: Mix) -> list[tuple[str, float]]:
 def _worse(mix: Mix) -> list[Block]:
     free = [(name, change) for name, change in _changes(mix) if not (mix.runs.continued and name in mix.caps)]
     worse = [(name.removeprefix("loss_"), change) for name, change in free if change >= 0.0005]
-    if not worse or (mix.caps and mix._model.swarm.replayed):
+    if mix.caps and mix._model.swarm.replayed:
         return []
-    named = listing((f"{name} {change:+.1%}" for name, change in worse), 3)
+    if not worse:
+        return (
+            [Text("No loss is expected to get worse.")] if free[1:] and len(free) == len(mix.losses) else []
+        )
+    named = listing((f"{name} by {change:.1%}" for name, change in worse), 3)
     advice = f"--cap {shlex.quote(worse[0][0])} prevents {'the first' if worse[1:] else 'that'}."
-    return [Text(f"Worse under this mixture, in loss: {named}. {advice}", "caution")]
+    return [Text(f"Worse under this mixture: {named}. {advice}", "caution")]
 
 
 def _first_screen(mix: Mix) -> list[Block]:
@@ -104,7 +108,7 @@ def _weights(mix: Mix, most: int) -> list[Block]:
         ]
         for name, weight in _heaviest(mix)
     ]
-    return abridged(["domain", "weight", f"{percent(mix.level)} range", "baseline", "epochs"], rows, 1, most)
+    return limited(["domain", "weight", f"{percent(mix.level)} range", "baseline", "epochs"], rows, 1, most)
 
 
 def _losses(mix: Mix) -> list[Block]:
@@ -112,8 +116,8 @@ def _losses(mix: Mix) -> list[Block]:
     for name, change in _changes(mix):
         helper = min(mix.effects, key=lambda domain: mix.effects[domain][name])
         helps = helper if mix.effects[helper][name] < -5e-4 else "none"
-        rows.append([name.removeprefix("loss_"), helps, f"{mix.losses[name]:.3f}", f"{change:+.1%}"])
-    return abridged(["evaluation", "helped most by", "loss", "change"], rows, 2, 25) if rows[1:] else []
+        rows.append([name.removeprefix("loss_"), helps, f"{mix.losses[name]:.3f}", f"{-change:+z.1%}"])
+    return limited(["evaluation", "helped most by", "loss", "gain"], rows, 2, 25) if rows[1:] else []
 
 
 def summary(mix: Mix) -> list[Block]:
@@ -129,7 +133,7 @@ def summary(mix: Mix) -> list[Block]:
 
 def sections(mix: Mix) -> list[Section]:
     caption = (
-        "How each loss changes when a domain gets 5 points more of the mixture. Blue helps, and red hurts."
+        "The gain in each loss when a domain gets 5 points more of the mixture. Blue helps, and red hurts."
     )
     effects = plot("effects", caption, "mix_plots.effects", mix)
     held = plot(

@@ -14,12 +14,14 @@ from losscast.report.words import (
     compute,
     explained,
     figure,
+    folded,
     limited,
     model,
     money,
     percent,
     ranged,
     with_interval,
+    worse_or_better,
 )
 from losscast.units import decimals, factor, human
 
@@ -28,6 +30,10 @@ _OF_GOALS = "accuracy-check-"
 
 def _named(bill: CostBreakdown) -> str:
     return model(bill.params, bill.tokens, bill.total_params)
+
+
+def _in_short(bill: CostBreakdown) -> str:
+    return _named(bill).replace(" parameters", "").replace(" tokens", "")
 
 
 def _costing(plan: Plan, bill: CostBreakdown, digits: int = 3) -> str:
@@ -61,13 +67,24 @@ def _chance(chance: float) -> str:
     return "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"{chance:.0%}"
 
 
-def _other_odds(plan: Plan, goal: GoalCost) -> str:
-    """The ends of the interval on the goal's cost."""
-    assert plan.level and goal.least
-    sure, lucky = (percent(each) for each in ((1 + plan.level) / 2, (1 - plan.level) / 2))
-    most = _costing(plan, goal.most, 2) if goal.most else "is out of reach"
-    least = _costing(plan, goal.least, 2)
-    return f"A {sure} chance {most}; a {lucky} chance {least}. --confidence sets the odds."
+def _odds(plan: Plan) -> list[Block]:
+    rows = []
+    for each in plan.odds:
+        if (bill := each.model) is None:
+            rows.append([f"{each.chance:.0%}", "out of reach", UNKNOWN, UNKNOWN, UNKNOWN])
+            continue
+        digits = 3 if bill is plan.recommended else 2  # as the answer has it
+        rows.append(
+            [
+                f"{each.chance:.0%}",
+                _in_short(bill),
+                UNKNOWN if bill.days or bill.total_cost else compute(bill.training_flops),
+                figure(float(f"{bill.days:.{digits}g}")) if bill.days else UNKNOWN,
+                money(bill.total_cost, plan.currency, digits) if bill.total_cost else UNKNOWN,
+            ]
+        )
+    table = limited(["chance", "train", "FLOPs", "days", "cost"], rows, 2)
+    return [*table, Text("--confidence plans for other odds.", "aside")] if table else []
 
 
 def _answer(plan: Plan) -> list[Block]:
@@ -100,14 +117,18 @@ def _answer(plan: Plan) -> list[Block]:
     elif goal and goal.needed and goal.budgeted:
         sure = f", with a {goal.confidence:.0%} chance," if goal.interval else ""
         lines.append(f"To reach {_goal_words(goal)}{sure} {_costing(plan, goal.needed, 2)}.")
-    if goal and goal.least:
-        lines.append(_other_odds(plan, goal))
+    answer, doubts = [Text(said, "answer")], [*alarms(plan.cautions), *_goal_checks(plan)]
+    checks = [plan.check, *(each.check for each in plan.goals)]
+    failed = any(each and each.verdict == "fail" for each in checks)
     return [
-        Text(said, "answer"),
-        *alarms(plan.cautions),
-        *_goal_checks(plan),
+        *([*doubts, *answer] if failed else [*answer, *doubts]),  # a failed check disowns the numbers
         *_too_few_chips(plan),
         *map(Text, lines),
+    ]
+
+
+def _more(plan: Plan) -> list[Block]:
+    return [
         *_from_a_checkpoint(plan),
         *_choice(plan),
         *_launch(plan),
@@ -185,12 +206,11 @@ def _choice(plan: Plan) -> list[Block]:
 
 
 def _chips(plan: Plan) -> list[Block]:
-    said = cost.calendar(plan.recommended, plan.hardware)
-    if plan.fewest_gpus and plan.fits is not False:
-        fewest = f"{plan.fewest_gpus:,} {plan.hardware.gpu}"
-        fits = f"Training fits in the chips' memory. It needs at least {fewest}."
-        said.append(Text(fits if plan.fits else f"Training needs the memory of at least {fewest}."))
-    return said
+    if not plan.fewest_gpus or plan.fits is False:
+        return []
+    fewest = f"{plan.fewest_gpus:,} {plan.hardware.gpu}"
+    fits = f"Training fits in the chips' memory. It needs at least {fewest}."
+    return [Text(fits if plan.fits else f"Training needs the memory of at least {fewest}.")]
 
 
 def _loss(plan: Plan) -> str:
@@ -245,32 +265,33 @@ def _serving(plan: Plan) -> list[Block]:
     return [Text(" ".join(said))] if said else []
 
 
-def _changed(found: Change | None, scale: float = 1) -> str:
+def _changed(found: Change | None, *, is_score: bool = False) -> str:
     if found is None:
         return UNKNOWN
-    if found.low is None or found.high is None:
-        return f"{scale * found.change:+.3f}"
-    places = min(decimals(scale * found.low, scale * found.high), 3)
-    return "{:+.{places}f} ({:+.{places}f} to {:+.{places}f})".format(
-        *(scale * each for each in (found.change, found.low, found.high)), places=places
-    )
+    scale = math.copysign(100 if is_score else 1, found.change)
+    places, span = 3, ""
+    if found.low is not None and found.high is not None:
+        low, high = sorted([scale * found.low, scale * found.high])
+        places = min(decimals(low, high), 3)
+        span = f" ({low:z.{places}f} to {high:z.{places}f})"
+    return worse_or_better(f"{scale * found.change:.{places}f}", is_worse=(scale > 0) != is_score) + span
 
 
 def _budgets(plan: Plan) -> list[Block]:
     rows = [
         [
             "half" if each.times < 1 else "twice",
-            _named(each.model).replace(" parameters", "").replace(" tokens", ""),
+            _in_short(each.model),
             money(each.model.total_cost, plan.currency, 3) if each.model.total_cost else UNKNOWN,
             UNKNOWN if each.score else _changed(each.loss),
-            _changed(each.score, 100),
+            _changed(each.score, is_score=True),
         ]
         for each in plan.other_budgets
     ]
     varied = (
         "training" if plan.inference_tokens and plan._solution.problem.spends_training_budget else "budget"
     )
-    return limited([varied, "train", "cost", "change in loss", "change in score, points"], rows, 2)
+    return limited([varied, "train", "cost", "loss", "score, points"], rows, 2)
 
 
 def _cost_ranges(plan: Plan) -> list[Block]:
@@ -357,17 +378,25 @@ def _kaplan(plan: Plan) -> list[Block]:
     ]
 
 
-def _first_screen(plan: Plan) -> list[Block]:
-    return [*_answer(plan), *_dense(plan), *_sizes(plan), *_budgets(plan), *_chips(plan), *_cost_ranges(plan)]
+def _reasons(plan: Plan) -> list[Block]:
+    """With a goal, other odds say more than other budgets do."""
+    budgets = folded("", _budgets(plan)) if plan.odds else _budgets(plan)
+    return [*_more(plan), *_dense(plan), *_sizes(plan), *budgets, *_chips(plan), *_cost_ranges(plan)]
+
+
+def _passed(plan: Plan) -> list[Block]:
+    return [check.verdict(plan.check)] if plan.check and plan.check.verdict == "pass" else []
 
 
 def summary(plan: Plan) -> list[Block]:
-    passed = [check.verdict(plan.check)] if plan.check and plan.check.verdict == "pass" else []
     read = runs.used(plan.check.runs) if plan.check else []
     return [
-        *_first_screen(plan),
+        *_answer(plan),
+        *cost.calendar(plan.recommended, plan.hardware),
+        *_odds(plan),
+        *_reasons(plan),
         *_kaplan(plan),
-        *passed,
+        *_passed(plan),
         Fold("", [*_details(plan), *_costs(plan), *read]),
         *_cautions(plan),
     ]
@@ -381,10 +410,24 @@ def sections(plan: Plan) -> list[Section]:
         if plan.inference_tokens:
             caption = "The cost of each size, trained to the plan's loss and then served."
             costs.append(plot("lifetime", caption, "decision_plots.lifetime", plan, surface))
+    odds = _odds(plan)
+    if surface and odds:
+        caption = "The chance of the goal, with the best model that each budget buys."
+        odds.append(plot("odds", caption, "decision_plots.odds", plan, surface))
     rule = [Text("This is a rule of thumb or a given law. Nothing here was checked on your own runs.")]
-    evidence = check.evidence(plan.check) if plan.check else rule
+    evidence = check.evidence(plan.check)[1:] if plan.check else rule
     return [
-        Section("", [*_first_screen(plan), *_cautions(plan)]),
+        Section(
+            "",
+            [
+                *_answer(plan),
+                *cost.calendar(plan.recommended, plan.hardware),
+                *_passed(plan),
+                *_cautions(plan),
+            ],
+        ),
+        Section("What better odds cost", odds),
+        Section("The plan", _reasons(plan)),
         Section("How much the size matters", sizes),
         Section("What it costs", [*costs, *_kaplan(plan)]),
         Section("Why to believe it", [*evidence, *explained("interval", "check", "width")]),

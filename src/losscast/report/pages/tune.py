@@ -1,9 +1,9 @@
 import math
 
 from losscast.laws.published import Monomial
-from losscast.report.page import Block, Section, Text
+from losscast.report.page import Block, Fold, Section, Text
 from losscast.report.pages import plot, runs
-from losscast.report.words import UNKNOWN, brief, limited, percent
+from losscast.report.words import brief, limited, percent
 from losscast.runs.recipe import matrix_rates_in
 from losscast.tuning.sweep import in_words, name_of
 from losscast.tuning.tune import Tune
@@ -46,26 +46,27 @@ def _target(tune: Tune) -> str:
     return said or "a run like the sweep's"
 
 
+def _laws(tune: Tune) -> list[Block]:
+    rows = [[name_of(key), _formula(each)] for key, each in tune.laws.items()]
+    said = Text("For another run, with N its parameters, D its tokens and C its FLOPs:")
+    return [said, *limited(["setting", "law"], rows, 2)] if rows else []
+
+
 def _answer(tune: Tune) -> list[Block]:
     rows = [
-        [
-            name_of(key),
-            f"{in_words(key, each.low or 0)} to {in_words(key, each.high)}"
-            if each.high is not None
-            else UNKNOWN,
-            _formula(tune.laws[key]) if key in tune.laws else UNKNOWN,
-        ]
+        [name_of(key), f"{in_words(key, each.low or 0)} to {in_words(key, each.high)}"]
         for key, each in tune.settings.items()
+        if each.high is not None
     ]
     with_its = f", with {tune.optimizer}" if tune.optimizer and not tune.law else ""
     found: list[Block] = [Text(f"Use {_settings(tune)} for {_target(tune)}{with_its}.", "answer")]
-    found += limited(["", f"{percent(tune.level or 0)} range", "law, in parameters N and tokens D"], rows)
+    found += limited(["", f"{percent(tune.level or 0)} range"], rows)
     if tune.best:
         last = tune.best[-1]
         tried = [f"{name_of(key)} {_tried(each)}" for key, each in last.tried.items()]
         where = f" At the largest of {len(tune.best)} scales, the" if tune.best[1:] else " The"
         best = last.tried.get("lr")
-        is_lower = tune.lr and isinstance(best, float) and tune.lr < best
+        is_lower = tune.lr and isinstance(best, float) and float(in_words("lr", tune.lr)) < 0.96 * best
         safe = " Too high a rate costs more than too low a one, so the advice leans low." if is_lower else ""
         found.append(Text(f"{where} best tried: {_listed(tried)}.{safe}".strip()))
     if tune.optimizer == "muon" and "adam_lr" not in tune.settings and (rate := tune.used("adam_lr")):
@@ -83,7 +84,12 @@ def summary(tune: Tune) -> list[Block]:
         named += "".join(f", lr = {each}" for each in own)
         whose = f" of {tune.optimizer}" if tune.others else ""
         read = [Text(f"Runs{whose}: {len(tune.runs):,}. Columns: {named}.")]
-    return [*_answer(tune), *read, *brief(tune.cautions)]
+    return [
+        *_answer(tune),
+        *(_laws(tune) if tune.law else [Fold("", _laws(tune))]),
+        *read,
+        *brief(tune.cautions),
+    ]
 
 
 def sections(tune: Tune) -> list[Section]:
@@ -100,4 +106,8 @@ def sections(tune: Tune) -> list[Section]:
         if tune.best and name in tune.laws and tune.best[-1].tokens > 0
     ]
     first = Section("", [*_answer(tune), *brief(tune.cautions), *plots])
-    return [first, *([runs.inputs(tune.runs)] if tune.runs else [])]
+    return [
+        first,
+        Section("How it moves with scale", _laws(tune)),
+        *([runs.inputs(tune.runs)] if tune.runs else []),
+    ]

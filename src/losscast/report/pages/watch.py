@@ -15,9 +15,10 @@ from losscast.report.words import (
     limited,
     money,
     ranged,
+    worse_or_better,
 )
 from losscast.units import duration, human
-from losscast.watching.result import ALARMS, Standing, Watch
+from losscast.watching.result import ALARMS, HALTED, Standing, Watch
 from losscast.watching.trace import Spike
 from losscast.watching.words import alarm
 
@@ -32,13 +33,17 @@ def title(watch: Watch) -> str:
     return f"{worst if watch.alarming else watch.status}: {name}"
 
 
+def _change(rise: float) -> str:
+    return worse_or_better(f"{abs(rise):.3f}", is_worse=rise > 0)
+
+
 def _endings(watch: Watch) -> list[Block]:
     rows = [
         [
             each.name,
             amount(each.tokens),
             ranged(each.loss, each.low, each.high),
-            UNKNOWN if each is watch.endings[0] else f"{each.loss - watch.loss:+.3f}",
+            UNKNOWN if each is watch.endings[0] else _change(each.loss - watch.loss),
             UNKNOWN if each.seconds is None else duration(each.seconds),
             compute(each.flops) if each.gpu_hours is None and each.seconds is None else UNKNOWN,
             UNKNOWN if each.gpu_hours is None else figure(each.gpu_hours),
@@ -88,21 +93,25 @@ def _sweep(watch: Watch, most: int) -> list[Block]:
         for status in ALARMS
         if (names := [each.name for each in bad if each.status == status])
     ]
+    lengths = [*{amount(each.tokens) for each in watch.ranking}]
     rivalled = any(each.chance_best < 1 and each.status != "diverged" for each in watch.ranking)
     rows = [
         [
             each.name,
             _advice(each),
             each.status,
+            amount(each.tokens) if lengths[1:] else UNKNOWN,
             UNKNOWN if each.status == "diverged" or math.isnan(each.loss) else _end_of(each),
             f"{each.chance_best:.0%}" if rivalled and not math.isnan(each.chance_best) else UNKNOWN,
         ]
         for each in watch.ranking
     ]
+    headers = ["run", "advice", "status", "tokens", "expected loss", "chance of being best"]
     return [
         Text(f"{''.join(named)}{advice}.", "alarm" if bad else "answer"),
         *(Text(alarm(each).replace("Restart from", "To go on, restart from")) for each in bad),
-        *limited(["run", "advice", "status", "expected loss", "chance of being best"], rows, 3, most),
+        Text("A run competes only with others of its own size and length.", "aside"),
+        *limited(headers, rows, 3, most, ["alarm" * (each.status in ALARMS) for each in watch.ranking]),
     ]
 
 
@@ -143,12 +152,17 @@ def _details(watch: Watch) -> list[Block]:
     ]
 
 
+def _cautions(watch: Watch) -> list[Block]:
+    """Doubts about a forecast can wait while the job is down."""
+    return brief(watch.cautions, doubts=watch.status not in HALTED)
+
+
 def summary(watch: Watch) -> list[Block]:
     if watch.ranking:
         return [
             *_sweep(watch, _MOST_ROWS),
             Fold("", [progress(watch), *_endings(watch), *_details(watch)]),
-            *brief(watch.cautions),
+            *_cautions(watch),
         ]
     passed = [
         _where(each, watch.unit)
@@ -165,7 +179,7 @@ def summary(watch: Watch) -> list[Block]:
         *alarms(watch.cautions),
         *(_endings(watch) if watch.status in ("on-track", "ahead") or len(watch.endings) > 2 else []),
         Fold("", _details(watch)),
-        *brief(watch.cautions),
+        *_cautions(watch),
     ]
 
 
@@ -183,31 +197,27 @@ def sections(watch: Watch) -> list[Section]:
         "curve_plots.residual",
         watch,
     )
+    drawn = [curve] if watch.logged.size else []
     first = [
         *headline(watch),
         progress(watch),
         *alarms(watch.cautions),
-        *(([curve]) if (watch.logged.size) else []),
+        *_cautions(watch),
+        *drawn,
         *_endings(watch),
     ]
     if watch.ranking:
-        every = plot(
-            "sweep", "Every run. The best, and those with an alarm, are named.", "curve_plots.sweep", watch
-        )
-        first = [*(blocks := _sweep(watch, len(watch.ranking)))[:-1], every, blocks[-1]]
+        caption = "Every run. The best, and those with an alarm, are named where they end."
+        *said, table = _sweep(watch, len(watch.ranking))
+        first = [*said, *_cautions(watch), plot("sweep", caption, "curve_plots.sweep", watch), table]
     why = [
         *(([residual]) if (len(watch.track.tokens) and watch.status != "diverged") else []),
         *_details(watch),
         *(explained("interval") if ahead else []),
     ]
     return [
-        Section("", [*first, *brief(watch.cautions)]),
-        Section(
-            "The best run",
-            [progress(watch), *(([curve]) if (watch.logged.size) else []), *_endings(watch)]
-            if watch.ranking
-            else [],
-        ),
+        Section("", first),
+        Section("The best run", [progress(watch), *drawn, *_endings(watch)] if watch.ranking else []),
         Section("Why to believe it", why),
         *([runs.inputs(*watch.inputs[1:], also=watch.inputs[0])] if watch.inputs else []),
     ]

@@ -167,7 +167,7 @@ def progress(watch: Watch) -> Text:
         and math.isfinite(trained[0].value)
     ):
         said.append(f"The last {trained[0].name} is {trained[0].value:.4g}.")
-    if watch.expected and watch.forecast_by == "runs":
+    if watch.expected and watch.forecast_by == "runs" and watch.status != "diverged":
         forecast = f"The smaller runs forecast {ranged(*watch.expected)}"
         if watch.low == watch.high:
             inside = "inside" if watch.expected[1] <= watch.loss <= watch.expected[2] else "outside"

@@ -91,11 +91,11 @@ def _titled(frame: Any, lines: Iterable[str]) -> Any:
 
 def _find_header(lines: list[str], name: str, options: ReadOptions) -> tuple[int, str]:
     """The line that holds the header, and its separator."""
-    best: tuple[tuple[bool, int, int], int, str] | None = None
+    best: tuple[tuple[bool, bool, int, int], int, str] | None = None
     for index, line in enumerate(lines):
         marks = [mark for mark in _SEPARATORS[:-1] if mark in line] or (([" "]) if (" " in line) else [])
         # Once a header is in hand, a line that is mostly digits cannot beat it.
-        if best and best[0][0] and 2 * len(_LETTERS.sub("", line)) > len(line):
+        if best and all(best[0][:2]) and 2 * len(_LETTERS.sub("", line)) > len(line):
             continue
         for mark in marks:
             cells = next(csv.reader([line], delimiter=mark, skipinitialspace=True), [])
@@ -103,8 +103,10 @@ def _find_header(lines: list[str], name: str, options: ReadOptions) -> tuple[int
                 return index, mark  # a logger's records, whose words are no headers
             score = _header_score(cells, options)
             filled = sum(map(bool, cells[1:]))  # pandas gives its index no header
-            # A title's words can look like headers, so a space separates only when nothing else does.
-            rank = (score > 0 and mark != " ", score, -index if score else filled)
+            # A title's words can look like headers, so a space separates only when nothing else does, and a
+            # separator must go on in the next line.
+            goes_on = score > 0 and mark in next(filter(str.strip, lines[index + 1 :]), mark)
+            rank = (score > 0 and mark != " ", goes_on, score, -index if score else filled)
             best = max(best or (rank, index, mark), (rank, index, mark), key=lambda each: each[0])
     if best is None:
         raise InputError(f"{name} is not a table. It needs a header row, such as: params,tokens,loss")

@@ -32,6 +32,7 @@ from losscast.runs.tidying import layouts
 from losscast.runs.tidying.carrying import carried, with_whole_evaluations
 from losscast.runs.tidying.choosing import Chooser
 from losscast.runs.tidying.deriving import Derivation
+from losscast.runs.tidying.merged import with_merged_cells
 from losscast.runs.tidying.placeholders import without_placeholders
 from losscast.transformer.flops import training_flops
 from losscast.units import LARGEST, ROUND_LENGTHS, read_number
@@ -43,7 +44,8 @@ _PLAIN_COUNT = {"params": 1e6, "tokens": 1e7, "flops": 1e12}  # a number this la
 def tidy(raw: Raw, options: ReadOptions) -> Log:
     frame = with_whole_evaluations(carried(layouts.with_named_sets(raw.frame.reset_index(drop=True))))
     lines = raw.frame.index[frame.index].to_numpy()
-    frame = layouts.with_sum(frame.reset_index(drop=True), options)
+    frame, merged = with_merged_cells(frame.reset_index(drop=True))
+    frame = layouts.with_sum(frame, options)
     frame, splits = layouts.by_split(frame, options)
     frame, weights = layouts.with_weights(frame, options)
     chooser = Chooser(frame, raw.name, options)
@@ -81,7 +83,7 @@ def tidy(raw: Raw, options: ReadOptions) -> Log:
         else pd.Series("", frame.index, dtype=object)
     )
     sources = frame[SOURCE] if SOURCE in frame else pd.Series(raw.name, frame.index, dtype=object)
-    cautions = [*raw.cautions, *splits, *weights, *_fill_down(values, read, names)]
+    cautions = [*raw.cautions, *merged, *splits, *weights, *_fill_down(values, read, names)]
     runs = _rough_runs(names, sources, values)
     if {"step", "tokens"} & values.keys() and len(runs) > runs.max(initial=0) + 2:
         frame, blanked = without_placeholders(frame, runs, mark)

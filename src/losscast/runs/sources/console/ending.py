@@ -63,6 +63,12 @@ _GIVES_UP = re.compile(
 _BY_ITSELF = re.compile(
     r"(?i)exiting program a\w+ (\d|iter|receiving)|(time.?limit|wall.?(time|clock)).*(exit|stopping)"
 )
+_NOTICE = re.compile(
+    r"(?i)DUE TO (TIME LIMIT|PREEMPTION|JOB REQUEUE)|SIG(TERM|USR)|preemption (notice|signal)"
+)
+_LEAVES = re.compile(r"(?i)\b(exit(ing)?|stopping|shutting down|requeue?ing)\b(?! ?(code|status))")
+_KILLED = re.compile(r"(?i)traceback|killed|terminated|SIGKILL")
+_TO_BEGIN, _TO_SAVE = 8.0, 120.0  # seconds, by hand
 _FORCED = re.compile(r"(?i)traceback|cancelled|error|killed|\bsig(nal|[a-z]{3,4})\b")
 # A job outlives these.
 _ASIDE = re.compile(r"(?i)upload|wandb|mlflow|tensorboard|telemetry|webhook|\bWARN")
@@ -313,15 +319,29 @@ def false_starts(content: bytes, offsets: Array, rows: Array) -> int:
     return count
 
 
+def _after_notice(ending: Ending, lines: list[str], *, is_saved: bool) -> Ending:
+    """A job that is told to go may save and leave in good order. What its launcher then prints is noise."""
+    since = lines[next((at + 1 for at, line in enumerate(lines) if _NOTICE.search(line)), 0) :]
+    saved = max((at for at, line in enumerate(since) if _SAVED.search(line)), default=len(since))
+    if is_saved and saved < len(since) and (left := next(filter(_LEAVES.search, since), None)):
+        return replace(ending, crash="", handover=excerpt(left.strip(), _LONGEST), saving=False)
+    if any(_KILLED.search(line) for line in since):
+        return ending
+    return replace(ending, grace=_TO_SAVE if any(map(_SAVING.search, since)) else _TO_BEGIN)
+
+
 def with_handover(ending: Ending, rest: bytes, step: float) -> Ending:
     """A job that saves and leaves before its time limit has not crashed. `rest` is from its last step on."""
     if requeued := re.search(rb"Requeued SLURM job: \d+", rest):  # Lightning says so once it has saved
         ending = replace(ending, saved=(*ending.saved, int(step)))
         if "REQUEUE" in ending.crash or not (ending.crash or ending.relaunched):
             return replace(ending, crash="", handover=requeued[0].decode())
-    if not (_BY_ITSELF.search(ending.crash) and max(ending.saved, default=0) >= step):
+    lines, is_saved = _lines(rest)[1:], max(ending.saved, default=0) >= step
+    if _NOTICE.search(ending.crash) and "exiting program" not in ending.crash:
+        return _after_notice(ending, lines, is_saved=is_saved)
+    if not (_BY_ITSELF.search(ending.crash) and is_saved):
         return ending
-    if any(_FORCED.search(line) for line in _lines(rest)[1:] if "exiting program" not in line):
+    if any(_FORCED.search(line) for line in lines if "exiting program" not in line):
         return ending
     return replace(ending, crash="", handover=ending.crash, saving=False)
 
