@@ -1689,7 +1689,7 @@ def test_small_gains_in_a_line_are_adopted_together(seed):
     found = losscast.compare(hill_climb(0.004, seed))
     assert {"alpha", "coco", "golf", "india"} <= set(found.next_recipe)
     assert {"coco", "golf", "india"} <= set(found.stack.changes)
-    assert str(found).startswith("Adopt")
+    assert str(found).startswith("Next recipe: ")
     assert losscast.compare(hill_climb(0, seed)).next_recipe == ()
 
 

@@ -128,9 +128,9 @@ def test_harder_data_that_is_being_learnt_or_was_planned_stops_nothing(trainer, 
 
 
 def test_a_loss_that_sinks_slowly_from_above_an_untrained_one_is_stopped(trainer):
-    losses = np.array([5.6, *HEALTHY[1:]])
-    losses[50:] = 7 + 80 * np.exp(-np.arange(70) / 15)
-    assert 60 < trained(trainer(losses.tolist(), WatchCallback(stop_on_divergence=True))).global_step < 70
+    losses = np.array(HEALTHY)
+    losses[50:] = 11 + 80 * np.exp(-np.arange(70) / 15)
+    assert 74 < trained(trainer(losses.tolist(), WatchCallback(stop_on_divergence=True))).global_step < 80
 
 
 def test_a_long_stretch_of_easy_data_stops_nothing(trainer):

@@ -163,7 +163,9 @@ def test_every_command_gives_one_account_of_a_config():
     assert (cost.models[0].params, cost.cautions) == (count.active, count.cautions)
     assert cost.models[0].training_flops == pytest.approx(count.flops_per_token * 1e12)
     (said,) = (each.facts for each in design.cautions if each.code == "size-convention")
-    assert (said["params"], said["active"]) == (design.params, count.active)
+    assert (said["params"], said["active"]) == (design.ladder_params, count.active)
+    assert design.params == count.active
+    assert "to forecast 3.61B parameters" in repr(design).splitlines()[0]
     assert losscast.cost("7B", "2T").models[0].training_flops == 6 * 7e9 * 2e12
 
 

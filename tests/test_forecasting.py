@@ -227,7 +227,7 @@ def test_a_goal_above_a_ceiling_is_refused():
 def test_a_plan_says_beside_its_answer_that_a_goals_check_failed(cases):
     plan = losscast.plan(cases / "launch" / "emergent.csv", goal="gsm8k_cot_acc=60%")
     assert plan.to_dict()["goal"]["check"]["verdict"] == "fail"
-    assert "The check of gsm8k_cot_acc FAILED" in repr(plan).splitlines()[2]
+    assert repr(plan).startswith("The check of gsm8k_cot_acc FAILED")
 
 
 def test_olmo_tasks_at_7b_and_13b(data):

@@ -128,7 +128,7 @@ def test_what_gets_worse_is_said_first_with_advice_that_works(cli, tmp_path):
     done, found = cli(*command), cli(*command, "--json").json
     change = found["losses"]["loss_code"] / found["baseline_losses"]["loss_code"] - 1
     assert done.out.startswith("Train on ")
-    assert done.out.index(f"Worse under this mixture, in loss: code {change:+.1%}") < done.out.index("Expect")
+    assert done.out.index(f"Worse under this mixture: code by {change:.1%}") < done.out.index("Expect")
     pasted = json.loads(re.search(r"\{.*\}", done.out, re.DOTALL)[0])
     assert pasted == pytest.approx(found["weights"], abs=3e-4)
     assert sum(pasted.values()) == pytest.approx(1, abs=1e-9)

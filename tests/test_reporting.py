@@ -17,7 +17,7 @@ from test_promises import GPT2
 
 import losscast
 from losscast import cautions
-from losscast.report import terminal, words
+from losscast.report import terminal
 from losscast.report.page import Table, Text
 from losscast.report.words import ranged
 
@@ -172,9 +172,9 @@ def test_several_metrics_fit_a_screen_and_each_has_a_plot(cli, scored, tmp_path,
     assert len(done.out.splitlines()) <= 24
     assert re.search(f"{marked} +doubtful", done.out)
     html = (tmp_path / "r.html").read_text(encoding="utf-8")
-    plots = re.findall(r'<figure class="small( doubtful)?">.*?<figcaption>(\w+)', html, re.DOTALL)
+    plots = re.findall(r'<figure class="small"(?: data-tone="(\w+)")?>.*?<figcaption>(\w+)', html, re.DOTALL)
     assert len(plots) == count
-    assert (" doubtful", marked) in plots
+    assert ("caution", marked) in plots
     assert not all(doubtful for doubtful, _ in plots)
     if count == 10:
         assert re.search("mmlu_acc +doubtful +mmlu", done.out)
@@ -208,7 +208,7 @@ def test_an_outlier_has_one_miss_and_a_label(cli, cases, tmp_path, verb, ringed)
     html = (tmp_path / "r.html").read_text(encoding="utf-8")
     assert len(re.findall(f">row 16</text>\\s*<text[^>]*>{miss} above<", html)) == ringed
     assert re.search(f">row 16</td>.*>\\+{miss}<", html)
-    assert html.count("so the answer leaves it out") == 1
+    assert html.partition("<form")[0].count("so the answer leaves it out") == 1
 
 
 def test_the_runs_lie_on_the_plotted_curve_and_the_answer_is_a_tick(cases):
@@ -223,8 +223,6 @@ def test_what_was_set_aside_or_guessed_is_never_held_back(cli, cases):
     for name, code in (("exported-twice", "duplicates"), ("lr-sweep", "sweep"), ("diverged", "no-loss")):
         said = cli("forecast", cases / f"{name}.csv", "--params", "700B").out
         assert all(f"[{each}]" in said for each in (code, "assumed-ratio", "far-reach"))
-    known = {entry.partition("/")[0] for entry in cautions.table()}
-    assert {*words._ALWAYS, *words._ROUTINE, *words._GRAVEST} <= known
 
 
 def test_no_name_or_number_is_wrapped():

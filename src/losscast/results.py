@@ -37,7 +37,9 @@ def plain(value: Any) -> Any:
 
 
 def _listed(value: Any) -> dict[str, Any]:
-    return {f.name: plain(getattr(value, f.name)) for f in fields(value) if f.metadata.get("listed", True)}
+    """`SHOWN` names the properties that a page shows, which JSON must have too."""
+    names = [each.name for each in fields(value) if each.metadata.get("listed", True)]
+    return {name: plain(getattr(value, name)) for name in (*names, *getattr(value, "SHOWN", ()))}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

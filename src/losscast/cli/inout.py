@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from losscast.results import Result
 
 _report, _terminal = lazy("losscast.report"), lazy("losscast.report.terminal")
-_BUNDLED = Path(losscast.__file__).parent / "example"
-EXAMPLE = _BUNDLED / "tutorial" / "runs.csv"
+EXAMPLE = Path(losscast.__file__).parent / "example" / "runs.csv"
+_BUNDLED = EXAMPLE.with_name("simulated")
 EXAMPLE_FLAG = {
     "example": Flag("Read FILE from the bundled examples. With none, use the tutorial's runs.", kind="switch")
 }

@@ -202,6 +202,13 @@ def _undoes(first: str, second: str) -> bool:
     return word in ("no", "remove", "without", "drop") and bool(removed) and {*removed} <= {*words_of(second)}
 
 
+def _sets_it_otherwise(first: str, second: str) -> bool:
+    """As `lr2e-3-beta2-0.95` does what `lr6e-4` sets."""
+    own, its = (set(re.findall(r"[a-z]+\d[\d.]*(?:e-?\d+)?", each.lower())) for each in (first, second))
+    keys = ({re.sub(r"\d.*", "", each) for each in amounts} for amounts in (own - its, its - own))
+    return bool(set.intersection(*keys)) and set(_stem(second)) <= set(_stem(first))
+
+
 def same_setting(first: str, second: str) -> bool:
     return any(find(first) and find(first) == find(second) for find in (_place, _stem, _prefix))
 
@@ -222,7 +229,7 @@ def are_alternatives(first: str, second: str, by: str | None, runs: tuple[Run, R
         return True
     if any(words_of(each)[:1] and words_of(each)[0] in _WHOLE for each in (first, second)):
         return True
-    if is_variant(first, second) or is_variant(second, first):
+    if any(find(first, second) or find(second, first) for find in (is_variant, _sets_it_otherwise)):
         return True
     if runs is None:
         return False

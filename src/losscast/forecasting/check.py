@@ -47,6 +47,8 @@ class HeldOut:
     high: float
     missed: bool = False
 
+    SHOWN = ("miss",)
+
     @property
     def miss(self) -> float:
         """How far the loss came in above its forecast, as a share of it."""

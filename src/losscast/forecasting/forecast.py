@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
+
 from losscast.arrays import Array, frozen
 from losscast.cautions import Caution, caution
 from losscast.errors import DataError
@@ -42,6 +44,7 @@ class Scores:
     low: Array
     high: Array
     check: AccuracyCheck
+    best: float  # of the runs
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -71,6 +74,19 @@ class Forecast(Result):
     reach: Array = field(metadata=UNLISTED)
     runs: Runs = field(metadata=UNLISTED)
     _fitted: "Fitted" = field(metadata=UNLISTED)
+
+    SHOWN = ("best_loss", "gain")
+
+    @property
+    def best_loss(self) -> float:
+        """Of the runs, but for one that is too good to be true."""
+        study = self._fitted.study
+        return float((study.runs if study.outliers.rows else self.runs).loss.min())
+
+    @property
+    def gain(self) -> float:
+        """The share of that loss by which the first target is lower."""
+        return float(1 - self.loss[0] / self.best_loss)
 
     @property
     def frame(self) -> "DataFrame":
@@ -165,7 +181,7 @@ class Fitted:
         scores = {}
         for task in self.tasks:
             middle, least, most = map(frozen, task.quantiles(fresh, tails(level)))
-            scores[task.name] = Scores(middle, least, most, task.check)
+            scores[task.name] = Scores(middle, least, most, task.check, float(np.nanmax(task.scores)))
         mean = scores.pop(self.tasks[0].name) if self.tasks[1:] else None
         metrics = {name: each.at(given) for name, each in self.metrics.items()}
         if doubted := tuple(name for name, each in metrics.items() if each.check.verdict != "pass"):

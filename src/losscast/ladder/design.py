@@ -33,6 +33,7 @@ from losscast.runs.read import finished_runs
 from losscast.runs.table import Runs, noted, only_value
 from losscast.transformer.config import read_config, shape_of
 from losscast.transformer.count import DEFAULT_VOCAB
+from losscast.transformer.flops import training_flops
 from losscast.transformer.scaling import trainable
 from losscast.tuning.tune import settings_of, tuned_from
 from losscast.units import whole
@@ -56,6 +57,7 @@ class Design(Result):
     tokens: float
     budget: float
     total_flops: float
+    share: float  # that cost over the large run's
     saving: float | None
     gpu_hours: float | None
     total_cost: float | None
@@ -143,6 +145,7 @@ def design(request: DesignRequest) -> Design:
         tokens=target.tokens,
         budget=spend,
         total_flops=cost,
+        share=cost / training_flops(target.params, target.tokens),
         saving=1 - cost / unbranched if branch else None,
         gpu_hours=machine.hours(cost),
         total_cost=machine.money(cost),

@@ -84,6 +84,13 @@ class Mix(Result):
     )  # rows of each run's measured and predicted aim, over its size's
     _model: MixModel = field(metadata=UNLISTED)
 
+    SHOWN = ("gains",)
+
+    @property
+    def gains(self) -> dict[str, float]:
+        """The share of each of the baseline's losses that it removes."""
+        return {name: 1 - loss / self.baseline_losses[name] for name, loss in self.losses.items()}
+
     @property
     def frame(self) -> "DataFrame":
         """A row for each domain."""

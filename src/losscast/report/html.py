@@ -17,7 +17,7 @@ _STATUS = (
 )
 _HYPHENATED = re.compile(r"((?<!\S)(?=\S*[^\W\d])\S+-\S+)")
 _PROSE = 28  # characters, at which a cell of several words wraps
-_CHARACTER, _PADDING = 0.58, 1.0  # rem, in a table of the widest usual font
+_CHARACTER, _PADDING = 0.6, 1.0  # rem, in a table of the widest usual font
 
 
 def _is_prose(cell: str) -> bool:

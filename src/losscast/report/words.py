@@ -127,9 +127,10 @@ def limited(
     return [table, *([Text(more, "aside")] if len(rows) > len(listed) else [])] if rows else []
 
 
-def brief(cautions: Sequence[Caution], *, doubts: bool = True) -> list[Block]:
-    """By what each could change in the decision, with the rest folded away."""
-    grave, doubted, assumed, routine = (ranked(cautions, each) for each in WEIGHTS)
+def brief(cautions: Sequence[Caution], *, doubts: bool = True, held: Sequence[str] = ()) -> list[Block]:
+    """By what each could change in the decision. The rest are folded away, as are the codes in `held`."""
+    unheld = [each for each in cautions if each.code not in held]
+    grave, doubted, assumed, routine = (ranked(unheld, each) for each in WEIGHTS)
     room = max(_MOST_SHOWN - len(caution_blocks(grave)), 0) if doubts else 0
     shown = [*grave, *doubted[:room], *assumed]
     rest = [each for each in dict.fromkeys([*doubted, *cautions]) if each not in (*shown, *routine)]

@@ -234,7 +234,7 @@ class Alarms:
                 if not known[key].opening and key[0] == told.source and known[key] in self.told:
                     told.raised = known[key].raised | told.raised
                     self.told.remove(known[key])
-            if will_look_again and job.age < job.run.ending.grace:
+            if will_look_again and abs(job.age) < job.run.ending.grace:
                 continue
             messages += [(job, *each) for each in self._of_one(told, job, by_name[job.run.name])]
         return [

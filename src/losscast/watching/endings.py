@@ -43,6 +43,7 @@ def endings_of(job: Job, hardware: Hardware) -> tuple[Ending, ...]:
             seconds,
             hours,
             cost,
+            losses[0] - job.ends[0],
         )
 
     found = [ending("as planned", 1.0, job.ends)]

@@ -110,6 +110,7 @@ class Ending:
     seconds: float | None  # at the measured speed
     gpu_hours: float | None
     cost: float | None
+    change: float  # in loss, from the planned ending
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -37,10 +37,11 @@ def _may_yet_learn(job: Job, trouble: Trouble, steps: float) -> bool:
     since = loss.values[progress.along(loss) >= trouble.since]
     recent = since[-max(int((loss.step > loss.step[-1] - steps).sum()), 2) :]
     earlier, later = map(np.median, np.array_split(recent, 2)) if len(recent) > 1 else (0, 0)
-    if later > loss.values[0] > _UNTRAINED:  # to start again would be better
-        return False
     curve = Curve.of(loss, progress)
     planned = curve.follows_change(int(np.searchsorted(curve.places, trouble.since)), job.changes)
+    is_long = (progress.step_at(progress.now) or 0) - (progress.step_at(trouble.since) or 0) >= 2 * steps
+    if is_long and not planned and later > loss.values[0] > _UNTRAINED:  # to start again would be better
+        return False
     return bool(trouble.falling or later < _LOWER * earlier or (planned and later <= since[:3].max()))
 
 

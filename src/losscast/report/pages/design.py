@@ -12,7 +12,6 @@ from losscast.report.words import (
     money,
     percent,
 )
-from losscast.transformer.flops import training_flops
 from losscast.units import factor, human
 
 
@@ -93,8 +92,8 @@ def _cost(design: Design) -> list[Block]:
     )
     said += f", or {figure(design.gpu_hours)} chip-hours" if design.gpu_hours else ""
     said += f", or {money(design.total_cost, design.hardware.currency, 3)}" if design.total_cost else ""
-    if (share := design.total_flops / training_flops(design.ladder_params, design.tokens)) < 1:
-        said += f". That is about {float(f'{100 * share:.2g}'):g}% of the large run"
+    if design.share < 1:
+        said += f". That is about {float(f'{100 * design.share:.2g}'):g}% of the large run"
     saved = (" No two runs are near enough in length to share a trunk.") if (design.saving == 0) else ""
     if design.saving:
         saved = f" Runs marked * branch from a longer one, which saves {design.saving:.0%}."

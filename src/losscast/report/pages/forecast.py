@@ -1,9 +1,6 @@
 import itertools
 import math
 
-import numpy as np
-
-from losscast.cautions import Caution
 from losscast.forecasting.forecast import ASSUMES, Forecast, Scores
 from losscast.report import terminal
 from losscast.report.page import Block, Choice, Facts, Fold, Plot, Section, Text
@@ -21,7 +18,7 @@ from losscast.report.words import (
     ranged,
     with_interval,
 )
-from losscast.units import decimals, factor, human
+from losscast.units import decimals, factor
 
 _MOST_TARGETS = 3  # as columns
 _MOST_PLOTS = 24
@@ -38,14 +35,8 @@ def _name(result: Forecast, at: int) -> str:
     )
 
 
-def _lowest(result: Forecast) -> float:
-    """Of the runs, but for one that is too good to be true."""
-    study = result._fitted.study
-    return float((study.runs if study.outliers.rows else result.runs).loss.min())
-
-
 def _best(result: Forecast) -> str:
-    return f"{_lowest(result):.{max(decimals(result.low[0], result.high[0]), 2)}f}"
+    return f"{result.best_loss:.{max(decimals(result.low[0], result.high[0]), 2)}f}"
 
 
 def _answer(result: Forecast) -> str:
@@ -65,7 +56,7 @@ def _score(result: Forecast) -> list[Block]:
     """Of the one task, or of the mean of several."""
     if (scores := result.mean_task or next(iter(result.tasks.values()), None)) is None:
         return []
-    task, best, score = scores.check, np.nanmax(result._fitted.tasks[0].scores), _points(scores)
+    task, best, score = scores.check, scores.best, _points(scores)
     level = ", so a gain is not sure" if scores.low[0] < best < scores.high[0] and result.reach[0] > 1 else ""
     known = [Text(f"That column is recognised as the benchmark {task.benchmark}.")] if task.benchmark else []
     said = f"Expect {score} on {task.column}. Your best is {best:.1%}{level}.{_NOTES[task.verdict]}"
@@ -119,10 +110,12 @@ def _metrics(result: Forecast, most: int) -> list[Block]:
     return check.by_verdict(targets if shown[1:] else ["forecast"], rows, most)
 
 
-def _cautions(result: Forecast) -> list[Caution]:
+def _cautions(result: Forecast) -> list[Block]:
     """The table of several metrics has each one's verdict already."""
-    tabled = ("metric-doubtful", *((["accuracy-check-"]) if (len(result.tasks) > 1) else []))
-    return [each for each in result.cautions if not each.code.startswith(tabled)]
+    tabled = ["metric-doubtful"]
+    if len(result.tasks) > 1:
+        tabled += ["accuracy-check-doubtful", "accuracy-check-fail"]
+    return brief(result.cautions, held=tabled)
 
 
 def _judged(result: Forecast, *answer: Block) -> list[Block]:
@@ -132,7 +125,7 @@ def _judged(result: Forecast, *answer: Block) -> list[Block]:
 
 
 def summary(result: Forecast) -> list[Block]:
-    cautions, several = _cautions(result), len(result.loss) > 1
+    several = len(result.loss) > 1
     answer = Text(f"{_answer(result)} Your best run so far is {_best(result)}.", "answer")
     reach: list[Block] = [] if several else [Text(f"The target is {_reach(result)}.")]
     if result.continued:
@@ -140,8 +133,8 @@ def summary(result: Forecast) -> list[Block]:
     head = _judged(result, answer, *_score(result), *reach)
     head += _targets(result) if several else [Fold("", _targets(result))]
     reasons = [each.check.reason for each in result._fitted.tasks]
-    tasks = [Text(each) for each in reasons if each not in [one.message for one in cautions]]
-    tail = [*check.basis(result.runs), Fold("", [*tasks]), *brief(cautions)]
+    tasks = [Text(each) for each in reasons if each not in [one.message for one in result.cautions]]
+    tail = [*check.basis(result.runs), Fold("", [*tasks]), *_cautions(result)]
     # A table takes four lines besides its rows: its header, a gap on each side, and the count of the rest.
     left, assumes = terminal.lines_left([*head, *tail]), Text(ASSUMES, "aside")
     metrics = _metrics(result, max(left - 4, _FEWEST_ROWS))
@@ -170,16 +163,16 @@ def _another_target(result: Forecast) -> Choice:
     for target in _neighbours(result):
         other = result.predict(**target)
         answer = Text(_answer(other), "answer"), *_score(other), Text(f"The target is {_reach(other)}.")
-        blocks = [*_judged(other, *answer), *_metrics(other, 40), *brief(_cautions(other))]
+        blocks = [*_judged(other, *answer), *_metrics(other, 40), *_cautions(other)]
         options.append(Fold(_name(other, 0), blocks))
     return Choice("Choose another target", options)
 
 
 def _first_screen(result: Forecast) -> list[Block]:
-    change = result.loss[0] / _lowest(result) - 1
     meaning = (
         "A loss measures how badly a model predicts text, so lower is better: the forecast is "
-        f"{abs(change):.1%} {'higher' if change > 0 else 'lower'} than your best run so far, {_best(result)}."
+        f"{abs(result.gain):.1%} {'lower' if result.gain > 0 else 'higher'} "
+        f"than your best run so far, {_best(result)}."
     )
     facts = (
         ([("Training takes", f"{compute(result.flops[0])} FLOPs")])
@@ -190,7 +183,7 @@ def _first_screen(result: Forecast) -> list[Block]:
     answer = Text(_answer(result), "answer"), *_score(result), *said
     return [
         *_judged(result, *answer, Facts([*facts, ("Reach", _reach(result))])),
-        *brief(_cautions(result)),
+        *_cautions(result),
     ]
 
 
@@ -217,10 +210,9 @@ def sections(result: Forecast) -> list[Section]:
     if result.continued and result.metrics:
         caption = "The mean of the losses: its runs, its curve and its forecast."
     elif result._fitted.study.space.plane and not result.continued:
-        far = int(result.flops.argmax())
         caption += (
-            f" The curve is for {human(result.tokens[far] / result.params[far])} tokens per parameter, as "
-            "in the target. Each run is adjusted to that, so its distance from the curve is the fit's error."
+            " The curve is for the target's tokens per parameter. Each run is adjusted to that, so its "
+            "distance from the curve is the fit's error."
         )
     if result._fitted.supply:
         caption += " The curve is for fresh data, and the forecast for your supply."

@@ -46,15 +46,13 @@ def _answer(mix: Mix) -> Text:
     return Text(f"Train on {named}. That lowers the loss by {gain} against {mix.baseline}.", "answer")
 
 
-def _changes(mix: Mix) -> list[tuple[str, float]]:
-    """Each loss against the baseline's, the worst first."""
-    changes = {name: loss / mix.baseline_losses[name] - 1 for name, loss in mix.losses.items()}
-    return sorted(changes.items(), key=lambda each: -each[1])
+def _worst_first(mix: Mix) -> list[tuple[str, float]]:
+    return sorted(mix.gains.items(), key=lambda each: each[1])
 
 
 def _worse(mix: Mix) -> list[Block]:
-    free = [(name, change) for name, change in _changes(mix) if not (mix.runs.continued and name in mix.caps)]
-    worse = [(name.removeprefix("loss_"), change) for name, change in free if change >= 0.0005]
+    free = [(name, gain) for name, gain in _worst_first(mix) if not (mix.runs.continued and name in mix.caps)]
+    worse = [(name.removeprefix("loss_"), -gain) for name, gain in free if gain <= -0.0005]
     if mix.caps and mix._model.swarm.replayed:
         return []
     if not worse:
@@ -113,10 +111,10 @@ def _weights(mix: Mix, most: int) -> list[Block]:
 
 def _losses(mix: Mix) -> list[Block]:
     rows = []
-    for name, change in _changes(mix):
+    for name, gain in _worst_first(mix):
         helper = min(mix.effects, key=lambda domain: mix.effects[domain][name])
         helps = helper if mix.effects[helper][name] < -5e-4 else "none"
-        rows.append([name.removeprefix("loss_"), helps, f"{mix.losses[name]:.3f}", f"{-change:+z.1%}"])
+        rows.append([name.removeprefix("loss_"), helps, f"{mix.losses[name]:.3f}", f"{gain:+z.1%}"])
     return limited(["evaluation", "helped most by", "loss", "gain"], rows, 2, 25) if rows[1:] else []
 
 

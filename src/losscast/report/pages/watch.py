@@ -43,7 +43,7 @@ def _endings(watch: Watch) -> list[Block]:
             each.name,
             amount(each.tokens),
             ranged(each.loss, each.low, each.high),
-            UNKNOWN if each is watch.endings[0] else _change(each.loss - watch.loss),
+            UNKNOWN if each is watch.endings[0] else _change(each.change),
             UNKNOWN if each.seconds is None else duration(each.seconds),
             compute(each.flops) if each.gpu_hours is None and each.seconds is None else UNKNOWN,
             UNKNOWN if each.gpu_hours is None else figure(each.gpu_hours),

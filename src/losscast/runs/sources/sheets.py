@@ -104,8 +104,8 @@ def _find_header(lines: list[str], name: str, options: ReadOptions) -> tuple[int
             score = _header_score(cells, options)
             filled = sum(map(bool, cells[1:]))  # pandas gives its index no header
             # A title's words can look like headers, so a space separates only when nothing else does, and a
-            # separator must go on in the next line.
-            goes_on = score > 0 and mark in next(filter(str.strip, lines[index + 1 :]), mark)
+            # separator must go on below it.
+            goes_on = score > 0 and mark in ("".join(lines[index + 1 :]) or mark)
             rank = (score > 0 and mark != " ", goes_on, score, -index if score else filled)
             best = max(best or (rank, index, mark), (rank, index, mark), key=lambda each: each[0])
     if best is None:
