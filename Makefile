@@ -5,9 +5,9 @@ DATA ?= ../shared/data
 .PHONY: demo test lint pytest format accuracy
 
 demo: .venv/installed
-	$(BIN)/losscast compare examples/ablations.csv --by recipe --params 7B --tokens 400B --report compare.html
-	$(BIN)/losscast plan examples/runs.csv --gpu h100 --gpus 64 --days 30 --inference-tokens 10T --report plan.html
-	$(BIN)/losscast watch examples/job.log --runs examples/runs.csv --params 7B --report watch.html
+	$(BIN)/losscast compare --example ablations.csv --by recipe --params 7B --tokens 400B --report compare.html
+	$(BIN)/losscast plan --example runs.csv --gpu h100 --gpus 64 --days 30 --inference-tokens 10T --report plan.html
+	$(BIN)/losscast watch --example job.log --runs runs.csv --params 7B --report watch.html
 
 test: .venv/installed-dev
 	$(MAKE) --no-print-directory -j 2 lint pytest

@@ -1,4 +1,4 @@
-"""The accuracy tables of docs/accuracy.md, and their plot.
+"""The accuracy tables of docs/accuracy.md and docs/benchmarks.md, and their plot.
 
 python benchmarks/accuracy.py DATA [coverage.svg]    # the priors come from build_prior.py
 """

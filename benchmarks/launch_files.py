@@ -2,7 +2,7 @@
 
 python benchmarks/launch_files.py [torchtitan] [megatron]
 
-Run it in an environment that has losscast, `transformers` and the trainers: see docs/launch-files.md.
+Run it in an environment that has losscast, `transformers` and the trainers: see docs/benchmarks.md.
 It stops at the first thing that differs from the plan.
 """
 

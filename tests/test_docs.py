@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from messages import FLAG
 from simulated import Planted, grid, swarm
 
 from losscast.cautions import WEIGHTS, table
@@ -94,6 +95,13 @@ def test_each_help_has_a_working_example(cli, run, name):
     if name == "train":
         run("losscast design --params 1M --budget 1e12 -o ladder.toml")
     assert run(example).out
+
+
+def test_the_manual_is_short_and_has_every_flag():
+    manual = " ".join(page.read_text(encoding="utf-8") for page in PAGES)
+    flags = {name for each in COMMANDS.values() for name, flag in each.flags.items() if not flag.positional}
+    assert flags - set(FLAG.findall(manual)) == set()
+    assert len(manual.split()) <= 14_000
 
 
 def test_the_manual_lists_every_chip_and_architecture_and_only_real_cautions():

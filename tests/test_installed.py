@@ -1,6 +1,8 @@
 """The wheel, unpacked outside the checkout."""
 
 import os
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -30,9 +32,13 @@ def python(tmp_path_factory):
 
 
 def test_the_examples_and_reports_ship(python):
-    for command in ("forecast", "watch"):
-        done = python("-m", "losscast", command, "--example", "--report", "report.html")
-        assert (done.returncode, "90% interval" in done.stdout) == (0, True), done.stderr
+    done = python("-m", "losscast", "watch", "--example", "--report", "report.html")
+    assert (done.returncode, "90% interval" in done.stdout) == (0, True), done.stderr
+
+
+def test_the_readmes_commands_run(python):
+    commands = re.findall(r"^(?:\$ )?losscast (.*)", (ROOT / "README.md").read_text(), re.MULTILINE)
+    assert [python("-m", "losscast", *shlex.split(each)).returncode for each in commands] == [0] * 5
 
 
 def test_every_verb_runs(python):

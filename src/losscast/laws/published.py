@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 TOKENS_PER_PARAM = 20.0  # Hoffmann et al. 2022, approaches 1 and 2
-TRUSTED_EPOCHS = 16.0  # of the repeated-data law; docs/accuracy.md measures it by epochs
+TRUSTED_EPOCHS = 16.0  # of the repeated-data law; docs/benchmarks.md measures it by epochs
 MOST_EPOCHS = 40.0  # Muennighoff et al. 2023, figure 1: past this, repeating is worthless
 
 # How a parameter count treats the embeddings.

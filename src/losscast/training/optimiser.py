@@ -1,7 +1,7 @@
 """PyTorch's AdamW, with Muon for the hidden matrices if the run asks for it.
 
 The Muon is our own because PyTorch's works in bf16 and on one matrix at a time, which is slow on a CPU:
-`benchmarks/throughput.py` measures both, and docs/speed.md has the figure.
+`benchmarks/throughput.py` measures both, and docs/benchmarks.md has the figure.
 """
 
 import torch
