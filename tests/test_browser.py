@@ -220,11 +220,11 @@ def test_every_number_and_caution_is_the_jsons(shown):
     texts = page.locator("section :is(p:not(.code), td, dd, figcaption):visible").all_inner_texts()
 
     def strays(numbers):
-        """But for counts of runs, and the 5% that defines a valley."""
+        """But for counts of runs, and the shares that define a valley and the runs to keep."""
         return [
             (said, text)
             for text in texts
-            for said, value, slack in numbers_in(text.replace("under 5% more", ""))
+            for said, value, slack in numbers_in(re.sub("under 5% more|is 95% likely to be among", "", text))
             if not re.fullmatch(r"\d\d?", said)
             and not any((np.abs(numbers * unit - value) <= slack).any() for unit in (1, 100))
         ]

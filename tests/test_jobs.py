@@ -157,6 +157,7 @@ def test_a_promise_that_is_not_kept(tmp_path, steps, promise):
     (tmp_path / "job.log").write_text((LAUNCH / "right-run.log").read_text().replace("50712", str(steps)))
     found = losscast.watch(tmp_path / "job.log", plan=tmp_path / "run.toml")
     assert (found.promise, said(found).startswith("On track")) == (promise, False)
+    assert ("which misses the plan's 2.000 to 2.060" in said(found)) == (promise == "missed")
 
 
 def test_a_wrong_job_is_off_plan_before_its_first_step(tmp_path):

@@ -522,3 +522,21 @@ def test_a_sweep_in_sequences_of_no_stated_length_says_what_was_assumed():
 def test_a_goal_finds_its_benchmark_under_a_sheets_header():
     sheet = RUNS.rename(columns={"hellaswag_acc": "HellaSwag (%)"})
     assert losscast.plan(sheet, goal="hellaswag=55%").goal.metric == "HellaSwag (%)"
+
+
+def test_the_runs_own_initial_scale_is_launched(tmp_path):
+    plan = losscast.plan(RUNS.assign(init_method_std=0.006), flops=1e21, like=CONFIG, gpus=8)
+    config = plan.save(tmp_path / "run.toml", "megatron")
+    assert json.loads(config.read_text())["initializer_range"] == 0.006
+    assert "--init-method-std 0.006" in (tmp_path / "run.megatron.sh").read_text()
+    assert "set-by-hand" not in codes(plan)
+
+
+def test_a_setting_that_made_no_difference_stays_as_it_was():
+    rows = [(rate, 0.1, 3 + np.log(rate / 1e-3) ** 2 / 50) for rate in 1e-3 * 2.0 ** np.arange(-2, 3)]
+    rows += [(1e-3, 0.01, 2.9999), (1e-3, 0.3, 3.0001)]
+    sweep = pd.DataFrame(rows, columns=["lr", "wd", "loss"]).assign(params=3e8, tokens=6e9)
+    assert losscast.tune(sweep).weight_decay == 0.1
+    assert (
+        losscast.plan(RUNS.assign(wd=0.05), flops=1e21, like=CONFIG, settings=sweep).run.weight_decay == 0.05
+    )

@@ -101,7 +101,7 @@ def test_one_set_of_numbers_in_a_set_order(cli, cases, tmp_path):
     assert f"{1 - found['loss'] / best:.1%} lower than your best run so far, {best:.2f}." in html
     assert re.findall("<h2>(.*)</h2>", html)[:4] == [
         "Another target",
-        "What it will reach",
+        "The curve",
         "Why to believe it",
         "Each run",
     ]

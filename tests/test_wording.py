@@ -74,7 +74,7 @@ def test_a_price_adds_money_though_the_range_holds_a_loss(cli):
     typed = "compare --example ablations.csv --by recipe --params 7B --tokens 400B --price-per-exaflop 2"
     worth = next(each for each in cli(*typed.split(), "--json").json["rivals"] if each["name"] == "muon")
     assert (
-        f"muon saves about {round(worth['target']['worth'], -3):,.0f} (from a cost"
+        f"muon saves about {round(worth['target']['worth'], -3):,.0f} (anything from a cost"
         in cli(*typed.split()).words
     )
 
@@ -152,3 +152,10 @@ def test_an_interval_that_leaves_the_checks_plot_is_marked():
     (axes,) = check.figures()["check"].axes
     cut = [each for each in check.held_out if 100 * (each.high / each.predicted - 1) > axes.get_ylim()[1]]
     assert [len(each.get_xdata()) for each in axes.lines if each.get_marker() == "^"] == [len(cut)]
+
+
+def test_a_short_run_is_told_in_minutes_and_a_reach_of_one_not_at_all():
+    runs = Planted().runs(*grid(), 0.002)
+    found = said(losscast.plan(runs, flops=6 * (runs["params"] * runs["tokens"]).max(), gpu="h100", gpus=256))
+    assert re.search(r"On 256 h100 it takes \d+ minutes\.", found)
+    assert ("calendar days" in found, "times the largest" in found) == (False, False)

@@ -111,6 +111,7 @@ def launchable(
         context or measured.context,
     )
     scaled = dict(_scaled(like, params, caps, chosen=chosen[0]))
+    scaled |= {"initializer_range": measured.init_std} if measured.init_std else {}
     shape, blank = shape_of(scaled), blank_ladder(None, None, scaled, embeddings, None)
     size = float(shape.params(embeddings))
     if not chosen[1]:

@@ -22,7 +22,7 @@ from losscast.runs.rows import headers_for
 from losscast.runs.selection import text_of
 from losscast.runs.table import Runs, column_of, has_column
 from losscast.transformer.config import Config
-from losscast.tuning.settings import OFF
+from losscast.tuning.settings import OFF, key_of
 from losscast.tuning.sweep import in_words, name_of
 from losscast.tuning.trials import Trials, trials_of
 from losscast.tuning.tune import (
@@ -55,6 +55,7 @@ _LAUNCHED = (
     "eps",
     *READ,
 )
+_INIT_STD = re.compile(r"init(_method)?_std|initializer_range")
 _NOT_HELD = re.compile(
     r"(?i)ramp.?up|batch.?(size.?)?schedule|soft.?cap|parallel.?(attn|attention|resid)|fp8"
 )
@@ -196,11 +197,13 @@ class Measured:
             self.optimizer or "adamw",
         )
 
+        chosen = {name: each.value for name, each in tuned.settings.items() if each.matters} if tuned else {}
+
         def own(name: str) -> float | None:
             return self.trials.carried(name, params, tokens) if self.trials else None
 
         def first(*names: str) -> float | None:
-            swept = [tuned.settings[each].value for each in names if tuned and each in tuned.settings]
+            swept = [chosen[each] for each in names if each in chosen]
             held = [tuned.used(each) for each in names if tuned]
             return next((each for each in (*swept, *map(own, names), *held) if each is not None), None)
 
@@ -230,7 +233,7 @@ class Measured:
         if lr and not adam_lr:
             cautions.append(caution("borrowed-adam-rate", lr=usual))
         floor, batch = first("min_lr_ratio"), batch or law.batch_tokens or 1
-        swept = bool(tuned and tuned.settings.keys() & set(_WARMUPS))
+        swept = bool(chosen.keys() & set(_WARMUPS))
         warmup = (not swept and self.course.warmup_share) or _warmup(first, batch, self.context)
         clip = tuned.choices.get("clip") if tuned else None  # swept against none
         held = {name: own(name) for name in self.trials.knobs} if self.trials else {}
@@ -248,6 +251,16 @@ class Measured:
             first("clip") if clip is None else read_number(re.sub(OFF, "0", clip)),
             (*cautions, *self.notes, *self._apart(tuned, held)),
         )
+
+    @property
+    def init_std(self) -> float | None:
+        """If every run had the same. One that follows the width is left to the user."""
+        used = self.trials.runs._used if self.trials else {}
+        said = {
+            each for header in used if _INIT_STD.fullmatch(key_of(header)) for each in text_of(used[header])
+        }
+        std = read_number(said.pop()) if len(said) == 1 else None
+        return std if std and 0 < std < 1 else None
 
     @property
     def _has_one_rate(self) -> bool:
@@ -271,7 +284,9 @@ class Measured:
         values = {key: each for key, each in held.items() if each is not None and _OF_THE_RECIPE.search(key)}
         if self.optimizer not in (None, "adamw"):  # a trainer's dump has these for every run
             values |= {key: each for key, each in held.items() if each is not None and "momentum" in key}
-        values |= {name: each.value for name, each in tuned.settings.items()} if tuned else {}
+        if self.init_std:
+            values = {key: each for key, each in values.items() if not _INIT_STD.fullmatch(key)}
+        values |= {name: each.value for name, each in tuned.settings.items() if each.matters} if tuned else {}
         others = [
             f"{name_of(key)} {in_words(key, each)}" for key, each in values.items() if _by_hand(key, each)
         ]
@@ -298,9 +313,9 @@ class Measured:
         own, best = held.get("lr"), tuned.lr if tuned and not tuned.mup else None
         if own and best and _RATES[0] < own < _RATES[1] and abs(math.log(best / own)) > math.log(_APART):
             yield caution("other-rate", best=best, own=own)
-        decay, best = held.get("weight_decay"), tuned.weight_decay if tuned else None
-        if decay is not None and best is not None and not decay / 2 <= best <= 2 * decay:
-            yield caution("other-decay", best=best, own=decay)
+        decay, swept = held.get("weight_decay"), tuned and tuned.settings.get("weight_decay")
+        if decay is not None and swept and swept.matters and not decay / 2 <= swept.value <= 2 * decay:
+            yield caution("other-decay", best=swept.value, own=decay)
 
 
 UNMEASURED = Measured()

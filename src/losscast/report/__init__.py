@@ -82,8 +82,11 @@ def save_report(
     result: Result, path: PathLike, command: str | None = None, reload: float | None = None
 ) -> None:
     verb = _PAGES[type(result).__name__]
-    titled = getattr(lazy(f"losscast.report.pages.{verb}"), "title", None)
-    publish(path, _html.document(verb, titled and titled(result), sections(result), command, reload))
+    page = lazy(f"losscast.report.pages.{verb}")
+    title, subject = (
+        getattr(page, each)(result) if hasattr(page, each) else None for each in ("title", "subject")
+    )
+    publish(path, _html.document(verb, title, subject, sections(result), command, reload))
 
 
 def as_text(result: Result) -> str:

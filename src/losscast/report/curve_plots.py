@@ -57,21 +57,15 @@ def over_band(watch: Watch, axes: Axes) -> None:
         )
         shown += [watch.low, watch.high]
     marks = [
-        (each.tokens, each.loss, each.low, each.high, each.name) for each in watch.endings[1:] if each.tokens
+        ((each.tokens, each.loss, each.low, each.high, f"what if: {each.name}"), style)
+        for each, style in zip(watch.endings[1:], cycle(_MARKS[1:]))
+        if each.tokens
     ]
     if watch.expected and watch.tokens and watch.status != "diverged":
+        name = "as promised" if watch.forecast_by == "plan" else "from smaller runs"
         middle, low, high = watch.expected
-        marks.insert(
-            0,
-            (
-                1.02 * watch.tokens,
-                middle,
-                low,
-                high,
-                "as promised" if watch.forecast_by == "plan" else "from smaller runs",
-            ),
-        )
-    for (place, middle, low, high, name), style in zip(marks, cycle(_MARKS)):
+        marks.insert(0, ((1.02 * watch.tokens, middle, low, high, name), _MARKS[0]))
+    for (place, middle, low, high, name), style in marks:
         axes.errorbar(place, middle, [[middle - low], [high - middle]], label=name, **style)
         shown += [low, high]
     good = watch.last_good_tokens or watch.last_good_step

@@ -66,11 +66,17 @@ def _templates() -> Environment:
 
 
 def document(
-    verb: str, title: str | None, sections: list[Section], command: str | None, reload: float | None
+    verb: str,
+    title: str | None,
+    subject: str | None,
+    sections: list[Section],
+    command: str | None,
+    reload: float | None,
 ) -> str:
     template = _templates().get_template("report.html")
     return template.render(
         verb=verb,
+        subject=subject,
         seal=SEAL,
         sections=[each for each in sections if each.blocks],
         command=command,

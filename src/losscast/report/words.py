@@ -5,12 +5,13 @@ from collections.abc import Iterable, Sequence
 
 from losscast.cautions import WEIGHTS, Caution, listing, ranked
 from losscast.report.page import Block, Fold, Table, Text
-from losscast.units import decimals, factor, human, scientific
+from losscast.units import decimals, duration, factor, human, scientific
 
 UNKNOWN = "-"
 MOST_ROWS, MOST_LISTED = 40, 1000
 _MOST_SHOWN = 2
 TONES = {"pass": "", "doubtful": "caution", "fail": "alarm"}
+LOSS_MEANS = "A loss measures how badly a model predicts text, so lower is better"
 _MEANINGS = {
     "interval": "Interval: the range that should hold the real result, as often as its percentage says.",
     "reach": "Reach: the target's compute over the largest run's. The further, the less certain.",
@@ -58,6 +59,14 @@ def percent(level: float) -> str:
 def figure(value: float) -> str:
     """Whole units with separators, or three digits when it is small."""
     return f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value:.3g}"
+
+
+def days(count: float, digits: int = 3) -> str:
+    """In hours or minutes if it is under a day."""
+    if count < 1:
+        return duration(86400 * count)
+    number = figure(float(f"{count:.{digits}g}"))
+    return f"{number} day{'' if number == '1' else 's'}"
 
 
 def money(value: float, currency: str | None, digits: int = 15) -> str:
@@ -137,6 +146,11 @@ def brief(cautions: Sequence[Caution], *, doubts: bool = True, held: Sequence[st
     count = len(rest) + len(routine)
     title = f"{count} more note{'s' if count > 1 else ''}" if rest else ""
     return [*caution_blocks(shown), *folded(title, caution_blocks([*rest, *routine]))]
+
+
+def loss_explained() -> Text:
+    """For a page, whose reader may not train models."""
+    return Text(f"{LOSS_MEANS}.", "aside")
 
 
 def folded(title: str, blocks: Sequence[Block]) -> list[Block]:

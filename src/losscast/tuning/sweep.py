@@ -63,6 +63,7 @@ class Setting:
     low: float | None = None
     high: float | None = None
     next: float | None = None  # to try, if the best at the largest scale is at the edge of the grid
+    matters: bool = True  # whether it made a difference beyond noise
 
 
 @dataclass(frozen=True)
@@ -177,10 +178,12 @@ class Sweep:
         under, over = cells[-1].room if name in ("lr", "adam_lr") else (0.0, 0.0)
         offsets = np.array([back, min(-half, back, under), max(half, over)])
         value, low, high = map(self.scales[name].value, mean + offsets)
-        if name != "lr" and not name.startswith("batch") and all(each.is_flat for each in cells):
-            value = float(self._cells(name)[-1].tried[name])  # nothing speaks for an untried one
+        matters = name == "lr" or name.startswith("batch") or not all(each.is_flat for each in cells)
+        if not matters:  # nothing speaks for an untried one, or against the usual one
+            shares = self.trials.table[name].value_counts(normalize=True)
+            value = float(shares.index[0] if shares.iloc[0] > 0.5 else self._cells(name)[-1].tried[name])
         high = min(high, 1.0) if name.endswith(("_frac", "_ratio")) and value <= 1 else high
-        return Setting(value, low, high, cells[-1].beyond)
+        return Setting(value, min(low, value), max(high, value), cells[-1].beyond, matters)
 
     def _unearned(self, mean: float, params: float, tokens: float) -> float:
         """A rise with tokens that the sweep has not shown, since its sizes and tokens go together."""

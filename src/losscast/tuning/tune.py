@@ -75,6 +75,15 @@ class Tune(Result):
         scale = self.params or math.nan, self.tokens or math.nan
         return self._sweep.trials.carried(name, *scale) if self._sweep else None
 
+    SHOWN = ("reach",)
+
+    @property
+    def reach(self) -> float | None:
+        """The target's compute over that of the sweep's largest runs."""
+        if not (self.best and self.params and self.tokens):
+            return None
+        return self.params * self.tokens / (self.best[-1].params * self.best[-1].tokens)
+
     @property
     def is_ranked(self) -> bool:
         """Whether its optimisers met at some scale."""

@@ -13,7 +13,7 @@ from losscast.watching.result import Standing
 _DRAWS = 4000
 _ALIKE = 0.05  # between two schedules
 _BEHIND = 0.95  # of the furthest run's way
-_KEPT = 0.95  # the chance that the best run is among those kept
+KEPT = 0.95  # the chance that the best run is among those kept
 
 
 def _hindsight(run: Job, leader: Job) -> float:
@@ -30,7 +30,7 @@ def _kept(chances: Array) -> Array:
     """The fewest runs that hold the best one."""
     order = np.argsort(-chances, kind="stable")
     before = (np.cumsum(chances[order]) - chances[order])[order.argsort()]
-    return np.asarray((chances > 0) & (before < _KEPT))
+    return np.asarray((chances > 0) & (before < KEPT))
 
 
 def _chances(runs: list[Job]) -> Array:

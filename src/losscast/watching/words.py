@@ -35,6 +35,8 @@ def alarm(run: Watch | Standing, *, named: bool = True) -> str:
     if run.status in ("diverged", "crashed") and (
         since := place_in_words(run.since_step, run.since, run.since_epoch)
     ):
+        if run.since_step is None and run.since:  # no checkpoint hangs on it, so it is rounded as elsewhere
+            since = f"{human(run.since)} tokens"
         what += f" {'at' if run.status == 'diverged' else 'after'} {since}"
     if run.status == "behind" and run.finished:
         what = "finished behind"

@@ -24,12 +24,24 @@ _MOST_ROWS = 11  # on a terminal's first screen
 _MARKS = ("OUTLIER", "MISSED", "inside", "")
 
 
-def verdict(check: Check) -> Text:
+def verdict(check: Check, of: str = "") -> Text:
     if check.verdict != "pass":
         return alarm(check.verdict, check.reason)
+    passed = f"The check of {of} passed" if of else "The check passed"
     if check.largest_missed:
-        return Text(f"The check passed, but {check.reason[0].lower()}{check.reason[1:]}", "caution")
-    return Text(f"The check passed. {check.reason}")
+        return Text(f"{passed}, but {check.reason[0].lower()}{check.reason[1:]}", "caution")
+    return Text(f"{passed}. {check.reason}")
+
+
+def of_metrics(check: Check) -> list[Block]:
+    each = {name: one.verdict for name, one in check.metrics.items()}
+    each |= {task.column: task.verdict for task in check.tasks}
+    said = [
+        f"{words} for {listing(names, 3)}"
+        for kind, words in (("fail", "FAILED"), ("doubtful", "is doubtful"))
+        if (names := [name for name in each if each[name] == kind])
+    ]
+    return [Text(f"The check {', and '.join(said)}.", "alarm")] if said else []
 
 
 def basis(table: Runs) -> list[Block]:
@@ -44,16 +56,8 @@ def _headline(check: Check) -> list[Block]:
     said = verdict(check)
     if check.verdict == "pass":
         said = Text(said.text.replace("passed.", "passed, so these runs can be forecast from.", 1), "answer")
-    each = {name: one.verdict for name, one in check.metrics.items()}
-    each |= {task.column: task.verdict for task in check.tasks}
-    return [
-        said,
-        *(
-            Text(f"It {words} for {listing(names, 3)}.", "alarm")
-            for kind, words in (("fail", "FAILED"), ("doubtful", "is doubtful"))
-            if (names := [name for name in each if each[name] == kind])
-        ),
-    ]
+    remedy = "Mend or rerun what is named. Until then, forecasts use the other runs."
+    return [said, *([Text(remedy)] if check.outliers and check.verdict != "fail" else []), *of_metrics(check)]
 
 
 def _mark(run: HeldOut) -> str:
@@ -119,9 +123,9 @@ def _metrics(check: Check, most: int) -> list[Block]:
 def _held_out(check: Check) -> list[Block]:
     inside = sum(not run.missed for run in check.held_out)
     caption = (
-        f"Each dot is a run that was left out, and each bar the {percent(check.level)} interval that the "
-        f"other runs gave it. {inside:,} of {len(check.held_out):,} fell inside. An arrow marks a bar "
-        "that goes on."
+        f"Each dot is a run hidden from the fit, and each bar the {percent(check.level)} interval that the "
+        f"other runs gave it. {inside:,} of {len(check.held_out):,} fell inside. A bar that is cut "
+        "off ends in an arrow."
     )
     return [plot("check", caption, "plots.held_out", check)] if check.held_out else []
 

@@ -2,10 +2,11 @@
 
 import math
 
-from losscast.comparing.result import ADVISED, INCOMPARABLE, UNDECIDED, UNTRIED, Advantage, Comparison, Rival
+from losscast.comparing.result import ADVISED, INCOMPARABLE, UNDECIDED, UNTRIED, Comparison, Rival
 from losscast.report.page import Block, Fold, Section, Text
 from losscast.report.pages import plot, runs
 from losscast.report.pages.compare_answer import (
+    about_the_recipe,
     basis_of,
     chance_in_words,
     gain_in_words,
@@ -16,6 +17,7 @@ from losscast.report.pages.compare_answer import (
     worth,
 )
 from losscast.report.words import (
+    LOSS_MEANS,
     UNKNOWN,
     alarms,
     brief,
@@ -55,33 +57,21 @@ _REMARKS = {
 }
 
 
-def _compute(at: Advantage) -> str:
-    """Always a multiplier over 1: what it saves, or what it costs."""
-    if math.isnan(times := worth(at)):
-        return UNKNOWN
-    if times < 1.005:
-        return "the same"
-    return f"{'saves' if at.multiplier >= 1 else 'costs'} {'>1,000' if times > 1000 else multiple(times)}x"
-
-
-def _range(at: Advantage) -> str:
-    """Of the multiplier, the same way up."""
-    if math.isnan(worth(at)):
-        return UNKNOWN
-    low, high = sorted(each if at.multiplier >= 1 else 1 / (each or 1e-300) for each in (at.low, at.high))
-    return f"over {multiple(min(low, 1000))}" if high > 1000 else f"{multiple(low)} to {multiple(high)}"
-
-
-def _at_the_end(result: Comparison, rival: Rival, *, moved: bool) -> list[str]:
-    """What it is worth, and the range of that."""
+def _at_the_end(result: Comparison, rival: Rival, *, moved: bool) -> str:
+    """What it is worth, with the range of that."""
     at, score = rival.lead, result.aim_is_score
     if rival.remark in INCOMPARABLE or math.isnan(at.gain):
-        return [UNKNOWN, UNKNOWN]
+        return UNKNOWN
     if score or rival.parent == result.base or (moved and not rival.target):
         ends = (each if score else each / at.baseline_loss for each in (at.loss_gap_low, at.loss_gap_high))
         span = " to ".join(f"{100 * each:+z.1f}" for each in ends) + ("" if score else "%")
-        return [gain_in_words(at.gain, score) if rival.target else UNKNOWN, span]
-    return [_compute(at), _range(at)]
+        return f"{gain_in_words(at.gain, score)} ({span})" if rival.target else span
+    if not worth(at) >= 1.005:
+        return UNKNOWN if math.isnan(worth(at)) else "the same"
+    low, high = sorted(each if at.multiplier >= 1 else 1 / (each or 1e-300) for each in (at.low, at.high))
+    span = f"over {multiple(min(low, 1000))}" if high > 1000 else f"{multiple(low)} to {multiple(high)}"
+    times = ">1,000" if worth(at) > 1000 else multiple(worth(at))
+    return f"{'saves' if at.multiplier >= 1 else 'costs'} {times}x ({span})"
 
 
 def _note(rival: Rival) -> str:
@@ -113,7 +103,7 @@ def _table(result: Comparison, most: int) -> list[Block]:
     parents = ["" if each.parent == result.baseline else each.parent for each in ranked]
     spare = {each.name for each in result.left_out} - {*result.next_recipe}
     notes = [
-        _note(each) or ("but left out" if each.name in spare and each.advice == "adopt" else "")
+        _note(each) or ("not in the next recipe" if each.name in spare and each.advice == "adopt" else "")
         for each in ranked
     ]
     plain, adjusted = (
@@ -130,7 +120,7 @@ def _table(result: Comparison, most: int) -> list[Block]:
             plain[at],
             f"{each.speed:.2f}x" if each.speed else UNKNOWN,
             adjusted[at] if moved and (each.equal == "time") == (equal == "time") else UNKNOWN,
-            *_at_the_end(result, each, moved=moved),
+            _at_the_end(result, each, moved=moved),
             UNKNOWN if each.remark in UNTRIED else chance_in_words(each.chance),
         ]
         for at, each in enumerate(ranked)
@@ -140,11 +130,12 @@ def _table(result: Comparison, most: int) -> list[Block]:
     headers.append(
         "from all sizes" if alike and any(each.pairs > 1 for each in ranked) else f"at equal {equal}"
     )
-    headers += [
-        "at target" if ranked[0].target else "time" if equal == "time" else "compute",
-        f"{percent(result.level)} range",
-        "chance better",
-    ]
+    unit = "time" if equal == "time" else "compute"
+    if ranked[0].target:
+        unit = "at target"
+    elif score or moved or result.base:
+        unit = "gain"
+    headers += [f"{unit} ({percent(result.level)} range)", "chance better"]
     return limited(headers, rows, 4, most)
 
 
@@ -158,7 +149,7 @@ def _money(result: Comparison) -> list[Block]:
     said = [money(abs(each), result.currency, 2) for each in ends]
     if ends and ends[0] < 0:
         said = [f"a {reverse} of {said[0]}", *(f"a {gain} of {each}" for each in said[1:])]
-    span = f"from {said[0]} to {said[1]}" if said[1:] else f"{''.join(said)} or more"
+    span = f"anything from {said[0]} to {said[1]}" if said[1:] else f"{''.join(said)} or more"
     amount = money(sign * at.worth, result.currency, 2)
     return [Text(f"At your prices {spoken(best.name)} {verb} about {amount} ({span}).")]
 
@@ -232,11 +223,21 @@ def summary(result: Comparison) -> list[Block]:
         *_answer(result),
         *_table(result, _MOST_ROWS),
         *_metrics(first),
+        *about_the_recipe(result),
         *next_steps(result),
         _basis(result),
         Fold("", [*_details(result), *(block for each in others for block in _metrics(each))]),
         *brief(result.cautions),
     ]
+
+
+def _meaning(result: Comparison) -> list[Block]:
+    said = f"To win is to do better on {result.aim} than the recipe that was changed, at the same cost."
+    said += "" if result.aim_is_score else f" {LOSS_MEANS}."
+    guessed = (
+        [] if result.repeats else [Text("No run was repeated, so the odds rest on a guess at the noise.")]
+    )
+    return [*guessed, Text(said, "aside")]
 
 
 def sections(result: Comparison) -> list[Section]:
@@ -261,7 +262,9 @@ def sections(result: Comparison) -> list[Section]:
     ]
     seeds = plot("curves", "Each recipe's runs.", "compare_plots.seeds", result)
     return [
-        Section("", [*_answer(result), *brief(result.cautions)]),
+        Section(
+            "", [*_answer(result), *about_the_recipe(result), *_meaning(result), *brief(result.cautions)]
+        ),
         Section("Each change", [*_table(result, len(ranked)), *next_steps(result), _basis(result), forest]),
         Section("On each metric", [block for each in ranked for block in _metrics(each)]),
         Section("How each gap moves with scale", [*gaps, *_details(result)]),

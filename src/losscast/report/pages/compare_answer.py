@@ -135,7 +135,7 @@ def _verdict(result: Comparison) -> str:
     )
     if all(each.remark in UNTRIED and each.advice == "unclear" for each in ranked):
         return f"No change can be judged against {base} yet."
-    return f"No change clearly beats {base}: {tally}."
+    return f"Keep {base} for now. No change clearly beats it ({tally})."
 
 
 def _stack(result: Comparison) -> str:
@@ -245,19 +245,22 @@ def next_steps(result: Comparison) -> list[Block]:
     if result.continued and not (result.repeats or result.base) and (tokens := result.branch_tokens):
         cost = f", or {compute(flops)} FLOPs" if flops else ""
         said["branch"] = f"Another seed costs only the branch: {human(tokens)} tokens{cost}."
-    blocks: list[Block] = [Text(" ".join(said.values()))] if said else []
-    if result.next_recipe and result.rivals[1:]:
-        is_said = _verdict(result).startswith(("Next recipe", "Adopt"))
-        recipe = [*([] if is_said else [_next_recipe(result)]), *_left_out(result.left_out)]
-        if any(each.why == "alternative" for each in result.left_out):
-            recipe.append("Alternatives are known only by the table's words.")
-        if result.confirming_run:
-            place = _where(result.confirming_run)
-            recipe.append(f"That the changes combine is assumed: confirm it with one run at {place}.")
-            recipe.append("If two cannot be used together, take the first.")
-        top = in_rank(result)[0]
-        leans = top.advice == "unclear" and top.chance > 0.5 and not result.stack
-        if leans and top.parent != result.baseline:
-            recipe.append(f"The best result so far is that of {top.name}, which may be luck.")
-        blocks[:0] = [Text(" ".join(recipe))] if recipe else []
-    return blocks
+    return [Text(" ".join(said.values()))] if said else []
+
+
+def about_the_recipe(result: Comparison) -> list[Block]:
+    if not (result.next_recipe and result.rivals[1:]):
+        return []
+    is_said = _verdict(result).startswith(("Next recipe", "Adopt"))
+    recipe = [*([] if is_said else [_next_recipe(result)]), *_left_out(result.left_out)]
+    if any(each.why == "alternative" for each in result.left_out):
+        recipe.append("Their names or settings suggest that only one can be used.")
+    if result.confirming_run:
+        place = _where(result.confirming_run)
+        recipe.append(f"That the changes combine is assumed: confirm it with one run at {place}.")
+        recipe.append("If two cannot be used together, take the first.")
+    top = in_rank(result)[0]
+    leans = top.advice == "unclear" and top.chance > 0.5 and not result.stack
+    if leans and top.parent != result.baseline:
+        recipe.append(f"The best result so far is that of {top.name}, which may be luck.")
+    return [Text(" ".join(recipe))] if recipe else []

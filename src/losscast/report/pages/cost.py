@@ -5,7 +5,7 @@ from losscast.costing.cost import Cost
 from losscast.hardware.breakdown import CostBreakdown
 from losscast.hardware.machine import Hardware
 from losscast.report.page import Block, Table, Text
-from losscast.report.words import caution_blocks, compute, figure, model, money
+from losscast.report.words import caution_blocks, compute, days, figure, model, money
 from losscast.units import human
 
 
@@ -86,13 +86,15 @@ def assumptions(hardware: Hardware, served: float = 0.0, context: int | None = N
 
 
 def calendar(bill: CostBreakdown, hardware: Hardware) -> list[Block]:
-    if not (bill.days_low and bill.days_high and bill.days_low < bill.days_high):
+    if not (bill.days_low and bill.days_high and max(bill.days_low, 1) < bill.days_high):
         return []
     low, high = (figure(float(f"{each:.2g}")) for each in (bill.days_low, bill.days_high))
-    why = "failures and restarts at your utilisation"
+    why = "That allows for failures and restarts"
     if hardware.calendar[0] < 1:
-        why = "lost time, as 8 in 10 published runs did. Give a measured --mfu to narrow that"
-    return [Text(f"Expect {low} to {high} calendar days, with {why}.")]
+        why = (
+            "Real speeds and lost time vary that much in 8 of 10 published runs. A measured --mfu narrows it"
+        )
+    return [Text(f"Expect {low} to {high} calendar days. {why}.")]
 
 
 def _answer(cost: Cost) -> str:
@@ -100,7 +102,7 @@ def _answer(cost: Cost) -> str:
     best = min(cost.models, key=lambda each: each.total_cost or each.lifetime_flops)
     named, spent = model(best.params, best.tokens, best.total_params), f"{compute(best.training_flops)} FLOPs"
     if best.days:
-        spent = f"{figure(best.days)} days on {chips:,} chip{('s' if chips != 1 else '')}"
+        spent = f"{days(best.days)} on {chips:,} chip{('s' if chips != 1 else '')}"
     elif best.gpu_hours:
         spent = f"{figure(best.gpu_hours)} chip-hours"
     if cost.mfu:

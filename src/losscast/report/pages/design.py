@@ -79,10 +79,9 @@ def _gain(design: Design) -> Text:
         if design.current_half_width
         else ", if the runs are as smooth as published ones"
     )
-    return Text(
-        f"Expect a {percent(design.level)} interval of about +/-{design.expected_half_width:.1%} of the "
-        f"loss{now}. The target is {factor(design.reach)} times the largest run, by parameters and tokens."
-    )
+    reach = f" The target is {factor(design.reach)} times the largest run." if design.reach > 1.05 else ""
+    width = f"{percent(design.level)} interval of about +/-{design.expected_half_width:.1%}"
+    return Text(f"Expect the forecast to have a {width} of the loss{now}.{reach}")
 
 
 def _cost(design: Design) -> list[Block]:
@@ -93,7 +92,7 @@ def _cost(design: Design) -> list[Block]:
     said += f", or {figure(design.gpu_hours)} chip-hours" if design.gpu_hours else ""
     said += f", or {money(design.total_cost, design.hardware.currency, 3)}" if design.total_cost else ""
     if design.share < 1:
-        said += f". That is about {float(f'{100 * design.share:.2g}'):g}% of the large run"
+        said += f". That is about {float(f'{100 * design.share:.2g}'):g}% of the target's"
     saved = (" No two runs are near enough in length to share a trunk.") if (design.saving == 0) else ""
     if design.saving:
         saved = f" Runs marked * branch from a longer one, which saves {design.saving:.0%}."

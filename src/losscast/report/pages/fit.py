@@ -21,6 +21,7 @@ def _law(fit: Fit) -> list[Block]:
     blocks: list[Block] = [
         Text(f"Fitted to these runs, the {fit.law} law is: {filled}.", "answer"),
         Text(f"The form is {fit.formula}: loss L, parameters N, tokens D and FLOPs C.", "aside"),
+        Text("It describes these runs, and extrapolates badly. For a larger run, use `losscast forecast`."),
         Table(["coefficient", "value", "standard error"], rows),
     ]
     if fit.critical_scale:

@@ -1,11 +1,13 @@
 import itertools
 import math
+from dataclasses import replace
 
 from losscast.forecasting.forecast import ASSUMES, Forecast, Scores
 from losscast.report import terminal
 from losscast.report.page import Block, Choice, Facts, Fold, Plot, Section, Text
 from losscast.report.pages import check, continued, plot, runs
 from losscast.report.words import (
+    LOSS_MEANS,
     TONES,
     UNKNOWN,
     amount,
@@ -59,8 +61,8 @@ def _score(result: Forecast) -> list[Block]:
     task, best, score = scores.check, scores.best, _points(scores)
     level = ", so a gain is not sure" if scores.low[0] < best < scores.high[0] and result.reach[0] > 1 else ""
     known = [Text(f"That column is recognised as the benchmark {task.benchmark}.")] if task.benchmark else []
-    said = f"Expect {score} on {task.column}. Your best is {best:.1%}{level}.{_NOTES[task.verdict]}"
-    return [Text(said, "answer"), *known]
+    said = f"Expect {score} on {task.column}. Your best is {best:.1%}{level}."
+    return [Text(said, "answer"), *check.of_metrics(result._fitted.check), *known]
 
 
 def _reach(result: Forecast) -> str:
@@ -120,8 +122,16 @@ def _cautions(result: Forecast) -> list[Block]:
 
 def _judged(result: Forecast, *answer: Block) -> list[Block]:
     """A failed check comes before the numbers that it disowns."""
-    verdict = check.verdict(result.check)
-    return [verdict, *answer] if result.check.verdict == "fail" else [*answer, verdict]
+    verdict = check.verdict(result.check, "the loss" if result.tasks else "")
+    if result.check.verdict != "fail":
+        return [*answer, verdict]
+    return [
+        verdict,
+        *(
+            replace(each, tone="plain") if isinstance(each, Text) and each.tone == "answer" else each
+            for each in answer
+        ),
+    ]
 
 
 def summary(result: Forecast) -> list[Block]:
@@ -170,7 +180,7 @@ def _another_target(result: Forecast) -> Choice:
 
 def _first_screen(result: Forecast) -> list[Block]:
     meaning = (
-        "A loss measures how badly a model predicts text, so lower is better: the forecast is "
+        f"{LOSS_MEANS}: the forecast is "
         f"{abs(result.gain):.1%} {'lower' if result.gain > 0 else 'higher'} "
         f"than your best run so far, {_best(result)}."
     )
@@ -179,10 +189,11 @@ def _first_screen(result: Forecast) -> list[Block]:
         if (not math.isnan(result.flops[0]))
         else []
     )
+    meaning = f"{LOSS_MEANS}." if result.check.verdict == "fail" else meaning
     said = continued.changes(result) if result.continued else [Text(meaning)]
     answer = Text(_answer(result), "answer"), *_score(result), *said
     return [
-        *_judged(result, *answer, Facts([*facts, ("Reach", _reach(result))])),
+        *_judged(result, *answer, Facts([*facts, ("How far past the runs", _reach(result))])),
         *_cautions(result),
     ]
 
@@ -230,7 +241,7 @@ def sections(result: Forecast) -> list[Section]:
         Section("", _first_screen(result)),
         Section("Each metric", [*_metrics(result, 40), *_small_plots(result)]),
         Section("Another target", [_another_target(result)]),
-        Section("What it will reach", reach),
+        Section("The curve", reach),
         Section("Why to believe it", why),
         Section("Each run", check.every_run(result.check)),
         runs.inputs(result.runs),

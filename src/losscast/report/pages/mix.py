@@ -11,6 +11,7 @@ from losscast.report.words import (
     brief,
     explained,
     limited,
+    loss_explained,
     model,
     multiple,
     percent,
@@ -39,7 +40,7 @@ def _answer(mix: Mix) -> Text:
     gain = f"{mix.gain:.1%} ({mix.gain_low:.1%} to {mix.gain_high:.1%})"
     if mix.gain_low <= 0:
         return Text(
-            f"No mixture clearly beats {mix.baseline}. The best guess, below, gains {gain}.", "answer"
+            f"Keep {mix.baseline}. No mixture clearly beats it: the best guess gains {gain}.", "answer"
         )
     parts = [f"{weight:.0%} {name}" for name, weight in _heaviest(mix) if weight >= 0.0005]
     named = ", ".join(parts[:3]) + ((" and the rest as below") if (len(parts) > 3) else "")
@@ -60,8 +61,9 @@ def _worse(mix: Mix) -> list[Block]:
             [Text("No loss is expected to get worse.")] if free[1:] and len(free) == len(mix.losses) else []
         )
     named = listing((f"{name} by {change:.1%}" for name, change in worse), 3)
+    which = "this mixture" if mix.gain_low > 0 else "that guess"
     advice = f"--cap {shlex.quote(worse[0][0])} prevents {'the first' if worse[1:] else 'that'}."
-    return [Text(f"Worse under this mixture: {named}. {advice}", "caution")]
+    return [Text(f"Worse under {which}: {named}. {advice}", "caution")]
 
 
 def _first_screen(mix: Mix) -> list[Block]:
@@ -76,7 +78,9 @@ def _first_screen(mix: Mix) -> list[Block]:
     if mix.gain_low > 0 and not mix.runs.continued and (times := mix.multiplier or 1) > 1.005:
         level += f" That baseline needs about {multiple(times)} times the compute to match it."
     answer, verdict, reason = [_answer(mix), *_worse(mix), Text(level)], mix.check.verdict, mix.check.reason
-    judged = Text(f"The check passed. {reason}") if verdict == "pass" else alarm(verdict, reason)
+    judged = (
+        Text(f"The check of the weights passed. {reason}") if verdict == "pass" else alarm(verdict, reason)
+    )
     return [judged, *answer] if verdict == "fail" else [*answer, judged]
 
 
@@ -138,8 +142,11 @@ def sections(mix: Mix) -> list[Section]:
         "held-out", "Each run, as predicted by a refit that never saw its mixture.", "mix_plots.held_out", mix
     )
     return [
-        Section("", [*_first_screen(mix), *brief(mix.cautions)]),
-        Section("What to train on", [*_weights(mix, len(mix.weights)), *_to_paste(mix)]),
+        Section("", [*_first_screen(mix), *brief(mix.cautions), loss_explained()]),
+        Section(
+            "What to train on" if mix.gain_low > 0 else "The best guess",
+            [*_weights(mix, len(mix.weights)), *_to_paste(mix)],
+        ),
         Section("Each loss, against the baseline", [*_losses(mix), effects]),
         Section("Why to believe it", [held, *explained("interval")]),
         runs.inputs(mix.runs),

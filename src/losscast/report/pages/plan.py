@@ -12,6 +12,7 @@ from losscast.report.words import (
     amount,
     brief,
     compute,
+    days,
     explained,
     figure,
     folded,
@@ -39,9 +40,10 @@ def _in_short(bill: CostBreakdown) -> str:
 def _costing(plan: Plan, bill: CostBreakdown, digits: int = 3) -> str:
     """In days and money where those are known."""
     time = f"{compute(bill.training_flops)} FLOPs"
-    if spent := bill.days or bill.gpu_hours:
-        time = f"{figure(float(f'{spent:.{digits}g}'))} {'days' if bill.days else 'chip-hours'}"
-        time = "1 day" if time == "1 days" else time
+    if bill.days:
+        time = days(bill.days, digits)
+    elif bill.gpu_hours:
+        time = f"{figure(float(f'{bill.gpu_hours:.{digits}g}'))} chip-hours"
     if not bill.total_cost:
         return f"takes {time}"
     price = money(bill.total_cost, plan.currency, digits) + (
@@ -79,12 +81,12 @@ def _odds(plan: Plan) -> list[Block]:
                 f"{each.chance:.0%}",
                 _in_short(bill),
                 UNKNOWN if bill.days or bill.total_cost else compute(bill.training_flops),
-                figure(float(f"{bill.days:.{digits}g}")) if bill.days else UNKNOWN,
+                days(bill.days, digits) if bill.days else UNKNOWN,
                 money(bill.total_cost, plan.currency, digits) if bill.total_cost else UNKNOWN,
             ]
         )
-    table = limited(["chance", "train", "FLOPs", "days", "cost"], rows, 2)
-    return [*table, Text("--confidence plans for other odds.", "aside")] if table else []
+    table = limited(["chance", "train", "FLOPs", "time", "cost"], rows, 2)
+    return [*table, Text("To plan for other odds, give --confidence.", "aside")] if table else []
 
 
 def _answer(plan: Plan) -> list[Block]:
@@ -103,7 +105,8 @@ def _answer(plan: Plan) -> list[Block]:
     for cap in (each for each in plan.goals if each.is_cap):
         limit = f"over {percent(cap.value)}" if cap.is_score else f"under {cap.value:.4g}"
         said += f" Its chance of keeping {cap.metric} {limit} is {_chance(cap.chance or 0)}."
-    lines = [f"It {_costing(plan, best)}. {_loss(plan)}"]
+    chips = f"On {plan.hardware.gpus:,} {plan.hardware.gpu or 'chips'} it" if best.days else "It"
+    lines = [f"{chips} {_costing(plan, best)}. {_loss(plan)}"]
     for each in plan.goals:
         if each.is_score and each.interval and each.chance is not None:
             score, interval = with_interval(*(100 * value for value in (each.expected, *each.interval)))
@@ -182,7 +185,7 @@ def _too_few_chips(plan: Plan) -> list[Block]:
     chips = f"{plan.hardware.gpus:,} {plan.hardware.gpu}"
     return [
         Text(
-            f"Training does not fit in the memory of {chips}. It takes at least {plan.fewest_gpus:,}.",
+            f"Training does not fit in the memory of {chips}. It takes at least {plan.fewest_gpus:,} chips.",
             "alarm",
         )
     ]
@@ -208,9 +211,9 @@ def _choice(plan: Plan) -> list[Block]:
 def _chips(plan: Plan) -> list[Block]:
     if not plan.fewest_gpus or plan.fits is False:
         return []
-    fewest = f"{plan.fewest_gpus:,} {plan.hardware.gpu}"
-    fits = f"Training fits in the chips' memory. It needs at least {fewest}."
-    return [Text(fits if plan.fits else f"Training needs the memory of at least {fewest}.")]
+    if plan.fits:
+        return [Text("Training fits in the chips' memory.")]
+    return [Text(f"Training needs the memory of at least {plan.fewest_gpus:,} {plan.hardware.gpu}.")]
 
 
 def _loss(plan: Plan) -> str:
@@ -251,11 +254,11 @@ def _serving(plan: Plan) -> list[Block]:
     best, said = plan.recommended, []
     if rival := plan.alternative("serving-ignored"):
         more = (plan._solution.model.loss or 0) - (rival.loss or 0)
-        trade = f"for {more:.2g} more loss" if more > 1e-3 else "at equal loss"
+        trade = f"for a loss that is {more:.2g} worse" if more > 1e-3 else "at equal loss"
         price = f" (costing {money(rival.total_cost, plan.currency, 2)})" if rival.total_cost else ""
         said.append(
-            f"It is cheaper to serve than {_named(rival)}{price}, so over its life it costs "
-            f"{best.saved(rival):.0%} less, {trade}."
+            f"It is cheaper to serve than {_named(rival)}{price}, the choice with no serving, "
+            f"so over its life it costs {best.saved(rival):.0%} less, {trade}."
         )
     if best.replica:
         chips = f"{best.replica.chips} chips serve" if best.replica.chips > 1 else "One chip serves"
@@ -280,7 +283,7 @@ def _changed(found: Change | None, *, is_score: bool = False) -> str:
 def _budgets(plan: Plan) -> list[Block]:
     rows = [
         [
-            "half" if each.times < 1 else "twice",
+            "halved" if each.times < 1 else "doubled",
             _in_short(each.model),
             money(each.model.total_cost, plan.currency, 3) if each.model.total_cost else UNKNOWN,
             UNKNOWN if each.score else _changed(each.loss),
@@ -289,7 +292,9 @@ def _budgets(plan: Plan) -> list[Block]:
         for each in plan.other_budgets
     ]
     varied = (
-        "training" if plan.inference_tokens and plan._solution.problem.spends_training_budget else "budget"
+        "training budget"
+        if plan.inference_tokens and plan._solution.problem.spends_training_budget
+        else "budget"
     )
     return limited([varied, "train", "cost", "loss", "score, points"], rows, 2)
 
@@ -332,8 +337,8 @@ def _details(plan: Plan) -> list[Block]:
     said = [f"That is {human(plan.tokens_per_param)} tokens per parameter."]
     if plan.params_low and _sizes(plan) != [Text(_best_size(plan))]:
         said.append(_best_size(plan))
-    if plan.reach:
-        said.append(f"The run is {factor(plan.reach)} times the largest so far.")
+    if (plan.reach or 0) > 1.05:
+        said.append(f"The run is {factor(plan.reach or 0)} times the largest so far.")
     if plan.shape and not plan.run:
         said.append(f"A shape near that size: {count.shape_words(plan.shape)}.")
     if plan.embeddings:
@@ -424,6 +429,7 @@ def sections(plan: Plan) -> list[Section]:
                 *cost.calendar(plan.recommended, plan.hardware),
                 *_passed(plan),
                 *_cautions(plan),
+                loss_explained(),
             ],
         ),
         Section("What better odds cost", odds),

@@ -7,7 +7,7 @@ from losscast.report.words import brief, limited, percent
 from losscast.runs.recipe import matrix_rates_in
 from losscast.tuning.sweep import in_words, name_of
 from losscast.tuning.tune import Tune
-from losscast.units import human
+from losscast.units import factor, human
 
 
 def _formula(law: Monomial) -> str:
@@ -64,11 +64,15 @@ def _answer(tune: Tune) -> list[Block]:
     if tune.best:
         last = tune.best[-1]
         tried = [f"{name_of(key)} {_tried(each)}" for key, each in last.tried.items()]
-        where = f" At the largest of {len(tune.best)} scales, the" if tune.best[1:] else " The"
+        where = " At the largest scale, the" if tune.best[1:] else " The"
         best = last.tried.get("lr")
         is_lower = tune.lr and isinstance(best, float) and float(in_words("lr", tune.lr)) < 0.96 * best
         safe = " Too high a rate costs more than too low a one, so the advice leans low." if is_lower else ""
         found.append(Text(f"{where} best tried: {_listed(tried)}.{safe}".strip()))
+    if tune.reach and tune.reach > 2:
+        found.append(
+            Text(f"The target is {factor(tune.reach)} times the largest run. The range allows for that.")
+        )
     if tune.optimizer == "muon" and "adam_lr" not in tune.settings and (rate := tune.used("adam_lr")):
         found.append(Text(f"The weights that Muon leaves to AdamW were not swept. Keep {rate:.2g} for them."))
     worse = ", whose best run did worse" if tune.is_ranked else ""

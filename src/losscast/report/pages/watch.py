@@ -19,18 +19,22 @@ from losscast.report.words import (
 )
 from losscast.units import duration, human
 from losscast.watching.result import ALARMS, HALTED, Standing, Watch
+from losscast.watching.sweep import KEPT
 from losscast.watching.trace import Spike
 from losscast.watching.words import alarm
 
 _MOST_ROWS = 10
 
 
+def subject(watch: Watch) -> str:
+    return f"{len(watch.ranking)} runs" if watch.ranking else watch.name
+
+
 def title(watch: Watch) -> str:
     worst = min(
         (each.status for each in watch.ranking or [watch]), key=lambda each: (*ALARMS, each).index(each)
     )
-    name = f"{len(watch.ranking)} runs" if watch.ranking else watch.name
-    return f"{worst if watch.alarming else watch.status}: {name}"
+    return f"{worst if watch.alarming else watch.status}: {subject(watch)}"
 
 
 def _change(rise: float) -> str:
@@ -110,7 +114,10 @@ def _sweep(watch: Watch, most: int) -> list[Block]:
     return [
         Text(f"{''.join(named)}{advice}.", "alarm" if bad else "answer"),
         *(Text(alarm(each).replace("Restart from", "To go on, restart from")) for each in bad),
-        Text("A run competes only with others of its own size and length.", "aside"),
+        Text(
+            f"The best run is {KEPT:.0%} likely to be among those kept. A run competes only with "
+            "others of its own size and length."
+        ),
         *limited(headers, rows, 3, most, ["alarm" * (each.status in ALARMS) for each in watch.ranking]),
     ]
 
@@ -146,15 +153,16 @@ def _details(watch: Watch) -> list[Block]:
         for each in watch.series
     ]
     return [
-        Text(f"Schedule: {watch.schedule}.", "aside"),
+        Text(f"The learning rate's schedule: {watch.schedule}.", "aside"),
         *limited(["series", "last", "at step"], rows),
         *_events(watch),
     ]
 
 
 def _cautions(watch: Watch) -> list[Block]:
-    """Doubts about a forecast can wait while the job is down."""
-    return brief(watch.cautions, doubts=watch.status not in HALTED)
+    """Doubts about a forecast can wait while the job is down. An alarm has said how it left its plan."""
+    held = ["promise-void"] if watch.status == "off-plan" else []
+    return brief(watch.cautions, doubts=watch.status not in HALTED, held=held)
 
 
 def summary(watch: Watch) -> list[Block]:

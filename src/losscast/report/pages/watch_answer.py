@@ -29,9 +29,19 @@ def _heading_for(watch: Watch) -> str:
     return f"a loss of {loss} ({percent(watch.level)} interval {interval})"
 
 
+def _missed(watch: Watch) -> str:
+    if watch.promise != "missed" or not (watch.promised and watch.promised[1:]):
+        return ""
+    return f", which misses the plan's {with_interval(*watch.promised)[1]}"
+
+
 def _status(watch: Watch) -> list[Block]:
     known = not math.isnan(watch.loss)
-    end = f"It {'ended at' if watch.finished else 'is heading for'} {_heading_for(watch)}." if known else ""
+    end = (
+        f"It {'ended at' if watch.finished else 'is heading for'} {_heading_for(watch)}{_missed(watch)}."
+        if known
+        else ""
+    )
     if watch.status in ALARMS:
         going = watch.status not in HALTED
         return [Text(alarm(watch, named=False), "alarm"), *([Text(end)] if end and going else [])]
@@ -43,7 +53,8 @@ def _status(watch: Watch) -> list[Block]:
     if watch.finished:
         where = place_in_words(watch.step, watch.tokens_seen)
         said = f"Finished at {where}" if where else "Finished"
-        return [Text(f"{said}, with {_heading_for(watch)}." if known else f"{said}.", "answer")]
+        said += f", with {_heading_for(watch)}" if known else ""
+        return [Text(f"{said}{_missed(watch)}.", "answer")]
     said = "Ahead" if watch.status == "ahead" else "Healthy" if watch.promise == "at-risk" else "On track"
     if watch.between_jobs:
         said = "Between jobs"

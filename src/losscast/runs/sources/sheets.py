@@ -32,7 +32,7 @@ _NUMERIC = re.compile(r"\W*\d\S*\s?\w{0,8}\s*$")
 _LABELLED = re.compile(
     r"(?i)(?:^|[\s:])(?:\d[\d.,e+/-]*|-?nan|-?inf)[,;:]?\s*$|="
 )  # a cell that states a value is no header
-_CORNER = re.compile(r"(?i)[a-z_ ]{1,20} [\\/] [a-z_ ]{1,20}")  # of a grid, as in `lr \ wd`
+_CORNER = re.compile(r"(?i)[a-z_ ()]{1,30} [\\/] [a-z_ ()]{1,30}")  # of a grid, as in `lr \ wd`
 _LOG_ROWS = 8  # with so many rows in rising order, a table is a program's log and not typed by hand
 _MARKUP = re.compile(r"\*\*|`|^[*_]{1,2}(?=.*[*_]$)|(?<=[^\s*_])(?:\*|__?)$|</?(?:b|i|u|em|strong)>")
 
@@ -50,7 +50,7 @@ def _header_score(cells: Sequence[Any], options: ReadOptions) -> int:
     texts = tuple(cell.strip() for cell in cells[:MAX_COLUMNS] if isinstance(cell, str) and cell.strip())
     named = {options.params, options.tokens, options.flops, *options.losses, options.name} & set(texts)
     figures = sum(bool(re.fullmatch(r"\d+[.,]\d+(%|[eE][-+]?\d+)?", text)) for text in texts)
-    if texts[2:] and _CORNER.fullmatch(texts[0]):
+    if texts and sum(cell is not None for cell in cells[:MAX_COLUMNS]) > 2 and _CORNER.fullmatch(texts[0]):
         return 1
     if len(texts) < 2 or 2 * figures >= len(texts):  # a title, or one metric's row
         return 0
