@@ -230,7 +230,7 @@ def test_every_number_and_caution_is_the_jsons(shown):
         ]
 
     assert (strays(known), bool(strays(1.02 * known))) == ([], True)
-    cautions = page.locator("section :is(.caution, .alarm):visible").all_inner_texts()
+    cautions = page.locator("section :is(.caution, .warning, .alarm):visible").all_inner_texts()
     assert len(cautions) == len(set(cautions))
     messages = {each["code"]: each["message"] for each in found["cautions"]}
     assert [code for code, each in messages.items() if each not in " ".join(cautions)] == []

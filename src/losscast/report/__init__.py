@@ -42,7 +42,7 @@ def _unsaid(blocks: Sequence[Block], said: set[str]) -> Iterator[Block]:
     for block in blocks:
         if isinstance(block, Fold):
             yield from [Fold(block.title, rest)] if (rest := list(_unsaid(block.blocks, said))) else []
-        elif not isinstance(block, Text) or block.tone not in ("caution", "alarm"):
+        elif not isinstance(block, Text) or block.tone not in ("caution", "warning", "alarm"):
             yield block
         elif block.text not in said:
             said.add(block.text)

@@ -57,7 +57,16 @@ def over_band(watch: Watch, axes: Axes) -> None:
         )
         shown += [watch.low, watch.high]
     marks = [
-        ((each.tokens, each.loss, each.low, each.high, f"what if: {each.name}"), style)
+        (
+            (
+                each.tokens,
+                each.loss,
+                each.low,
+                each.high,
+                "if ended early" if each.name.startswith("cool") else each.name,
+            ),
+            style,
+        )
         for each, style in zip(watch.endings[1:], cycle(_MARKS[1:]))
         if each.tokens
     ]

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Text:
     text: str
-    tone: Literal["plain", "answer", "alarm", "caution", "aside", "code"] = "plain"
+    tone: Literal["plain", "answer", "alarm", "warning", "caution", "aside", "code"] = "plain"
     code: str = ""  # a caution's, which only a terminal shows
 
 

@@ -15,7 +15,13 @@ from rich.console import Console
 from losscast.report.page import Block, Fold, Table, Text, printable
 
 WIDTH, HEIGHT = 80, 24
-_STYLES = {"answer": "bold", "alarm": "bold red", "caution": "yellow", "aside": "dim"}
+_STYLES = {
+    "answer": "bold",
+    "alarm": "bold red",
+    "warning": "bold yellow",
+    "caution": "yellow",
+    "aside": "dim",
+}
 _QUOTED = re.compile(r"""(?<!\w)'[^']{1,60}'(?!\w)|`[^`]{1,70}`|"[^"]{1,60}": """)
 _GLUE = "\ue000"  # stands for a space at which no line may break
 _GAP = 2

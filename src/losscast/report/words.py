@@ -98,7 +98,7 @@ def alarm(verdict: str, reason: str) -> Text:
     said = (
         "The check FAILED, so do not rely on these runs." if verdict == "fail" else "The check is doubtful."
     )
-    return Text(f"{said} {reason}", "alarm")
+    return Text(f"{said} {reason}", "alarm" if verdict == "fail" else "warning")
 
 
 def alarms(cautions: Iterable[Caution]) -> list[Block]:

@@ -35,7 +35,8 @@ def verdict(check: Check, of: str = "") -> Text:
 
 def of_metrics(check: Check) -> list[Block]:
     each = {name: one.verdict for name, one in check.metrics.items()}
-    each |= {task.column: task.verdict for task in check.tasks}
+    tasks = check.tasks[1:] if any(task.verdict != "pass" for task in check.tasks[1:]) else check.tasks
+    each |= {task.column: task.verdict for task in tasks}  # the first of several is their mean
     said = [
         f"{words} for {listing(names, 3)}"
         for kind, words in (("fail", "FAILED"), ("doubtful", "is doubtful"))

@@ -101,11 +101,12 @@ def _table(result: Comparison, most: int) -> list[Block]:
     shown = {each.name for each in sorted(ranked, key=lambda each: each.advice == "unclear")[:most]}
     ranked.sort(key=lambda each: each.name not in shown)
     parents = ["" if each.parent == result.baseline else each.parent for each in ranked]
-    spare = {each.name for each in result.left_out} - {*result.next_recipe}
-    notes = [
-        _note(each) or ("not in the next recipe" if each.name in spare and each.advice == "adopt" else "")
-        for each in ranked
-    ]
+    spare = {
+        each.name: "second choice" if each.why == "alternative" else "alone, not on top"
+        for each in result.left_out
+        if each.name not in result.next_recipe
+    }
+    notes = [_note(each) or (spare.get(each.name, "") if each.advice == "adopt" else "") for each in ranked]
     plain, adjusted = (
         [gain_in_words(getattr(each, at).gain, score) for each in ranked] for at in ("measured", "adjusted")
     )
@@ -234,6 +235,7 @@ def summary(result: Comparison) -> list[Block]:
 def _meaning(result: Comparison) -> list[Block]:
     said = f"To win is to do better on {result.aim} than the recipe that was changed, at the same cost."
     said += "" if result.aim_is_score else f" {LOSS_MEANS}."
+    said += " Below, + is a gain."
     guessed = (
         [] if result.repeats else [Text("No run was repeated, so the odds rest on a guess at the noise.")]
     )

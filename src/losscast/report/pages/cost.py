@@ -91,9 +91,7 @@ def calendar(bill: CostBreakdown, hardware: Hardware) -> list[Block]:
     low, high = (figure(float(f"{each:.2g}")) for each in (bill.days_low, bill.days_high))
     why = "That allows for failures and restarts"
     if hardware.calendar[0] < 1:
-        why = (
-            "Real speeds and lost time vary that much in 8 of 10 published runs. A measured --mfu narrows it"
-        )
+        why = "That held for 8 in 10 published runs, with real speeds and lost time. Your --mfu narrows it"
     return [Text(f"Expect {low} to {high} calendar days. {why}.")]
 
 

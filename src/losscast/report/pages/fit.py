@@ -7,6 +7,7 @@ from losscast.report.pages import plot, runs
 from losscast.report.words import caution_blocks, compute, explained, limited
 from losscast.units import human
 
+_LETTERS = {"L": "loss", "N": "parameters", "D": "tokens", "C": "FLOPs"}
 _METHODS = {"huber": "Huber sum on log loss", "squares": "Sum of squares"}
 
 
@@ -18,9 +19,10 @@ def _law(fit: Fit) -> list[Block]:
         rows.append([name, f"{value:.5g}", "fixed" if error == 0 and name == "E" else spread])
     values = {name: f"{float(f'{value:.4g}'):g}" for name, value in fit.coefficients.items()}
     filled = re.sub(r"\w+", lambda word: values.get(word[0], word[0]), fit.formula)
+    letters = ", ".join(f"{noun} {each}" for each, noun in _LETTERS.items() if each in fit.formula)
     blocks: list[Block] = [
         Text(f"Fitted to these runs, the {fit.law} law is: {filled}.", "answer"),
-        Text(f"The form is {fit.formula}: loss L, parameters N, tokens D and FLOPs C.", "aside"),
+        Text(f"The form is {fit.formula}, with {letters}.", "aside"),
         Text("It describes these runs, and extrapolates badly. For a larger run, use `losscast forecast`."),
         Table(["coefficient", "value", "standard error"], rows),
     ]

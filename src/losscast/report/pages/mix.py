@@ -34,6 +34,11 @@ def _replay(mix: Mix, old: str) -> Text:
     return Text(f"{said} That is best for {aim}. --cap gives the least that keeps a loss.", "answer")
 
 
+def _is_advised(mix: Mix) -> bool:
+    """Over the baseline."""
+    return mix.gain_low > 0 or bool(mix._model.swarm.replayed)
+
+
 def _answer(mix: Mix) -> Text:
     if old := mix._model.swarm.replayed:
         return _replay(mix, old)
@@ -61,7 +66,7 @@ def _worse(mix: Mix) -> list[Block]:
             [Text("No loss is expected to get worse.")] if free[1:] and len(free) == len(mix.losses) else []
         )
     named = listing((f"{name} by {change:.1%}" for name, change in worse), 3)
-    which = "this mixture" if mix.gain_low > 0 else "that guess"
+    which = "this mixture" if _is_advised(mix) else "that guess"
     advice = f"--cap {shlex.quote(worse[0][0])} prevents {'the first' if worse[1:] else 'that'}."
     return [Text(f"Worse under {which}: {named}. {advice}", "caution")]
 
@@ -93,13 +98,15 @@ def _to_paste(mix: Mix) -> list[Block]:
     (first, _), *others = _heaviest(mix)
     rounded = {name: round(weight, 4) for name, weight in others}
     rounded = {first: round(1 - sum(rounded.values()), 4), **rounded}
+    use = "To paste into a config" if _is_advised(mix) else "To try that guess all the same"
     return [
-        Text("To paste into a config (-o FILE saves them):"),
+        Text(f"{use} (-o FILE saves them):"),
         Text(json.dumps(rounded, ensure_ascii=False), "code"),
     ]
 
 
 def _weights(mix: Mix, most: int) -> list[Block]:
+    best, present = ("weight", "baseline") if _is_advised(mix) else ("guess", "keep")
     rows = [
         [
             name,
@@ -110,7 +117,7 @@ def _weights(mix: Mix, most: int) -> list[Block]:
         ]
         for name, weight in _heaviest(mix)
     ]
-    return limited(["domain", "weight", f"{percent(mix.level)} range", "baseline", "epochs"], rows, 1, most)
+    return limited(["domain", best, f"{percent(mix.level)} range", present, "epochs"], rows, 1, most)
 
 
 def _losses(mix: Mix) -> list[Block]:
@@ -144,7 +151,7 @@ def sections(mix: Mix) -> list[Section]:
     return [
         Section("", [*_first_screen(mix), *brief(mix.cautions), loss_explained()]),
         Section(
-            "What to train on" if mix.gain_low > 0 else "The best guess",
+            "What to train on" if _is_advised(mix) else "The guess, beside what to keep",
             [*_weights(mix, len(mix.weights)), *_to_paste(mix)],
         ),
         Section("Each loss, against the baseline", [*_losses(mix), effects]),

@@ -17,6 +17,7 @@ from losscast.report.words import (
     figure,
     folded,
     limited,
+    loss_explained,
     model,
     money,
     percent,
@@ -97,14 +98,14 @@ def _answer(plan: Plan) -> list[Block]:
         base = plan.base or f"a base of {human(best.params)}"
         said = f"Continue {base} for {human(best.tokens)} tokens{epochs}."
     if odds := [
-        f"{_goal_words(each)} is {_chance(each.chance)}"
+        f"{_chance(each.chance)} likely to reach {_goal_words(each)}"
         for each in plan.goals
         if each.chance is not None and not each.is_cap
     ]:
-        said += f" Its chance of reaching {', and of '.join(odds)}."
+        said += f" It is {', and '.join(odds)}."
     for cap in (each for each in plan.goals if each.is_cap):
         limit = f"over {percent(cap.value)}" if cap.is_score else f"under {cap.value:.4g}"
-        said += f" Its chance of keeping {cap.metric} {limit} is {_chance(cap.chance or 0)}."
+        said += f" It is {_chance(cap.chance or 0)} likely to keep {cap.metric} {limit}."
     chips = f"On {plan.hardware.gpus:,} {plan.hardware.gpu or 'chips'} it" if best.days else "It"
     lines = [f"{chips} {_costing(plan, best)}. {_loss(plan)}"]
     for each in plan.goals:
@@ -257,7 +258,7 @@ def _serving(plan: Plan) -> list[Block]:
         trade = f"for a loss that is {more:.2g} worse" if more > 1e-3 else "at equal loss"
         price = f" (costing {money(rival.total_cost, plan.currency, 2)})" if rival.total_cost else ""
         said.append(
-            f"It is cheaper to serve than {_named(rival)}{price}, the choice with no serving, "
+            f"It is cheaper to serve than the usual choice, {_named(rival)}{price}, "
             f"so over its life it costs {best.saved(rival):.0%} less, {trade}."
         )
     if best.replica:

@@ -13,6 +13,7 @@ from losscast.report.words import (
     explained,
     figure,
     limited,
+    loss_explained,
     money,
     ranged,
     worse_or_better,
@@ -113,7 +114,7 @@ def _sweep(watch: Watch, most: int) -> list[Block]:
     headers = ["run", "advice", "status", "tokens", "expected loss", "chance of being best"]
     return [
         Text(f"{''.join(named)}{advice}.", "alarm" if bad else "answer"),
-        *(Text(alarm(each).replace("Restart from", "To go on, restart from")) for each in bad),
+        *(Text(alarm(each).replace("Restart from", "To revive it, restart from")) for each in bad),
         Text(
             f"The best run is {KEPT:.0%} likely to be among those kept. A run competes only with "
             "others of its own size and length."
@@ -211,6 +212,7 @@ def sections(watch: Watch) -> list[Section]:
         progress(watch),
         *alarms(watch.cautions),
         *_cautions(watch),
+        *([loss_explained()] if ahead and not watch.alarming else []),
         *drawn,
         *_endings(watch),
     ]
