@@ -1784,7 +1784,7 @@ def test_a_row_under_the_baseline_is_not_stacked_on_one_above_it(tmp_path):
 
 
 def test_an_alternative_that_is_left_out_says_so_in_its_row(tmp_path):
-    assert "soap adopt but left out" in said(typed(tmp_path, "run,loss ; baseline,3.1 ; muon,3 ; soap,3.04"))
+    assert "soap adopt second choice" in said(typed(tmp_path, "run,loss ; baseline,3.1 ; muon,3 ; soap,3.04"))
 
 
 @pytest.mark.parametrize(

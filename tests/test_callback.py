@@ -127,10 +127,11 @@ def test_harder_data_that_is_being_learnt_or_was_planned_stops_nothing(trainer, 
     assert trained(trainer(losses.tolist(), callback)).global_step == 120
 
 
-def test_a_loss_that_sinks_slowly_from_above_an_untrained_one_is_stopped(trainer):
+@pytest.mark.parametrize("floor", [11, 7])
+def test_a_wrecked_run_is_stopped_though_its_loss_sinks(trainer, floor):
     losses = np.array(HEALTHY)
-    losses[50:] = 11 + 80 * np.exp(-np.arange(70) / 15)
-    assert 74 < trained(trainer(losses.tolist(), WatchCallback(stop_on_divergence=True))).global_step < 80
+    losses[50:] = floor + 80 * np.exp(-np.arange(70) / 7)
+    assert 70 < trained(trainer(losses.tolist(), WatchCallback(stop_on_divergence=True))).global_step < 80
 
 
 def test_a_long_stretch_of_easy_data_stops_nothing(trainer):

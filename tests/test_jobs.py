@@ -2610,6 +2610,7 @@ SAVED = "  successfully saved checkpoint from iteration 4000 to /ckpt\n"
     [
         (NOTICE, SAVING, SAVED, "[exiting program after receiving SIGTERM.]\n"),
         (NOTICE, SAVING, SAVED, "Exiting.\n", "srun: error: gpu-12: task 0: Terminated\n"),
+        (NOTICE, "Received SIGTERM, saving checkpoint at step 4000\n", "Saved checkpoint to out/step-4000\n"),
         ("Received SIGUSR1\n", SAVING, SAVED, "Requeueing the job\n"),
     ],
 )

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from simulated import curve, ladder_curves
-from test_jobs import NOTICE, SAVING, lines
+from test_jobs import NOTICE, SAVED, SAVING, lines
 from test_watching import END, SIZE, TOKENS, codes, raised, until, watch
 
 import losscast
@@ -257,3 +257,32 @@ def test_a_slowdown_that_has_passed_is_not_raised_again(tmp_path):
         (3200, 3200),
     ]  # the third as a coarse clock may show it
     assert [news(*each) for each in looks] == [["slow"], ["recovered"], [], ["slow"]]
+
+
+STALE = "Traceback (most recent call last):\nOSError: [Errno 116] Stale file handle\n"
+BEGINS = "Starting job: wren\nnumber of parameters: 124M\n"
+
+
+def _told(folder, *changes):
+    """What is sent as each of these texts is added to its launch's file."""
+    alarms, told = Alarms(), []
+    for launch, text in changes:
+        with (folder / f"slurm-{launch}.out").open("a") as file:
+            file.write(text)
+        found = alarms.news(*Judge(WatchRequest([folder])).once())
+        told += [(each["alarm"]["name"], each["alarm"]["status"]) for each in found]
+    return told
+
+
+def test_a_job_that_keeps_dying_is_paged_as_that_once(tmp_path):
+    deaths = [(launch, text) for launch in (2, 3, 4, 5) for text in (BEGINS, STALE)]
+    other = [(6, BEGINS), (6, STALE.replace("OSError: [Errno 116] Stale file handle", "KeyError: 'model'"))]
+    told = _told(tmp_path, (1, "".join(lines()) + STALE), *deaths, *other)
+    assert [status for _, status in told] == ["crashed", "crashed", "stalled", "crashed"]
+
+
+def test_a_launch_that_dies_after_a_handover_is_of_that_run(tmp_path):
+    left = "".join(lines()) + SAVED + "Time limit near. Exiting\n"
+    resumed = "Resuming from step 4000\n" + "".join(lines(range(4010, 5001, 10)))
+    told = _told(tmp_path, (1, left), (2, BEGINS + STALE), (3, resumed))
+    assert told == [("slurm-1", "crashed"), ("slurm-1", "recovered")]

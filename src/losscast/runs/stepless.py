@@ -25,7 +25,7 @@ def _continues(stepless: Run, run: Run) -> bool:
     this, last = launch_of(stepless.source), launch_of(run.source)
     if this == last:
         return bool(stepless.ending.crash)
-    dead = run.state == "crashed" or bool(run.ending.crash)
+    dead = run.state == "crashed" or bool(run.ending.crash or run.ending.handover)
     return dead and family_of(this) == family_of(last) and natural(this) > natural(last)
 
 

@@ -1,6 +1,8 @@
 """Which alarms are new since the last look, and which are over."""
 
 import math
+import re
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -68,6 +70,7 @@ class Told:
     opening: list[float]  # its first place and loss, by which another run in the same file is known
     raised: dict[str, Raised] = field(default_factory=dict)  # by status
     recoveries: int = 0  # from being behind
+    looping: str = ""  # the `_death` that it was said to keep dying
     sped_up: float = 0.0  # where it last recovered from being slow
     died: float | None = None  # the date of the file that last showed a crash
 
@@ -117,6 +120,15 @@ def _was(told: Told, job: Job) -> bool:
     """Whether it is that run, renamed. A sweep's runs may open alike, but a new one is not as far."""
     is_as_far = bool(told.raised) and all(0 < each.seen <= _now(job) for each in told.raised.values())
     return is_as_far and told.opening == _opening(job) and not Path(told.source).exists()
+
+
+def _death(job: Job) -> str:
+    """Where and of what its latest launch died, if one before it did too."""
+    ending = job.run.ending
+    if not ending.earlier:
+        return ""
+    cause = re.sub(r"\[rank\d+\]|[\d\W]", "", ending.crash or ending.earlier[-1])
+    return f"{_now(job)} {zlib.crc32(cause.encode())}"
 
 
 def _reached(job: Job) -> float:
@@ -253,6 +265,9 @@ class Alarms:
             died, told.died = told.died, written_at(job.run)
             if died and died == told.died and "crashed" not in told.raised:
                 return []  # a watcher that was started again has met an old crash on standard error
+        if found.status in ("crashed", "stalled") and _death(job) == told.looping != "":
+            return []
+        told.looping = _death(job) if found.status == "stalled" else ""
         over = list(_over(told, job, found.status))
         told.recoveries += "behind" in over
         told.sped_up = _now(job) if "slow" in over else told.sped_up

@@ -8,7 +8,7 @@ from losscast.watching.job import Job
 _PATIENCE = 0.1  # of the plan
 _NO_NUMBER, _BLOWN_UP = (10, 30), (10, 1000)  # the fewest and the most steps of that patience
 _LOWER = 0.98  # from one half of that patience to the next
-_UNTRAINED = 5.0  # nats; an untrained model of bytes has 5.5
+_WRECKED, _PAST_ITS_START = 8.0, 1.25  # nats, and times its first loss: other data raises no loss past both
 _FAR = 0.5  # nats; a loss near zero doubles all the time
 
 
@@ -39,20 +39,26 @@ def _may_yet_learn(job: Job, trouble: Trouble, steps: float) -> bool:
     earlier, later = map(np.median, np.array_split(recent, 2)) if len(recent) > 1 else (0, 0)
     curve = Curve.of(loss, progress)
     planned = curve.follows_change(int(np.searchsorted(curve.places, trouble.since)), job.changes)
-    is_long = (progress.step_at(progress.now) or 0) - (progress.step_at(trouble.since) or 0) >= 2 * steps
-    if is_long and not planned and later > loss.values[0] > _UNTRAINED:  # to start again would be better
-        return False
     return bool(trouble.falling or later < _LOWER * earlier or (planned and later <= since[:3].max()))
 
 
+def _was_wrecked(job: Job, trouble: Trouble) -> bool:
+    """Such a run comes down as a new one would, which is no recovery."""
+    loss = job.run.series[trouble.series]
+    since = np.sort(loss.values[job.progress.along(loss) >= trouble.since])
+    return bool(since[-2:][0] > max(_WRECKED, _PAST_ITS_START * loss.values[0]))  # one batch may be junk
+
+
 def is_hopeless(job: Job) -> bool:
-    progress = job.progress
-    for each in (each for each in job.troubles if each.lasting and each.series == "train_loss"):
+    progress, patience = job.progress, _PATIENCE * (job.run.stated.steps or np.inf)
+    for each in (each for each in job.troubles if each.series == "train_loss"):
         steps = (progress.step_at(progress.now) or 0) - (progress.step_at(each.since) or 0)
-        patience = _PATIENCE * (job.run.stated.steps or np.inf)
-        if each.kind == "no-number" and steps >= np.clip(patience, *_NO_NUMBER):
+        if each.lasting and each.kind == "no-number" and steps >= np.clip(patience, *_NO_NUMBER):
             return True
-        patience = np.clip(patience, *_BLOWN_UP)
-        if _is_far_up(job, each) and steps >= patience and not _may_yet_learn(job, each, patience):
+        if not (_is_far_up(job, each) and steps >= (wait := np.clip(patience, *_BLOWN_UP))):
+            continue
+        if each.lasting and not _may_yet_learn(job, each, wait):
+            return True
+        if steps >= 2 * wait and _was_wrecked(job, each):
             return True
     return False

@@ -1,8 +1,11 @@
 import math
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from losscast.cautions import listing
 from losscast.forecasting.check import Check, HeldOut
+from losscast.forecasting.space import Space
 from losscast.report.page import Block, Fold, Section, Table, Text
 from losscast.report.pages import plot, runs
 from losscast.report.words import (
@@ -58,6 +61,11 @@ def _headline(check: Check) -> list[Block]:
     if check.verdict == "pass":
         said = Text(said.text.replace("passed.", "passed, so these runs can be forecast from.", 1), "answer")
     remedy = "Mend or rerun what is named. Until then, forecasts use the other runs."
+    if (
+        check.outliers
+        and check.runs.names[int(np.argmax(getattr(check.runs, Space.of(check.runs).axis)))] in check.outliers
+    ):
+        remedy += " It is the largest run, so the trouble may come with scale."
     return [said, *([Text(remedy)] if check.outliers and check.verdict != "fail" else []), *of_metrics(check)]
 
 

@@ -62,7 +62,8 @@ def _score(result: Forecast) -> list[Block]:
     level = ", so a gain is not sure" if scores.low[0] < best < scores.high[0] and result.reach[0] > 1 else ""
     known = [Text(f"That column is recognised as the benchmark {task.benchmark}.")] if task.benchmark else []
     said = f"Expect {score} on {task.column}. Your best is {best:.1%}{level}."
-    return [Text(said, "answer"), *check.of_metrics(result._fitted.check), *known]
+    sound = all(each.check.verdict != "fail" for each in (scores, *result.tasks.values()))
+    return [Text(said, "answer" if sound else "plain"), *check.of_metrics(result._fitted.check), *known]
 
 
 def _reach(result: Forecast) -> str:

@@ -95,12 +95,13 @@ def _heaviest(mix: Mix) -> list[tuple[str, float]]:
 
 def _to_paste(mix: Mix) -> list[Block]:
     """JSON, which YAML and Python read too. The heaviest takes up the rounding, so that they sum to 1."""
+    if not _is_advised(mix):
+        return []
     (first, _), *others = _heaviest(mix)
     rounded = {name: round(weight, 4) for name, weight in others}
     rounded = {first: round(1 - sum(rounded.values()), 4), **rounded}
-    use = "To paste into a config" if _is_advised(mix) else "To try that guess all the same"
     return [
-        Text(f"{use} (-o FILE saves them):"),
+        Text("To paste into a config (-o FILE saves them):"),
         Text(json.dumps(rounded, ensure_ascii=False), "code"),
     ]
 

@@ -72,6 +72,12 @@ def _advice(run: Standing) -> str:
     return "done" if run.finished and run.status not in ("diverged", "crashed") else run.advice
 
 
+def _in_a_sweep(run: Standing) -> str:
+    if run.advice == "keep":
+        return alarm(run)
+    return alarm(run).replace("Restart from", "It is one to stop. If you need it, restart from")
+
+
 def _sweep(watch: Watch, most: int) -> list[Block]:
     """Every alarm, however many there are."""
     bad = sorted(
@@ -114,7 +120,7 @@ def _sweep(watch: Watch, most: int) -> list[Block]:
     headers = ["run", "advice", "status", "tokens", "expected loss", "chance of being best"]
     return [
         Text(f"{''.join(named)}{advice}.", "alarm" if bad else "answer"),
-        *(Text(alarm(each).replace("Restart from", "To revive it, restart from")) for each in bad),
+        *(Text(_in_a_sweep(each)) for each in bad),
         Text(
             f"The best run is {KEPT:.0%} likely to be among those kept. A run competes only with "
             "others of its own size and length."

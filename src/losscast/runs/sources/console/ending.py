@@ -66,7 +66,8 @@ _BY_ITSELF = re.compile(
 _NOTICE = re.compile(
     r"(?i)DUE TO (TIME LIMIT|PREEMPTION|JOB REQUEUE)|SIG(TERM|USR)|preemption (notice|signal)"
 )
-_LEAVES = re.compile(r"(?i)\b(exit(ing)?|stopping|shutting down|requeue?ing)\b(?! ?(code|status))")
+# A bare SIGTERM may be anyone's.
+_WILL_RETURN = re.compile(r"(?i)time.?limit|wall.?time|pre-?empt|requeu|SIGUSR|exiting program")
 _KILLED = re.compile(r"(?i)traceback|killed|terminated|SIGKILL")
 _TO_BEGIN, _TO_SAVE = 8.0, 120.0  # seconds, by hand
 _FORCED = re.compile(r"(?i)traceback|cancelled|error|killed|\bsig(nal|[a-z]{3,4})\b")
@@ -322,9 +323,8 @@ def false_starts(content: bytes, offsets: Array, rows: Array) -> int:
 def _after_notice(ending: Ending, lines: list[str], *, is_saved: bool) -> Ending:
     """A job that is told to go may save and leave in good order. What its launcher then prints is noise."""
     since = lines[next((at + 1 for at, line in enumerate(lines) if _NOTICE.search(line)), 0) :]
-    saved = max((at for at, line in enumerate(since) if _SAVED.search(line)), default=len(since))
-    if is_saved and saved < len(since) and (left := next(filter(_LEAVES.search, since), None)):
-        return replace(ending, crash="", handover=excerpt(left.strip(), _LONGEST), saving=False)
+    if is_saved and any(map(_SAVED.search, since)) and any(map(_WILL_RETURN.search, [ending.crash, *lines])):
+        return replace(ending, crash="", handover=ending.crash, saving=False)
     if any(_KILLED.search(line) for line in since):
         return ending
     return replace(ending, grace=_TO_SAVE if any(map(_SAVING.search, since)) else _TO_BEGIN)
