@@ -2618,3 +2618,27 @@ def test_a_job_that_saves_and_leaves_when_it_is_told_to_has_not_crashed(watch, p
     found = watch(lines(), *parts)
     assert (found.status, found.between_jobs) == ("on-track", True)
     assert watch(lines(), *parts[:2]).status == watch(lines(), SAVING, SAVED, parts[0]).status == "crashed"
+
+
+def test_a_job_that_saves_and_then_requeues_itself_is_between_jobs(watch):
+    assert watch(
+        lines(), SAVED, "Requeuing job 2\n", NOTICE.replace("TIME LIMIT", "JOB REQUEUE")
+    ).between_jobs
+
+
+@pytest.mark.parametrize("named", ["job.out", "."])
+@pytest.mark.parametrize(
+    ("ending", "age", "status"),
+    [
+        (SAVED, 0, "on-track"),
+        ("Received SIGTERM\n" + SAVED, 20, "on-track"),
+        (SAVED, 20, "crashed"),
+        ("", 0, "crashed"),
+    ],
+)
+def test_the_notice_may_be_on_standard_error(tmp_path, named, ending, age, status):
+    for name, text, seconds in (("job.out", "".join(lines()) + ending, age), ("job.err", NOTICE, 10)):
+        (tmp_path / name).write_text(text)
+        os.utime(tmp_path / name, (0, time.time() - seconds))
+    found = losscast.watch(tmp_path / named)
+    assert (found.status, found.between_jobs) == (status, status == "on-track")

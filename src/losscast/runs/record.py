@@ -98,6 +98,7 @@ class Ending:
     false_starts: int = 0  # the launches that died before a step, and that a later one has got past
     died_before: str = ""  # the same, for the last launch before this one that took steps
     handover: str = ""  # the line with which it stopped by itself, having saved its last step
+    all_saved: bool = False  # whether it has saved its last step
     grace: float = 0.0  # the seconds in which a job that was told to go may yet do that
     completed: bool = False  # whether it says that training is over
     early_stop: bool = False  # whether it says that its patience ran out

@@ -11,6 +11,7 @@ from losscast.frozen import Frozen
 from losscast.runs.log import Log
 from losscast.runs.raw import WRITTEN_LATE, family_of, launch_of, natural
 from losscast.runs.record import Restart, Run
+from losscast.runs.sources.console.handover import across_streams
 
 _FLUSHED = 10  # seconds after a crash, within which buffered lines may still be written
 
@@ -36,6 +37,8 @@ def _ended_by(stepless: Run, run: Run, *, launched_again: bool) -> Run:
         earlier = (*old.earlier, *filter(None, [old.crash]), *earlier)
     ending = replace(new, saving=saving, earlier=earlier, source=stepless.source)
     ending = replace(ending, saved=old.saved, abandoned=old.abandoned, false_starts=old.false_starts)
+    if not launched_again and (ending := across_streams(ending, old, Path(run.source))).handover:
+        return replace(run, ending=ending, state="running" if run.state == "crashed" else run.state)
     if run.state in ("running", "crashed"):
         return replace(run, ending=ending, state=stepless.state, reason=stepless.reason)
     return replace(run, ending=ending)

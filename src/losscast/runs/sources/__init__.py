@@ -21,6 +21,7 @@ from losscast.runs.sources import (
     stores,
     wandb_store,
 )
+from losscast.runs.sources.console.handover import is_notice
 
 RUNS_FILE = "runs.csv"  # what `train` writes
 CURVE_FILE = "curve.csv"  # and for each run
@@ -98,7 +99,8 @@ def load_all(inputs: Sequence[Any], options: ReadOptions) -> list[Raw]:
             stepless.append(error)
     for row, raw in enumerate(found):
         errors = formats.errors_of(Path(raw.name)) if Path(raw.name) in paths else None
-        if errors and errors not in paths and not raw.origins[0].ending.crash:
+        crash = raw.origins[0].ending.crash if errors else ""
+        if errors and errors not in paths and (not crash or is_notice(crash)):
             found[row] = last_words.with_crash(raw, [errors], options)
     launches = {launch_of(raw.name) for raw in found}
     for empty in stepless:  # a job's other stream may say how it died

@@ -12,6 +12,7 @@ from losscast.runs.raw import CURVE, WRITTEN_LATE, EmptyLogError, Raw, as_writte
 from losscast.runs.record import Run
 from losscast.runs.selection import name_column
 from losscast.runs.sources import tails
+from losscast.runs.sources.console.handover import across_streams
 from losscast.runs.sources.formats import read_content
 
 _TAIL = 1 << 20  # bytes
@@ -57,7 +58,8 @@ def with_crash(raw: Raw, printed: list[Path], options: ReadOptions) -> Raw:
         if ending and ending.crash:
             own = raw.origins[0].ending
             saving = ending.saving or own.saving
-            return raw.ended(replace(own, crash=ending.crash, saving=saving, source=str(path)))
+            both = replace(own, crash=ending.crash, saving=saving, source=str(path))
+            return raw.ended(across_streams(both, own, Path(raw.origins[0].name)))
     return raw
 
 

@@ -28,9 +28,10 @@ from losscast.runs.sources.console.banner import (
     without_other_settings,
 )
 from losscast.runs.sources.console.checkpoints import batches_a_step, deletions, failed_save, saved_steps
-from losscast.runs.sources.console.ending import ending_of, false_starts, relaunches, span_of, with_handover
+from losscast.runs.sources.console.ending import ending_of, false_starts, relaunches, span_of
 from losscast.runs.sources.console.evaluations import by_set, own_batches
 from losscast.runs.sources.console.generated import without_generated_text, without_last_words, without_strays
+from losscast.runs.sources.console.handover import with_handover
 from losscast.runs.sources.console.lines import BLANK, COLOUR, COUNTERS, MEASURES, Field, is_loss
 from losscast.runs.sources.console.lost import mark_lost_losses
 from losscast.runs.sources.console.progress import column

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from itertools import islice, takewhile
 
@@ -60,17 +59,6 @@ _GIVES_UP = re.compile(
     r".*\b(exiting|stopping|shutting down|terminating)\b|\b(exiting|stopping) (for|due to|because)|"
     r"Watchdog caught collective operation timeout"
 )
-_BY_ITSELF = re.compile(
-    r"(?i)exiting program a\w+ (\d|iter|receiving)|(time.?limit|wall.?(time|clock)).*(exit|stopping)"
-)
-_NOTICE = re.compile(
-    r"(?i)DUE TO (TIME LIMIT|PREEMPTION|JOB REQUEUE)|SIG(TERM|USR)|preemption (notice|signal)"
-)
-# A bare SIGTERM may be anyone's.
-_WILL_RETURN = re.compile(r"(?i)time.?limit|wall.?time|pre-?empt|requeu|SIGUSR|exiting program")
-_KILLED = re.compile(r"(?i)traceback|killed|terminated|SIGKILL")
-_TO_BEGIN, _TO_SAVE = 8.0, 120.0  # seconds, by hand
-_FORCED = re.compile(r"(?i)traceback|cancelled|error|killed|\bsig(nal|[a-z]{3,4})\b")
 # A job outlives these.
 _ASIDE = re.compile(r"(?i)upload|wandb|mlflow|tensorboard|telemetry|webhook|\bWARN")
 _READINESS = re.compile(
@@ -105,9 +93,7 @@ _RELAUNCH = re.compile(
 _EVALUATING = re.compile(r"(?i)\b(eval|valid)\w*\b.*\d ?[/%]")
 _COUNTS_UP = re.compile(r"%\|.*?(?<![\d/])(\d{1,15})/\d")  # a progress bar
 _BEGINS_EVALUATING = re.compile(r"(?i)\b(evaluating|(running|starting) (\w+ ){0,2}(eval|benchmark))")
-_SAVING = re.compile(
-    r"(?i)\b(saving|writing)\b.*(checkpoint|ckpt)|File .*, in \w*save\w*$|checkpoint\W.*fail"
-)
+SAVING = re.compile(r"(?i)\b(saving|writing)\b.*(checkpoint|ckpt)|File .*, in \w*save\w*$|checkpoint\W.*fail")
 _OF_STORAGE = re.compile(r"(?i)sav(e|ing)|checkpoint(?!_activ)|serializ|disk|quota|space left|OSError")
 _OF_ANOTHER_RANK = re.compile(r"ChildFailed|SignalException|DistBackend|NCCL|CalledProcess|Connection")
 _OF_LOADING = re.compile(
@@ -116,7 +102,7 @@ _OF_LOADING = re.compile(
     r"(error|fail\w*) (while |to )?(load|read|restor)\w* (the )?(checkpoint|ckpt)|"
     r"corrupt\w* (checkpoint|ckpt)"
 )
-_SAVED = re.compile(r"(?i)\b(saved|wrote|finished saving)\b|checkpoint\w* (is )?(done|complete|written)")
+SAVED = re.compile(r"(?i)\b(saved|wrote|finished saving)\b|checkpoint\w* (is )?(done|complete|written)")
 _TROUBLED = re.compile(
     r"(?i)warn|error|time[d ]*out|waiting|retry|unreachable|refused|stale|stuck|hang|heartbeat|idle|monitor"
 )
@@ -183,9 +169,9 @@ def _crashes(lines: list[str], survived: Callable[[str], bool]) -> list[str]:
 
 def _is_saving(lines: list[str], content: bytes) -> bool:
     """By its last word on a checkpoint. If it never reports their ends, an unrelated error shows one."""
-    over = (_SAVED.search(line) or (_COMPLETED.search(line) and not _SAVING.search(line)) for line in lines)
+    over = (SAVED.search(line) or (_COMPLETED.search(line) and not SAVING.search(line)) for line in lines)
     done = max((at + 1 for at, each in enumerate(over) if each), default=0)
-    begun = next((at for at in range(done, len(lines)) if _SAVING.search(lines[at])), None)
+    begun = next((at for at in range(done, len(lines)) if SAVING.search(lines[at])), None)
     if begun is None:
         return False
     errors = " ".join(lines[begun:]).split(_TRACEBACK)[1:]
@@ -211,7 +197,7 @@ def _died_loading(lines: list[str], *, begun: bool) -> bool:
     return bool(starts) and any(map(_OF_LOADING.search, lines[starts[-1] :]))
 
 
-def _lines(text: bytes) -> list[str]:
+def lines_of(text: bytes) -> list[str]:
     if len(text) > 2 * _MOST:
         text = text[:_MOST] + b"\n" + text[-_MOST:]
     plain = COLOUR.sub("", text.decode(errors="replace")).replace("\N{NO-BREAK SPACE}", " ")
@@ -236,7 +222,7 @@ def _stamps(lines: list[str]) -> Array:
 
 def span_of(text: bytes) -> float:
     """The seconds from its first stamp to its last."""
-    stamps = _stamps(_lines(text))
+    stamps = _stamps(lines_of(text))
     return float(stamps[-1] - stamps[0]) if len(stamps) > 1 else np.nan
 
 
@@ -245,7 +231,7 @@ def _survived(content: bytes, offsets: Array, places: Array, error: str) -> bool
     if not len(offsets) or (found := content.rfind(error.encode(), offsets[0], offsets[-1])) < 0:
         return False
     row = int(np.searchsorted(offsets, found))
-    between = _lines(content[offsets[row - 1] : offsets[row]])
+    between = lines_of(content[offsets[row - 1] : offsets[row]])
     relaunched = any(_is_start(line) or _FATAL.search(line) for line in between)
     return bool(places[row] > places[row - 1]) and not relaunched
 
@@ -262,7 +248,7 @@ def _warnings(content: bytes, offsets: Array, lines: list[str]) -> Warnings | No
     ].max(initial=0)
     if sum(words in line for line in said) < 3 * (most + 1):
         return None
-    stamps = _stamps([*_lines(content[offsets[max(len(offsets) - 2, 0)] : offsets[-1]]), lines[0]])
+    stamps = _stamps([*lines_of(content[offsets[max(len(offsets) - 2, 0)] : offsets[-1]]), lines[0]])
     line = excerpt(said[-1], _LONGEST)
     return Warnings(len(said), line, float(stamps[-1] % 86400) if len(stamps) else np.nan)
 
@@ -289,9 +275,9 @@ def _cancelled_before(content: bytes, offsets: Array, places: Array) -> str:
     row = int(np.searchsorted(offsets, at)) - 1
     if row < 0 or (np.diff(places[row:]) <= 0).any():
         return ""
-    lines = _lines(content[offsets[row] : offsets[-1] + _LONGEST])
+    lines = lines_of(content[offsets[row] : offsets[-1] + _LONGEST])
     stamps = _stamps([line for line in lines if "CANCELLED AT" not in line])
-    if any(map(_is_start, _lines(content[at:]))) or (len(stamps) and np.ptp(stamps) > _GRACE_SECONDS):
+    if any(map(_is_start, lines_of(content[at:]))) or (len(stamps) and np.ptp(stamps) > _GRACE_SECONDS):
         return ""  # it has been launched again
     # It may end a long line of dots, which is masked before it is cut.
     head, rest = content[offsets[row] : at + 1].splitlines()[-1], content[at + 1 : at + _LONGEST]
@@ -314,41 +300,15 @@ def false_starts(content: bytes, offsets: Array, rows: Array) -> int:
     """The launches that began and died between these steps and the ones before them."""
     count = 0
     for row in rows:
-        lines = _lines(content[offsets[row - 1] if row else 0 : offsets[row]])
+        lines = lines_of(content[offsets[row - 1] if row else 0 : offsets[row]])
         first = next((at for at, line in enumerate(lines) if _is_start(line)), len(lines))
         count += len(_crashes(lines[first:], lambda _: False)) - 1
     return count
 
 
-def _after_notice(ending: Ending, lines: list[str], *, is_saved: bool) -> Ending:
-    """A job that is told to go may save and leave in good order. What its launcher then prints is noise."""
-    since = lines[next((at + 1 for at, line in enumerate(lines) if _NOTICE.search(line)), 0) :]
-    if is_saved and any(map(_SAVED.search, since)) and any(map(_WILL_RETURN.search, [ending.crash, *lines])):
-        return replace(ending, crash="", handover=ending.crash, saving=False)
-    if any(_KILLED.search(line) for line in since):
-        return ending
-    return replace(ending, grace=_TO_SAVE if any(map(_SAVING.search, since)) else _TO_BEGIN)
-
-
-def with_handover(ending: Ending, rest: bytes, step: float) -> Ending:
-    """A job that saves and leaves before its time limit has not crashed. `rest` is from its last step on."""
-    if requeued := re.search(rb"Requeued SLURM job: \d+", rest):  # Lightning says so once it has saved
-        ending = replace(ending, saved=(*ending.saved, int(step)))
-        if "REQUEUE" in ending.crash or not (ending.crash or ending.relaunched):
-            return replace(ending, crash="", handover=requeued[0].decode())
-    lines, is_saved = _lines(rest)[1:], max(ending.saved, default=0) >= step
-    if _NOTICE.search(ending.crash) and "exiting program" not in ending.crash:
-        return _after_notice(ending, lines, is_saved=is_saved)
-    if not (_BY_ITSELF.search(ending.crash) and is_saved):
-        return ending
-    if any(_FORCED.search(line) for line in lines if "exiting program" not in line):
-        return ending
-    return replace(ending, crash="", handover=ending.crash, saving=False)
-
-
 def ending_of(content: bytes, offsets: Array = _NONE, places: Array = _NONE) -> Ending:
     """From the line of the last step on, or all of a log that has none. `offsets` are its steps' lines."""
-    whole = _lines(content[offsets[-1] if len(offsets) else 0 :])
+    whole = lines_of(content[offsets[-1] if len(offsets) else 0 :])
     lines, stamps = _unprefixed(whole), _stamps(whole)
     # The step's own stamp counts, unless the next is so far from it that its time zone may be another.
     first = int(len(stamps) > 1 and not 0 <= stamps[1] - stamps[0] < _ZONE)
