@@ -1,160 +1,28 @@
+"""A plan's reasons, tables and plots."""
+
 import math
 
-from losscast.hardware.breakdown import CostBreakdown
 from losscast.laws.published import EMBEDDINGS
-from losscast.planning.result import Change, GoalCost, Plan
+from losscast.planning.result import Change, Plan
 from losscast.planning.sizes import VALLEY
 from losscast.report.page import Block, Fold, Section, Table, Text
 from losscast.report.pages import check, continued, cost, count, plot, runs
+from losscast.report.pages.plan_answer import cautions_of, headline, in_short, named, odds_table
 from losscast.report.words import (
     UNKNOWN,
-    alarms,
     amount,
-    brief,
     compute,
-    days,
     explained,
     figure,
     folded,
     limited,
     loss_explained,
-    model,
     money,
     percent,
     ranged,
-    with_interval,
     worse_or_better,
 )
 from losscast.units import decimals, factor, human
-
-_OF_GOALS = "accuracy-check-"
-
-
-def _named(bill: CostBreakdown) -> str:
-    return model(bill.params, bill.tokens, bill.total_params)
-
-
-def _in_short(bill: CostBreakdown) -> str:
-    return _named(bill).replace(" parameters", "").replace(" tokens", "")
-
-
-def _costing(plan: Plan, bill: CostBreakdown, digits: int = 3) -> str:
-    """In days and money where those are known."""
-    time = f"{compute(bill.training_flops)} FLOPs"
-    if bill.days:
-        time = days(bill.days, digits)
-    elif bill.gpu_hours:
-        time = f"{figure(float(f'{bill.gpu_hours:.{digits}g}'))} chip-hours"
-    if not bill.total_cost:
-        return f"takes {time}"
-    price = money(bill.total_cost, plan.currency, digits) + (
-        (" at your prices") if (not plan.currency) else ""
-    )
-    serving = (
-        f", of which {money(bill.inference_cost, plan.currency, digits)} is serving"
-        if bill.inference_cost
-        else ""
-    )
-    return f"takes {time} and costs {price}{serving}"
-
-
-def _goal_words(goal: GoalCost) -> str:
-    if goal.is_score:
-        return f"{percent(goal.value)} on {goal.metric}"
-    if goal.metric.startswith("log "):  # a perplexity, as it was asked for
-        return f"a {goal.metric.removeprefix('log ')} of {math.exp(goal.value):.4g}"
-    return f"a {goal.metric} of {goal.value:.4g}"
-
-
-def _chance(chance: float) -> str:
-    return "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"{chance:.0%}"
-
-
-def _odds(plan: Plan) -> list[Block]:
-    rows = []
-    for each in plan.odds:
-        if (bill := each.model) is None:
-            rows.append([f"{each.chance:.0%}", "out of reach", UNKNOWN, UNKNOWN, UNKNOWN])
-            continue
-        digits = 3 if bill is plan.recommended else 2  # as the answer has it
-        rows.append(
-            [
-                f"{each.chance:.0%}",
-                _in_short(bill),
-                UNKNOWN if bill.days or bill.total_cost else compute(bill.training_flops),
-                days(bill.days, digits) if bill.days else UNKNOWN,
-                money(bill.total_cost, plan.currency, digits) if bill.total_cost else UNKNOWN,
-            ]
-        )
-    table = limited(["chance", "train", "FLOPs", "time", "cost"], rows, 2)
-    return [*table, Text("To plan for other odds, give --confidence.", "aside")] if table else []
-
-
-def _answer(plan: Plan) -> list[Block]:
-    best, goal = plan.recommended, plan.goal
-    epochs = f", in {human(plan.epochs)} epochs" if plan.epochs else ""
-    said = f"Train {_named(best)}{epochs}."
-    if plan._solution.problem.request.continued:
-        base = plan.base or f"a base of {human(best.params)}"
-        said = f"Continue {base} for {human(best.tokens)} tokens{epochs}."
-    if odds := [
-        f"{_chance(each.chance)} likely to reach {_goal_words(each)}"
-        for each in plan.goals
-        if each.chance is not None and not each.is_cap
-    ]:
-        said += f" It is {', and '.join(odds)}."
-    for cap in (each for each in plan.goals if each.is_cap):
-        limit = f"over {percent(cap.value)}" if cap.is_score else f"under {cap.value:.4g}"
-        said += f" It is {_chance(cap.chance or 0)} likely to keep {cap.metric} {limit}."
-    chips = f"On {plan.hardware.gpus:,} {plan.hardware.gpu or 'chips'} it" if best.days else "It"
-    lines = [f"{chips} {_costing(plan, best)}. {_loss(plan)}"]
-    for each in plan.goals:
-        if each.is_score and each.interval and each.chance is not None:
-            score, interval = with_interval(*(100 * value for value in (each.expected, *each.interval)))
-            lines[0] += f" Expect {score}% on {each.metric} ({interval})."
-    if goal and plan.goals[1:] and not plan.base:
-        lines.append(
-            f"The hardest goal is {_goal_words(goal)}. The chance of all together is at most that one's."
-        )
-    if goal and not goal.needed:
-        lines.append(f"No budget that can be forecast reaches {_goal_words(goal)}.")
-    elif goal and goal.needed and goal.budgeted:
-        sure = f", with a {goal.confidence:.0%} chance," if goal.interval else ""
-        lines.append(f"To reach {_goal_words(goal)}{sure} {_costing(plan, goal.needed, 2)}.")
-    answer, doubts = [Text(said, "answer")], [*alarms(plan.cautions), *_goal_checks(plan)]
-    checks = [plan.check, *(each.check for each in plan.goals)]
-    failed = any(each and each.verdict == "fail" for each in checks)
-    return [
-        *([*doubts, *answer] if failed else [*answer, *doubts]),  # a failed check disowns the numbers
-        *_too_few_chips(plan),
-        *map(Text, lines),
-    ]
-
-
-def _more(plan: Plan) -> list[Block]:
-    return [
-        *_from_a_checkpoint(plan),
-        *_choice(plan),
-        *_launch(plan),
-        *_serving(plan),
-    ]
-
-
-def _goal_checks(plan: Plan) -> list[Block]:
-    """The plan rests on these as much as on the loss."""
-    said = {"fail": "FAILED, so do not rely on its odds or its cost", "doubtful": "is doubtful"}
-    why = {
-        each.facts.get("reason"): each.message for each in plan.cautions if each.code.startswith(_OF_GOALS)
-    }
-    return [
-        Text(f"The check of {each.column} {said[each.verdict]}. {why.get(each.reason, '')}".strip(), "alarm")
-        for each in (goal.check for goal in plan.goals)
-        if each and each.verdict != "pass"
-    ]
-
-
-def _cautions(plan: Plan) -> list[Block]:
-    return brief([each for each in plan.cautions if not each.code.startswith(_OF_GOALS)])
 
 
 def _from_a_checkpoint(plan: Plan) -> list[Block]:
@@ -168,7 +36,7 @@ def _from_a_checkpoint(plan: Plan) -> list[Block]:
         said.append(f"Expect {name} at {ranged(each.loss, each.low, each.high)}{against and f', {against}'}.")
     said += continued.as_perplexities(losses)
     rows = [
-        [each.name[:200], amount(each.tokens), compute(each.flops), ranged(each.loss, each.low, each.high)]
+        [each.name, amount(each.tokens), compute(each.flops), ranged(each.loss, each.low, each.high)]
         for each in plan.bases
     ]
     if rows[1:] and plan._solution.problem.budgeted:
@@ -180,18 +48,6 @@ def _from_a_checkpoint(plan: Plan) -> list[Block]:
     return [*([Text(" ".join(said))] if said else []), *table]
 
 
-def _too_few_chips(plan: Plan) -> list[Block]:
-    if plan.fits is not False:
-        return []
-    chips = f"{plan.hardware.gpus:,} {plan.hardware.gpu}"
-    return [
-        Text(
-            f"Training does not fit in the memory of {chips}. It takes at least {plan.fewest_gpus:,} chips.",
-            "alarm",
-        )
-    ]
-
-
 def _choice(plan: Plan) -> list[Block]:
     """What a size or tokens that were fixed cost."""
     best, least, model = plan.alternative("best-size"), plan.alternative("least-cost"), plan._solution.model
@@ -200,12 +56,12 @@ def _choice(plan: Plan) -> list[Block]:
     if abs(best.params / model.params - 1) < 0.02 and not plan.inference_tokens:
         return [Text("That is the best size for this much compute.")]
     if (dearer := -least.plan_saves) < 0.01:
-        return [Text(f"Your choice costs under 1% more than the best one, {_named(least)}.")]
+        return [Text(f"Your choice costs under 1% more than the best one, {named(least)}.")]
     more = f"{dearer:.0%} more than" if dearer < 1 else f"{factor(1 + dearer)} times as much as"
     life = " over its life" if plan.inference_tokens else " to train"
-    said = f"Your choice costs {more} {_named(least)}{life}, which reaches the same loss."
+    said = f"Your choice costs {more} {named(least)}{life}, which reaches the same loss."
     if (lower := (model.loss or 0) - (best.loss or 0)) > 5e-4:
-        said += f" For the same training, {_named(best)} would end {lower:.3f} lower."
+        said += f" For the same training, {named(best)} would end {lower:.3f} lower."
     return [Text(said)]
 
 
@@ -215,23 +71,6 @@ def _chips(plan: Plan) -> list[Block]:
     if plan.fits:
         return [Text("Training fits in the chips' memory.")]
     return [Text(f"Training needs the memory of at least {plan.fewest_gpus:,} {plan.hardware.gpu}.")]
-
-
-def _loss(plan: Plan) -> str:
-    if plan.loss is None and plan._solution.model.loss:
-        return "No loss is promised."
-    if (loss := plan.recommended.loss) is None:
-        law = "" if plan._solution.problem.request.continued else ", or a --law"
-        return f"The loss is unknown: give your runs{law}."
-    if not (plan.low and plan.high and plan.level):
-        return f"The {plan.law} law gives it a loss of {loss:.3f}."
-    middle, interval = with_interval(loss, plan.low, plan.high)
-    noun = (
-        continued.named(plan.check.runs.columns["loss"], plan.check.runs)
-        if plan.check and plan.base
-        else "loss"
-    )
-    return f"Expect a {noun} of {middle} ({percent(plan.level)} interval {interval})."
 
 
 def _launch(plan: Plan) -> list[Block]:
@@ -258,7 +97,7 @@ def _serving(plan: Plan) -> list[Block]:
         trade = f"for a loss that is {more:.2g} worse" if more > 1e-3 else "at equal loss"
         price = f" (costing {money(rival.total_cost, plan.currency, 2)})" if rival.total_cost else ""
         said.append(
-            f"It is cheaper to serve than the usual choice, {_named(rival)}{price}, "
+            f"It is cheaper to serve than the usual choice, {named(rival)}{price}, "
             f"so over its life it costs {best.saved(rival):.0%} less, {trade}."
         )
     if best.replica:
@@ -285,7 +124,7 @@ def _budgets(plan: Plan) -> list[Block]:
     rows = [
         [
             "halved" if each.times < 1 else "doubled",
-            _in_short(each.model),
+            in_short(each.model),
             money(each.model.total_cost, plan.currency, 3) if each.model.total_cost else UNKNOWN,
             UNKNOWN if each.score else _changed(each.loss),
             _changed(each.score, is_score=True),
@@ -340,6 +179,8 @@ def _details(plan: Plan) -> list[Block]:
         said.append(_best_size(plan))
     if (plan.reach or 0) > 1.05:
         said.append(f"The run is {factor(plan.reach or 0)} times the largest so far.")
+    if plan.fits:
+        said.append(f"For memory alone, {plan.fewest_gpus:,} {plan.hardware.gpu} would do.")
     if plan.shape and not plan.run:
         said.append(f"A shape near that size: {count.shape_words(plan.shape)}.")
     if plan.embeddings:
@@ -351,7 +192,7 @@ def _dense(plan: Plan) -> list[Block]:
     if not (dense := plan.alternative("dense")):
         return []
     times = factor(dense.training_flops / plan.flops)
-    return [Text(f"A dense model of equal loss, {_named(dense)}, needs {times} times the compute.")]
+    return [Text(f"A dense model of equal loss, {named(dense)}, needs {times} times the compute.")]
 
 
 def _costs(plan: Plan) -> list[Block]:
@@ -387,7 +228,17 @@ def _kaplan(plan: Plan) -> list[Block]:
 def _reasons(plan: Plan) -> list[Block]:
     """With a goal, other odds say more than other budgets do."""
     budgets = folded("", _budgets(plan)) if plan.odds else _budgets(plan)
-    return [*_more(plan), *_dense(plan), *_sizes(plan), *budgets, *_chips(plan), *_cost_ranges(plan)]
+    return [
+        *_from_a_checkpoint(plan),
+        *_choice(plan),
+        *_launch(plan),
+        *_serving(plan),
+        *_dense(plan),
+        *_sizes(plan),
+        *budgets,
+        *_chips(plan),
+        *_cost_ranges(plan),
+    ]
 
 
 def _passed(plan: Plan) -> list[Block]:
@@ -397,14 +248,14 @@ def _passed(plan: Plan) -> list[Block]:
 def summary(plan: Plan) -> list[Block]:
     read = runs.used(plan.check.runs) if plan.check else []
     return [
-        *_answer(plan),
+        *headline(plan),
         *cost.calendar(plan.recommended, plan.hardware),
-        *_odds(plan),
+        *odds_table(plan),
         *_reasons(plan),
         *_kaplan(plan),
         *_passed(plan),
         Fold("", [*_details(plan), *_costs(plan), *read]),
-        *_cautions(plan),
+        *cautions_of(plan),
     ]
 
 
@@ -416,7 +267,7 @@ def sections(plan: Plan) -> list[Section]:
         if plan.inference_tokens:
             caption = "The cost of each size, trained to the plan's loss and then served."
             costs.append(plot("lifetime", caption, "decision_plots.lifetime", plan, surface))
-    odds = _odds(plan)
+    odds = odds_table(plan)
     if surface and odds:
         caption = "The chance of the goal, with the best model that each budget buys."
         odds.append(plot("odds", caption, "decision_plots.odds", plan, surface))
@@ -426,10 +277,10 @@ def sections(plan: Plan) -> list[Section]:
         Section(
             "",
             [
-                *_answer(plan),
+                *headline(plan),
                 *cost.calendar(plan.recommended, plan.hardware),
                 *_passed(plan),
-                *_cautions(plan),
+                *cautions_of(plan),
                 loss_explained(),
             ],
         ),
