@@ -278,3 +278,8 @@ def test_batches_that_are_sorted_by_length_are_no_alarm(trainer):
     made = trainer(losses, WatchCallback(stop_on_divergence=True), train_sampling_strategy="group_by_length")
     state = trained(made)
     assert (state.global_step, any(row.get("forecast_alarm") for row in state.log_history)) == (200, False)
+
+
+def test_a_misspelt_option_is_refused_before_training():
+    with pytest.raises(losscast.InputError, match="no option change"):
+        WatchCallback(change=[300])

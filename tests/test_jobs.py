@@ -2642,3 +2642,27 @@ def test_the_notice_may_be_on_standard_error(tmp_path, named, ending, age, statu
         os.utime(tmp_path / name, (0, time.time() - seconds))
     found = losscast.watch(tmp_path / named)
     assert (found.status, found.between_jobs) == (status, status == "on-track")
+
+
+def _cycling(last, blow_up=None):
+    """Three cosine cycles of a small fine-tune, whose loss leaps back at each restart."""
+    step = np.arange(10, last + 1, 10)
+    cycle, share = np.divmod(step - 1, 300)
+    top, bottom = np.array([[2.4, 1.06, 0.65], [0.6, 0.12, 0.08]])[:, cycle]
+    cooled = (1 - np.cos(np.pi * share / 300)) / 2
+    loss = top * (bottom / top) ** cooled * np.random.default_rng(0).normal(1, 0.02, len(step))
+    loss = np.where(step > (blow_up or last), 6.0, loss)
+    return pd.DataFrame({"step": step, "max_steps": 900, "train_loss": loss, "lr": 5e-3 * (1 - cooled)})
+
+
+def test_a_warm_restart_is_no_alarm_unless_it_blows_up():
+    assert [last for last in range(320, 901, 40) if losscast.watch(_cycling(last)).alarming] == []
+    assert losscast.watch(_cycling(700, blow_up=610)).status == "diverged"
+
+
+def test_a_save_that_names_its_step_hides_none_that_do_not(watch):
+    rows = list(lines())
+    for step in (3000, 2000, 1000):
+        rows.insert(step // 10, "Finished saving the checkpoint in 0.5 seconds.\n")
+    rows.insert(137, "Saved checkpoint to out/step-1370\n")
+    assert watch(rows, "Killed\n").checkpoint_step == 3000

@@ -159,3 +159,39 @@ def test_a_short_run_is_told_in_minutes_and_a_reach_of_one_not_at_all():
     found = said(losscast.plan(runs, flops=6 * (runs["params"] * runs["tokens"]).max(), gpu="h100", gpus=256))
     assert re.search(r"On 256 h100 it takes \d+ minutes\.", found)
     assert ("calendar days" in found, "times the largest" in found) == (False, False)
+
+
+def test_a_label_keeps_the_word_that_names_the_recipe():
+    names = ["baseline", "FP8 (TransformerEngine delayed scaling)", "Shampoo (precond every 10 steps)"]
+    assert [each.split()[0] for each in labels(names, 24)] == ["baseline", "FP8", "Shampoo"]
+
+
+def test_a_terminal_breaks_no_long_name():
+    names = {
+        each: f"{'kestrel-410m-dclm-' * 4}{each}-20250914" for each in ("baseline", "change0", "change1")
+    }
+    text = repr(losscast.compare(week(0.02, -0.02).replace(names), by="recipe", baseline=names["baseline"]))
+    assert text.count("advice") == 1
+    assert [text.count(names[each].removesuffix("-20250914")) for each in ("change0", "change1")] == [3, 2]
+    assert text.count("kestrel") == 4 * len(re.findall(r"(kestrel-410m-dclm-){4}(baseline|change\d)", text))
+
+
+def test_a_caution_names_its_target_among_several():
+    result = losscast.forecast(Planted().runs(*grid(), 0.002), ["1B", "70B"], ["20B", "2T"])
+    (far,) = (each.message for each in result.cautions if each.code == "far-reach")
+    assert far.startswith("The target for 70B parameters on 2T tokens is")
+
+
+def test_a_run_that_lags_is_ranked_by_where_it_stood_beside_the_others():
+    random = np.random.default_rng(1)
+    logs = [curve(1e9, 2e10)[: 25 if at == 3 else 50].assign(name=f"run{at}") for at in range(5)]
+    for at, log in enumerate(logs):
+        log["loss"] *= 1 + 0.006 * at + 0.001 * random.standard_normal(len(log))
+    assert [each.name for each in losscast.watch(pd.concat(logs)).ranking] == [f"run{at}" for at in range(5)]
+
+
+def test_a_step_in_the_largest_sizes_is_not_laid_to_a_middle_one():
+    runs = Planted().runs(*grid(5, (10, 20, 60)), 0.002)
+    runs["loss"] *= np.where(runs["params"] > runs["params"].median(), 1.05, 1)
+    check = losscast.check(runs)
+    assert (check.outliers, check.verdict == "pass") == ((), False)

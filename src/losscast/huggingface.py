@@ -1,5 +1,6 @@
 """`watch` inside the Hugging Face Trainer."""
 
+import inspect
 import logging
 import math
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -7,10 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from losscast.cautions import listing
+from losscast.errors import InputError
 from losscast.lazy import require
 from losscast.runs.record import Stated
 from losscast.units import optional
 from losscast.watching.job import flag
+from losscast.watching.request import WatchRequest
 from losscast.watching.result import Watch
 from losscast.watching.routes import routes_of
 from losscast.watching.sawtooth import PERIOD
@@ -68,6 +72,9 @@ class WatchCallback(_Base):  # type: ignore[misc]
         self._given, self._stop = optional(batch_tokens, "batch-tokens"), stop_on_divergence
         self._options = options
         routes_of(options.get("on_alarm"), options.get("notify"))  # a bad one is refused before training
+        known = {*inspect.signature(Watcher).parameters, *WatchRequest.options()}
+        if unknown := options.keys() - known:
+            raise InputError(f"WatchCallback has no option {listing(sorted(unknown))}. See those of Watcher.")
         self._pool = ThreadPoolExecutor(1)
         self._looking: Future[None] | None = None
         self._watcher: Watcher | None = None
@@ -111,6 +118,7 @@ class WatchCallback(_Base):  # type: ignore[misc]
             self._watcher._if_left_open = RuntimeError("the program ended, and train() had not returned")
             if not args.torch_compile:
                 self._hook = model.register_forward_pre_hook(self._measure, with_kwargs=True)
+            self.on_save(args, state, control)  # the checkpoint that it resumed from
         except Exception as error:
             self._warn(error)
 

@@ -86,6 +86,10 @@ def read_recipes(request: CompareRequest, scores: tuple[str, ...]) -> Entries:
 def _recipe_called(name: str, entries: Entries) -> str | None:
     """By its own name, or that of one of its runs. A project's default may be another table's."""
     known = {names.key_of(run.name): each for each, runs in entries.recipes.items() for run in runs}
+    as_written = [
+        each for each, runs in entries.recipes.items() if any(name in run.labels.values() for run in runs)
+    ]
+    known |= {names.key_of(name): as_written[0]} if len(as_written) == 1 else {}
     known |= {names.key_of(each): each for each in entries.recipes}
     if names.key_of(name) not in known and not isinstance(name, FallbackText):
         raise InputError(f"Unknown `--baseline` {name!r}. Choose from: {listing(entries.recipes, 20)}.")

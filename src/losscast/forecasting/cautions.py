@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from losscast.arrays import Array, count_distinct
+from losscast.arrays import count_distinct
 from losscast.cautions import Caution, caution
 from losscast.fitting.identify import one_line_message, tells_size_from_data
 from losscast.forecasting.check import Check
@@ -17,6 +17,15 @@ _ODD = 0.2  # of log slope; under this the interval hardly widens
 _FAR_RATIO = 2.0
 _FAR_SPARSITY = 1.5
 _FRESH_EPOCHS = 4.0  # up to which repeats are as good as new tokens (Muennighoff et al. 2023)
+
+
+def _which(targets: Where, at: int, alone: str) -> str:
+    """With several targets, the one that a caution is about."""
+    counts = {"params": "parameters", "tokens": "tokens"}
+    if np.size(next(iter(targets.values()))) == 1:
+        return alone
+    known = [f"{human(targets[key][at])} {noun}" for key, noun in counts.items() if targets[key][at] > 0]
+    return f"{alone} for {' on '.join(known) or human(targets['flops'][at]) + ' FLOPs'}"
 
 
 def about_check(check: Check) -> list[Caution]:
@@ -50,7 +59,7 @@ def about_fit(study: Study, targets: Where, level: float, as_run: Where | None =
         and not study.space.continued
         and count_distinct(np.append(runs.tokens, targets["tokens"]), 0.1) > 1
     ):
-        found += _far_in_ratio(study, as_run["tokens"] / as_run["params"])
+        found += _far_in_ratio(study, as_run)
     if model.posterior.drift.decades_too_small:
         found.append(caution("tiny-runs"))
     if abs((drift := model.posterior.drift).oddness) > _ODD and drift.usual_slope:
@@ -59,11 +68,22 @@ def about_fit(study: Study, targets: Where, level: float, as_run: Where | None =
     found += _far_in_sparsity(study, targets)
     if model.with_outliers:
         loss, low, high = model.with_outliers.quantiles(targets, tails(level))[:, 0]
-        found.append(caution("one-run-decides", loss=loss, low=low, high=high))
+        found.append(
+            caution("one-run-decides", which=_which(targets, 0, "the loss"), loss=loss, low=low, high=high)
+        )
     elif (trial := study.trials.get("largest")) and trial.hidden.sum() == 1 and trial.is_off:
         loss, low, high = trial.model.quantiles(targets, tails(level))[:, 0]
         name = runs.names[trial.rows[0]]
-        found.append(caution("one-run-decides/kept", name=name, loss=loss, low=low, high=high))
+        found.append(
+            caution(
+                "one-run-decides/kept",
+                name=name,
+                which=_which(targets, 0, "the loss"),
+                loss=loss,
+                low=low,
+                high=high,
+            )
+        )
     return found + _leaning(study, targets) if study.evidence.pooled else found
 
 
@@ -91,11 +111,19 @@ def _far_in_compute(study: Study, targets: Where) -> list[Caution]:
         ratio = (targets["tokens"] / targets["params"])[targets["flops"].argmax()]
         size = study.runs.meter.params_at_ratio(goal / 100, ratio)
         run = f"{human(size)} parameters on {human(size * ratio)} tokens"
-    return [caution("far-reach", reach=reach, tested=TESTED_REACH, run=run)]
+    return [
+        caution(
+            "far-reach",
+            which=_which(targets, int(targets[axis].argmax()), "The target"),
+            reach=reach,
+            tested=TESTED_REACH,
+            run=run,
+        )
+    ]
 
 
-def _far_in_ratio(study: Study, wanted: Array) -> list[Caution]:
-    runs, found = study.runs, []
+def _far_in_ratio(study: Study, targets: Where) -> list[Caution]:
+    runs, found, wanted = study.runs, [], targets["tokens"] / targets["params"]
     ratios = runs.tokens / runs.params
     gap = np.maximum(wanted / ratios.max(), ratios.min() / wanted)
     if not tells_size_from_data(runs.params, runs.tokens):
@@ -107,6 +135,7 @@ def _far_in_ratio(study: Study, wanted: Array) -> list[Caution]:
         found.append(
             caution(
                 "far-ratio",
+                which=_which(targets, int(gap.argmax()), "The target"),
                 ratio=ratio,
                 seen=" to ".join(dict.fromkeys(map(human, (ratios.min(), ratios.max())))),
                 params=size,
@@ -137,4 +166,12 @@ def _leaning(study: Study, targets: Where) -> list[Caution]:
     if not (leaning := moved | (alone[2] - alone[1] > 1.5 * (high - low))).any():
         return []
     loss, least, most = model.as_loss(alone[:, leaning.argmax()])
-    return [caution("leans-on-prior", loss=loss, low=least, high=most)]
+    return [
+        caution(
+            "leans-on-prior",
+            which=_which(targets, int(leaning.argmax()), "The answer"),
+            loss=loss,
+            low=least,
+            high=most,
+        )
+    ]

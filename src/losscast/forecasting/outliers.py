@@ -121,6 +121,8 @@ def _odd_size(evidence: Evidence, named: list[int]) -> list[int]:
     groups = [np.flatnonzero(sizes == each).tolist() for each in np.unique(sizes)]
     if not MIN_POINTS < len(groups) <= _MOST_SIZES:
         return []
+    # All the sizes from one up are a rival, and if they explain more they are a bend.
+    groups += [np.flatnonzero(sizes >= each).tolist() for each in np.unique(sizes)[MIN_POINTS:-1]]
     found = [(_support(evidence, each, alike=True), each) for each in groups if each[1:]]
     support, rows = max(found, default=(-np.inf, []))
     return rows if support > _CLEAR + _support(evidence, named, alike=False) else []

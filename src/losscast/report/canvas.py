@@ -154,7 +154,11 @@ def label_ends(axes: Axes, ends: Sequence[tuple[float, float, str, str]]) -> Non
 
 
 def log_axes(
-    axes: Axes, x: str, y: str | None = "loss", y_words: Callable[[float], str] = "{:.4g}".format
+    axes: Axes,
+    x: str,
+    y: str | None = "loss",
+    y_words: Callable[[float], str] = "{:.4g}".format,
+    x_words: Callable[[float], str] = human,
 ) -> None:
     """Call this last, since ticks follow from the limits. With no `y` that axis stays linear."""
     axes.set(
@@ -162,7 +166,7 @@ def log_axes(
         xlabel=_LABELS.get(x, x),
         **({"yscale": "log", "ylabel": _LABELS.get(y, y)} if y else {}),
     )
-    log_ticks(axes.xaxis, scientific if x == "flops" else human)
+    log_ticks(axes.xaxis, scientific if x == "flops" else x_words)
     if y:
         log_ticks(axes.yaxis, y_words)
 

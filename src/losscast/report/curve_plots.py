@@ -21,6 +21,7 @@ _MARKS: list[Any] = [
 _MOST_LABELS = 8
 _OF_ADVICE: dict[str, Any] = {
     "keep": {"color": BLUE, "linewidth": 1.2, "zorder": 2.5},
+    "done": {"color": GREEN, "linewidth": 0.9},
     "stop": {"color": GREY, "alpha": 0.5, "linewidth": 0.7},
 }
 _OF_ALARMS: list[Any] = [
@@ -112,13 +113,13 @@ def sweep(watch: Watch, axes: Axes) -> None:
     named, alarms, ends = _labelled(watch), cycle(_OF_ALARMS), []
     for each, name in reversed(list(zip(runs, names, strict=True))):
         tokens, loss = each.logged[:, canvas.thinned(each.logged[0])]
-        style = next(alarms) if each.status in ALARMS else _OF_ADVICE[each.advice]
+        style = next(alarms) if each.status in ALARMS else _OF_ADVICE[each.action]
         axes.plot(tokens, loss, **style)
         if each.name in named and (finite := np.flatnonzero(np.isfinite(loss))).size:
             last = max(finite[loss[finite] <= axes.get_ylim()[1]], default=finite[-1])
             text = name + (f"\n{each.status}" if each.status in ALARMS else "")
             ends.append((tokens[last], np.clip(loss[last], *axes.get_ylim()), text, style["color"]))
-    for advice in sorted({each.advice for each in runs if each.status not in ALARMS}):
+    for advice in sorted({each.action for each in runs if each.status not in ALARMS}):
         axes.plot([], [], label=advice, **_OF_ADVICE[advice])
     canvas.label_ends(axes, ends)
     axes.set_ylabel("loss")
@@ -131,7 +132,7 @@ def residual(watch: Watch, axes: Axes) -> None:
     rows = canvas.thinned(track.tokens)
     above, low, high = (100 * (each / track.loss - 1)[rows] for each in (loss, track.low, track.high))
     axes.fill_between(
-        track.tokens[rows], low, high, color=BLUE, alpha=0.2, linewidth=0, label="a healthy run"
+        track.tokens[rows], low, high, color=BLUE, alpha=0.2, linewidth=0, label="a healthy run's mean"
     )
     axes.plot(track.tokens[rows], above, color=GREY, label="this run")
     reach = max(np.quantile(np.abs(above[np.isfinite(above)]), 0.9), high[-1])

@@ -1,5 +1,6 @@
 """The plots of plans, ladders, comparisons and sweeps."""
 
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from losscast.report.canvas import BLUE, GREEN, GREY, VERMILION
 from losscast.report.page import printable
 from losscast.report.plots import named
 from losscast.report.words import model
+from losscast.tuning.cells import RUINED
 from losscast.tuning.tune import Tune
 from losscast.units import human, scientific
 
@@ -114,12 +116,32 @@ def ladder(design: Design, axes: Axes) -> None:
     canvas.log_axes(axes, "params", "tokens", human)
 
 
+def sweep(result: Tune, axes: Axes) -> None:
+    top = (1 + 2 * RUINED) * result.best[-1].loss
+    for each, colour in zip((result, *result.others), cycle((BLUE, VERMILION, GREEN, GREY))):
+        if not (each._sweep and each.lr):
+            continue
+        table, last = each._sweep.trials.table, each.best[-1]
+        rows = table[table["cell"] == table["cell"][table["loss"] == last.loss].iloc[0]].dropna(subset="lr")
+        sound, ruined = rows[rows["loss"] < top], rows[rows["loss"] >= top]
+        axes.plot(
+            sound["lr"],
+            sound["loss"],
+            "o",
+            color=colour,
+            markersize=4,
+            label=printable(each.optimizer or "runs"),
+        )
+        axes.plot(ruined["lr"], [top] * len(ruined), "^", color=colour)
+    canvas.log_axes(axes, "learning rate", x_words="{:.2g}".format)
+
+
 def setting(result: Tune, name: str, label: str, axes: Axes) -> None:
     cells = [cell for cell in result.best if getattr(cell, name)]
     axis = "params" if name == "lr" else "tokens"
     x, y = ([getattr(cell, key) for cell in cells] for key in (axis, name))
     canvas.points(
-        axes, x, y, [model(cell.params, cell.tokens) for cell in cells], color=BLUE, label="best in the sweep"
+        axes, x, y, [model(cell.params, cell.tokens) for cell in cells], color=BLUE, label="estimated best"
     )
     axes.vlines(
         getattr(result, axis),

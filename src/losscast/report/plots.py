@@ -1,6 +1,7 @@
 """The plots of runs, fits, checks and forecasts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,7 +10,7 @@ from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from losscast.arrays import Array, count_distinct
 from losscast.fitting.result import Fit
 from losscast.forecasting import views
-from losscast.forecasting.check import Check, above
+from losscast.forecasting.check import Check, HeldOut, above
 from losscast.forecasting.forecast import Forecast, Scores
 from losscast.forecasting.mixture import tails
 from losscast.forecasting.space import Space, rows_of
@@ -77,24 +78,26 @@ def fitted(fit: Fit, runs: Runs, axes: Axes) -> None:
     canvas.log_axes(axes, axis)
 
 
-def _ring(axes: Axes, x: float, y: float, name: str, miss: float, lift: float = 0) -> None:
+def _rings(axes: Axes, odd: Sequence[HeldOut], axis: str, heights: Any, runs: Runs, lift: float = 0) -> None:
     """Call this once the axes are set, since the label keeps to the side with room. `lift` is in points."""
-    axes.plot(x, y, "o", markersize=13, markerfacecolor="none", color=VERMILION, zorder=4)
-    across = axes.transLimits.transform(axes.transScale.transform((x, y)))[0]
-    left = across > (0.35 if lift and miss < 0 else 0.68)  # clear of a falling curve
+    places, first = [getattr(run, axis) for run in odd], odd[0]
+    axes.plot(places, heights, "o", markersize=13, markerfacecolor="none", color=VERMILION, zorder=4)
+    others = [each for each in runs.names[: canvas.MOST_POINTS] if each != first.name]
+    # Several labels would lie on one another, and the text names every run.
+    said = (
+        f"{len(odd)} outliers" if odd[1:] else f"{labels([first.name, *others], 16)[0]}\n{above(first.miss)}"
+    )
+    across = axes.transLimits.transform(axes.transScale.transform((places[0], heights[0])))[0]
+    left = across > (0.35 if lift and first.miss < 0 else 0.68)  # clear of a falling curve
     axes.annotate(
-        f"{name}\n{above(miss)}",
-        (x, y),
+        said,
+        (places[0], heights[0]),
         (-10 if left else 10, -lift if left else lift),
         textcoords="offset points",
         ha="right" if left else "left",
         va="center",
         color=VERMILION,
     )
-
-
-def _label(name: str, runs: Runs) -> str:
-    return labels([name, *(each for each in runs.names[: canvas.MOST_POINTS] if each != name)], 16)[0]
 
 
 def _path(result: Forecast) -> tuple[Array, dict[str, Array]]:
@@ -111,9 +114,12 @@ def _with_outliers(study: Study) -> Array:
 
 def _ring_outliers(result: Forecast, axes: Axes, height: Callable[[Array], Array], lift: float = 0) -> None:
     study = result._fitted.study
-    for row, run in zip(study.outliers.rows[:_MOST_RINGED], result.check.held_out, strict=False):
-        name = _label(run.name, result.runs)
-        _ring(axes, getattr(run, study.axis), height(np.array([row]))[0], name, run.miss, lift)
+    rows, runs = (
+        np.array(study.outliers.rows[:_MOST_RINGED], dtype=int),
+        result.check.held_out[: len(study.outliers.rows)],
+    )
+    if len(rows):
+        _rings(axes, runs[:_MOST_RINGED], study.axis, height(rows), result.runs, lift)
 
 
 def loss(result: Forecast, axes: Axes) -> None:
@@ -199,8 +205,8 @@ def held_out(check: Check, axes: Axes) -> None:
     axes.set_ylabel("loss above its forecast, %")
     canvas.log_axes(axes, axis, None)
     canvas.fixed_margins(axes)
-    for run in ringed:
-        _ring(axes, getattr(run, axis), 100 * run.miss, _label(run.name, check.runs), run.miss)
+    if ringed:
+        _rings(axes, ringed, axis, [100 * run.miss for run in ringed], check.runs)
 
 
 def accuracy(result: Forecast, task: Task, scores: Scores, axes: Axes) -> None:

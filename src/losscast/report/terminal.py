@@ -1,9 +1,10 @@
-"""Blocks as text of at most 80 columns."""
+"""Blocks as text of at most 80 columns, but for a longer name."""
 
 import io
 import re
 import shutil
 import sys
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -77,6 +78,25 @@ def _tables(block: Table, width: int) -> Iterator[table.Table]:
         yield grid
 
 
+def _with_names_apart(block: Table, console: Console) -> list[str]:
+    """Each name on a line of its own above its row, where names are too long to stand beside their rows."""
+    rest = replace(
+        block, headers=block.headers[1:], rows=[row[1:] for row in block.rows], words=block.words - 1
+    )
+    is_long = block.words and max(cell_len(row[0]) for row in block.rows) > _PROSE
+    if not (is_long and rest.headers and len([*_tables(block, console.width)]) > 1):
+        return []
+    grid, *others = _tables(rest, console.width - _GAP)
+    lines = ["".join(each.text for each in line) for line in console.render_lines(grid, pad=False)]
+    head = len(lines) - len(block.rows)
+    if others or any(cell_len(cell) > _PROSE for row in rest.rows for cell in row):
+        return []
+    named = (
+        each for row, line in zip(block.rows, lines[head:], strict=True) for each in (printable(row[0]), line)
+    )
+    return [" " * _GAP + each for each in (*lines[:head], *named)]
+
+
 def _render(blocks: list[Block], console: Console) -> str:
     with console.capture() as captured:
         for before, block in zip([None, *blocks], blocks, strict=False):
@@ -92,7 +112,16 @@ def _render(blocks: list[Block], console: Console) -> str:
                     grid.add_row("!", words)
                     console.print(grid)
                 else:
-                    console.print(words, overflow="fold")
+                    # A name that is longer than a line stays whole, so that it can be copied.
+                    plain = textwrap.fill(
+                        words.plain, console.width, break_long_words=False, break_on_hyphens=False
+                    )
+                    is_long = max(map(cell_len, said.split()), default=0) > console.width
+                    console.print(rich_text.Text(plain, words.style) if is_long else words, soft_wrap=is_long)
+            elif isinstance(block, Table) and (lines := _with_names_apart(block, console)):
+                console.print(
+                    rich_text.Text("\n".join([*[""] * (before is not None), *lines])), soft_wrap=True
+                )
             elif isinstance(block, Table):
                 for at, grid in enumerate(_tables(block, console.width)):
                     if at or before is not None:

@@ -443,12 +443,16 @@ def _off_forecast(job: Job) -> Finding | None:
 
 
 def _off_track(job: Job) -> Finding | None:
+    if job.rides_a_cycle:
+        return None
     found = next(filter(None, (each(job) for each in (_stuck, _stepped, _raised, _off_forecast))), None)
     return found or _flat(job, job.assessment.stopped_falling)
 
 
 def _behind(job: Job) -> Finding | None:
     """Of several sets, the one that rises says more than their mean does."""
+    if job.rides_a_cycle:
+        return None
     found, rising = _jumped(job) or _off_track(job), _rising(job)
     return found if found and found.status == "behind" and not (rising and job.losses[1:]) else rising
 

@@ -21,6 +21,7 @@ from losscast.runs.states import MARKED_DIVERGED, UNTRAINED
 from losscast.units import human
 from losscast.watching.assess import Assessment
 from losscast.watching.curve import Curve, Trouble
+from losscast.watching.cycles import is_as_before, warm_restarts
 from losscast.watching.jumps import Jump, jump_in
 from losscast.watching.ladder import Expectation, ReferenceRuns
 from losscast.watching.opening import Openings, began_by_guessing
@@ -44,6 +45,7 @@ from losscast.watching.silence import Silence, written_at
 from losscast.watching.trace import Spike, Trace
 from losscast.watching.trouble import BEHIND, troubles_of, watched
 
+_RISES = ("blown-up", "risen", "rising")
 OVERRUN = 1.05  # of the plan; a few steps past it are rounding
 SHORT_DECAY = 0.7  # of the planned steps
 _SAME = 0.02
@@ -115,6 +117,13 @@ class Job:
         return found or sorted(map(self.progress.place_at, set(self.run.ending.stages)))
 
     @cached_property
+    def rides_a_cycle(self) -> bool:
+        """Whether a warm restart of its schedule explains how high its losses are."""
+        restarts = warm_restarts(self.run, self.progress)
+        losses = (Curve.of(each, self.progress) for each in watched(self.run))
+        return bool(restarts) and all(is_as_before(each, restarts) for each in losses)
+
+    @cached_property
     def rebatched(self) -> tuple[float, float] | None:
         """The tokens in a step before and after a restart that changed them."""
         progress = self.progress
@@ -147,6 +156,7 @@ class Job:
     @cached_property
     def troubles(self) -> list[Trouble]:
         found = troubles_of(self._levelled, self.progress, self.changes, continued=self.continued)
+        found = [each for each in found if not (each.kind in _RISES and self.rides_a_cycle)]
         return list(map(self._at_the_end, found)) if self.progress.finished else found
 
     def _at_the_end(self, trouble: Trouble) -> Trouble:

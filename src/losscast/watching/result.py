@@ -118,6 +118,7 @@ class Standing:
     """One of several runs in progress."""
 
     name: str
+    params: float | None
     loss: float
     low: float
     high: float
@@ -138,6 +139,15 @@ class Standing:
     tokens_seen: float | None
     seconds_left: float | None
     logged: Array = field(metadata=UNLISTED, compare=False, repr=False)
+
+    SHOWN = ("action",)
+
+    @property
+    def action(self) -> str:
+        """The advice, but `restart` for one to keep that has crashed, and `done` for one that has ended."""
+        if self.status == "crashed" and self.advice == "keep":
+            return "restart"
+        return "done" if self.finished and self.status not in ("diverged", "crashed") else self.advice
 
 
 @dataclass(frozen=True)

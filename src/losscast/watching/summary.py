@@ -16,14 +16,16 @@ from losscast.watching.job import Job, flag
 from losscast.watching.pace import losses_to
 from losscast.watching.result import HALTED, Band, Latest, Restarted, Watch
 from losscast.watching.silence import written_at
-from losscast.watching.sweep import standings
+from losscast.watching.sweep import expected_ends, standings
 from losscast.watching.trouble import watched
 
 _LATEST_DATE = 1e10  # seconds ahead
 
 
 def watch_of(jobs: list[Job], table: Runs | None) -> Watch:
-    jobs = sorted(jobs, key=lambda job: (job.diverged, np.nan_to_num(job.ends[0], nan=np.inf), job.run.name))
+    ends = np.nan_to_num(expected_ends(jobs)[:, 0], nan=np.inf)
+    order = sorted(range(len(jobs)), key=lambda at: (jobs[at].diverged, ends[at], jobs[at].run.name))
+    jobs = [jobs[at] for at in order]
     findings = list(map(finding_of, jobs))
     job, found = jobs[0], findings[0]
     progress, run = job.progress, job.assessment

@@ -187,7 +187,7 @@ def _details(result: Comparison) -> list[Block]:
         ]
         for each in in_rank(result)
     ]
-    headers = ["change", "its lead", "pairs", f"gap ({percent(result.level)})", "at the target", "crosses at"]
+    headers = ["change", "its gap", "pairs", f"gap ({percent(result.level)})", "at the target", "crosses at"]
     return limited(headers, rows, 2, len(rows))
 
 
@@ -198,9 +198,10 @@ def _basis(result: Comparison) -> Text:
     noise = gain_in_words(result.seed_noise, result.aim_is_score).lstrip("+")
     count = "1 run" if result.run_count == 1 else f"{result.run_count:,} runs"
     way = "gain" if result.aim_is_score and not is_lower_better(result.aim) else "fall"
+    against = f" from {result.baseline}" * all(each.parent == result.baseline for each in result.rivals)
     aim = f"the logarithm of {result.aim}" if is_perplexity(result.aim) else result.aim
     return Text(
-        f"Measured is the {way} in {aim}, so + is better. Adopting takes a chance of {ADVISED:.0%}. "
+        f"Measured is the {way} in {aim}{against}, so + is better. Adopting takes a chance of {ADVISED:.0%}. "
         f"Seed noise: {noise}, {source}. {count}.",
         "aside",
     )
@@ -250,18 +251,21 @@ def sections(result: Comparison) -> list[Section]:
         "compare_plots.forest",
         result,
     )
-    gaps = [
+    plotted = sorted(ranked, key=lambda each: each.advice == "unclear")[:_MOST_ROWS]
+    gaps: list[Block] = [
         plot(
             f"gap-{at}",
-            f"{each.name}: its gain at each size, and as expected beyond.",
+            f"{each.name}: dots as measured, and the curve as expected at equal {each.equal}.",
             "compare_plots.gap",
             each,
             result,
             small=len(ranked) > 1,
         )
-        for at, each in enumerate(ranked[:_MOST_ROWS], 1)
+        for at, each in enumerate(plotted, 1)
         if each.gaps.size and max(at.flops for at in each.by_budget) > 1.01 * each.gaps[0].min()
     ]
+    if gaps and len(ranked) > _MOST_ROWS:
+        gaps.insert(0, Text("Only some are plotted, the unclear ones last.", "aside"))
     seeds = plot("curves", "Each recipe's runs.", "compare_plots.seeds", result)
     return [
         Section(

@@ -90,7 +90,12 @@ def _cost(design: Design) -> list[Block]:
         f"included"
     )
     said += f", or {figure(design.gpu_hours)} chip-hours" if design.gpu_hours else ""
-    said += f", or {money(design.total_cost, design.hardware.currency, 3)}" if design.total_cost else ""
+    said += (
+        f", or {money(design.total_cost, design.hardware.currency, 3)}"
+        + " at your prices" * (not design.hardware.currency)
+        if design.total_cost
+        else ""
+    )
     if design.share < 1:
         said += f". That is about {float(f'{100 * design.share:.2g}'):g}% of the target's"
     saved = (" No two runs are near enough in length to share a trunk.") if (design.saving == 0) else ""

@@ -193,8 +193,9 @@ def _first_screen(result: Forecast) -> list[Block]:
     meaning = f"{LOSS_MEANS}." if result.check.verdict == "fail" else meaning
     said = continued.changes(result) if result.continued else [Text(meaning)]
     answer = Text(_answer(result), "answer"), *_score(result), *said
+    tiles: list[Block] = [Facts([*facts, ("How far past the runs", _reach(result))])]
     return [
-        *_judged(result, *answer, Facts([*facts, ("How far past the runs", _reach(result))])),
+        *_judged(result, *answer, *(_targets(result) if len(result.loss) > 1 else tiles)),
         *_cautions(result),
     ]
 
@@ -231,8 +232,7 @@ def sections(result: Forecast) -> list[Section]:
     residuals = "How far each run lies from the fitted curve."
     if result.check.outliers:
         residuals += " A ringed run is an outlier, which the fit leaves out."
-    reach = _targets(result) if len(result.loss) > 1 else []
-    reach += [plot("forecast", caption, "plots.forecast", result), Text(ASSUMES, "aside")]
+    curve: list[Block] = [plot("forecast", caption, "plots.forecast", result), Text(ASSUMES, "aside")]
     why = [
         *check.evidence(result._fitted.check)[1:],
         plot("residuals", residuals, "plots.residuals", result),
@@ -242,7 +242,7 @@ def sections(result: Forecast) -> list[Section]:
         Section("", _first_screen(result)),
         Section("Each metric", [*_metrics(result, 40), *_small_plots(result)]),
         Section("Another target", [_another_target(result)]),
-        Section("The curve", reach),
+        Section("The curve", curve),
         Section("Why to believe it", why),
         Section("Each run", check.every_run(result.check)),
         runs.inputs(result.runs),

@@ -237,7 +237,6 @@ def _reasons(plan: Plan) -> list[Block]:
         *_sizes(plan),
         *budgets,
         *_chips(plan),
-        *_cost_ranges(plan),
     ]
 
 
@@ -252,6 +251,7 @@ def summary(plan: Plan) -> list[Block]:
         *cost.calendar(plan.recommended, plan.hardware),
         *odds_table(plan),
         *_reasons(plan),
+        *_cost_ranges(plan),
         *_kaplan(plan),
         *_passed(plan),
         Fold("", [*_details(plan), *_costs(plan), *read]),
@@ -279,6 +279,7 @@ def sections(plan: Plan) -> list[Section]:
             [
                 *headline(plan),
                 *cost.calendar(plan.recommended, plan.hardware),
+                *_cost_ranges(plan),
                 *_passed(plan),
                 *cautions_of(plan),
                 loss_explained(),

@@ -52,6 +52,15 @@ def _laws(tune: Tune) -> list[Block]:
     return [said, *limited(["setting", "law"], rows, 2)] if rows else []
 
 
+def _behind(other: Tune, best: Tune) -> str:
+    if not best.is_ranked:
+        return ""
+    own, its = other.best[-1], best.best[-1]
+    if own.loss > its.loss and f"{own.params:.2g} {own.tokens:.2g}" == f"{its.params:.2g} {its.tokens:.2g}":
+        return f", whose best run did worse ({own.loss:.3f} against {its.loss:.3f})"
+    return ", whose best run did worse"
+
+
 def _answer(tune: Tune) -> list[Block]:
     rows = [
         [name_of(key), f"{in_words(key, each.low or 0)} to {in_words(key, each.high)}"]
@@ -69,14 +78,16 @@ def _answer(tune: Tune) -> list[Block]:
         is_lower = tune.lr and isinstance(best, float) and float(in_words("lr", tune.lr)) < 0.96 * best
         safe = " Too high a rate costs more than too low a one, so the advice leans low." if is_lower else ""
         found.append(Text(f"{where} best tried: {_listed(tried)}.{safe}".strip()))
-    if tune.reach and tune.reach > 2:
+    if tune.reach and tune.reach > 2 and not any(each.code == "far-reach" for each in tune.cautions):
         found.append(
             Text(f"The target is {factor(tune.reach)} times the largest run. The range allows for that.")
         )
     if tune.optimizer == "muon" and "adam_lr" not in tune.settings and (rate := tune.used("adam_lr")):
         found.append(Text(f"The weights that Muon leaves to AdamW were not swept. Keep {rate:.2g} for them."))
-    worse = ", whose best run did worse" if tune.is_ranked else ""
-    found += [Text(f"With {other.optimizer}{worse}, use {_settings(other)}.") for other in tune.others]
+    found += [
+        Text(f"With {other.optimizer}{_behind(other, tune)}, use {_settings(other)}.")
+        for other in tune.others
+    ]
     return found
 
 
@@ -100,7 +111,7 @@ def sections(tune: Tune) -> list[Section]:
     plots = [
         plot(
             name,
-            f"The best {name_of(name)} in the sweep, and for the target.",
+            f"The best {name_of(name)} as estimated at each scale of the sweep, and for the target.",
             "decision_plots.setting",
             tune,
             name,
@@ -109,9 +120,14 @@ def sections(tune: Tune) -> list[Section]:
         for name in ("lr", "batch_tokens")
         if tune.best and name in tune.laws and tune.best[-1].tokens > 0
     ]
-    first = Section("", [*_answer(tune), *brief(tune.cautions), *plots])
+    tried: list[Block] = []
+    if tune.best and tune.lr:
+        caption = "Each run at the sweep's largest scale. An arrow marks one that blew up, or lies far above."
+        tried = [plot("sweep", caption, "decision_plots.sweep", tune)]
+    first = Section("", [*_answer(tune), *brief(tune.cautions), *tried])
+    read = [each.runs for each in (tune, *tune.others) if each.runs]
     return [
         first,
-        Section("How it moves with scale", _laws(tune)),
-        *([runs.inputs(tune.runs)] if tune.runs else []),
+        Section("How it moves with scale", [*plots, *_laws(tune)]),
+        *([runs.inputs(*read)] if read else []),
     ]

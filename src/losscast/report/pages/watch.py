@@ -1,4 +1,6 @@
 import math
+from collections import Counter
+from dataclasses import replace
 
 from losscast.cautions import listing
 from losscast.report.page import Block, Fold, Section, Text
@@ -25,6 +27,7 @@ from losscast.watching.trace import Spike
 from losscast.watching.words import alarm
 
 _MOST_ROWS = 10
+_LONGEST_HEADLINE = 200
 
 
 def subject(watch: Watch) -> str:
@@ -66,16 +69,22 @@ def _end_of(run: Standing) -> str:
     return f"{run.loss:.4g}" if run.low == run.high else ranged(run.loss, run.low, run.high)
 
 
-def _advice(run: Standing) -> str:
-    if run.status == "crashed" and run.advice == "keep":
-        return "restart"
-    return "done" if run.finished and run.status not in ("diverged", "crashed") else run.advice
-
-
 def _in_a_sweep(run: Standing) -> str:
     if run.advice == "keep":
         return alarm(run)
     return alarm(run).replace("Restart from", "It is one to stop. If you need it, restart from")
+
+
+def _in_numbers(watch: Watch) -> str:
+    statuses = Counter(each.status for each in watch.ranking if each.status in ALARMS)
+    actions = Counter(each.action for each in watch.ranking if each.action != "done")
+    bad = ", ".join(f"{count} {status}" for status, count in statuses.items())
+    todo = ", ".join(f"{action} {count}" for action, count in sorted(actions.items())) or "all are done"
+    return (
+        f"Of {len(watch.ranking)} runs, {bad}. {todo.capitalize()}."
+        if bad
+        else f"Of {len(watch.ranking)} runs, {todo}."
+    )
 
 
 def _sweep(watch: Watch, most: int) -> list[Block]:
@@ -104,22 +113,28 @@ def _sweep(watch: Watch, most: int) -> list[Block]:
         for status in ALARMS
         if (names := [each.name for each in bad if each.status == status])
     ]
-    lengths = [*{amount(each.tokens) for each in watch.ranking}]
+    sizes, lengths = (
+        [*{amount(getattr(each, key)) for each in watch.ranking}] for key in ("params", "tokens")
+    )
     rivalled = any(each.chance_best < 1 and each.status != "diverged" for each in watch.ranking)
     rows = [
         [
             each.name,
-            _advice(each),
+            each.action,
             each.status,
+            amount(each.params) if sizes[1:] else UNKNOWN,
             amount(each.tokens) if lengths[1:] else UNKNOWN,
             UNKNOWN if each.status == "diverged" or math.isnan(each.loss) else _end_of(each),
             f"{each.chance_best:.0%}" if rivalled and not math.isnan(each.chance_best) else UNKNOWN,
         ]
         for each in watch.ranking
     ]
-    headers = ["run", "advice", "status", "tokens", "expected loss", "chance of being best"]
+    headers = ["run", "action", "status", "params", "tokens", "expected loss", "chance of being best"]
+    said = [Text(f"{''.join(named)}{advice}.", "alarm" if bad else "answer")]
+    if len(said[0].text) > _LONGEST_HEADLINE:
+        said = [replace(said[0], text=_in_numbers(watch)), Text(said[0].text)]
     return [
-        Text(f"{''.join(named)}{advice}.", "alarm" if bad else "answer"),
+        *said,
         *(Text(_in_a_sweep(each)) for each in bad),
         Text(
             f"The best run is {KEPT:.0%} likely to be among those kept. A run competes only with "
@@ -175,7 +190,7 @@ def _cautions(watch: Watch) -> list[Block]:
 def summary(watch: Watch) -> list[Block]:
     if watch.ranking:
         return [
-            *_sweep(watch, _MOST_ROWS),
+            *_sweep(watch, 2 * _MOST_ROWS),
             Fold("", [progress(watch), *_endings(watch), *_details(watch)]),
             *_cautions(watch),
         ]

@@ -73,10 +73,11 @@ def reports_ends(content: bytes) -> bool:
     return any(_ends(content))
 
 
-def _after_steps(content: bytes, offsets: Array, steps: Array) -> list[tuple[int, int]]:
+def _after_steps(content: bytes, offsets: Array, steps: Array, named: set[int]) -> list[tuple[int, int]]:
     """Saves that name no step are of the last one logged, if that gives round and even steps."""
-    ends = [at for at in _ends(content) if at > offsets[0]]
-    found = steps[np.searchsorted(offsets, ends) - 1].astype(int)
+    taken = set(np.searchsorted(offsets, list(named)).tolist())
+    ends = [at for at in _ends(content) if at > offsets[0] and np.searchsorted(offsets, at) not in taken]
+    found = steps[np.searchsorted(offsets, ends).astype(int) - 1].astype(int)
     between = 0
     if len(gaps := np.diff(np.unique(found))):
         between = gaps.min()
@@ -141,8 +142,8 @@ def saved_steps(
     said, begun = (list(_named(each)) for each in lines)
     if not (said or begun) and (same := _overwritten(content)):
         said = [(same[0], int(steps[max(int(np.searchsorted(offsets, same[0])) - 1, 0)]))]
-    elif not said and len({step for _, step in begun}) < 2:  # torchtitan names only the last
-        said = _after_steps(content, offsets, steps)
+    elif len({step for _, step in begun} - {step for _, step in said}) < 2:  # torchtitan names only the last
+        said += _after_steps(content, offsets, steps, {at for at, _ in (*said, *begun)})
     if not {step for _, step in said} & {step for _, step in begun}:  # it does not report their ends
         # So a save counts once the job has gone on.
         said += [(at, step) for at, step in begun if at < offsets[-1]]
