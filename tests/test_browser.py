@@ -258,6 +258,9 @@ def test_a_sweeps_lines_differ_by_their_fate_and_are_named_at_their_ends(shown):
     assert labels.count("diverged") == 2
     assert all(any(each.endswith(f"wd0.{at}") for each in labels) for at in (0, 1, 2))
     assert "competes only with others of its own size and length" in page.inner_text("section")
+    assert page.inner_text(".alarm").startswith("Of 12 runs, 2 diverged. Keep ")
+    stopped = page.inner_text("p:text('Stop: ')")
+    assert all((f"{each.name}," in f"{stopped[:-1]},") == (each.action == "stop") for each in result.ranking)
     assert {"20B", "40B"} <= set(page.locator("td").all_inner_texts())
     lines = result.figures()["sweep"].axes[0].lines
     colours = defaultdict(set)

@@ -195,3 +195,26 @@ def test_a_step_in_the_largest_sizes_is_not_laid_to_a_middle_one():
     runs["loss"] *= np.where(runs["params"] > runs["params"].median(), 1.05, 1)
     check = losscast.check(runs)
     assert (check.outliers, check.verdict == "pass") == ((), False)
+
+
+def test_losses_that_do_not_compare_are_withheld_everywhere():
+    table = week(-0.06).eval("code_loss = val_loss / 2").replace({"change0": "new 128k tokenizer"})
+    result = losscast.compare(table, by="recipe", params="7B", tokens="2T")
+    (rival,) = result.rivals
+    assert (rival.advice, [(each.verdict, each.chance) for each in rival.metrics]) == (
+        "unclear",
+        [("cannot tell yet", 0.5)],
+    )
+    assert ("code_loss" in said(result), [*result.figures()]) == (False, ["forest", "curves"])
+    assert not result.figures()["forest"].axes[0].collections
+
+
+def test_a_prefix_that_every_name_has_is_no_change_of_tokenizer():
+    names = {"baseline": "team-llama-370m-dedup-baseline", "change0": "team-llama-370m-dedup-rope-theta-500k"}
+    assert losscast.compare(week(0.02).replace(names), by="recipe").advice == "adopt"
+
+
+def test_odds_that_lie_far_past_the_runs_are_called_a_guess():
+    plan = losscast.plan(Planted().runs(*grid(), 0.002), goal="loss=2.0", flops=1e21)
+    assert plan.odds[0].reach > 300
+    assert re.search(r"50% \S+ on \S+ a guess .* further than intervals are tested", said(plan))

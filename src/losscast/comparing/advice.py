@@ -33,6 +33,7 @@ from losscast.comparing.yardsticks import (
 )
 from losscast.forecasting.space import Points
 from losscast.options import Equal
+from losscast.runs.metrics import is_per_token
 from losscast.runs.raw import FRAME
 from losscast.runs.states import NOTHING_LOGGED, is_void
 
@@ -43,6 +44,7 @@ _STEADIER = 0.9  # more than for a gap, since any of a batch may survive by luck
 _CLEAR = 3.0  # standard errors at which a gap stands out of a batch
 _UNMOVED = 0.003  # of a loss, or in a score
 _SLIGHT = 0.01  # of a loss, or in a score: any training from a checkpoint may forget this much
+_OF_EVERY_LOSS = ("other-tokenizer", "other-context")
 _MOST_SEEDS = 4  # past this a larger size tells more for the money
 
 
@@ -207,7 +209,7 @@ class Evidence:
             adjusted=adjusted,
             target=ahead,
             speed=paired.pairs.speed if paired else None,
-            metrics=self.checks,
+            metrics=tuple(map(_withheld, self.checks)) if remark in _OF_EVERY_LOSS else self.checks,
             trend=paired.trend() if paired and remark is None else UNDECIDED,
             crossing_flops=paired.crossing() if paired else None,
             pairs=int(paired.pairs.matched.sum()) if paired else 0,
@@ -220,6 +222,13 @@ class Evidence:
             else np.zeros((2, 0)),
             _path=partial(paired.path, target.point(paired) if target else paired.top) if paired else None,
         )
+
+
+def _withheld(gap: MetricGap) -> MetricGap:
+    """What spoils one loss per token spoils the others."""
+    if gap.is_score or not is_per_token(gap.name):
+        return gap
+    return replace(gap, verdict=UNDECIDED, chance=0.5, gain=math.nan, low=math.nan, high=math.nan)
 
 
 def advice_at(chance: float) -> Advice:

@@ -161,11 +161,20 @@ def refuse_a_ladder(recipes: Mapping[str, Recipe], baseline: str) -> None:
         )
 
 
+def _own_words(change: Recipe, parent: Recipe) -> str:
+    """Without a prefix that it shares, but for that one's last word, as in `vocab-64k` beside `vocab-32k`."""
+    if parent.name in change.name:
+        return change.name.replace(parent.name, "")
+    own, its = (re.split(r"(?<=[-_/ ])", each.name) for each in (change, parent))
+    shared = next((at for at, pair in enumerate(zip(own, its, strict=False)) if pair[0] != pair[1]), 0)
+    return "".join(own[max(shared - 1, 0) :])
+
+
 def _described(change: Recipe, parent: Recipe) -> str:
     """What its name and its notes say, and its parent's do not."""
     theirs = set(map(note_of, parent.seeds))
     notes = sorted({note for run in change.seeds if (note := note_of(run)) not in theirs})
-    return "; ".join([change.name.replace(parent.name, ""), *notes])
+    return "; ".join([_own_words(change, parent), *notes])
 
 
 def other_tokenizer(parent: Recipe, change: Recipe, aim: Aim) -> bool:
@@ -184,14 +193,14 @@ def other_data(parent: Recipe, change: Recipe, aim: Aim, gap: float) -> bool:
     """Whether a training loss may be of other text, or hold a penalty: by the change's name, or its size."""
     if not aim.is_training_loss(change.seeds[0]):
         return False
-    own = change.name.replace(parent.name, "")
+    own = _own_words(change, parent)
     if is_corpus(own) or _OF_DATA.search(own):
         return True
     return abs(gap) > _OF_OTHER_TEXT and not (is_known_choice(own) or _OF_MODEL.search(own))
 
 
 def other_objective(parent: Recipe, change: Recipe, aim: Aim, gap: float) -> bool:
-    own = change.name.replace(parent.name, "")
+    own = _own_words(change, parent)
     return not aim.is_score and abs(gap) > _REDEFINED and bool(_OF_THE_LOSS.search(own))
 
 
@@ -280,7 +289,7 @@ def other_context(parent: Recipe, change: Recipe, aim: Aim, gap: float) -> bool:
     own, its = (each.seeds[0].stated.context for each in (change, parent))
     if own and its:
         return (own - its) * gap > 0
-    return gap > 0 and bool(_OF_CONTEXT.search(change.name.replace(parent.name, "")))
+    return gap > 0 and bool(_OF_CONTEXT.search(_own_words(change, parent)))
 
 
 def named_unequal(parent: Recipe, change: Recipe, pairs: Pairs) -> bool:

@@ -6,12 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import partial
 
-import numpy as np
-
 from losscast.cautions import Caution, caution
 from losscast.errors import DataError, InputError
 from losscast.forecasting.repeats import many_epochs
-from losscast.forecasting.study import Study
 from losscast.hardware.breakdown import CostBreakdown
 from losscast.hardware.chips import chip_named
 from losscast.hardware.machine import PLAUSIBLE
@@ -84,7 +81,7 @@ def evaluate(problems: list[Problem], found: Solution, ladder: Ladder | None, co
         params_low=smallest,
         params_high=largest,
         valley=sizes.valley(found),
-        reach=_reach(study, model) if study else None,
+        reach=odds.reach_of(study, model) if study else None,
         check=check,
         goal=goals[0] if goals else None,
         goals=tuple(goals),
@@ -128,11 +125,6 @@ def evaluate(problems: list[Problem], found: Solution, ladder: Ladder | None, co
         _solution=found,
         _launch=launch,
     )
-
-
-def _reach(study: Study, model: CostBreakdown) -> float:
-    flops = study.runs.meter.flops(model.params, model.tokens)
-    return float(study.reach({"tokens": np.array(model.tokens), "flops": flops}))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from losscast.errors import DataError, InputError
 from losscast.forecasting.mixture import tails
-from losscast.forecasting.study import Metric
+from losscast.forecasting.study import Metric, Study
 from losscast.hardware.breakdown import CostBreakdown
 from losscast.planning.bases import best_base
 from losscast.planning.goal import EVEN, Goal
@@ -69,15 +69,21 @@ def _needed(found: Solution, goal: Goal, confidence: float) -> CostBreakdown | N
     return None
 
 
+def reach_of(study: Study, model: CostBreakdown) -> float:
+    flops = study.runs.meter.flops(model.params, model.tokens)
+    return float(study.reach({"tokens": np.array(model.tokens), "flops": flops}))
+
+
 def priced_odds(found: Solution) -> Iterator[Odds]:
     goals = found.problem.goals
-    for chance in _CHANCES if goals and found.surface and found.surface.study else ():
-        if chance == goals[0].confidence and not found.problem.budgeted:
-            yield Odds(chance, found.model)
-            continue
-        models = [model for each in goals if (model := _needed(found, each, chance))]
+    if not (goals and found.surface and (study := found.surface.study)):
+        return
+    for chance in _CHANCES:
+        models = [found.model] * len(goals)
+        if chance != goals[0].confidence or found.problem.budgeted:
+            models = [model for each in goals if (model := _needed(found, each, chance))]
         dearest = max(models, key=lambda each: each.lifetime_flops) if len(models) == len(goals) else None
-        yield Odds(chance, dearest)
+        yield Odds(chance, dearest, reach_of(study, dearest) if dearest else None)
 
 
 def goal_cost(found: Solution, goal: Goal, *, decides: bool) -> GoalCost:

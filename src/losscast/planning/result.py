@@ -51,6 +51,7 @@ class Odds:
 
     chance: float
     model: CostBreakdown | None
+    reach: float | None  # its compute over the largest run's
 
 
 @dataclass(frozen=True)

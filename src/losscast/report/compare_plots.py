@@ -5,13 +5,17 @@ from itertools import cycle
 import numpy as np
 from matplotlib.axes import Axes
 
-from losscast.comparing.result import Advantage, Comparison, Rival
+from losscast.comparing.result import INCOMPARABLE, Advantage, Comparison, Rival
 from losscast.report import canvas
 from losscast.report.canvas import BAND, BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION
 from losscast.report.labels import labels
 from losscast.report.page import printable
 
 _COLOURS = {"adopt": GREEN, "trade-off": ORANGE, "unclear": GREY, "drop": VERMILION}
+_ASIDES: dict[str | None, str] = {
+    "diverged": " (diverged)",
+    **dict.fromkeys(INCOMPARABLE, "\n(does not compare)"),
+}
 _RIVALS = ((BLUE, "s"), (VERMILION, "^"), (GREEN, "D"), (PURPLE, "v"), (ORANGE, "P"), (SKY, "X"))
 
 
@@ -32,14 +36,20 @@ def forest(result: Comparison, axes: Axes) -> None:
     ranked, names = sorted(result.rivals, key=lambda each: -result.ranking.index(each.name)), _labels(result)
     axes.axvline(0, color=GREY, linewidth=1)
     for advice, colour in _COLOURS.items():
-        if rows := [row for row, each in enumerate(ranked) if each.advice == advice]:
+        if rows := [
+            row
+            for row, each in enumerate(ranked)
+            if each.advice == advice and each.remark not in INCOMPARABLE
+        ]:
             middle, low, high = np.transpose([_percent(ranked[row].lead, result) for row in rows])
             axes.hlines(rows, low, high, color=colour)
             axes.plot(middle, rows, "D", color=colour, markersize=5, label=advice)
     if any(abs(each.lead.gain - each.measured.gain) > 1e-4 for each in ranked):
-        measured = [_percent(each.measured, result)[0] for each in ranked]
+        measured = [
+            np.nan if each.remark in INCOMPARABLE else _percent(each.measured, result)[0] for each in ranked
+        ]
         axes.plot(measured, range(len(ranked)), "|", color=BLUE, markersize=10, label="as measured")
-    canvas.rows_for(axes, [names[each.name] + " (diverged)" * (each.remark == "diverged") for each in ranked])
+    canvas.rows_for(axes, [names[each.name] + _ASIDES.get(each.remark, "") for each in ranked])
     axes.set_xlabel(_unit(result, " at the target" if ranked[0].target else ""))
 
 
@@ -52,7 +62,12 @@ def gap(rival: Rival, result: Comparison, axes: Axes) -> None:
     gains = rival.gaps[1] if result.aim_is_score else -np.expm1(-rival.gaps[1])
     axes.plot(rival.gaps[0], 100 * gains, "o", color=_COLOURS[rival.advice], markersize=4)
     ends = np.array(
-        [_percent(at, result) for each in result.rivals for at in each.by_budget]
+        [
+            _percent(at, result)
+            for each in result.rivals
+            if each.remark not in INCOMPARABLE
+            for at in each.by_budget
+        ]
     )  # one scale for all
     axes.update_datalim([(flops[0], np.nanmin(ends)), (flops[0], np.nanmax(ends))])
     axes.set_ylabel(_unit(result))

@@ -16,6 +16,7 @@ _STATUS = (
     r"^(?:(?:on-track|ahead|too-early|spiking): |(\S+: ))"  # a tab that is out of date keeps only an alarm
 )
 _HYPHENATED = re.compile(r"((?<!\S)(?=\S*[^\W\d])\S+-\S+)")
+_AFTER_A_SEPARATOR = re.compile(r"(?<=[^\s]{8}[_+/])")  # where a long name may break
 _PROSE = 28  # characters, at which a cell of several words wraps
 _CHARACTER, _PADDING = 0.6, 1.0  # rem, in a table of the widest usual font
 
@@ -58,6 +59,7 @@ def _templates() -> Environment:
     environment.filters.update(
         inline_svg=inline_svg,
         at_hyphens=_HYPHENATED.split,
+        at_separators=_AFTER_A_SEPARATOR.split,
         width=_width,
         kind=lambda block: type(block).__name__,
     )

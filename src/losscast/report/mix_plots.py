@@ -35,8 +35,9 @@ def effects(mix: Mix, axes: Axes) -> None:
     axes.set_ylabel("domain with 5 points more" + _some(domains, mix.weights))
     axes.invert_yaxis()
     axes.grid(False)
+    lines = max(len(each.splitlines()) for each in down)
     assert isinstance(axes.figure, Figure)
-    axes.figure.set_figheight(1.4 + max(0.19 * len(domains), 2) + 0.075 * max(map(len, across)))
+    axes.figure.set_figheight(1.4 + max(0.19 * lines * len(domains), 2) + 0.075 * max(map(len, across)))
     canvas.colour_bar(axes, mesh, "gain, %", "top")
 
 

@@ -87,14 +87,24 @@ def _with_names_apart(block: Table, console: Console) -> list[str]:
     if not (is_long and rest.headers and len([*_tables(block, console.width)]) > 1):
         return []
     grid, *others = _tables(rest, console.width - _GAP)
-    lines = ["".join(each.text for each in line) for line in console.render_lines(grid, pad=False)]
-    head = len(lines) - len(block.rows)
     if others or any(cell_len(cell) > _PROSE for row in rest.rows for cell in row):
-        return []
-    named = (
-        each for row, line in zip(block.rows, lines[head:], strict=True) for each in (printable(row[0]), line)
-    )
-    return [" " * _GAP + each for each in (*lines[:head], *named)]
+        head, rows = [], [_as_pairs(rest.headers, row, console.width - _GAP) for row in rest.rows]
+    else:
+        lines = ["".join(each.text for each in line) for line in console.render_lines(grid, pad=False)]
+        head, rows = lines[: -len(rest.rows)], [[each] for each in lines[-len(rest.rows) :]]
+    named = (each for row, own in zip(block.rows, rows, strict=True) for each in (printable(row[0]), *own))
+    return [" " * _GAP + each for each in (*head, *named)]
+
+
+def _as_pairs(headers: Sequence[str], row: Sequence[str], width: int) -> list[str]:
+    pairs = (f"{header} {cell}".strip() for header, cell in zip(headers, row, strict=True) if cell.strip())
+    said = "; ".join(printable(each).replace(" ", _GLUE if len(each) < width else " ") for each in pairs)
+    return [" " * _GAP + each for each in _filled(said, width - _GAP)]
+
+
+def _filled(words: str, width: int) -> list[str]:
+    """A name that is longer than a line stays whole, so that it can be copied."""
+    return textwrap.wrap(words, width, break_long_words=False, break_on_hyphens=False)
 
 
 def _render(blocks: list[Block], console: Console) -> str:
@@ -112,10 +122,7 @@ def _render(blocks: list[Block], console: Console) -> str:
                     grid.add_row("!", words)
                     console.print(grid)
                 else:
-                    # A name that is longer than a line stays whole, so that it can be copied.
-                    plain = textwrap.fill(
-                        words.plain, console.width, break_long_words=False, break_on_hyphens=False
-                    )
+                    plain = "\n".join(_filled(words.plain, console.width))
                     is_long = max(map(cell_len, said.split()), default=0) > console.width
                     console.print(rich_text.Text(plain, words.style) if is_long else words, soft_wrap=is_long)
             elif isinstance(block, Table) and (lines := _with_names_apart(block, console)):

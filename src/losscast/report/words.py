@@ -9,6 +9,7 @@ from losscast.units import decimals, duration, factor, human, scientific
 
 UNKNOWN = "-"
 MOST_ROWS, MOST_LISTED = 40, 1000
+LONGEST_HEADLINE = 200
 _MOST_SHOWN = 2
 TONES = {"pass": "", "doubtful": "caution", "fail": "alarm"}
 LOSS_MEANS = "A loss measures how badly a model predicts text, so lower is better"
@@ -140,7 +141,7 @@ def brief(cautions: Sequence[Caution], *, doubts: bool = True, held: Sequence[st
     """By what each could change in the decision. The rest are folded away, as are the codes in `held`."""
     unheld = [each for each in cautions if each.code not in held]
     grave, doubted, assumed, routine = (ranked(unheld, each) for each in WEIGHTS)
-    room = max(_MOST_SHOWN - len(caution_blocks(grave)), 0) if doubts else 0
+    room = max(_MOST_SHOWN - len(caution_blocks(grave)), 1) if doubts else 0
     shown = [*grave, *doubted[:room], *assumed]
     rest = [each for each in dict.fromkeys([*doubted, *cautions]) if each not in (*shown, *routine)]
     count = len(rest) + len(routine)

@@ -167,6 +167,7 @@ def _metrics(rival: Rival) -> list[Block]:
             chance_in_words(each.chance),
         ]
         for each in (() if rival.remark == "other-measure" else rival.metrics)
+        if not math.isnan(each.gain)
     ]
     return limited(["other metric", rival.name, f"gain {basis_of(rival)}", "chance better"], rows, 2, 200)
 
@@ -179,7 +180,7 @@ def _details(result: Comparison) -> list[Block]:
             str(each.pairs),
             *(
                 UNKNOWN
-                if at is None or math.isnan(at.loss_gap)
+                if at is None or math.isnan(at.loss_gap) or each.remark in INCOMPARABLE
                 else ranged(at.loss_gap, at.loss_gap_low, at.loss_gap_high)
                 for at in (each.measured, each.target)
             ),
@@ -262,6 +263,7 @@ def sections(result: Comparison) -> list[Section]:
             small=len(ranked) > 1,
         )
         for at, each in enumerate(plotted, 1)
+        if each.remark not in INCOMPARABLE
         if each.gaps.size and max(at.flops for at in each.by_budget) > 1.01 * each.gaps[0].min()
     ]
     if gaps and len(ranked) > _MOST_ROWS:

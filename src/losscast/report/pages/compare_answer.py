@@ -16,7 +16,7 @@ from losscast.comparing.result import (
     Rival,
 )
 from losscast.report.page import Block, Text
-from losscast.report.words import UNKNOWN, compute, model, multiple
+from losscast.report.words import LONGEST_HEADLINE, UNKNOWN, compute, model, multiple
 from losscast.units import human
 
 
@@ -187,10 +187,12 @@ def headline(result: Comparison) -> list[Block]:
         or (each.advice == "adopt" and any(other.verdict == "worse" for other in each.metrics))
     ]
     first, *rest = filter(None, [_verdict(result).strip(), _stack(result), *traded])
+    if len(first) > LONGEST_HEADLINE and first.startswith(recipe := _next_recipe(result)):
+        first, rest = recipe, [first.removeprefix(recipe).strip(), *rest]
     undecided = any(each.advice == "trade-off" or each.remark == "other-metrics" for each in result.rivals)
     return [
         Text(first, "answer"),
-        *map(Text, rest),
+        *map(Text, filter(None, rest)),
         *([Text("Choose what counts with --aim.", "aside")] if undecided else []),
     ]
 

@@ -69,7 +69,7 @@ def _chips(plan: Plan) -> list[Block]:
     if not plan.fewest_gpus or plan.fits is False:
         return []
     if plan.fits:
-        return [Text("Training fits in the chips' memory.")]
+        return [Text("The plan's training fits in the chips' memory.")]
     return [Text(f"Training needs the memory of at least {plan.fewest_gpus:,} {plan.hardware.gpu}.")]
 
 
@@ -268,8 +268,8 @@ def sections(plan: Plan) -> list[Section]:
             caption = "The cost of each size, trained to the plan's loss and then served."
             costs.append(plot("lifetime", caption, "decision_plots.lifetime", plan, surface))
     odds = odds_table(plan)
-    if surface and odds:
-        caption = "The chance of the goal, with the best model that each budget buys."
+    if surface and plan.odds:
+        caption = "The chance of the hardest goal, with the best model that each budget buys."
         odds.append(plot("odds", caption, "decision_plots.odds", plan, surface))
     rule = [Text("This is a rule of thumb or a given law. Nothing here was checked on your own runs.")]
     evidence = check.evidence(plan.check)[1:] if plan.check else rule

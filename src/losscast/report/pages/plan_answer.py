@@ -2,6 +2,7 @@
 
 import math
 
+from losscast.forecasting.cautions import TESTED_REACH
 from losscast.hardware.breakdown import CostBreakdown
 from losscast.planning.result import GoalCost, Plan
 from losscast.report.page import Block, Text
@@ -19,7 +20,7 @@ from losscast.report.words import (
     percent,
     with_interval,
 )
-from losscast.units import human
+from losscast.units import factor, human
 
 _OF_GOALS = "accuracy-check-"
 
@@ -65,23 +66,45 @@ def _chance(chance: float) -> str:
 
 
 def odds_table(plan: Plan) -> list[Block]:
-    rows = []
+    rows, far = [], [each for each in plan.odds if (each.reach or 0) > TESTED_REACH]
     for each in plan.odds:
         if (bill := each.model) is None:
-            rows.append([f"{each.chance:.0%}", "out of reach", UNKNOWN, UNKNOWN, UNKNOWN])
+            rows.append([f"{each.chance:.0%}", "out of reach", " ", UNKNOWN, UNKNOWN, UNKNOWN])
             continue
         digits = 3 if bill is plan.recommended else 2  # as the answer has it
         rows.append(
             [
                 f"{each.chance:.0%}",
                 in_short(bill),
+                "a guess" if each in far else " ",
                 UNKNOWN if bill.days or bill.total_cost else compute(bill.training_flops),
                 days(bill.days, digits) if bill.days else UNKNOWN,
                 money(bill.total_cost, plan.currency, digits) if bill.total_cost else UNKNOWN,
             ]
         )
-    table = limited(["chance", "train", "FLOPs", "time", "cost"], rows, 2)
-    return [*table, Text("To plan for other odds, give --confidence.", "aside")] if table else []
+    if not far:
+        rows = [[*row[:2], UNKNOWN, *row[3:]] for row in rows]
+    goals = " and ".join(_goal_words(each) for each in plan.goals if not each.is_cap)
+    said: list[Block] = [Text(line) for line in _to_reach(plan)]
+    if table := limited(["chance", "train", "", "FLOPs", "time", "cost"], rows, 3):
+        said += [Text(f"To reach {goals}, at the odds that --confidence can set:"), *table]
+    if far:
+        times = factor(far[0].reach or 0)
+        said.append(
+            Text(f"A guess is at least {times} times the largest run, further than intervals are tested.")
+        )
+    return said
+
+
+def _to_reach(plan: Plan) -> list[str]:
+    """Where the table of odds does not say."""
+    goal = plan.goal
+    if goal and not goal.needed:
+        return [f"No budget that can be forecast reaches {_goal_words(goal)}."]
+    if not (goal and goal.needed and goal.budgeted) or goal.confidence in [each.chance for each in plan.odds]:
+        return []
+    sure = f", with a {goal.confidence:.0%} chance," if goal.interval else ""
+    return [f"To reach {_goal_words(goal)}{sure} {_costing(plan, goal.needed, 2)}."]
 
 
 def _goal_checks(plan: Plan) -> list[Block]:
@@ -156,11 +179,6 @@ def headline(plan: Plan) -> list[Block]:
         lines.append(
             f"The hardest goal is {_goal_words(goal)}. The chance of all together is at most that one's."
         )
-    if goal and not goal.needed:
-        lines.append(f"No budget that can be forecast reaches {_goal_words(goal)}.")
-    elif goal and goal.needed and goal.budgeted:
-        sure = f", with a {goal.confidence:.0%} chance," if goal.interval else ""
-        lines.append(f"To reach {_goal_words(goal)}{sure} {_costing(plan, goal.needed, 2)}.")
     answer, doubts = [Text(said, "answer")], [*alarms(plan.cautions), *_goal_checks(plan)]
     checks = [plan.check, *(each.check for each in plan.goals)]
     failed = any(each and each.verdict == "fail" for each in checks)

@@ -7,6 +7,7 @@ from losscast.report.page import Block, Fold, Section, Text
 from losscast.report.pages import plot, runs
 from losscast.report.pages.watch_answer import headline, progress, since_of
 from losscast.report.words import (
+    LONGEST_HEADLINE,
     UNKNOWN,
     alarms,
     amount,
@@ -27,7 +28,6 @@ from losscast.watching.trace import Spike
 from losscast.watching.words import alarm
 
 _MOST_ROWS = 10
-_LONGEST_HEADLINE = 200
 
 
 def subject(watch: Watch) -> str:
@@ -70,9 +70,9 @@ def _end_of(run: Standing) -> str:
 
 
 def _in_a_sweep(run: Standing) -> str:
-    if run.advice == "keep":
+    if run.action != "stop":
         return alarm(run)
-    return alarm(run).replace("Restart from", "It is one to stop. If you need it, restart from")
+    return f"{alarm(run).replace('Restart from', 'If you need it, restart from')} It is one to stop."
 
 
 def _in_numbers(watch: Watch) -> str:
@@ -85,6 +85,17 @@ def _in_numbers(watch: Watch) -> str:
         if bad
         else f"Of {len(watch.ranking)} runs, {todo}."
     )
+
+
+def _by_action(watch: Watch) -> list[Text]:
+    lists = {
+        action.capitalize(): [each.name for each in watch.ranking if each.action == action]
+        for action in ("keep", "restart", "stop")
+    }
+    lists["Finished best"] = [
+        each.name for each in watch.ranking if (each.action, each.advice) == ("done", "keep")
+    ]
+    return [Text(f"{what}: {listing(names, len(names))}.") for what, names in lists.items() if names]
 
 
 def _sweep(watch: Watch, most: int) -> list[Block]:
@@ -131,14 +142,14 @@ def _sweep(watch: Watch, most: int) -> list[Block]:
     ]
     headers = ["run", "action", "status", "params", "tokens", "expected loss", "chance of being best"]
     said = [Text(f"{''.join(named)}{advice}.", "alarm" if bad else "answer")]
-    if len(said[0].text) > _LONGEST_HEADLINE:
-        said = [replace(said[0], text=_in_numbers(watch)), Text(said[0].text)]
+    if len(said[0].text) > LONGEST_HEADLINE:
+        said = [replace(said[0], text=_in_numbers(watch)), *_by_action(watch)]
     return [
         *said,
         *(Text(_in_a_sweep(each)) for each in bad),
         Text(
-            f"The best run is {KEPT:.0%} likely to be among those kept. A run competes only with "
-            "others of its own size and length."
+            f"The best run is {KEPT:.0%} likely to be among those kept or restarted. A run competes "
+            "only with others of its own size and length."
         ),
         *limited(headers, rows, 3, most, ["alarm" * (each.status in ALARMS) for each in watch.ranking]),
     ]
