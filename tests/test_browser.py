@@ -192,6 +192,8 @@ def test_no_screen_cuts_anything(shown):
     for width in (1280, 700, 590, 480, PHONE["width"]):
         page.set_viewport_size(PHONE | {"width": width})
         assert max(page.evaluate(spill)) == 0
+        if width == 1280:  # where a table has room, it has columns
+            assert page.locator("section > .table thead:not(:visible)").count() == 0
     assert page.evaluate(CLASHES) == []
     sizes = """[...document.querySelectorAll('svg text')].map(
         each => parseFloat(getComputedStyle(each).fontSize) * each.ownerSVGElement.getScreenCTM().a)"""

@@ -218,3 +218,13 @@ def test_odds_that_lie_far_past_the_runs_are_called_a_guess():
     plan = losscast.plan(Planted().runs(*grid(), 0.002), goal="loss=2.0", flops=1e21)
     assert plan.odds[0].reach > 300
     assert re.search(r"50% \S+ on \S+ a guess .* further than intervals are tested", said(plan))
+
+
+def test_a_best_run_that_lags_has_one_forecast():
+    logs = [curve(1e9, 2e10)[: 50 if at else 25].assign(name=f"run{at}") for at in range(3)]
+    for at, log in enumerate(logs):
+        log["loss"] *= 1 + 0.02 * at
+    result, alone = losscast.watch(pd.concat(logs)), losscast.watch(logs[0])
+    ends = [result.loss, result.endings[0].loss, result.curve.loss[-1]]
+    assert (result.name, ends) == ("run0", pytest.approx([result.ranking[0].loss] * 3, rel=1e-4))
+    assert result.loss != pytest.approx(alone.loss, rel=1e-3)

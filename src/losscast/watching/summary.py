@@ -1,6 +1,7 @@
 """Jobs and their findings as a `Watch`."""
 
 import math
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
@@ -45,7 +46,7 @@ def watch_of(jobs: list[Job], table: Runs | None) -> Watch:
         cautions.append(caution("size-unchecked"))
     last = [job.run.series[each].values[-1] for each in job.losses if each in job.run.series]
     forecast = progress.planned > 0 and not job.diverged
-    return Watch(
+    watch = Watch(
         name=job.run.name,
         status=found.status,
         reason=found.reason,
@@ -102,6 +103,27 @@ def watch_of(jobs: list[Job], table: Runs | None) -> Watch:
         inputs=inputs,
         cautions=tuple(dict.fromkeys([*cautions, *(each for table in inputs for each in table.cautions)])),
     )
+    return _as_ranked(watch) if watch.ranking and forecast else watch
+
+
+def _as_ranked(watch: Watch) -> Watch:
+    """A best run that lags has one forecast: that beside its rivals. Its curve shifts more as it goes."""
+    best, curve = watch.ranking[0], watch.curve
+    if not abs(math.log(times := best.loss / watch.loss)) > 0:
+        return watch
+    shift = times ** np.linspace(0, 1, len(curve.loss))
+    endings = [
+        replace(
+            each,
+            loss=each.loss * times,
+            low=each.low * times,
+            high=each.high * times,
+            change=each.change * times,
+        )
+        for each in watch.endings
+    ]
+    band = Band(curve.tokens, curve.loss * shift, curve.low * shift, curve.high * shift)
+    return replace(watch, loss=best.loss, low=best.low, high=best.high, endings=tuple(endings), curve=band)
 
 
 def _done(job: Job) -> float | None:

@@ -176,7 +176,7 @@ def _details(result: Comparison) -> list[Block]:
     rows = [
         [
             each.name,
-            UNKNOWN if each.trend == UNDECIDED else each.trend,
+            "reverses" if each.reverses else UNKNOWN if each.trend == UNDECIDED else each.trend,
             str(each.pairs),
             *(
                 UNKNOWN
@@ -188,7 +188,8 @@ def _details(result: Comparison) -> list[Block]:
         ]
         for each in in_rank(result)
     ]
-    headers = ["change", "its gap", "pairs", f"gap ({percent(result.level)})", "at the target", "crosses at"]
+    headers = ["change", "its gap", "pairs", f"as measured ({percent(result.level)})"]
+    headers += ["at the target, at equal cost", "crosses at"]
     return limited(headers, rows, 2, len(rows))
 
 

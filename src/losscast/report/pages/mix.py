@@ -127,7 +127,7 @@ def _losses(mix: Mix) -> list[Block]:
         helper = min(mix.effects, key=lambda domain: mix.effects[domain][name])
         helps = helper if mix.effects[helper][name] < -5e-4 else "none"
         rows.append([name.removeprefix("loss_"), helps, f"{mix.losses[name]:.3f}", f"{gain:+z.1%}"])
-    return limited(["evaluation", "helped most by", "loss", "gain"], rows, 2, 25) if rows[1:] else []
+    return limited(["evaluation", "gains most from more", "loss", "gain"], rows, 2, 25) if rows[1:] else []
 
 
 def summary(mix: Mix) -> list[Block]:
