@@ -27,20 +27,11 @@ def _is_prose(cell: str) -> bool:
 
 def _width(table: Table) -> float:
     """In rem, with no number or name wrapped. A narrower screen gets a card for each row."""
-    longest = (
-        max(
-            map(
-                len,
-                [
-                    " ",
-                    *header.split(),
-                    *(row[at][:_PROSE] if _is_prose(row[at]) else row[at] for row in table.rows),
-                ],
-            )
-        )
-        for at, header in enumerate(table.headers)
-    )
-    return round(sum(_CHARACTER * each + _PADDING for each in longest), 1)
+    total = 0.0
+    for header, *cells in zip(table.headers, *table.rows, strict=True):
+        unbroken = [" ", *header.split(), *(each[:_PROSE] if _is_prose(each) else each for each in cells)]
+        total += _CHARACTER * max(map(len, unbroken)) + _PADDING
+    return round(total, 1)
 
 
 @cache

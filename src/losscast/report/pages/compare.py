@@ -200,7 +200,9 @@ def _basis(result: Comparison) -> Text:
     noise = gain_in_words(result.seed_noise, result.aim_is_score).lstrip("+")
     count = "1 run" if result.run_count == 1 else f"{result.run_count:,} runs"
     way = "gain" if result.aim_is_score and not is_lower_better(result.aim) else "fall"
-    against = f" from {result.baseline}" * all(each.parent == result.baseline for each in result.rivals)
+    against = (
+        f" from {result.baseline}" if {each.parent for each in result.rivals} == {result.baseline} else ""
+    )
     aim = f"the logarithm of {result.aim}" if is_perplexity(result.aim) else result.aim
     return Text(
         f"Measured is the {way} in {aim}{against}, so + is better. Adopting takes a chance of {ADVISED:.0%}. "

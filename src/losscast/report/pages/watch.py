@@ -151,7 +151,9 @@ def _sweep(watch: Watch, most: int) -> list[Block]:
             f"The best run is {KEPT:.0%} likely to be among those kept or restarted. A run competes "
             "only with others of its own size and length."
         ),
-        *limited(headers, rows, 3, most, ["alarm" * (each.status in ALARMS) for each in watch.ranking]),
+        *limited(
+            headers, rows, 3, most, ["alarm" if each.status in ALARMS else "" for each in watch.ranking]
+        ),
     ]
 
 
