@@ -15,11 +15,11 @@ def warm_restarts(run: Run, progress: Progress) -> list[float]:
     for rates in (Curve.of(each, progress) for each in run.of_kind("lr")):
         level = rates.logs - np.maximum.accumulate(rates.logs)
         ends = np.flatnonzero((level < _COOL) | (level > _HOT))
-        turns = zip(ends[:-1].tolist(), ends[1:].tolist(), strict=True) if (level < _COOL).any() else ()
+        turns = np.flatnonzero(np.diff((level[ends] > _HOT).astype(int)) > 0)
         return [
             float(rates.places[cool + 1])
-            for cool, hot in turns
-            if level[cool] < _COOL < level[hot] and rates.logs[hot:].max() < rates.logs[:hot].max() + _OVER
+            for cool, hot in zip(ends[turns], ends[turns + 1], strict=True)
+            if rates.logs[hot:].max() < rates.logs[:hot].max() + _OVER
             if not any(cool <= row <= hot for row in rates.rows_of_restarts(run))
         ]
     return []
