@@ -129,9 +129,7 @@ PAGES = {
     "plan": lambda: losscast.plan(RUNS, money="$500k", gpu="h100", price_per_hour=2, inference_tokens="5T"),
     "goal": lambda: losscast.plan(SCORED, goal="piqa_acc=60%", gpu="h100", gpus=8, price_per_hour=2),
     "compare": _alike,
-    "design": lambda: losscast.design(
-        params="7B", tokens="2T", budget=1e21, domains="web,code,wiki,books,math"
-    ),
+    "design": lambda: losscast.design(params="1B", budget=1e20, domains=[f"d{at}" for at in range(12)]),
     "tune": lambda: losscast.tune(_sweep(RUNS), "7B", "2T"),
     "watch": lambda: losscast.watch(EXAMPLE.with_name("live.csv"), EXAMPLE.with_name("curves.csv")),
     "sweep": _several,
@@ -303,9 +301,9 @@ def test_a_plus_is_a_gain_on_a_mixs_page_too(shown):
         assert row.locator("[data-label=gain]").inner_text()[0] == "+-"[loss > result.baseline_losses[name]]
 
 
-def test_a_large_design_is_listed_whole(visit):
-    design = losscast.design(params="1B", tokens="20B", budget=1e20, domains=[f"d{at}" for at in range(12)])
-    page = visit(design)
+@_only("design")
+def test_a_large_design_is_listed_whole(shown):
+    design, page = shown
     assert page.locator("table").first.locator("tbody tr").count() == len(design.runs) > 40
     assert ("--report" in page.inner_text("main"), page.locator("th:text-is('d11')").count()) == (False, 1)
 

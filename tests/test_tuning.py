@@ -702,7 +702,7 @@ def test_a_semicolon_in_a_title_is_no_separator_and_a_blank_low_rate_no_blow_up(
 def test_a_workbooks_grid_with_numbers_for_headers_under_a_title(tmp_path):
     pytest.importorskip("openpyxl")
     batches, rates = [128, 256, 512], [5e-4, 1e-3, 2e-3]
-    rows = [["350M, 7B tokens, seq len 2048"], [], ["LR \\ batch size (seqs)", *batches]]
+    rows = [["350M, 7B tokens, seq len 2048", *[None] * 3], [None] * 4, ["LR \\ batch size (seqs)", *batches]]
     rows += [[lr, *(3 + sum(np.log([lr / 1e-3, each / 256]) ** 2) / 50 for each in batches)] for lr in rates]
     pd.DataFrame(rows).to_excel(tmp_path / "grid.xlsx", header=False, index=False)
     assert losscast.tune(tmp_path / "grid.xlsx").batch_tokens == pytest.approx(256 * 2048, rel=0.02)
